@@ -1,0 +1,22 @@
+//! What has happened to a resource. Entries outlive its record.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Id, Run, Timestamp};
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct HistoryEntry {
+    pub id: Id,
+    pub at: Timestamp,
+    pub event: HistoryEvent,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum HistoryEvent {
+    /// A run ended, well unless there is an `error`.
+    Ran { run: Box<Run>, exit_code: Option<i32>, error: Option<String> },
+    /// A run was due and could not be started.
+    Refused { generation: u64, error: String },
+    Forgotten { by: String, reason: Option<String> },
+}

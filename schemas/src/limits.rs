@@ -1,0 +1,29 @@
+//! Bounds on what users hand to trimtab. `docs/limits.md` lists them.
+
+const KIB: usize = 1024;
+const MIB: usize = 1024 * KIB;
+
+pub const PATH_BYTES: usize = 255;
+pub const FILE_BYTES: usize = 32 * MIB;
+pub const NESTING: usize = 64;
+/// YAML nodes in one file, with aliases expanded.
+pub const FILE_NODES: usize = 2_000_000;
+pub const SPEC_BYTES: usize = 4 * MIB;
+pub const OUTPUT_BYTES: usize = MIB;
+pub const LOG_BYTES: usize = 64 * KIB;
+pub const MESSAGE_BYTES: usize = MIB;
+/// The longest chain of dependencies, counted in resources.
+pub const DEPTH: usize = 100;
+
+// These three keep the largest record under DynamoDB's 400 KB an item.
+pub const PARENTS: usize = 200;
+pub const MODULE_BYTES: usize = 16 * KIB;
+pub const INLINE_BYTES: usize = 8 * KIB;
+
+/// Shortens text for a record or a log line, marking the cut.
+pub fn clip(text: &str, max_bytes: usize) -> String {
+    if text.len() <= max_bytes {
+        return text.to_owned();
+    }
+    format!("{}…", &text[..text.floor_char_boundary(max_bytes)])
+}

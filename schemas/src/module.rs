@@ -1,0 +1,128 @@
+//! What runs a resource, and the contract between it and trimtab.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Deserializer, Serialize, de};
+use serde_json::{Value, json};
+
+use crate::{Interval, Reference, RetryPolicy, SecretRef, StatePath, canonical};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Action {
+    Apply,
+    Destroy,
+}
+
+impl fmt::Display for Action {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Apply => "Apply",
+            Self::Destroy => "Destroy",
+        })
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Program {
+    /// `dir` is the folder of the Module's declaration, where the command runs.
+    Command { argv: Vec<String>, dir: PathBuf },
+    Image { image: String, version: String },
+}
+
+/// The value of one of a module's variables.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, JsonSchema)]
+#[serde(untagged)]
+pub enum EnvValue {
+    Text(#[schemars(extend("type" = ["string", "integer", "boolean"]))] String),
+    Secret(SecretRef),
+}
+
+impl<'de> Deserialize<'de> for EnvValue {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let value = Value::deserialize(deserializer)?;
+        match (value.as_object().and_then(Reference::read), value) {
+            (Some(Ok(Reference::Secret(secret))), _) => Ok(Self::Secret(secret)),
+            (Some(Err(error)), _) => Err(de::Error::custom(error)),
+            (_, Value::String(text)) => Ok(Self::Text(text)),
+            (_, Value::Bool(flag)) => Ok(Self::Text(flag.to_string())),
+            // A float is refused because `1.10` would lose a digit.
+            (_, Value::Number(number)) if !number.is_f64() => Ok(Self::Text(number.to_string())),
+            _ => Err(de::Error::custom("expected text (quote it) or {$secret: PATH, field: NAME}")),
+        }
+    }
+}
+
+/// The part of a Module that decides what a run does. Changing it makes a new generation.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Module {
+    pub program: Program,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub env: BTreeMap<String, EnvValue>,
+}
+
+impl Module {
+    pub fn secrets(&self) -> impl Iterator<Item = &SecretRef> {
+        self.env.values().filter_map(|value| match value {
+            EnvValue::Secret(secret) => Some(secret),
+            EnvValue::Text(_) => None,
+        })
+    }
+}
+
+/// The part of a Module that decides when runs happen. Changing it starts no run.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Policy {
+    pub timeout: Interval,
+    pub drift_interval: Option<Interval>,
+    pub retry: RetryPolicy,
+}
+
+impl Policy {
+    pub(crate) const DAY: Interval = Interval::from_secs(86_400);
+
+    /// The wait before a drift check: the interval, plus up to a tenth of it that is fixed per path.
+    pub fn drift_delay(&self, path: &StatePath) -> Option<Duration> {
+        let interval = self.drift_interval?.duration();
+        let tenth = interval.as_millis() as u64 / 10;
+        Some(interval + Duration::from_millis(path.spread() % (tenth + 1)))
+    }
+}
+
+impl Default for Policy {
+    fn default() -> Self {
+        Self { timeout: Self::DAY, drift_interval: Some(Self::DAY), retry: RetryPolicy::default() }
+    }
+}
+
+/// One entry of a module's `output.json`. Other keys, such as Terraform's `type`, are ignored.
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Output {
+    pub value: Value,
+    #[serde(default)]
+    pub sensitive: bool,
+}
+
+impl fmt::Debug for Output {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.sensitive { f.write_str("<sensitive>") } else { self.value.fmt(f) }
+    }
+}
+
+pub type Outputs = BTreeMap<String, Output>;
+
+/// The text of a module's `INPUT_FILE`, given the canonical text of its data.
+pub fn input_document(path: &StatePath, canonical_data: &str) -> String {
+    let [provision_provider, provisioner, provider, identifier] = path.segments();
+    let provision = canonical::to_string(&json!({
+        "provision_provider": provision_provider,
+        "provisioner": provisioner,
+        "provider": provider,
+        "identifier": identifier,
+    }));
+    format!(r#"{{"data": {canonical_data}, "provision": {provision}}}"#)
+}

@@ -1,0 +1,263 @@
+//! The stored state of one resource. Only `trimtab-engine` changes it.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::fmt;
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Action, Content, Id, Lane, Module, Policy, StatePath, Timestamp};
+
+pub const FORMAT_VERSION: u32 = 1;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Record {
+    pub format: u32,
+    pub path: StatePath,
+    /// New at every write; the compare-and-swap token.
+    pub write_id: Id,
+    pub desired: Desired,
+    pub observed: Observed,
+    /// What the latest attempt answered. "Needs a run" is a difference from this and "is running" is
+    /// `run`, so whatever lands in mid-run earns exactly one more run.
+    pub covered: Coverage,
+    /// What the last Apply was started with. `None` means that there is nothing to destroy.
+    pub snapshot: Option<Snapshot>,
+    pub run: Option<Run>,
+    pub requests: Requests,
+    /// The edge rows that exist for this dependant; both change in one transaction.
+    pub links: BTreeMap<StatePath, Link>,
+    pub outbox: Outbox,
+    /// When to look again if no message comes. `None` while waiting only for something else.
+    pub due: Option<Due>,
+}
+
+/// What a source says about a resource.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Declared {
+    pub source: String,
+    /// The canonical spec with its references unresolved. Its digest is the resource hash.
+    pub input: Content,
+    pub module: Module,
+    pub policy: Policy,
+    pub parents: BTreeSet<StatePath>,
+    /// Changes when a secret that the resource reads changes.
+    pub secrets_digest: Option<String>,
+    pub delete: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Desired {
+    pub declared: Declared,
+    /// Starts at 1 and only rises.
+    pub generation: u64,
+    /// The commit that made this generation, and when it was applied.
+    pub revision: Option<String>,
+    pub changed_at: Timestamp,
+    pub orphaned: bool,
+    /// The Module changed after `delete` was set, which is how a failing Destroy is mended.
+    pub module_edited_since_delete: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Observed {
+    /// 0 until an Apply succeeds.
+    pub applied_generation: u64,
+    pub success: Option<Success>,
+    /// Failures in a row.
+    pub attempts: u32,
+    pub failure: Option<Failure>,
+    pub retry_at: Option<Timestamp>,
+    pub parked: bool,
+    /// The latest run that has ended.
+    pub last_run: Option<Run>,
+    /// When the latest attempt ended; the drift interval counts from here.
+    pub ended_at: Option<Timestamp>,
+    /// The last [`Fanout::relay`] passed on.
+    pub relayed: Option<Id>,
+}
+
+/// The last successful Apply.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Success {
+    pub run_id: Id,
+    pub lane: Lane,
+    /// A JSON object of the outputs that are not sensitive.
+    pub outputs: Content,
+    /// The entry in the secret store that holds the others. It is the run's own, so a slow worker
+    /// cannot overwrite a later run's.
+    pub sensitive_outputs: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Failure {
+    pub cause: String,
+    pub exit_code: Option<i32>,
+    /// The last lines that the module printed, masked.
+    pub log_tail: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Coverage {
+    pub generation: u64,
+    pub requests: u64,
+    /// Each parent's last successful run.
+    pub parents: BTreeMap<StatePath, Id>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Snapshot {
+    pub input: Content,
+    /// Parent → name → value, for the outputs that `input` reads. Sensitive ones are left out.
+    pub parent_outputs: Content,
+    pub module: Module,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Run {
+    pub id: Id,
+    pub action: Action,
+    pub generation: u64,
+    pub attempt: u32,
+    pub cause: Cause,
+    pub revision: Option<String>,
+    pub lane: Lane,
+    pub started_at: Timestamp,
+    pub deadline: Timestamp,
+    pub place: Place,
+}
+
+/// Where a run's evidence is kept, so that any worker that can reach it can finish the run.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Place {
+    /// `dir_id` tells this directory from one of the same name on another host.
+    Process { host: String, dir: PathBuf, dir_id: Id },
+}
+
+impl fmt::Display for Place {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self::Process { host, dir, .. } = self;
+        write!(f, "a process on {host}, tracked in {}", dir.display())
+    }
+}
+
+/// Why a run is due.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Cause {
+    Created,
+    Changed,
+    Deleted,
+    Requested(Option<String>),
+    Parent(StatePath),
+    Retry,
+    Drift,
+}
+
+impl fmt::Display for Cause {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Created => f.write_str("newly declared"),
+            Self::Changed => f.write_str("declaration changed"),
+            Self::Deleted => f.write_str("marked for deletion"),
+            Self::Requested(None) => f.write_str("requested"),
+            Self::Requested(Some(reason)) => write!(f, "requested: {reason}"),
+            Self::Parent(parent) => write!(f, "parent {parent} ran"),
+            Self::Retry => f.write_str("retry"),
+            Self::Drift => f.write_str("drift check"),
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Requests {
+    pub count: u64,
+    /// The latest ids, so that a redelivery counts once.
+    pub recent: VecDeque<String>,
+    pub last_reason: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Link {
+    /// No run has relied on this parent yet.
+    Declared,
+    /// What exists may rely on this parent, so the edge stays until an Apply succeeds without it.
+    Used,
+}
+
+/// What must still follow a commit. Each part is safe to repeat.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Outbox {
+    pub dependants: Option<Fanout>,
+    /// Former parents, whose Destroy may be waiting for this edge to go.
+    pub parents: BTreeSet<StatePath>,
+    pub dead_letter: Option<ParkedNotice>,
+    /// An entry of sensitive outputs that a later run has replaced.
+    pub stale_secret: Option<String>,
+    /// The latest run's files are still to be removed.
+    pub clean_up: bool,
+}
+
+impl Outbox {
+    pub fn is_empty(&self) -> bool {
+        *self == Self::default()
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Fanout {
+    pub lane: Lane,
+    /// The last dependant woken so far.
+    pub after: Option<StatePath>,
+    /// Set when the resource became ready without a run. No runs will carry the news down the graph,
+    /// so each dependant passes it on, once per id.
+    pub relay: Option<Id>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ParkedNotice {
+    pub id: Id,
+    pub cause: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Due {
+    pub at: Timestamp,
+    pub lane: Lane,
+    /// When it first fell due, if a sweep has since put it off.
+    pub overdue_since: Option<Timestamp>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum RecordError {
+    #[error("its record has format {0}, and this trimtab reads up to {FORMAT_VERSION}: upgrade trimtab")]
+    NewerFormat(u32),
+    #[error("its record cannot be read: {0}")]
+    Malformed(String),
+    #[error("its row was not written by trimtab and is left alone")]
+    Foreign,
+}
+
+impl Record {
+    pub fn encode(&self) -> String {
+        serde_json::to_string(self).expect("a record has only string keys and UTF-8 paths")
+    }
+
+    pub fn decode(text: &str) -> Result<Self, RecordError> {
+        #[derive(Deserialize)]
+        struct Versioned {
+            format: u32,
+        }
+        let decoded = serde_json::from_str::<Self>(text);
+        let format = match &decoded {
+            Ok(record) => Some(record.format),
+            Err(_) => serde_json::from_str::<Versioned>(text).ok().map(|versioned| versioned.format),
+        };
+        match format {
+            Some(format) if format > FORMAT_VERSION => Err(RecordError::NewerFormat(format)),
+            _ => decoded.map_err(|error| RecordError::Malformed(error.to_string())),
+        }
+    }
+}
