@@ -1,0 +1,22 @@
+//! Every change to a record, as pure functions. Callers supply the time and fresh ids, and stamp the
+//! write id when they commit.
+
+mod decide;
+mod declare;
+mod due;
+mod graph;
+mod links;
+mod need;
+mod run;
+mod signal;
+mod status;
+#[cfg(test)]
+mod tests;
+
+pub use decide::{Commit, Decision, Flushed, Need, Observations, Placement, RunState, decide};
+pub use declare::{declare, needs_new_generation, orphan};
+pub use due::sweep;
+pub use graph::Known;
+pub use run::{Ending, Produced};
+pub use signal::{forget, nudge, request};
+pub use status::{Fleet, Phase, Status};

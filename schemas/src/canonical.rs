@@ -89,8 +89,10 @@ mod tests {
 
     #[test]
     fn every_hash_vector_is_reproduced() {
-        let vectors: Vec<Value> =
-            include_str!("../../tests/vectors/hash.jsonl").lines().map(|line| line.parse().unwrap()).collect();
+        let vectors: Vec<Value> = include_str!("../../tests/vectors/hash.jsonl")
+            .lines()
+            .map(|line| line.parse().unwrap())
+            .collect();
         assert!(vectors.len() > 30);
         for vector in vectors {
             let written = to_string(&vector["data_json"].as_str().unwrap().parse().unwrap());

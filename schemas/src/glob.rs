@@ -24,7 +24,9 @@ impl Glob {
             &pattern,
             &path.segments(),
             |part| *part == "**",
-            |part, segment| wildcard_match(part.as_bytes(), segment.as_bytes(), |b| *b == b'*', |a, b| a == b),
+            |part, segment| {
+                wildcard_match(part.as_bytes(), segment.as_bytes(), |b| *b == b'*', |a, b| a == b)
+            },
         )
     }
 
@@ -35,7 +37,12 @@ impl Glob {
 }
 
 /// Only the latest wildcard is ever revisited, so the work is at most the product of the lengths.
-fn wildcard_match<T>(pattern: &[T], text: &[T], is_wild: impl Fn(&T) -> bool, same: impl Fn(&T, &T) -> bool) -> bool {
+fn wildcard_match<T>(
+    pattern: &[T],
+    text: &[T],
+    is_wild: impl Fn(&T) -> bool,
+    same: impl Fn(&T, &T) -> bool,
+) -> bool {
     let (mut p, mut t) = (0, 0);
     let mut last_wild = None;
     while t < text.len() {
@@ -94,7 +101,9 @@ mod tests {
 
     #[test]
     fn one_star_stays_in_its_segment_and_two_cross_segments() {
-        for glob in ["**", "aws/**", "**/rds/*", "aws/*/*/*-stage", "*/p*d/**/o*s-*e", "aws/prod/rds/orders-stage/**"] {
+        for glob in
+            ["**", "aws/**", "**/rds/*", "aws/*/*/*-stage", "*/p*d/**/o*s-*e", "aws/prod/rds/orders-stage/**"]
+        {
             assert!(matches(glob), "{glob}");
         }
         for glob in ["aws/stage/**", "**/rds", "*/*/*/orders", "aws/prod/rds/*-prod", "**/prod/*"] {

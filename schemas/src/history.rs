@@ -15,8 +15,18 @@ pub struct HistoryEntry {
 #[serde(rename_all = "snake_case")]
 pub enum HistoryEvent {
     /// A run ended, well unless there is an `error`.
-    Ran { run: Box<Run>, exit_code: Option<i32>, error: Option<String> },
+    Ran {
+        run: Box<Run>,
+        exit_code: Option<i32>,
+        error: Option<String>,
+    },
     /// A run was due and could not be started.
-    Refused { generation: u64, error: String },
-    Forgotten { by: String, reason: Option<String> },
+    Refused {
+        generation: u64,
+        error: String,
+    },
+    Forgotten {
+        by: String,
+        reason: Option<String>,
+    },
 }

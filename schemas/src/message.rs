@@ -121,7 +121,8 @@ impl Message {
         if let Some(version) = value.get("version").filter(|v| !v.is_null() && **v != VERSION) {
             return Err(MessageError::UnknownVersion(limits::clip(&version.to_string(), 20)));
         }
-        serde_json::from_value(value).map_err(|error| MessageError::Invalid(limits::clip(&error.to_string(), 500)))
+        serde_json::from_value(value)
+            .map_err(|error| MessageError::Invalid(limits::clip(&error.to_string(), 500)))
     }
 }
 

@@ -30,8 +30,14 @@ impl fmt::Display for Action {
 #[serde(rename_all = "snake_case")]
 pub enum Program {
     /// `dir` is the folder of the Module's declaration, where the command runs.
-    Command { argv: Vec<String>, dir: PathBuf },
-    Image { image: String, version: String },
+    Command {
+        argv: Vec<String>,
+        dir: PathBuf,
+    },
+    Image {
+        image: String,
+        version: String,
+    },
 }
 
 /// The value of one of a module's variables.

@@ -40,7 +40,9 @@ fn check(text: &str, shape: &'static str) -> Result<(), PathError> {
         return Err(PathError::Shape { found: found(), shape });
     }
     match text.split('/').find(|segment| !is_segment(segment)) {
-        Some(segment) => Err(PathError::Segment { found: found(), segment: segment.escape_debug().to_string() }),
+        Some(segment) => {
+            Err(PathError::Segment { found: found(), segment: segment.escape_debug().to_string() })
+        }
         None => Ok(()),
     }
 }
@@ -155,7 +157,9 @@ mod tests {
     #[test]
     fn what_is_not_four_plain_segments_is_refused() {
         let long = format!("a/b/c/{}", "d".repeat(250));
-        for text in ["", "a/b/c", "a/b/c/d/e", "a//c/d", "a/b/c/..", "a/b/c/-d", "a/b/c/d e", "a/b/c/é", &long] {
+        for text in
+            ["", "a/b/c", "a/b/c/d/e", "a//c/d", "a/b/c/..", "a/b/c/-d", "a/b/c/d e", "a/b/c/é", &long]
+        {
             assert!(text.parse::<StatePath>().is_err(), "{text:?} was accepted");
         }
     }

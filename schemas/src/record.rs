@@ -6,7 +6,7 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Action, Content, Id, Lane, Module, Policy, StatePath, Timestamp};
+use crate::{Action, Content, Id, Lane, Module, Policy, StatePath, Timestamp, limits};
 
 pub const FORMAT_VERSION: u32 = 1;
 
@@ -95,6 +95,16 @@ pub struct Failure {
     pub exit_code: Option<i32>,
     /// The last lines that the module printed, masked.
     pub log_tail: String,
+}
+
+impl Failure {
+    /// The cause, with the module's last words.
+    pub fn summary(&self) -> String {
+        match self.log_tail.lines().last() {
+            Some(line) => format!("{}: {}", self.cause, limits::clip(line.trim(), 200)),
+            None => self.cause.clone(),
+        }
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -226,8 +236,8 @@ pub struct ParkedNotice {
 pub struct Due {
     pub at: Timestamp,
     pub lane: Lane,
-    /// When it first fell due, if a sweep has since put it off.
-    pub overdue_since: Option<Timestamp>,
+    /// When a sweep first found it due and put it off.
+    pub swept_since: Option<Timestamp>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]

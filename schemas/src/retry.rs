@@ -59,13 +59,15 @@ mod tests {
 
     #[test]
     fn delays_double_up_to_the_maximum_and_never_stop() {
-        let seconds = [1, 2, 3, 7, 8, 5000].map(|failures| RetryPolicy::default().delay(failures, 0).as_secs());
+        let seconds =
+            [1, 2, 3, 7, 8, 5000].map(|failures| RetryPolicy::default().delay(failures, 0).as_secs());
         assert_eq!(seconds, [10, 20, 40, 640, 900, 900]);
     }
 
     #[test]
     fn jitter_takes_off_at_most_a_fifth() {
-        let delays: Vec<_> = (0..5000).map(|seed| RetryPolicy::default().delay(1, seed).as_millis()).collect();
+        let delays: Vec<_> =
+            (0..5000).map(|seed| RetryPolicy::default().delay(1, seed).as_millis()).collect();
         assert_eq!((delays.iter().min(), delays.iter().max()), (Some(&8000), Some(&10_000)));
     }
 }

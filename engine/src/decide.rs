@@ -1,0 +1,223 @@
+//! What a delivery does next.
+
+use trimtab_schemas::{
+    Content, HistoryEntry, Id, Lane, Module, Outbox, Place, Record, Run, StatePath, Timestamp,
+};
+
+use crate::graph::{self, Gate, Known};
+use crate::need::{self, Wanted};
+use crate::run::{self, Ending, Start};
+use crate::{due, links};
+
+/// What the worker has learned since it read the record. It is void once the record is written.
+#[derive(Debug, Default)]
+pub struct Observations {
+    pub flushed: Option<Flushed>,
+    pub run: Option<RunState>,
+    pub ancestors: Known,
+    pub has_dependants: Option<bool>,
+    /// The outputs that the input reads, or why they cannot be had.
+    pub parent_outputs: Option<Result<Content, String>>,
+    pub placement: Option<Placement>,
+}
+
+/// The outbox has been carried out, but for any dependants after `more_after`.
+#[derive(Debug)]
+pub struct Flushed {
+    pub more_after: Option<StatePath>,
+}
+
+#[derive(Debug)]
+pub enum RunState {
+    NotStarted,
+    /// Running, or out of this worker's sight.
+    Going,
+    Ended(Ending),
+}
+
+#[derive(Debug)]
+pub enum Placement {
+    At(Place),
+    /// This worker has no room for now.
+    Full,
+    Refused(String),
+}
+
+/// Something to find out, or to do, before deciding again on the same record.
+#[derive(Debug, PartialEq)]
+pub enum Need {
+    Flush,
+    RunState,
+    Ancestors(Vec<StatePath>),
+    HasDependants,
+    ParentOutputs,
+    Placement(Module, Lane),
+}
+
+/// One transaction, conditional on the write id of the record that was decided on.
+#[derive(Debug, PartialEq)]
+pub struct Commit {
+    pub record: Record,
+    pub edges_added: Vec<StatePath>,
+    pub edges_removed: Vec<StatePath>,
+    pub history: Option<HistoryEntry>,
+    /// The delivery has nothing left to do once this is written.
+    pub is_last: bool,
+}
+
+#[derive(Debug, PartialEq)]
+pub enum Decision {
+    Need(Need),
+    Commit(Box<Commit>),
+    /// Start the run that the record holds. The runner fences it.
+    Start,
+    Remove,
+    Rest,
+}
+
+/// `fresh` names the run or refusal that this decision may begin.
+pub fn decide(record: &Record, seen: &Observations, now: Timestamp, fresh: Id) -> Decision {
+    let step = Step { stored: record, next: record.clone(), seen, now, fresh };
+    step.decide().unwrap_or_else(Decision::Need)
+}
+
+/// Changes gather in `next`, so that clearing the outbox shares a write with whatever follows it.
+struct Step<'a> {
+    stored: &'a Record,
+    next: Record,
+    seen: &'a Observations,
+    now: Timestamp,
+    fresh: Id,
+}
+
+impl Step<'_> {
+    fn decide(mut self) -> Result<Decision, Need> {
+        if !self.next.outbox.is_empty() {
+            let flushed = self.seen.flushed.as_ref().ok_or(Need::Flush)?;
+            let mut fanout = std::mem::take(&mut self.next.outbox).dependants;
+            if let (Some(rest), Some(after)) = (&mut fanout, &flushed.more_after) {
+                rest.after = Some(after.clone());
+                self.next.outbox = Outbox { dependants: fanout, ..Outbox::default() };
+                return Ok(self.commit(None));
+            }
+        }
+        match self.next.run.clone() {
+            Some(run) => self.follow(run),
+            None => self.between_runs(),
+        }
+    }
+
+    fn follow(mut self, run: Run) -> Result<Decision, Need> {
+        let state = self.seen.run.as_ref().ok_or(Need::RunState)?;
+        if let RunState::Ended(ending) = state {
+            let entry = run::finish(&mut self.next, run, ending, self.now);
+            return Ok(self.commit(Some(entry)));
+        }
+        if self.next.due.is_none_or(|due| due::has_fallen(&due, self.now)) {
+            self.next.due = due::next_look(&run, self.now);
+        }
+        Ok(match state {
+            RunState::NotStarted if self.next == *self.stored => Decision::Start,
+            RunState::NotStarted => self.commit(None),
+            _ => self.rest(),
+        })
+    }
+
+    fn between_runs(mut self) -> Result<Decision, Need> {
+        // Edges are committed before any parent is read. So either this record sees a parent's
+        // change, or the parent sees the edge and wakes it.
+        let edges = links::sync(&mut self.next);
+        if !edges.is_empty() {
+            self.stay_due(Lane::Foreground);
+            let (edges_added, edges_removed) = (edges.added, edges.removed);
+            let commit =
+                Commit { record: self.next, edges_added, edges_removed, history: None, is_last: false };
+            return Ok(Decision::Commit(Box::new(commit)));
+        }
+        let declared = &self.stored.desired.declared;
+        if declared.delete && self.next.snapshot.is_none() {
+            return Ok(Decision::Remove);
+        }
+        if self.next.desired.orphaned {
+            return Ok(self.wait());
+        }
+        let unread = graph::unread(&declared.parents, &self.seen.ancestors);
+        if !declared.delete && !unread.is_empty() {
+            return Err(Need::Ancestors(unread));
+        }
+        match need::wanted(&self.next, &self.seen.ancestors, self.now) {
+            Some(wanted) if declared.delete => self.destroy(wanted),
+            Some(wanted) => self.apply(wanted),
+            None => {
+                self.next.due = need::timer(&self.next);
+                Ok(self.rest())
+            }
+        }
+    }
+
+    fn destroy(self, wanted: Wanted) -> Result<Decision, Need> {
+        if self.seen.has_dependants.ok_or(Need::HasDependants)? {
+            return Ok(self.wait());
+        }
+        self.launch(wanted, None)
+    }
+
+    fn apply(self, wanted: Wanted) -> Result<Decision, Need> {
+        match graph::gate(&self.next, &self.seen.ancestors) {
+            Gate::Unread(paths) => return Err(Need::Ancestors(paths)),
+            Gate::WaitingOn(_) => return Ok(self.wait()),
+            Gate::Open => {}
+        }
+        match self.seen.parent_outputs.as_ref().ok_or(Need::ParentOutputs)? {
+            Ok(outputs) => self.launch(wanted, Some(outputs.clone())),
+            Err(cause) => Ok(self.refuse(&wanted, cause)),
+        }
+    }
+
+    fn launch(mut self, wanted: Wanted, parent_outputs: Option<Content>) -> Result<Decision, Need> {
+        let unplaced = || Need::Placement(run::next_module(&self.next), wanted.lane);
+        Ok(match self.seen.placement.as_ref().ok_or_else(unplaced)? {
+            Placement::At(place) => {
+                let start = Start { id: self.fresh, wanted, place: place.clone(), parent_outputs };
+                run::start(&mut self.next, start, &self.seen.ancestors, self.now);
+                self.commit(None)
+            }
+            Placement::Full => {
+                self.stay_due(wanted.lane);
+                self.rest()
+            }
+            Placement::Refused(cause) => self.refuse(&wanted, cause),
+        })
+    }
+
+    fn refuse(mut self, wanted: &Wanted, cause: &str) -> Decision {
+        let entry = run::refuse(&mut self.next, wanted, cause, &self.seen.ancestors, self.now, self.fresh);
+        self.commit(Some(entry))
+    }
+
+    /// Work is left, so a sweep must find the record if this worker dies.
+    fn stay_due(&mut self, lane: Lane) {
+        if !self.next.due.is_some_and(|due| due::has_fallen(&due, self.now)) {
+            self.next.due = due::at(self.now, lane);
+        }
+    }
+
+    /// Whoever is waited for will wake this record, so it needs no timer.
+    fn wait(mut self) -> Decision {
+        self.next.due = None;
+        self.rest()
+    }
+
+    fn rest(self) -> Decision {
+        if self.next == *self.stored { Decision::Rest } else { self.write(None, true) }
+    }
+
+    fn commit(self, history: Option<HistoryEntry>) -> Decision {
+        self.write(history, false)
+    }
+
+    fn write(self, history: Option<HistoryEntry>, is_last: bool) -> Decision {
+        let (edges_added, edges_removed) = (Vec::new(), Vec::new());
+        Decision::Commit(Box::new(Commit { record: self.next, edges_added, edges_removed, history, is_last }))
+    }
+}

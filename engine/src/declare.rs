@@ -1,0 +1,87 @@
+//! The producer's transitions.
+
+use trimtab_schemas::{Declared, Desired, FORMAT_VERSION, Fanout, Id, Lane, Record, StatePath, Timestamp};
+
+use crate::due;
+
+/// Whether going from `old` to `new` calls for a run.
+pub fn needs_new_generation(old: &Declared, new: &Declared) -> bool {
+    if old.delete != new.delete || old.module != new.module {
+        return true;
+    }
+    // A Destroy reads the last input that was run, so editing the spec tells it nothing.
+    !new.delete
+        && (old.input != new.input || old.parents != new.parents || old.secrets_digest != new.secrets_digest)
+}
+
+/// The record as `declared` makes it, or `None` if there is nothing to write.
+pub fn declare(
+    path: &StatePath,
+    stored: Option<&Record>,
+    declared: &Declared,
+    revision: Option<&str>,
+    now: Timestamp,
+    fresh: Id,
+) -> Option<Record> {
+    let desired = |generation| Desired {
+        declared: declared.clone(),
+        generation,
+        revision: revision.map(str::to_owned),
+        changed_at: now,
+        orphaned: false,
+        module_edited_since_delete: false,
+    };
+    let Some(stored) = stored else {
+        return (!declared.delete).then(|| created(path, desired(1), now));
+    };
+    let old = &stored.desired;
+    if old.declared == *declared && !old.orphaned {
+        return None;
+    }
+
+    let mut next = stored.clone();
+    if needs_new_generation(&old.declared, declared) {
+        next.desired = desired(old.generation + 1);
+        next.desired.module_edited_since_delete = old.declared.delete && declared.delete;
+        next.observed.attempts = 0;
+        next.observed.retry_at = None;
+        next.observed.parked = false;
+    } else {
+        next.desired.declared = declared.clone();
+        next.desired.orphaned = false;
+        if old.orphaned {
+            next.outbox.dependants = Some(Fanout { lane: Lane::Foreground, after: None, relay: Some(fresh) });
+        }
+    }
+    next.due = due::at(now, Lane::Foreground);
+    Some(next)
+}
+
+fn created(path: &StatePath, desired: Desired, now: Timestamp) -> Record {
+    Record {
+        format: FORMAT_VERSION,
+        path: path.clone(),
+        write_id: Id::default(),
+        desired,
+        observed: Default::default(),
+        covered: Default::default(),
+        snapshot: None,
+        run: None,
+        requests: Default::default(),
+        links: Default::default(),
+        outbox: Default::default(),
+        due: due::at(now, Lane::Foreground),
+    }
+}
+
+/// The record once its source no longer declares it. A Destroy that was asked for goes on: taking
+/// out a `delete: true` declaration is tidying up, not a withdrawal.
+pub fn orphan(stored: &Record, now: Timestamp) -> Option<Record> {
+    if stored.desired.orphaned || stored.desired.declared.delete {
+        return None;
+    }
+    let mut next = stored.clone();
+    next.desired.orphaned = true;
+    next.due = due::at(now, Lane::Foreground);
+    Some(next)
+}

@@ -1,0 +1,43 @@
+//! Keeps a dependant's edge rows in step with its parents.
+
+use trimtab_schemas::{Link, Record, StatePath, limits};
+
+/// A transaction holds 100 writes; this leaves room for the record and its history.
+const EDGES_PER_COMMIT: usize = 90;
+
+#[derive(Debug, Default)]
+pub(crate) struct EdgeChanges {
+    pub(crate) added: Vec<StatePath>,
+    pub(crate) removed: Vec<StatePath>,
+}
+
+impl EdgeChanges {
+    pub(crate) fn is_empty(&self) -> bool {
+        self.added.is_empty() && self.removed.is_empty()
+    }
+}
+
+/// Moves `record.links` one commit closer to what is wanted.
+pub(crate) fn sync(record: &mut Record) -> EdgeChanges {
+    let declared = &record.desired.declared;
+    let is_declared = |parent| !declared.delete && declared.parents.contains(parent);
+    // Failing generations with ever new parents must not grow the record without bound.
+    let keep_used = record.links.len() <= 2 * limits::PARENTS;
+    let removed: Vec<StatePath> = (record.links.iter())
+        .filter(|(parent, link)| !(is_declared(*parent) || (keep_used && **link == Link::Used)))
+        .map(|(parent, _)| parent.clone())
+        .take(EDGES_PER_COMMIT)
+        .collect();
+    let added: Vec<StatePath> = (declared.parents.iter())
+        .filter(|parent| !declared.delete && !record.links.contains_key(*parent))
+        .take(EDGES_PER_COMMIT - removed.len())
+        .cloned()
+        .collect();
+
+    for parent in &removed {
+        record.links.remove(parent);
+        record.outbox.parents.insert(parent.clone());
+    }
+    record.links.extend(added.iter().map(|parent| (parent.clone(), Link::Declared)));
+    EdgeChanges { added, removed }
+}

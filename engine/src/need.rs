@@ -1,0 +1,46 @@
+//! Whether a resource needs a run, and if not, when it will.
+
+use trimtab_schemas::{Cause, Due, Lane, Record, Timestamp};
+
+use crate::due;
+use crate::graph::{Known, uncovered_parents};
+
+#[derive(Debug)]
+pub(crate) struct Wanted {
+    pub(crate) cause: Cause,
+    pub(crate) lane: Lane,
+}
+
+/// The run that is due, for a record that is not running. `known` holds its parents.
+pub(crate) fn wanted(record: &Record, known: &Known, now: Timestamp) -> Option<Wanted> {
+    let foreground = |cause| Some(Wanted { cause, lane: Lane::Foreground });
+    let delete = record.desired.declared.delete;
+    if record.covered.generation != record.desired.generation {
+        return foreground(match (delete, &record.snapshot) {
+            (true, _) => Cause::Deleted,
+            (false, None) => Cause::Created,
+            (false, Some(_)) => Cause::Changed,
+        });
+    }
+    if record.covered.requests != record.requests.count {
+        return foreground(Cause::Requested(record.requests.last_reason.clone()));
+    }
+    // What follows from a drift check stays in the background with it.
+    let parent = uncovered_parents(record, known).min_by_key(|(_, success)| success.lane);
+    if let Some((parent, success)) = parent.filter(|_| !delete) {
+        return Some(Wanted { cause: Cause::Parent(parent.clone()), lane: success.lane });
+    }
+    let timer = timer(record).filter(|timer| timer.at <= now)?;
+    let cause = if record.observed.retry_at.is_some() { Cause::Retry } else { Cause::Drift };
+    Some(Wanted { cause, lane: timer.lane })
+}
+
+/// The next retry, or else the next drift check, which also gives a parked resource one attempt.
+pub(crate) fn timer(record: &Record) -> Option<Due> {
+    let observed = &record.observed;
+    if let Some(retry_at) = observed.retry_at {
+        return due::at(retry_at, observed.last_run.as_ref().map_or(Lane::Foreground, |run| run.lane));
+    }
+    let delay = record.desired.declared.policy.drift_delay(&record.path)?;
+    due::at(observed.ended_at? + delay, Lane::Background)
+}

@@ -1,0 +1,207 @@
+//! How an attempt begins and ends.
+
+use trimtab_schemas::{
+    Action, Cause, Content, Coverage, Failure, Fanout, HistoryEntry, HistoryEvent, Id, Lane, Link, Module,
+    ParkedNotice, Place, Program, Record, Run, Snapshot, Success, Timestamp, limits,
+};
+
+use crate::due;
+use crate::graph::{Known, success_of};
+use crate::need::Wanted;
+use crate::signal::clear_existence;
+
+const CAUSE_BYTES: usize = 1024;
+const TAIL_BYTES: usize = 2048;
+const TAIL_LINES: usize = 10;
+
+/// How a run ended. All text is already masked.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Ending {
+    /// What it produced, or the cause of its failure.
+    pub result: Result<Produced, String>,
+    pub exit_code: Option<i32>,
+    pub log: String,
+}
+
+/// A successful run's outputs, already stored where [`Success`] says.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Produced {
+    pub outputs: Content,
+    pub sensitive_outputs: Option<String>,
+}
+
+/// The module that the next run would use. A Destroy uses the one that made the resource, unless the
+/// Module was edited after `delete` was set or its folder has only moved.
+pub(crate) fn next_module(record: &Record) -> Module {
+    let declared = &record.desired.declared;
+    let keeps_old = declared.delete && !record.desired.module_edited_since_delete;
+    let Some(snapshot) = record.snapshot.as_ref().filter(|_| keeps_old) else {
+        return declared.module.clone();
+    };
+    let mut module = snapshot.module.clone();
+    if let (Program::Command { argv: old, .. }, Program::Command { argv: new, .. }) =
+        (&module.program, &declared.module.program)
+        && old == new
+    {
+        module.program = declared.module.program.clone();
+    }
+    module
+}
+
+/// Marks everything that has asked for a run so far as answered.
+fn cover(record: &mut Record, wanted: &Wanted, known: &Known) {
+    let parents = record.desired.declared.parents.iter();
+    record.covered = Coverage {
+        generation: record.desired.generation,
+        requests: record.requests.count,
+        parents: parents.filter_map(|path| Some((path.clone(), success_of(known, path)?.run_id))).collect(),
+    };
+    record.observed.retry_at = None;
+    if !matches!(wanted.cause, Cause::Retry | Cause::Drift) {
+        record.observed.attempts = 0;
+        record.observed.parked = false;
+    }
+}
+
+pub(crate) struct Start {
+    pub(crate) id: Id,
+    pub(crate) wanted: Wanted,
+    pub(crate) place: Place,
+    /// `None` for a Destroy, which keeps those of the last Apply.
+    pub(crate) parent_outputs: Option<Content>,
+}
+
+pub(crate) fn start(record: &mut Record, start: Start, known: &Known, now: Timestamp) {
+    cover(record, &start.wanted, known);
+    let module = next_module(record);
+    let declared = &record.desired.declared;
+    if let Some(parent_outputs) = start.parent_outputs {
+        record.snapshot = Some(Snapshot { input: declared.input.clone(), parent_outputs, module });
+        record.links.extend(declared.parents.iter().map(|parent| (parent.clone(), Link::Used)));
+    } else if let Some(snapshot) = &mut record.snapshot {
+        snapshot.module = module;
+    }
+    let run = Run {
+        id: start.id,
+        action: if declared.delete { Action::Destroy } else { Action::Apply },
+        generation: record.desired.generation,
+        attempt: record.observed.attempts.saturating_add(1),
+        cause: start.wanted.cause,
+        revision: record.desired.revision.clone(),
+        lane: start.wanted.lane,
+        started_at: now,
+        deadline: now + declared.policy.timeout.duration(),
+        place: start.place,
+    };
+    record.due = due::next_look(&run, now);
+    record.run = Some(run);
+}
+
+/// Parks a resource whose run cannot start for a reason that retrying would not change.
+pub(crate) fn refuse(
+    record: &mut Record,
+    wanted: &Wanted,
+    cause: &str,
+    known: &Known,
+    now: Timestamp,
+    fresh: Id,
+) -> HistoryEntry {
+    cover(record, wanted, known);
+    let cause = limits::clip(cause, CAUSE_BYTES);
+    record.observed.attempts = record.observed.attempts.saturating_add(1);
+    record.observed.ended_at = Some(now);
+    record.observed.failure =
+        Some(Failure { cause: cause.clone(), exit_code: None, log_tail: String::new() });
+    park(record, ParkedNotice { id: fresh, cause: cause.clone() });
+    record.due = due::at(now, Lane::Foreground);
+    HistoryEntry {
+        id: fresh,
+        at: now,
+        event: HistoryEvent::Refused { generation: record.desired.generation, error: cause },
+    }
+}
+
+pub(crate) fn finish(record: &mut Record, run: Run, ending: &Ending, now: Timestamp) -> HistoryEntry {
+    let result = ending.result.as_ref().map_err(|cause| limits::clip(cause, CAUSE_BYTES));
+    match &result {
+        Ok(produced) => succeed(record, &run, produced),
+        Err(cause) => {
+            let failure =
+                Failure { cause: cause.clone(), exit_code: ending.exit_code, log_tail: tail(&ending.log) };
+            fail(record, &run, failure, now);
+        }
+    }
+    record.run = None;
+    record.observed.ended_at = Some(now);
+    record.observed.last_run = Some(run.clone());
+    record.outbox.clean_up = true;
+    record.due = due::at(now, Lane::Foreground);
+    HistoryEntry {
+        id: run.id,
+        at: now,
+        event: HistoryEvent::Ran { run: Box::new(run), exit_code: ending.exit_code, error: result.err() },
+    }
+}
+
+fn succeed(record: &mut Record, run: &Run, produced: &Produced) {
+    let observed = &mut record.observed;
+    observed.attempts = 0;
+    observed.failure = None;
+    observed.parked = false;
+    record.outbox.stale_secret = observed.success.take().and_then(|success| success.sensitive_outputs);
+    if run.action == Action::Destroy {
+        return clear_existence(record);
+    }
+    observed.applied_generation = run.generation;
+    observed.success = Some(Success {
+        run_id: run.id,
+        lane: run.lane,
+        outputs: produced.outputs.clone(),
+        sensitive_outputs: produced.sensitive_outputs.clone(),
+    });
+    for (parent, link) in &mut record.links {
+        if !record.covered.parents.contains_key(parent) {
+            *link = Link::Declared;
+        }
+    }
+    record.outbox.dependants = Some(Fanout { lane: run.lane, after: None, relay: None });
+}
+
+fn fail(record: &mut Record, run: &Run, failure: Failure, now: Timestamp) {
+    let summary = failure.summary();
+    record.observed.failure = Some(failure);
+    // A newer generation starts with a clean slate.
+    if run.generation != record.desired.generation {
+        return;
+    }
+    let retry = record.desired.declared.policy.retry;
+    record.observed.attempts = run.attempt;
+    if record.covered.requests != record.requests.count {
+        return;
+    }
+    if run.attempt < retry.attempts && !record.observed.parked {
+        record.observed.retry_at = Some(now + retry.delay(run.attempt, run.id.seed()));
+    } else {
+        let attempts =
+            if run.attempt == 1 { "1 attempt".to_owned() } else { format!("{} attempts", run.attempt) };
+        park(
+            record,
+            ParkedNotice { id: run.id, cause: format!("{} failed after {attempts}: {summary}", run.action) },
+        );
+    }
+}
+
+/// One dead letter for each time it becomes parked; a failed drift attempt adds none.
+fn park(record: &mut Record, notice: ParkedNotice) {
+    if !record.observed.parked {
+        record.outbox.dead_letter = Some(notice);
+    }
+    record.observed.parked = true;
+}
+
+fn tail(log: &str) -> String {
+    let log = log.trim_end();
+    let recent = &log[log.ceil_char_boundary(log.len().saturating_sub(TAIL_BYTES))..];
+    let first = recent.rmatch_indices('\n').nth(TAIL_LINES - 1).map_or(0, |(index, _)| index + 1);
+    recent[first..].to_owned()
+}

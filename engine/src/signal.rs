@@ -1,0 +1,64 @@
+//! Transitions that come from outside a resource's own deliveries.
+
+use trimtab_schemas::{Fanout, Id, Lane, Link, Record, Timestamp, limits};
+
+use crate::due;
+
+const REMEMBERED_REQUESTS: usize = 32;
+const REQUEST_ID_BYTES: usize = 64;
+const REASON_BYTES: usize = 200;
+
+/// Counts a request for a run, or gives `None` if this id has been counted.
+pub fn request(record: &Record, id: &str, reason: Option<&str>, now: Timestamp) -> Option<Record> {
+    let id = match id.len() {
+        ..=REQUEST_ID_BYTES => id.to_owned(),
+        _ => trimtab_schemas::canonical::sha256_hex(id.as_bytes()),
+    };
+    if record.requests.recent.contains(&id) {
+        return None;
+    }
+    let mut next = record.clone();
+    next.requests.count += 1;
+    next.requests.last_reason = reason.map(|reason| limits::clip(reason, REASON_BYTES));
+    next.requests.recent.push_back(id);
+    if next.requests.recent.len() > REMEMBERED_REQUESTS {
+        next.requests.recent.pop_front();
+    }
+    next.due = due::at(now, Lane::Foreground);
+    Some(next)
+}
+
+/// Makes a record due because a neighbour changed. It is written even if already due: the new write id
+/// fails the commit of a worker that read the neighbour too early and is about to clear the timer.
+pub fn nudge(record: &Record, lane: Lane, relay: Option<Id>, now: Timestamp) -> Record {
+    let mut next = record.clone();
+    next.due = due::now_or_sooner(record.due, now, lane);
+    if relay.is_some() && relay != record.observed.relayed {
+        next.observed.relayed = relay;
+        next.outbox.dependants = Some(Fanout { lane, after: None, relay });
+    }
+    next
+}
+
+/// Turns a record into one with nothing to destroy, which its next delivery removes.
+pub fn forget(record: &Record, now: Timestamp) -> Record {
+    let mut next = record.clone();
+    next.desired.declared.delete = true;
+    next.desired.generation += 1;
+    next.desired.orphaned = false;
+    next.run = None;
+    next.observed.attempts = 0;
+    next.observed.parked = false;
+    next.observed.retry_at = None;
+    clear_existence(&mut next);
+    next.due = due::at(now, Lane::Foreground);
+    next
+}
+
+/// Notes that nothing of the resource is managed any more.
+pub(crate) fn clear_existence(record: &mut Record) {
+    record.snapshot = None;
+    record.observed.success = None;
+    record.observed.applied_generation = 0;
+    record.links.values_mut().for_each(|link| *link = Link::Declared);
+}

@@ -1,0 +1,191 @@
+//! Phases, derived from records by the same rules that `decide` follows.
+
+use std::collections::HashMap;
+use std::fmt;
+use std::str::FromStr;
+
+use trimtab_schemas::{Action, Cause, Record, StatePath, Timestamp, limits};
+
+use crate::graph::{self, Gate, Known};
+use crate::need;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Phase {
+    Queued,
+    Waiting,
+    Running,
+    Retrying,
+    Ready,
+    Parked,
+    Held,
+    Paused,
+    Orphaned,
+    Blocked,
+}
+
+impl Phase {
+    const NAMES: [(Self, &str); 10] = [
+        (Self::Queued, "queued"),
+        (Self::Waiting, "waiting"),
+        (Self::Running, "running"),
+        (Self::Retrying, "retrying"),
+        (Self::Ready, "ready"),
+        (Self::Parked, "parked"),
+        (Self::Held, "held"),
+        (Self::Paused, "paused"),
+        (Self::Orphaned, "orphaned"),
+        (Self::Blocked, "blocked"),
+    ];
+
+    pub fn is_settled(self) -> bool {
+        !matches!(self, Self::Queued | Self::Waiting | Self::Running | Self::Retrying)
+    }
+}
+
+impl fmt::Display for Phase {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(Self::NAMES.iter().find(|(phase, _)| phase == self).map_or("", |(_, name)| name))
+    }
+}
+
+impl FromStr for Phase {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let found = Self::NAMES.iter().find(|(_, name)| *name == text).map(|(phase, _)| *phase);
+        found.ok_or_else(|| format!("the phases are {}", Self::NAMES.map(|(_, name)| name).join(", ")))
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Status {
+    pub phase: Phase,
+    pub reason: String,
+    pub waiting_on: Option<StatePath>,
+    /// The next retry or drift check, if only time stands before it.
+    pub next_at: Option<Timestamp>,
+    /// The phase is settled and nothing is left in the outbox.
+    pub at_rest: bool,
+}
+
+/// A set of records that is closed under "ancestor of" and, for those being deleted, "dependant of".
+pub struct Fleet<'a> {
+    known: &'a Known,
+    dependants: HashMap<&'a StatePath, Vec<&'a StatePath>>,
+    statuses: HashMap<&'a StatePath, Status>,
+    now: Timestamp,
+}
+
+impl<'a> Fleet<'a> {
+    pub fn new(known: &'a Known, now: Timestamp) -> Self {
+        let mut dependants: HashMap<_, Vec<_>> = HashMap::new();
+        for record in known.values().flatten() {
+            for parent in record.links.keys() {
+                dependants.entry(parent).or_default().push(&record.path);
+            }
+        }
+        dependants.values_mut().for_each(|paths| paths.sort_unstable());
+        Self { known, dependants, statuses: HashMap::new(), now }
+    }
+
+    pub fn status(&mut self, record: &'a Record) -> Status {
+        self.status_within(record, 2 * limits::DEPTH)
+    }
+
+    fn status_within(&mut self, record: &'a Record, depth: usize) -> Status {
+        if let Some(status) = self.statuses.get(&record.path) {
+            return status.clone();
+        }
+        let mut status = match depth.checked_sub(1) {
+            Some(depth) => self.derive(record, depth),
+            None => plain(Phase::Blocked, "its dependencies form a cycle".to_owned()),
+        };
+        status.at_rest = status.phase.is_settled() && record.outbox.is_empty();
+        self.statuses.insert(&record.path, status.clone());
+        status
+    }
+
+    fn derive(&mut self, record: &'a Record, depth: usize) -> Status {
+        let declared = &record.desired.declared;
+        if let Some(run) = &record.run {
+            let verb = if run.action == Action::Destroy { "destroying" } else { "applying" };
+            let overdue = if self.now > run.deadline { "; past its deadline" } else { "" };
+            return plain(Phase::Running, format!("{verb} ({}){overdue}", run.cause));
+        }
+        if declared.delete && record.snapshot.is_none() {
+            return plain(Phase::Queued, "being removed".to_owned());
+        }
+        if record.desired.orphaned {
+            return plain(Phase::Orphaned, format!("source `{}` no longer declares it", declared.source));
+        }
+        let Some(wanted) = need::wanted(record, self.known, self.now) else {
+            return idle(record);
+        };
+        let waiting = if declared.delete {
+            self.wait_for_dependants(record, depth)
+        } else {
+            self.wait_for_ancestors(record, depth)
+        };
+        waiting.unwrap_or_else(|| match wanted.cause {
+            Cause::Retry => plain(Phase::Retrying, failure_reason(record)),
+            cause => plain(Phase::Queued, cause.to_string()),
+        })
+    }
+
+    fn status_of(&mut self, path: &StatePath, depth: usize) -> Option<Status> {
+        let record = self.known.get(path)?.as_ref()?;
+        Some(self.status_within(record, depth))
+    }
+
+    fn wait_for_ancestors(&mut self, record: &Record, depth: usize) -> Option<Status> {
+        let ancestor = match graph::gate(record, self.known) {
+            Gate::Open => return None,
+            Gate::WaitingOn(path) => path,
+            Gate::Unread(paths) => paths.into_iter().next()?,
+        };
+        let status = match self.status_of(&ancestor, depth) {
+            None => plain(Phase::Blocked, format!("needs {ancestor}, which has no record")),
+            Some(other) if other.phase.is_settled() => {
+                plain(Phase::Blocked, format!("needs {ancestor}, which is {}", other.phase))
+            }
+            Some(_) => plain(Phase::Waiting, format!("waiting for {ancestor}")),
+        };
+        Some(Status { waiting_on: Some(ancestor), ..status })
+    }
+
+    fn wait_for_dependants(&mut self, record: &Record, depth: usize) -> Option<Status> {
+        let dependants = self.dependants.get(&record.path)?.clone();
+        let stuck = dependants.iter().find_map(|path| {
+            self.status_of(path, depth).filter(|other| other.at_rest).map(|other| (*path, other.phase))
+        });
+        let (dependant, status) = match stuck {
+            Some((path, phase)) => {
+                (path, plain(Phase::Blocked, format!("still needed by {path}, which is {phase}")))
+            }
+            None => {
+                let path = *dependants.first()?;
+                (path, plain(Phase::Waiting, format!("waiting until {path} no longer needs it")))
+            }
+        };
+        Some(Status { waiting_on: Some(dependant.clone()), ..status })
+    }
+}
+
+fn plain(phase: Phase, reason: String) -> Status {
+    Status { phase, reason, waiting_on: None, next_at: None, at_rest: false }
+}
+
+fn idle(record: &Record) -> Status {
+    let status = if record.observed.parked {
+        plain(Phase::Parked, failure_reason(record))
+    } else if record.observed.retry_at.is_some() {
+        plain(Phase::Retrying, failure_reason(record))
+    } else {
+        plain(Phase::Ready, "up to date".to_owned())
+    };
+    Status { next_at: need::timer(record).map(|timer| timer.at), ..status }
+}
+
+fn failure_reason(record: &Record) -> String {
+    record.observed.failure.as_ref().map(|failure| failure.summary()).unwrap_or_default()
+}

@@ -1,0 +1,236 @@
+//! The least that is needed to carry out `decide`'s decisions: a map of records and a list of wake-ups.
+
+use std::collections::{BTreeSet, VecDeque};
+use std::time::Duration;
+
+use trimtab_schemas::*;
+
+use crate::*;
+
+pub(super) fn path(name: &str) -> StatePath {
+    format!("t/a/k/{name}").parse().unwrap()
+}
+
+pub(super) fn declared(spec: &str, parents: &[&str]) -> Declared {
+    Declared {
+        source: "default".into(),
+        input: Content::of(spec),
+        module: module("run", "/here"),
+        policy: Policy { retry: RetryPolicy { attempts: 3, ..Default::default() }, ..Default::default() },
+        parents: parents.iter().map(|name| path(name)).collect(),
+        secrets_digest: None,
+        delete: false,
+    }
+}
+
+pub(super) fn module(program: &str, dir: &str) -> Module {
+    Module {
+        program: Program::Command { argv: vec![program.into()], dir: dir.into() },
+        env: Default::default(),
+    }
+}
+
+#[derive(Default)]
+pub(super) struct World {
+    pub(super) records: Known,
+    /// Parent, then dependant.
+    pub(super) edges: BTreeSet<(StatePath, StatePath)>,
+    pub(super) wake_ups: VecDeque<StatePath>,
+    /// Each run as `name Action generation`, in the order of starting.
+    pub(super) started: Vec<String>,
+    pub(super) dead_letters: Vec<String>,
+    pub(super) writes: usize,
+    pub(super) now: Timestamp,
+    pub(super) refusal: Option<String>,
+    ids: u128,
+}
+
+impl World {
+    /// Resources, each with its parents, all applied.
+    pub(super) fn ready(graph: &[(&str, &[&str])]) -> Self {
+        let mut world = Self::default();
+        for (name, parents) in graph {
+            world.declare(name, declared("1", parents));
+        }
+        world.converge();
+        world.started.clear();
+        world
+    }
+
+    fn fresh(&mut self) -> Id {
+        self.ids += 1;
+        uuid::Uuid::from_u128(self.ids).into()
+    }
+
+    pub(super) fn get(&self, name: &str) -> Option<&Record> {
+        self.records.get(&path(name))?.as_ref()
+    }
+
+    pub(super) fn record(&self, name: &str) -> &Record {
+        self.get(name).unwrap()
+    }
+
+    pub(super) fn phase(&self, name: &str) -> Phase {
+        Fleet::new(&self.records, self.now).status(self.record(name)).phase
+    }
+
+    pub(super) fn put_and_wake(&mut self, record: Option<Record>) {
+        if let Some(record) = record {
+            self.wake_ups.push_back(record.path.clone());
+            self.records.insert(record.path.clone(), Some(record));
+        }
+    }
+
+    pub(super) fn declare(&mut self, name: &str, declared: Declared) {
+        let fresh = self.fresh();
+        self.put_and_wake(declare(&path(name), self.get(name), &declared, None, self.now, fresh));
+    }
+
+    pub(super) fn edit(&mut self, name: &str, change: impl FnOnce(&mut Declared)) {
+        let mut declared = self.record(name).desired.declared.clone();
+        change(&mut declared);
+        self.declare(name, declared);
+    }
+
+    pub(super) fn change(&mut self, name: &str) {
+        let spec = self.fresh().to_string();
+        self.edit(name, |declared| declared.input = Content::of(&spec));
+    }
+
+    pub(super) fn request(&mut self, name: &str, id: &str) {
+        self.put_and_wake(request(self.record(name), id, None, self.now));
+    }
+
+    pub(super) fn running(&self) -> Vec<String> {
+        let running = self.records.values().flatten().filter(|record| record.run.is_some());
+        running
+            .map(|record| record.path.segments()[3].to_owned())
+            .collect::<BTreeSet<_>>()
+            .into_iter()
+            .collect()
+    }
+
+    pub(super) fn drain(&mut self) {
+        while let Some(path) = self.wake_ups.pop_front() {
+            self.deliver(&path, None);
+        }
+    }
+
+    pub(super) fn end(&mut self, name: &str, succeeds: bool) {
+        assert!(self.record(name).run.is_some(), "{name} is not running");
+        let produced = Produced { outputs: Content::of("{}"), sensitive_outputs: None };
+        let result = if succeeds { Ok(produced) } else { Err("exit code 3".to_owned()) };
+        self.deliver(&path(name), Some(Ending { result, exit_code: None, log: "one\nboom\n".into() }));
+    }
+
+    pub(super) fn succeed(&mut self, name: &str) {
+        self.drain();
+        self.end(name, true);
+        self.drain();
+    }
+
+    pub(super) fn fail(&mut self, name: &str) {
+        self.drain();
+        self.end(name, false);
+        self.drain();
+    }
+
+    pub(super) fn converge(&mut self) {
+        self.drain();
+        while let Some(name) = self.running().first() {
+            self.succeed(name);
+        }
+    }
+
+    /// Moves the clock and sweeps.
+    pub(super) fn advance(&mut self, seconds: u64) {
+        self.now = self.now + Duration::from_secs(seconds);
+        let mut swept: Vec<_> =
+            self.records.values().flatten().filter_map(|record| sweep(record, self.now)).collect();
+        swept.sort_by(|a, b| a.path.cmp(&b.path));
+        swept.into_iter().for_each(|record| self.put_and_wake(Some(record)));
+        self.drain();
+    }
+
+    pub(super) fn deliver(&mut self, path: &StatePath, mut ending: Option<Ending>) {
+        let mut seen = Observations::default();
+        for _ in 0..1000 {
+            let Some(Some(record)) = self.records.get(path).cloned() else { return };
+            let fresh = self.fresh();
+            match decide(&record, &seen, self.now, fresh) {
+                Decision::Need(need) => self.observe(&record, need, &mut seen, &mut ending),
+                Decision::Commit(commit) => {
+                    seen = Observations::default();
+                    if self.commit(&record, *commit) {
+                        return;
+                    }
+                }
+                Decision::Remove => return drop(self.records.remove(path)),
+                Decision::Start | Decision::Rest => return,
+            }
+        }
+        panic!("{path} never came to rest");
+    }
+
+    fn commit(&mut self, old: &Record, commit: Commit) -> bool {
+        let Commit { record, edges_added, edges_removed, is_last, .. } = commit;
+        let path = record.path.clone();
+        assert!(is_last || record.due.is_some(), "a crash here would strand {path}");
+        if let Some(run) = record.run.as_ref().filter(|run| old.run.as_ref() != Some(run)) {
+            assert!(old.run.is_none(), "two runs of {path} at once");
+            let last = old.observed.last_run.as_ref();
+            assert!(last.is_none_or(|last| last.generation <= run.generation), "{path} went backwards");
+            assert_eq!(run.action == Action::Destroy, record.desired.declared.delete);
+            self.started.push(format!("{} {} {}", path.segments()[3], run.action, run.generation));
+        }
+        self.edges.extend(edges_added.into_iter().map(|parent| (parent, path.clone())));
+        self.edges.retain(|(parent, dependant)| *dependant != path || !edges_removed.contains(parent));
+        self.records.insert(path, Some(record));
+        self.writes += 1;
+        is_last
+    }
+
+    fn dependants(&self, path: &StatePath) -> Vec<StatePath> {
+        self.edges
+            .iter()
+            .filter(|(parent, _)| parent == path)
+            .map(|(_, dependant)| dependant.clone())
+            .collect()
+    }
+
+    fn nudge(&mut self, path: &StatePath, lane: Lane, relay: Option<Id>) {
+        let record = self.records.get(path).and_then(Option::as_ref);
+        self.put_and_wake(record.map(|record| nudge(record, lane, relay, self.now)));
+    }
+
+    fn observe(&mut self, record: &Record, need: Need, seen: &mut Observations, ending: &mut Option<Ending>) {
+        match need {
+            Need::Flush => seen.flushed = Some(self.flush(record)),
+            Need::RunState => seen.run = Some(ending.take().map_or(RunState::Going, RunState::Ended)),
+            Need::Ancestors(paths) => {
+                seen.ancestors
+                    .extend(paths.into_iter().map(|p| (p.clone(), self.records.get(&p).cloned().flatten())));
+            }
+            Need::HasDependants => seen.has_dependants = Some(!self.dependants(&record.path).is_empty()),
+            Need::ParentOutputs => seen.parent_outputs = Some(Ok(Content::of("{}"))),
+            Need::Placement(..) => {
+                let place = Place::Process { host: "h".into(), dir: "/runs".into(), dir_id: Id::default() };
+                seen.placement = Some(self.refusal.clone().map_or(Placement::At(place), Placement::Refused));
+            }
+        }
+    }
+
+    /// Wakes one dependant a page, so that every fan-out is paged.
+    fn flush(&mut self, record: &Record) -> Flushed {
+        let outbox = &record.outbox;
+        self.dead_letters.extend(outbox.dead_letter.iter().map(|notice| notice.cause.clone()));
+        outbox.parents.iter().for_each(|parent| self.nudge(parent, Lane::Foreground, None));
+        let more_after = outbox.dependants.as_ref().and_then(|fanout| {
+            let next =
+                self.dependants(&record.path).into_iter().find(|path| Some(path) > fanout.after.as_ref())?;
+            self.nudge(&next, fanout.lane, fanout.relay);
+            Some(next)
+        });
+        Flushed { more_after }
+    }
+}
