@@ -17,6 +17,6 @@ pub use decide::{Commit, Decision, Flushed, Need, Observations, Placement, RunSt
 pub use declare::{declare, needs_new_generation, orphan};
 pub use due::sweep;
 pub use graph::Known;
-pub use run::{Ending, Produced};
+pub use run::{Ending, Produced, next_module};
 pub use signal::{forget, nudge, request};
 pub use status::{Fleet, Phase, Status};

@@ -32,7 +32,7 @@ pub struct Produced {
 
 /// The module that the next run would use. A Destroy uses the one that made the resource, unless the
 /// Module was edited after `delete` was set or its folder has only moved.
-pub(crate) fn next_module(record: &Record) -> Module {
+pub fn next_module(record: &Record) -> Module {
     let declared = &record.desired.declared;
     let keeps_old = declared.delete && !record.desired.module_edited_since_delete;
     let Some(snapshot) = record.snapshot.as_ref().filter(|_| keeps_old) else {

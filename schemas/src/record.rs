@@ -82,9 +82,9 @@ pub struct Observed {
 pub struct Success {
     pub run_id: Id,
     pub lane: Lane,
-    /// A JSON object of the outputs that are not sensitive.
+    /// [`Outputs`](crate::Outputs), with null for each sensitive value.
     pub outputs: Content,
-    /// The entry in the secret store that holds the others. It is the run's own, so a slow worker
+    /// The entry in the secret store that holds those values. It is the run's own, so a slow worker
     /// cannot overwrite a later run's.
     pub sensitive_outputs: Option<String>,
 }

@@ -1,0 +1,153 @@
+//! The values of `--store`, `--queue` and `--secrets`.
+
+use std::fmt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::queue::{RabbitAddress, RabbitQueue, SqliteQueue, SqsQueue};
+use crate::secrets::FileSecrets;
+use crate::store::{DynamoStore, SqliteStore};
+use crate::{IfMissing, Queue, Result, Secrets, Store};
+
+/// Never quotes the address, which may hold a password.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct AddressError(pub(crate) &'static str);
+
+/// Relative files are taken from `base`.
+fn file_in(base: &Path, file: &str) -> Result<PathBuf, AddressError> {
+    if file.is_empty() {
+        return Err(AddressError("the file name is missing"));
+    }
+    let mut normal = PathBuf::new();
+    for part in base.join(file).components() {
+        match part {
+            std::path::Component::ParentDir if !normal.is_symlink() && normal.file_name().is_some() => {
+                drop(normal.pop())
+            }
+            part => normal.push(part),
+        }
+    }
+    Ok(normal)
+}
+
+fn is_name(name: &str, lengths: std::ops::RangeInclusive<usize>, extra: &str) -> bool {
+    lengths.contains(&name.len()) && name.chars().all(|c| c.is_ascii_alphanumeric() || extra.contains(c))
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum StoreAddress {
+    DynamoDb(String),
+    Sqlite(PathBuf),
+}
+
+impl StoreAddress {
+    pub fn parse(text: &str, base: &Path) -> Result<Self, AddressError> {
+        match text.split_once("://") {
+            Some(("dynamodb", table)) if is_name(table, 3..=250, "_-.") => {
+                Ok(Self::DynamoDb(table.to_owned()))
+            }
+            Some(("dynamodb", _)) => {
+                Err(AddressError("a table's name is 3 to 250 letters, digits, `_`, `-` and `.`"))
+            }
+            Some(("sqlite", file)) => file_in(base, file).map(Self::Sqlite),
+            _ => Err(AddressError("expected dynamodb://TABLE or sqlite://FILE")),
+        }
+    }
+
+    pub async fn open(&self, if_missing: IfMissing) -> Result<Arc<dyn Store>> {
+        Ok(match self {
+            Self::DynamoDb(table) => Arc::new(DynamoStore::open(table).await?),
+            Self::Sqlite(file) => Arc::new(SqliteStore::open(file, if_missing).await?),
+        })
+    }
+}
+
+impl fmt::Display for StoreAddress {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::DynamoDb(table) => write!(f, "dynamodb://{table}"),
+            Self::Sqlite(file) => write!(f, "sqlite://{}", file.display()),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum QueueAddress {
+    Sqs(String),
+    RabbitMq(RabbitAddress),
+    Sqlite(PathBuf),
+}
+
+impl QueueAddress {
+    pub fn parse(text: &str, base: &Path) -> Result<Self, AddressError> {
+        match text.split_once("://") {
+            // SQS allows 80 characters, and `-background` and `.fifo` take 16.
+            Some(("sqs", name)) if is_name(name.strip_suffix(".fifo").unwrap_or(name), 1..=64, "_-") => {
+                Ok(Self::Sqs(name.to_owned()))
+            }
+            Some(("sqs", _)) => Err(AddressError(
+                "a queue's name is up to 64 letters, digits, `_` and `-`, then `.fifo` for FIFO",
+            )),
+            Some(("amqp" | "amqps", _)) => RabbitAddress::parse(text, base).map(Self::RabbitMq),
+            Some(("sqlite", file)) => file_in(base, file).map(Self::Sqlite),
+            _ => Err(AddressError(
+                "expected sqs://NAME, amqp[s]://USER:PASS@HOST:PORT/VHOST?queue=NAME or sqlite://FILE",
+            )),
+        }
+    }
+
+    /// Connects lazily, so a worker can start while its broker is down.
+    pub async fn open(&self, if_missing: IfMissing) -> Result<Arc<dyn Queue>> {
+        Ok(match self {
+            Self::Sqs(name) => Arc::new(SqsQueue::open(name).await?),
+            Self::RabbitMq(address) => Arc::new(RabbitQueue::open(address)?),
+            Self::Sqlite(file) => Arc::new(SqliteQueue::open(file, if_missing).await?),
+        })
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum SecretsAddress {
+    File(PathBuf),
+}
+
+impl SecretsAddress {
+    pub fn parse(text: &str, base: &Path) -> Result<Self, AddressError> {
+        match text.split_once("://") {
+            Some(("file", file)) => file_in(base, file).map(Self::File),
+            _ => Err(AddressError("expected file://FILE")),
+        }
+    }
+
+    pub fn open(&self) -> Result<Arc<dyn Secrets>> {
+        let Self::File(file) = self;
+        Ok(Arc::new(FileSecrets::new(file)))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn two_spellings_of_one_file_are_one_store() {
+        let from_source = StoreAddress::parse("sqlite://../state/./t.db", Path::new("/nowhere/repo"));
+        assert_eq!(from_source, StoreAddress::parse("sqlite:///nowhere/state/t.db", Path::new("/elsewhere")));
+    }
+
+    #[test]
+    fn a_password_is_in_no_error_and_no_debug_text() {
+        for text in [
+            "amqp://u:hunter2@h/v?queue=q",
+            "amqp://u:hunter2@h/v",
+            "amqp://u:hunter2@h:x/",
+            "amq://u:hunter2@h",
+        ] {
+            let shown = format!("{:?}", QueueAddress::parse(text, Path::new("/")));
+            assert!(!shown.contains("hunter2"), "{shown}");
+        }
+    }
+}

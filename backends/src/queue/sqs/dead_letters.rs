@@ -1,0 +1,78 @@
+//! SQS cannot be browsed, so a listing receives the dead letters and then makes them visible again.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+
+use super::batch::ENTRIES_PER_BATCH;
+use super::{Role, Sqs};
+use crate::Result;
+use crate::queue::{CAUSE_ATTRIBUTE, DeadLetter, DeadLetters, ID_ATTRIBUTE, MOST_DEAD_LETTERS};
+
+/// Long enough to read a full listing, and the longest that a killed one hides anything.
+const HOLD_SECONDS: i32 = 120;
+
+pub(super) struct Held {
+    sqs: Arc<Sqs>,
+    letters: Vec<DeadLetter>,
+    /// One for each letter; `None` once it is removed.
+    handles: Vec<Option<String>>,
+}
+
+impl Held {
+    pub(super) async fn take(sqs: Arc<Sqs>) -> Result<Self> {
+        let mut held = Self { sqs, letters: Vec::new(), handles: Vec::new() };
+        while held.letters.len() < MOST_DEAD_LETTERS {
+            match held.take_more().await {
+                Ok(0) => break,
+                Ok(_) => {}
+                Err(error) => return Box::new(held).release().await.and(Err(error)),
+            }
+        }
+        Ok(held)
+    }
+
+    async fn take_more(&mut self) -> Result<usize> {
+        let call = (self.sqs.client.receive_message().queue_url(self.sqs.url(Role::Dead).await?))
+            .max_number_of_messages(ENTRIES_PER_BATCH as i32)
+            // A short poll asks only some servers, and may find nothing in a queue that is not empty.
+            .wait_time_seconds(1)
+            .visibility_timeout(HOLD_SECONDS)
+            .message_attribute_names("All");
+        let messages =
+            call.send().await.map_err(self.sqs.failed("list dead letters"))?.messages.unwrap_or_default();
+        let count = messages.len();
+        for message in messages {
+            let attribute = |name| message.message_attributes()?.get(name)?.string_value.clone();
+            let id = attribute(ID_ATTRIBUTE).or(message.message_id.clone()).unwrap_or_default();
+            let cause = attribute(CAUSE_ATTRIBUTE);
+            self.letters.push(DeadLetter::new(id, cause, message.body.unwrap_or_default().into_bytes()));
+            self.handles.push(message.receipt_handle);
+        }
+        Ok(count)
+    }
+}
+
+#[async_trait]
+impl DeadLetters for Held {
+    fn letters(&self) -> &[DeadLetter] {
+        &self.letters
+    }
+
+    async fn remove(&mut self, places: &[usize]) -> Result<()> {
+        let handles: Vec<String> =
+            places.iter().filter_map(|place| self.handles.get_mut(*place)?.take()).collect();
+        for batch in handles.chunks(ENTRIES_PER_BATCH) {
+            self.sqs.delete_batch(Role::Dead, batch).await?;
+        }
+        Ok(())
+    }
+
+    async fn release(self: Box<Self>) -> Result<()> {
+        let handles: Vec<String> = self.handles.into_iter().flatten().collect();
+        for batch in handles.chunks(ENTRIES_PER_BATCH) {
+            self.sqs.hide_batch(Role::Dead, batch, 0).await?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,128 @@
+//! The SQLite file that the embedded store and queue share.
+
+use std::path::Path;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
+
+use rusqlite::{Connection, ErrorCode, TransactionBehavior};
+
+use crate::{BackendError, Result, files};
+
+const SCHEMA_VERSION: u32 = 1;
+const BUSY_TIMEOUT: Duration = Duration::from_secs(10);
+
+const SCHEMA: &str = "
+CREATE TABLE records (
+    path TEXT PRIMARY KEY, write_id TEXT NOT NULL, due_lane TEXT, due_at INTEGER, body TEXT NOT NULL);
+CREATE INDEX records_due ON records (due_lane, due_at) WHERE due_at IS NOT NULL;
+CREATE TABLE items (
+    partition TEXT NOT NULL, sort TEXT NOT NULL, version TEXT NOT NULL, expires_at INTEGER, body BLOB NOT NULL,
+    PRIMARY KEY (partition, sort));
+CREATE INDEX items_expiry ON items (expires_at) WHERE expires_at IS NOT NULL;
+CREATE TABLE messages (
+    id INTEGER PRIMARY KEY AUTOINCREMENT, lane TEXT NOT NULL, visible_at INTEGER NOT NULL,
+    deliveries INTEGER NOT NULL DEFAULT 0, body BLOB NOT NULL);
+CREATE INDEX messages_visible ON messages (lane, visible_at);
+CREATE TABLE dead_letters (id TEXT PRIMARY KEY, cause TEXT NOT NULL, body BLOB NOT NULL);
+";
+
+/// What to do about a SQLite file that does not exist.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum IfMissing {
+    Create,
+    /// For commands that only read, and so must leave nothing behind.
+    TreatAsEmpty,
+}
+
+#[derive(Clone)]
+pub(crate) struct Database {
+    name: Arc<str>,
+    connection: Arc<Mutex<Connection>>,
+}
+
+impl Database {
+    pub(crate) async fn open(file: &Path, if_missing: IfMissing) -> Result<Self> {
+        let name: Arc<str> = format!("sqlite://{}", file.display()).into();
+        let file = file.to_owned();
+        let opened = tokio::task::spawn_blocking(move || connect(&file, if_missing)).await;
+        match opened.unwrap_or_else(|error| Err(error.into())) {
+            Ok(connection) => Ok(Self { name, connection: Arc::new(Mutex::new(connection)) }),
+            Err(error) => Err(BackendError::new(&name, "open it", error)),
+        }
+    }
+
+    pub(crate) fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// Runs `work` off the runtime's threads, since SQLite blocks.
+    pub(crate) async fn call<T: Send + 'static>(
+        &self,
+        action: &'static str,
+        work: impl FnOnce(&mut Connection) -> rusqlite::Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let connection = self.connection.clone();
+        let done = tokio::task::spawn_blocking(move || {
+            work(&mut connection.lock().unwrap_or_else(PoisonError::into_inner))
+        });
+        match done.await {
+            Ok(result) => result.map_err(|error| BackendError::new(&self.name, action, error)),
+            Err(error) => Err(BackendError::new(&self.name, action, error)),
+        }
+    }
+}
+
+/// Takes the write lock up front: a lock that is upgraded later can fail without waiting.
+pub(crate) fn begin(connection: &mut Connection) -> rusqlite::Result<rusqlite::Transaction<'_>> {
+    connection.transaction_with_behavior(TransactionBehavior::Immediate)
+}
+
+fn connect(
+    file: &Path,
+    if_missing: IfMissing,
+) -> Result<Connection, Box<dyn std::error::Error + Send + Sync>> {
+    let mut connection = if file.try_exists()? {
+        Connection::open(file)?
+    } else if if_missing == IfMissing::Create {
+        files::create_private_dir(files::parent_of(file))?;
+        Connection::open(file)?
+    } else {
+        Connection::open_in_memory()?
+    };
+    connection.busy_timeout(BUSY_TIMEOUT)?;
+    let version = |connection: &Connection| {
+        connection.pragma_query_value(None, "user_version", |row| row.get::<_, u32>(0))
+    };
+    let found = version(&connection)?;
+    if found > SCHEMA_VERSION {
+        return Err(format!(
+            "it has format {found}, and this trimtab reads up to {SCHEMA_VERSION}: upgrade trimtab"
+        )
+        .into());
+    }
+    use_write_ahead_log(&connection)?;
+    connection.pragma_update(None, "synchronous", "FULL")?;
+    if found == 0 {
+        let transaction = begin(&mut connection)?;
+        if version(&transaction)? == 0 {
+            transaction.execute_batch(SCHEMA)?;
+            transaction.pragma_update(None, "user_version", SCHEMA_VERSION)?;
+        }
+        transaction.commit()?;
+    }
+    Ok(connection)
+}
+
+/// The switch ignores the busy timeout, and processes that start together all try it.
+fn use_write_ahead_log(connection: &Connection) -> rusqlite::Result<()> {
+    let switch = || connection.pragma_update(None, "journal_mode", "WAL");
+    for _ in 0..200 {
+        match switch() {
+            Err(error) if error.sqlite_error_code() == Some(ErrorCode::DatabaseBusy) => {
+                std::thread::sleep(Duration::from_millis(25));
+            }
+            result => return result,
+        }
+    }
+    switch()
+}

@@ -1,0 +1,187 @@
+//! DynamoDB: a state table that qontract-reconcile can also load, and `TABLE-aux` for the rest.
+
+mod row;
+mod tables;
+mod writes;
+
+use std::collections::BTreeSet;
+use std::error::Error;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use aws_sdk_dynamodb::Client;
+use aws_sdk_dynamodb::error::{ProvideErrorMetadata, SdkError};
+use aws_sdk_dynamodb::operation::query::builders::QueryFluentBuilder;
+use aws_sdk_dynamodb::types::KeysAndAttributes;
+use futures::{StreamExt, TryStreamExt, future, stream};
+use trimtab_schemas::{Lane, StatePath, Timestamp};
+
+use self::row::{Attributes, number, text};
+use super::{Item, ItemKey, Order, Outcome, Page, Row, Store, Write};
+use crate::aws::{self, PARTIAL_BATCH_RETRY};
+use crate::{BackendError, Result};
+
+const KEYS_PER_BATCH: usize = 100;
+const BATCHES_AT_ONCE: usize = 4;
+
+pub(crate) struct DynamoStore {
+    name: String,
+    client: Client,
+    state_table: String,
+    aux_table: String,
+}
+
+impl DynamoStore {
+    pub(crate) async fn open(table: &str) -> Result<Self> {
+        let name = aws::service_name(format!("dynamodb://{table}"), "AWS_ENDPOINT_URL_DYNAMODB");
+        let client = Client::new(&aws::config(&name, Duration::from_secs(10)).await?);
+        Ok(Self { name, client, state_table: table.to_owned(), aux_table: format!("{table}-aux") })
+    }
+
+    fn failed<E: ProvideErrorMetadata + Error + 'static>(
+        &self,
+        action: &'static str,
+    ) -> impl Fn(SdkError<E>) -> BackendError {
+        move |error| aws::failure(&self.name, action, &error)
+    }
+
+    /// An unprocessed key is not an absent row, so it is asked for again or the whole read fails.
+    async fn get_batch(&self, mut keys: Vec<Attributes>) -> Result<Vec<Row>> {
+        let mut rows = Vec::new();
+        let mut fruitless = 0;
+        while !keys.is_empty() {
+            let asked = keys.len();
+            let batch = KeysAndAttributes::builder().set_keys(Some(keys)).consistent_read(true).build();
+            let batch = batch.map_err(|error| BackendError::new(&self.name, "read records", error))?;
+            let call = self.client.batch_get_item().request_items(&self.state_table, batch).send();
+            let reply = call.await.map_err(self.failed("read records"))?;
+            rows.extend(
+                reply
+                    .responses
+                    .into_iter()
+                    .flatten()
+                    .flat_map(|(_, items)| items)
+                    .map(|item| row::decode(&item)),
+            );
+            keys = reply.unprocessed_keys.into_iter().flatten().flat_map(|(_, left)| left.keys).collect();
+            if keys.len() >= asked {
+                fruitless += 1;
+                if fruitless == PARTIAL_BATCH_RETRY.attempts {
+                    return Err(BackendError::new(
+                        &self.name,
+                        "read records",
+                        "keys were left unprocessed again and again",
+                    ));
+                }
+                tokio::time::sleep(PARTIAL_BATCH_RETRY.delay(fruitless, 0)).await;
+            }
+        }
+        Ok(rows)
+    }
+
+    /// A page can be short or empty with more to come: only a missing last key means the end.
+    async fn query(
+        &self,
+        query: QueryFluentBuilder,
+        limit: usize,
+        action: &'static str,
+    ) -> Result<Vec<Attributes>> {
+        let mut items = Vec::new();
+        let mut start = None;
+        while items.len() < limit {
+            let wanted = i32::try_from(limit - items.len()).unwrap_or(i32::MAX);
+            let call = query.clone().limit(wanted).set_exclusive_start_key(start).send();
+            let page = call.await.map_err(self.failed(action))?;
+            items.extend(page.items.unwrap_or_default());
+            start = page.last_evaluated_key.filter(|key| !key.is_empty());
+            if start.is_none() {
+                break;
+            }
+        }
+        Ok(items)
+    }
+}
+
+#[async_trait]
+impl Store for DynamoStore {
+    fn name(&self) -> &str {
+        &self.name
+    }
+
+    async fn init(&self) -> Result<Vec<String>> {
+        self.create_tables().await?;
+        Ok([&self.state_table, &self.aux_table].map(|table| format!("DynamoDB table {table}")).into())
+    }
+
+    async fn get(&self, path: &StatePath) -> Result<Option<Row>> {
+        let call =
+            self.client.get_item().table_name(&self.state_table).set_key(Some(row::key(path.as_str())));
+        let reply = call.consistent_read(true).send().await.map_err(self.failed("read a record"))?;
+        Ok(reply.item.as_ref().map(row::decode))
+    }
+
+    async fn get_many(&self, paths: &[StatePath]) -> Result<Vec<Row>> {
+        // A repeated key fails the whole batch.
+        let keys: Vec<_> =
+            BTreeSet::from_iter(paths).into_iter().map(|path| row::key(path.as_str())).collect();
+        let batches: Vec<_> =
+            keys.chunks(KEYS_PER_BATCH).map(|batch| self.get_batch(batch.to_vec())).collect();
+        stream::iter(batches).buffer_unordered(BATCHES_AT_ONCE).try_concat().await
+    }
+
+    async fn scan(&self, after: Option<String>) -> Result<Page> {
+        let call = self.client.scan().table_name(&self.state_table).consistent_read(true);
+        let call = call.set_exclusive_start_key(after.as_deref().map(row::key)).send();
+        let page = call.await.map_err(self.failed("list records"))?;
+        Ok(Page {
+            rows: page.items().iter().map(row::decode).collect(),
+            next: page.last_evaluated_key().and_then(|key| row::text_at(key, row::KEY)).map(str::to_owned),
+        })
+    }
+
+    async fn due(&self, lane: Lane, until: Timestamp, limit: usize) -> Result<Vec<StatePath>> {
+        let shards = (0..row::DUE_SHARDS).map(|shard| {
+            let query = (self.client.query().table_name(&self.state_table).index_name(tables::DUE_INDEX))
+                .key_condition_expression(format!(
+                    "{} = :shard AND {} <= :until",
+                    row::DUE_SHARD,
+                    row::DUE_AT
+                ))
+                .expression_attribute_values(":shard", text(row::due_shard(lane, shard)))
+                .expression_attribute_values(":until", number(until.millis()));
+            self.query(query, limit.div_ceil(row::DUE_SHARDS as usize), "list what is due")
+        });
+        let items = future::try_join_all(shards).await?;
+        Ok(items.iter().flatten().filter_map(|item| row::text_at(item, row::KEY)?.parse().ok()).collect())
+    }
+
+    async fn commit(&self, writes: Vec<Write>) -> Result<Outcome> {
+        self.write(writes).await
+    }
+
+    async fn get_item(&self, key: &ItemKey) -> Result<Option<Item>> {
+        let call = self.client.get_item().table_name(&self.aux_table).set_key(Some(row::item_key(key)));
+        let reply = call.consistent_read(true).send().await.map_err(self.failed("read an item"))?;
+        Ok(reply.item.as_ref().map(row::decode_item))
+    }
+
+    async fn list_items(
+        &self,
+        partition: &str,
+        after: Option<&str>,
+        order: Order,
+        limit: usize,
+    ) -> Result<Vec<Item>> {
+        let mut condition = format!("{} = :partition", row::PARTITION);
+        let mut query = (self.client.query().table_name(&self.aux_table).consistent_read(true))
+            .scan_index_forward(order == Order::Ascending)
+            .expression_attribute_values(":partition", text(partition));
+        if let Some(after) = after {
+            let beyond = if order == Order::Ascending { ">" } else { "<" };
+            condition = format!("{condition} AND {} {beyond} :after", row::SORT);
+            query = query.expression_attribute_values(":after", text(after));
+        }
+        let items = self.query(query.key_condition_expression(condition), limit, "list items").await?;
+        Ok(items.iter().map(row::decode_item).collect())
+    }
+}

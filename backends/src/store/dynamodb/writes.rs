@@ -1,0 +1,122 @@
+//! Conditional writes. A single one avoids a transaction, which costs twice as much.
+
+use std::error::Error;
+
+use aws_sdk_dynamodb::error::{BuildError, ProvideErrorMetadata, SdkError};
+use aws_sdk_dynamodb::operation::transact_write_items::TransactWriteItemsError;
+use aws_sdk_dynamodb::types::{ConditionCheck, Delete, Put, TransactWriteItem};
+use trimtab_schemas::Id;
+
+use super::DynamoStore;
+use super::row::{self, Attributes, text};
+use crate::store::{Expect, Outcome, Write};
+use crate::{BackendError, Result, aws};
+
+/// A condition expression and its values.
+type Condition = (Option<String>, Option<Attributes>);
+
+fn condition(expect: Expect, key: &str, version: &str) -> Condition {
+    match expect {
+        Expect::Anything => (None, None),
+        Expect::Absent => (Some(format!("attribute_not_exists({key})")), None),
+        Expect::Version(id) => {
+            (Some(format!("{version} = :expected")), Some([(":expected".to_owned(), text(id))].into()))
+        }
+    }
+}
+
+fn on_record(write_id: Option<Id>) -> Condition {
+    condition(write_id.map_or(Expect::Absent, Expect::Version), row::KEY, row::WRITE_ID)
+}
+
+fn on_item(expect: Expect) -> Condition {
+    condition(expect, row::PARTITION, row::VERSION)
+}
+
+fn put(
+    table: &str,
+    item: Attributes,
+    (expression, values): Condition,
+) -> Result<TransactWriteItem, BuildError> {
+    let put = Put::builder().table_name(table).set_item(Some(item));
+    let put = put.set_condition_expression(expression).set_expression_attribute_values(values).build()?;
+    Ok(TransactWriteItem::builder().put(put).build())
+}
+
+fn delete(
+    table: &str,
+    key: Attributes,
+    (expression, values): Condition,
+) -> Result<TransactWriteItem, BuildError> {
+    let delete = Delete::builder().table_name(table).set_key(Some(key));
+    let delete =
+        delete.set_condition_expression(expression).set_expression_attribute_values(values).build()?;
+    Ok(TransactWriteItem::builder().delete(delete).build())
+}
+
+fn check(
+    table: &str,
+    key: Attributes,
+    (expression, values): Condition,
+) -> Result<TransactWriteItem, BuildError> {
+    let check = ConditionCheck::builder().table_name(table).set_key(Some(key));
+    let check = check.set_condition_expression(expression).set_expression_attribute_values(values).build()?;
+    Ok(TransactWriteItem::builder().condition_check(check).build())
+}
+
+impl DynamoStore {
+    pub(super) async fn write(&self, writes: Vec<Write>) -> Result<Outcome> {
+        let actions: Result<Vec<_>, _> = writes.into_iter().map(|write| self.action(write)).collect();
+        let mut actions = actions.map_err(|error| BackendError::new(&self.name, "write", error))?;
+        let lone_put = match &mut actions[..] {
+            [] => return Ok(Outcome::Written),
+            [only] => only.put.take(),
+            _ => None,
+        };
+        let Some(put) = lone_put else { return self.transact(actions).await };
+        let call = (self.client.put_item().table_name(put.table_name).set_item(Some(put.item)))
+            .set_condition_expression(put.condition_expression)
+            .set_expression_attribute_values(put.expression_attribute_values);
+        self.outcome(call.send().await)
+    }
+
+    fn action(&self, write: Write) -> Result<TransactWriteItem, BuildError> {
+        let (state, aux) = (&self.state_table, &self.aux_table);
+        match write {
+            Write::PutRecord(record, write_id) => put(state, row::encode(&record), on_record(write_id)),
+            Write::DeleteRecord(path, write_id) => {
+                delete(state, row::key(path.as_str()), on_record(Some(write_id)))
+            }
+            Write::PutItem(item, expect) => put(aux, row::encode_item(item), on_item(expect)),
+            Write::DeleteItem(key) => delete(aux, row::item_key(&key), on_item(Expect::Anything)),
+            Write::CheckItem(key, version) => {
+                check(aux, row::item_key(&key), on_item(Expect::Version(version)))
+            }
+        }
+    }
+
+    async fn transact(&self, actions: Vec<TransactWriteItem>) -> Result<Outcome> {
+        let reply = self.client.transact_write_items().set_transact_items(Some(actions)).send().await;
+        if let Some(TransactWriteItemsError::TransactionCanceledException(cancelled)) =
+            reply.as_ref().err().and_then(SdkError::as_service_error)
+        {
+            // Throttling and oversized items cancel a transaction too, and those are failures.
+            let mut codes = cancelled.cancellation_reasons().iter().filter_map(|reason| reason.code());
+            if codes.any(|code| matches!(code, "ConditionalCheckFailed" | "TransactionConflict")) {
+                return Ok(Outcome::Conflict);
+            }
+        }
+        self.outcome(reply)
+    }
+
+    fn outcome<T, E: ProvideErrorMetadata + Error + 'static>(
+        &self,
+        reply: Result<T, SdkError<E>>,
+    ) -> Result<Outcome> {
+        let Err(error) = reply else { return Ok(Outcome::Written) };
+        match error.code() {
+            Some("ConditionalCheckFailedException" | "TransactionConflictException") => Ok(Outcome::Conflict),
+            _ => Err(aws::failure(&self.name, "write", &error)),
+        }
+    }
+}

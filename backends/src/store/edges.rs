@@ -1,0 +1,34 @@
+//! Who depends on whom, listed by parent. Each row belongs to the dependant.
+
+use trimtab_schemas::StatePath;
+
+use super::{Expect, Item, ItemKey, Order, Store, Write};
+use crate::{BackendError, Result};
+
+fn partition(parent: &StatePath) -> String {
+    format!("edge#{parent}")
+}
+
+fn key(parent: &StatePath, dependant: &StatePath) -> ItemKey {
+    ItemKey { partition: partition(parent), sort: dependant.to_string() }
+}
+
+pub fn add(parent: &StatePath, dependant: &StatePath) -> Write {
+    Write::PutItem(Item::new(key(parent, dependant), Vec::new()), Expect::Anything)
+}
+
+pub fn remove(parent: &StatePath, dependant: &StatePath) -> Write {
+    Write::DeleteItem(key(parent, dependant))
+}
+
+pub async fn dependants(
+    store: &dyn Store,
+    parent: &StatePath,
+    after: Option<&StatePath>,
+    limit: usize,
+) -> Result<Vec<StatePath>> {
+    let items =
+        store.list_items(&partition(parent), after.map(StatePath::as_str), Order::Ascending, limit).await?;
+    let parsed: Result<_, _> = items.iter().map(|item| item.key.sort.parse()).collect();
+    parsed.map_err(|error| BackendError::new(store.name(), format!("list the dependants of {parent}"), error))
+}

@@ -1,0 +1,102 @@
+//! Ways of reading and writing records that every caller shares.
+
+use std::collections::HashMap;
+
+use trimtab_schemas::{Record, RetryPolicy, StatePath};
+
+use super::{Outcome, Row, Store, UnreadableRow, Write};
+use crate::{BackendError, Clock, Result};
+
+/// For a compare-and-swap that keeps losing.
+pub const CONFLICT_RETRY: RetryPolicy = RetryPolicy::from_millis(2, 250, 30);
+
+/// Stamps `record` with a fresh write id, and gives the write that replaces the version it came from.
+pub fn replace(record: &mut Record, clock: &dyn Clock) -> Write {
+    let read = std::mem::replace(&mut record.write_id, clock.fresh_id());
+    Write::PutRecord(Box::new(record.clone()), Some(read))
+}
+
+/// Waits before the next try of a compare-and-swap, or fails once there have been too many.
+pub async fn pause_after_conflict(
+    store: &dyn Store,
+    clock: &dyn Clock,
+    what: &str,
+    conflicts: u32,
+) -> Result<()> {
+    if conflicts >= CONFLICT_RETRY.attempts {
+        return Err(BackendError::new(
+            store.name(),
+            format!("write {what}"),
+            "other writers kept getting in first",
+        ));
+    }
+    tokio::time::sleep(CONFLICT_RETRY.delay(conflicts, clock.fresh_id().seed())).await;
+    Ok(())
+}
+
+/// Applies `change` until it is written, declines, or the record is gone. Gives the record as it then is.
+pub async fn update(
+    store: &dyn Store,
+    clock: &dyn Clock,
+    mut record: Record,
+    change: impl Fn(&Record) -> Option<Record>,
+) -> Result<Option<Record>> {
+    let mut conflicts = 0;
+    loop {
+        let Some(mut next) = change(&record) else { return Ok(Some(record)) };
+        if store.commit(vec![replace(&mut next, clock)]).await? == Outcome::Written {
+            return Ok(Some(next));
+        }
+        conflicts += 1;
+        pause_after_conflict(store, clock, record.path.as_str(), conflicts).await?;
+        match get(store, &record.path).await? {
+            Some(current) => record = current,
+            None => return Ok(None),
+        }
+    }
+}
+
+/// A record, with an unreadable row as an error.
+pub async fn get(store: &dyn Store, path: &StatePath) -> Result<Option<Record>> {
+    let row = store.get(path).await?;
+    row.transpose().map_err(|row| BackendError::new(store.name(), format!("use {path}"), row.cause))
+}
+
+/// An entry for each of `paths`: `None` where there is no readable record.
+pub async fn get_each(store: &dyn Store, paths: &[StatePath]) -> Result<HashMap<StatePath, Option<Record>>> {
+    let mut found: HashMap<_, _> = paths.iter().map(|path| (path.clone(), None)).collect();
+    let records = store.get_many(paths).await?.into_iter().flatten();
+    found.extend(records.map(|record| (record.path.clone(), Some(record))));
+    Ok(found)
+}
+
+#[derive(Debug, Default)]
+pub struct Table {
+    pub records: Vec<Record>,
+    pub unreadable: Vec<UnreadableRow>,
+}
+
+impl Extend<Row> for Table {
+    fn extend<I: IntoIterator<Item = Row>>(&mut self, rows: I) {
+        for row in rows {
+            match row {
+                Ok(record) => self.records.push(record),
+                Err(row) => self.unreadable.push(row),
+            }
+        }
+    }
+}
+
+/// Every row. It is not a snapshot: each is read at its own moment.
+pub async fn scan_all(store: &dyn Store) -> Result<Table> {
+    let mut table = Table::default();
+    let mut after = None;
+    loop {
+        let page = store.scan(after).await?;
+        table.extend(page.rows);
+        after = page.next;
+        if after.is_none() {
+            return Ok(table);
+        }
+    }
+}

@@ -1,0 +1,43 @@
+//! Each source's epoch, which fences out an apply that a later one has overtaken.
+
+use serde::{Deserialize, Serialize};
+use trimtab_schemas::Id;
+
+use super::{Expect, Item, ItemKey, Store, Write};
+use crate::Result;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SourceState {
+    pub epoch: u64,
+    /// The last clean checkout that was applied.
+    pub commit: Option<GitCommit>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct GitCommit {
+    pub id: String,
+    /// The committer's time, in seconds since 1970.
+    pub time: i64,
+}
+
+fn key(source: &str) -> ItemKey {
+    ItemKey { partition: "source".to_owned(), sort: source.to_owned() }
+}
+
+/// The state, and the version that stands for its epoch in [`raise`] and [`unchanged`].
+pub async fn get(store: &dyn Store, source: &str) -> Result<Option<(SourceState, Id)>> {
+    let item = store.get_item(&key(source)).await?;
+    item.map(|item| Ok((item.json(store)?, item.version))).transpose()
+}
+
+pub fn raise(source: &str, state: &SourceState, from: Option<Id>, to: Id) -> Write {
+    let body = serde_json::to_vec(state).expect("a source has only string keys");
+    Write::PutItem(
+        Item { version: to, ..Item::new(key(source), body) },
+        from.map_or(Expect::Absent, Expect::Version),
+    )
+}
+
+pub fn unchanged(source: &str, version: Id) -> Write {
+    Write::CheckItem(key(source), version)
+}

@@ -1,0 +1,184 @@
+use std::path::Path;
+
+use async_trait::async_trait;
+use rusqlite::{Connection, OptionalExtension, params};
+use trimtab_schemas::{Lane, StatePath, Timestamp};
+
+use super::{Expect, Item, ItemKey, Order, Outcome, Page, Row, Store, WRITES_PER_COMMIT, Write, decode_row};
+use crate::sqlite::{Database, begin};
+use crate::{BackendError, Clock, IfMissing, Result, SystemClock};
+
+const PAGE_ROWS: usize = 1000;
+
+pub(crate) struct SqliteStore(Database);
+
+impl SqliteStore {
+    pub(crate) async fn open(file: &Path, if_missing: IfMissing) -> Result<Self> {
+        Database::open(file, if_missing).await.map(Self)
+    }
+}
+
+#[async_trait]
+impl Store for SqliteStore {
+    fn name(&self) -> &str {
+        self.0.name()
+    }
+
+    async fn init(&self) -> Result<Vec<String>> {
+        Ok(vec![self.name().to_owned()])
+    }
+
+    async fn get(&self, path: &StatePath) -> Result<Option<Row>> {
+        Ok(self.get_many(std::slice::from_ref(path)).await?.pop())
+    }
+
+    async fn get_many(&self, paths: &[StatePath]) -> Result<Vec<Row>> {
+        let paths: std::collections::BTreeSet<StatePath> = paths.iter().cloned().collect();
+        let read = move |connection: &mut Connection| {
+            let mut select = connection.prepare_cached("SELECT path, body FROM records WHERE path = ?1")?;
+            let rows = paths.iter().map(|path| select.query_row([path.as_str()], row_of).optional());
+            rows.filter_map(Result::transpose).collect()
+        };
+        self.0.call("read records", read).await
+    }
+
+    async fn scan(&self, after: Option<String>) -> Result<Page> {
+        let read = move |connection: &mut Connection| {
+            let sql = "SELECT path, body FROM records WHERE path > ?1 ORDER BY path LIMIT ?2";
+            let mut select = connection.prepare_cached(sql)?;
+            let rows = select.query_map(params![after.unwrap_or_default(), PAGE_ROWS as i64], row_of)?;
+            rows.collect::<rusqlite::Result<Vec<Row>>>()
+        };
+        let rows = self.0.call("list records", read).await?;
+        let next = rows.last().filter(|_| rows.len() == PAGE_ROWS).map(|row| match row {
+            Ok(record) => record.path.to_string(),
+            Err(unreadable) => unreadable.key.clone(),
+        });
+        Ok(Page { rows, next })
+    }
+
+    async fn due(&self, lane: Lane, until: Timestamp, limit: usize) -> Result<Vec<StatePath>> {
+        let read = move |connection: &mut Connection| {
+            let sql =
+                "SELECT path FROM records WHERE due_lane = ?1 AND due_at <= ?2 ORDER BY due_at LIMIT ?3";
+            let mut select = connection.prepare_cached(sql)?;
+            let paths =
+                select.query_map(params![lane.as_str(), until.millis(), limit as i64], |row| row.get(0))?;
+            paths.collect::<rusqlite::Result<Vec<String>>>()
+        };
+        Ok(self.0.call("list what is due", read).await?.iter().filter_map(|path| path.parse().ok()).collect())
+    }
+
+    async fn commit(&self, writes: Vec<Write>) -> Result<Outcome> {
+        if writes.len() > WRITES_PER_COMMIT {
+            return Err(BackendError::new(self.name(), "write", "too many writes for one transaction"));
+        }
+        let commit = move |connection: &mut Connection| {
+            let transaction = begin(connection)?;
+            for write in &writes {
+                if !apply(&transaction, write)? {
+                    return Ok(Outcome::Conflict);
+                }
+            }
+            transaction.commit().map(|()| Outcome::Written)
+        };
+        self.0.call("write", commit).await
+    }
+
+    async fn get_item(&self, key: &ItemKey) -> Result<Option<Item>> {
+        let key = key.clone();
+        self.0.call("read an item", move |connection| item_at(connection, &key)).await
+    }
+
+    async fn list_items(
+        &self,
+        partition: &str,
+        after: Option<&str>,
+        order: Order,
+        limit: usize,
+    ) -> Result<Vec<Item>> {
+        let (beyond, direction, start) = match order {
+            Order::Ascending => (">", "ASC", String::new()),
+            Order::Descending => ("<", "DESC", char::MAX.to_string()),
+        };
+        let sql = format!("{SELECT_ITEMS} AND sort {beyond} ?2 ORDER BY sort {direction} LIMIT ?3");
+        let (partition, after) = (partition.to_owned(), after.map_or(start, str::to_owned));
+        let read = move |connection: &mut Connection| {
+            connection
+                .prepare_cached(&sql)?
+                .query_map(params![partition, after, limit as i64], item_of)?
+                .collect()
+        };
+        self.0.call("list items", read).await
+    }
+}
+
+const SELECT_ITEMS: &str =
+    "SELECT partition, sort, version, expires_at, body FROM items WHERE partition = ?1";
+
+fn row_of(row: &rusqlite::Row<'_>) -> rusqlite::Result<Row> {
+    Ok(decode_row(row.get_ref(0)?.as_str()?, row.get_ref(1)?.as_str().unwrap_or_default()))
+}
+
+fn item_of(row: &rusqlite::Row<'_>) -> rusqlite::Result<Item> {
+    Ok(Item {
+        key: ItemKey { partition: row.get(0)?, sort: row.get(1)? },
+        version: row.get_ref(2)?.as_str()?.parse().unwrap_or_default(),
+        expires_at: row.get::<_, Option<i64>>(3)?.map(Timestamp::from_millis),
+        body: row.get(4)?,
+    })
+}
+
+fn item_at(connection: &Connection, key: &ItemKey) -> rusqlite::Result<Option<Item>> {
+    let mut select = connection.prepare_cached(&format!("{SELECT_ITEMS} AND sort = ?2"))?;
+    select.query_row([&key.partition, &key.sort], item_of).optional()
+}
+
+/// Whether the write's condition held.
+fn apply(connection: &Connection, write: &Write) -> rusqlite::Result<bool> {
+    let run = |sql: &str, values: &[&dyn rusqlite::ToSql]| connection.prepare_cached(sql)?.execute(values);
+    let version_at = |key| Ok::<_, rusqlite::Error>(item_at(connection, key)?.map(|item| item.version));
+    Ok(match write {
+        Write::PutRecord(record, expected) => {
+            let (lane, at) = record.due.map(|due| (due.lane.as_str(), due.at.millis())).unzip();
+            let (path, write_id, body) = (record.path.as_str(), record.write_id.to_string(), record.encode());
+            1 == match expected {
+                None => run(
+                    "INSERT OR IGNORE INTO records VALUES (?1, ?2, ?3, ?4, ?5)",
+                    params![path, write_id, lane, at, body],
+                )?,
+                Some(expected) => run(
+                    "UPDATE records SET write_id = ?2, due_lane = ?3, due_at = ?4, body = ?5 WHERE path = ?1 AND write_id = ?6",
+                    params![path, write_id, lane, at, body, expected.to_string()],
+                )?,
+            }
+        }
+        Write::DeleteRecord(path, expected) => {
+            1 == run(
+                "DELETE FROM records WHERE path = ?1 AND write_id = ?2",
+                params![path.as_str(), expected.to_string()],
+            )?
+        }
+        Write::PutItem(item, expect) => {
+            let holds = match expect {
+                Expect::Anything => true,
+                Expect::Absent => version_at(&item.key)?.is_none(),
+                Expect::Version(version) => version_at(&item.key)? == Some(*version),
+            };
+            let (key, expires_at) = (&item.key, item.expires_at.map(Timestamp::millis));
+            // Each item that will expire clears out a few that have, so no other task is needed.
+            if expires_at.is_some() {
+                let sql = "DELETE FROM items WHERE rowid IN (SELECT rowid FROM items WHERE expires_at < ?1 LIMIT 8)";
+                run(sql, params![SystemClock.now().millis()])?;
+            }
+            let values = params![key.partition, key.sort, item.version.to_string(), expires_at, item.body];
+            run("INSERT OR REPLACE INTO items VALUES (?1, ?2, ?3, ?4, ?5)", values)?;
+            holds
+        }
+        Write::DeleteItem(key) => {
+            run("DELETE FROM items WHERE partition = ?1 AND sort = ?2", params![key.partition, key.sort])?;
+            true
+        }
+        Write::CheckItem(key, version) => version_at(key)? == Some(*version),
+    })
+}

@@ -1,0 +1,198 @@
+//! Writes a plan: raise the epoch, write records under it with parents first, then wake.
+
+use trimtab_backends::store::records::{self, pause_after_conflict};
+use trimtab_backends::store::sources::{self, SourceState};
+use trimtab_backends::store::{Outcome, Write, contents};
+use trimtab_backends::{BackendError, Backends, queue};
+use trimtab_engine as engine;
+use trimtab_schemas::{Glob, Id, Lane, Record};
+
+use crate::{Change, ChangeKind, Checkout, Plan, Source, plan};
+
+// Transactions that check the same epoch would conflict with each other, so they go one at a time,
+// each with many records. DynamoDB allows 4 MB, and a row is under twice its record.
+const RECORDS_PER_COMMIT: usize = 25;
+const BYTES_PER_COMMIT: usize = 1024 * 1024;
+
+#[derive(Debug)]
+pub struct ApplyOptions {
+    pub only: Option<Glob>,
+    pub max_deletes: usize,
+    /// Applies a checkout that is older than the last one applied.
+    pub force: bool,
+    pub checkout: Option<Checkout>,
+}
+
+#[derive(Debug)]
+pub struct Applied<'a> {
+    pub plan: Plan<'a>,
+    /// The wake-ups could not be sent. The changes are stored, so a sweep will start them.
+    pub wake_error: Option<BackendError>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum ApplyError {
+    #[error("the Source declaration is in doubt, so nothing was written")]
+    Unidentified,
+    #[error("this would delete {count} resources, more than --max-deletes {max}; nothing was written")]
+    TooManyDeletes { count: usize, max: usize },
+    #[error("this checkout ({head}) is older than the last one applied ({applied}); pull, or use --force")]
+    OlderCheckout { head: String, applied: String },
+    #[error("a later apply of source `{0}` began, so this one stopped")]
+    Overtaken(String),
+    #[error("{path} was taken by source `{owner}` during this apply")]
+    Taken { path: String, owner: String },
+    #[error(transparent)]
+    Backend(#[from] BackendError),
+}
+
+pub async fn apply<'a>(
+    source: &'a Source,
+    options: &ApplyOptions,
+    backends: &Backends,
+) -> Result<Applied<'a>, ApplyError> {
+    if !source.is_identified {
+        return Err(ApplyError::Unidentified);
+    }
+    let guarded_plan = async || {
+        let plan = plan(source, options.only.as_ref(), &*backends.store, &*backends.secrets).await?;
+        match plan.count(ChangeKind::Delete) {
+            count if count > options.max_deletes => {
+                Err(ApplyError::TooManyDeletes { count, max: options.max_deletes })
+            }
+            _ => Ok(plan),
+        }
+    };
+    // Where the guard might trip, try it before even the epoch is written.
+    if source.resources.iter().filter(|resource| resource.delete).count() > options.max_deletes {
+        guarded_plan().await?;
+    }
+    // The table is read after the raise, so no older apply can change what was found unchanged.
+    let epoch = raise_epoch(&source.name, options, backends).await?;
+    let plan = guarded_plan().await?;
+    let writer = Writer {
+        source: &source.name,
+        revision: options.checkout.as_ref().map(Checkout::revision),
+        epoch,
+        backends,
+    };
+    writer.write_all(&plan.changes).await?;
+
+    let paths = plan.changes.iter().map(|change| &change.path);
+    let wake_error = queue::wake(&*backends.queue, Lane::Foreground, paths, "apply").await.err();
+    Ok(Applied { plan, wake_error })
+}
+
+async fn raise_epoch(source: &str, options: &ApplyOptions, backends: &Backends) -> Result<Id, ApplyError> {
+    let Backends { store, clock, .. } = backends;
+    let clean = options.checkout.as_ref().and_then(|checkout| Some((checkout, checkout.clean_commit()?)));
+    let mut conflicts = 0;
+    loop {
+        let (last, version) = sources::get(&**store, source).await?.unzip();
+        let last = last.unwrap_or_default();
+        if let (Some((checkout, head)), Some(applied), false) = (clean, &last.commit, options.force)
+            && checkout.is_older_than(applied).await
+        {
+            let short = |id: &str| id.chars().take(12).collect();
+            return Err(ApplyError::OlderCheckout { head: short(&head.id), applied: short(&applied.id) });
+        }
+        let next = SourceState {
+            epoch: last.epoch + 1,
+            commit: clean.map(|(_, head)| head.clone()).or(last.commit),
+        };
+        let epoch = clock.fresh_id();
+        if store.commit(vec![sources::raise(source, &next, version, epoch)]).await? == Outcome::Written {
+            return Ok(epoch);
+        }
+        conflicts += 1;
+        pause_after_conflict(&**store, &**clock, "the source's epoch", conflicts).await?;
+    }
+}
+
+struct Writer<'a> {
+    source: &'a str,
+    revision: Option<String>,
+    epoch: Id,
+    backends: &'a Backends,
+}
+
+impl Writer<'_> {
+    async fn write_all(&self, mut changes: &[Change<'_>]) -> Result<(), ApplyError> {
+        while !changes.is_empty() {
+            let (mut writes, mut taken, mut bytes) = (Vec::new(), 0, 0);
+            for change in changes.iter().take(RECORDS_PER_COMMIT) {
+                if bytes > BYTES_PER_COMMIT {
+                    break;
+                }
+                if let Some((resource, _)) = &change.wanted {
+                    contents::save(&*self.backends.store, &resource.data).await?;
+                }
+                if let Some(record) = self.next_record(change, change.stored.as_ref()) {
+                    bytes += record.encode().len();
+                    writes.push(self.put(record, change.stored.as_ref()));
+                }
+                taken += 1;
+            }
+            let (batch, rest) = changes.split_at(taken);
+            // Workers write these records too. One by one, a busy record cannot starve the others.
+            if self.commit(writes).await? == Outcome::Conflict {
+                for change in batch {
+                    self.write_one(change).await?;
+                }
+            }
+            changes = rest;
+        }
+        Ok(())
+    }
+
+    async fn write_one(&self, change: &Change<'_>) -> Result<(), ApplyError> {
+        let Backends { store, clock, .. } = self.backends;
+        let mut conflicts = 0;
+        loop {
+            let stored = records::get(&**store, &change.path).await?;
+            let owner = stored.as_ref().map(|record| &record.desired.declared.source);
+            if let Some(owner) = owner.filter(|owner| *owner != self.source) {
+                return Err(ApplyError::Taken { path: change.path.to_string(), owner: owner.clone() });
+            }
+            let Some(record) = self.next_record(change, stored.as_ref()) else { return Ok(()) };
+            if self.commit(vec![self.put(record, stored.as_ref())]).await? == Outcome::Written {
+                return Ok(());
+            }
+            conflicts += 1;
+            pause_after_conflict(&**store, &**clock, change.path.as_str(), conflicts).await?;
+        }
+    }
+
+    fn next_record(&self, change: &Change<'_>, stored: Option<&Record>) -> Option<Record> {
+        let clock = &self.backends.clock;
+        match &change.wanted {
+            Some((_, declared)) => engine::declare(
+                &change.path,
+                stored,
+                declared,
+                self.revision.as_deref(),
+                clock.now(),
+                clock.fresh_id(),
+            ),
+            None => engine::orphan(stored?, clock.now()),
+        }
+    }
+
+    fn put(&self, mut record: Record, stored: Option<&Record>) -> Write {
+        record.write_id = self.backends.clock.fresh_id();
+        Write::PutRecord(Box::new(record), stored.map(|stored| stored.write_id))
+    }
+
+    /// Commits under the epoch. A conflict that is returned was on a record.
+    async fn commit(&self, mut writes: Vec<Write>) -> Result<Outcome, ApplyError> {
+        let store = &*self.backends.store;
+        writes.push(sources::unchanged(self.source, self.epoch));
+        let outcome = store.commit(writes).await?;
+        if outcome == Outcome::Conflict
+            && sources::get(store, self.source).await?.is_none_or(|(_, epoch)| epoch != self.epoch)
+        {
+            return Err(ApplyError::Overtaken(self.source.to_owned()));
+        }
+        Ok(outcome)
+    }
+}

@@ -1,0 +1,123 @@
+//! Checks on who depends on whom.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+
+use petgraph::algo::kosaraju_scc;
+use petgraph::graph::DiGraph;
+use trimtab_schemas::{StatePath, limits};
+
+use crate::problem::suggestion;
+use crate::{Problem, Resource};
+
+/// Looking for a near miss reads every path, so only the first few errors get one.
+const MOST_SUGGESTIONS: usize = 20;
+
+pub(crate) type Parents<'a> = BTreeMap<&'a StatePath, &'a BTreeSet<StatePath>>;
+
+/// Groups of paths, parents first. A group of several, or of one that needs itself, is a cycle.
+fn groups<'a>(parents: &Parents<'a>) -> Vec<Vec<&'a StatePath>> {
+    let mut graph = DiGraph::<&StatePath, ()>::new();
+    let nodes: HashMap<_, _> = parents.keys().map(|path| (*path, graph.add_node(path))).collect();
+    for (path, own) in parents {
+        for parent in own.iter().filter_map(|parent| nodes.get(parent)) {
+            graph.add_edge(nodes[path], *parent, ());
+        }
+    }
+    kosaraju_scc(&graph)
+        .into_iter()
+        .map(|group| group.into_iter().map(|node| graph[node]).collect())
+        .collect()
+}
+
+pub(crate) struct Cycle<'a> {
+    pub(crate) members: BTreeSet<&'a StatePath>,
+    pub(crate) cause: String,
+}
+
+pub(crate) fn cycles<'a>(parents: &Parents<'a>) -> Vec<Cycle<'a>> {
+    let is_cycle =
+        |group: &Vec<&StatePath>| group.len() > 1 || group.iter().any(|path| parents[path].contains(*path));
+    let describe = |group: Vec<&'a StatePath>| {
+        let members: BTreeSet<_> = group.into_iter().collect();
+        let next = |path: &&StatePath| parents[path].iter().find(|parent| members.contains(parent));
+        let mut seen = BTreeSet::new();
+        let mut walk = Vec::new();
+        for path in std::iter::successors(members.first().copied(), next) {
+            walk.push(path.as_str());
+            if !seen.insert(path) {
+                break;
+            }
+        }
+        Cycle { cause: format!("dependency cycle: {}", walk.join(" → ")), members }
+    };
+    groups(parents).into_iter().filter(is_cycle).map(describe).collect()
+}
+
+/// Leaves out what the graph makes unsound, with its dependants, and puts the rest parents first.
+pub(crate) fn check(
+    resources: BTreeMap<StatePath, Resource>,
+    left_out: &mut BTreeSet<StatePath>,
+    errors: &mut Vec<Problem>,
+) -> Vec<Resource> {
+    let mut broken = BTreeSet::new();
+    let mut refuse = |resource: &Resource, cause: String| {
+        broken.insert(resource.path.clone());
+        errors.push(resource.location.problem(cause));
+    };
+    let mut suggestions = 0..MOST_SUGGESTIONS;
+    for resource in resources.values().filter(|resource| !resource.delete) {
+        let path = &resource.path;
+        for parent in resource.parents.iter().filter(|parent| !left_out.contains(*parent)) {
+            match resources.get(parent) {
+                Some(parent) if parent.delete => {
+                    refuse(parent, format!("{} cannot be deleted: {path} still depends on it", parent.path));
+                }
+                Some(_) => {}
+                None => {
+                    let others = resources.keys().filter(|other| *other != path).map(StatePath::as_str);
+                    let hint = suggestions
+                        .next()
+                        .and_then(|_| suggestion(parent.as_str(), others))
+                        .unwrap_or_default();
+                    refuse(
+                        resource,
+                        format!("{path} depends on {parent}, which this source does not declare{hint}"),
+                    );
+                }
+            }
+        }
+    }
+
+    let parents: Parents<'_> =
+        resources.values().map(|resource| (&resource.path, &resource.parents)).collect();
+    for cycle in cycles(&parents) {
+        // The other members depend on the first, and are left out with it below.
+        if let Some(first) = cycle.members.first() {
+            refuse(&resources[*first], cycle.cause);
+        }
+    }
+    left_out.append(&mut broken);
+
+    let mut depths: HashMap<StatePath, usize> = HashMap::new();
+    for group in groups(&parents) {
+        let is_sound = |path: &&StatePath| {
+            !left_out.contains(*path) && parents[path].iter().all(|p| !left_out.contains(p))
+        };
+        let ([path], true) = (&group[..], group.iter().all(is_sound)) else {
+            left_out.extend(group.into_iter().cloned());
+            continue;
+        };
+        let depth = 1 + parents[path].iter().filter_map(|parent| depths.get(parent)).max().unwrap_or(&0);
+        if depth > limits::DEPTH {
+            let cause = format!("{path} ends a chain of more than {} dependent resources", limits::DEPTH);
+            errors.push(resources[*path].location.problem(cause));
+            left_out.insert((*path).clone());
+        } else {
+            depths.insert((*path).clone(), depth);
+        }
+    }
+    let mut sound: Vec<Resource> =
+        resources.into_values().filter(|resource| depths.contains_key(&resource.path)).collect();
+    sound.sort_by_cached_key(|resource| depths[&resource.path]);
+    sound
+}

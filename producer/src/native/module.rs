@@ -1,0 +1,96 @@
+//! Checks a Module beyond what its types can.
+
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use trimtab_backends::files::parent_of;
+use trimtab_schemas::declaration::ModuleDeclaration;
+use trimtab_schemas::{EnvValue, Module, Policy, Program, limits};
+
+use crate::yaml::Node;
+use crate::{Location, Problem};
+
+const CONTRACT_VARIABLES: [&str; 7] =
+    ["ACTION", "DRY_RUN", "INPUT_FILE", "WORK", "TRIMTAB_PATH", "TRIMTAB_RUN_ID", "TRIMTAB_GENERATION"];
+
+pub(super) fn check(
+    declaration: ModuleDeclaration,
+    node: &Node,
+    file: &Location,
+    errors: &mut Vec<Problem>,
+) -> Option<(Arc<Module>, Policy)> {
+    let policy = declaration.policy();
+    if policy.retry.attempts == 0 {
+        errors.push(
+            file.at(node.line_of("retry"))
+                .problem("retry.attempts counts the first try, so it is at least 1"),
+        );
+    }
+    let env = declaration.env.unwrap_or_default();
+    for (name, value) in &env {
+        if let Some(cause) = variable_fault(name, value) {
+            errors.push(
+                file.at(node.get("env").unwrap_or(node).line_of(name))
+                    .problem(format!("env: `{name}` {cause}")),
+            );
+        }
+    }
+    let program = match (declaration.command, declaration.image, declaration.version) {
+        (Some(argv), None, None) => command(argv, &file.file).map_err(|cause| ("command", cause)),
+        (None, Some(image), Some(version)) => image_of(image, version).map_err(|cause| ("image", cause)),
+        (Some(_), ..) => Err(("command", "give `command`, or `image` and `version`, not both".to_owned())),
+        // A field that was given and refused has its error already.
+        _ if node.get("command").is_some() && !errors.is_empty() => return None,
+        _ if node.get("image").and(node.get("version")).is_some() && !errors.is_empty() => return None,
+        _ => Err(("kind", "a Module needs `command`, or `image` and `version`".to_owned())),
+    };
+    let program =
+        program.map_err(|(field, cause)| errors.push(file.at(node.line_of(field)).problem(cause))).ok()?;
+    let module = Module { program, env };
+    if serde_json::to_string(&module).map_or(true, |text| text.len() > limits::MODULE_BYTES) {
+        let cause = format!("a Module's command and env are limited to {} KiB", limits::MODULE_BYTES >> 10);
+        errors.push(file.at(node.line).problem(cause));
+    }
+    Some((Arc::new(module), policy))
+}
+
+fn variable_fault(name: &str, value: &EnvValue) -> Option<&'static str> {
+    let is_name = name.starts_with(|c: char| !c.is_ascii_digit())
+        && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
+    if !is_name {
+        Some("is not a variable's name: use letters, digits and `_`")
+    } else if CONTRACT_VARIABLES.contains(&name) {
+        Some("is set by trimtab")
+    } else {
+        matches!(value, EnvValue::Text(text) if text.contains('\0')).then_some("holds a NUL character")
+    }
+}
+
+fn image_of(image: String, version: String) -> Result<Program, String> {
+    if [&image, &version].iter().any(|text| text.is_empty() || text.contains(char::is_whitespace)) {
+        return Err("`image` and `version` must not be empty or hold spaces".to_owned());
+    }
+    Ok(Program::Image { image, version })
+}
+
+fn command(argv: Vec<String>, file: &Path) -> Result<Program, String> {
+    let program = argv.first().filter(|program| !program.is_empty()).ok_or("command: it names no program")?;
+    if argv.iter().any(|argument| argument.contains('\0')) {
+        return Err("command: it holds a NUL character".to_owned());
+    }
+    let dir: PathBuf =
+        parent_of(file).canonicalize().map_err(|error| format!("cannot resolve its folder: {error}"))?;
+    if dir.to_str().is_none() {
+        return Err("the name of this file's folder is not UTF-8".to_owned());
+    }
+    // Any other program is looked up on the worker, which may have what this host lacks.
+    if program.contains('/') && Path::new(program).is_relative() {
+        match dir.join(program).metadata() {
+            Ok(found) if found.is_file() && found.permissions().mode() & 0o111 != 0 => {}
+            Ok(_) => return Err(format!("command: {program} is not an executable file (chmod +x)")),
+            Err(error) => return Err(format!("command: cannot find {program} beside this file: {error}")),
+        }
+    }
+    Ok(Program::Command { argv, dir })
+}

@@ -1,0 +1,75 @@
+//! Checks a Resource by itself, before it meets its Module and its parents.
+
+use std::collections::BTreeSet;
+
+use serde_json::Value;
+use trimtab_schemas::declaration::ResourceDeclaration;
+use trimtab_schemas::{Reference, SecretRef, StatePath, canonical, limits};
+
+use crate::problem::suggestion;
+use crate::yaml::{Body, Node};
+use crate::{Location, Problem};
+
+pub(super) struct Draft {
+    pub(super) data: String,
+    pub(super) parents: BTreeSet<StatePath>,
+    pub(super) secrets: BTreeSet<SecretRef>,
+    pub(super) delete: bool,
+}
+
+pub(super) fn check(
+    declaration: ResourceDeclaration,
+    node: &Node,
+    file: &Location,
+    errors: &mut Vec<Problem>,
+) -> Draft {
+    let mut draft = Draft {
+        data: canonical::to_string(&Value::Object(declaration.spec.unwrap_or_default())),
+        parents: declaration.depends_on.into_iter().flatten().collect(),
+        secrets: BTreeSet::new(),
+        delete: declaration.delete,
+    };
+    if let Some(spec) = node.get("spec") {
+        collect_references(spec, file, &mut draft, errors);
+    }
+    if draft.data.len() > limits::SPEC_BYTES {
+        errors.push(
+            file.at(node.line_of("spec"))
+                .problem(format!("a spec is limited to {} MiB", limits::SPEC_BYTES >> 20)),
+        );
+    }
+    if draft.parents.len() > limits::PARENTS {
+        errors.push(
+            file.at(node.line).problem(format!("a resource is limited to {} parents", limits::PARENTS)),
+        );
+    }
+    draft
+}
+
+fn collect_references(node: &Node, file: &Location, draft: &mut Draft, errors: &mut Vec<Problem>) {
+    const MARKERS: [&str; 2] = ["$output", "$secret"];
+    match &node.body {
+        Body::Scalar(_) => {}
+        Body::List(items) => items.iter().for_each(|item| collect_references(item, file, draft, errors)),
+        Body::Map(_) if MARKERS.iter().any(|marker| node.get(marker).is_some()) => {
+            match node.to_value().as_object().and_then(Reference::read) {
+                Some(Ok(Reference::Output(output))) => drop(draft.parents.insert(output.path)),
+                Some(Ok(Reference::Secret(secret))) => drop(draft.secrets.insert(secret)),
+                Some(Err(error)) => errors.push(file.at(node.line).problem(error)),
+                None => {}
+            }
+        }
+        Body::Map(entries) => {
+            // Other `$` keys are data, but one that is nearly a reference would reach the module unresolved.
+            let has_reference_shape = entries.len() == 2 && node.get("key").or(node.get("field")).is_some();
+            for (key, value) in entries {
+                if let Some(hint) =
+                    (has_reference_shape && key.starts_with('$')).then(|| suggestion(key, MARKERS)).flatten()
+                {
+                    errors.push(file.at(value.line).problem(format!("`{key}` is not a reference{hint}")));
+                }
+                collect_references(value, file, draft, errors);
+            }
+        }
+    }
+}

@@ -1,0 +1,237 @@
+//! Compares a source with the store.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+
+use serde_json::json;
+use trimtab_backends::secrets::Entries;
+use trimtab_backends::store::records::{self, Table};
+use trimtab_backends::{Result, Secrets, Store};
+use trimtab_schemas::{Content, Declared, Glob, Record, StatePath, canonical};
+
+use crate::graph::{self, Parents};
+use crate::{Problem, Resource, Source};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum ChangeKind {
+    Create,
+    Update,
+    Delete,
+    Orphan,
+}
+
+impl ChangeKind {
+    pub const ALL: [Self; 4] = [Self::Create, Self::Update, Self::Delete, Self::Orphan];
+
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Create => "create",
+            Self::Update => "update",
+            Self::Delete => "delete",
+            Self::Orphan => "orphan",
+        }
+    }
+}
+
+#[derive(Debug)]
+pub struct Change<'a> {
+    pub path: StatePath,
+    pub kind: ChangeKind,
+    pub stored: Option<Record>,
+    /// `None` for an orphan.
+    pub wanted: Option<(&'a Resource, Declared)>,
+}
+
+impl Change<'_> {
+    /// False for a change of policy, or of being an orphan, which starts no run.
+    pub fn makes_generation(&self) -> bool {
+        self.wanted.as_ref().is_some_and(|(_, new)| {
+            self.stored
+                .as_ref()
+                .is_none_or(|old| trimtab_engine::needs_new_generation(&old.desired.declared, new))
+        })
+    }
+}
+
+#[derive(Debug, Default)]
+pub struct Plan<'a> {
+    /// Parents first, orphans last.
+    pub changes: Vec<Change<'a>>,
+    pub unchanged: usize,
+    /// Orphaned by an earlier apply.
+    pub earlier_orphans: Vec<StatePath>,
+    /// What only the store or the secret store could show to be wrong.
+    pub errors: Vec<Problem>,
+    /// The resources that those errors stop.
+    pub left_out: BTreeSet<StatePath>,
+}
+
+/// Reads the whole table once, and writes nothing.
+pub async fn plan<'a>(
+    source: &'a Source,
+    only: Option<&Glob>,
+    store: &dyn Store,
+    secrets: &dyn Secrets,
+) -> Result<Plan<'a>> {
+    let is_chosen = |path: &StatePath| only.is_none_or(|glob| glob.matches(path));
+    let live = source.resources.iter().filter(|resource| is_chosen(&resource.path) && !resource.delete);
+    let entries = secrets
+        .read(live.flat_map(|resource| &resource.secrets).map(|secret| secret.path.clone()).collect())
+        .await?;
+    let table = records::scan_all(store).await?;
+    Ok(compare(source, &is_chosen, table, &entries, secrets.name()))
+}
+
+fn compare<'a>(
+    source: &'a Source,
+    is_chosen: &dyn Fn(&StatePath) -> bool,
+    table: Table,
+    entries: &Entries,
+    secret_store: &str,
+) -> Plan<'a> {
+    let unreadable: HashMap<&str, _> =
+        table.unreadable.iter().map(|row| (row.key.as_str(), &row.cause)).collect();
+    let mut stored: BTreeMap<StatePath, Record> =
+        table.records.into_iter().map(|record| (record.path.clone(), record)).collect();
+    let mut plan = Plan::default();
+    let mut chosen: Vec<&Resource> =
+        source.resources.iter().filter(|resource| is_chosen(&resource.path)).collect();
+
+    for resource in &chosen {
+        let path = &resource.path;
+        if let Some(cause) = unreadable.get(path.as_str()) {
+            plan.refuse(resource, format!("{path}: {cause}"));
+        }
+        if let Some(owner) = stored
+            .get(path)
+            .map(|record| &record.desired.declared.source)
+            .filter(|owner| **owner != source.name)
+        {
+            plan.refuse(
+                resource,
+                format!("{path} belongs to source `{owner}`; to move it, `trimtab forget` it first"),
+            );
+        }
+        for secret in
+            resource.secrets.iter().filter(|secret| !resource.delete && entries.get(secret).is_none())
+        {
+            plan.refuse(resource, format!("{path} needs {secret}, which is not in {secret_store}"));
+        }
+    }
+    // Leaving a resource out brings back its stored parents, which can make another change unsound.
+    loop {
+        plan.drop_left_out(&mut chosen);
+        let before = plan.left_out.len();
+        plan.check_against_what_stays(&chosen, &stored);
+        if plan.left_out.len() == before {
+            break;
+        }
+    }
+
+    for resource in chosen {
+        plan.add(resource, declared(source, resource, entries), stored.remove(&resource.path));
+    }
+    let declared_paths: BTreeSet<&StatePath> =
+        source.resources.iter().map(|r| &r.path).chain(&source.left_out).collect();
+    for (path, record) in stored {
+        let desired = &record.desired;
+        if desired.declared.source != source.name || !is_chosen(&path) || declared_paths.contains(&path) {
+            continue;
+        } else if desired.orphaned {
+            plan.earlier_orphans.push(path);
+        } else if source.is_complete && !desired.declared.delete {
+            plan.changes.push(Change { path, kind: ChangeKind::Orphan, stored: Some(record), wanted: None });
+        }
+    }
+    plan
+}
+
+impl<'a> Plan<'a> {
+    pub fn count(&self, kind: ChangeKind) -> usize {
+        self.changes.iter().filter(|change| change.kind == kind).count()
+    }
+
+    fn refuse(&mut self, resource: &Resource, cause: String) {
+        self.left_out.insert(resource.path.clone());
+        self.errors.push(resource.location.problem(cause));
+    }
+
+    /// `chosen` has parents first, so one pass reaches every dependant.
+    fn drop_left_out(&mut self, chosen: &mut Vec<&Resource>) {
+        chosen.retain(|resource| {
+            if resource.parents.iter().any(|parent| self.left_out.contains(parent)) {
+                self.left_out.insert(resource.path.clone());
+            }
+            !self.left_out.contains(&resource.path)
+        });
+    }
+
+    /// The source is sound by itself, but orphans and what is broken or not chosen stay as stored.
+    fn check_against_what_stays(&mut self, chosen: &[&Resource], stored: &BTreeMap<StatePath, Record>) {
+        let chosen: HashMap<&StatePath, &Resource> =
+            chosen.iter().map(|resource| (&resource.path, *resource)).collect();
+        let staying = stored
+            .values()
+            .filter(|record| !chosen.contains_key(&record.path) && !record.desired.declared.delete);
+        let mut parents: Parents<'_> =
+            staying.map(|record| (&record.path, &record.desired.declared.parents)).collect();
+        if parents.values().all(|own| own.is_empty()) {
+            return;
+        }
+        let is_newly_deleted = |resource: &&&Resource| {
+            resource.delete
+                && stored.get(&resource.path).is_some_and(|record| !record.desired.declared.delete)
+        };
+        for (path, own) in &parents {
+            for parent in own.iter().filter_map(|parent| chosen.get(parent)).filter(is_newly_deleted) {
+                let cause =
+                    format!("{} cannot be deleted: {path}, as stored, still depends on it", parent.path);
+                self.refuse(parent, cause + "; delete or forget that first");
+            }
+        }
+        parents.extend(
+            chosen
+                .values()
+                .filter(|resource| !resource.delete)
+                .map(|resource| (&resource.path, &resource.parents)),
+        );
+        for cycle in graph::cycles(&parents) {
+            for resource in cycle.members.iter().filter_map(|path| chosen.get(path)) {
+                self.refuse(resource, format!("with what is stored, this makes a {}", cycle.cause));
+            }
+        }
+    }
+
+    fn add(&mut self, resource: &'a Resource, new: Declared, stored: Option<Record>) {
+        let kind = match stored.as_ref().map(|record| &record.desired) {
+            None if new.delete => return,
+            None => ChangeKind::Create,
+            Some(old) if old.declared == new && !old.orphaned => return self.unchanged += 1,
+            Some(old) if new.delete && !old.declared.delete => ChangeKind::Delete,
+            Some(_) => ChangeKind::Update,
+        };
+        self.changes.push(Change {
+            path: resource.path.clone(),
+            kind,
+            stored,
+            wanted: Some((resource, new)),
+        });
+    }
+}
+
+fn declared(source: &Source, resource: &Resource, entries: &Entries) -> Declared {
+    // Salted with the path, so that equal secrets do not show as equal digests.
+    let secrets_digest = (!resource.delete && !resource.secrets.is_empty()).then(|| {
+        let values: Vec<_> =
+            resource.secrets.iter().map(|secret| json!([secret, entries.get(secret)])).collect();
+        canonical::sha256_hex(canonical::to_string(&json!([resource.path, values])).as_bytes())
+    });
+    Declared {
+        source: source.name.clone(),
+        input: Content::of(&resource.data),
+        module: (*resource.module).clone(),
+        policy: resource.policy,
+        parents: resource.parents.clone(),
+        secrets_digest,
+        delete: resource.delete,
+    }
+}

@@ -1,0 +1,68 @@
+//! What each resource resolves to, without a store.
+
+use serde::Serialize;
+use trimtab_backends::{Result, Secrets};
+use trimtab_schemas::{Action, Glob, Reference, StatePath, canonical, input_document, resolve_references};
+
+use crate::{Problem, Source};
+
+#[derive(Debug, Serialize)]
+pub struct Rendered {
+    pub path: StatePath,
+    pub action: Action,
+    /// Of the `data` in `input`, as shown.
+    pub resource_hash: String,
+    pub input: String,
+    /// The direct dependants, which run again after this resource.
+    pub linked: Vec<StatePath>,
+}
+
+/// Sorted by path. `$secret` is resolved only if `secrets` is given. `$output` always stays, since only
+/// a run gives it a value.
+pub async fn render(
+    source: &Source,
+    glob: Option<&Glob>,
+    secrets: Option<&dyn Secrets>,
+) -> Result<(Vec<Rendered>, Vec<Problem>)> {
+    let chosen: Vec<_> =
+        source.resources.iter().filter(|r| glob.is_none_or(|glob| glob.matches(&r.path))).collect();
+    let paths = chosen.iter().flat_map(|resource| &resource.secrets).map(|secret| secret.path.clone());
+    let entries = match secrets {
+        Some(secrets) => Some((secrets.read(paths.collect()).await?, secrets.name())),
+        None => None,
+    };
+    let dependants = source.dependants();
+    let (mut rows, mut errors) = (Vec::new(), Vec::new());
+    for resource in chosen {
+        let mut data = resource.data.clone();
+        if let Some((entries, name)) = &entries {
+            if let Some(secret) = resource.secrets.iter().find(|secret| entries.get(secret).is_none()) {
+                errors.push(
+                    resource
+                        .location
+                        .problem(format!("{} needs {secret}, which is not in {name}", resource.path)),
+                );
+                continue;
+            }
+            let secret_of = |reference: &Reference| match reference {
+                Reference::Secret(secret) => entries.get(secret).cloned(),
+                Reference::Output(_) => None,
+            };
+            data = canonical::to_string(&resolve_references(&data.parse().unwrap_or_default(), &secret_of));
+        }
+        rows.push(Rendered {
+            path: resource.path.clone(),
+            action: if resource.delete { Action::Destroy } else { Action::Apply },
+            resource_hash: canonical::sha256_hex(data.as_bytes()),
+            input: input_document(&resource.path, &data),
+            linked: dependants
+                .get(&resource.path)
+                .into_iter()
+                .flatten()
+                .map(|path| (*path).clone())
+                .collect(),
+        });
+    }
+    rows.sort_by(|a, b| a.path.cmp(&b.path));
+    Ok((rows, errors))
+}
