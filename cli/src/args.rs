@@ -1,0 +1,271 @@
+//! The command line. Doc comments here are the help text.
+
+use std::path::PathBuf;
+
+use clap::builder::{BoolishValueParser, RangedU64ValueParser};
+use clap::{ArgGroup, Args, Parser, Subcommand, ValueEnum};
+use trimtab_engine::Phase;
+use trimtab_producer::ChangeKind;
+use trimtab_schemas::{Glob, Id, Interval, StatePath};
+
+/// Keeps declared infrastructure in its desired state.
+#[derive(Debug, Parser)]
+#[command(name = "trimtab", version)]
+pub(crate) struct Cli {
+    #[command(subcommand)]
+    pub(crate) command: Command,
+    #[command(flatten)]
+    pub(crate) global: Global,
+}
+
+/// Addresses stay text here, because clap quotes a value that it refuses and one may hold a password.
+#[derive(Debug, Args)]
+#[command(next_help_heading = "Settings", about = None, long_about = None)]
+pub(crate) struct Global {
+    /// The directory for everything local
+    #[arg(long, global = true, env = "TRIMTAB_HOME", default_value = ".trimtab", value_name = "DIR")]
+    pub(crate) home: PathBuf,
+    /// dynamodb://TABLE or sqlite://FILE [default: SQLite under home]
+    #[arg(long, global = true, env = "TRIMTAB_STORE", value_name = "URL")]
+    pub(crate) store: Option<String>,
+    /// sqs://NAME, amqp[s]://USER:PASS@HOST:PORT/VHOST?queue=NAME or sqlite://FILE [default: SQLite under home]
+    #[arg(long, global = true, env = "TRIMTAB_QUEUE", value_name = "URL", hide_env_values = true)]
+    pub(crate) queue: Option<String>,
+    /// file://FILE [default: secrets.json under home]
+    #[arg(long, global = true, env = "TRIMTAB_SECRETS", value_name = "URL")]
+    pub(crate) secrets: Option<String>,
+    /// Run process modules [default: only with a SQLite store]
+    #[arg(long, global = true, env = "TRIMTAB_ALLOW_COMMANDS", value_name = "BOOL", value_parser = BoolishValueParser::new())]
+    #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    pub(crate) allow_commands: Option<bool>,
+    /// The form of results
+    #[arg(short, long, global = true, env = "TRIMTAB_OUTPUT", default_value = "table", value_name = "FORM")]
+    pub(crate) output: Format,
+    /// The form of logs; TRIMTAB_LOG sets their level
+    #[arg(long, global = true, env = "TRIMTAB_LOG_FORMAT", default_value = "text", value_name = "FORM")]
+    pub(crate) log_format: LogFormat,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+pub(crate) enum Format {
+    Table,
+    Json,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+pub(crate) enum LogFormat {
+    Text,
+    Json,
+}
+
+#[derive(Debug, Subcommand)]
+pub(crate) enum Command {
+    /// Apply declarations, then work in this process until all is settled
+    Up(Up),
+    /// Create the tables, indexes and queues that are missing
+    Init,
+    /// Check declarations; needs no store
+    Validate { dir: PathBuf },
+    /// Show what each resource resolves to
+    Render(Render),
+    /// Show what `apply` would change; writes nothing
+    Plan(Plan),
+    /// Store declarations and wake the workers
+    Apply(Apply),
+    /// Consume wake-ups until SIGTERM
+    Worker(Work),
+    /// List resources and their phases
+    Status(Status),
+    /// Wait until all is settled; exit 1 unless all is ready or deleted
+    Wait {
+        glob: Option<Glob>,
+        /// Give up after this long
+        #[arg(long, default_value = "60s")]
+        timeout: Interval,
+    },
+    /// Say what caused a resource's last run, what it waits for, and what comes next
+    Why { path: StatePath },
+    /// List a resource's past runs, newest first
+    History {
+        path: StatePath,
+        /// How many to list
+        #[arg(long, default_value_t = 50, value_parser = count(10_000))]
+        limit: usize,
+    },
+    /// Print what a resource's module printed
+    Logs {
+        path: StatePath,
+        /// A run from `history` [default: the last that ended]
+        #[arg(long, value_name = "ID")]
+        run: Option<Id>,
+    },
+    /// Show a resource's outputs
+    Outputs {
+        path: StatePath,
+        /// Show sensitive values too
+        #[arg(long)]
+        show_secrets: bool,
+    },
+    /// Run resources again now
+    Request(Request),
+    /// Drop a record without destroying its resource
+    Forget(Forget),
+    /// Look at, redrive or purge dead letters
+    #[command(subcommand)]
+    Dlq(Dlq),
+    /// Print a shell's completion script
+    Completions { shell: clap_complete::Shell },
+}
+
+fn count(most: u64) -> RangedU64ValueParser<usize> {
+    RangedU64ValueParser::new().range(1..=most)
+}
+
+#[derive(Debug, Args)]
+pub(crate) struct Guards {
+    /// Write nothing if more resources than this would be deleted
+    #[arg(long, default_value_t = 10, value_name = "N")]
+    pub(crate) max_deletes: usize,
+    /// Apply a git checkout that is older than the last one applied
+    #[arg(long)]
+    pub(crate) force: bool,
+}
+
+#[derive(Debug, Args)]
+pub(crate) struct Work {
+    /// Deliveries handled at once
+    #[arg(long, env = "TRIMTAB_CONCURRENCY", default_value_t = 16, value_name = "N", value_parser = count(1000))]
+    pub(crate) concurrency: usize,
+    /// Module processes running at once
+    #[arg(long, env = "TRIMTAB_MAX_PROCESSES", default_value_t = 64, value_name = "N", value_parser = count(10_000))]
+    pub(crate) max_processes: usize,
+    /// How often to look for what is due [default: 1s on SQLite, else 5s]
+    #[arg(long, env = "TRIMTAB_SWEEP_INTERVAL", value_name = "DURATION")]
+    pub(crate) sweep_interval: Option<Interval>,
+}
+
+#[derive(Debug, Args)]
+pub(crate) struct Up {
+    pub(crate) dir: PathBuf,
+    /// Stay up, and apply again when a declaration changes
+    #[arg(long)]
+    pub(crate) watch: bool,
+    /// Give up after this long; runs go on
+    #[arg(long, conflicts_with = "watch")]
+    pub(crate) timeout: Option<Interval>,
+    #[command(flatten)]
+    pub(crate) guards: Guards,
+    #[command(flatten)]
+    pub(crate) work: Work,
+}
+
+#[derive(Debug, Args)]
+pub(crate) struct Render {
+    pub(crate) dir: PathBuf,
+    pub(crate) glob: Option<Glob>,
+    /// Put the values in place of `$secret` references
+    #[arg(long)]
+    pub(crate) show_secrets: bool,
+}
+
+#[derive(Debug, Args)]
+pub(crate) struct Plan {
+    pub(crate) dir: PathBuf,
+    /// Only the resources that match
+    #[arg(long, value_name = "GLOB")]
+    pub(crate) only: Option<Glob>,
+    /// Exit 1 on a change of these kinds: create, update, delete, orphan
+    #[arg(long, value_delimiter = ',', value_name = "KINDS", value_parser = change_kind)]
+    pub(crate) fail_on: Vec<ChangeKind>,
+    /// Also run the changed resources' modules with DRY_RUN=True
+    #[arg(long)]
+    pub(crate) run: bool,
+}
+
+fn change_kind(text: &str) -> Result<ChangeKind, String> {
+    let found = ChangeKind::ALL.into_iter().find(|kind| kind.as_str() == text);
+    found.ok_or_else(|| format!("the kinds are {}", ChangeKind::ALL.map(ChangeKind::as_str).join(", ")))
+}
+
+#[derive(Debug, Args)]
+pub(crate) struct Apply {
+    pub(crate) dir: PathBuf,
+    /// Only the resources that match
+    #[arg(long, value_name = "GLOB")]
+    pub(crate) only: Option<Glob>,
+    /// Wait for what this apply changed, and for its dependants
+    #[arg(long)]
+    pub(crate) wait: bool,
+    /// Give up waiting after this long
+    #[arg(long, requires = "wait")]
+    pub(crate) timeout: Option<Interval>,
+    #[command(flatten)]
+    pub(crate) guards: Guards,
+}
+
+#[derive(Debug, Args)]
+pub(crate) struct Status {
+    pub(crate) glob: Option<Glob>,
+    /// Only resources in these phases
+    #[arg(long, value_delimiter = ',')]
+    pub(crate) phase: Vec<Phase>,
+    /// Count resources instead of listing them
+    #[arg(long, value_name = "FIELD")]
+    pub(crate) group_by: Option<GroupBy>,
+}
+
+#[derive(Clone, Copy, Debug, ValueEnum)]
+pub(crate) enum GroupBy {
+    Reason,
+}
+
+#[derive(Debug, Args)]
+pub(crate) struct Request {
+    pub(crate) glob: Glob,
+    /// Only resources in these phases
+    #[arg(long, value_delimiter = ',')]
+    pub(crate) phase: Vec<Phase>,
+    /// Why, for `why` and `history`
+    #[arg(long)]
+    pub(crate) reason: Option<String>,
+}
+
+#[derive(Debug, Args)]
+pub(crate) struct Forget {
+    pub(crate) path: StatePath,
+    /// Why, for `history`
+    #[arg(long)]
+    pub(crate) reason: Option<String>,
+    /// Drop it although its record says that it is running
+    #[arg(long)]
+    pub(crate) force: bool,
+}
+
+#[derive(Debug, Subcommand)]
+pub(crate) enum Dlq {
+    /// List dead letters; consumes none
+    List,
+    /// Show one dead letter whole
+    Show { id: String },
+    /// Send dead letters back to the queue; a parked resource's revives it
+    Redrive(Selection),
+    /// Delete dead letters
+    Purge(Selection),
+}
+
+#[derive(Debug, Args)]
+#[command(group(ArgGroup::new("which").required(true).multiple(true)))]
+pub(crate) struct Selection {
+    /// Ids from `dlq list`
+    #[arg(group = "which")]
+    pub(crate) ids: Vec<String>,
+    /// Those whose path matches
+    #[arg(long, group = "which", value_name = "GLOB")]
+    pub(crate) path: Option<Glob>,
+    /// Those whose cause holds this text
+    #[arg(long, group = "which", value_name = "TEXT", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    pub(crate) cause: Option<String>,
+    /// All of them
+    #[arg(long, group = "which", conflicts_with_all = ["ids", "path", "cause"])]
+    pub(crate) all: bool,
+}

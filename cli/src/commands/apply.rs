@@ -1,0 +1,89 @@
+//! `apply`.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+
+use anyhow::Result;
+use serde_json::json;
+use trimtab_backends::{Backends, IfMissing};
+use trimtab_producer::{ApplyOptions, ChangeKind, Checkout, Plan, Source};
+use trimtab_schemas::{Glob, StatePath};
+
+use super::declarations::load;
+use super::plan::{headline, report_problems, totals};
+use crate::args::{Apply, Format, Guards};
+use crate::progress::Follower;
+use crate::settings::Settings;
+use crate::view::Scope;
+use crate::{Exit, output, summary};
+
+pub(super) const DONE: [&str; 4] = ["created", "updated", "marked for deletion", "orphaned"];
+
+pub(super) async fn apply(settings: &Settings, args: Apply) -> Result<Exit> {
+    let source = load(settings, &args.dir)?;
+    source.check_store(&settings.store)?;
+    let backends = settings.backends(IfMissing::Create).await?;
+    let (plan, mut all_well) = write(&source, &args.dir, args.only, &args.guards, &backends).await?;
+    backends.queue.close().await;
+    match settings.format {
+        Format::Json => {
+            output::json(
+                &plan
+                    .changes
+                    .iter()
+                    .map(|change| json!({"path": change.path, "change": change.kind.as_str()}))
+                    .collect::<Vec<_>>(),
+            );
+        }
+        Format::Table => {
+            plan.changes.iter().for_each(|change| output::line(headline(change)));
+            output::line(totals(&plan, DONE));
+        }
+    }
+    if args.wait && !plan.changes.is_empty() {
+        let mut follower =
+            Follower::start(backends.store, Scope::Paths(affected(&source, &plan)), settings).await?;
+        follower.until_settled(args.timeout).await;
+        // Standard output holds one JSON document, and that has been printed.
+        if settings.format == Format::Table {
+            summary::print(&mut follower, settings.format);
+        }
+        all_well &= summary::all_ready(&follower);
+    }
+    Ok(Exit::success_if(all_well))
+}
+
+/// Applies what is sound and lists what is not. The flag says that nothing was amiss.
+pub(super) async fn write<'a>(
+    source: &'a Source,
+    dir: &Path,
+    only: Option<Glob>,
+    guards: &Guards,
+    backends: &Backends,
+) -> Result<(Plan<'a>, bool)> {
+    let options = ApplyOptions {
+        only,
+        max_deletes: guards.max_deletes,
+        force: guards.force,
+        checkout: Checkout::of(dir).await,
+    };
+    let applied = trimtab_producer::apply(source, &options, backends).await?;
+    report_problems(source, &applied.plan);
+    if let Some(error) = &applied.wake_error {
+        output::error(format_args!("{error}; the changes are stored, and workers will find them"));
+    }
+    let all_well = source.errors.is_empty() && applied.plan.errors.is_empty() && applied.wake_error.is_none();
+    Ok((applied.plan, all_well))
+}
+
+/// What the plan changed, and all that depends on it.
+fn affected(source: &Source, plan: &Plan<'_>) -> BTreeSet<StatePath> {
+    let changed = plan.changes.iter().filter(|change| change.kind != ChangeKind::Orphan);
+    let mut paths: BTreeSet<StatePath> = changed.map(|change| change.path.clone()).collect();
+    for resource in &source.resources {
+        if resource.parents.iter().any(|parent| paths.contains(parent)) {
+            paths.insert(resource.path.clone());
+        }
+    }
+    paths
+}

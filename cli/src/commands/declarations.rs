@@ -1,0 +1,75 @@
+//! `validate` and `render`, and the loading that other commands share.
+
+use std::path::Path;
+
+use anyhow::Result;
+use console::style;
+use serde_json::{Value, json};
+use trimtab_producer::{Problem, Source};
+
+use crate::Exit;
+use crate::args::{Format, Render};
+use crate::output::{self, counted};
+use crate::settings::Settings;
+
+/// Reads `dir`, and lists what is wrong with it.
+pub(super) fn load(settings: &Settings, dir: &Path) -> Result<Source> {
+    let source = trimtab_producer::load(dir, &settings.own_files())?;
+    source.warnings.iter().for_each(output::warning);
+    source.errors.iter().for_each(output::error);
+    Ok(source)
+}
+
+pub(super) fn validate(settings: &Settings, dir: &Path) -> Result<Exit> {
+    let source = load(settings, dir)?;
+    let (valid, errors) =
+        (counted(source.resources.len(), "resource"), counted(source.errors.len(), "error"));
+    match settings.format {
+        Format::Json => {
+            let rows = |problems: &[Problem]| -> Value {
+                let row = |Problem { location, cause }: &Problem| json!({"file": location.file.to_string_lossy(), "line": location.line, "cause": cause});
+                problems.iter().map(row).collect()
+            };
+            output::json(&json!({
+                "valid": source.errors.is_empty(),
+                "source": source.name,
+                "resources": source.resources.len(),
+                "left_out": source.left_out,
+                "errors": rows(&source.errors),
+                "warnings": rows(&source.warnings),
+            }));
+        }
+        Format::Table if source.errors.is_empty() => {
+            output::line(format_args!("{valid} valid in source `{}`", source.name))
+        }
+        Format::Table => {
+            output::line(format_args!("{errors}; {valid} valid, {} left out", source.left_out.len()))
+        }
+    }
+    Ok(Exit::success_if(source.errors.is_empty()))
+}
+
+pub(super) async fn render(settings: &Settings, args: Render) -> Result<Exit> {
+    let source = load(settings, &args.dir)?;
+    let secrets = args.show_secrets.then(|| settings.secrets()).transpose()?;
+    let (rows, errors) = trimtab_producer::render(&source, args.glob.as_ref(), secrets.as_deref()).await?;
+    errors.iter().for_each(output::error);
+    match settings.format {
+        Format::Json => output::json(&rows),
+        Format::Table => {
+            for row in &rows {
+                output::line(style(&row.path).bold());
+                let linked = row.linked.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ");
+                let fields = [
+                    ("action", &row.action.to_string()),
+                    ("hash", &row.resource_hash),
+                    ("input", &row.input),
+                    ("linked", &linked),
+                ];
+                let shown = fields.into_iter().filter(|(_, value)| !value.is_empty());
+                output::table(["", ""], shown.map(|(name, value)| [format!("  {name}"), value.clone()]));
+            }
+        }
+    }
+    Ok(Exit::success_if(source.errors.is_empty() && errors.is_empty()))
+}

@@ -1,0 +1,48 @@
+//! One module for each command, or family of commands.
+
+mod apply;
+mod declarations;
+mod dlq;
+mod operate;
+mod plan;
+mod resource;
+
+mod status;
+mod up;
+mod why;
+mod worker;
+
+use anyhow::Result;
+use clap::CommandFactory;
+
+use crate::args::{Cli, Command};
+use crate::settings::Settings;
+use crate::{Exit, output};
+
+pub(crate) async fn dispatch(cli: Cli) -> Result<Exit> {
+    let settings = &Settings::new(cli.global)?;
+    match cli.command {
+        Command::Up(args) => up::up(settings, args).await,
+        Command::Init => worker::init(settings).await,
+        Command::Validate { dir } => declarations::validate(settings, &dir),
+        Command::Render(args) => declarations::render(settings, args).await,
+        Command::Plan(args) => plan::plan(settings, args).await,
+        Command::Apply(args) => apply::apply(settings, args).await,
+        Command::Worker(args) => worker::worker(settings, args).await,
+        Command::Status(args) => status::status(settings, args).await,
+        Command::Wait { glob, timeout } => status::wait(settings, glob, timeout).await,
+        Command::Why { path } => why::why(settings, path).await,
+        Command::History { path, limit } => resource::history(settings, &path, limit).await,
+        Command::Logs { path, run } => resource::logs(settings, &path, run).await,
+        Command::Outputs { path, show_secrets } => resource::outputs(settings, &path, show_secrets).await,
+        Command::Request(args) => operate::request(settings, args).await,
+        Command::Forget(args) => operate::forget(settings, args).await,
+        Command::Dlq(command) => dlq::dlq(settings, command).await,
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "trimtab", &mut script);
+            output::raw(&script);
+            Ok(Exit::Success)
+        }
+    }
+}

@@ -1,0 +1,165 @@
+//! `plan`.
+
+use anyhow::{Result, bail};
+use console::style;
+use futures::{StreamExt, TryStreamExt, stream};
+use serde_json::{Value, json};
+use trimtab_backends::{Backends, IfMissing};
+use trimtab_producer::{Change, ChangeKind, FieldChange, Plan, Source};
+use trimtab_schemas::{canonical, limits};
+use trimtab_worker::DryRun;
+
+use super::declarations::load;
+use crate::args::{self, Format};
+use crate::output::{self, counted, plain};
+use crate::settings::{Settings, UsageError};
+use crate::{Exit, signals};
+
+const ROWS_AT_ONCE: usize = 8;
+const SHOWN_VALUE_BYTES: usize = 200;
+
+struct Row<'a> {
+    change: &'a Change<'a>,
+    fields: Vec<FieldChange>,
+    dry_run: Option<DryRun>,
+}
+
+pub(super) async fn plan(settings: &Settings, args: args::Plan) -> Result<Exit> {
+    let source = load(settings, &args.dir)?;
+    source.check_store(&settings.store)?;
+    if !source.is_identified {
+        bail!("the Source declaration is in doubt, so there can be no plan");
+    }
+    if args.run {
+        require_commands(settings, &source)?;
+    }
+    let backends = settings.backends(IfMissing::TreatAsEmpty).await?;
+    let plan =
+        trimtab_producer::plan(&source, args.only.as_ref(), &*backends.store, &*backends.secrets).await?;
+    report_problems(&source, &plan);
+
+    let stop = signals::stop()?;
+    let rows: Vec<_> = plan.changes.iter().map(|change| row(&backends, change, args.run)).collect();
+    let rows: Vec<Row<'_>> = tokio::select! {
+        rows = stream::iter(rows).buffered(ROWS_AT_ONCE).try_collect() => rows?,
+        () = stop => bail!("interrupted"),
+    };
+    match settings.format {
+        Format::Json => output::json(&rows.iter().map(json_of).collect::<Vec<_>>()),
+        Format::Table => {
+            rows.iter().for_each(print);
+            output::line(totals(&plan, ["to create", "to update", "to delete", "to orphan"]));
+        }
+    }
+    let refused: Vec<_> = args.fail_on.iter().filter(|kind| plan.count(**kind) > 0).collect();
+    for kind in &refused {
+        output::error(format_args!("--fail-on {}: the plan has {}", kind.as_str(), plan.count(**kind)));
+    }
+    let dry_run_failed = rows.iter().any(|row| matches!(row.dry_run, Some(DryRun::Failed { .. })));
+    Ok(Exit::success_if(
+        source.errors.is_empty() && plan.errors.is_empty() && refused.is_empty() && !dry_run_failed,
+    ))
+}
+
+/// For commands that would run the source's process modules themselves.
+pub(super) fn require_commands(settings: &Settings, source: &Source) -> Result<(), UsageError> {
+    let is_command = |resource: &trimtab_producer::Resource| {
+        matches!(resource.module.program, trimtab_schemas::Program::Command { .. })
+    };
+    if !settings.allow_commands && source.resources.iter().any(is_command) {
+        return Err(UsageError(
+            "this would run `command:` modules here; allow that with --allow-commands".to_owned(),
+        ));
+    }
+    Ok(())
+}
+
+pub(super) fn report_problems(source: &Source, plan: &Plan<'_>) {
+    plan.errors.iter().for_each(output::error);
+    let left_out = source.left_out.len() + plan.left_out.len();
+    if left_out > 0 {
+        output::note(format_args!("{} left out, keeping any stored state", counted(left_out, "resource")));
+    }
+    if !plan.earlier_orphans.is_empty() {
+        let count = counted(plan.earlier_orphans.len(), "resource");
+        output::warning(format_args!("{count} orphaned earlier; see `trimtab status --phase orphaned`"));
+    }
+}
+
+/// `words` are for the kinds in the order of [`ChangeKind::ALL`].
+pub(super) fn totals(plan: &Plan<'_>, words: [&str; 4]) -> String {
+    let counts = ChangeKind::ALL.into_iter().map(|kind| plan.count(kind)).zip(words);
+    let parts = counts.chain([(plan.unchanged, "unchanged")]).filter(|(count, _)| *count > 0);
+    let parts: Vec<String> = parts.map(|(count, word)| format!("{count} {word}")).collect();
+    if parts.is_empty() { "no changes".to_owned() } else { parts.join(", ") }
+}
+
+pub(super) fn headline(change: &Change<'_>) -> String {
+    let kind = style(change.kind.as_str());
+    let kind = match change.kind {
+        ChangeKind::Create => kind.green(),
+        ChangeKind::Update | ChangeKind::Orphan => kind.yellow(),
+        ChangeKind::Delete => kind.red(),
+    };
+    let idle =
+        if change.kind == ChangeKind::Update && !change.makes_generation() { " (starts no run)" } else { "" };
+    format!("{kind} {}{idle}", change.path)
+}
+
+async fn row<'a>(backends: &Backends, change: &'a Change<'a>, run: bool) -> Result<Row<'a>> {
+    let fields = trimtab_producer::changed_fields(change, &*backends.store).await?;
+    let mut dry_run = None;
+    if let Some((resource, declared)) = change.wanted.as_ref().filter(|_| run && change.makes_generation()) {
+        let clock = &backends.clock;
+        let record = trimtab_engine::declare(
+            &change.path,
+            change.stored.as_ref(),
+            declared,
+            None,
+            clock.now(),
+            clock.fresh_id(),
+        );
+        if let Some(record) = record {
+            dry_run = Some(trimtab_worker::dry_run(backends, &record, resource.data.parse()?).await?);
+        }
+    }
+    Ok(Row { change, fields, dry_run })
+}
+
+/// The result, its cause and the log.
+fn outcome(dry_run: &DryRun) -> (&'static str, Option<&str>, &str) {
+    match dry_run {
+        DryRun::Passed { log } => ("passed", None, log),
+        DryRun::Failed { cause, log } => ("failed", Some(cause), log),
+        DryRun::Skipped { cause } => ("skipped", Some(cause), ""),
+    }
+}
+
+fn json_of(row: &Row<'_>) -> Value {
+    let mut value =
+        json!({"path": row.change.path, "change": row.change.kind.as_str(), "fields": row.fields});
+    if let Some((result, cause, log)) = row.dry_run.as_ref().map(outcome) {
+        value["dry_run"] = json!({"result": result, "cause": cause, "log": log});
+    }
+    value
+}
+
+fn print(row: &Row<'_>) {
+    output::line(headline(row.change));
+    let shown = |value: &Value| limits::clip(&canonical::to_string(value), SHOWN_VALUE_BYTES);
+    for FieldChange { field, old, new } in &row.fields {
+        let (mark, values) = match (old, new) {
+            (Some(old), Some(new)) => ('~', format!("{} → {}", shown(old), shown(new))),
+            (Some(old), None) => ('-', shown(old)),
+            (None, new) => ('+', new.as_ref().map(shown).unwrap_or_default()),
+        };
+        output::line(format_args!("  {mark} {}: {values}", plain(field)));
+    }
+    if let Some((result, cause, log)) = row.dry_run.as_ref().map(outcome) {
+        output::line(format_args!(
+            "  dry run {result}{}",
+            cause.map(|cause| format!(": {}", plain(cause))).unwrap_or_default()
+        ));
+        log.lines().for_each(|line| output::line(format_args!("  {} {}", style("|").dim(), plain(line))));
+    }
+}

@@ -1,0 +1,135 @@
+//! `history`, `logs` and `outputs`.
+
+use anyhow::{Context, Result, anyhow};
+use serde_json::{Map, Value, json};
+use trimtab_backends::store::{history, records};
+use trimtab_schemas::{HistoryEntry, HistoryEvent, Id, StatePath};
+
+use super::why::run_json;
+use crate::Exit;
+use crate::args::Format;
+use crate::output::{self, length, plain};
+use crate::settings::Settings;
+
+const MASKED: &str = "<sensitive>";
+const ENTRIES_SEARCHED: usize = 1000;
+
+pub(super) fn no_record(settings: &Settings, path: &StatePath) -> anyhow::Error {
+    anyhow!("{} has no resource {path}; `trimtab status` lists those that it has", settings.store)
+}
+
+pub(super) async fn history(settings: &Settings, path: &StatePath, limit: usize) -> Result<Exit> {
+    let store = settings.store().await?;
+    let entries = history::list(&*store, path, limit).await?;
+    if entries.is_empty() && store.get(path).await?.is_none() {
+        return Err(no_record(settings, path));
+    }
+    match settings.format {
+        Format::Json => output::json(&entries.iter().map(json_row).collect::<Vec<_>>()),
+        Format::Table => output::table(
+            ["ENDED", "RUN", "ACTION", "GENERATION", "TOOK", "CAUSE", "RESULT"],
+            entries.iter().map(table_row),
+        ),
+    }
+    Ok(Exit::Success)
+}
+
+fn json_row(entry: &HistoryEntry) -> Value {
+    let mut row = match &entry.event {
+        HistoryEvent::Ran { run, exit_code, error } => {
+            let mut row = run_json(run);
+            row["result"] = json!(if error.is_some() { "failed" } else { "succeeded" });
+            row["exit_code"] = json!(exit_code);
+            row["error"] = json!(error);
+            row
+        }
+        HistoryEvent::Refused { generation, error } => {
+            json!({"result": "refused", "generation": generation, "error": error})
+        }
+        HistoryEvent::Forgotten { by, reason } => json!({"result": "forgotten", "by": by, "reason": reason}),
+    };
+    row["ended_at"] = json!(entry.at);
+    row
+}
+
+fn table_row(entry: &HistoryEntry) -> [String; 7] {
+    let (at, none) = (format!("{:.0}", entry.at), || "-".to_owned());
+    match &entry.event {
+        HistoryEvent::Ran { run, error, .. } => {
+            let result =
+                error.as_ref().map_or("succeeded".to_owned(), |error| format!("failed: {}", plain(error)));
+            let took = length(entry.at.since(run.started_at));
+            [
+                at,
+                run.id.to_string(),
+                run.action.to_string(),
+                run.generation.to_string(),
+                took,
+                plain(&run.cause),
+                result,
+            ]
+        }
+        HistoryEvent::Refused { generation, error } => {
+            [at, none(), none(), generation.to_string(), none(), none(), format!("refused: {}", plain(error))]
+        }
+        HistoryEvent::Forgotten { by, reason } => [
+            at,
+            none(),
+            none(),
+            none(),
+            none(),
+            reason.as_ref().map_or_else(none, plain),
+            format!("forgotten by {}", plain(by)),
+        ],
+    }
+}
+
+pub(super) async fn logs(settings: &Settings, path: &StatePath, run: Option<Id>) -> Result<Exit> {
+    let store = settings.store().await?;
+    let record = records::get(&*store, path).await?;
+    if let Some(current) = record.as_ref().and_then(|record| record.run.as_ref()) {
+        output::note(format_args!("run {} is going on; its log is stored when it ends", current.id));
+    }
+    let entries = history::list(&*store, path, ENTRIES_SEARCHED).await?;
+    let is_wanted = |entry: &&HistoryEntry| {
+        matches!(entry.event, HistoryEvent::Ran { .. }) && run.is_none_or(|run| run == entry.id)
+    };
+    let entry = entries.iter().find(is_wanted).ok_or_else(|| match (run, &record) {
+        (Some(run), _) => anyhow!("run {run} is not in the history of {path}"),
+        (None, Some(_)) => anyhow!("no run of {path} has ended yet"),
+        (None, None) => no_record(settings, path),
+    })?;
+    let log = history::log(&*store, path, entry).await?;
+    match settings.format {
+        Format::Json => output::json(&json!({"run_id": entry.id, "log": log})),
+        Format::Table => output::raw(log.as_bytes()),
+    }
+    Ok(Exit::Success)
+}
+
+pub(super) async fn outputs(settings: &Settings, path: &StatePath, show_secrets: bool) -> Result<Exit> {
+    let store = settings.store().await?;
+    let record = records::get(&*store, path).await?.ok_or_else(|| no_record(settings, path))?;
+    let success = record
+        .observed
+        .success
+        .with_context(|| format!("{path} has no outputs yet: no Apply has succeeded"))?;
+    let secrets = show_secrets.then(|| settings.secrets()).transpose()?;
+    let outputs = trimtab_worker::read_outputs(&success, &*store, secrets.as_deref()).await?;
+    let shown = |output: trimtab_schemas::Output| {
+        if output.sensitive && !show_secrets { MASKED.into() } else { output.value }
+    };
+    let values: Map<String, Value> =
+        outputs.into_iter().map(|(name, output)| (name, shown(output))).collect();
+    match settings.format {
+        Format::Json => output::json(&values),
+        Format::Table => {
+            let cell = |value: &Value| match value {
+                Value::String(text) if !text.contains(char::is_control) => text.clone(),
+                other => plain(other),
+            };
+            output::table(["NAME", "VALUE"], values.iter().map(|(name, value)| [plain(name), cell(value)]));
+        }
+    }
+    Ok(Exit::Success)
+}

@@ -1,0 +1,77 @@
+//! `status` and `wait`.
+
+use std::collections::BTreeMap;
+
+use anyhow::Result;
+use serde_json::json;
+use trimtab_backends::Store;
+use trimtab_engine::Phase;
+use trimtab_schemas::{Glob, Interval, StatePath};
+
+use crate::args::{Format, GroupBy, Status};
+use crate::output::{self, coloured, plain};
+use crate::progress::Follower;
+use crate::settings::Settings;
+use crate::view::{Entry, Scope, View};
+use crate::{Exit, summary};
+
+/// No phase means any.
+pub(super) async fn select(store: &dyn Store, glob: Option<Glob>, phases: &[Phase]) -> Result<Vec<Entry>> {
+    let mut view = View::load(store, &Scope::of(glob)).await?;
+    view.warn_of_unreadable();
+    view.entries.retain(|entry| phases.is_empty() || phases.contains(&entry.status.phase));
+    Ok(view.entries)
+}
+
+pub(super) async fn status(settings: &Settings, args: Status) -> Result<Exit> {
+    let entries = select(&*settings.store().await?, args.glob, &args.phase).await?;
+    match (settings.format, args.group_by) {
+        (Format::Table, _) if entries.is_empty() => {
+            output::note(format_args!("no such resources in {}", settings.store))
+        }
+        (format, Some(GroupBy::Reason)) => print_groups(&entries, format),
+        (Format::Json, None) => output::json(&entries.iter().map(Entry::row).collect::<Vec<_>>()),
+        (Format::Table, None) => output::table(
+            ["PATH", "PHASE", "GENERATION", "APPLIED", "ATTEMPTS", "REASON"],
+            entries.iter().map(|Entry { record, status }| {
+                [
+                    record.path.to_string(),
+                    coloured(status.phase).to_string(),
+                    record.desired.generation.to_string(),
+                    record.observed.applied_generation.to_string(),
+                    record.observed.attempts.to_string(),
+                    plain(&status.reason),
+                ]
+            }),
+        ),
+    }
+    Ok(Exit::Success)
+}
+
+fn print_groups(entries: &[Entry], format: Format) {
+    let mut groups: BTreeMap<(Phase, &str), Vec<&StatePath>> = BTreeMap::new();
+    for Entry { record, status } in entries {
+        groups.entry((status.phase, &status.reason)).or_default().push(&record.path);
+    }
+    let mut groups = Vec::from_iter(groups);
+    groups.sort_by_key(|(_, paths)| std::cmp::Reverse(paths.len()));
+    match format {
+        Format::Json => {
+            let row = |((phase, reason), paths): &((Phase, &str), Vec<&StatePath>)| json!({"count": paths.len(), "phase": phase.to_string(), "reason": reason, "paths": paths});
+            output::json(&groups.iter().map(row).collect::<Vec<_>>());
+        }
+        Format::Table => output::table(
+            ["COUNT", "PHASE", "FOR EXAMPLE", "REASON"],
+            groups.iter().map(|((phase, reason), paths)| {
+                [paths.len().to_string(), coloured(*phase).to_string(), paths[0].to_string(), plain(reason)]
+            }),
+        ),
+    }
+}
+
+pub(super) async fn wait(settings: &Settings, glob: Option<Glob>, timeout: Interval) -> Result<Exit> {
+    let mut follower = Follower::start(settings.store().await?, Scope::of(glob), settings).await?;
+    follower.until_settled(Some(timeout)).await;
+    summary::print(&mut follower, settings.format);
+    Ok(Exit::success_if(summary::all_ready(&follower)))
+}

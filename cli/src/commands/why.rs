@@ -1,0 +1,120 @@
+//! `why`.
+
+use anyhow::{Result, anyhow};
+use console::style;
+use serde_json::{Value, json};
+use trimtab_engine::Phase;
+use trimtab_schemas::{Run, StatePath, Timestamp};
+
+use super::resource::no_record;
+use crate::Exit;
+use crate::args::Format;
+use crate::output::{self, coloured, moment, plain};
+use crate::settings::Settings;
+use crate::view::{Entry, Scope, View};
+
+pub(super) async fn why(settings: &Settings, path: StatePath) -> Result<Exit> {
+    let view = View::load(&*settings.store().await?, &Scope::Paths([path.clone()].into())).await?;
+    let missing =
+        || view.unreadable.first().map_or_else(|| no_record(settings, &path), |row| anyhow!(row.clone()));
+    let entry = view.entries.first().ok_or_else(missing)?;
+    match settings.format {
+        Format::Json => output::json(&json_of(entry)),
+        Format::Table => print(entry, view.now),
+    }
+    Ok(Exit::Success)
+}
+
+pub(super) fn run_json(run: &Run) -> Value {
+    json!({
+        "run_id": run.id,
+        "action": run.action,
+        "generation": run.generation,
+        "attempt": run.attempt,
+        "cause": run.cause.to_string(),
+        "revision": run.revision,
+        "lane": run.lane,
+        "started_at": run.started_at,
+    })
+}
+
+fn json_of(entry: &Entry) -> Value {
+    let Entry { record, status } = entry;
+    let mut value = json!(entry.row());
+    let details = [
+        ("source", json!(record.desired.declared.source)),
+        ("revision", json!(record.desired.revision)),
+        ("parents", json!(record.desired.declared.parents)),
+        ("run", json!(record.run.as_ref().map(run_json))),
+        ("last_run", json!(record.observed.last_run.as_ref().map(run_json))),
+        ("failure", json!(record.observed.failure)),
+        ("waiting_on", json!(status.waiting_on)),
+        ("next", json!(next(entry, &|at| at.to_string()))),
+        ("next_at", json!(status.next_at)),
+    ];
+    details.into_iter().for_each(|(name, detail)| value[name] = detail);
+    value
+}
+
+fn next(Entry { record, status }: &Entry, when: &dyn Fn(Timestamp) -> String) -> String {
+    let timer = status.next_at.map(when);
+    match (status.phase, &record.run, timer) {
+        (_, Some(run), _) => format!("the run ends by {}", when(run.deadline)),
+        (Phase::Queued, ..) | (Phase::Retrying, _, None) => {
+            "a worker takes it up as soon as one has room".to_owned()
+        }
+        (Phase::Retrying, _, Some(timer)) => format!("attempt {} at {timer}", record.observed.attempts + 1),
+        (Phase::Parked, _, timer) => {
+            let drift = timer.map(|timer| format!("; otherwise one attempt at {timer}")).unwrap_or_default();
+            format!("a change, `trimtab request {}` or `trimtab dlq redrive` revives it{drift}", record.path)
+        }
+        (Phase::Orphaned, ..) => "nothing, until it is declared again or forgotten".to_owned(),
+        (Phase::Ready, _, Some(timer)) => format!("a drift check at {timer}"),
+        _ => match &status.waiting_on {
+            Some(other) => format!("it follows by itself; see `trimtab why {other}`"),
+            None => "nothing, until something changes".to_owned(),
+        },
+    }
+}
+
+fn print(entry: &Entry, now: Timestamp) {
+    let Entry { record, status } = entry;
+    let (desired, observed) = (&record.desired, &record.observed);
+    output::line(format_args!(
+        "{} is {}: {}",
+        style(&record.path).bold(),
+        coloured(status.phase),
+        plain(&status.reason)
+    ));
+
+    let commit = desired.revision.as_ref().map(|revision| format!(", commit {revision}")).unwrap_or_default();
+    let describe = |run: &Run| {
+        format!(
+            "{} of generation {}, attempt {}, at {}",
+            run.action,
+            run.generation,
+            run.attempt,
+            moment(run.started_at, now)
+        )
+    };
+    let mut rows = vec![(
+        "generation",
+        format!(
+            "{} (applied: {}), from source `{}`{commit}",
+            desired.generation, observed.applied_generation, desired.declared.source
+        ),
+    )];
+    rows.extend(desired.declared.parents.iter().map(|parent| ("depends on", parent.to_string())));
+    if let Some(run) = record.run.as_ref().or(observed.last_run.as_ref()) {
+        rows.push((if record.run.is_some() { "running" } else { "last run" }, describe(run)));
+        rows.extend([("run id", run.id.to_string()), ("caused by", run.cause.to_string())]);
+    }
+    rows.extend(record.run.iter().map(|run| ("runs as", run.place.to_string())));
+    if let Some(failure) = &observed.failure {
+        rows.push(("last failure", failure.cause.clone()));
+        rows.extend(failure.log_tail.lines().map(|line| ("", format!("| {line}"))));
+    }
+    rows.extend(status.waiting_on.iter().map(|other| ("waits for", other.to_string())));
+    rows.push(("next", next(entry, &|at| moment(at, now))));
+    output::table(["", ""], rows.into_iter().map(|(name, value)| [format!("  {name}"), plain(value)]));
+}

@@ -1,0 +1,29 @@
+//! `init` and `worker`.
+
+use anyhow::Result;
+use trimtab_backends::IfMissing;
+
+use crate::args::{Format, Work};
+use crate::settings::Settings;
+use crate::{Exit, output, signals};
+
+pub(super) async fn init(settings: &Settings) -> Result<Exit> {
+    let backends = settings.backends(IfMissing::Create).await?;
+    let mut names = backends.store.init().await?;
+    names.extend(backends.queue.init().await?);
+    names.dedup();
+    backends.queue.close().await;
+    match settings.format {
+        Format::Json => output::json(&names),
+        Format::Table => names.iter().for_each(|name| output::line(format_args!("{name} is ready"))),
+    }
+    Ok(Exit::Success)
+}
+
+pub(super) async fn worker(settings: &Settings, work: Work) -> Result<Exit> {
+    let stop = signals::stop()?;
+    let backends = settings.backends(IfMissing::Create).await?;
+    trimtab_worker::run(backends.clone(), settings.worker(&work)?, stop).await?;
+    backends.queue.close().await;
+    Ok(Exit::Success)
+}

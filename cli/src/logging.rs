@@ -1,0 +1,39 @@
+//! Structured logs, on standard error.
+
+use std::io::{self, Write};
+
+use tracing_subscriber::EnvFilter;
+
+use crate::args::{Cli, Command, LogFormat};
+use crate::output::LIVE;
+
+pub(crate) fn init(cli: &Cli) {
+    let asked = ["TRIMTAB_LOG", "RUST_LOG"].into_iter().find_map(|name| std::env::var(name).ok());
+    // Other commands tell their own story; a level alone is not meant for the libraries' chatter.
+    let level = asked.unwrap_or_else(|| {
+        if matches!(cli.command, Command::Worker(_)) { "info" } else { "warn" }.to_owned()
+    });
+    let filter = if level.contains(['=', ',']) { level } else { format!("trimtab={level}") };
+    let logs = tracing_subscriber::fmt()
+        .with_env_filter(EnvFilter::new(filter))
+        .with_writer(|| BesideProgress)
+        .with_target(false);
+    match cli.global.log_format {
+        LogFormat::Text => logs.with_ansi(console::colors_enabled_stderr()).init(),
+        LogFormat::Json => logs.json().flatten_event(true).with_span_list(false).init(),
+    }
+}
+
+struct BesideProgress;
+
+impl Write for BesideProgress {
+    /// A closed standard error must not stop a worker, so failures are dropped.
+    fn write(&mut self, line: &[u8]) -> io::Result<usize> {
+        let _ = LIVE.suspend(|| io::stderr().write_all(line));
+        Ok(line.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}

@@ -1,0 +1,103 @@
+//! Results go to standard output, and all else to standard error.
+
+use std::fmt::Display;
+use std::io::{self, Write};
+use std::sync::LazyLock;
+use std::time::Duration;
+
+use console::{StyledObject, measure_text_width, style};
+use indicatif::MultiProgress;
+use serde::Serialize;
+use trimtab_engine::Phase;
+use trimtab_schemas::{Interval, Timestamp};
+
+/// The live part of the terminal, which other writing must step around.
+pub(crate) static LIVE: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
+
+/// A reader that has had enough, such as `head`, is no failure. A full disk is.
+pub(crate) fn raw(bytes: &[u8]) {
+    let written = LIVE.suspend(|| io::stdout().write_all(bytes).and_then(|()| io::stdout().flush()));
+    if let Some(cause) = written.err().filter(|cause| cause.kind() != io::ErrorKind::BrokenPipe) {
+        error(format_args!("cannot write the result: {cause}"));
+        std::process::exit(1);
+    }
+}
+
+pub(crate) fn line(text: impl Display) {
+    raw(format!("{text}\n").as_bytes());
+}
+
+pub(crate) fn json(value: &impl Serialize) {
+    line(serde_json::to_string_pretty(value).expect("results have only string keys"));
+}
+
+pub(crate) fn note(text: impl Display) {
+    let _ = LIVE.suspend(|| writeln!(io::stderr(), "{text}"));
+}
+
+pub(crate) fn warning(text: impl Display) {
+    note(format_args!("{}: {}", style("warning").for_stderr().yellow().bold(), plain(text)));
+}
+
+pub(crate) fn error(text: impl Display) {
+    note(format_args!("{}: {}", style("error").for_stderr().red().bold(), plain(text)));
+}
+
+/// Text from modules and messages, on one line and unable to drive the terminal.
+pub(crate) fn plain(text: impl Display) -> String {
+    console::strip_ansi_codes(&text.to_string()).replace(char::is_control, " ")
+}
+
+/// Aligns cells, which must be [`plain`] or our own. An empty header is left out.
+pub(crate) fn table<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [String; N]>) {
+    let header = header
+        .iter()
+        .any(|title| !title.is_empty())
+        .then(|| header.map(|title| style(title).bold().to_string()));
+    let rows: Vec<[String; N]> = header.into_iter().chain(rows).collect();
+    let widths: [usize; N] = std::array::from_fn(|column| {
+        rows.iter().map(|row| measure_text_width(&row[column])).max().unwrap_or(0)
+    });
+    let mut text = String::new();
+    for row in rows {
+        let padded = row
+            .iter()
+            .zip(widths)
+            .map(|(cell, width)| console::pad_str(cell, width, console::Alignment::Left, None));
+        text += padded.collect::<Vec<_>>().join("  ").trim_end();
+        text.push('\n');
+    }
+    raw(text.as_bytes());
+}
+
+pub(crate) fn coloured(phase: Phase) -> StyledObject<Phase> {
+    match phase {
+        Phase::Ready => style(phase).green(),
+        Phase::Running => style(phase).cyan(),
+        Phase::Parked | Phase::Blocked => style(phase).red(),
+        Phase::Retrying | Phase::Held | Phase::Paused | Phase::Orphaned => style(phase).yellow(),
+        Phase::Queued | Phase::Waiting => style(phase).dim(),
+    }
+}
+
+/// `1 resource`, `2 resources`.
+pub(crate) fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+/// To the precision that a person wants.
+pub(crate) fn length(length: Duration) -> String {
+    match length.as_secs() {
+        0..10 => format!("{:.1}s", length.as_secs_f64()),
+        seconds @ 10..3600 => Interval::from_secs(seconds).to_string(),
+        seconds => Interval::from_secs(seconds / 60 * 60).to_string(),
+    }
+}
+
+pub(crate) fn moment(at: Timestamp, now: Timestamp) -> String {
+    if at > now {
+        format!("{at:.0} (in {})", length(at.since(now)))
+    } else {
+        format!("{at:.0} ({} ago)", length(now.since(at)))
+    }
+}

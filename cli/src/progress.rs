@@ -1,0 +1,207 @@
+//! Follows resources until they settle: a line for each event, and on a terminal a live list besides.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io::IsTerminal;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use console::style;
+use indicatif::{ProgressBar, ProgressStyle};
+use trimtab_backends::Store;
+use trimtab_engine::Phase;
+use trimtab_schemas::{Id, Interval, StatePath, Timestamp};
+
+use crate::output::{self, LIVE, coloured, length, plain};
+use crate::settings::Settings;
+use crate::view::{Entry, Scope, View};
+
+const LIVE_ROWS: usize = 12;
+
+#[derive(Clone, Copy, PartialEq)]
+struct Seen {
+    phase: Phase,
+    running: Option<Id>,
+    last_run: Option<Id>,
+}
+
+impl Seen {
+    fn of(entry: &Entry) -> Self {
+        let (running, last_run) = (&entry.record.run, &entry.record.observed.last_run);
+        Self {
+            phase: entry.status.phase,
+            running: running.as_ref().map(|run| run.id),
+            last_run: last_run.as_ref().map(|run| run.id),
+        }
+    }
+}
+
+/// What has happened while following.
+#[derive(Debug, Default)]
+pub(crate) struct Tally {
+    pub(crate) ran: BTreeSet<StatePath>,
+    pub(crate) deleted: usize,
+}
+
+pub(crate) struct Follower {
+    store: Arc<dyn Store>,
+    scope: Scope,
+    pause: Duration,
+    last_read_took: Duration,
+    live: Option<ProgressBar>,
+    pub(crate) view: View,
+    pub(crate) tally: Tally,
+}
+
+impl Follower {
+    pub(crate) async fn start(store: Arc<dyn Store>, scope: Scope, settings: &Settings) -> Result<Self> {
+        let view = View::load(&*store, &scope).await?;
+        view.warn_of_unreadable();
+        let pause = Duration::from_millis(if settings.is_local() { 50 } else { 500 });
+        Ok(Self {
+            store,
+            scope,
+            pause,
+            last_read_took: Duration::ZERO,
+            live: None,
+            view,
+            tally: Tally::default(),
+        })
+    }
+
+    /// Returns when all is settled or the time is up; the view tells which.
+    pub(crate) async fn until_settled(&mut self, timeout: Option<Interval>) {
+        let settle = async {
+            while !self.view.is_settled() {
+                self.look_again().await;
+            }
+        };
+        match timeout {
+            None => settle.await,
+            Some(timeout) => {
+                if tokio::time::timeout(timeout.duration(), settle).await.is_err() {
+                    output::error(format_args!("not settled after {timeout}"));
+                }
+            }
+        }
+    }
+
+    /// A store that has answered once is waited for.
+    pub(crate) async fn look_again(&mut self) {
+        self.draw();
+        // A large table is read less often, so that looking does not slow the work.
+        tokio::time::sleep(self.pause.max(3 * self.last_read_took)).await;
+        let started = Instant::now();
+        match View::load(&*self.store, &self.scope).await {
+            Ok(view) => {
+                self.last_read_took = started.elapsed();
+                let before = std::mem::replace(&mut self.view, view);
+                self.report_since(&before);
+            }
+            Err(error) => {
+                self.last_read_took = Duration::from_secs(1);
+                output::warning(error);
+            }
+        }
+    }
+
+    fn report_since(&mut self, before: &View) {
+        let mut before: BTreeMap<&StatePath, Seen> =
+            before.entries.iter().map(|entry| (&entry.record.path, Seen::of(entry))).collect();
+        let mut events: Vec<(Timestamp, String)> = Vec::new();
+        for entry in &self.view.entries {
+            let (was, is) = (before.remove(&entry.record.path), Seen::of(entry));
+            let has_run = is.last_run != was.and_then(|was| was.last_run);
+            if has_run {
+                self.tally.ran.insert(entry.record.path.clone());
+            }
+            // The live list shows what is running.
+            if was != Some(is) && !(self.live.is_some() && is.phase == Phase::Running) {
+                events.extend(event(entry, has_run, self.view.now));
+            }
+        }
+        self.tally.deleted += before.len();
+        events.extend(before.keys().map(|path| {
+            (Timestamp::default(), format!("{:<9} {path}", style("deleted").for_stderr().green()))
+        }));
+        events.sort_by_key(|(at, _)| *at);
+        events.into_iter().for_each(|(_, line)| output::note(line));
+    }
+
+    fn draw(&mut self) {
+        let mut unsettled: Vec<&Entry> =
+            self.view.entries.iter().filter(|entry| !entry.status.phase.is_settled()).collect();
+        if unsettled.is_empty() || !std::io::stderr().is_terminal() || LIVE.is_hidden() {
+            return self.clear();
+        }
+        unsettled.sort_by_key(|entry| {
+            (entry.status.phase != Phase::Running, entry.status.phase != Phase::Retrying)
+        });
+        let total = self.view.entries.len();
+        let mut lines = vec![format!("{} of {total} settled", total - unsettled.len())];
+        let width = usize::from(console::Term::stderr().size().1).saturating_sub(1);
+        for entry in unsettled.iter().take(LIVE_ROWS) {
+            let elapsed = entry
+                .record
+                .run
+                .as_ref()
+                .map(|run| format!(", {}", length(self.view.now.since(run.started_at))));
+            let line = describe(entry, &(entry.status.reason.clone() + &elapsed.unwrap_or_default()));
+            lines.push(console::truncate_str(&format!("  {line}"), width, "…").into_owned());
+        }
+        lines.extend(
+            (unsettled.len() > LIVE_ROWS).then(|| format!("  and {} more", unsettled.len() - LIVE_ROWS)),
+        );
+        self.live.get_or_insert_with(spinner).set_message(lines.join("\n"));
+    }
+
+    pub(crate) fn clear(&mut self) {
+        if let Some(live) = self.live.take() {
+            live.finish_and_clear();
+            LIVE.remove(&live);
+        }
+    }
+}
+
+impl Drop for Follower {
+    fn drop(&mut self) {
+        self.clear();
+    }
+}
+
+fn spinner() -> ProgressBar {
+    let bar = LIVE.add(ProgressBar::new_spinner().with_style(ProgressStyle::default_spinner()));
+    bar.enable_steady_tick(Duration::from_millis(100));
+    bar
+}
+
+fn describe(entry: &Entry, detail: &str) -> String {
+    format!("{:<9} {}  {}", coloured(entry.status.phase).for_stderr(), entry.record.path, plain(detail))
+}
+
+/// The line for a resource that has changed, and when that happened.
+fn event(entry: &Entry, has_run: bool, now: Timestamp) -> Option<(Timestamp, String)> {
+    let (observed, status) = (&entry.record.observed, &entry.status);
+    let ended_at = observed.ended_at.unwrap_or(now);
+    let (at, detail) = match (status.phase, &entry.record.run, &observed.last_run) {
+        (Phase::Queued | Phase::Waiting, ..) => return None,
+        (_, Some(run), _) => (run.started_at, status.reason.clone()),
+        (Phase::Ready, _, Some(run)) if has_run => {
+            (ended_at, format!("applied in {} ({})", length(ended_at.since(run.started_at)), run.cause))
+        }
+        (Phase::Retrying, ..) => {
+            let (next, most) = (status.next_at?, entry.record.desired.declared.policy.retry.attempts);
+            (
+                ended_at,
+                format!(
+                    "attempt {} of {most} failed, next in {}: {}",
+                    observed.attempts,
+                    length(next.since(now)),
+                    status.reason
+                ),
+            )
+        }
+        _ => (now, status.reason.clone()),
+    };
+    Some((at, describe(entry, &detail)))
+}

@@ -1,0 +1,133 @@
+//! The global flags, checked and turned into backends.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use trimtab_backends::{
+    AddressError, Backends, IfMissing, Queue, QueueAddress, Secrets, SecretsAddress, Store, StoreAddress,
+    SystemClock, files,
+};
+use trimtab_schemas::Interval;
+use trimtab_worker::{ProcessSettings, WorkerSettings};
+
+use crate::args::{Format, Global, Work};
+
+const DATABASE: &str = "trimtab.db";
+
+/// Ends in exit code 2.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub(crate) struct UsageError(pub(crate) String);
+
+#[derive(Debug)]
+pub(crate) struct Settings {
+    home: PathBuf,
+    pub(crate) store: StoreAddress,
+    queue: QueueAddress,
+    secrets: SecretsAddress,
+    pub(crate) allow_commands: bool,
+    pub(crate) format: Format,
+}
+
+impl Settings {
+    pub(crate) fn new(global: Global) -> Result<Self> {
+        let here = std::env::current_dir().context("cannot find the current directory")?;
+        let home: PathBuf = here.join(global.home).components().collect();
+        fn given<T>(
+            flag: &str,
+            text: Option<String>,
+            here: &Path,
+            parse: fn(&str, &Path) -> Result<T, AddressError>,
+        ) -> Result<Option<T>, UsageError> {
+            text.map(|text| parse(&text, here).map_err(|error| UsageError(format!("{flag}: {error}"))))
+                .transpose()
+        }
+        let store = given("--store", global.store, &here, StoreAddress::parse)?
+            .unwrap_or_else(|| StoreAddress::Sqlite(home.join(DATABASE)));
+        let queue = given("--queue", global.queue, &here, QueueAddress::parse)?
+            .unwrap_or_else(|| QueueAddress::Sqlite(home.join(DATABASE)));
+        let secrets = given("--secrets", global.secrets, &here, SecretsAddress::parse)?;
+        Ok(Self {
+            // Whoever can write to a shared store could otherwise run anything on the worker's host.
+            allow_commands: global.allow_commands.unwrap_or(matches!(store, StoreAddress::Sqlite(_))),
+            secrets: secrets.unwrap_or_else(|| SecretsAddress::File(home.join("secrets.json"))),
+            format: global.output,
+            home,
+            store,
+            queue,
+        })
+    }
+
+    fn runs_dir(&self) -> PathBuf {
+        self.home.join("runs")
+    }
+
+    /// What must not be read as declarations, should it lie among them.
+    pub(crate) fn own_files(&self) -> Vec<PathBuf> {
+        let SecretsAddress::File(secrets) = &self.secrets;
+        vec![self.home.clone(), self.runs_dir(), secrets.clone()]
+    }
+
+    pub(crate) fn is_local(&self) -> bool {
+        matches!(self.store, StoreAddress::Sqlite(_))
+    }
+
+    /// Home holds secrets, so it keeps itself out of git, unless it is a directory of the user's own.
+    fn create_home(&self) -> Result<()> {
+        let is_ours = !self.home.exists() || self.home.ends_with(".trimtab");
+        let ignore = self.home.join(".gitignore");
+        files::create_private_dir(&self.home)
+            .and_then(|()| if is_ours && !ignore.exists() { std::fs::write(ignore, "*\n") } else { Ok(()) })
+            .with_context(|| format!("cannot create {}", self.home.display()))
+    }
+
+    pub(crate) async fn store(&self) -> Result<Arc<dyn Store>> {
+        Ok(self.store.open(IfMissing::TreatAsEmpty).await?)
+    }
+
+    pub(crate) async fn queue(&self) -> Result<Arc<dyn Queue>> {
+        Ok(self.queue.open(IfMissing::TreatAsEmpty).await?)
+    }
+
+    pub(crate) fn secrets(&self) -> Result<Arc<dyn Secrets>> {
+        Ok(self.secrets.open()?)
+    }
+
+    pub(crate) async fn backends(&self, if_missing: IfMissing) -> Result<Backends> {
+        let in_home = |file: &PathBuf| file.starts_with(&self.home);
+        let uses_home = matches!(&self.store, StoreAddress::Sqlite(file) if in_home(file))
+            || matches!(&self.queue, QueueAddress::Sqlite(file) if in_home(file));
+        if uses_home && if_missing == IfMissing::Create {
+            self.create_home()?;
+        }
+        let (store, queue) = (self.store.open(if_missing).await?, self.queue.open(if_missing).await?);
+        Ok(Backends { store, queue, secrets: self.secrets()?, clock: Arc::new(SystemClock) })
+    }
+
+    pub(crate) fn worker(&self, work: &Work) -> Result<WorkerSettings> {
+        if self.allow_commands {
+            self.home.to_str().context("--home must be UTF-8")?;
+            self.create_home()?;
+        }
+        let default_sweep = Duration::from_secs(if self.is_local() { 1 } else { 5 });
+        Ok(WorkerSettings {
+            concurrency: work.concurrency,
+            max_processes: work.max_processes,
+            sweep_interval: work.sweep_interval.map_or(default_sweep, Interval::duration),
+            processes: self
+                .allow_commands
+                .then(|| ProcessSettings { runs_dir: self.runs_dir(), queue: self.queue.clone() }),
+        })
+    }
+}
+
+/// Who is running this command, for the record.
+pub(crate) fn operator() -> String {
+    let user = ["USER", "LOGNAME"]
+        .into_iter()
+        .find_map(|name| std::env::var(name).ok().filter(|user| !user.is_empty()));
+    let user = user.unwrap_or_else(|| format!("uid {}", rustix::process::getuid().as_raw()));
+    format!("{user}@{}", rustix::system::uname().nodename().to_string_lossy())
+}

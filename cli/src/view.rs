@@ -1,0 +1,134 @@
+//! Resources with their statuses, as the commands that only look need them.
+
+use std::collections::BTreeSet;
+
+use anyhow::Result;
+use serde::Serialize;
+use trimtab_backends::store::records::{self, Table};
+use trimtab_backends::store::{UnreadableRow, edges};
+use trimtab_backends::{Clock, Store, SystemClock};
+use trimtab_engine::{Fleet, Known, Status};
+use trimtab_schemas::{Glob, Record, RecordError, StatePath, Timestamp};
+
+use crate::output;
+
+/// Enough to name what a Destroy waits for.
+const DEPENDANTS_READ: usize = 100;
+
+#[derive(Clone, Debug)]
+pub(crate) enum Scope {
+    All,
+    Glob(Glob),
+    Source(String),
+    /// Read by key, without a scan.
+    Paths(BTreeSet<StatePath>),
+}
+
+impl Scope {
+    pub(crate) fn of(glob: Option<Glob>) -> Self {
+        glob.map_or(Self::All, |glob| {
+            glob.as_path().map_or(Self::Glob(glob), |path| Self::Paths([path].into()))
+        })
+    }
+
+    fn holds_path(&self, path: &StatePath) -> bool {
+        match self {
+            Self::All | Self::Source(_) => true,
+            Self::Glob(glob) => glob.matches(path),
+            Self::Paths(paths) => paths.contains(path),
+        }
+    }
+
+    fn holds(&self, record: &Record) -> bool {
+        self.holds_path(&record.path)
+            && !matches!(self, Self::Source(name) if *name != record.desired.declared.source)
+    }
+}
+
+#[derive(Debug)]
+pub(crate) struct Entry {
+    pub(crate) record: Record,
+    pub(crate) status: Status,
+}
+
+/// One row of `status -o json`.
+#[derive(Debug, Serialize)]
+pub(crate) struct StatusRow<'a> {
+    path: &'a StatePath,
+    phase: String,
+    generation: u64,
+    applied_generation: u64,
+    attempts: u32,
+    reason: &'a str,
+}
+
+impl Entry {
+    pub(crate) fn row(&self) -> StatusRow<'_> {
+        StatusRow {
+            path: &self.record.path,
+            phase: self.status.phase.to_string(),
+            generation: self.record.desired.generation,
+            applied_generation: self.record.observed.applied_generation,
+            attempts: self.record.observed.attempts,
+            reason: &self.status.reason,
+        }
+    }
+}
+
+#[derive(Debug)]
+pub(crate) struct View {
+    /// Sorted by path.
+    pub(crate) entries: Vec<Entry>,
+    /// Rows of ours in the scope that this version cannot read.
+    pub(crate) unreadable: Vec<UnreadableRow>,
+    pub(crate) now: Timestamp,
+}
+
+impl View {
+    pub(crate) async fn load(store: &dyn Store, scope: &Scope) -> Result<Self> {
+        let Table { records, mut unreadable } = match scope {
+            Scope::Paths(paths) => neighbourhood(store, paths).await?,
+            _ => records::scan_all(store).await?,
+        };
+        unreadable.retain(|row| {
+            row.cause != RecordError::Foreign && row.key.parse().is_ok_and(|path| scope.holds_path(&path))
+        });
+        let now = SystemClock.now();
+        let mut known: Known =
+            records.into_iter().map(|record| (record.path.clone(), Some(record))).collect();
+        let mut fleet = Fleet::new(&known, now);
+        let in_scope = known.values().flatten().filter(|record| scope.holds(record));
+        let mut statuses: Vec<_> =
+            in_scope.map(|record| (record.path.clone(), fleet.status(record))).collect();
+        statuses.sort_unstable_by(|a, b| a.0.cmp(&b.0));
+        let entry = |(path, status)| Some(Entry { record: known.remove(&path)??, status });
+        Ok(Self { entries: statuses.into_iter().filter_map(entry).collect(), unreadable, now })
+    }
+
+    pub(crate) fn warn_of_unreadable(&self) {
+        self.unreadable.iter().for_each(output::warning);
+    }
+
+    pub(crate) fn is_settled(&self) -> bool {
+        self.entries.iter().all(|entry| entry.status.at_rest)
+    }
+}
+
+/// `paths`, and all that their statuses depend on. Each path is read once, so this ends.
+async fn neighbourhood(store: &dyn Store, paths: &BTreeSet<StatePath>) -> Result<Table> {
+    let (mut table, mut asked) = (Table::default(), paths.clone());
+    let mut level: Vec<StatePath> = paths.iter().cloned().collect();
+    while !level.is_empty() {
+        let rows = store.get_many(&std::mem::take(&mut level)).await?;
+        for record in rows.iter().flatten() {
+            if record.desired.declared.delete {
+                level.extend(edges::dependants(store, &record.path, None, DEPENDANTS_READ).await?);
+            } else {
+                level.extend(record.desired.declared.parents.iter().cloned());
+            }
+        }
+        level.retain(|path| asked.insert(path.clone()));
+        table.extend(rows);
+    }
+    Ok(table)
+}

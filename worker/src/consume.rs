@@ -1,0 +1,131 @@
+//! Receives from one lane, and settles each delivery: ack, dead letter, or hand back.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tracing::{Instrument, debug, error, error_span, info, warn};
+use trimtab_backends::queue::{Consumer, DeadLetter, Delivery, VISIBILITY};
+use trimtab_backends::store::{UnreadableRow, records};
+use trimtab_engine as engine;
+use trimtab_schemas::{Lane, Message, Record, RecordError, RetryPolicy};
+
+use crate::error::Result;
+use crate::health::RECONNECT;
+use crate::reconcile::reconcile;
+use crate::worker::Worker;
+
+const RECEIVE_WAIT: Duration = Duration::from_secs(20);
+/// The queue counts the attempts.
+const REDELIVERY: RetryPolicy = RetryPolicy::from_millis(1000, 60_000, u32::MAX);
+
+pub(crate) async fn consume(worker: &Arc<Worker>, lane: Lane, consumer: &mut dyn Consumer) {
+    let capacity = worker.deliveries(lane);
+    let mut failures = 0u32;
+    loop {
+        drop(capacity.acquire().await);
+        worker.health.until_up().await;
+        let deliveries = match consumer.receive(capacity.available_permits(), RECEIVE_WAIT).await {
+            Ok(deliveries) => deliveries,
+            Err(error) => {
+                failures = failures.saturating_add(1);
+                error!(lane = lane.as_str(), "{error}; waiting for the queue");
+                tokio::time::sleep(RECONNECT.delay(failures, worker.backends.clock.fresh_id().seed())).await;
+                continue;
+            }
+        };
+        if std::mem::take(&mut failures) > 0 {
+            info!(lane = lane.as_str(), "{} answers again", worker.backends.queue.name());
+        }
+        for delivery in deliveries {
+            let (permit, own) = (capacity.clone().acquire_owned().await, worker.clone());
+            worker.tasks.spawn(async move {
+                settle(&own, delivery).await;
+                drop(permit);
+            });
+        }
+    }
+}
+
+async fn settle(worker: &Worker, delivery: Delivery) {
+    let message = Message::parse(&delivery.body);
+    let span = error_span!("wake", path = message.as_ref().ok().map(|message| message.state_path.as_str()));
+    let handle = async {
+        let refusal = match &message {
+            Ok(message) => handle(worker, message, &delivery).await?,
+            Err(error) => Some(error.to_string()),
+        };
+        if let Some(cause) = refusal {
+            warn!(cause, "dead-lettering a message");
+            let id = worker.backends.clock.fresh_id().to_string();
+            worker.backends.queue.dead_letter(DeadLetter { id, cause, body: delivery.body.clone() }).await?;
+        }
+        Result::<()>::Ok(())
+    };
+    let settle = async {
+        let handled = tokio::select! {
+            handled = handle => handled,
+            never = keep_hidden(&delivery) => match never {},
+        };
+        let settled = match handled {
+            Ok(()) => delivery.receipt.ack().await,
+            Err(error) => {
+                warn!(attempt = delivery.attempt, "{error}; the message will come again");
+                worker.health.doubt();
+                delivery
+                    .receipt
+                    .retry(REDELIVERY.delay(delivery.attempt, worker.backends.clock.fresh_id().seed()))
+                    .await
+            }
+        };
+        if let Err(error) = settled {
+            warn!("{error}; the message will come again");
+        }
+    };
+    settle.instrument(span).await;
+}
+
+/// Ends with the delivery, whose every step has a bound.
+async fn keep_hidden(delivery: &Delivery) -> std::convert::Infallible {
+    loop {
+        tokio::time::sleep(VISIBILITY / 3).await;
+        if let Err(error) = delivery.receipt.extend().await {
+            debug!("{error}");
+        }
+    }
+}
+
+/// Gives the cause if the message is a bad one.
+async fn handle(worker: &Worker, message: &Message, delivery: &Delivery) -> Result<Option<String>> {
+    let path = &message.state_path;
+    let _alone = worker.path_locks.lock(path).await;
+    let record = match worker.backends.store.get(path).await? {
+        Some(Ok(record)) => record,
+        None if message.is_own() => return Ok(None),
+        None => return Ok(Some(format!("unknown path: no resource {path} has been applied"))),
+        // During an upgrade another worker may be able to read it.
+        Some(Err(row @ UnreadableRow { cause: RecordError::NewerFormat(_), .. })) => return Err(row.into()),
+        Some(Err(row)) => return Ok(Some(row.to_string())),
+    };
+    let record = if message.is_request() {
+        count_request(worker, record, message, delivery).await?
+    } else {
+        Some(record)
+    };
+    if let Some(record) = record {
+        reconcile(worker, record, None).await?;
+    }
+    Ok(None)
+}
+
+async fn count_request(
+    worker: &Worker,
+    record: Record,
+    message: &Message,
+    delivery: &Delivery,
+) -> Result<Option<Record>> {
+    let (store, clock) = (&*worker.backends.store, &*worker.backends.clock);
+    let mut ids = [&message.id, &delivery.broker_id].into_iter().flatten().filter(|id| !id.is_empty());
+    let id = ids.next().cloned().unwrap_or_else(|| clock.fresh_id().to_string());
+    let count = |record: &Record| engine::request(record, &id, message.reason.as_deref(), clock.now());
+    Ok(records::update(store, clock, record, count).await?)
+}

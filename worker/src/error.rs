@@ -1,0 +1,23 @@
+use std::io;
+
+use trimtab_backends::BackendError;
+use trimtab_backends::store::UnreadableRow;
+
+pub(crate) type Result<T, E = WorkerError> = std::result::Result<T, E>;
+
+/// Why a delivery could not be finished. A module's own failure is not one of these: it is recorded.
+#[derive(Debug, thiserror::Error)]
+pub enum WorkerError {
+    #[error(transparent)]
+    Backend(#[from] BackendError),
+    #[error(transparent)]
+    Unreadable(#[from] UnreadableRow),
+    #[error("cannot {action}: {cause}")]
+    Host { action: String, cause: io::Error },
+}
+
+impl WorkerError {
+    pub(crate) fn host(action: impl Into<String>) -> impl FnOnce(io::Error) -> Self {
+        |cause| Self::Host { action: action.into(), cause }
+    }
+}

@@ -1,0 +1,56 @@
+//! Stops the worker from receiving while the store is down, so that an outage uses up no message's
+//! deliveries.
+
+use tokio::sync::watch;
+use tracing::{error, info};
+use trimtab_backends::store::sources;
+use trimtab_backends::{BackendError, Backends, Store};
+use trimtab_schemas::RetryPolicy;
+
+/// For a store or broker that does not answer. A worker never gives up on one.
+pub(crate) const RECONNECT: RetryPolicy = RetryPolicy::from_millis(250, 10_000, u32::MAX);
+
+/// Starts out in doubt.
+pub(crate) struct StoreHealth(watch::Sender<bool>);
+
+impl StoreHealth {
+    pub(crate) fn new() -> Self {
+        Self(watch::Sender::new(false))
+    }
+
+    /// Something failed, and it may have been the store.
+    pub(crate) fn doubt(&self) {
+        self.0.send_replace(false);
+    }
+
+    pub(crate) async fn until_up(&self) {
+        self.until(true).await;
+    }
+
+    async fn until(&self, wanted: bool) {
+        let _ = self.0.subscribe().wait_for(|is_up| *is_up == wanted).await;
+    }
+
+    pub(crate) async fn watch(&self, backends: &Backends) {
+        loop {
+            self.until(false).await;
+            let mut failures = 0u32;
+            while let Err(error) = probe(&*backends.store).await {
+                failures = failures.saturating_add(1);
+                error!("{error}; waiting for the store");
+                tokio::time::sleep(RECONNECT.delay(failures, backends.clock.fresh_id().seed())).await;
+            }
+            if failures > 0 {
+                info!("{} answers again", backends.store.name());
+            }
+            self.0.send_replace(true);
+        }
+    }
+}
+
+/// Reads from each table.
+async fn probe(store: &dyn Store) -> Result<(), BackendError> {
+    let path = "trimtab/health/probe/none".parse().expect("it has four plain segments");
+    store.get(&path).await?;
+    sources::get(store, "default").await.map(drop)
+}

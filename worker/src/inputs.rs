@@ -1,0 +1,182 @@
+//! Resolves what a run reads. Plain outputs are fixed when the run is committed. Secret values are
+//! read when it starts, and go nowhere but to the module.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde_json::Value;
+use trimtab_backends::store::{contents, records};
+use trimtab_backends::{Backends, Store};
+use trimtab_engine::Known;
+use trimtab_schemas::{
+    EnvValue, Module, OutputRef, Outputs, Record, Reference, Run, SecretRef, StatePath, canonical,
+    input_document, limits, references_in, resolve_references,
+};
+
+use crate::error::Result;
+use crate::mask::texts_of;
+use crate::runners::{Invocation, Resolved};
+
+/// Parent → name → value.
+pub(crate) type ParentOutputs = BTreeMap<StatePath, BTreeMap<String, Value>>;
+
+/// Why a run cannot have its input. It is the run's failure, not the delivery's.
+pub(crate) type Unresolvable = String;
+
+fn output_references(spec: &Value) -> BTreeSet<OutputRef> {
+    let output_of = |reference| if let Reference::Output(output) = reference { Some(output) } else { None };
+    references_in(spec).into_iter().filter_map(output_of).collect()
+}
+
+/// The plain outputs that `spec` reads.
+pub(crate) async fn parent_outputs(
+    store: &dyn Store,
+    spec: &Value,
+    parents: &Known,
+) -> Result<Result<ParentOutputs, Unresolvable>> {
+    let mut wanted: BTreeMap<StatePath, Vec<String>> = BTreeMap::new();
+    for OutputRef { path, key } in output_references(spec) {
+        wanted.entry(path).or_default().push(key);
+    }
+    let mut found = ParentOutputs::new();
+    let mut bytes = 0;
+    for (path, keys) in wanted {
+        let Some(success) = parents.get(&path).and_then(|record| record.as_ref()?.observed.success.as_ref())
+        else {
+            return Ok(Err(format!("{path} has no outputs yet")));
+        };
+        let mut outputs: Outputs = contents::load(store, &success.outputs).await?;
+        let names = outputs.keys().cloned().collect::<Vec<_>>().join(", ");
+        for key in keys {
+            match outputs.remove(&key) {
+                None if names.is_empty() => {
+                    return Ok(Err(format!("{path} has no output `{key}`; it has none")));
+                }
+                None => return Ok(Err(format!("{path} has no output `{key}`; it has {names}"))),
+                Some(output) if output.sensitive => {}
+                Some(output) => {
+                    bytes += output.value.to_string().len();
+                    found.entry(path.clone()).or_default().insert(key, output.value);
+                }
+            }
+        }
+        if bytes > limits::SPEC_BYTES {
+            return Ok(Err(format!(
+                "the outputs that it reads come to more than {} MiB",
+                limits::SPEC_BYTES >> 20
+            )));
+        }
+    }
+    Ok(Ok(found))
+}
+
+/// What the record's run is to be started with.
+pub(crate) async fn invocation(
+    backends: &Backends,
+    record: &Record,
+    run: &Run,
+) -> Result<Result<Invocation, Unresolvable>> {
+    let Some(snapshot) = &record.snapshot else { return Ok(Err("its record holds no input".to_owned())) };
+    let spec = contents::load(&*backends.store, &snapshot.input).await?;
+    let plain = contents::load(&*backends.store, &snapshot.parent_outputs).await?;
+    let resolved = resolve(backends, &record.path, &spec, &plain, &snapshot.module, Some(record)).await?;
+    Ok(resolved.map(|resolved| Invocation {
+        path: record.path.clone(),
+        run_id: run.id,
+        generation: run.generation,
+        action: run.action,
+        dry_run: false,
+        program: snapshot.module.program.clone(),
+        timeout: run.deadline.since(run.started_at),
+        resolved,
+    }))
+}
+
+/// An `$output` that `plain` lacks is a sensitive one, and is read from the parent's latest success.
+pub(crate) async fn resolve(
+    backends: &Backends,
+    path: &StatePath,
+    spec: &Value,
+    plain: &ParentOutputs,
+    module: &Module,
+    own: Option<&Record>,
+) -> Result<Result<Resolved, Unresolvable>> {
+    let plain_value = |output: &OutputRef| plain.get(&output.path)?.get(&output.key);
+    let references = references_in(spec).into_iter().chain(module.secrets().cloned().map(Reference::Secret));
+    let hidden: BTreeSet<Reference> = references
+        .filter(|reference| !matches!(reference, Reference::Output(output) if plain_value(output).is_some()))
+        .collect();
+    let own_entry = own.and_then(|record| record.observed.success.as_ref()?.sensitive_outputs.clone());
+
+    // A parent that succeeds between the two reads takes its old entry away, so look twice.
+    let mut found = read_hidden(backends, &hidden, own_entry.as_ref()).await?;
+    if found.is_err() {
+        found = read_hidden(backends, &hidden, own_entry.as_ref()).await?;
+    }
+    Ok(found.map(|Hidden { values, former_outputs }| {
+        let value_of = |reference: &Reference| match reference {
+            Reference::Output(output) if let Some(value) = plain_value(output) => Some(value.clone()),
+            _ => values.get(reference).cloned(),
+        };
+        let text_of = |value: &EnvValue| match value {
+            EnvValue::Text(text) => text.clone(),
+            EnvValue::Secret(secret) => {
+                match value_of(&Reference::Secret(secret.clone())).unwrap_or_default() {
+                    Value::String(text) => text,
+                    other => other.to_string(),
+                }
+            }
+        };
+        Resolved {
+            input: input_document(path, &canonical::to_string(&resolve_references(spec, &value_of))),
+            env: module.env.iter().map(|(name, value)| (name.clone(), text_of(value))).collect(),
+            secrets: values.values().flat_map(texts_of).collect(),
+            former_outputs,
+        }
+    }))
+}
+
+struct Hidden {
+    values: BTreeMap<Reference, Value>,
+    former_outputs: Vec<String>,
+}
+
+async fn read_hidden(
+    backends: &Backends,
+    hidden: &BTreeSet<Reference>,
+    own_entry: Option<&String>,
+) -> Result<Result<Hidden, Unresolvable>> {
+    let parent_of = |reference: &Reference| {
+        if let Reference::Output(output) = reference { Some(output.path.clone()) } else { None }
+    };
+    let parent_paths: Vec<StatePath> = hidden.iter().filter_map(parent_of).collect();
+    let parents = if parent_paths.is_empty() {
+        Known::new()
+    } else {
+        records::get_each(&*backends.store, &parent_paths).await?
+    };
+    let place_of = |reference: &Reference| match reference {
+        Reference::Secret(secret) => Some(secret.clone()),
+        Reference::Output(output) => {
+            let success = parents.get(&output.path)?.as_ref()?.observed.success.as_ref()?;
+            Some(SecretRef { path: success.sensitive_outputs.clone()?, field: output.key.clone() })
+        }
+    };
+    let paths = hidden.iter().filter_map(place_of).map(|secret| secret.path).chain(own_entry.cloned());
+    let entries = backends.secrets.read(paths.collect()).await?;
+
+    let mut values = BTreeMap::new();
+    for reference in hidden {
+        let Some(value) = place_of(reference).and_then(|secret| entries.get(&secret)) else {
+            let what = match reference {
+                Reference::Secret(secret) => secret.to_string(),
+                Reference::Output(output) => format!("sensitive output `{}` of {}", output.key, output.path),
+            };
+            return Ok(Err(format!("{what} is not in {}", backends.secrets.name())));
+        };
+        values.insert(reference.clone(), value.clone());
+    }
+    let own_fields = own_entry.and_then(|entry| entries.0.get(entry));
+    let former_outputs =
+        own_fields.into_iter().flat_map(|fields| fields.values()).flat_map(texts_of).collect();
+    Ok(Ok(Hidden { values, former_outputs }))
+}

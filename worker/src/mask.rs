@@ -1,0 +1,118 @@
+//! Keeps secret values out of what is stored.
+
+use std::collections::BTreeSet;
+
+use aho_corasick::AhoCorasick;
+use serde_json::Value;
+use trimtab_schemas::{Outputs, canonical};
+
+const MASK: &[u8] = b"***";
+/// A shorter line of a secret, such as a lone brace, gives nothing away.
+const SHORTEST_LINE: usize = 8;
+/// A shorter secret would be found inside outputs by chance.
+const SHORTEST_CONTAINED: usize = 4;
+
+/// The texts inside a value, as a module would print them.
+pub(crate) fn texts_of(value: &Value) -> Vec<String> {
+    match value {
+        Value::String(text) if !text.trim().is_empty() => vec![text.trim().to_owned()],
+        Value::Number(number) => vec![number.to_string()],
+        Value::Array(items) => items.iter().flat_map(texts_of).collect(),
+        Value::Object(map) => map.values().flat_map(texts_of).collect(),
+        _ => Vec::new(),
+    }
+}
+
+/// Marks as sensitive each output that holds a secret, whatever the module said. Gives the texts of
+/// all sensitive outputs.
+pub(crate) fn protect_outputs(outputs: &mut Outputs, secrets: &[String]) -> Vec<String> {
+    let sensitive = |outputs: &Outputs| -> Vec<String> {
+        outputs
+            .values()
+            .filter(|output| output.sensitive)
+            .flat_map(|output| texts_of(&output.value))
+            .collect()
+    };
+    let known = [secrets, &sensitive(outputs)].concat();
+    let (long, short): (Vec<_>, Vec<_>) = known.iter().partition(|secret| secret.len() >= SHORTEST_CONTAINED);
+    let finder = AhoCorasick::new(long.into_iter().flat_map(|secret| spellings(secret)));
+    for output in outputs.values_mut() {
+        output.sensitive |= finder.as_ref().map_or(true, |finder| finder.is_match(&output.value.to_string()))
+            || texts_of(&output.value).iter().any(|text| short.contains(&text));
+    }
+    sensitive(outputs)
+}
+
+/// As it is, and as JSON escapes it, as when a module prints its input file.
+fn spellings(secret: &str) -> [String; 3] {
+    let quoted = Value::from(secret);
+    let inside = |json: String| json[1..json.len() - 1].to_owned();
+    [secret.to_owned(), inside(quoted.to_string()), inside(canonical::to_string(&quoted))]
+}
+
+/// The last `keep` bytes of `log`, masked. Secrets are found before the cut, so none is left in half.
+pub(crate) fn masked_tail(log: &[u8], keep: usize, secrets: &[String]) -> String {
+    let lines = secrets
+        .iter()
+        .flat_map(|secret| secret.lines())
+        .map(str::trim)
+        .filter(|line| line.len() >= SHORTEST_LINE);
+    let patterns: BTreeSet<String> =
+        secrets.iter().flat_map(|secret| spellings(secret)).chain(lines.map(str::to_owned)).collect();
+    let Ok(finder) = AhoCorasick::new(patterns) else {
+        return "(the log was dropped because it could not be masked)".to_owned();
+    };
+    let start = log.len().saturating_sub(keep);
+    let mut hidden = vec![false; log.len() - start];
+    for found in finder.find_overlapping_iter(log).filter(|found| found.end() > start) {
+        hidden[found.start().saturating_sub(start)..found.end() - start].fill(true);
+    }
+    let mut shown = Vec::new();
+    for (index, byte) in log[start..].iter().enumerate() {
+        if !hidden[index] {
+            shown.push(*byte);
+        } else if index == 0 || !hidden[index - 1] {
+            shown.extend(MASK);
+        }
+    }
+    String::from_utf8_lossy(&shown).into_owned()
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn masked(log: &str, keep: usize, secrets: &[&str]) -> String {
+        masked_tail(log.as_bytes(), keep, &secrets.iter().map(ToString::to_string).collect::<Vec<_>>())
+    }
+
+    #[test]
+    fn a_secret_is_masked_plain_escaped_and_line_by_line() {
+        let log = "a p\"é b p\\\"é c p\\\"\\u00e9 d\n  second-line e";
+        assert_eq!(masked(log, 100, &["p\"é", "first-line\nsecond-line"]), "a *** b *** c *** d\n  *** e");
+    }
+
+    #[test]
+    fn a_secret_across_the_cut_or_overlapping_another_leaves_no_part() {
+        assert_eq!(masked("xx hunter2 yy", 6, &["hunter2"]), "*** yy");
+        assert_eq!(masked("abcdef", 100, &["abcd", "cdef"]), "***");
+    }
+
+    #[test]
+    fn an_output_that_holds_a_secret_becomes_sensitive() {
+        let mut outputs: Outputs = serde_json::from_value(json!({
+            "url": {"value": {"dsn": "db://u:hunter2@h"}},
+            "made": {"value": "generated", "sensitive": true},
+            "copy": {"value": "is generated"},
+            "pin": {"value": 12},
+            "port": {"value": 5123},
+        }))
+        .unwrap();
+        protect_outputs(&mut outputs, &["hunter2".into(), "12".into()]);
+        let plain: Vec<_> =
+            outputs.iter().filter(|(_, output)| !output.sensitive).map(|(name, _)| name).collect();
+        assert_eq!(plain, ["port"]);
+    }
+}

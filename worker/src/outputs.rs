@@ -1,0 +1,47 @@
+//! A run's outputs: plain ones in the store, sensitive ones in the secret store.
+
+use trimtab_backends::secrets::Fields;
+use trimtab_backends::store::contents;
+use trimtab_backends::{BackendError, Backends, Secrets, Store};
+use trimtab_engine::Produced;
+use trimtab_schemas::{Id, Outputs, StatePath, Success};
+
+/// Safe to repeat, and to do for a run whose result is never committed.
+pub(crate) async fn save(
+    backends: &Backends,
+    path: &StatePath,
+    run: Id,
+    mut outputs: Outputs,
+) -> Result<Produced, BackendError> {
+    let sensitive = outputs.iter_mut().filter(|(_, output)| output.sensitive);
+    let fields: Fields = sensitive.map(|(name, output)| (name.clone(), output.value.take())).collect();
+    let entry = (!fields.is_empty()).then(|| format!("trimtab/outputs/{path}/{run}"));
+    if let Some(entry) = &entry {
+        backends.secrets.write(entry, fields).await?;
+    }
+    let text = serde_json::to_string(&outputs).expect("outputs have only string keys");
+    Ok(Produced { outputs: contents::save(&*backends.store, &text).await?, sensitive_outputs: entry })
+}
+
+/// Sensitive values are null unless `secrets` is given.
+pub async fn read_outputs(
+    success: &Success,
+    store: &dyn Store,
+    secrets: Option<&dyn Secrets>,
+) -> Result<Outputs, BackendError> {
+    let mut outputs: Outputs = contents::load(store, &success.outputs).await?;
+    if let (Some(secrets), Some(entry)) = (secrets, &success.sensitive_outputs) {
+        let mut fields = secrets.read([entry.clone()].into()).await?.0.remove(entry).unwrap_or_default();
+        for (name, output) in outputs.iter_mut().filter(|(_, output)| output.sensitive) {
+            let missing = || {
+                BackendError::new(
+                    secrets.name(),
+                    format!("read output `{name}`"),
+                    format!("it is not in entry {entry}"),
+                )
+            };
+            output.value = fields.remove(name).ok_or_else(missing)?;
+        }
+    }
+    Ok(outputs)
+}

@@ -1,0 +1,158 @@
+//! Executes one module to its end: environment, timeout, log and outputs.
+
+use std::collections::VecDeque;
+use std::ffi::OsString;
+use std::io::{self, PipeReader, Read, Write};
+use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::path::Path;
+use std::process::{Child, Command, ExitStatus, Stdio};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError, mpsc};
+use std::time::Duration;
+
+use trimtab_backends::files;
+use trimtab_schemas::{Action, Interval, Outputs, Program, limits};
+
+use super::group::Group;
+use super::output_file;
+use crate::error::WorkerError;
+use crate::mask;
+use crate::runners::{Invocation, Report};
+
+/// Between SIGTERM and SIGKILL at the timeout.
+const STOP_GRACE: Duration = Duration::from_secs(10);
+/// A process that left the group can hold the log's pipe open for ever.
+const LOG_WAIT: Duration = Duration::from_secs(1);
+/// More than is stored, so that a secret across the cut is still seen whole.
+const CAPTURED_BYTES: usize = limits::LOG_BYTES + limits::OUTPUT_BYTES;
+
+/// Holds the module back until a line arrives, so that its group is on disk before it executes. If the
+/// supervisor dies first, the read fails and nothing runs. The arguments are passed on, never parsed.
+const GATE: &str = r#"read -r _ && exec "$@" </dev/null"#;
+
+/// An error means that the module may still be alive, so no end must be recorded.
+pub(super) fn execute(
+    invocation: &Invocation,
+    scratch: &Path,
+    before_start: impl FnOnce(&Group) -> io::Result<()>,
+) -> io::Result<Report> {
+    let (mut child, pipe) = match spawn(invocation, scratch) {
+        Ok(spawned) => spawned,
+        Err(error) => return Ok(Report::failure(format!("cannot start the module: {error}"))),
+    };
+    let group = Group::led_by(child.id());
+    let mut gate = child.stdin.take().ok_or_else(|| io::Error::other("the module has no pipe"))?;
+    before_start(&group)?;
+    // If the shell is gone already, its exit status tells.
+    let _ = gate.write_all(b"\n");
+    let capture = Capture::start(pipe);
+    let status = wait(child, &group, invocation.timeout)?;
+    // Whatever it left behind would overlap the next run.
+    group.kill()?;
+
+    let mut outputs = output_file::read(&scratch.join("work/output.json"));
+    let resolved = &invocation.resolved;
+    let made =
+        outputs.as_mut().map(|outputs| mask::protect_outputs(outputs, &resolved.secrets)).unwrap_or_default();
+    let secrets = [&resolved.secrets[..], &resolved.former_outputs, &made].concat();
+    let result = match status {
+        None => {
+            Err(format!("timed out after {}", Interval::from_millis(invocation.timeout.as_millis() as u64)))
+        }
+        Some(status) if !status.success() => Err(describe(status)),
+        Some(_) if invocation.action == Action::Destroy => Ok(Outputs::new()),
+        Some(_) => outputs.map_err(|cause| mask::masked_tail(cause.as_bytes(), limits::LOG_BYTES, &secrets)),
+    };
+    Ok(Report { result, exit_code: status.and_then(|status| status.code()), log: capture.finish(&secrets) })
+}
+
+fn describe(status: ExitStatus) -> String {
+    match (status.code(), status.signal()) {
+        (Some(code), _) => format!("exit code {code}"),
+        (None, signal) => format!("killed by signal {}", signal.unwrap_or(0)),
+    }
+}
+
+fn is_inherited((name, _): &(OsString, OsString)) -> bool {
+    name.to_str()
+        .is_some_and(|name| matches!(name, "PATH" | "HOME" | "LANG" | "LANGUAGE") || name.starts_with("LC_"))
+}
+
+fn spawn(invocation: &Invocation, scratch: &Path) -> io::Result<(Child, PipeReader)> {
+    let Program::Command { argv, dir } = &invocation.program else {
+        return Err(io::Error::other("it is not a command"));
+    };
+    if !dir.is_dir() {
+        return Err(io::Error::other(format!("its folder {} is not on this host", dir.display())));
+    }
+    let (input, work) = (scratch.join("input.json"), scratch.join("work"));
+    files::create_private_dir(&work)?;
+    files::open_private(&input)?.write_all(invocation.resolved.input.as_bytes())?;
+
+    let (reader, writer) = io::pipe()?;
+    let mut command = Command::new("/bin/sh");
+    command.args(["-c", GATE, "trimtab"]).args(argv).current_dir(dir).process_group(0);
+    command.env_clear().envs(std::env::vars_os().filter(is_inherited)).envs(&invocation.resolved.env);
+    command.envs(invocation.contract()).env("INPUT_FILE", input).env("WORK", work);
+    Ok((command.stdin(Stdio::piped()).stdout(writer.try_clone()?).stderr(writer).spawn()?, reader))
+}
+
+/// `None` if the time ran out.
+fn wait(mut child: Child, group: &Group, timeout: Duration) -> io::Result<Option<ExitStatus>> {
+    let (exited, exit) = mpsc::channel();
+    std::thread::spawn(move || exited.send(child.wait()));
+    if let Ok(status) = exit.recv_timeout(timeout) {
+        return status.map(Some);
+    }
+    group.ask_to_stop();
+    let _ = exit.recv_timeout(STOP_GRACE);
+    Ok(None)
+}
+
+/// The end of what the module prints, however much that is.
+struct Capture {
+    tail: Arc<Mutex<VecDeque<u8>>>,
+    closed: mpsc::Receiver<()>,
+}
+
+impl Capture {
+    fn start(mut pipe: PipeReader) -> Self {
+        let tail = Arc::<Mutex<VecDeque<u8>>>::default();
+        let (shared, (open, closed)) = (tail.clone(), mpsc::channel());
+        std::thread::spawn(move || {
+            let _open = open;
+            let mut chunk = vec![0; 64 * 1024];
+            while let Ok(length @ 1..) = pipe.read(&mut chunk) {
+                let mut tail = shared.lock().unwrap_or_else(PoisonError::into_inner);
+                tail.extend(&chunk[..length]);
+                let excess = tail.len().saturating_sub(CAPTURED_BYTES);
+                tail.drain(..excess);
+            }
+        });
+        Self { tail, closed }
+    }
+
+    fn finish(self, secrets: &[String]) -> String {
+        let _ = self.closed.recv_timeout(LOG_WAIT);
+        let mut tail = self.tail.lock().unwrap_or_else(PoisonError::into_inner);
+        let notice = if tail.len() > limits::LOG_BYTES { "(earlier output was dropped)\n" } else { "" };
+        notice.to_owned() + &mask::masked_tail(tail.make_contiguous(), limits::LOG_BYTES, secrets)
+    }
+}
+
+/// Runs a module with no supervisor and no ledger. Dropping the future kills it.
+pub(crate) async fn run_attached(invocation: Invocation) -> Result<Report, WorkerError> {
+    struct KillOnDrop(Arc<OnceLock<Group>>);
+    impl Drop for KillOnDrop {
+        fn drop(&mut self) {
+            let _ = self.0.get().map(Group::kill);
+        }
+    }
+    let failed = || WorkerError::host("run the module");
+    let scratch = tempfile::tempdir().map_err(failed())?;
+    let (dir, guard) = (scratch.path().to_owned(), KillOnDrop(Arc::default()));
+    let started = guard.0.clone();
+    let note_group =
+        move |group: &Group| started.set(group.clone()).map_err(|_| io::Error::other("it was started twice"));
+    let done = tokio::task::spawn_blocking(move || execute(&invocation, &dir, note_group)).await;
+    done.unwrap_or_else(|error| Err(error.into())).map_err(failed())
+}

@@ -1,0 +1,181 @@
+//! What this host knows about a path's runs.
+//!
+//! ```text
+//! runs/id                       tells this directory from any other
+//! runs/<path digest>/lock       held by the supervisor for the whole run
+//! runs/<path digest>/<run>/     the input file and $WORK
+//! runs/<path digest>/<run>.started   written before the module executes
+//! runs/<path digest>/<run>.ended     written after its group is empty
+//! ```
+
+use std::fs::{self, File, TryLockError};
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use trimtab_backends::{Clock, SystemClock, files};
+use trimtab_schemas::{Id, StatePath, Timestamp};
+
+use super::group::Group;
+use crate::runners::{Progress, Report};
+
+const LOCK_TRIES: u32 = 400;
+const LOCK_PAUSE: Duration = Duration::from_millis(5);
+/// By this long after the timeout, a working supervisor has ended its run.
+const SUPERVISOR_GRACE: Duration = Duration::from_secs(120);
+
+pub(super) fn dir_id(runs_dir: &Path) -> Option<Id> {
+    fs::read_to_string(runs_dir.join("id")).ok()?.trim().parse().ok()
+}
+
+/// The directory's id, which becomes `fresh` if it has none. Workers may race here.
+pub(super) fn claim_dir(runs_dir: &Path, fresh: Id) -> io::Result<Id> {
+    files::create_private_dir(runs_dir)?;
+    if dir_id(runs_dir).is_none() {
+        let mut draft = tempfile::NamedTempFile::new_in(runs_dir)?;
+        writeln!(draft, "{fresh}")?;
+        draft.as_file().sync_all()?;
+        let _ = draft.persist_noclobber(runs_dir.join("id"));
+        File::open(runs_dir)?.sync_all()?;
+    }
+    dir_id(runs_dir).ok_or_else(|| io::Error::other("its `id` file cannot be read"))
+}
+
+#[derive(Serialize, Deserialize)]
+struct Started {
+    module: Group,
+    supervisor: Group,
+    deadline: Timestamp,
+}
+
+/// Unlocks by hand: a child that is being spawned holds a copy of the descriptor for a moment.
+pub(super) struct Lock(File);
+
+impl Drop for Lock {
+    fn drop(&mut self) {
+        let _ = self.0.unlock();
+    }
+}
+
+pub(super) struct Ledger {
+    dir: PathBuf,
+    run: String,
+}
+
+impl Ledger {
+    pub(super) fn new(runs_dir: &Path, path: &StatePath, run: Id) -> Self {
+        Self { dir: runs_dir.join(&path.digest()[..32]), run: run.to_string() }
+    }
+
+    pub(super) fn scratch(&self) -> PathBuf {
+        self.dir.join(&self.run)
+    }
+
+    fn file(&self, kind: &str) -> PathBuf {
+        self.scratch().with_extension(kind)
+    }
+
+    fn try_lock(&self) -> io::Result<Option<Lock>> {
+        let file = files::open_private(&self.dir.join("lock"))?;
+        match file.try_lock() {
+            Ok(()) => Ok(Some(Lock(file))),
+            Err(TryLockError::WouldBlock) => Ok(None),
+            Err(TryLockError::Error(error)) => Err(error),
+        }
+    }
+
+    /// The path's lock, unless the run has been started or someone else keeps the lock.
+    pub(super) fn lock_unstarted(&self) -> io::Result<Option<Lock>> {
+        if !self.dir.try_exists()? {
+            files::create_private_dir(&self.dir)?;
+            File::open(files::parent_of(&self.dir))?.sync_all()?;
+        }
+        for _ in 0..LOCK_TRIES {
+            let lock = self.try_lock()?;
+            if self.file("started").try_exists()? || self.file("ended").try_exists()? {
+                break;
+            } else if lock.is_some() {
+                return Ok(lock);
+            }
+            std::thread::sleep(LOCK_PAUSE);
+        }
+        Ok(None)
+    }
+
+    /// For the lock holder whose run is current. A run that was forgotten by force may still be alive.
+    pub(super) fn clear_other_runs(&self) -> io::Result<()> {
+        for entry in fs::read_dir(&self.dir)? {
+            let file = entry?.path();
+            let Some(run) =
+                file.file_stem().and_then(|stem| stem.to_str()).filter(|stem| stem.parse::<Id>().is_ok())
+            else {
+                continue;
+            };
+            let other = Self { dir: self.dir.clone(), run: run.to_owned() };
+            if let (Some(started), false) = (other.started()?, other.file("ended").try_exists()?) {
+                started.module.kill()?;
+            }
+            other.remove()?;
+        }
+        Ok(())
+    }
+
+    pub(super) fn record_start(&self, module: &Group, timeout: Duration) -> io::Result<()> {
+        let started = Started {
+            module: module.clone(),
+            supervisor: Group::led_by(std::process::id()),
+            deadline: SystemClock.now() + timeout,
+        };
+        files::write_durably(&self.file("started"), &serde_json::to_vec(&started)?)
+    }
+
+    pub(super) fn record_end(&self, report: &Report) -> io::Result<()> {
+        // The input holds secrets, so it goes first.
+        let _ = fs::remove_dir_all(self.scratch());
+        files::write_durably(&self.file("ended"), &serde_json::to_vec(report)?)
+    }
+
+    fn started(&self) -> io::Result<Option<Started>> {
+        Ok(files::read_if_present(&self.file("started"))?
+            .map(|bytes| serde_json::from_slice(&bytes))
+            .transpose()?)
+    }
+
+    fn ended(&self) -> io::Result<Option<Report>> {
+        let read = |bytes: Vec<u8>| {
+            serde_json::from_slice(&bytes)
+                .unwrap_or_else(|_| Report::failure("its saved result cannot be read"))
+        };
+        Ok(files::read_if_present(&self.file("ended"))?.map(read))
+    }
+
+    pub(super) fn progress(&self) -> io::Result<Progress> {
+        if let Some(report) = self.ended()? {
+            return Ok(Progress::Ended(report));
+        }
+        let Some(started) = self.started()? else { return Ok(Progress::NotStarted) };
+        let Some(_lock) = self.try_lock()? else {
+            if SystemClock.now() > started.deadline + SUPERVISOR_GRACE {
+                started.supervisor.kill()?;
+            }
+            return Ok(Progress::Going);
+        };
+        if let Some(report) = self.ended()? {
+            return Ok(Progress::Ended(report));
+        }
+        started.module.kill()?;
+        let report = Report::failure("interrupted: its supervisor died");
+        self.record_end(&report)?;
+        Ok(Progress::Ended(report))
+    }
+
+    /// `started` goes before `ended`, so that the run never looks interrupted.
+    pub(super) fn remove(&self) -> io::Result<()> {
+        let _ = fs::remove_dir_all(self.scratch());
+        ["started", "ended"].into_iter().try_for_each(|kind| match fs::remove_file(self.file(kind)) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+            removed => removed,
+        })
+    }
+}

@@ -1,0 +1,207 @@
+//! Runs a module as a process on this host, under a supervisor that outlives the worker.
+
+mod execute;
+mod group;
+mod ledger;
+mod output_file;
+mod protocol;
+mod supervisor;
+
+use std::io;
+use std::path::{Path, PathBuf};
+use std::process::Stdio;
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
+use tokio::process::{Child, ChildStdin, ChildStdout, Command};
+use tokio::sync::mpsc;
+use tracing::debug;
+use trimtab_backends::{Backends, QueueAddress, Store};
+use trimtab_schemas::{Id, Place, Run, StatePath};
+
+pub(crate) use self::execute::run_attached;
+use self::ledger::Ledger;
+use self::protocol::{FromSupervisor, Order, ToSupervisor};
+pub use self::supervisor::supervise;
+use super::{Invocation, Progress, Runner};
+use crate::error::{Result, WorkerError};
+use crate::inputs::Unresolvable;
+use crate::room::Slot;
+
+/// The binary must call [`supervise`] when this is its first argument.
+pub const SUPERVISE_ARGUMENT: &str = "__supervise";
+
+const HANDSHAKE_WAIT: Duration = Duration::from_secs(30);
+
+#[derive(Clone, Debug)]
+pub struct ProcessSettings {
+    /// An absolute path for locks, inputs and results.
+    pub runs_dir: PathBuf,
+    /// Where a supervisor sends its wake-up when its worker is gone.
+    pub queue: QueueAddress,
+}
+
+pub(crate) struct ProcessRunner {
+    settings: ProcessSettings,
+    dir_id: Id,
+    host: String,
+    program: PathBuf,
+    store: Arc<dyn Store>,
+    ended: mpsc::Sender<StatePath>,
+}
+
+impl ProcessRunner {
+    pub(crate) fn new(
+        settings: ProcessSettings,
+        backends: &Backends,
+        ended: mpsc::Sender<StatePath>,
+    ) -> Result<Self> {
+        let dir = &settings.runs_dir;
+        let dir_id = ledger::claim_dir(dir, backends.clock.fresh_id())
+            .map_err(WorkerError::host(format!("use {}", dir.display())))?;
+        // This link still leads to the running version after an upgrade has replaced the file.
+        let own = Path::new("/proc/self/exe");
+        let program = if own.exists() { Ok(own.to_owned()) } else { std::env::current_exe() };
+        Ok(Self {
+            settings,
+            dir_id,
+            host: rustix::system::uname().nodename().to_string_lossy().into_owned(),
+            program: program.map_err(WorkerError::host("find trimtab's own program"))?,
+            store: backends.store.clone(),
+            ended,
+        })
+    }
+
+    async fn is_current(&self, path: &StatePath, run: &Run) -> Result<bool> {
+        let record = self.store.get(path).await?.transpose()?;
+        Ok(record.and_then(|record| record.run).is_some_and(|current| current.id == run.id))
+    }
+
+    /// `None` if the run's directory is not on this host.
+    async fn with_ledger<T: Send + 'static>(
+        &self,
+        path: &StatePath,
+        run: &Run,
+        work: impl FnOnce(&Ledger) -> io::Result<T> + Send + 'static,
+    ) -> Result<Option<T>> {
+        let Place::Process { dir, dir_id, .. } = run.place.clone();
+        let (action, ledger) = (format!("use {}", dir.display()), Ledger::new(&dir, path, run.id));
+        let done = tokio::task::spawn_blocking(move || {
+            (ledger::dir_id(&dir) == Some(dir_id)).then(|| work(&ledger)).transpose()
+        });
+        done.await.unwrap_or_else(|error| Err(error.into())).map_err(WorkerError::host(action))
+    }
+}
+
+#[async_trait]
+impl Runner for ProcessRunner {
+    fn place(&self) -> Place {
+        Place::Process { host: self.host.clone(), dir: self.settings.runs_dir.clone(), dir_id: self.dir_id }
+    }
+
+    async fn start(
+        &self,
+        path: &StatePath,
+        run: &Run,
+        invocation: Result<Invocation, Unresolvable>,
+        slot: Option<Slot>,
+    ) -> Result<()> {
+        let failed = || WorkerError::host("start a supervisor");
+        let Place::Process { dir, .. } = &run.place;
+        let order = Order {
+            runs_dir: dir.clone(),
+            path: path.clone(),
+            run_id: run.id,
+            queue: self.settings.queue.clone(),
+        };
+        let mut supervisor = Supervisor::spawn(&self.program).map_err(failed())?;
+        if supervisor.ask(&ToSupervisor::Order(order)).await.map_err(failed())? != FromSupervisor::Locked {
+            debug!(run_id = %run.id, "another supervisor has the path");
+            return Ok(());
+        }
+        // The supervisor holds the lock during this read, and starts nothing without the answer.
+        if !self.is_current(path, run).await? {
+            return Ok(());
+        }
+        let reply = supervisor.ask(&ToSupervisor::Start(invocation.map(Box::new))).await.map_err(failed())?;
+        tokio::spawn(supervisor.follow(reply, path.clone(), slot, self.ended.clone()));
+        Ok(())
+    }
+
+    async fn observe(&self, path: &StatePath, run: &Run) -> Result<Progress> {
+        Ok(self.with_ledger(path, run, Ledger::progress).await?.unwrap_or(Progress::OutOfSight))
+    }
+
+    async fn clean_up(&self, path: &StatePath, run: &Run) -> Result<()> {
+        self.with_ledger(path, run, Ledger::remove).await.map(drop)
+    }
+}
+
+/// The worker's end of the conversation. Dropping it closes the pipes and leaves the supervisor be.
+struct Supervisor {
+    child: Child,
+    input: ChildStdin,
+    output: BufReader<ChildStdout>,
+}
+
+impl Supervisor {
+    fn spawn(program: &Path) -> io::Result<Self> {
+        let mut command = Command::new(program);
+        // An inherited stream would keep whoever reads the worker's output waiting for the run.
+        command
+            .arg0("trimtab")
+            .arg(SUPERVISE_ARGUMENT)
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::null());
+        let mut child = command.spawn()?;
+        let (input, output) =
+            child.stdin.take().zip(child.stdout.take()).ok_or_else(|| io::Error::other("it has no pipes"))?;
+        Ok(Self { child, input, output: BufReader::new(output) })
+    }
+
+    async fn tell(&mut self, message: &ToSupervisor) -> io::Result<()> {
+        self.input.write_all(&protocol::line(message)?).await
+    }
+
+    async fn hear(&mut self) -> io::Result<FromSupervisor> {
+        let mut line = String::new();
+        self.output.read_line(&mut line).await?;
+        match serde_json::from_str(&line) {
+            Ok(FromSupervisor::Failed(cause)) => Err(io::Error::other(cause)),
+            Ok(message) => Ok(message),
+            Err(_) => Err(io::Error::other("it ended without a word")),
+        }
+    }
+
+    async fn ask(&mut self, message: &ToSupervisor) -> io::Result<FromSupervisor> {
+        let exchange = async {
+            self.tell(message).await?;
+            self.hear().await
+        };
+        tokio::time::timeout(HANDSHAKE_WAIT, exchange).await?
+    }
+
+    /// Passes on the run's end, or the supervisor's death.
+    async fn follow(
+        mut self,
+        last: FromSupervisor,
+        path: StatePath,
+        slot: Option<Slot>,
+        ended: mpsc::Sender<StatePath>,
+    ) {
+        if last == FromSupervisor::Started
+            && let Err(error) = self.hear().await
+        {
+            tracing::warn!(path = path.as_str(), "a supervisor failed: {error}");
+            // Its lock is free only once it has gone.
+            let _ = tokio::time::timeout(HANDSHAKE_WAIT, self.child.wait()).await;
+        }
+        drop(slot);
+        if ended.send(path).await.is_ok() {
+            let _ = self.tell(&ToSupervisor::Heard).await;
+        }
+    }
+}

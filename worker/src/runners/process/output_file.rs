@@ -1,0 +1,77 @@
+//! Reads `$WORK/output.json`. Errors never quote it, since it may hold secrets.
+
+use std::fs::{self, File};
+use std::io::{self, Read};
+use std::path::Path;
+
+use serde_json::Value;
+use trimtab_schemas::{Output, Outputs, limits};
+
+pub(super) fn read(file: &Path) -> Result<Outputs, String> {
+    let mut bytes = Vec::new();
+    let read = match fs::metadata(file) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Outputs::new()),
+        // Opening a pipe would wait for ever.
+        Ok(found) if !found.is_file() => Err(io::Error::other("it is not a regular file")),
+        _ => File::open(file)
+            .and_then(|file| file.take(limits::OUTPUT_BYTES as u64 + 1).read_to_end(&mut bytes)),
+    };
+    read.map_err(|error| error.to_string())
+        .and_then(|_| parse(&bytes))
+        .map_err(|cause| format!("output.json is invalid: {cause}"))
+}
+
+fn parse(bytes: &[u8]) -> Result<Outputs, String> {
+    const FORM: &str = r#"{"value": …, "sensitive": false}"#;
+    if bytes.len() > limits::OUTPUT_BYTES {
+        return Err(format!("it is larger than {} MiB", limits::OUTPUT_BYTES >> 20));
+    }
+    let document: Value = serde_json::from_slice(bytes).map_err(|error| error.to_string())?;
+    if depth(&document) > limits::NESTING {
+        return Err(format!("it is nested more than {} deep", limits::NESTING));
+    }
+    let Value::Object(entries) = document else {
+        return Err(format!("it must be an object of name → {FORM}"));
+    };
+    let output_of = |(name, mut entry): (String, Value)| {
+        let sensitive = entry.get("sensitive").map_or(Some(false), Value::as_bool);
+        match (entry.get_mut("value"), sensitive) {
+            (Some(value), Some(sensitive)) => Ok((name, Output { value: value.take(), sensitive })),
+            _ => Err(format!("`{}` must be {FORM}", limits::clip(&name, 60))),
+        }
+    };
+    entries.into_iter().map(output_of).collect()
+}
+
+fn depth(value: &Value) -> usize {
+    match value {
+        Value::Array(items) => 1 + items.iter().map(depth).max().unwrap_or(0),
+        Value::Object(map) => 1 + map.values().map(depth).max().unwrap_or(0),
+        _ => 0,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn terraforms_own_output_is_read() {
+        let outputs = parse(br#"{"host": {"sensitive": false, "type": "string", "value": "db"}}"#).unwrap();
+        assert_eq!(outputs["host"], Output { value: "db".into(), sensitive: false });
+    }
+
+    #[test]
+    fn a_malformed_file_is_refused_without_quoting_its_values() {
+        let deep = format!(r#"{{"a": {{"value": {}"hunter2"{}}}}}"#, "[".repeat(70), "]".repeat(70));
+        for text in [
+            r#"{"a": "hunter2"}"#,
+            r#""hunter2""#,
+            r#"{"a": {"value": 1, "sensitive": "hunter2"}}"#,
+            "{hunter2",
+            &deep,
+        ] {
+            assert!(!parse(text.as_bytes()).unwrap_err().contains("hunter2"), "{text}");
+        }
+    }
+}

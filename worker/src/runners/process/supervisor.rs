@@ -1,0 +1,87 @@
+//! The process that sees one run through, whatever becomes of the worker.
+
+use std::io::{self, BufRead, Write};
+use std::process::ExitCode;
+use std::sync::mpsc::{self, Receiver};
+use std::time::Duration;
+
+use trimtab_backends::{IfMissing, queue};
+use trimtab_schemas::Lane;
+
+use super::execute::execute;
+use super::ledger::Ledger;
+use super::protocol::{self, FromSupervisor, Order, ToSupervisor};
+use crate::runners::Report;
+
+/// How long a frozen worker can keep the path locked.
+const ANSWER_WAIT: Duration = Duration::from_secs(10);
+const HEARD_WAIT: Duration = Duration::from_secs(2);
+/// A wake-up that is not sent by then is left to the sweep.
+const WAKE_WAIT: Duration = Duration::from_secs(20);
+
+pub fn supervise() -> ExitCode {
+    // Its own session puts it beyond the reach of Ctrl-C and of signals to the worker's group.
+    let _ = rustix::process::setsid();
+    let worker = listen();
+    let Ok(ToSupervisor::Order(order)) = worker.recv_timeout(ANSWER_WAIT) else { return ExitCode::FAILURE };
+    match run(&order, &worker) {
+        Ok(false) => say(&FromSupervisor::Declined),
+        Ok(true) => {
+            say(&FromSupervisor::Ended);
+            if worker.recv_timeout(HEARD_WAIT).is_err() {
+                send_wake_up(&order);
+            }
+        }
+        Err(error) => {
+            say(&FromSupervisor::Failed(error.to_string()));
+            return ExitCode::FAILURE;
+        }
+    }
+    ExitCode::SUCCESS
+}
+
+/// Whether the run was this supervisor's to end.
+fn run(order: &Order, worker: &Receiver<ToSupervisor>) -> io::Result<bool> {
+    let ledger = Ledger::new(&order.runs_dir, &order.path, order.run_id);
+    // "Not started" is checked before "current". The other way round, the run could finish and be
+    // cleaned up in between, and then look new.
+    let Some(_lock) = ledger.lock_unstarted()? else { return Ok(false) };
+    say(&FromSupervisor::Locked);
+    let Ok(ToSupervisor::Start(invocation)) = worker.recv_timeout(ANSWER_WAIT) else { return Ok(false) };
+    ledger.clear_other_runs()?;
+    let report = match invocation {
+        Ok(invocation) => execute(&invocation, &ledger.scratch(), |group| {
+            ledger.record_start(group, invocation.timeout).map(|()| say(&FromSupervisor::Started))
+        })?,
+        Err(cause) => Report::failure(cause),
+    };
+    ledger.record_end(&report)?;
+    Ok(true)
+}
+
+fn listen() -> Receiver<ToSupervisor> {
+    let (sender, receiver) = mpsc::sync_channel(1);
+    std::thread::spawn(move || {
+        let mut messages =
+            io::stdin().lock().lines().map_while(|line| serde_json::from_str(&line.ok()?).ok());
+        messages.try_for_each(|message| sender.send(message).map_err(drop))
+    });
+    receiver
+}
+
+/// The worker may be gone, and that changes nothing.
+fn say(message: &FromSupervisor) {
+    let _ = protocol::line(message).and_then(|line| io::stdout().write_all(&line));
+}
+
+fn send_wake_up(order: &Order) {
+    let Ok(runtime) = tokio::runtime::Builder::new_current_thread().enable_all().build() else { return };
+    let send = async {
+        let queue = order.queue.open(IfMissing::TreatAsEmpty).await?;
+        let sent = queue::wake(&*queue, Lane::Foreground, [&order.path], "a run ended").await;
+        queue.close().await;
+        sent
+    };
+    let _ = runtime.block_on(async { tokio::time::timeout(WAKE_WAIT, send).await });
+    runtime.shutdown_background();
+}

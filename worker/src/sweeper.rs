@@ -1,0 +1,85 @@
+//! Sends a wake-up for whatever is due and has had none. Every worker sweeps; none leads.
+
+use std::time::Duration;
+
+use futures::{StreamExt, TryStreamExt, stream};
+use tracing::{debug, warn};
+use trimtab_backends::store::{Outcome, records};
+use trimtab_backends::{BackendError, Backends, queue};
+use trimtab_engine as engine;
+use trimtab_schemas::{Lane, Record, StatePath};
+
+use crate::worker::Worker;
+
+/// Whoever makes a record due also sends a wake-up. This is how long that one is given.
+const GRACE: Duration = Duration::from_secs(2);
+const PATHS_PER_PAGE: usize = 400;
+const PAGES_PER_SWEEP: usize = 10;
+const WRITES_AT_ONCE: usize = 8;
+/// Behind a backlog, what is due has mostly had its wake-up, so sweeps are skipped. Not all, or a dead
+/// supervisor would go unnoticed for as long as the backlog lasts.
+const MOST_SKIPPED: u32 = 12;
+
+pub(crate) async fn sweep_lane(worker: &Worker, lane: Lane, interval: Duration) {
+    let mut skipped = 0;
+    loop {
+        // Workers that started together drift apart.
+        let jitter = interval / 1000 * (worker.backends.clock.fresh_id().seed() % 200) as u32;
+        tokio::time::sleep(interval - jitter).await;
+        worker.health.until_up().await;
+        if worker.is_busy(lane) && skipped < MOST_SKIPPED {
+            skipped += 1;
+            continue;
+        }
+        skipped = 0;
+        if let Err(error) = sweep(worker, lane).await {
+            warn!("the sweep failed: {error}");
+            worker.health.doubt();
+        }
+    }
+}
+
+async fn sweep(worker: &Worker, lane: Lane) -> Result<(), BackendError> {
+    let backends = &worker.backends;
+    for _ in 0..PAGES_PER_SWEEP {
+        let paths = backends.store.due(lane, backends.clock.now() - GRACE, PATHS_PER_PAGE).await?;
+        if wake_if_due(backends, &paths).await? < PATHS_PER_PAGE / 2 || worker.is_busy(lane) {
+            break;
+        }
+    }
+    Ok(())
+}
+
+pub(crate) async fn fire_timers(worker: &Worker) {
+    loop {
+        let paths = worker.timers.fired(&*worker.backends.clock).await;
+        if let Err(error) = wake_if_due(&worker.backends, &paths).await {
+            warn!("{error}; a sweep will wake what is due");
+        }
+    }
+}
+
+/// The index may lag, so each record is read. Only the sweeper that puts off its timer sends.
+async fn wake_if_due(backends: &Backends, paths: &[StatePath]) -> Result<usize, BackendError> {
+    if paths.is_empty() {
+        return Ok(0);
+    }
+    let rows = backends.store.get_many(paths).await?;
+    let due = rows.iter().flatten().filter_map(|record| engine::sweep(record, backends.clock.now()));
+    let claims: Vec<_> = due.map(|record| claim(backends, record)).collect();
+    let claimed: Vec<Option<Record>> =
+        stream::iter(claims).buffer_unordered(WRITES_AT_ONCE).try_collect().await?;
+    let claimed: Vec<Record> = claimed.into_iter().flatten().collect();
+    for lane in Lane::ALL {
+        let in_lane = claimed.iter().filter(|record| record.due.is_some_and(|due| due.lane == lane));
+        let paths: Vec<&StatePath> = in_lane.map(|record| &record.path).collect();
+        queue::wake(&*backends.queue, lane, paths, "due").await?;
+    }
+    debug!(count = claimed.len(), "woke what was due");
+    Ok(claimed.len())
+}
+
+async fn claim(backends: &Backends, mut record: Record) -> Result<Option<Record>, BackendError> {
+    let outcome = backends.store.commit(vec![records::replace(&mut record, &*backends.clock)]).await?;
+    Ok((outcome == Outcome::Written).then_some(record))
+}

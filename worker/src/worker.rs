@@ -1,0 +1,177 @@
+//! A worker's parts, and its life from start to clean shutdown.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::future::join_all;
+use tokio::sync::{Semaphore, mpsc};
+use tokio_util::task::TaskTracker;
+use tracing::{Instrument, error_span, info, warn};
+use trimtab_backends::{Backends, queue};
+use trimtab_schemas::{Lane, StatePath};
+
+use crate::consume::consume;
+use crate::error::Result;
+use crate::health::StoreHealth;
+use crate::path_locks::PathLocks;
+use crate::reconcile::reconcile;
+use crate::room::{Room, Slot};
+use crate::runners::Runners;
+use crate::runners::process::{ProcessRunner, ProcessSettings};
+use crate::sweeper;
+use crate::timers::Timers;
+
+/// Under Kubernetes' 30 seconds. A delivery that is cut off simply comes again.
+const SHUTDOWN_WAIT: Duration = Duration::from_secs(25);
+const FAREWELL_WAIT: Duration = Duration::from_secs(2);
+
+#[derive(Clone, Debug)]
+pub struct WorkerSettings {
+    /// Deliveries handled at once. The background lane gets a quarter as many besides.
+    pub concurrency: usize,
+    pub max_processes: usize,
+    pub sweep_interval: Duration,
+    /// `None` refuses process modules.
+    pub processes: Option<ProcessSettings>,
+}
+
+pub(crate) struct Worker {
+    pub(crate) backends: Backends,
+    pub(crate) runners: Runners,
+    pub(crate) room: Room,
+    pub(crate) timers: Timers,
+    pub(crate) health: StoreHealth,
+    pub(crate) path_locks: PathLocks,
+    pub(crate) tasks: TaskTracker,
+    foreground: Arc<Semaphore>,
+    background: Arc<Semaphore>,
+    /// For work that this worker learns of without a message.
+    local: Arc<Semaphore>,
+}
+
+fn capacity(concurrency: usize, lane: Lane) -> usize {
+    match lane {
+        Lane::Foreground => concurrency,
+        Lane::Background => concurrency.div_ceil(4),
+    }
+}
+
+/// Works until `stop` completes, then finishes its deliveries. Runs go on without it.
+pub async fn run(backends: Backends, settings: WorkerSettings, stop: impl Future<Output = ()>) -> Result<()> {
+    let (ended, mut endings) = mpsc::channel(settings.concurrency);
+    let process =
+        settings.processes.map(|settings| ProcessRunner::new(settings, &backends, ended)).transpose()?;
+    let runners = Runners { process: process.map(|runner| Box::new(runner) as _) };
+    let worker = Arc::new(Worker::new(backends, runners, settings.concurrency, settings.max_processes));
+    let Backends { store, queue, .. } = &worker.backends;
+    info!(store = store.name(), queue = queue.name(), "worker started");
+
+    let mut consumers =
+        Lane::ALL.map(|lane| (lane, queue.consumer(lane, capacity(settings.concurrency, lane))));
+    let work = async {
+        tokio::join!(
+            join_all(consumers.iter_mut().map(|(lane, consumer)| consume(&worker, *lane, &mut **consumer))),
+            join_all(Lane::ALL.map(|lane| sweeper::sweep_lane(&worker, lane, settings.sweep_interval))),
+            join_all(Lane::ALL.map(|lane| worker.serve_line(lane))),
+            sweeper::fire_timers(&worker),
+            worker.health.watch(&worker.backends),
+            worker.record_endings(&mut endings),
+        )
+    };
+    tokio::select! {
+        _ = work => {}
+        () = stop => {}
+    }
+    // From here on, a supervisor sends its own wake-up.
+    endings.close();
+    worker.wind_down(&mut endings).await;
+    Ok(())
+}
+
+impl Worker {
+    pub(crate) fn new(
+        backends: Backends,
+        runners: Runners,
+        concurrency: usize,
+        max_processes: usize,
+    ) -> Self {
+        let permits = |lane| Arc::new(Semaphore::new(capacity(concurrency, lane)));
+        Self {
+            backends,
+            runners,
+            room: Room::new(max_processes),
+            timers: Timers::default(),
+            health: StoreHealth::new(),
+            path_locks: PathLocks::default(),
+            tasks: TaskTracker::new(),
+            foreground: permits(Lane::Foreground),
+            background: permits(Lane::Background),
+            local: permits(Lane::Foreground),
+        }
+    }
+
+    pub(crate) fn deliveries(&self, lane: Lane) -> &Arc<Semaphore> {
+        match lane {
+            Lane::Foreground => &self.foreground,
+            Lane::Background => &self.background,
+        }
+    }
+
+    pub(crate) fn is_busy(&self, lane: Lane) -> bool {
+        self.deliveries(lane).available_permits() == 0 || self.room.has_line(lane)
+    }
+
+    async fn record_endings(self: &Arc<Self>, endings: &mut mpsc::Receiver<StatePath>) {
+        while let Some(path) = endings.recv().await {
+            self.wake_here(path, None).await;
+        }
+    }
+
+    async fn serve_line(self: &Arc<Self>, lane: Lane) {
+        while let Some((path, slot)) = self.room.next(lane).await {
+            self.wake_here(path, Some(slot)).await;
+        }
+    }
+
+    /// The record is due or will be, so after a failure a sweep takes over.
+    async fn wake_here(self: &Arc<Self>, path: StatePath, slot: Option<Slot>) {
+        self.health.until_up().await;
+        let (permit, worker) = (self.local.clone().acquire_owned().await, self.clone());
+        let span = error_span!("wake", path = path.as_str());
+        let wake = async move {
+            if let Err(error) = worker.wake(&path, slot).await {
+                warn!("{error}; a sweep will try again");
+                worker.health.doubt();
+            }
+            drop(permit);
+        };
+        self.tasks.spawn(wake.instrument(span));
+    }
+
+    pub(crate) async fn wake(&self, path: &StatePath, slot: Option<Slot>) -> Result<()> {
+        let _alone = self.path_locks.lock(path).await;
+        match self.backends.store.get(path).await? {
+            Some(row) => reconcile(self, row?, slot).await,
+            None => Ok(()),
+        }
+    }
+
+    /// Finishes what is in hand, and passes on what only this worker knew to be waiting.
+    async fn wind_down(&self, endings: &mut mpsc::Receiver<StatePath>) {
+        self.tasks.close();
+        if tokio::time::timeout(SHUTDOWN_WAIT, self.tasks.wait()).await.is_err() {
+            warn!(count = self.tasks.len(), "gave up waiting for deliveries; they will come again");
+        }
+        let [mut foreground, background] = Lane::ALL.map(|lane| self.room.take_line(lane));
+        foreground.extend(std::iter::from_fn(|| endings.try_recv().ok()));
+        let queue = &*self.backends.queue;
+        let pass_on = async {
+            queue::wake(queue, Lane::Foreground, &foreground, "a worker stopped").await?;
+            queue::wake(queue, Lane::Background, &background, "a worker stopped").await
+        };
+        if !matches!(tokio::time::timeout(FAREWELL_WAIT, pass_on).await, Ok(Ok(()))) {
+            warn!("could not pass on all waiting work; a sweep will find it");
+        }
+        info!("worker stopped");
+    }
+}
