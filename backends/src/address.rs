@@ -25,7 +25,7 @@ fn file_in(base: &Path, file: &str) -> Result<PathBuf, AddressError> {
     for part in base.join(file).components() {
         match part {
             std::path::Component::ParentDir if !normal.is_symlink() && normal.file_name().is_some() => {
-                drop(normal.pop())
+                normal.pop();
             }
             part => normal.push(part),
         }

@@ -3,16 +3,16 @@ kind: Module
 type: local/ca
 command: [./modules/ca.sh]
 timeout: 1m
-retry: &retry {initial: 1s, max: 5s, attempts: 3}
+retry: {initial: 1s, max: 5s, attempts: 3}
 ---
 kind: Module
 type: local/certificate
 command: [./modules/certificate.sh]
 timeout: 1m
-retry: *retry
+retry: {initial: 1s, max: 5s, attempts: 3}
 ---
 kind: Module
 type: local/bundle
 command: [./modules/bundle.sh]
 timeout: 1m
-retry: *retry
+retry: {initial: 1s, max: 5s, attempts: 3}

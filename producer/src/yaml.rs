@@ -106,6 +106,7 @@ fn documents(text: &str) -> Result<Vec<Node>, SyntaxError> {
 fn syntax_error(error: serde_saphyr::Error) -> SyntaxError {
     let location = error.location();
     let mut cause = error.render_with_formatter(&UserMessageFormatter);
+    cause = cause.replace("reference to unknown value", "no anchor in this document matches the alias");
     if let Some(location) = location {
         cause = cause.replace(&format!(" at line {}, column ", location.line()), " at column ");
     }

@@ -57,6 +57,7 @@ pub(super) struct Assembly {
     resources: Named<StatePath, Draft>,
     identity: Named<&'static str, Identity>,
     documents: usize,
+    has_unreadable: bool,
     may_hide_resources: bool,
     may_hide_source: bool,
     errors: Vec<Problem>,
@@ -75,6 +76,7 @@ impl Assembly {
             let mut words = line.split(|c: char| !c.is_alphanumeric()).filter(|word| !word.is_empty());
             words.any(|word| word == "kind") && words.next() == Some("source")
         };
+        self.has_unreadable = true;
         self.may_hide_resources = true;
         self.may_hide_source |= text.lines().any(names_source);
         self.errors.push(problem);
@@ -159,6 +161,10 @@ impl Assembly {
     fn complete(&mut self, path: &StatePath, location: Location, mut draft: Draft) -> Option<Resource> {
         let module_type = path.module_type();
         let Some((_, module)) = self.modules.0.get(&module_type) else {
+            // What could not be read may hold the Module, and has its own error.
+            if self.has_unreadable {
+                return None;
+            }
             let hint = suggestion(module_type.as_str(), self.modules.0.keys().map(ModuleType::as_str))
                 .unwrap_or_default();
             self.errors.push(

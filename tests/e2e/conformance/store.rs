@@ -1,0 +1,236 @@
+use std::collections::BTreeSet;
+
+use futures::future::join_all;
+use trimtab_backends::store::{Expect, Item, ItemKey, Order, Outcome, Write, contents, records};
+use trimtab_backends::{Clock, Store, SystemClock};
+use trimtab_schemas::*;
+
+use crate::support::{Sandbox, Setup, block_on};
+
+macro_rules! on_every_store {
+    ($($test:ident),+ $(,)?) => {$(
+        mod $test {
+            #[test]
+            fn sqlite() {
+                super::with_store(crate::support::Setup::Sqlite, super::$test);
+            }
+
+            #[cfg(feature = "servers")]
+            #[test]
+            fn dynamodb() {
+                super::with_store(crate::support::Setup::Sqs, super::$test);
+            }
+        }
+    )+};
+}
+
+on_every_store!(
+    a_write_needs_the_write_id_that_was_read,
+    racing_writers_lose_no_update,
+    a_transaction_is_all_or_nothing,
+    a_transaction_holds_a_hundred_writes_and_no_more,
+    batch_reads_and_scans_miss_nothing,
+    the_due_index_follows_the_timer_and_the_lane,
+    items_are_listed_in_order_across_pages,
+    a_large_content_comes_back_whole,
+    the_largest_record_allowed_fits,
+);
+
+fn with_store(setup: Setup, test: impl AsyncFnOnce(&dyn Store)) {
+    let sandbox = Sandbox::uninitialised(setup);
+    block_on(async {
+        let store = sandbox.store().await;
+        assert_eq!(store.init().await.unwrap(), store.init().await.unwrap());
+        test(&*store).await;
+    });
+}
+
+fn record(name: &str) -> Record {
+    let declared = Declared {
+        source: "default".into(),
+        input: Content::of("{}"),
+        module: Module {
+            program: Program::Image { image: "i".into(), version: "1".into() },
+            env: Default::default(),
+        },
+        policy: Policy::default(),
+        parents: BTreeSet::new(),
+        secrets_digest: None,
+        delete: false,
+    };
+    let path = format!("t/a/k/{name}").parse().unwrap();
+    let record =
+        trimtab_engine::declare(&path, None, &declared, None, SystemClock.now(), Id::default()).unwrap();
+    Record { write_id: SystemClock.fresh_id(), ..record }
+}
+
+fn create(record: &Record) -> Write {
+    Write::PutRecord(Box::new(record.clone()), None)
+}
+
+fn item(sort: &str, body: Vec<u8>) -> Item {
+    Item {
+        version: SystemClock.fresh_id(),
+        ..Item::new(ItemKey { partition: "p".into(), sort: sort.into() }, body)
+    }
+}
+
+async fn written(store: &dyn Store, writes: Vec<Write>) -> bool {
+    store.commit(writes).await.unwrap() == Outcome::Written
+}
+
+async fn a_write_needs_the_write_id_that_was_read(store: &dyn Store) {
+    let first = record("a");
+    assert_eq!(store.get(&first.path).await.unwrap(), None);
+    assert!(!written(store, vec![records::replace(&mut first.clone(), &SystemClock)]).await);
+    assert!(written(store, vec![create(&first)]).await);
+    assert!(!written(store, vec![create(&record("a"))]).await);
+
+    let mut second = first.clone();
+    assert!(written(store, vec![records::replace(&mut second, &SystemClock)]).await);
+    assert!(!written(store, vec![records::replace(&mut first.clone(), &SystemClock)]).await);
+    assert!(!written(store, vec![Write::DeleteRecord(first.path.clone(), first.write_id)]).await);
+    assert_eq!(store.get(&first.path).await.unwrap(), Some(Ok(second.clone())));
+    assert!(written(store, vec![Write::DeleteRecord(first.path.clone(), second.write_id)]).await);
+    assert_eq!(store.get(&first.path).await.unwrap(), None);
+}
+
+async fn racing_writers_lose_no_update(store: &dyn Store) {
+    let start = record("a");
+    assert!(written(store, vec![create(&start)]).await);
+    let request = |n: u32| {
+        move |record: &Record| trimtab_engine::request(record, &n.to_string(), None, SystemClock.now())
+    };
+    let results =
+        join_all((0..12).map(|n| records::update(store, &SystemClock, start.clone(), request(n)))).await;
+    assert!(results.iter().all(Result::is_ok));
+    assert_eq!(records::get(store, &start.path).await.unwrap().unwrap().requests.count, 12);
+}
+
+async fn a_transaction_is_all_or_nothing(store: &dyn Store) {
+    let (guard, other, new) = (item("guard", b"1".to_vec()), item("other", Vec::new()), record("a"));
+    assert!(written(store, vec![Write::PutItem(guard.clone(), Expect::Absent)]).await);
+    let with = |condition| vec![create(&new), Write::PutItem(other.clone(), Expect::Anything), condition];
+    for broken in [
+        Write::CheckItem(guard.key.clone(), SystemClock.fresh_id()),
+        Write::CheckItem(item("absent", Vec::new()).key, guard.version),
+        Write::PutItem(item("guard", b"2".to_vec()), Expect::Absent),
+        Write::PutItem(item("guard", b"2".to_vec()), Expect::Version(other.version)),
+    ] {
+        assert!(!written(store, with(broken)).await);
+        assert_eq!(store.get(&new.path).await.unwrap(), None);
+        assert_eq!(
+            store.list_items("p", None, Order::Ascending, 9).await.unwrap(),
+            std::slice::from_ref(&guard)
+        );
+    }
+    assert!(written(store, with(Write::CheckItem(guard.key.clone(), guard.version))).await);
+    assert_eq!(store.get_item(&other.key).await.unwrap(), Some(other.clone()));
+    assert!(written(store, vec![Write::DeleteItem(other.key.clone())]).await);
+    assert_eq!(store.get_item(&other.key).await.unwrap(), None);
+}
+
+async fn a_transaction_holds_a_hundred_writes_and_no_more(store: &dyn Store) {
+    let writes = |count| (0..count).map(|n| create(&record(&format!("r{n}")))).collect::<Vec<_>>();
+    assert!(store.commit(writes(101)).await.is_err());
+    assert!(written(store, writes(100)).await);
+}
+
+async fn batch_reads_and_scans_miss_nothing(store: &dyn Store) {
+    let all: Vec<Record> = (0..1100).map(|n| record(&format!("r{n:04}"))).collect();
+    for batch in all.chunks(100) {
+        assert!(written(store, batch.iter().map(create).collect()).await);
+    }
+    assert!(store.scan(None).await.unwrap().next.is_some(), "the table must span pages");
+    let mut scanned = records::scan_all(store).await.unwrap().records;
+    scanned.sort_by(|a, b| a.path.cmp(&b.path));
+    assert!(scanned == all);
+
+    let asked: Vec<StatePath> =
+        all[..250].iter().chain(&all[..3]).chain([&record("absent")]).map(|r| r.path.clone()).collect();
+    assert_eq!(store.get_many(&asked).await.unwrap().len(), 250);
+    assert_eq!(store.get_many(&[]).await.unwrap(), []);
+}
+
+async fn the_due_index_follows_the_timer_and_the_lane(store: &dyn Store) {
+    let timed = |name, millis, lane| Record {
+        due: Some(Due { at: Timestamp::from_millis(millis), lane, swept_since: None }),
+        ..record(name)
+    };
+    let mut all = [
+        timed("now", 1000, Lane::Foreground),
+        timed("later", 1001, Lane::Foreground),
+        timed("drift", 5, Lane::Background),
+    ];
+    assert!(written(store, all.iter().map(create).collect()).await);
+    let due = async |lane| store.due(lane, Timestamp::from_millis(1000), 100).await.unwrap();
+    assert_eq!(
+        [due(Lane::Foreground).await, due(Lane::Background).await],
+        [[all[0].path.clone()], [all[2].path.clone()]]
+    );
+    all[0].due = None;
+    assert!(written(store, vec![records::replace(&mut all[0], &SystemClock)]).await);
+    assert_eq!(due(Lane::Foreground).await, []);
+}
+
+async fn items_are_listed_in_order_across_pages(store: &dyn Store) {
+    for sort in ["c", "a", "f", "b", "e", "d"] {
+        assert!(
+            written(store, vec![Write::PutItem(item(sort, vec![0xFF; 300_000]), Expect::Anything)]).await
+        );
+    }
+    let list = async |after, order, limit| -> String {
+        store
+            .list_items("p", after, order, limit)
+            .await
+            .unwrap()
+            .into_iter()
+            .map(|item| item.key.sort)
+            .collect()
+    };
+    assert_eq!(list(None, Order::Ascending, 9).await, "abcdef");
+    assert_eq!(list(Some("b"), Order::Ascending, 2).await, "cd");
+    assert_eq!(list(None, Order::Descending, 5).await, "fedcb");
+    assert_eq!(list(Some("b"), Order::Descending, 9).await, "a");
+    assert_eq!(store.list_items("other", None, Order::Ascending, 9).await.unwrap(), []);
+}
+
+async fn a_large_content_comes_back_whole(store: &dyn Store) {
+    let noise: String = (0..20_000u32).map(|n| canonical::sha256_hex(&n.to_be_bytes()) + "é").collect();
+    let content = contents::save(store, &format!("\"{noise}\"")).await.unwrap();
+    assert!(content.inline().is_none());
+    assert!(contents::load::<String>(store, &content).await.unwrap() == noise);
+    assert!(
+        contents::load::<String>(store, &Content::of(&format!("\"never saved {noise}\""))).await.is_err()
+    );
+}
+
+async fn the_largest_record_allowed_fits(store: &dyn Store) {
+    let long = |n: usize| -> StatePath { format!("t/a/k/{n:0>249}").parse().unwrap() };
+    // Backslashes double when text is put inside JSON.
+    let content = Content::of(&"\\".repeat(limits::INLINE_BYTES));
+    let mut big = record(&"n".repeat(249));
+    let declared = &mut big.desired.declared;
+    declared.input = content.clone();
+    declared.module.env.insert("A".into(), EnvValue::Text("x".repeat(limits::MODULE_BYTES)));
+    declared.parents = (0..limits::PARENTS).map(long).collect();
+    big.snapshot = Some(Snapshot {
+        input: content.clone(),
+        parent_outputs: content.clone(),
+        module: declared.module.clone(),
+    });
+    big.covered.parents = (0..limits::PARENTS).map(|n| (long(n), Id::default())).collect();
+    big.links = (0..2 * limits::PARENTS + 90).map(|n| (long(n), Link::Declared)).collect();
+    big.outbox.parents = (0..90).map(long).collect();
+    big.requests.recent = vec!["\u{1}".repeat(64); 32].into();
+    big.observed.success = Some(Success {
+        run_id: Id::default(),
+        lane: Lane::Foreground,
+        outputs: content,
+        sensitive_outputs: None,
+    });
+    big.observed.failure =
+        Some(Failure { cause: "x".repeat(1024), exit_code: None, log_tail: "\u{1}".repeat(2048) });
+    assert!(written(store, vec![create(&big)]).await);
+    assert!(store.get(&big.path).await.unwrap() == Some(Ok(big)));
+}

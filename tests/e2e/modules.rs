@@ -1,0 +1,124 @@
+//! The module contract, and modules that misbehave.
+
+use serde_json::json;
+
+use crate::support::{Sandbox, path, resource};
+
+fn one(script: &str, module: &str) -> Sandbox {
+    let sandbox = Sandbox::local();
+    sandbox.module(module);
+    sandbox.script("db", script);
+    sandbox.declare(&[resource("db", "spec: {size: 10}")]);
+    sandbox
+}
+
+fn log(sandbox: &Sandbox) -> String {
+    sandbox.ok(&format!("logs {}", path("db"))).out
+}
+
+#[test]
+fn a_module_gets_the_contract_and_none_of_the_workers_credentials() {
+    let mut sandbox = one(r#"env; echo "work holds: $(ls -A "$WORK")""#, "  PORT: 8080");
+    [("AWS_SECRET_ACCESS_KEY", "the-workers"), ("HOME", "/nowhere"), ("LC_TIME", "C")]
+        .into_iter()
+        .for_each(|(name, value)| sandbox.set(name, value));
+    sandbox.up(0);
+    let log = log(&sandbox);
+    let run_id = format!(
+        "TRIMTAB_RUN_ID={}",
+        sandbox.json(&format!("why {}", path("db")))["last_run"]["run_id"].as_str().unwrap()
+    );
+    let expected = [
+        "ACTION=Apply",
+        "DRY_RUN=False",
+        "TRIMTAB_GENERATION=1",
+        "PORT=8080",
+        "HOME=/nowhere",
+        "LC_TIME=C",
+        "work holds: output.json",
+    ];
+    for line in expected.into_iter().chain([run_id.as_str()]) {
+        assert!(log.lines().any(|found| found == line), "no {line} in {log}");
+    }
+    assert!(!log.contains("AWS_") && !log.contains("TRIMTAB_QUEUE"), "{log}");
+    let provision =
+        json!({"provision_provider": "test", "provisioner": "dev", "provider": "thing", "identifier": "db"});
+    assert_eq!(sandbox.input("db"), json!({"data": {"size": 10}, "provision": provision}));
+}
+
+#[test]
+fn arguments_reach_the_program_as_text() {
+    let sandbox = one("", "");
+    sandbox.write(
+        "source/module.yaml",
+        "kind: Module\ntype: test/thing\ncommand: [printf, '[%s]', '$(id); *', '', 'a b']",
+    );
+    sandbox.up(0);
+    assert_eq!(log(&sandbox), "[$(id); *][][a b]");
+}
+
+#[test]
+fn a_timeout_asks_first_and_then_ends_the_whole_group() {
+    let script = r#"trap 'echo asked to stop; exit 0' TERM; (trap '' TERM; sleep 5; touch "$CONTROL/survived") & sleep 60 & wait"#;
+    let sandbox = one(script, "timeout: 2s\nretry: {attempts: 1}");
+    sandbox.up(1).says("timed out after 2s: asked to stop");
+    let group = sandbox.pids("db")[0].to_string();
+    let table =
+        String::from_utf8(sandbox.program("ps").args(["-A", "-o", "pgid=,stat="]).output().unwrap().stdout)
+            .unwrap();
+    assert!(
+        !table.lines().any(|line| line.split_whitespace().next() == Some(&group) && !line.contains('Z')),
+        "{table}"
+    );
+}
+
+#[test]
+fn only_the_end_of_a_flood_of_output_is_kept() {
+    let sandbox = one("head -c 30000000 /dev/zero | tr '\\0' x; printf '\\377 last words'", "");
+    sandbox.up(0);
+    let log = log(&sandbox);
+    assert!(
+        log.len() < 66_000
+            && log.starts_with("(earlier output was dropped)")
+            && log.ends_with("x\u{fffd} last words")
+    );
+}
+
+#[test]
+fn each_way_of_failing_has_its_own_cause() {
+    for (script, cause) in [
+        (r#"echo '{"a": 1}' >"$WORK/output.json""#, "output.json is invalid: `a` must be"),
+        (r#"rm "$WORK/output.json"; mkfifo "$WORK/output.json""#, "it is not a regular file"),
+        ("kill -KILL $$", "killed by signal 9"),
+    ] {
+        one(script, "retry: {attempts: 1}").up(1).says(cause);
+    }
+    let sandbox = one("", "");
+    sandbox.write(
+        "source/module.yaml",
+        "kind: Module\ntype: test/thing\ncommand: [no-such-program]\nretry: {attempts: 1}",
+    );
+    sandbox.up(1).says("exit code 127").says("no-such-program");
+}
+
+#[test]
+fn inputs_and_outputs_larger_than_a_record_pass_through() {
+    let sandbox = one(
+        r#"printf '{"big": {"value": "%s"}}' "$(head -c 500000 /dev/zero | tr '\0' o)" >"$WORK/output.json""#,
+        "",
+    );
+    let spec = format!("spec: {{own: {}, from: {{$output: {}, key: big}}}}", "i".repeat(900_000), path("db"));
+    sandbox.declare(&[resource("db", ""), resource("app", &spec)]);
+    sandbox.up(0);
+    assert!(sandbox.input("app")["data"] == json!({"own": "i".repeat(900_000), "from": "o".repeat(500_000)}));
+}
+
+#[test]
+fn a_worker_that_may_not_run_commands_parks_the_resource_and_says_so() {
+    let mut sandbox = one("", "");
+    sandbox.set("TRIMTAB_ALLOW_COMMANDS", false);
+    sandbox.exits(2, "up source").says("--allow-commands");
+    let _worker = sandbox.worker();
+    sandbox.exits(1, "apply source --wait --timeout 120s").says("start it with --allow-commands");
+    assert!(sandbox.runs().is_empty());
+}

@@ -1,0 +1,77 @@
+//! What the tests share.
+
+#[cfg(feature = "servers")]
+pub(crate) mod proxy;
+mod sandbox;
+mod setup;
+
+use std::time::{Duration, Instant};
+
+pub(crate) use sandbox::{Sandbox, signal};
+pub(crate) use setup::Setup;
+#[cfg(feature = "servers")]
+pub(crate) use setup::server_variable;
+
+/// Makes a test of each named function for every store and queue.
+macro_rules! on_every_setup {
+    ($($test:ident),+ $(,)?) => {$(
+        mod $test {
+            use crate::support::Setup;
+
+            #[test]
+            fn sqlite() {
+                super::$test(Setup::Sqlite);
+            }
+
+            #[cfg(feature = "servers")]
+            #[test]
+            fn sqs() {
+                super::$test(Setup::Sqs);
+            }
+
+            #[cfg(feature = "servers")]
+            #[test]
+            fn sqs_fifo() {
+                super::$test(Setup::SqsFifo);
+            }
+
+            #[cfg(feature = "servers")]
+            #[test]
+            fn rabbitmq() {
+                super::$test(Setup::RabbitMq);
+            }
+        }
+    )+};
+}
+
+/// The bound only turns a hang into a failure; nothing is asserted about speed.
+#[track_caller]
+pub(crate) fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
+    let deadline = Instant::now() + Duration::from_secs(120);
+    while !holds() {
+        assert!(Instant::now() < deadline, "never happened: {what}");
+        std::thread::sleep(Duration::from_millis(50));
+    }
+}
+
+pub(crate) fn block_on<T>(future: impl Future<Output = T>) -> T {
+    tokio::runtime::Builder::new_multi_thread()
+        .worker_threads(1)
+        .enable_all()
+        .build()
+        .unwrap()
+        .block_on(future)
+}
+
+pub(crate) fn path(name: &str) -> String {
+    format!("test/dev/thing/{name}")
+}
+
+/// A Resource document; `rest` is more of its YAML.
+pub(crate) fn resource(name: &str, rest: &str) -> String {
+    format!("kind: Resource\npath: {}\n{rest}\n---\n", path(name))
+}
+
+pub(crate) fn after(parent: &str) -> String {
+    format!("depends_on: [{}]", path(parent))
+}

@@ -1,0 +1,35 @@
+# shellcheck shell=bash
+# Sourced by the scripts that install and start the test servers.
+
+rig=$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)
+tools=${TRIMTAB_TEST_TOOLS:-${XDG_CACHE_HOME:-$HOME/.cache}/trimtab-tools}
+
+# once NAME COMMAND...: installs into $tools/NAME, unless that same command has done so.
+once() {
+  local prefix=$tools/$1
+  shift
+  [ "$(cat "$prefix/.installed" 2>/dev/null)" != "$*" ] || return 0
+  echo "installing $prefix" >&2
+  mkdir -p "$tools"
+  rm -rf "$prefix"
+  "$1" "$prefix" "${@:2}" >&2
+  echo "$*" >"$prefix/.installed"
+}
+
+from_pypi() {
+  python3 -m venv "$1"
+  "$1/bin/pip" install --quiet "${@:2}"
+}
+
+from_conda_forge() {
+  if command -v micromamba >/dev/null; then
+    micromamba create --quiet --yes --override-channels --channel conda-forge --prefix "$@"
+  else
+    once rattler from_pypi py-rattler
+    "$tools/rattler/bin/python" "$rig/conda_install.py" "$@"
+  fi
+}
+
+from_crates_io() {
+  cargo install --quiet --locked --root "$@"
+}
