@@ -18,6 +18,7 @@ fn publish(sandbox: &Sandbox, setup: Setup, body: &str) {
         use crate::support::server_variable;
         let examples = concat!(env!("CARGO_MANIFEST_DIR"), "/examples/publish");
         let mut python = sandbox.program(server_variable("TEST_PYTHON"));
+        python.args(["-W", "ignore::DeprecationWarning"]);
         match sandbox.env["TRIMTAB_QUEUE"].strip_prefix("sqs://") {
             Some(queue) => python.args([&format!("{examples}/sqs.py"), queue]),
             None => python.args([

@@ -240,7 +240,7 @@ fn a_slow_older_apply_can_write_nothing_after_a_later_one_began() {
     let theirs = meet.clone();
     let slow = crate::support::proxy::tamper(&direct, move |call| {
         if call.operation == "TransactWriteItems" {
-            first.call_once(|| drop((theirs.wait(), theirs.wait())));
+            first.call_once(|| _ = (theirs.wait(), theirs.wait()));
         }
         call.forward()
     });

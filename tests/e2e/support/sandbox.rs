@@ -204,7 +204,7 @@ impl Sandbox {
     }
 
     pub(crate) fn status(&self, name: &str) -> Value {
-        self.json(&format!("status {}", path(name)))[0].take()
+        self.json(&format!("status {}", path(name)))[0].clone()
     }
 
     pub(crate) fn spawn(&self, line: &str) -> Process {
