@@ -162,9 +162,18 @@ impl Step<'_> {
         self.launch(wanted, None)
     }
 
-    fn apply(self, wanted: Wanted) -> Result<Decision, Need> {
+    fn apply(mut self, wanted: Wanted) -> Result<Decision, Need> {
         match graph::gate(&self.next, &self.seen.ancestors) {
             Gate::Unread(paths) => return Err(Need::Ancestors(paths)),
+            Gate::WaitingOn(ancestor)
+                if wanted.lane == Lane::Foreground
+                    && !self.next.observed.hurried
+                    && graph::is_in_background(&self.seen.ancestors, &ancestor) =>
+            {
+                (self.next.observed.hurried, self.next.outbox.hurry) = (true, true);
+                self.stay_due(Lane::Foreground);
+                return Ok(self.commit(None));
+            }
             Gate::WaitingOn(_) => return Ok(self.wait()),
             Gate::Open => {}
         }

@@ -29,7 +29,7 @@ pub fn declare(
         revision: revision.map(str::to_owned),
         changed_at: now,
         orphaned: false,
-        module_edited_since_delete: false,
+        destroy_with_declared_module: false,
     };
     let Some(stored) = stored else {
         return (!declared.delete).then(|| created(path, desired(1), now));
@@ -42,7 +42,7 @@ pub fn declare(
     let mut next = stored.clone();
     if needs_new_generation(&old.declared, declared) {
         next.desired = desired(old.generation + 1);
-        next.desired.module_edited_since_delete = old.declared.delete && declared.delete;
+        next.desired.destroy_with_declared_module = old.declared.delete && declared.delete;
         next.observed.attempts = 0;
         next.observed.retry_at = None;
         next.observed.parked = false;
@@ -66,6 +66,7 @@ fn created(path: &StatePath, desired: Desired, now: Timestamp) -> Record {
         observed: Default::default(),
         covered: Default::default(),
         snapshot: None,
+        snapshot_before_run: None,
         run: None,
         requests: Default::default(),
         links: Default::default(),

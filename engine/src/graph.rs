@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use trimtab_schemas::{Record, StatePath, Success};
+use trimtab_schemas::{Lane, Record, StatePath, Success};
 
 /// Records that have been read. `None` is a path with no readable record.
 pub type Known = HashMap<StatePath, Option<Record>>;
@@ -27,6 +27,14 @@ pub(crate) fn uncovered_parents<'a>(
     (record.desired.declared.parents.iter())
         .filter_map(|parent| Some((parent, success_of(known, parent)?)))
         .filter(|(parent, success)| record.covered.parents.get(*parent) != Some(&success.run_id))
+}
+
+/// Whether what keeps an ancestor from being ready is a drift check, or follows from one.
+pub(crate) fn is_in_background(known: &Known, path: &StatePath) -> bool {
+    known.get(path).and_then(Option::as_ref).is_some_and(|record| match &record.run {
+        Some(run) => run.lane == Lane::Background,
+        None => uncovered_parents(record, known).any(|(_, success)| success.lane == Lane::Background),
+    })
 }
 
 pub(crate) fn unread<'a>(paths: impl IntoIterator<Item = &'a StatePath>, known: &Known) -> Vec<StatePath> {

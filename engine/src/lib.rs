@@ -18,5 +18,5 @@ pub use declare::{declare, needs_new_generation, orphan};
 pub use due::sweep;
 pub use graph::Known;
 pub use run::{Ending, Produced, next_module};
-pub use signal::{forget, nudge, request};
+pub use signal::{forget, hurry, nudge, request};
 pub use status::{Fleet, Phase, Status};

@@ -25,10 +25,11 @@ pub(crate) fn wanted(record: &Record, known: &Known, now: Timestamp) -> Option<W
     if record.covered.requests != record.requests.count {
         return foreground(Cause::Requested(record.requests.last_reason.clone()));
     }
-    // What follows from a drift check stays in the background with it.
+    // What follows from a drift check stays in the background with it, until a change waits for it.
     let parent = uncovered_parents(record, known).min_by_key(|(_, success)| success.lane);
     if let Some((parent, success)) = parent.filter(|_| !delete) {
-        return Some(Wanted { cause: Cause::Parent(parent.clone()), lane: success.lane });
+        let lane = if record.observed.hurried { Lane::Foreground } else { success.lane };
+        return Some(Wanted { cause: Cause::Parent(parent.clone()), lane });
     }
     let timer = timer(record).filter(|timer| timer.at <= now)?;
     let cause = if record.observed.retry_at.is_some() { Cause::Retry } else { Cause::Drift };

@@ -19,6 +19,8 @@ const TAIL_LINES: usize = 10;
 pub struct Ending {
     /// What it produced, or the cause of its failure.
     pub result: Result<Produced, String>,
+    /// False only if the module certainly did nothing.
+    pub executed: bool,
     pub exit_code: Option<i32>,
     pub log: String,
 }
@@ -30,11 +32,11 @@ pub struct Produced {
     pub sensitive_outputs: Option<String>,
 }
 
-/// The module that the next run would use. A Destroy uses the one that made the resource, unless the
-/// Module was edited after `delete` was set or its folder has only moved.
+/// The module that the next run would use. A Destroy uses the one that made the resource, unless that
+/// cannot be started, the Module was edited after `delete` was set, or its folder has only moved.
 pub fn next_module(record: &Record) -> Module {
     let declared = &record.desired.declared;
-    let keeps_old = declared.delete && !record.desired.module_edited_since_delete;
+    let keeps_old = declared.delete && !record.desired.destroy_with_declared_module;
     let Some(snapshot) = record.snapshot.as_ref().filter(|_| keeps_old) else {
         return declared.module.clone();
     };
@@ -57,6 +59,7 @@ fn cover(record: &mut Record, wanted: &Wanted, known: &Known) {
         parents: parents.filter_map(|path| Some((path.clone(), success_of(known, path)?.run_id))).collect(),
     };
     record.observed.retry_at = None;
+    record.observed.hurried = false;
     if !matches!(wanted.cause, Cause::Retry | Cause::Drift) {
         record.observed.attempts = 0;
         record.observed.parked = false;
@@ -76,6 +79,7 @@ pub(crate) fn start(record: &mut Record, start: Start, known: &Known, now: Times
     let module = next_module(record);
     let declared = &record.desired.declared;
     if let Some(parent_outputs) = start.parent_outputs {
+        record.snapshot_before_run = record.snapshot.take();
         record.snapshot = Some(Snapshot { input: declared.input.clone(), parent_outputs, module });
         record.links.extend(declared.parents.iter().map(|parent| (parent.clone(), Link::Used)));
     } else if let Some(snapshot) = &mut record.snapshot {
@@ -130,6 +134,13 @@ pub(crate) fn finish(record: &mut Record, run: Run, ending: &Ending, now: Timest
                 Failure { cause: cause.clone(), exit_code: ending.exit_code, log_tail: tail(&ending.log) };
             fail(record, &run, failure, now);
         }
+    }
+    let before = record.snapshot_before_run.take();
+    match (ending.executed, run.action, before) {
+        (true, ..) => {}
+        (false, Action::Apply, None) => clear_existence(record),
+        (false, Action::Apply, before) => record.snapshot = before,
+        (false, Action::Destroy, _) => record.desired.destroy_with_declared_module = true,
     }
     record.run = None;
     record.observed.ended_at = Some(now);

@@ -40,6 +40,14 @@ pub fn nudge(record: &Record, lane: Lane, relay: Option<Id>, now: Timestamp) -> 
     next
 }
 
+/// Tells an ancestor that a change waits for it, which it passes on to its own parents.
+pub fn hurry(record: &Record, now: Timestamp) -> Option<Record> {
+    let mut next = record.clone();
+    (next.observed.hurried, next.outbox.hurry) = (true, true);
+    next.due = due::at(now, Lane::Foreground);
+    (!record.observed.hurried).then_some(next)
+}
+
 /// Turns a record into one with nothing to destroy, which its next delivery removes.
 pub fn forget(record: &Record, now: Timestamp) -> Record {
     let mut next = record.clone();
@@ -58,6 +66,7 @@ pub fn forget(record: &Record, now: Timestamp) -> Record {
 /// Notes that nothing of the resource is managed any more.
 pub(crate) fn clear_existence(record: &mut Record) {
     record.snapshot = None;
+    record.snapshot_before_run = None;
     record.observed.success = None;
     record.observed.applied_generation = 0;
     record.links.values_mut().for_each(|link| *link = Link::Declared);

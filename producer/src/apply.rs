@@ -38,6 +38,8 @@ pub enum ApplyError {
     TooManyDeletes { count: usize, max: usize },
     #[error("this checkout ({head}) is older than the last one applied ({applied}); pull, or use --force")]
     OlderCheckout { head: String, applied: String },
+    #[error("--only {0} matches nothing that is declared or stored")]
+    NothingChosen(Glob),
     #[error("a later apply of source `{0}` began, so this one stopped")]
     Overtaken(String),
     #[error("{path} was taken by source `{owner}` during this apply")]
@@ -56,6 +58,11 @@ pub async fn apply<'a>(
     }
     let guarded_plan = async || {
         let plan = plan(source, options.only.as_ref(), &*backends.store, &*backends.secrets).await?;
+        if let Some(only) = options.only.as_ref().filter(|only| {
+            !source.declares_any(only) && plan.changes.is_empty() && plan.earlier_orphans.is_empty()
+        }) {
+            return Err(ApplyError::NothingChosen(only.clone()));
+        }
         match plan.count(ChangeKind::Delete) {
             count if count > options.max_deletes => {
                 Err(ApplyError::TooManyDeletes { count, max: options.max_deletes })
@@ -95,6 +102,11 @@ async fn raise_epoch(source: &str, options: &ApplyOptions, backends: &Backends) 
         {
             let short = |id: &str| id.chars().take(12).collect();
             return Err(ApplyError::OlderCheckout { head: short(&head.id), applied: short(&applied.id) });
+        }
+        if options.checkout.is_none() && last.commit.is_some() && conflicts == 0 {
+            tracing::warn!(
+                "source `{source}` was last applied from git, and git cannot say how old this directory is"
+            );
         }
         let next = SourceState {
             epoch: last.epoch + 1,

@@ -9,7 +9,7 @@ use trimtab_backends::store::sources::GitCommit;
 
 const GIT_TIMEOUT: Duration = Duration::from_secs(60);
 
-#[derive(Debug)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Checkout {
     dir: PathBuf,
     head: GitCommit,

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use trimtab_backends::StoreAddress;
-use trimtab_schemas::{Module, Policy, SecretRef, StatePath};
+use trimtab_schemas::{Glob, Module, Policy, SecretRef, StatePath};
 
 use crate::{Location, Problem};
 
@@ -47,6 +47,14 @@ impl Source {
                 .problem(format!("source `{}` belongs in {own}, not in {store}; set --store", self.name))),
             _ => Ok(()),
         }
+    }
+
+    pub fn declares_any(&self, glob: &Glob) -> bool {
+        self.resources
+            .iter()
+            .map(|resource| &resource.path)
+            .chain(&self.left_out)
+            .any(|path| glob.matches(path))
     }
 
     /// Each resource's direct dependants that are not marked for deletion.

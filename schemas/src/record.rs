@@ -23,6 +23,8 @@ pub struct Record {
     pub covered: Coverage,
     /// What the last Apply was started with. `None` means that there is nothing to destroy.
     pub snapshot: Option<Snapshot>,
+    /// What a running Apply replaced. It comes back if the module never executes.
+    pub snapshot_before_run: Option<Snapshot>,
     pub run: Option<Run>,
     pub requests: Requests,
     /// The edge rows that exist for this dependant; both change in one transaction.
@@ -55,8 +57,8 @@ pub struct Desired {
     pub revision: Option<String>,
     pub changed_at: Timestamp,
     pub orphaned: bool,
-    /// The Module changed after `delete` was set, which is how a failing Destroy is mended.
-    pub module_edited_since_delete: bool,
+    /// The Module changed after `delete` was set, or the last Apply's could not be started.
+    pub destroy_with_declared_module: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -73,6 +75,8 @@ pub struct Observed {
     pub last_run: Option<Run>,
     /// When the latest attempt ended; the drift interval counts from here.
     pub ended_at: Option<Timestamp>,
+    /// A change waits for this resource, so its next run does not queue in the background.
+    pub hurried: bool,
     /// The last [`Fanout::relay`] passed on.
     pub relayed: Option<Id>,
 }
@@ -203,6 +207,8 @@ pub struct Outbox {
     pub dependants: Option<Fanout>,
     /// Former parents, whose Destroy may be waiting for this edge to go.
     pub parents: BTreeSet<StatePath>,
+    /// The parents are to be told that a change waits for them.
+    pub hurry: bool,
     pub dead_letter: Option<ParkedNotice>,
     /// An entry of sensitive outputs that a later run has replaced.
     pub stale_secret: Option<String>,

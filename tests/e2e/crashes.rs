@@ -193,3 +193,16 @@ mod frozen {
         a_worker_frozen_at(|operation, earlier_writes| operation == "GetItem" && earlier_writes == 1);
     }
 }
+
+#[test]
+fn a_run_is_still_recorded_after_its_home_has_moved() {
+    let sandbox = held(Setup::Sqlite);
+    let worker = sandbox.spawn("worker --home before");
+    sandbox.await_runs(1);
+    drop(worker);
+    sandbox.switch("hold-db", false);
+    eventually("the supervisor has gone", || !is_alive(&sandbox, sandbox.pids("db")[1]));
+    std::fs::rename(sandbox.file("before"), sandbox.file("after")).unwrap();
+    sandbox.ok("up source --home after --timeout 120s");
+    assert_eq!(sandbox.runs().len(), 1);
+}

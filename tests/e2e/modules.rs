@@ -98,7 +98,7 @@ fn each_way_of_failing_has_its_own_cause() {
         "source/module.yaml",
         "kind: Module\ntype: test/thing\ncommand: [no-such-program]\nretry: {attempts: 1}",
     );
-    sandbox.up(1).says("exit code 127").says("no-such-program");
+    sandbox.up(1).says("there is no program no-such-program");
 }
 
 #[test]
@@ -121,4 +121,25 @@ fn a_worker_that_may_not_run_commands_parks_the_resource_and_says_so() {
     let _worker = sandbox.worker();
     sandbox.exits(1, "apply source --wait --timeout 120s").says("start it with --allow-commands");
     assert!(sandbox.runs().is_empty());
+}
+
+#[test]
+fn a_child_that_leaves_the_group_does_not_outlive_the_run() {
+    let sandbox = one(r#"bash -c 'set -m; sleep 60 & echo $! >"$CONTROL/child"'"#, "");
+    sandbox.up(0);
+    let state = sandbox
+        .program("ps")
+        .args(["-o", "stat=", "-p", sandbox.read("control/child").trim()])
+        .output()
+        .unwrap()
+        .stdout;
+    assert!(state.is_empty() || state.starts_with(b"Z"));
+}
+
+#[test]
+fn a_sensitive_value_is_masked_even_beside_a_malformed_output() {
+    let script = r#"echo '{"a": 1, "b": {"value": "hunter2", "sensitive": true}}' | tee "$WORK/output.json""#;
+    let sandbox = one(script, "retry: {attempts: 1}");
+    sandbox.up(1);
+    assert!(log(&sandbox).contains(r#""value": "***""#));
 }

@@ -256,3 +256,27 @@ fn a_slow_older_apply_can_write_nothing_after_a_later_one_began() {
     assert!(older.log().contains("a later apply"));
     assert_eq!(sandbox.column("status", "path"), [path("only-in-newer")]);
 }
+
+#[test]
+fn an_only_that_matches_nothing_fails() {
+    applied(&[resource("db", "")]).exits(1, "apply source --only tset/**").says("matches nothing");
+}
+
+#[test]
+fn a_parent_of_a_newer_format_leaves_its_dependants_work_for_an_upgraded_worker() {
+    let sandbox = applied(&[resource("db", ""), resource("replica", &after("db"))]);
+    let database = rusqlite::Connection::open(sandbox.file(".trimtab/trimtab.db")).unwrap();
+    let reformat = |from: u32, to: u32| {
+        let sql = format!(
+            r#"UPDATE records SET body = replace(body, '"format":{from}', '"format":{to}') WHERE path = ?1"#
+        );
+        database.execute(&sql, [path("db")]).unwrap();
+    };
+    reformat(1, 2);
+    sandbox.ok(&format!("request {}", path("replica")));
+    let worker = sandbox.worker();
+    worker.await_log("upgrade trimtab");
+    reformat(2, 1);
+    sandbox.wait(0);
+    assert_eq!(sandbox.runs().len(), 3);
+}

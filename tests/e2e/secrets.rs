@@ -112,3 +112,17 @@ fn a_missing_secret_stops_its_resource_at_apply_or_fails_its_run() {
     sandbox.wait(1).says("parked test/dev/thing/db: field `password` of secret `team/db` is not in");
     assert!(sandbox.runs().is_empty());
 }
+
+#[test]
+fn a_destroy_still_gets_a_sensitive_output_that_its_parent_no_longer_gives() {
+    let sandbox = sandbox();
+    sandbox.script("app", "");
+    sandbox.up(0);
+    sandbox.script("db", "");
+    sandbox.ok(&format!("request {}", path("db")));
+    sandbox.up(1).says("has no output `key`");
+    sandbox.declare(&[resource("db", ""), resource("app", "delete: true")]);
+    sandbox.up(0).says("1 deleted");
+    assert_eq!(sandbox.input("app")["data"]["key"], GENERATED);
+    assert!(!sandbox.read("secrets.json").contains(GENERATED));
+}

@@ -126,3 +126,15 @@ fn a_needless_wake_up_is_one_read_and_no_write() {
     assert_eq!(worker.terminate(), Some(0));
     assert_eq!(about_db.load(Ordering::SeqCst), 1);
 }
+
+#[test]
+fn a_throttled_transaction_is_tried_again() {
+    let mut sandbox = Sandbox::new(Setup::Sqs);
+    let transactions = AtomicUsize::new(0);
+    let faults = inject(&mut sandbox, DYNAMODB, move |call| {
+        let kind = "com.amazonaws.dynamodb.v20120810#TransactionCanceledException";
+        (call.operation == "TransactWriteItems" && transactions.fetch_add(1, Ordering::SeqCst) < 3)
+            .then(|| (400, json!({"__type": kind, "CancellationReasons": [{"Code": "ThrottlingError"}]})))
+    });
+    converges(&sandbox, &faults);
+}

@@ -40,22 +40,25 @@ pub async fn dry_run(backends: &Backends, record: &Record, spec: Value) -> Resul
     if !matches!(module.program, Program::Command { .. }) {
         return skipped("only process modules can be dry-run");
     }
-    let report = match inputs::resolve(backends, &record.path, &spec, &plain, &module, Some(record)).await? {
-        Err(cause) => Report::failure(cause),
-        Ok(resolved) => {
-            let invocation = Invocation {
-                path: record.path.clone(),
-                run_id: backends.clock.fresh_id(),
-                generation: record.desired.generation,
-                action,
-                dry_run: true,
-                program: module.program,
-                timeout: declared.policy.timeout.duration(),
-                resolved,
-            };
-            process::run_attached(invocation).await?
-        }
-    };
+    let report =
+        match inputs::resolve(backends, record, inputs::Purpose::DryRun(action), &spec, &plain, &module)
+            .await?
+        {
+            Err(cause) => Report::not_started(cause),
+            Ok(resolved) => {
+                let invocation = Invocation {
+                    path: record.path.clone(),
+                    run_id: backends.clock.fresh_id(),
+                    generation: record.desired.generation,
+                    action,
+                    dry_run: true,
+                    program: module.program,
+                    timeout: declared.policy.timeout.duration(),
+                    resolved,
+                };
+                process::run_attached(invocation).await?
+            }
+        };
     Ok(match report.result {
         Ok(_) => DryRun::Passed { log: report.log },
         Err(cause) => DryRun::Failed { cause, log: report.log },

@@ -4,11 +4,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::Value;
+use trimtab_backends::secrets::Fields;
 use trimtab_backends::store::{contents, records};
 use trimtab_backends::{Backends, Store};
 use trimtab_engine::Known;
 use trimtab_schemas::{
-    EnvValue, Module, OutputRef, Outputs, Record, Reference, Run, SecretRef, StatePath, canonical,
+    Action, EnvValue, Module, OutputRef, Outputs, Record, Reference, Run, SecretRef, StatePath, canonical,
     input_document, limits, references_in, resolve_references,
 };
 
@@ -78,7 +79,8 @@ pub(crate) async fn invocation(
     let Some(snapshot) = &record.snapshot else { return Ok(Err("its record holds no input".to_owned())) };
     let spec = contents::load(&*backends.store, &snapshot.input).await?;
     let plain = contents::load(&*backends.store, &snapshot.parent_outputs).await?;
-    let resolved = resolve(backends, &record.path, &spec, &plain, &snapshot.module, Some(record)).await?;
+    let resolved =
+        resolve(backends, record, Purpose::Run(run.action), &spec, &plain, &snapshot.module).await?;
     Ok(resolved.map(|resolved| Invocation {
         path: record.path.clone(),
         run_id: run.id,
@@ -91,26 +93,37 @@ pub(crate) async fn invocation(
     }))
 }
 
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Purpose {
+    Run(Action),
+    DryRun(Action),
+}
+
+/// Where the sensitive outputs that a resource last read are kept, for a Destroy that comes after its
+/// parent has stopped giving them.
+pub(crate) fn kept_entry(path: &StatePath) -> String {
+    format!("trimtab/inputs/{path}")
+}
+
 /// An `$output` that `plain` lacks is a sensitive one, and is read from the parent's latest success.
 pub(crate) async fn resolve(
     backends: &Backends,
-    path: &StatePath,
+    record: &Record,
+    purpose: Purpose,
     spec: &Value,
     plain: &ParentOutputs,
     module: &Module,
-    own: Option<&Record>,
 ) -> Result<Result<Resolved, Unresolvable>> {
     let plain_value = |output: &OutputRef| plain.get(&output.path)?.get(&output.key);
     let references = references_in(spec).into_iter().chain(module.secrets().cloned().map(Reference::Secret));
     let hidden: BTreeSet<Reference> = references
         .filter(|reference| !matches!(reference, Reference::Output(output) if plain_value(output).is_some()))
         .collect();
-    let own_entry = own.and_then(|record| record.observed.success.as_ref()?.sensitive_outputs.clone());
 
     // A parent that succeeds between the two reads takes its old entry away, so look twice.
-    let mut found = read_hidden(backends, &hidden, own_entry.as_ref()).await?;
+    let mut found = read_hidden(backends, record, purpose, &hidden).await?;
     if found.is_err() {
-        found = read_hidden(backends, &hidden, own_entry.as_ref()).await?;
+        found = read_hidden(backends, record, purpose, &hidden).await?;
     }
     Ok(found.map(|Hidden { values, former_outputs }| {
         let value_of = |reference: &Reference| match reference {
@@ -127,7 +140,7 @@ pub(crate) async fn resolve(
             }
         };
         Resolved {
-            input: input_document(path, &canonical::to_string(&resolve_references(spec, &value_of))),
+            input: input_document(&record.path, &canonical::to_string(&resolve_references(spec, &value_of))),
             env: module.env.iter().map(|(name, value)| (name.clone(), text_of(value))).collect(),
             secrets: values.values().flat_map(texts_of).collect(),
             former_outputs,
@@ -142,9 +155,11 @@ struct Hidden {
 
 async fn read_hidden(
     backends: &Backends,
+    record: &Record,
+    purpose: Purpose,
     hidden: &BTreeSet<Reference>,
-    own_entry: Option<&String>,
 ) -> Result<Result<Hidden, Unresolvable>> {
+    let own_entry = record.observed.success.as_ref().and_then(|success| success.sensitive_outputs.as_ref());
     let parent_of = |reference: &Reference| {
         if let Reference::Output(output) = reference { Some(output.path.clone()) } else { None }
     };
@@ -161,12 +176,26 @@ async fn read_hidden(
             Some(SecretRef { path: success.sensitive_outputs.clone()?, field: output.key.clone() })
         }
     };
-    let paths = hidden.iter().filter_map(place_of).map(|secret| secret.path).chain(own_entry.cloned());
+    let kept_entry = (!parent_paths.is_empty()).then(|| kept_entry(&record.path));
+    let paths = hidden
+        .iter()
+        .filter_map(place_of)
+        .map(|secret| secret.path)
+        .chain(own_entry.cloned())
+        .chain(kept_entry.clone());
     let entries = backends.secrets.read(paths.collect()).await?;
+    let kept = kept_entry.as_ref().and_then(|entry| entries.0.get(entry));
+    let kept_name = |reference: &Reference| match reference {
+        Reference::Output(output) => Some(format!("{} {}", output.path, output.key)),
+        Reference::Secret(_) => None,
+    };
+    let is_destroy = matches!(purpose, Purpose::Run(Action::Destroy) | Purpose::DryRun(Action::Destroy));
 
     let mut values = BTreeMap::new();
     for reference in hidden {
-        let Some(value) = place_of(reference).and_then(|secret| entries.get(&secret)) else {
+        let last_read = || kept.filter(|_| is_destroy)?.get(&kept_name(reference)?);
+        let Some(value) = place_of(reference).and_then(|secret| entries.get(&secret)).or_else(last_read)
+        else {
             let what = match reference {
                 Reference::Secret(secret) => secret.to_string(),
                 Reference::Output(output) => format!("sensitive output `{}` of {}", output.key, output.path),
@@ -174,6 +203,15 @@ async fn read_hidden(
             return Ok(Err(format!("{what} is not in {}", backends.secrets.name())));
         };
         values.insert(reference.clone(), value.clone());
+    }
+    if let (Some(entry), Purpose::Run(Action::Apply)) = (&kept_entry, purpose) {
+        let read: Fields = values
+            .iter()
+            .filter_map(|(reference, value)| Some((kept_name(reference)?, value.clone())))
+            .collect();
+        if kept != Some(&read) {
+            backends.secrets.write(entry, read).await?;
+        }
     }
     let own_fields = own_entry.and_then(|entry| entries.0.get(entry));
     let former_outputs =

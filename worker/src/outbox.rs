@@ -6,9 +6,10 @@ use trimtab_backends::Backends;
 use trimtab_backends::queue::{self, DeadLetter};
 use trimtab_backends::store::{edges, records};
 use trimtab_engine::{self as engine, Flushed};
-use trimtab_schemas::{Id, Lane, Message, Record, StatePath};
+use trimtab_schemas::{Lane, Message, Record, StatePath};
 
 use crate::error::Result;
+use crate::inputs;
 use crate::runners::Runners;
 
 const DEPENDANTS_PER_PAGE: usize = 100;
@@ -24,18 +25,30 @@ pub(crate) async fn flush(backends: &Backends, runners: &Runners, record: &Recor
         backends.queue.dead_letter(letter).await?;
     }
     let parents: Vec<StatePath> = outbox.parents.iter().cloned().collect();
-    nudge(backends, &parents, Lane::Foreground, None, "a dependant left").await?;
+    let clock = &backends.clock;
+    let nudge = |lane, relay| move |other: &Record| Some(engine::nudge(other, lane, relay, clock.now()));
+    signal(backends, &parents, Lane::Foreground, "a dependant left", nudge(Lane::Foreground, None)).await?;
+    if outbox.hurry {
+        let parents = Vec::from_iter(record.desired.declared.parents.iter().cloned());
+        signal(backends, &parents, Lane::Foreground, "a change waits", |parent: &Record| {
+            engine::hurry(parent, clock.now())
+        })
+        .await?;
+    }
 
     let mut more_after = None;
     if let Some(fanout) = &outbox.dependants {
         let page =
             edges::dependants(&*backends.store, &record.path, fanout.after.as_ref(), DEPENDANTS_PER_PAGE)
                 .await?;
-        nudge(backends, &page, fanout.lane, fanout.relay, "a parent is ready").await?;
+        signal(backends, &page, fanout.lane, "a parent is ready", nudge(fanout.lane, fanout.relay)).await?;
         more_after = page.last().filter(|_| page.len() == DEPENDANTS_PER_PAGE).cloned();
     }
     if let Some(entry) = &outbox.stale_secret {
         backends.secrets.remove(entry).await?;
+    }
+    if outbox.clean_up && record.snapshot.is_none() && !record.links.is_empty() {
+        backends.secrets.remove(&inputs::kept_entry(&record.path)).await?;
     }
     if let Some(run) = record.observed.last_run.as_ref().filter(|_| outbox.clean_up)
         && let Some(runner) = runners.of_place(&run.place)
@@ -45,22 +58,21 @@ pub(crate) async fn flush(backends: &Backends, runners: &Runners, record: &Recor
     Ok(Flushed { more_after })
 }
 
-async fn nudge(
+/// Changes each neighbour's record, then wakes it.
+async fn signal(
     backends: &Backends,
     paths: &[StatePath],
     lane: Lane,
-    relay: Option<Id>,
     reason: &str,
+    change: impl Fn(&Record) -> Option<Record> + Copy,
 ) -> Result<()> {
     if paths.is_empty() {
         return Ok(());
     }
     let Backends { store, clock, .. } = backends;
-    let rows = store.get_many(paths).await?;
-    let readable = rows.into_iter().filter_map(|row| row.inspect_err(|row| warn!("cannot wake {row}")).ok());
-    let change = |record: &Record| Some(engine::nudge(record, lane, relay, clock.now()));
+    let found = records::get_known_formats(&**store, paths).await?;
     let updates: Vec<_> =
-        readable.map(|record| records::update(&**store, &**clock, record, change)).collect();
+        found.into_iter().map(|record| records::update(&**store, &**clock, record, change)).collect();
     stream::iter(updates).buffer_unordered(NUDGES_AT_ONCE).map_ok(drop).try_collect::<()>().await?;
     if let Err(error) = queue::wake(&*backends.queue, lane, paths, reason).await {
         warn!("{error}; a sweep will wake them");

@@ -102,7 +102,12 @@ impl Reconciliation<'_> {
                     Ok(outputs) => Ok(outputs::save(self.backends, path, run.id, outputs).await?),
                     Err(cause) => Err(cause),
                 };
-                RunState::Ended(Ending { result, exit_code: report.exit_code, log: report.log })
+                RunState::Ended(Ending {
+                    result,
+                    executed: report.executed,
+                    exit_code: report.exit_code,
+                    log: report.log,
+                })
             }
         })
     }

@@ -20,7 +20,7 @@ pub const DELIVERY_LIMIT: u32 = 20;
 /// How long a delivery stays hidden from other consumers unless it is extended.
 pub const VISIBILITY: Duration = Duration::from_secs(30);
 /// How many dead letters one listing reads.
-pub const MOST_DEAD_LETTERS: usize = 10_000;
+const MOST_DEAD_LETTERS: usize = 10_000;
 
 const CAUSE_ATTRIBUTE: &str = "trimtab-cause";
 const ID_ATTRIBUTE: &str = "trimtab-id";
@@ -81,6 +81,11 @@ impl DeadLetter {
 pub trait DeadLetters: Send {
     fn letters(&self) -> &[DeadLetter];
 
+    /// False if there may be more than these.
+    fn is_whole(&self) -> bool {
+        self.letters().len() < MOST_DEAD_LETTERS
+    }
+
     /// Removes for good the letters at these places in [`letters`](Self::letters).
     async fn remove(&mut self, places: &[usize]) -> Result<()>;
 
@@ -102,7 +107,7 @@ pub trait Queue: Send + Sync {
 
     async fn dead_letter(&self, letter: DeadLetter) -> Result<()>;
 
-    /// Up to [`MOST_DEAD_LETTERS`].
+    /// Up to 10,000.
     async fn dead_letters(&self) -> Result<Box<dyn DeadLetters>>;
 
     /// Says goodbye to the broker, after what has been acked has reached it.

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use trimtab_schemas::{Record, RetryPolicy, StatePath};
+use trimtab_schemas::{Record, RecordError, RetryPolicy, StatePath};
 
 use super::{Outcome, Row, Store, UnreadableRow, Write};
 use crate::{BackendError, Clock, Result};
@@ -62,10 +62,21 @@ pub async fn get(store: &dyn Store, path: &StatePath) -> Result<Option<Record>> 
     row.transpose().map_err(|row| BackendError::new(store.name(), format!("use {path}"), row.cause))
 }
 
+/// Rows that no version could read are left out. One of a newer format is an error: taking it for absent
+/// would drop work that an upgraded worker can do.
+pub async fn get_known_formats(store: &dyn Store, paths: &[StatePath]) -> Result<Vec<Record>> {
+    let mut table = Table::default();
+    table.extend(store.get_many(paths).await?);
+    match table.unreadable.into_iter().find(|row| matches!(row.cause, RecordError::NewerFormat(_))) {
+        Some(row) => Err(BackendError::new(store.name(), format!("use {}", row.key), row.cause)),
+        None => Ok(table.records),
+    }
+}
+
 /// An entry for each of `paths`: `None` where there is no readable record.
 pub async fn get_each(store: &dyn Store, paths: &[StatePath]) -> Result<HashMap<StatePath, Option<Record>>> {
     let mut found: HashMap<_, _> = paths.iter().map(|path| (path.clone(), None)).collect();
-    let records = store.get_many(paths).await?.into_iter().flatten();
+    let records = get_known_formats(store, paths).await?.into_iter();
     found.extend(records.map(|record| (record.path.clone(), Some(record))));
     Ok(found)
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use serde_json::json;
 use trimtab_backends::{Backends, IfMissing};
 use trimtab_producer::{ApplyOptions, ChangeKind, Checkout, Plan, Source};
@@ -20,10 +20,9 @@ use crate::{Exit, output, summary};
 pub(super) const DONE: [&str; 4] = ["created", "updated", "marked for deletion", "orphaned"];
 
 pub(super) async fn apply(settings: &Settings, args: Apply) -> Result<Exit> {
-    let source = load(settings, &args.dir)?;
-    source.check_store(&settings.store)?;
+    let (source, checkout) = load_checkout(settings, &args.dir).await?;
     let backends = settings.backends(IfMissing::Create).await?;
-    let (plan, mut all_well) = write(&source, &args.dir, args.only, &args.guards, &backends).await?;
+    let (plan, mut all_well) = write(&source, checkout, args.only, &args.guards, &backends).await?;
     backends.queue.close().await;
     match settings.format {
         Format::Json => {
@@ -53,20 +52,26 @@ pub(super) async fn apply(settings: &Settings, args: Apply) -> Result<Exit> {
     Ok(Exit::success_if(all_well))
 }
 
+/// Git is asked before and after, or older files could be applied in the name of a newer commit.
+pub(super) async fn load_checkout(settings: &Settings, dir: &Path) -> Result<(Source, Option<Checkout>)> {
+    let checkout = Checkout::of(dir).await;
+    let source = load(settings, dir)?;
+    source.check_store(&settings.store)?;
+    if checkout.is_some() && checkout != Checkout::of(dir).await {
+        bail!("the checkout in {} changed while it was being read; nothing was written", dir.display());
+    }
+    Ok((source, checkout))
+}
+
 /// Applies what is sound and lists what is not. The flag says that nothing was amiss.
 pub(super) async fn write<'a>(
     source: &'a Source,
-    dir: &Path,
+    checkout: Option<Checkout>,
     only: Option<Glob>,
     guards: &Guards,
     backends: &Backends,
 ) -> Result<(Plan<'a>, bool)> {
-    let options = ApplyOptions {
-        only,
-        max_deletes: guards.max_deletes,
-        force: guards.force,
-        checkout: Checkout::of(dir).await,
-    };
+    let options = ApplyOptions { only, max_deletes: guards.max_deletes, force: guards.force, checkout };
     let applied = trimtab_producer::apply(source, &options, backends).await?;
     report_problems(source, &applied.plan);
     if let Some(error) = &applied.wake_error {

@@ -5,9 +5,9 @@ use std::collections::BTreeSet;
 use anyhow::{Context, Result, bail};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
-use trimtab_backends::queue::{DeadLetter, DeadLetters, MOST_DEAD_LETTERS};
+use trimtab_backends::queue::{DeadLetter, DeadLetters};
 use trimtab_backends::store::records;
-use trimtab_backends::{BackendError, Clock, Queue, Store, SystemClock};
+use trimtab_backends::{Clock, Queue, SystemClock};
 use trimtab_schemas::{Lane, Message, Record};
 
 use crate::Exit;
@@ -18,15 +18,20 @@ use crate::settings::Settings;
 pub(super) async fn dlq(settings: &Settings, command: Dlq) -> Result<Exit> {
     let queue = settings.queue().await?;
     let mut held = queue.dead_letters().await?;
-    if held.letters().len() >= MOST_DEAD_LETTERS {
-        output::warning(format_args!("only the first {MOST_DEAD_LETTERS} dead letters were read"));
+    if !held.is_whole() {
+        output::warning(format_args!("only the first {} dead letters were read", held.letters().len()));
     }
     // Nothing is printed while letters are held, since a pager could keep them hidden.
-    let chosen = act(settings, &*queue, &mut *held, &command).await;
+    let chosen = act(&*queue, &mut *held, &command).await;
     let released = held.release().await;
     queue.close().await;
     let letters = chosen?;
     released?;
+    if matches!(command, Dlq::Redrive(_))
+        && let Err(error) = count_requests(settings, &letters).await
+    {
+        output::warning(format_args!("{error}; `status` will show the redrive once a worker has handled it"));
+    }
 
     match (settings.format, &command, &letters[..]) {
         (Format::Json, Dlq::Show { .. }, [letter]) => output::json(&row(letter)),
@@ -54,12 +59,7 @@ pub(super) async fn dlq(settings: &Settings, command: Dlq) -> Result<Exit> {
 }
 
 /// Gives the letters that the command is about, one for each id.
-async fn act(
-    settings: &Settings,
-    queue: &dyn Queue,
-    held: &mut dyn DeadLetters,
-    command: &Dlq,
-) -> Result<Vec<DeadLetter>> {
+async fn act(queue: &dyn Queue, held: &mut dyn DeadLetters, command: &Dlq) -> Result<Vec<DeadLetter>> {
     let all = held.letters();
     let places: Vec<usize> = match command {
         Dlq::List => (0..all.len()).collect(),
@@ -76,13 +76,6 @@ async fn act(
     // Sent before they are removed, so a crash in between repeats a letter and loses none.
     if matches!(command, Dlq::Redrive(_)) && !letters.is_empty() {
         queue.send(Lane::Foreground, letters.iter().map(|letter| letter.body.clone()).collect()).await?;
-        if let Err(error) =
-            async { Ok::<_, anyhow::Error>(count_requests(&*settings.store().await?, &letters).await?) }.await
-        {
-            output::warning(format_args!(
-                "{error}; `status` will show the redrive once a worker has handled it"
-            ));
-        }
     }
     if matches!(command, Dlq::Redrive(_) | Dlq::Purge(_)) {
         held.remove(&places).await?;
@@ -107,7 +100,8 @@ fn select(all: &[DeadLetter], selection: &Selection) -> Result<Vec<usize>> {
 
 /// Records each request now, so that a `wait` right after does not still find the resource parked.
 /// The message that follows has the same id, and counts no second time.
-async fn count_requests(store: &dyn Store, letters: &[DeadLetter]) -> Result<(), BackendError> {
+async fn count_requests(settings: &Settings, letters: &[DeadLetter]) -> Result<()> {
+    let store = &*settings.store().await?;
     for message in
         letters.iter().filter_map(|letter| Message::parse(&letter.body).ok()).filter(Message::is_request)
     {

@@ -37,6 +37,11 @@ pub(super) async fn plan(settings: &Settings, args: args::Plan) -> Result<Exit> 
     let plan =
         trimtab_producer::plan(&source, args.only.as_ref(), &*backends.store, &*backends.secrets).await?;
     report_problems(&source, &plan);
+    if let Some(only) =
+        args.only.as_ref().filter(|only| !source.declares_any(only) && plan.changes.is_empty())
+    {
+        output::warning(format_args!("--only {only} matches nothing that is declared"));
+    }
 
     let stop = signals::stop()?;
     let rows: Vec<_> = plan.changes.iter().map(|change| row(&backends, change, args.run)).collect();
@@ -79,6 +84,16 @@ pub(super) fn report_problems(source: &Source, plan: &Plan<'_>) {
     let left_out = source.left_out.len() + plan.left_out.len();
     if left_out > 0 {
         output::note(format_args!("{} left out, keeping any stored state", counted(left_out, "resource")));
+    }
+    let orphans = plan.count(ChangeKind::Orphan);
+    if orphans > 0
+        && plan.unchanged == 0
+        && plan.changes.iter().all(|change| change.stored.is_none() || change.wanted.is_none())
+    {
+        output::warning(format_args!(
+            "this declares nothing that source `{}` had; if it is another directory, give it a `kind: Source` with a name of its own",
+            source.name
+        ));
     }
     if !plan.earlier_orphans.is_empty() {
         let count = counted(plan.earlier_orphans.len(), "resource");

@@ -15,7 +15,7 @@ const MASKED: &str = "<sensitive>";
 const ENTRIES_SEARCHED: usize = 1000;
 
 pub(super) fn no_record(settings: &Settings, path: &StatePath) -> anyhow::Error {
-    anyhow!("{} has no resource {path}; `trimtab status` lists those that it has", settings.store)
+    anyhow!("{} has no resource {path}; `trimtab history` shows whether it once had", settings.store)
 }
 
 pub(super) async fn history(settings: &Settings, path: &StatePath, limit: usize) -> Result<Exit> {

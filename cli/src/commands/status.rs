@@ -27,7 +27,7 @@ pub(super) async fn status(settings: &Settings, args: Status) -> Result<Exit> {
     let entries = select(&*settings.store().await?, args.glob, &args.phase).await?;
     match (settings.format, args.group_by) {
         (Format::Table, _) if entries.is_empty() => {
-            output::note(format_args!("no such resources in {}", settings.store))
+            output::note(format_args!("nothing to list in {}", settings.store))
         }
         (format, Some(GroupBy::Reason)) => print_groups(&entries, format),
         (Format::Json, None) => output::json(&entries.iter().map(Entry::row).collect::<Vec<_>>()),

@@ -6,10 +6,9 @@ use std::time::{Duration, SystemTime};
 use anyhow::Result;
 use tokio::sync::oneshot;
 use trimtab_backends::{Backends, IfMissing};
-use trimtab_producer::Source;
+use trimtab_producer::{Checkout, Source};
 
-use super::apply::{DONE, write};
-use super::declarations::load;
+use super::apply::{DONE, load_checkout, write};
 use super::plan::{require_commands, totals};
 use crate::args::Up;
 use crate::progress::Follower;
@@ -22,10 +21,10 @@ const WATCH_PAUSE: Duration = Duration::from_millis(300);
 pub(super) async fn up(settings: &Settings, args: Up) -> Result<Exit> {
     let stop = signals::stop()?;
     let stamps = stamps(settings, &args.dir);
-    let source = checked_source(settings, &args.dir)?;
+    let source = checked_source(settings, &args.dir).await?;
     let backends = settings.backends(IfMissing::Create).await?;
     let worker_settings = settings.worker(&args.work)?;
-    let (mut follower, applied_well) = apply_and_follow(settings, &args, &source, &backends).await?;
+    let (mut follower, applied_well) = apply_and_follow(settings, &args, source, &backends).await?;
 
     let (finish, finished) = oneshot::channel::<()>();
     let work = trimtab_worker::run(backends.clone(), worker_settings, async { drop(finished.await) });
@@ -53,20 +52,19 @@ pub(super) async fn up(settings: &Settings, args: Up) -> Result<Exit> {
     Ok(Exit::success_if(applied_well && summary::all_ready(&follower)))
 }
 
-fn checked_source(settings: &Settings, dir: &Path) -> Result<Source> {
-    let source = load(settings, dir)?;
-    source.check_store(&settings.store)?;
+async fn checked_source(settings: &Settings, dir: &Path) -> Result<(Source, Option<Checkout>)> {
+    let (source, checkout) = load_checkout(settings, dir).await?;
     require_commands(settings, &source)?;
-    Ok(source)
+    Ok((source, checkout))
 }
 
 async fn apply_and_follow(
     settings: &Settings,
     args: &Up,
-    source: &Source,
+    (source, checkout): (Source, Option<Checkout>),
     backends: &Backends,
 ) -> Result<(Follower, bool)> {
-    let (plan, all_well) = write(source, &args.dir, None, &args.guards, backends).await?;
+    let (plan, all_well) = write(&source, checkout, None, &args.guards, backends).await?;
     output::note(totals(&plan, DONE));
     Ok((
         Follower::start(backends.store.clone(), Scope::Source(source.name.clone()), settings).await?,
@@ -109,7 +107,7 @@ async fn watch(
         if current != applied && current == previous {
             applied = current.clone();
             match async {
-                apply_and_follow(settings, args, &checked_source(settings, &args.dir)?, backends).await
+                apply_and_follow(settings, args, checked_source(settings, &args.dir).await?, backends).await
             }
             .await
             {

@@ -114,6 +114,12 @@ fn print(entry: &Entry, now: Timestamp) {
         rows.push(("last failure", failure.cause.clone()));
         rows.extend(failure.log_tail.lines().map(|line| ("", format!("| {line}"))));
     }
+    if observed.failure.is_some() && trimtab_engine::next_module(record) != desired.declared.module {
+        rows.push((
+            "module",
+            "that of its last Apply; any edit to the Module switches to the declared one".to_owned(),
+        ));
+    }
     rows.extend(status.waiting_on.iter().map(|other| ("waits for", other.to_string())));
     rows.push(("next", next(entry, &|at| moment(at, now))));
     output::table(["", ""], rows.into_iter().map(|(name, value)| [format!("  {name}"), plain(value)]));

@@ -121,3 +121,28 @@ fn forgetting_a_dependant_destroys_nothing_of_it_and_frees_its_parent() {
     assert_eq!(world.started, ["db Destroy 2"]);
     assert!(world.records.is_empty());
 }
+
+#[test]
+fn an_input_whose_module_never_executed_is_not_the_one_destroyed() {
+    let mut world = World::ready(&[("db", &[])]);
+    world.cannot_start = true;
+    world.change("db");
+    world.declare("never", declared("1", &[]));
+    for name in ["db", "never"] {
+        world.fail(name);
+        delete(&mut world, name);
+    }
+    assert_eq!(world.record("db").snapshot.as_ref().unwrap().input, Content::of("1"));
+    assert!(world.get("never").is_none());
+}
+
+#[test]
+fn a_destroy_whose_old_module_cannot_be_started_turns_to_the_declared_one() {
+    let mut world = World::ready(&[("db", &[])]);
+    world.edit("db", |declared| declared.module = module("renamed", "/here"));
+    delete(&mut world, "db");
+    world.cannot_start = true;
+    world.fail("db");
+    world.advance(60);
+    assert_eq!(world.record("db").snapshot.as_ref().unwrap().module, module("renamed", "/here"));
+}

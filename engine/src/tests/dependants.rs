@@ -104,3 +104,16 @@ fn a_stored_cycle_is_blocked_and_does_not_hang() {
     world.drain();
     assert_eq!((world.phase("a"), world.started.len()), (Phase::Blocked, 0));
 }
+
+#[test]
+fn a_change_brings_the_runs_that_it_waits_for_into_the_foreground() {
+    let mut world =
+        World::ready(&[("a", &[]), ("b", &["a"]), ("aside", &["a"]), ("c", &["b"]), ("d", &["c"])]);
+    world.advance(200_000);
+    world.change("d");
+    world.succeed("a");
+    let lanes = ["b", "aside"].map(|name| world.record(name).run.as_ref().unwrap().lane);
+    assert_eq!(lanes, [Lane::Foreground, Lane::Background]);
+    world.converge();
+    assert_eq!(world.started.len(), 5);
+}

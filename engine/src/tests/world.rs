@@ -42,6 +42,7 @@ pub(super) struct World {
     pub(super) writes: usize,
     pub(super) now: Timestamp,
     pub(super) refusal: Option<String>,
+    pub(super) cannot_start: bool,
     ids: u128,
 }
 
@@ -120,7 +121,10 @@ impl World {
         assert!(self.record(name).run.is_some(), "{name} is not running");
         let produced = Produced { outputs: Content::of("{}"), sensitive_outputs: None };
         let result = if succeeds { Ok(produced) } else { Err("exit code 3".to_owned()) };
-        self.deliver(&path(name), Some(Ending { result, exit_code: None, log: "one\nboom\n".into() }));
+        self.deliver(
+            &path(name),
+            Some(Ending { result, executed: !self.cannot_start, exit_code: None, log: "one\nboom\n".into() }),
+        );
     }
 
     pub(super) fn succeed(&mut self, name: &str) {
@@ -225,6 +229,9 @@ impl World {
         let outbox = &record.outbox;
         self.dead_letters.extend(outbox.dead_letter.iter().map(|notice| notice.cause.clone()));
         outbox.parents.iter().for_each(|parent| self.nudge(parent, Lane::Foreground, None));
+        for parent in record.desired.declared.parents.iter().filter(|_| outbox.hurry) {
+            self.put_and_wake(self.records.get(parent).and_then(|parent| hurry(parent.as_ref()?, self.now)));
+        }
         let more_after = outbox.dependants.as_ref().and_then(|fanout| {
             let next =
                 self.dependants(&record.path).into_iter().find(|path| Some(path) > fanout.after.as_ref())?;

@@ -207,7 +207,10 @@ fn unknown_kind(node: &Node, kind: Option<&str>) -> String {
         (None, Body::Map(entries)) => {
             match entries.iter().find(|(key, _)| key != "kind" && key.eq_ignore_ascii_case("kind")) {
                 Some((key, _)) => format!("unknown field `{key}`; did you mean `kind`?"),
-                None => format!("a declaration needs a `kind`{}", all()),
+                None => format!(
+                    "a declaration needs a `kind`{}. Start the name of any other file, or of its folder, with a dot",
+                    all()
+                ),
             }
         }
         (None, _) => "a declaration is a mapping with a `kind`".to_owned(),

@@ -1,5 +1,6 @@
 //! Checks a Module beyond what its types can.
 
+use std::io::Read;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -87,10 +88,22 @@ fn command(argv: Vec<String>, file: &Path) -> Result<Program, String> {
     // Any other program is looked up on the worker, which may have what this host lacks.
     if program.contains('/') && Path::new(program).is_relative() {
         match dir.join(program).metadata() {
+            Ok(found) if found.is_file() && has_windows_shebang(&dir.join(program)) => {
+                return Err(format!(
+                    "command: {program} has Windows line endings, so its #! line names no program"
+                ));
+            }
             Ok(found) if found.is_file() && found.permissions().mode() & 0o111 != 0 => {}
             Ok(_) => return Err(format!("command: {program} is not an executable file (chmod +x)")),
             Err(error) => return Err(format!("command: cannot find {program} beside this file: {error}")),
         }
     }
     Ok(Program::Command { argv, dir })
+}
+
+fn has_windows_shebang(file: &Path) -> bool {
+    let mut start = Vec::new();
+    let _ = std::fs::File::open(file).and_then(|file| file.take(256).read_to_end(&mut start));
+    start.starts_with(b"#!")
+        && start.split(|byte| *byte == b'\n').next().is_some_and(|line| line.ends_with(b"\r"))
 }

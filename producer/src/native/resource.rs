@@ -63,7 +63,15 @@ fn collect_references(node: &Node, file: &Location, draft: &mut Draft, errors: &
             // Other `$` keys are data, but one that is nearly a reference would reach the module unresolved.
             let has_reference_shape = entries.len() == 2 && node.get("key").or(node.get("field")).is_some();
             for (key, value) in entries {
-                if let Some(hint) =
+                if MARKERS
+                    .iter()
+                    .any(|marker| key.strip_prefix(marker).is_some_and(|rest| rest.starts_with(':')))
+                {
+                    errors.push(
+                        file.at(value.line)
+                            .problem(format!("`{key}` is not a reference; put a space after the colon")),
+                    );
+                } else if let Some(hint) =
                     (has_reference_shape && key.starts_with('$')).then(|| suggestion(key, MARKERS)).flatten()
                 {
                     errors.push(file.at(value.line).problem(format!("`{key}` is not a reference{hint}")));

@@ -113,12 +113,13 @@ fn a_chain_is_cut_at_the_depth_limit() {
 
 #[test]
 fn a_malformed_reference_is_an_error_and_other_dollar_keys_are_data() {
-    let spec = "spec:\n  a: {$secret: s}\n  b: {$ouput: t/a/db/x, key: k}\n  c: {$ref: x, $schema: y}";
+    let spec = "spec:\n  a: {$secret: s}\n  b: {$ouput: t/a/db/x, key: k}\n  c: {$ref: x, $schema: y}\n  d: {$secret:s, field: f}";
     assert_eq!(
         errors(&with_module(&resource("a", spec))),
         [
             "4: missing field `field`; the form is {$secret: PATH, field: NAME}",
-            "5: `$ouput` is not a reference; did you mean `$output`?"
+            "5: `$ouput` is not a reference; did you mean `$output`?",
+            "7: `$secret:s` is not a reference; put a space after the colon"
         ]
     );
 }

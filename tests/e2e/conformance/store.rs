@@ -220,8 +220,9 @@ async fn the_largest_record_allowed_fits(store: &dyn Store) {
         module: declared.module.clone(),
     });
     big.covered.parents = (0..limits::PARENTS).map(|n| (long(n), Id::default())).collect();
-    big.links = (0..2 * limits::PARENTS + 90).map(|n| (long(n), Link::Declared)).collect();
-    big.outbox.parents = (0..90).map(long).collect();
+    // Only a running record has this, and it has no outbox and no surplus links.
+    big.snapshot_before_run = big.snapshot.clone();
+    big.links = (0..2 * limits::PARENTS).map(|n| (long(n), Link::Declared)).collect();
     big.requests.recent = vec!["\u{1}".repeat(64); 32].into();
     big.observed.success = Some(Success {
         run_id: Id::default(),

@@ -56,13 +56,19 @@ impl Invocation {
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct Report {
     pub(crate) result: Result<Outputs, String>,
+    /// False only if the module certainly did nothing.
+    pub(crate) executed: bool,
     pub(crate) exit_code: Option<i32>,
     pub(crate) log: String,
 }
 
 impl Report {
     pub(crate) fn failure(cause: impl Into<String>) -> Self {
-        Self { result: Err(cause.into()), exit_code: None, log: String::new() }
+        Self { result: Err(cause.into()), executed: true, exit_code: None, log: String::new() }
+    }
+
+    pub(crate) fn not_started(cause: impl Into<String>) -> Self {
+        Self { executed: false, ..Self::failure(cause) }
     }
 }
 

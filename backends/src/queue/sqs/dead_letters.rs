@@ -1,6 +1,7 @@
 //! SQS cannot be browsed, so a listing receives the dead letters and then makes them visible again.
 
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
 
@@ -9,22 +10,26 @@ use super::{Role, Sqs};
 use crate::Result;
 use crate::queue::{CAUSE_ATTRIBUTE, DeadLetter, DeadLetters, ID_ATTRIBUTE, MOST_DEAD_LETTERS};
 
-/// Long enough to read a full listing, and the longest that a killed one hides anything.
-const HOLD_SECONDS: i32 = 120;
+/// Also the longest that a killed listing hides anything.
+const HOLD_SECONDS: i32 = 180;
+/// Reading stops here, which leaves time to redrive and remove all that was read within the hold.
+const READ_TIME: Duration = Duration::from_secs(45);
 
 pub(super) struct Held {
     sqs: Arc<Sqs>,
     letters: Vec<DeadLetter>,
     /// One for each letter; `None` once it is removed.
     handles: Vec<Option<String>>,
+    is_whole: bool,
 }
 
 impl Held {
     pub(super) async fn take(sqs: Arc<Sqs>) -> Result<Self> {
-        let mut held = Self { sqs, letters: Vec::new(), handles: Vec::new() };
-        while held.letters.len() < MOST_DEAD_LETTERS {
+        let mut held = Self { sqs, letters: Vec::new(), handles: Vec::new(), is_whole: false };
+        let started = Instant::now();
+        while held.letters.len() < MOST_DEAD_LETTERS && started.elapsed() < READ_TIME {
             match held.take_more().await {
-                Ok(0) => break,
+                Ok(0) => return Ok(Self { is_whole: true, ..held }),
                 Ok(_) => {}
                 Err(error) => return Box::new(held).release().await.and(Err(error)),
             }
@@ -57,6 +62,10 @@ impl Held {
 impl DeadLetters for Held {
     fn letters(&self) -> &[DeadLetter] {
         &self.letters
+    }
+
+    fn is_whole(&self) -> bool {
+        self.is_whole
     }
 
     async fn remove(&mut self, places: &[usize]) -> Result<()> {

@@ -95,6 +95,10 @@ impl Sqs {
             create = create.attributes(Attribute::RedrivePolicy, policy.to_string());
         }
         create.send().await.map_err(self.failed(&format!("create queue {name}")))?;
+        // AWS asks for a second before a new queue is used.
+        if matches!(role, Role::Dead) {
+            tokio::time::sleep(Duration::from_secs(1)).await;
+        }
         Ok(name)
     }
 

@@ -95,18 +95,31 @@ impl DynamoStore {
         }
     }
 
+    /// Throttling comes as a cancelled transaction, which the SDK does not retry.
     async fn transact(&self, actions: Vec<TransactWriteItem>) -> Result<Outcome> {
-        let reply = self.client.transact_write_items().set_transact_items(Some(actions)).send().await;
-        if let Some(TransactWriteItemsError::TransactionCanceledException(cancelled)) =
-            reply.as_ref().err().and_then(SdkError::as_service_error)
-        {
-            // Throttling and oversized items cancel a transaction too, and those are failures.
-            let mut codes = cancelled.cancellation_reasons().iter().filter_map(|reason| reason.code());
-            if codes.any(|code| matches!(code, "ConditionalCheckFailed" | "TransactionConflict")) {
+        let mut failures = 0;
+        loop {
+            let reply =
+                self.client.transact_write_items().set_transact_items(Some(actions.clone())).send().await;
+            let reasons = match reply.as_ref().err().and_then(SdkError::as_service_error) {
+                Some(TransactWriteItemsError::TransactionCanceledException(cancelled)) => {
+                    cancelled.cancellation_reasons()
+                }
+                _ => &[],
+            };
+            let has = |codes: [&str; 2]| {
+                reasons.iter().filter_map(|reason| reason.code()).any(|code| codes.contains(&code))
+            };
+            failures += 1;
+            if has(["ConditionalCheckFailed", "TransactionConflict"]) {
                 return Ok(Outcome::Conflict);
+            } else if !has(["ThrottlingError", "ProvisionedThroughputExceeded"])
+                || failures == aws::PARTIAL_BATCH_RETRY.attempts
+            {
+                return self.outcome(reply);
             }
+            tokio::time::sleep(aws::PARTIAL_BATCH_RETRY.delay(failures, 0)).await;
         }
-        self.outcome(reply)
     }
 
     fn outcome<T, E: ProvideErrorMetadata + Error + 'static>(

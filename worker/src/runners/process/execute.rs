@@ -37,9 +37,10 @@ pub(super) fn execute(
 ) -> io::Result<Report> {
     let (mut child, pipe) = match spawn(invocation, scratch) {
         Ok(spawned) => spawned,
-        Err(error) => return Ok(Report::failure(format!("cannot start the module: {error}"))),
+        Err(error) => return Ok(Report::not_started(format!("cannot start the module: {error}"))),
     };
     let group = Group::led_by(child.id());
+    let group = if invocation.dry_run { group } else { group.with_own_session() };
     let mut gate = child.stdin.take().ok_or_else(|| io::Error::other("the module has no pipe"))?;
     before_start(&group)?;
     // If the shell is gone already, its exit status tells.
@@ -49,11 +50,11 @@ pub(super) fn execute(
     // Whatever it left behind would overlap the next run.
     group.kill()?;
 
-    let mut outputs = output_file::read(&scratch.join("work/output.json"));
+    let (mut outputs, marked) = output_file::read(&scratch.join("work/output.json"));
     let resolved = &invocation.resolved;
     let made =
         outputs.as_mut().map(|outputs| mask::protect_outputs(outputs, &resolved.secrets)).unwrap_or_default();
-    let secrets = [&resolved.secrets[..], &resolved.former_outputs, &made].concat();
+    let secrets = [&resolved.secrets[..], &resolved.former_outputs, &made, &marked].concat();
     let result = match status {
         None => {
             Err(format!("timed out after {}", Interval::from_millis(invocation.timeout.as_millis() as u64)))
@@ -62,7 +63,12 @@ pub(super) fn execute(
         Some(_) if invocation.action == Action::Destroy => Ok(Outputs::new()),
         Some(_) => outputs.map_err(|cause| mask::masked_tail(cause.as_bytes(), limits::LOG_BYTES, &secrets)),
     };
-    Ok(Report { result, exit_code: status.and_then(|status| status.code()), log: capture.finish(&secrets) })
+    Ok(Report {
+        result,
+        executed: true,
+        exit_code: status.and_then(|status| status.code()),
+        log: capture.finish(&secrets),
+    })
 }
 
 fn describe(status: ExitStatus) -> String {
@@ -83,6 +89,15 @@ fn spawn(invocation: &Invocation, scratch: &Path) -> io::Result<(Child, PipeRead
     };
     if !dir.is_dir() {
         return Err(io::Error::other(format!("its folder {} is not on this host", dir.display())));
+    }
+    let program = argv.first().map_or("", String::as_str);
+    let search = invocation.resolved.env.get("PATH").map(OsString::from).or_else(|| std::env::var_os("PATH"));
+    let is_found = match search.filter(|_| !program.contains('/')) {
+        Some(search) => std::env::split_paths(&search).any(|folder| dir.join(folder).join(program).is_file()),
+        None => !program.contains('/') || dir.join(program).is_file(),
+    };
+    if !is_found {
+        return Err(io::Error::other(format!("there is no program {program}")));
     }
     let (input, work) = (scratch.join("input.json"), scratch.join("work"));
     files::create_private_dir(&work)?;

@@ -1,12 +1,12 @@
-//! A process group, described well enough that a later process with its number is left alone.
+//! A module's processes, described well enough that later ones with their numbers are left alone.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::io;
 use std::process::Command;
 use std::time::Duration;
 
-use rustix::io::Errno;
-use rustix::process::{Pid, Signal, kill_process_group, test_kill_process_group};
+use rustix::process::{Pid, Signal, kill_process_group};
 use serde::{Deserialize, Serialize};
 
 const KILL_TRIES: u32 = 1000;
@@ -14,52 +14,95 @@ const KILL_PAUSE: Duration = Duration::from_millis(20);
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) struct Group {
-    id: u32,
-    leader_started: Option<String>,
-    /// The boot and the PID namespace, outside which the number means nothing.
+    leader: Leader,
+    /// The supervisor. Tools such as `timeout` leave the group, but they stay in its session.
+    session: Option<Leader>,
+    /// The boot and the PID namespace, outside which the numbers mean nothing.
     world: String,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+struct Leader {
+    pid: u32,
+    started: Option<String>,
 }
 
 #[derive(Debug, PartialEq)]
 struct Process {
     pid: u32,
     group: u32,
+    /// Only Linux tells.
+    session: Option<u32>,
     is_zombie: bool,
     started: String,
 }
 
-impl Group {
-    pub(super) fn led_by(pid: u32) -> Self {
-        Self { id: pid, leader_started: process(pid).map(|leader| leader.started), world: world() }
+fn pid_of(number: u32) -> Option<Pid> {
+    Pid::from_raw(i32::try_from(number).ok().filter(|number| *number > 1)?)
+}
+
+impl Leader {
+    fn of(pid: u32) -> Self {
+        Self { pid, started: process(pid).map(|leader| leader.started) }
     }
 
-    /// `None` once the number is no longer this group's. It cannot be given out again while the group
-    /// has a member, so a different leader means that the group is gone.
-    fn pid(&self) -> Option<Pid> {
-        let pid = Pid::from_raw(i32::try_from(self.id).ok().filter(|id| *id > 1)?)?;
-        let is_ours = test_kill_process_group(pid) != Err(Errno::SRCH)
-            && self.world == world()
-            && process(self.id).is_none_or(|leader| Some(leader.started) == self.leader_started);
-        is_ours.then_some(pid)
+    /// `None` once the number is another's. It cannot be given out again while its group or session
+    /// has a member, so then they are all gone.
+    fn id(&self) -> Option<u32> {
+        Some(self.pid).filter(|_| process(self.pid).is_none_or(|found| Some(found.started) == self.started))
+    }
+}
+
+impl Group {
+    pub(super) fn led_by(pid: u32) -> Self {
+        Self { leader: Leader::of(pid), session: None, world: world() }
+    }
+
+    /// Takes in all else in the session, if this process leads one.
+    pub(super) fn with_own_session(self) -> Self {
+        let own = std::process::id();
+        Self {
+            session: process(own).is_some_and(|found| found.session == Some(own)).then(|| Leader::of(own)),
+            ..self
+        }
+    }
+
+    /// The process groups that have a living member. Zombies count as dead, since a container may have
+    /// no reaper.
+    fn living(&self) -> io::Result<Vec<Pid>> {
+        if self.world != world() {
+            return Ok(Vec::new());
+        }
+        let (own, session) = (self.leader.id(), self.session.as_ref().and_then(Leader::id));
+        let belongs = |process: &Process| {
+            let in_session =
+                session.is_some() && process.session == session && Some(process.group) != session;
+            !process.is_zombie && (in_session || Some(process.group) == own)
+        };
+        let groups: BTreeSet<u32> =
+            processes()?.into_iter().filter(belongs).map(|process| process.group).collect();
+        Ok(groups.into_iter().filter_map(pid_of).collect())
     }
 
     pub(super) fn ask_to_stop(&self) {
-        if let Some(pid) = self.pid() {
-            let _ = kill_process_group(pid, Signal::TERM);
+        for group in self.living().unwrap_or_default() {
+            let _ = kill_process_group(group, Signal::TERM);
         }
     }
 
-    /// Returns once no member is alive. Zombies count as dead, since a container may have no reaper.
+    /// Returns once no member is alive.
     pub(super) fn kill(&self) -> io::Result<()> {
         for _ in 0..KILL_TRIES {
-            let Some(pid) = self.pid() else { return Ok(()) };
-            let _ = kill_process_group(pid, Signal::KILL);
-            if !processes()?.iter().any(|process| process.group == self.id && !process.is_zombie) {
+            let groups = self.living()?;
+            if groups.is_empty() {
                 return Ok(());
+            }
+            for group in groups {
+                let _ = kill_process_group(group, Signal::KILL);
             }
             std::thread::sleep(KILL_PAUSE);
         }
-        Err(io::Error::other(format!("process group {} does not die", self.id)))
+        Err(io::Error::other(format!("process group {} does not die", self.leader.pid)))
     }
 }
 
@@ -93,6 +136,7 @@ fn from_proc(pid: u32) -> Option<Process> {
     Some(Process {
         pid,
         group: fields.get(2)?.parse().ok()?,
+        session: fields.get(3)?.parse().ok(),
         is_zombie: *fields.first()? == "Z",
         started: (*fields.get(19)?).to_owned(),
     })
@@ -113,6 +157,7 @@ fn from_ps() -> io::Result<Vec<Process>> {
         Some(Process {
             pid,
             group,
+            session: None,
             is_zombie: words.next()?.starts_with('Z'),
             started: words.collect::<Vec<_>>().join(" "),
         })
@@ -130,9 +175,11 @@ mod tests {
     fn a_group_is_killed_only_if_its_leader_is_the_one_recorded() {
         let mut child = Command::new("sleep").arg("60").process_group(0).spawn().unwrap();
         let group = Group::led_by(child.id());
-        assert!(from_ps().unwrap().iter().any(|process| process.group == group.id && !process.is_zombie));
+        assert!(from_ps().unwrap().iter().any(|process| process.pid == child.id() && !process.is_zombie));
 
-        Group { leader_started: Some("earlier".into()), ..group.clone() }.kill().unwrap();
+        Group { leader: Leader { pid: child.id(), started: Some("earlier".into()) }, ..group.clone() }
+            .kill()
+            .unwrap();
         Group { world: "another boot".into(), ..group.clone() }.kill().unwrap();
         assert!(child.try_wait().unwrap().is_none());
         group.kill().unwrap();

@@ -79,6 +79,13 @@ impl ProcessRunner {
         Ok(record.and_then(|record| record.run).is_some_and(|current| current.id == run.id))
     }
 
+    /// The run's directory and its id. If that is this worker's own, it may have been moved since.
+    fn dir_of(&self, run: &Run) -> (PathBuf, Id) {
+        let Place::Process { host, dir, dir_id } = &run.place;
+        let has_moved = *host == self.host && *dir_id == self.dir_id && !dir.exists();
+        (if has_moved { &self.settings.runs_dir } else { dir }.clone(), *dir_id)
+    }
+
     /// `None` if the run's directory is not on this host.
     async fn with_ledger<T: Send + 'static>(
         &self,
@@ -86,7 +93,7 @@ impl ProcessRunner {
         run: &Run,
         work: impl FnOnce(&Ledger) -> io::Result<T> + Send + 'static,
     ) -> Result<Option<T>> {
-        let Place::Process { dir, dir_id, .. } = run.place.clone();
+        let (dir, dir_id) = self.dir_of(run);
         let (action, ledger) = (format!("use {}", dir.display()), Ledger::new(&dir, path, run.id));
         let done = tokio::task::spawn_blocking(move || {
             (ledger::dir_id(&dir) == Some(dir_id)).then(|| work(&ledger)).transpose()
@@ -109,13 +116,9 @@ impl Runner for ProcessRunner {
         slot: Option<Slot>,
     ) -> Result<()> {
         let failed = || WorkerError::host("start a supervisor");
-        let Place::Process { dir, .. } = &run.place;
-        let order = Order {
-            runs_dir: dir.clone(),
-            path: path.clone(),
-            run_id: run.id,
-            queue: self.settings.queue.clone(),
-        };
+        let (runs_dir, _) = self.dir_of(run);
+        let order =
+            Order { runs_dir, path: path.clone(), run_id: run.id, queue: self.settings.queue.clone() };
         let mut supervisor = Supervisor::spawn(&self.program).map_err(failed())?;
         if supervisor.ask(&ToSupervisor::Order(order)).await.map_err(failed())? != FromSupervisor::Locked {
             debug!(run_id = %run.id, "another supervisor has the path");

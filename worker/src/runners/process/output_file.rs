@@ -7,18 +7,27 @@ use std::path::Path;
 use serde_json::Value;
 use trimtab_schemas::{Output, Outputs, limits};
 
-pub(super) fn read(file: &Path) -> Result<Outputs, String> {
+use crate::mask::texts_of;
+
+/// Also gives the texts of all that is marked sensitive, which need masking even if the rest is invalid.
+pub(super) fn read(file: &Path) -> (Result<Outputs, String>, Vec<String>) {
     let mut bytes = Vec::new();
     let read = match fs::metadata(file) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Outputs::new()),
+        Err(error) if error.kind() == io::ErrorKind::NotFound => return (Ok(Outputs::new()), Vec::new()),
         // Opening a pipe would wait for ever.
         Ok(found) if !found.is_file() => Err(io::Error::other("it is not a regular file")),
         _ => File::open(file)
             .and_then(|file| file.take(limits::OUTPUT_BYTES as u64 + 1).read_to_end(&mut bytes)),
     };
-    read.map_err(|error| error.to_string())
-        .and_then(|_| parse(&bytes))
-        .map_err(|cause| format!("output.json is invalid: {cause}"))
+    let outputs = read.map_err(|error| error.to_string()).and_then(|_| parse(&bytes));
+    let marked = if outputs.is_ok() { Vec::new() } else { marked_texts(&bytes) };
+    (outputs.map_err(|cause| format!("output.json is invalid: {cause}")), marked)
+}
+
+fn marked_texts(bytes: &[u8]) -> Vec<String> {
+    let entries: serde_json::Map<String, Value> = serde_json::from_slice(bytes).unwrap_or_default();
+    let marked = entries.values().filter(|entry| entry.get("sensitive").is_some_and(|flag| *flag != false));
+    marked.flat_map(|entry| texts_of(&entry["value"])).collect()
 }
 
 fn parse(bytes: &[u8]) -> Result<Outputs, String> {

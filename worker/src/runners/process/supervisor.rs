@@ -53,7 +53,7 @@ fn run(order: &Order, worker: &Receiver<ToSupervisor>) -> io::Result<bool> {
         Ok(invocation) => execute(&invocation, &ledger.scratch(), |group| {
             ledger.record_start(group, invocation.timeout).map(|()| say(&FromSupervisor::Started))
         })?,
-        Err(cause) => Report::failure(cause),
+        Err(cause) => Report::not_started(cause),
     };
     ledger.record_end(&report)?;
     Ok(true)
