@@ -5,15 +5,22 @@ use trimtab_schemas::{
 };
 
 use crate::graph::{self, Gate, Known};
+use crate::lease::{self, Turn};
 use crate::need::{self, Wanted};
 use crate::run::{self, Ending, Start};
-use crate::{due, links};
+use crate::{delivery, due, links};
+
+const ENDING_LOOK: std::time::Duration = std::time::Duration::from_secs(3);
 
 /// What the worker has learned since it read the record. It is void once the record is written.
 #[derive(Debug, Default)]
 pub struct Observations {
+    /// Names this worker in leases.
+    pub holder: Id,
     pub flushed: Option<Flushed>,
     pub run: Option<RunState>,
+    /// How a delivery of outputs went.
+    pub delivered: Option<Result<(), String>>,
     pub ancestors: Known,
     pub has_dependants: Option<bool>,
     /// The outputs that the input reads, or why they cannot be had.
@@ -29,9 +36,12 @@ pub struct Flushed {
 
 #[derive(Debug)]
 pub enum RunState {
-    NotStarted,
     /// Running, or out of this worker's sight.
     Going,
+    /// About to end, in a way that nothing will announce.
+    Ending,
+    /// The runner can go on only once this is committed.
+    Moved(Place),
     Ended(Ending),
 }
 
@@ -47,7 +57,9 @@ pub enum Placement {
 #[derive(Debug, PartialEq)]
 pub enum Need {
     Flush,
+    /// Start the run if it has not been, behind the runner's fence, and see how it is.
     RunState,
+    Deliver,
     Ancestors(Vec<StatePath>),
     HasDependants,
     ParentOutputs,
@@ -69,8 +81,6 @@ pub struct Commit {
 pub enum Decision {
     Need(Need),
     Commit(Box<Commit>),
-    /// Start the run that the record holds. The runner fences it.
-    Start,
     Remove,
     Rest,
 }
@@ -108,19 +118,56 @@ impl Step<'_> {
     }
 
     fn follow(mut self, run: Run) -> Result<Decision, Need> {
-        let state = self.seen.run.as_ref().ok_or(Need::RunState)?;
-        if let RunState::Ended(ending) = state {
-            let entry = run::finish(&mut self.next, run, ending, self.now);
-            return Ok(self.commit(Some(entry)));
+        if let (Place::Worker(current), None) = (&run.place, &self.seen.run) {
+            match lease::turn(Some(current), self.seen.holder, self.now) {
+                Turn::Mine => {}
+                Turn::Take(lease) => return Ok(self.move_run(run, Place::Worker(lease))),
+                Turn::Theirs(until) => return Ok(self.rest_until(until)),
+            }
         }
-        if self.next.due.is_none_or(|due| due::has_fallen(&due, self.now)) {
-            self.next.due = due::next_look(&run, self.now);
+        let soon = self.now + ENDING_LOOK;
+        match self.seen.run.as_ref().ok_or(Need::RunState)? {
+            RunState::Ended(ending) => {
+                let entry = run::finish(&mut self.next, run, ending, self.now);
+                return Ok(self.commit(Some(entry)));
+            }
+            RunState::Moved(place) => return Ok(self.move_run(run, place.clone())),
+            RunState::Ending
+                if self.next.due.is_none_or(|due| due.at > soon || due::has_fallen(&due, self.now)) =>
+            {
+                self.next.due = due::at(soon, Lane::Foreground);
+            }
+            _ if self.next.due.is_none_or(|due| due::has_fallen(&due, self.now)) => {
+                self.next.due = due::next_look(&run, self.now)
+            }
+            _ => {}
         }
-        Ok(match state {
-            RunState::NotStarted if self.next == *self.stored => Decision::Start,
-            RunState::NotStarted => self.commit(None),
-            _ => self.rest(),
-        })
+        Ok(self.rest())
+    }
+
+    fn move_run(mut self, run: Run, place: Place) -> Decision {
+        let run = Run { place, ..run };
+        self.next.due = due::next_look(&run, self.now);
+        self.next.run = Some(run);
+        self.commit(None)
+    }
+
+    fn deliver(mut self, lane: Lane) -> Result<Decision, Need> {
+        if let Some(result) = &self.seen.delivered {
+            let entry = delivery::finish(&mut self.next, result, self.now, self.fresh);
+            self.next.due = due::at(self.now, lane);
+            return Ok(self.commit(entry));
+        }
+        let state = self.next.observed.delivery.get_or_insert_default();
+        match lease::turn(state.lease.as_ref(), self.seen.holder, self.now) {
+            Turn::Mine => Err(Need::Deliver),
+            Turn::Take(lease) => {
+                state.lease = Some(lease);
+                self.next.due = due::at(lease.until, lane);
+                Ok(self.commit(None))
+            }
+            Turn::Theirs(until) => Ok(self.rest_until(until)),
+        }
     }
 
     fn between_runs(mut self) -> Result<Decision, Need> {
@@ -141,6 +188,10 @@ impl Step<'_> {
         if self.next.desired.orphaned {
             return Ok(self.wait());
         }
+        // A delivery is short, so it goes first and waits for no module run.
+        if let Some(timer) = delivery::timer(&self.next).filter(|timer| timer.at <= self.now) {
+            return self.deliver(timer.lane);
+        }
         let unread = graph::unread(&declared.parents, &self.seen.ancestors);
         if !declared.delete && !unread.is_empty() {
             return Err(Need::Ancestors(unread));
@@ -149,7 +200,7 @@ impl Step<'_> {
             Some(wanted) if declared.delete => self.destroy(wanted),
             Some(wanted) => self.apply(wanted),
             None => {
-                self.next.due = need::timer(&self.next);
+                self.next.due = due::earlier(need::timer(&self.next), delivery::timer(&self.next));
                 Ok(self.rest())
             }
         }
@@ -211,9 +262,17 @@ impl Step<'_> {
         }
     }
 
-    /// Whoever is waited for will wake this record, so it needs no timer.
+    /// Whoever is waited for will wake this record, so the wait needs no timer.
     fn wait(mut self) -> Decision {
-        self.next.due = None;
+        self.next.due = delivery::timer(&self.next);
+        self.rest()
+    }
+
+    fn rest_until(mut self, until: Timestamp) -> Decision {
+        // A write here would only make the lease's holder do its step again.
+        if self.next.due.is_none_or(|due| due.at > until) {
+            self.next.due = due::at(until, Lane::Foreground);
+        }
         self.rest()
     }
 

@@ -2,16 +2,17 @@
 
 use trimtab_schemas::{Declared, Desired, FORMAT_VERSION, Fanout, Id, Lane, Record, StatePath, Timestamp};
 
-use crate::due;
+use crate::{delivery, due};
 
 /// Whether going from `old` to `new` calls for a run.
 pub fn needs_new_generation(old: &Declared, new: &Declared) -> bool {
-    if old.delete != new.delete || old.module != new.module {
-        return true;
+    if old.delete || new.delete {
+        // A Destroy reads the last input that was run, so editing the spec tells it nothing.
+        return old.delete != new.delete || old.module != new.module;
     }
-    // A Destroy reads the last input that was run, so editing the spec tells it nothing.
-    !new.delete
-        && (old.input != new.input || old.parents != new.parents || old.secrets_digest != new.secrets_digest)
+    !old.module.does_the_same_as(&new.module)
+        || (&old.input, &old.provision, &old.parents, &old.secrets_digest)
+            != (&new.input, &new.provision, &new.parents, &new.secrets_digest)
 }
 
 /// The record as `declared` makes it, or `None` if there is nothing to write.
@@ -53,11 +54,14 @@ pub fn declare(
             next.outbox.dependants = Some(Fanout { lane: Lane::Foreground, after: None, relay: Some(fresh) });
         }
     }
+    if old.declared.delivery != declared.delivery {
+        delivery::renew(&mut next, now);
+    }
     next.due = due::at(now, Lane::Foreground);
     Some(next)
 }
 
-fn created(path: &StatePath, desired: Desired, now: Timestamp) -> Record {
+pub(crate) fn created(path: &StatePath, desired: Desired, now: Timestamp) -> Record {
     Record {
         format: FORMAT_VERSION,
         path: path.clone(),

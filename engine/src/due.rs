@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use trimtab_schemas::{Due, Lane, Record, Run, Timestamp};
+use trimtab_schemas::{Due, Lane, Place, Record, Run, Timestamp};
 
 const fn seconds(count: u64) -> Duration {
     Duration::from_secs(count)
@@ -23,9 +23,20 @@ pub(crate) fn has_fallen(due: &Due, now: Timestamp) -> bool {
     due.at <= now || due.swept_since.is_some()
 }
 
-/// The next look at a run, in case its supervisor or its wake-up is lost. Looks thin out as it ages.
+/// The next look at a run, in case its end goes unannounced. Looks thin out as it ages.
 pub(crate) fn next_look(run: &Run, now: Timestamp) -> Option<Due> {
-    at(now + (now.since(run.started_at) / 2).clamp(seconds(3), seconds(60)), Lane::Foreground)
+    let half_its_age = now.since(run.started_at) / 2;
+    let look = match &run.place {
+        Place::Process { .. } => now + half_its_age.clamp(seconds(3), seconds(60)),
+        // A watch announces a Job's end, and a look costs calls to the cluster.
+        Place::Job(_) => now + half_its_age.clamp(seconds(5), seconds(300)),
+        Place::Worker(lease) => lease.until,
+    };
+    at(if run.deadline > now { look.min(run.deadline) } else { look }, Lane::Foreground)
+}
+
+pub(crate) fn earlier(one: Option<Due>, other: Option<Due>) -> Option<Due> {
+    one.into_iter().chain(other).min_by_key(|due| due.at)
 }
 
 /// Puts off a due record before its wake-up is sent, so that only one sweeper sends it. The longer a

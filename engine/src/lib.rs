@@ -1,10 +1,13 @@
 //! Every change to a record, as pure functions. Callers supply the time and fresh ids, and stamp the
 //! write id when they commit.
 
+mod adopt;
 mod decide;
 mod declare;
+mod delivery;
 mod due;
 mod graph;
+pub mod lease;
 mod links;
 mod need;
 mod run;
@@ -13,8 +16,10 @@ mod status;
 #[cfg(test)]
 mod tests;
 
+pub use adopt::adopt;
 pub use decide::{Commit, Decision, Flushed, Need, Observations, Placement, RunState, decide};
 pub use declare::{declare, needs_new_generation, orphan};
+pub use delivery::redeliver;
 pub use due::sweep;
 pub use graph::Known;
 pub use run::{Ending, Produced, next_module};

@@ -43,5 +43,8 @@ pub(crate) fn timer(record: &Record) -> Option<Due> {
         return due::at(retry_at, observed.last_run.as_ref().map_or(Lane::Foreground, |run| run.lane));
     }
     let delay = record.desired.declared.policy.drift_delay(&record.path)?;
-    due::at(observed.ended_at? + delay, Lane::Background)
+    let at = observed.ended_at? + delay;
+    // Adoption starts nothing, so what was overdue by then counts from then.
+    let overdue_at_adoption = observed.adopted.as_ref().filter(|adopted| at <= adopted.at);
+    due::at(overdue_at_adoption.map_or(at, |adopted| adopted.at + delay), Lane::Background)
 }

@@ -1,16 +1,16 @@
 //! How an attempt begins and ends.
 
 use trimtab_schemas::{
-    Action, Cause, Content, Coverage, Failure, Fanout, HistoryEntry, HistoryEvent, Id, Lane, Link, Module,
+    Action, Cause, Content, Coverage, Failure, HistoryEntry, HistoryEvent, Id, Lane, Link, Module,
     ParkedNotice, Place, Program, Record, Run, Snapshot, Success, Timestamp, limits,
 };
 
-use crate::due;
 use crate::graph::{Known, success_of};
 use crate::need::Wanted;
 use crate::signal::clear_existence;
+use crate::{delivery, due};
 
-const CAUSE_BYTES: usize = 1024;
+pub(crate) const CAUSE_BYTES: usize = 1024;
 const TAIL_BYTES: usize = 2048;
 const TAIL_LINES: usize = 10;
 
@@ -36,7 +36,9 @@ pub struct Produced {
 /// cannot be started, the Module was edited after `delete` was set, or its folder has only moved.
 pub fn next_module(record: &Record) -> Module {
     let declared = &record.desired.declared;
-    let keeps_old = declared.delete && !record.desired.destroy_with_declared_module;
+    // A built-in type's module is its connection, and only the present one is of use.
+    let is_builtin = matches!(declared.module.program, Program::Builtin { .. });
+    let keeps_old = declared.delete && !record.desired.destroy_with_declared_module && !is_builtin;
     let Some(snapshot) = record.snapshot.as_ref().filter(|_| keeps_old) else {
         return declared.module.clone();
     };
@@ -60,6 +62,7 @@ fn cover(record: &mut Record, wanted: &Wanted, known: &Known) {
     };
     record.observed.retry_at = None;
     record.observed.hurried = false;
+    record.observed.adopted = None;
     if !matches!(wanted.cause, Cause::Retry | Cause::Drift) {
         record.observed.attempts = 0;
         record.observed.parked = false;
@@ -80,7 +83,13 @@ pub(crate) fn start(record: &mut Record, start: Start, known: &Known, now: Times
     let declared = &record.desired.declared;
     if let Some(parent_outputs) = start.parent_outputs {
         record.snapshot_before_run = record.snapshot.take();
-        record.snapshot = Some(Snapshot { input: declared.input.clone(), parent_outputs, module });
+        record.snapshot = Some(Snapshot {
+            input: declared.input.clone(),
+            parent_outputs,
+            provision: declared.provision.clone(),
+            adopted_hash: None,
+            module,
+        });
         record.links.extend(declared.parents.iter().map(|parent| (parent.clone(), Link::Used)));
     } else if let Some(snapshot) = &mut record.snapshot {
         snapshot.module = module;
@@ -128,7 +137,7 @@ pub(crate) fn refuse(
 pub(crate) fn finish(record: &mut Record, run: Run, ending: &Ending, now: Timestamp) -> HistoryEntry {
     let result = ending.result.as_ref().map_err(|cause| limits::clip(cause, CAUSE_BYTES));
     match &result {
-        Ok(produced) => succeed(record, &run, produced),
+        Ok(produced) => succeed(record, &run, produced, now),
         Err(cause) => {
             let failure =
                 Failure { cause: cause.clone(), exit_code: ending.exit_code, log_tail: tail(&ending.log) };
@@ -143,6 +152,7 @@ pub(crate) fn finish(record: &mut Record, run: Run, ending: &Ending, now: Timest
         (false, Action::Destroy, _) => record.desired.destroy_with_declared_module = true,
     }
     record.run = None;
+    record.observed.adopted = None;
     record.observed.ended_at = Some(now);
     record.observed.last_run = Some(run.clone());
     record.outbox.clean_up = true;
@@ -154,7 +164,7 @@ pub(crate) fn finish(record: &mut Record, run: Run, ending: &Ending, now: Timest
     }
 }
 
-fn succeed(record: &mut Record, run: &Run, produced: &Produced) {
+fn succeed(record: &mut Record, run: &Run, produced: &Produced, now: Timestamp) {
     let observed = &mut record.observed;
     observed.attempts = 0;
     observed.failure = None;
@@ -175,7 +185,7 @@ fn succeed(record: &mut Record, run: &Run, produced: &Produced) {
             *link = Link::Declared;
         }
     }
-    record.outbox.dependants = Some(Fanout { lane: run.lane, after: None, relay: None });
+    delivery::after_success(record, now);
 }
 
 fn fail(record: &mut Record, run: &Run, failure: Failure, now: Timestamp) {

@@ -2,7 +2,7 @@
 
 use trimtab_schemas::{Fanout, Id, Lane, Link, Record, Timestamp, limits};
 
-use crate::due;
+use crate::{delivery, due};
 
 const REMEMBERED_REQUESTS: usize = 32;
 const REQUEST_ID_BYTES: usize = 64;
@@ -18,8 +18,19 @@ pub fn request(record: &Record, id: &str, reason: Option<&str>, now: Timestamp) 
         return None;
     }
     let mut next = record.clone();
-    next.requests.count += 1;
-    next.requests.last_reason = reason.map(|reason| limits::clip(reason, REASON_BYTES));
+    // Redriving a delivery's dead letter revives the delivery, and does not run the module.
+    if record
+        .observed
+        .delivery
+        .as_ref()
+        .and_then(|state| state.dead_letter)
+        .is_some_and(|letter| letter.to_string() == id)
+    {
+        delivery::renew(&mut next, now);
+    } else {
+        next.requests.count += 1;
+        next.requests.last_reason = reason.map(|reason| limits::clip(reason, REASON_BYTES));
+    }
     next.requests.recent.push_back(id);
     if next.requests.recent.len() > REMEMBERED_REQUESTS {
         next.requests.recent.pop_front();
@@ -68,6 +79,7 @@ pub(crate) fn clear_existence(record: &mut Record) {
     record.snapshot = None;
     record.snapshot_before_run = None;
     record.observed.success = None;
+    record.observed.delivery = None;
     record.observed.applied_generation = 0;
     record.links.values_mut().for_each(|link| *link = Link::Declared);
 }

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::fmt;
 use std::str::FromStr;
 
-use trimtab_schemas::{Action, Cause, Record, StatePath, Timestamp, limits};
+use trimtab_schemas::{Action, Cause, DeliveryState, Record, StatePath, Timestamp, limits};
 
 use crate::graph::{self, Gate, Known};
 use crate::need;
@@ -61,6 +61,8 @@ impl FromStr for Phase {
 pub struct Status {
     pub phase: Phase,
     pub reason: String,
+    /// Failures in a row, of the module or of the delivery.
+    pub attempts: u32,
     pub waiting_on: Option<StatePath>,
     /// The next retry or drift check, if only time stands before it.
     pub next_at: Option<Timestamp>,
@@ -100,6 +102,8 @@ impl<'a> Fleet<'a> {
             Some(depth) => self.derive(record, depth),
             None => plain(Phase::Blocked, "its dependencies form a cycle".to_owned()),
         };
+        let delivery = record.observed.delivery.as_ref();
+        status.attempts = record.observed.attempts.max(delivery.map_or(0, |delivery| delivery.attempts));
         status.at_rest = status.phase.is_settled() && record.outbox.is_empty();
         self.statuses.insert(&record.path, status.clone());
         status
@@ -172,7 +176,7 @@ impl<'a> Fleet<'a> {
 }
 
 fn plain(phase: Phase, reason: String) -> Status {
-    Status { phase, reason, waiting_on: None, next_at: None, at_rest: false }
+    Status { phase, reason, attempts: 0, waiting_on: None, next_at: None, at_rest: false }
 }
 
 fn idle(record: &Record) -> Status {
@@ -180,10 +184,21 @@ fn idle(record: &Record) -> Status {
         plain(Phase::Parked, failure_reason(record))
     } else if record.observed.retry_at.is_some() {
         plain(Phase::Retrying, failure_reason(record))
+    } else if let Some(delivery) = record.observed.delivery.as_ref().filter(|delivery| delivery.pending) {
+        return undelivered(delivery);
     } else {
         plain(Phase::Ready, "up to date".to_owned())
     };
     Status { next_at: need::timer(record).map(|timer| timer.at), ..status }
+}
+
+fn undelivered(delivery: &DeliveryState) -> Status {
+    let Some(failure) = &delivery.failure else {
+        let phase = if delivery.lease.is_some() { Phase::Running } else { Phase::Queued };
+        return plain(phase, "delivering its outputs".to_owned());
+    };
+    let phase = if delivery.parked { Phase::Parked } else { Phase::Retrying };
+    Status { next_at: delivery.next_at, ..plain(phase, format!("cannot deliver its outputs: {failure}")) }
 }
 
 fn failure_reason(record: &Record) -> String {

@@ -4,9 +4,9 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use petgraph::algo::kosaraju_scc;
 use petgraph::graph::DiGraph;
+use trimtab_schemas::typed::suggestion;
 use trimtab_schemas::{StatePath, limits};
 
-use crate::problem::suggestion;
 use crate::{Problem, Resource};
 
 /// Looking for a near miss reads every path, so only the first few errors get one.

@@ -37,12 +37,3 @@ pub struct Problem {
     pub location: Location,
     pub cause: String,
 }
-
-/// ``; did you mean `x`?`` for the nearest of `known`, if one is near enough to be a slip.
-pub(crate) fn suggestion<'a>(found: &str, known: impl IntoIterator<Item = &'a str>) -> Option<String> {
-    let found = found.to_lowercase();
-    let scored =
-        known.into_iter().map(|name| (strsim::damerau_levenshtein(&found, &name.to_lowercase()), name));
-    let (distance, name) = scored.min()?;
-    (distance <= (found.len() / 3).clamp(1, 3)).then(|| format!("; did you mean `{name}`?"))
-}

@@ -9,7 +9,10 @@ use serde_json::{Map, Value};
 
 use crate::path::is_segment;
 use crate::time::scalar_text;
-use crate::{AccountName, EnvValue, Interval, ModuleType, Policy, RetryPolicy, StatePath, limits};
+use crate::{
+    AccountName, EnvValue, Interval, JobSettings, ModuleType, Policy, PullPolicy, Resources, RetryPolicy,
+    StatePath, limits,
+};
 
 /// One document of a trimtab source.
 #[derive(Debug, Deserialize, JsonSchema)]
@@ -21,7 +24,8 @@ pub enum Declaration {
     Resource(ResourceDeclaration),
 }
 
-/// Says what runs the resources of one type. Give `command`, or `image` and `version`.
+/// Says what runs the resources of one type. Give `command`, or `image` and `version`. With
+/// neither, it tunes a built-in type or a type of an app-interface tree.
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct ModuleDeclaration {
@@ -42,11 +46,30 @@ pub struct ModuleDeclaration {
     #[schemars(with = "Option<Interval>")]
     pub drift_interval: Option<DriftInterval>,
     pub retry: Option<RetryPolicy>,
+    /// For Jobs. Default: the namespace's.
+    pub service_account: Option<String>,
+    /// For Jobs. Default: Kubernetes' own.
+    pub pull_policy: Option<PullPolicy>,
+    /// For Jobs: Secrets to pull the image with.
+    pub pull_secrets: Option<Vec<String>>,
+    /// For Jobs.
+    pub resources: Option<Resources>,
+    /// For Jobs: `false` leaves out the container that returns outputs.
+    pub outputs: Option<bool>,
 }
 
 impl ModuleDeclaration {
-    pub fn policy(&self) -> Policy {
-        let default = Policy::default();
+    pub fn job_over(&self, default: JobSettings) -> JobSettings {
+        JobSettings {
+            service_account: self.service_account.clone().or(default.service_account),
+            pull_policy: self.pull_policy.or(default.pull_policy),
+            pull_secrets: self.pull_secrets.clone().unwrap_or(default.pull_secrets),
+            resources: self.resources.clone().unwrap_or(default.resources),
+            without_outputs: self.outputs.map_or(default.without_outputs, |outputs| !outputs),
+        }
+    }
+
+    pub fn policy_over(&self, default: Policy) -> Policy {
         Policy {
             timeout: self.timeout.unwrap_or(default.timeout),
             drift_interval: self.drift_interval.map_or(default.drift_interval, |declared| declared.0),
@@ -77,6 +100,8 @@ pub struct AccountDeclaration {
     pub name: AccountName,
     /// A cap on the account's runs across all workers. Default: none.
     pub max_concurrent_runs: Option<NonZeroU32>,
+    /// How built-in types reach it, or `{via: ACCOUNT}` to borrow another's.
+    pub connection: Option<Map<String, Value>>,
 }
 
 /// Names the source. At most one.

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Id, Run, Timestamp};
+use crate::{Id, Run, TheirStatus, Timestamp};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct HistoryEntry {
@@ -25,6 +25,14 @@ pub enum HistoryEvent {
         generation: u64,
         error: String,
     },
+    /// Outputs were delivered, or with an `error` were not. A routine check that passes is left out.
+    Delivered {
+        error: Option<String>,
+    },
+    Adopted {
+        status: TheirStatus,
+    },
+    Released,
     Forgotten {
         by: String,
         reason: Option<String>,

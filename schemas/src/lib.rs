@@ -1,11 +1,14 @@
 //! trimtab's vocabulary. Nothing here does I/O.
 
+mod builtin;
 pub mod canonical;
 mod content;
 pub mod declaration;
+mod delivery;
 mod glob;
 mod history;
 mod id;
+pub mod job;
 pub mod limits;
 mod message;
 mod module;
@@ -13,19 +16,27 @@ mod path;
 mod record;
 mod reference;
 mod retry;
+mod their_row;
 mod time;
+pub mod typed;
 
+pub use builtin::{BuiltinType, CheckedSpec, Fault, secret_claim};
 pub use content::Content;
+pub use delivery::{Delivery, DeliveryState};
 pub use glob::{Glob, GlobError};
 pub use history::{HistoryEntry, HistoryEvent};
 pub use id::Id;
+pub use job::{JobSettings, PullPolicy, Quantity, Resources, TreeModule};
 pub use message::{Lane, Message, MessageError};
-pub use module::{Action, EnvValue, Module, Output, Outputs, Policy, Program, input_document};
+pub use module::{Action, EnvValue, Module, Output, Outputs, Policy, Program, Provision, input_document};
 pub use path::{AccountName, ModuleType, PathError, StatePath};
 pub use record::{
-    Cause, Coverage, Declared, Desired, Due, FORMAT_VERSION, Failure, Fanout, Link, Observed, Outbox,
-    ParkedNotice, Place, Record, RecordError, Requests, Run, Snapshot, Success,
+    Cause, Coverage, Declared, Desired, Due, FORMAT_VERSION, Failure, Fanout, JobAbort, JobPlace, Lease,
+    Link, Observed, Outbox, ParkedNotice, Place, Record, RecordError, Requests, Run, Snapshot, Success,
 };
-pub use reference::{OutputRef, Reference, ReferenceError, SecretRef, references_in, resolve_references};
+pub use reference::{
+    OutputRef, Reference, ReferenceError, SecretEntry, SecretRef, references_in, resolve_references,
+};
 pub use retry::RetryPolicy;
+pub use their_row::{Adopted, TheirRow, TheirStatus};
 pub use time::{Interval, IntervalError, Timestamp};

@@ -7,9 +7,11 @@ use std::time::Duration;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize, de};
-use serde_json::{Value, json};
+use serde_json::{Map, Value};
 
-use crate::{Interval, Reference, RetryPolicy, SecretRef, StatePath, canonical};
+use crate::{
+    Interval, JobSettings, Reference, RetryPolicy, SecretRef, StatePath, TreeModule, canonical, references_in,
+};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Action {
@@ -38,6 +40,10 @@ pub enum Program {
         image: String,
         version: String,
     },
+    /// The handler of the path's type, with its Account's connection.
+    Builtin {
+        connection: Value,
+    },
 }
 
 /// The value of one of a module's variables.
@@ -63,20 +69,43 @@ impl<'de> Deserialize<'de> for EnvValue {
     }
 }
 
-/// The part of a Module that decides what a run does. Changing it makes a new generation.
+/// The part of a Module that decides what a run does.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Module {
     pub program: Program,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub env: BTreeMap<String, EnvValue>,
+    #[serde(default, skip_serializing_if = "JobSettings::is_default")]
+    pub job: JobSettings,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tree: Option<TreeModule>,
 }
 
 impl Module {
-    pub fn secrets(&self) -> impl Iterator<Item = &SecretRef> {
-        self.env.values().filter_map(|value| match value {
-            EnvValue::Secret(secret) => Some(secret),
-            EnvValue::Text(_) => None,
-        })
+    pub fn new(program: Program) -> Self {
+        Self { program, env: BTreeMap::new(), job: JobSettings::default(), tree: None }
+    }
+
+    /// If not, going from one to the other makes a new generation.
+    pub fn does_the_same_as(&self, other: &Self) -> bool {
+        match (&self.tree, &other.tree) {
+            (Some(own), Some(other)) => own.overrides == other.overrides,
+            (None, None) => self.program == other.program && self.env == other.env,
+            _ => false,
+        }
+    }
+
+    pub fn secrets(&self) -> Vec<SecretRef> {
+        let mut secrets = Vec::new();
+        for value in self.env.values() {
+            if let EnvValue::Secret(secret) = value {
+                secrets.push(secret.clone());
+            }
+        }
+        if let Program::Builtin { connection } = &self.program {
+            secrets.extend(references_in(connection).into_iter().filter_map(Reference::into_secret));
+        }
+        secrets
     }
 }
 
@@ -121,14 +150,13 @@ impl fmt::Debug for Output {
 
 pub type Outputs = BTreeMap<String, Output>;
 
+/// What an input's `provision` holds besides the path's segments.
+pub type Provision = Map<String, Value>;
+
 /// The text of a module's `INPUT_FILE`, given the canonical text of its data.
-pub fn input_document(path: &StatePath, canonical_data: &str) -> String {
-    let [provision_provider, provisioner, provider, identifier] = path.segments();
-    let provision = canonical::to_string(&json!({
-        "provision_provider": provision_provider,
-        "provisioner": provisioner,
-        "provider": provider,
-        "identifier": identifier,
-    }));
-    format!(r#"{{"data": {canonical_data}, "provision": {provision}}}"#)
+pub fn input_document(path: &StatePath, canonical_data: &str, more: &Provision) -> String {
+    let names = ["provision_provider", "provisioner", "provider", "identifier"].map(str::to_owned);
+    let mut provision = more.clone();
+    provision.extend(names.into_iter().zip(path.segments().map(Value::from)));
+    format!(r#"{{"data": {canonical_data}, "provision": {}}}"#, canonical::to_string(&provision.into()))
 }

@@ -6,7 +6,10 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Action, Content, Id, Lane, Module, Policy, StatePath, Timestamp, limits};
+use crate::{
+    Action, Adopted, Content, Delivery, DeliveryState, Id, Lane, Module, Policy, Provision, StatePath,
+    Timestamp, limits,
+};
 
 pub const FORMAT_VERSION: u32 = 1;
 
@@ -40,6 +43,10 @@ pub struct Declared {
     pub source: String,
     /// The canonical spec with its references unresolved. Its digest is the resource hash.
     pub input: Content,
+    #[serde(default, skip_serializing_if = "Provision::is_empty")]
+    pub provision: Provision,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub delivery: Option<Delivery>,
     pub module: Module,
     pub policy: Policy,
     pub parents: BTreeSet<StatePath>,
@@ -79,6 +86,10 @@ pub struct Observed {
     pub hurried: bool,
     /// The last [`Fanout::relay`] passed on.
     pub relayed: Option<Id>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub delivery: Option<DeliveryState>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub adopted: Option<Adopted>,
 }
 
 /// The last successful Apply.
@@ -91,6 +102,13 @@ pub struct Success {
     /// The entry in the secret store that holds those values. It is the run's own, so a slow worker
     /// cannot overwrite a later run's.
     pub sensitive_outputs: Option<String>,
+}
+
+impl Success {
+    /// A success from before adoption has the nil run id, and its outputs only in the Jobs' cluster.
+    pub fn is_adopted(&self) -> bool {
+        self.run_id == Id::default()
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -124,6 +142,11 @@ pub struct Snapshot {
     pub input: Content,
     /// Parent → name → value, for the outputs that `input` reads. Sensitive ones are left out.
     pub parent_outputs: Content,
+    #[serde(default, skip_serializing_if = "Provision::is_empty")]
+    pub provision: Provision,
+    /// An adopted row's hash, which covers the secret values that `input` only names.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub adopted_hash: Option<String>,
     pub module: Module,
 }
 
@@ -146,13 +169,56 @@ pub struct Run {
 #[serde(rename_all = "snake_case")]
 pub enum Place {
     /// `dir_id` tells this directory from one of the same name on another host.
-    Process { host: String, dir: PathBuf, dir_id: Id },
+    Process {
+        host: String,
+        dir: PathBuf,
+        dir_id: Id,
+    },
+    Job(JobPlace),
+    /// A built-in handler, in the worker that holds the lease.
+    Worker(Lease),
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct JobPlace {
+    pub name: String,
+    /// `None` for a Job that qontract-reconcile made: it is in the workers' own namespace.
+    pub namespace: Option<String>,
+    /// Committed once, before the Job is unsuspended. A run that has one never creates another Job.
+    pub uid: Option<String>,
+    /// Committed before the Job is deleted, since afterwards nothing could say why.
+    pub abort: Option<JobAbort>,
+}
+
+impl JobPlace {
+    pub fn is_adopted(&self) -> bool {
+        self.namespace.is_none()
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct JobAbort {
+    pub cause: String,
+    pub log: String,
+}
+
+/// One worker's turn at a step that runs inside it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Lease {
+    pub holder: Id,
+    pub until: Timestamp,
 }
 
 impl fmt::Display for Place {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self::Process { host, dir, .. } = self;
-        write!(f, "a process on {host}, tracked in {}", dir.display())
+        match self {
+            Self::Process { host, dir, .. } => write!(f, "a process on {host}, tracked in {}", dir.display()),
+            Self::Job(JobPlace { name, namespace: Some(namespace), .. }) => {
+                write!(f, "Job {namespace}/{name}")
+            }
+            Self::Job(JobPlace { name, .. }) => write!(f, "Job {name}, which qontract-reconcile started"),
+            Self::Worker(_) => f.write_str("a built-in handler, inside a worker"),
+        }
     }
 }
 
@@ -167,6 +233,7 @@ pub enum Cause {
     Parent(StatePath),
     Retry,
     Drift,
+    Adopted,
 }
 
 impl fmt::Display for Cause {
@@ -180,6 +247,7 @@ impl fmt::Display for Cause {
             Self::Parent(parent) => write!(f, "parent {parent} ran"),
             Self::Retry => f.write_str("retry"),
             Self::Drift => f.write_str("drift check"),
+            Self::Adopted => f.write_str("in flight when adopted"),
         }
     }
 }
@@ -252,7 +320,7 @@ pub enum RecordError {
     NewerFormat(u32),
     #[error("its record cannot be read: {0}")]
     Malformed(String),
-    #[error("its row was not written by trimtab and is left alone")]
+    #[error("its row was not written by trimtab, and is left alone until `trimtab adopt` takes it")]
     Foreign,
 }
 

@@ -24,6 +24,32 @@ pub struct SecretRef {
     #[serde(rename = "$secret")]
     pub path: String,
     pub field: String,
+    /// Pins the entry's version, in a store that keeps versions.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub version: Option<u64>,
+}
+
+/// What one read of the secret store fetches: all the fields at a path.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct SecretEntry {
+    pub path: String,
+    pub version: Option<u64>,
+}
+
+impl SecretEntry {
+    pub fn latest(path: impl Into<String>) -> Self {
+        Self { path: path.into(), version: None }
+    }
+
+    pub fn field(&self, field: &str) -> SecretRef {
+        SecretRef { path: self.path.clone(), field: field.to_owned(), version: self.version }
+    }
+}
+
+impl SecretRef {
+    pub fn entry(&self) -> SecretEntry {
+        SecretEntry { path: self.path.clone(), version: self.version }
+    }
 }
 
 impl fmt::Display for SecretRef {
@@ -46,6 +72,10 @@ pub struct ReferenceError {
 }
 
 impl Reference {
+    pub fn into_secret(self) -> Option<SecretRef> {
+        if let Self::Secret(secret) = self { Some(secret) } else { None }
+    }
+
     /// The reference that `map` spells, or `None` if it is ordinary data.
     pub fn read(map: &Map<String, Value>) -> Option<Result<Self, ReferenceError>> {
         let (read, form) = if map.contains_key("$output") {

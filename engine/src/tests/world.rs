@@ -15,6 +15,8 @@ pub(super) fn declared(spec: &str, parents: &[&str]) -> Declared {
     Declared {
         source: "default".into(),
         input: Content::of(spec),
+        provision: Provision::new(),
+        delivery: None,
         module: module("run", "/here"),
         policy: Policy { retry: RetryPolicy { attempts: 3, ..Default::default() }, ..Default::default() },
         parents: parents.iter().map(|name| path(name)).collect(),
@@ -24,10 +26,7 @@ pub(super) fn declared(spec: &str, parents: &[&str]) -> Declared {
 }
 
 pub(super) fn module(program: &str, dir: &str) -> Module {
-    Module {
-        program: Program::Command { argv: vec![program.into()], dir: dir.into() },
-        env: Default::default(),
-    }
+    Module::new(Program::Command { argv: vec![program.into()], dir: dir.into() })
 }
 
 #[derive(Default)]
@@ -43,6 +42,9 @@ pub(super) struct World {
     pub(super) now: Timestamp,
     pub(super) refusal: Option<String>,
     pub(super) cannot_start: bool,
+    pub(super) deliveries: usize,
+    /// Why deliveries fail.
+    pub(super) outage: Option<String>,
     ids: u128,
 }
 
@@ -170,7 +172,7 @@ impl World {
                     }
                 }
                 Decision::Remove => return drop(self.records.remove(path)),
-                Decision::Start | Decision::Rest => return,
+                Decision::Rest => return,
             }
         }
         panic!("{path} never came to rest");
@@ -214,6 +216,10 @@ impl World {
             Need::Ancestors(paths) => {
                 seen.ancestors
                     .extend(paths.into_iter().map(|p| (p.clone(), self.records.get(&p).cloned().flatten())));
+            }
+            Need::Deliver => {
+                self.deliveries += 1;
+                seen.delivered = Some(self.outage.clone().map_or(Ok(()), Err));
             }
             Need::HasDependants => seen.has_dependants = Some(!self.dependants(&record.path).is_empty()),
             Need::ParentOutputs => seen.parent_outputs = Some(Ok(Content::of("{}"))),

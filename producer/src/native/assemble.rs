@@ -9,11 +9,11 @@ use std::sync::Arc;
 use trimtab_backends::StoreAddress;
 use trimtab_backends::files::parent_of;
 use trimtab_schemas::declaration::{AccountDeclaration, SourceDeclaration};
+use trimtab_schemas::typed::suggestion;
 use trimtab_schemas::{AccountName, Module, ModuleType, Policy, StatePath};
 
 use super::resource::Draft;
 use super::{module, resource, typed};
-use crate::problem::suggestion;
 use crate::yaml::{Body, Node};
 use crate::{Location, Problem, Resource, Source, graph};
 

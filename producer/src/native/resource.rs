@@ -4,9 +4,9 @@ use std::collections::BTreeSet;
 
 use serde_json::Value;
 use trimtab_schemas::declaration::ResourceDeclaration;
+use trimtab_schemas::typed::suggestion;
 use trimtab_schemas::{Reference, SecretRef, StatePath, canonical, limits};
 
-use crate::problem::suggestion;
 use crate::yaml::{Body, Node};
 use crate::{Location, Problem};
 

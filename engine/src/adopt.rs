@@ -1,0 +1,133 @@
+//! Makes a record of one of qontract-reconcile's rows.
+
+use trimtab_schemas::job::tree_job_name;
+use trimtab_schemas::*;
+
+use crate::declare::created;
+use crate::{delivery, due, need};
+
+/// `declared` says what the row was last run with, and whether the tree marks it for deletion.
+/// `snapshot` is `None` for a placeholder.
+pub fn adopt(
+    row: &TheirRow,
+    mut declared: Declared,
+    snapshot: Option<Snapshot>,
+    now: Timestamp,
+    fresh: Id,
+) -> Record {
+    use TheirStatus::*;
+    let is_destroying =
+        row.status == DeleteInProgress || (row.status == Error && row.action == Action::Destroy);
+    let awaits_deletion = declared.delete;
+    // Adoption goes on with a Destroy that had begun. Only `apply` begins one.
+    declared.delete &= is_destroying || snapshot.is_none();
+    let desired = Desired {
+        declared,
+        generation: 1,
+        revision: None,
+        changed_at: now,
+        orphaned: false,
+        destroy_with_declared_module: false,
+    };
+    let mut record = created(&row.path, desired, now);
+    let (written, stamp) = row.time_stamp.clone();
+    record.observed.adopted =
+        Some(Adopted { at: now, status: row.status, action: row.action, time_stamp: written });
+    let parents = record.desired.declared.parents.clone();
+    if snapshot.is_some() {
+        record.covered = Coverage {
+            generation: 1,
+            requests: 0,
+            parents: parents.iter().map(|path| (path.clone(), Id::default())).collect(),
+        };
+        record.links = parents.into_iter().map(|path| (path, Link::Used)).collect();
+        record.observed.ended_at = Some(stamp);
+    }
+    record.snapshot = snapshot;
+
+    match row.status {
+        Deleted | Abandoned => park(
+            &mut record,
+            format!("its adopted row says {}: `request` applies it, and `forget` drops it", row.status),
+            fresh,
+        ),
+        _ if record.snapshot.is_none() => {}
+        Created => succeeded(&mut record),
+        PendingSecretSync => {
+            succeeded(&mut record);
+            record.observed.delivery = Some(DeliveryState::default());
+            delivery::renew(&mut record, now);
+        }
+        InProgress => in_flight(&mut record, row, Action::Apply, now, fresh),
+        DeleteInProgress => in_flight(&mut record, row, Action::Destroy, now, fresh),
+        // An Apply of what is about to be destroyed would be worse than none.
+        _ if awaits_deletion && !is_destroying => {
+            park(&mut record, "it is marked for deletion, which `apply` starts".to_owned(), fresh)
+        }
+        Error => {
+            record.observed.attempts = 1;
+            record.observed.failure =
+                Some(failure(format!("its last {} under qontract-reconcile failed", row.action)));
+            record.observed.retry_at =
+                Some(now + record.desired.declared.policy.retry.delay(1, fresh.seed()));
+        }
+        ReconciliationRequested | NotExists => {
+            record.requests.count = 1;
+            record.requests.last_reason = Some("before adoption".to_owned());
+        }
+    }
+    let is_idle = record.run.is_none()
+        && record.outbox.is_empty()
+        && record.covered.generation == 1
+        && record.requests.count == 0;
+    if is_idle {
+        record.due = due::earlier(need::timer(&record), delivery::timer(&record));
+    }
+    record
+}
+
+fn failure(cause: String) -> Failure {
+    Failure { cause, exit_code: None, log_tail: String::new() }
+}
+
+fn succeeded(record: &mut Record) {
+    record.observed.applied_generation = 1;
+    record.observed.success = Some(Success {
+        run_id: Id::default(),
+        lane: Lane::Foreground,
+        outputs: Content::of("{}"),
+        sensitive_outputs: None,
+    });
+}
+
+/// With no time of ending it has no drift check either, so only a person revives it.
+fn park(record: &mut Record, cause: String, fresh: Id) {
+    record.covered.generation = 1;
+    record.observed = Observed {
+        attempts: 1,
+        parked: true,
+        failure: Some(failure(cause.clone())),
+        ended_at: None,
+        ..record.observed.clone()
+    };
+    record.outbox.dead_letter = Some(ParkedNotice { id: fresh, cause });
+}
+
+fn in_flight(record: &mut Record, row: &TheirRow, action: Action, now: Timestamp, fresh: Id) {
+    record.run = Some(Run {
+        id: fresh,
+        action,
+        generation: 1,
+        attempt: 1,
+        cause: Cause::Adopted,
+        revision: None,
+        lane: Lane::Foreground,
+        started_at: now,
+        // The Job's own deadline still holds; ours must not cut it short.
+        deadline: now + std::time::Duration::from_secs(row.timeout_minutes.saturating_mul(60)),
+        place: Place::Job(JobPlace { name: tree_job_name(&row.path), ..JobPlace::default() }),
+    });
+    if action == Action::Destroy && !record.desired.declared.delete {
+        record.desired.generation = 2;
+    }
+}

@@ -1,0 +1,101 @@
+//! The step that delivers outputs. It has its own attempts, so its failures never run the module.
+
+use std::time::Duration;
+
+use trimtab_schemas::{
+    DeliveryState, Due, Fanout, HistoryEntry, HistoryEvent, Id, Lane, ParkedNotice, Record, Timestamp, limits,
+};
+
+use crate::due;
+use crate::run::CAUSE_BYTES;
+
+/// Between routine checks, unless the drift interval is shorter.
+const CHECK_INTERVAL: Duration = Duration::from_secs(3600);
+
+pub(crate) fn timer(record: &Record) -> Option<Due> {
+    let state = record
+        .observed
+        .delivery
+        .as_ref()
+        .filter(|_| !record.desired.declared.delete && !record.desired.orphaned)?;
+    due::at(state.next_at?, if state.pending && !state.parked { Lane::Foreground } else { Lane::Background })
+}
+
+pub(crate) fn after_success(record: &mut Record, now: Timestamp) {
+    record.observed.delivery.get_or_insert_default().holds_dependants = true;
+    renew(record, now);
+}
+
+/// Starts the delivery afresh, or ends it if none is declared.
+pub(crate) fn renew(record: &mut Record, now: Timestamp) {
+    if record.desired.declared.delivery.is_none() {
+        release_dependants(record);
+        record.observed.delivery = None;
+    } else if record.observed.delivery.is_some()
+        || record.observed.success.as_ref().is_some_and(|success| !success.is_adopted())
+    {
+        let old = record.observed.delivery.take().unwrap_or_default();
+        let state = DeliveryState {
+            pending: true,
+            next_at: Some(now),
+            attempts: 0,
+            failure: None,
+            parked: false,
+            ..old
+        };
+        record.observed.delivery = Some(state);
+    }
+}
+
+/// For a worker that lost its lease in mid-delivery, and so may have written older values last.
+pub fn redeliver(record: &Record, now: Timestamp) -> Record {
+    let mut next = record.clone();
+    renew(&mut next, now);
+    next.due = due::now_or_sooner(record.due, now, Lane::Foreground);
+    next
+}
+
+fn release_dependants(record: &mut Record) {
+    let held =
+        record.observed.delivery.as_mut().is_some_and(|state| std::mem::take(&mut state.holds_dependants));
+    if let Some(success) = record.observed.success.as_ref().filter(|_| held) {
+        let relay = record.outbox.dependants.take().and_then(|fanout| fanout.relay);
+        record.outbox.dependants = Some(Fanout { lane: success.lane, after: None, relay });
+    }
+}
+
+pub(crate) fn finish(
+    record: &mut Record,
+    result: &Result<(), String>,
+    now: Timestamp,
+    fresh: Id,
+) -> Option<HistoryEntry> {
+    release_dependants(record);
+    record.observed.adopted = None;
+    let policy = record.desired.declared.policy;
+    let next_check = policy.drift_delay(&record.path).map(|drift| now + drift.min(CHECK_INTERVAL));
+    let state = record.observed.delivery.as_mut()?;
+    let error = result.as_ref().err().map(|cause| limits::clip(cause, CAUSE_BYTES));
+    let is_news = state.pending || error.is_some();
+    *state = DeliveryState {
+        pending: error.is_some(),
+        failure: error.clone(),
+        next_at: next_check,
+        lease: None,
+        ..state.clone()
+    };
+    match &error {
+        None => (state.attempts, state.parked) = (0, false),
+        Some(cause) => {
+            state.attempts = state.attempts.saturating_add(1);
+            if !state.parked && state.attempts < policy.retry.attempts {
+                state.next_at = Some(now + policy.retry.delay(state.attempts, fresh.seed()));
+            } else if !state.parked {
+                (state.parked, state.dead_letter) = (true, Some(fresh));
+                record.outbox.dead_letter =
+                    Some(ParkedNotice { id: fresh, cause: format!("cannot deliver its outputs: {cause}") });
+            }
+        }
+    }
+    is_news.then_some(HistoryEntry { id: fresh, at: now, event: HistoryEvent::Delivered { error } })
+}

@@ -1,0 +1,30 @@
+//! Whose turn it is at a step that runs inside a worker.
+
+use std::time::Duration;
+
+use trimtab_schemas::{Id, Lease, Timestamp};
+
+/// The worker must end each step within this.
+pub const STEP: Duration = Duration::from_secs(30);
+/// Allows for clocks that differ.
+const MARGIN: Duration = Duration::from_secs(5);
+const LENGTH: Duration = Duration::from_secs(45);
+
+pub(crate) enum Turn {
+    Mine,
+    /// Commit this first.
+    Take(Lease),
+    Theirs(Timestamp),
+}
+
+pub fn fresh(holder: Id, now: Timestamp) -> Lease {
+    Lease { holder, until: now + LENGTH }
+}
+
+pub(crate) fn turn(current: Option<&Lease>, holder: Id, now: Timestamp) -> Turn {
+    match current {
+        Some(lease) if lease.holder != holder && lease.until > now => Turn::Theirs(lease.until),
+        Some(lease) if lease.holder == holder && lease.until >= now + STEP + MARGIN => Turn::Mine,
+        _ => Turn::Take(fresh(holder, now)),
+    }
+}

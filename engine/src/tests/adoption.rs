@@ -1,0 +1,111 @@
+use serde_json::Value;
+use trimtab_schemas::*;
+
+use super::delivery::delivered_to;
+use super::world::{World, path};
+use crate::{Phase, adopt};
+
+fn adopted(status: TheirStatus, action: Action, delete: bool) -> World {
+    let mut world = World::default();
+    let mut declared = Declared { delete, ..delivered_to("orders") };
+    declared.module.tree = Some(TreeModule { overrides: None, outputs_image: "o".into(), must_output: true });
+    let row = TheirRow {
+        key: path("db").to_string(),
+        path: path("db"),
+        status,
+        time_stamp: (String::new(), world.now),
+        action,
+        input: String::new(),
+        image: String::new(),
+        version: String::new(),
+        timeout_minutes: 60,
+        resources: Resources::default(),
+    };
+    let (input, module) = (declared.input.clone(), declared.module.clone());
+    let snapshot = Snapshot {
+        input,
+        parent_outputs: Content::of("{}"),
+        provision: Provision::new(),
+        adopted_hash: None,
+        module,
+    };
+    let snapshot = (status != TheirStatus::NotExists).then_some(snapshot);
+    world
+        .records
+        .insert(path("db"), Some(adopt(&row, declared, snapshot, world.now, uuid::Uuid::max().into())));
+    world
+}
+
+/// What the first run after adoption is, under the conditions of one line of their table.
+fn our_decision(line: &Value) -> Option<String> {
+    let status: TheirStatus = serde_json::from_value(line["status"].clone()).unwrap();
+    let delete = line["action"] == "Destroy";
+    let mut world = adopted(
+        status,
+        if status == TheirStatus::DeleteInProgress { Action::Destroy } else { Action::Apply },
+        delete,
+    );
+    world.edit("db", |declared| {
+        declared.delete = delete;
+        if line["spec_changed"] == true {
+            declared.input = Content::of("2");
+        }
+        if line["overridden_changed"] == true {
+            declared.module.tree.as_mut().unwrap().overrides = Some("changed".into());
+        }
+    });
+    world.advance(if line["drift_expired"] == true { 200_000 } else { 60 });
+    world.started.first().map(|run| run.split(' ').nth(1).unwrap().to_owned())
+}
+
+#[test]
+fn our_decisions_are_theirs_but_for_their_known_faults() {
+    let lines: Vec<Value> = include_str!("../../../tests/vectors/decisions.jsonl")
+        .lines()
+        .map(|line| line.parse().unwrap())
+        .collect();
+    assert_eq!(lines.len(), 144);
+    for line in lines {
+        let (action, status) = (line["action"].as_str().unwrap(), line["status"].as_str().unwrap());
+        let edited = line["spec_changed"] == true || line["overridden_changed"] == true;
+        let runs = match (action, status) {
+            // They never act on these deletions.
+            ("Destroy", "PENDING_SECRET_SYNC" | "RECONCILIATION_REQUESTED") => true,
+            // They ignore these rows for ever. We park them, and an edit is a person's decision.
+            (_, "DELETED" | "ABANDONED") => action == "Destroy" || edited,
+            _ => line["decision"] != "NOOP",
+        };
+        assert_eq!(our_decision(&line), runs.then(|| action.to_owned()), "{line}");
+    }
+}
+
+#[test]
+fn adoption_starts_no_destroy_and_no_apply_of_what_is_marked_for_deletion() {
+    for status in
+        [TheirStatus::Created, TheirStatus::Error, TheirStatus::ReconciliationRequested, TheirStatus::Deleted]
+    {
+        let mut world = adopted(status, Action::Apply, true);
+        world.advance(3600);
+        assert!(world.started.is_empty(), "{status}");
+    }
+}
+
+#[test]
+fn a_destroy_in_flight_whose_mark_is_gone_is_followed_by_an_apply() {
+    let mut world = adopted(TheirStatus::DeleteInProgress, Action::Destroy, false);
+    assert_eq!(world.phase("db"), Phase::Running);
+    world.converge();
+    assert_eq!(world.started, ["db Apply 2"]);
+}
+
+#[test]
+fn a_channels_new_version_waits_for_the_next_run() {
+    let mut world = adopted(TheirStatus::Created, Action::Apply, false);
+    let newer = Program::Image { image: "i".into(), version: "2".into() };
+    world.edit("db", |declared| declared.module.program = newer.clone());
+    world.drain();
+    assert!(world.started.is_empty() && world.deliveries == 0);
+    world.request("db", "r");
+    world.drain();
+    assert_eq!(world.record("db").snapshot.as_ref().unwrap().module.program, newer);
+}

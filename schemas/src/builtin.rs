@@ -1,0 +1,36 @@
+//! What the producer needs to know of a built-in type.
+
+use serde_json::Value;
+
+use crate::StatePath;
+
+/// Something wrong at `field`, a path of keys below the spec or the connection.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Fault {
+    pub field: Vec<String>,
+    pub cause: String,
+}
+
+#[derive(Debug, Default)]
+pub struct CheckedSpec {
+    /// Parents that the spec implies, besides those of its `$output`s.
+    pub parents: Vec<StatePath>,
+    /// Names what it writes. Two resources with one claim are an error.
+    pub claim: Option<String>,
+}
+
+pub trait BuiltinType: Send + Sync {
+    /// Such as `kubernetes/secret`.
+    fn module_type(&self) -> &'static str;
+
+    /// Checks an Account's `connection`, and gives the part of it that this type's runs may have.
+    fn check_connection(&self, connection: &Value) -> Result<Value, Vec<Fault>>;
+
+    /// `spec` still holds its references.
+    fn check_spec(&self, path: &StatePath, spec: &Value) -> Result<CheckedSpec, Vec<Fault>>;
+}
+
+/// The claim on a Secret, which a tree's deliveries make too.
+pub fn secret_claim(cluster: &str, namespace: &str, name: &str) -> String {
+    format!("Secret {namespace}/{name} in cluster {cluster}")
+}

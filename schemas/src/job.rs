@@ -1,0 +1,138 @@
+//! Settings and names of the Kubernetes Jobs that run `image:` modules.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Deserializer, Serialize, de};
+use sha3::digest::ExtendableOutput;
+
+use crate::StatePath;
+use crate::canonical::sha256_hex;
+use crate::time::scalar_text;
+
+/// Changing these starts no run; the next one uses them.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct JobSettings {
+    pub service_account: Option<String>,
+    pub pull_policy: Option<PullPolicy>,
+    pub pull_secrets: Vec<String>,
+    pub resources: Resources,
+    pub without_outputs: bool,
+}
+
+impl JobSettings {
+    pub(crate) fn is_default(&self) -> bool {
+        *self == Self::default()
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum PullPolicy {
+    Always,
+    IfNotPresent,
+    Never,
+}
+
+/// A container's resources, as Kubernetes spells them.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields, expecting = "a mapping with `requests` or `limits`")]
+pub struct Resources {
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub requests: BTreeMap<String, Quantity>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub limits: BTreeMap<String, Quantity>,
+}
+
+/// Such as `250m`, `2` or `1Gi`.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, JsonSchema)]
+pub struct Quantity(#[schemars(extend("type" = ["string", "number"]))] pub String);
+
+impl<'de> Deserialize<'de> for Quantity {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        const UNITS: [&str; 15] =
+            ["Ki", "Mi", "Gi", "Ti", "Pi", "Ei", "n", "u", "m", "k", "M", "G", "T", "P", "E"];
+        let text = scalar_text(deserializer)?;
+        let number = UNITS.iter().find_map(|unit| text.strip_suffix(unit)).unwrap_or(&text);
+        match number.parse::<f64>() {
+            Ok(number) if number.is_finite() && number >= 0.0 => Ok(Self(text)),
+            _ => Err(de::Error::custom(format!("`{text}` is not a quantity such as 250m, 2 or 1Gi"))),
+        }
+    }
+}
+
+/// What is particular to a module of an app-interface tree.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct TreeModule {
+    /// A digest of `module_overrides`. It alone makes a generation: a channel's new version waits for
+    /// the next run.
+    pub overrides: Option<String>,
+    /// With its tag.
+    pub outputs_image: String,
+    /// An Apply that leaves no outputs has failed.
+    pub must_output: bool,
+}
+
+/// The name that qontract-reconcile gives the resource's Job.
+pub fn tree_job_name(path: &StatePath) -> String {
+    let hash = |text: &str| sha256_hex(format!("str:{text}").as_bytes());
+    let joined = |parts: BTreeSet<String>| Vec::from_iter(parts).join(",");
+    let fields = ["provision_provider", "provisioner_name", "provider", "identifier"];
+    let pair = |(field, value)| hash(&format!("tuple:{}", joined([hash(field), hash(value)].into())));
+    let digest = hash(&format!(
+        "ExternalResourceKey:{}",
+        joined(fields.into_iter().zip(path.segments()).map(pair).collect())
+    ));
+    let [_, _, kind, identifier] = path.segments();
+    format!("{:.52}-{digest:.10}", format!("er-{kind}-{identifier}"))
+}
+
+/// A DNS label that is readable, and that no other path shares.
+pub fn native_job_name(path: &StatePath) -> String {
+    let [_, _, kind, identifier] = path.segments();
+    let readable = format!("tt-{kind}-{identifier}").to_lowercase().replace(['.', '_'], "-");
+    format!("{readable:.42}-{:.20}", path.digest())
+}
+
+/// The Secret that a Job's outputs container writes.
+pub fn outputs_secret_name(path: &StatePath) -> String {
+    let mut digest = [0; 16];
+    sha3::Shake128::digest_xof(path.segments().join("-"), &mut digest);
+    format!("external-resources-output-{}", hex::encode(digest))
+}
+
+/// Whether Kubernetes takes `text` as a namespace or, with `dots`, as most objects' name.
+pub fn is_kubernetes_name(text: &str, dots: bool) -> bool {
+    let is_label = |label: &str| {
+        !label.is_empty()
+            && !label.starts_with('-')
+            && !label.ends_with('-')
+            && label.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'))
+    };
+    if dots { text.len() <= 253 && text.split('.').all(is_label) } else { text.len() <= 63 && is_label(text) }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::Value;
+
+    use super::*;
+
+    #[test]
+    fn a_trees_names_are_those_of_qontract_reconcile() {
+        for line in include_str!("../../tests/vectors/tree-expected.jsonl").lines() {
+            let vector: Value = line.parse().unwrap();
+            let path = vector["state_path"].as_str().unwrap().parse().unwrap();
+            assert_eq!(tree_job_name(&path), vector["job_name"]);
+            assert_eq!(outputs_secret_name(&path), vector["outputs_secret_name"]);
+        }
+    }
+
+    #[test]
+    fn any_path_has_a_valid_job_name_of_its_own() {
+        let long = "x".repeat(200);
+        let names = ["a/b/C/d_.e", "a/b/c/d--e", &format!("a/b/c/{long}1"), &format!("a/b/c/{long}2")]
+            .map(|path| native_job_name(&path.parse().unwrap()));
+        assert!(names.iter().all(|name| is_kubernetes_name(name, false)), "{names:?}");
+        assert_eq!(BTreeSet::from(names).len(), 4);
+    }
+}

@@ -1,0 +1,81 @@
+//! Reads a value as a type, listing every error and not only the first.
+
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+use serde_path_to_error::Segment;
+
+use crate::Fault;
+
+const MOST_ERRORS: usize = 50;
+
+/// serde stops at the first error, so the field at fault is taken out and the rest is read again.
+/// A result beside faults is only good for finding more faults.
+pub fn read<T: DeserializeOwned>(mut value: Value, faults: &mut Vec<Fault>) -> Option<T> {
+    let mut removed: Vec<String> = Vec::new();
+    for _ in 0..MOST_ERRORS {
+        let error = match serde_path_to_error::deserialize(&value) {
+            Ok(read) => return Some(read),
+            Err(error) => error,
+        };
+        let cause = error.inner().to_string();
+        if removed.iter().any(|field| cause == format!("missing field `{field}`")) {
+            return None;
+        }
+        let key_of =
+            |segment: &Segment| if let Segment::Map { key } = segment { Some(key.clone()) } else { None };
+        let keys: Vec<String> = error.path().iter().map_while(key_of).collect();
+        let cause = match unknown_field(&cause) {
+            Some(cause) => cause,
+            None if keys.is_empty() => in_yaml_words(&cause),
+            None => format!("{}: {}", error.path(), in_yaml_words(&cause)),
+        };
+        let step_of = |segment: &Segment| {
+            key_of(segment).unwrap_or_else(|| segment.to_string().replace(['[', ']'], ""))
+        };
+        faults.push(Fault { field: error.path().iter().map(step_of).collect(), cause });
+        if !remove(&mut value, &keys) {
+            return None;
+        }
+        removed.push(keys.join("."));
+    }
+    None
+}
+
+/// ``; did you mean `x`?`` for the nearest of `known`, if one is near enough to be a slip.
+pub fn suggestion<'a>(found: &str, known: impl IntoIterator<Item = &'a str>) -> Option<String> {
+    let found = found.to_lowercase();
+    let scored =
+        known.into_iter().map(|name| (strsim::damerau_levenshtein(&found, &name.to_lowercase()), name));
+    let (distance, name) = scored.min()?;
+    (distance <= (found.len() / 3).clamp(1, 3)).then(|| format!("; did you mean `{name}`?"))
+}
+
+fn remove(value: &mut Value, keys: &[String]) -> bool {
+    let Some((last, above)) = keys.split_last() else { return false };
+    let parent = above.iter().try_fold(value, |value, key| value.get_mut(key));
+    parent.and_then(Value::as_object_mut).is_some_and(|map| map.remove(last).is_some())
+}
+
+/// Rewords serde's ``unknown field `x`, expected one of `a`, `b` `` to name the nearest.
+fn unknown_field(cause: &str) -> Option<String> {
+    let (found, expected) = cause.strip_prefix("unknown field `")?.rsplit_once("`, expected ")?;
+    let known: Vec<&str> = expected.split('`').skip(1).step_by(2).collect();
+    let hint = suggestion(found, known.iter().copied())
+        .unwrap_or_else(|| format!("; the fields are {}", known.join(", ")));
+    Some(format!("unknown field `{found}`{hint}"))
+}
+
+fn in_yaml_words(cause: &str) -> String {
+    [
+        ("expected a sequence", "expected a list, as in [a, b]"),
+        ("expected a map", "expected a mapping"),
+        ("expected a string", "expected text (quote it)"),
+        ("expected a boolean", "expected true or false"),
+        ("expected u32", "expected a whole number"),
+        ("expected a nonzero u32", "expected a whole number from 1"),
+        ("invalid number", "expected a whole number from 1"),
+    ]
+    .iter()
+    .find_map(|(serde, plain)| Some(format!("{}{plain}", cause.strip_suffix(serde)?)))
+    .unwrap_or_else(|| cause.to_owned())
+}
