@@ -7,7 +7,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use crate::queue::{RabbitAddress, RabbitQueue, SqliteQueue, SqsQueue};
-use crate::secrets::FileSecrets;
+use crate::secrets::{FileSecrets, VaultSecrets, VaultSettings};
 use crate::store::{DynamoStore, SqliteStore};
 use crate::{IfMissing, Queue, Result, Secrets, Store};
 
@@ -112,19 +112,31 @@ impl QueueAddress {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum SecretsAddress {
     File(PathBuf),
+    /// Without a mount, each path starts with its own.
+    Vault(Option<String>),
 }
 
 impl SecretsAddress {
     pub fn parse(text: &str, base: &Path) -> Result<Self, AddressError> {
         match text.split_once("://") {
             Some(("file", file)) => file_in(base, file).map(Self::File),
-            _ => Err(AddressError("expected file://FILE")),
+            Some(("vault", "")) => Ok(Self::Vault(None)),
+            Some(("vault", mount)) => {
+                let mount = mount.trim_end_matches('/');
+                if !mount.split('/').all(|part| is_name(part, 1..=255, "_-.") && !part.starts_with('.')) {
+                    return Err(AddressError("expected vault://MOUNT; the server's address goes in VAULT_ADDR"));
+                }
+                Ok(Self::Vault(Some(mount.to_owned())))
+            }
+            _ => Err(AddressError("expected vault://MOUNT or file://FILE")),
         }
     }
 
-    pub fn open(&self) -> Result<Arc<dyn Secrets>> {
-        let Self::File(file) = self;
-        Ok(Arc::new(FileSecrets::new(file)))
+    pub fn open(&self, vault: &VaultSettings) -> Result<Arc<dyn Secrets>> {
+        Ok(match self {
+            Self::File(file) => Arc::new(FileSecrets::new(file)),
+            Self::Vault(mount) => Arc::new(VaultSecrets::open(mount.as_deref(), vault)?),
+        })
     }
 }
 

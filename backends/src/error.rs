@@ -25,7 +25,7 @@ impl BackendError {
 pub(crate) const NOT_INITIALISED: &str = "it does not exist; run `trimtab init`";
 
 /// An error and its sources on one line, without the repeats.
-pub(crate) fn chain(error: &(dyn Error + 'static)) -> String {
+pub fn chain(error: &(dyn Error + 'static)) -> String {
     let mut text = error.to_string();
     for source in std::iter::successors(error.source(), |error| (*error).source()).take(8) {
         let part = source.to_string();

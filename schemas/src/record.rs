@@ -318,7 +318,7 @@ pub struct Due {
 pub enum RecordError {
     #[error("its record has format {0}, and this trimtab reads up to {FORMAT_VERSION}: upgrade trimtab")]
     NewerFormat(u32),
-    #[error("its record cannot be read: {0}")]
+    #[error("its row cannot be read: {0}")]
     Malformed(String),
     #[error("its row was not written by trimtab, and is left alone until `trimtab adopt` takes it")]
     Foreign,

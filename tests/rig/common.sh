@@ -33,3 +33,12 @@ from_conda_forge() {
 from_crates_io() {
   cargo install --quiet --locked --root "$@"
 }
+
+# Unpacks packages without installing them on the machine.
+from_debian() (
+  mkdir -p "$1"
+  cd "$1" || exit
+  apt-get update -qq
+  apt-get download -qq "${@:2}" 2>/dev/null
+  for package in *.deb; do dpkg -x "$package" . && rm "$package"; done
+)

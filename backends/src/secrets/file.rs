@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use serde_json::Value;
+use trimtab_schemas::SecretEntry;
 
 use super::{Entries, Fields, Secrets};
 use crate::{BackendError, Result, files};
@@ -44,13 +45,14 @@ impl Secrets for FileSecrets {
         &self.name
     }
 
-    async fn read(&self, paths: BTreeSet<String>) -> Result<Entries> {
-        if paths.is_empty() {
-            return Ok(Entries::default());
+    async fn read(&self, wanted: BTreeSet<SecretEntry>) -> Result<Entries> {
+        let mut entries = Entries::of(&self.name);
+        if !wanted.is_empty() {
+            let content = self.call("read secrets", load).await?;
+            let found = |entry: SecretEntry| content.get(&entry.path).map(|fields| (entry, fields.clone()));
+            entries.found.extend(wanted.into_iter().filter_map(found));
         }
-        let mut content = self.call("read secrets", load).await?;
-        content.retain(|path, _| paths.contains(path));
-        Ok(Entries(content))
+        Ok(entries)
     }
 
     async fn write(&self, path: &str, fields: Fields) -> Result<()> {

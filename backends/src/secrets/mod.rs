@@ -1,25 +1,51 @@
 //! Secret stores: entries by path, each a map of fields.
 
 mod file;
+mod vault;
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use async_trait::async_trait;
 use serde_json::{Map, Value};
-use trimtab_schemas::SecretRef;
+use trimtab_schemas::{SecretEntry, SecretRef};
 
 pub(crate) use self::file::FileSecrets;
+pub(crate) use self::vault::VaultSecrets;
+pub use self::vault::VaultSettings;
 use crate::Result;
 
 pub type Fields = Map<String, Value>;
 
-/// The entries that a read found. It has no `Debug`, so that it cannot be logged by accident.
+/// What a read found. It has no `Debug`, so that it cannot be logged by accident.
 #[derive(Default)]
-pub struct Entries(pub BTreeMap<String, Fields>);
+pub struct Entries {
+    store: String,
+    found: BTreeMap<SecretEntry, Fields>,
+    /// One entry that a policy forbids must not stop what reads only others.
+    forbidden: BTreeSet<SecretEntry>,
+}
 
 impl Entries {
+    fn of(store: &str) -> Self {
+        Self { store: store.to_owned(), ..Self::default() }
+    }
+
+    pub fn fields(&self, entry: &SecretEntry) -> Option<&Fields> {
+        self.found.get(entry)
+    }
+
     pub fn get(&self, secret: &SecretRef) -> Option<&Value> {
-        self.0.get(&secret.path)?.get(&secret.field)
+        self.fields(&secret.entry())?.get(&secret.field)
+    }
+
+    /// Why an entry or its field was not found, as in `is not in vault://team`.
+    pub fn absence(&self, entry: &SecretEntry) -> String {
+        let verb = if self.forbidden.contains(entry) { "may not be read from" } else { "is not in" };
+        format!("{verb} {}", self.store)
+    }
+
+    pub fn require(&self, secret: &SecretRef) -> Result<&Value, String> {
+        self.get(secret).ok_or_else(|| format!("{secret} {}", self.absence(&secret.entry())))
     }
 }
 
@@ -27,12 +53,20 @@ impl Entries {
 pub trait Secrets: Send + Sync {
     fn name(&self) -> &str;
 
-    /// A path with no entry is left out of the result.
-    async fn read(&self, paths: BTreeSet<String>) -> Result<Entries>;
+    /// A store without versions gives the latest, whichever is asked for.
+    async fn read(&self, entries: BTreeSet<SecretEntry>) -> Result<Entries>;
 
     /// Replaces the whole entry.
     async fn write(&self, path: &str, fields: Fields) -> Result<()>;
 
     /// Removing an entry that is not there succeeds.
     async fn remove(&self, path: &str) -> Result<()>;
+
+    /// Keeps the login valid for as long as it is polled.
+    async fn keep_alive(&self) {}
+
+    async fn read_latest(&self, path: &str) -> Result<Option<Fields>> {
+        let entry = SecretEntry::latest(path);
+        Ok(self.read([entry.clone()].into()).await?.found.remove(&entry))
+    }
 }

@@ -5,6 +5,7 @@ mod dynamodb;
 pub mod edges;
 pub mod history;
 pub mod records;
+mod shared;
 pub mod sources;
 mod sqlite;
 
@@ -13,6 +14,7 @@ use serde::de::DeserializeOwned;
 use trimtab_schemas::{Id, Lane, Record, RecordError, StatePath, Timestamp};
 
 pub(crate) use self::dynamodb::DynamoStore;
+pub use self::shared::{Handback, SharedTable};
 pub(crate) use self::sqlite::SqliteStore;
 use crate::{BackendError, Result};
 
@@ -111,6 +113,11 @@ pub trait Store: Send + Sync {
     async fn get_many(&self, paths: &[StatePath]) -> Result<Vec<Row>>;
 
     async fn scan(&self, after: Option<String>) -> Result<Page>;
+
+    /// `None` for a store that qontract-reconcile cannot use.
+    fn shared(&self) -> Option<&dyn SharedTable> {
+        None
+    }
 
     /// About `limit` of the paths due by `until`. It may lag, so it can only justify a wake-up.
     async fn due(&self, lane: Lane, until: Timestamp, limit: usize) -> Result<Vec<StatePath>>;

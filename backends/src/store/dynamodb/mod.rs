@@ -1,7 +1,9 @@
 //! DynamoDB: a state table that qontract-reconcile can also load, and `TABLE-aux` for the rest.
 
 mod row;
+mod shared;
 mod tables;
+mod their_shape;
 mod writes;
 
 use std::collections::BTreeSet;
@@ -17,7 +19,7 @@ use futures::{StreamExt, TryStreamExt, future, stream};
 use trimtab_schemas::{Lane, StatePath, Timestamp};
 
 use self::row::{Attributes, number, text};
-use super::{Item, ItemKey, Order, Outcome, Page, Row, Store, Write};
+use super::{Item, ItemKey, Order, Outcome, Page, Row, SharedTable, Store, Write};
 use crate::aws::{self, PARTIAL_BATCH_RETRY};
 use crate::{BackendError, Result};
 
@@ -79,6 +81,15 @@ impl DynamoStore {
         Ok(rows)
     }
 
+    /// A page of the state table, and the key to go on from.
+    async fn scan_items(&self, after: Option<String>) -> Result<(Vec<Attributes>, Option<String>)> {
+        let call = self.client.scan().table_name(&self.state_table).consistent_read(true);
+        let call = call.set_exclusive_start_key(after.as_deref().map(row::key)).send();
+        let page = call.await.map_err(self.failed("list records"))?;
+        let next = page.last_evaluated_key().and_then(|key| row::text_at(key, row::KEY)).map(str::to_owned);
+        Ok((page.items.unwrap_or_default(), next))
+    }
+
     /// A page can be short or empty with more to come: only a missing last key means the end.
     async fn query(
         &self,
@@ -130,13 +141,12 @@ impl Store for DynamoStore {
     }
 
     async fn scan(&self, after: Option<String>) -> Result<Page> {
-        let call = self.client.scan().table_name(&self.state_table).consistent_read(true);
-        let call = call.set_exclusive_start_key(after.as_deref().map(row::key)).send();
-        let page = call.await.map_err(self.failed("list records"))?;
-        Ok(Page {
-            rows: page.items().iter().map(row::decode).collect(),
-            next: page.last_evaluated_key().and_then(|key| row::text_at(key, row::KEY)).map(str::to_owned),
-        })
+        let (items, next) = self.scan_items(after).await?;
+        Ok(Page { rows: items.iter().map(row::decode).collect(), next })
+    }
+
+    fn shared(&self) -> Option<&dyn SharedTable> {
+        Some(self)
     }
 
     async fn due(&self, lane: Lane, until: Timestamp, limit: usize) -> Result<Vec<StatePath>> {
@@ -156,7 +166,7 @@ impl Store for DynamoStore {
     }
 
     async fn commit(&self, writes: Vec<Write>) -> Result<Outcome> {
-        self.write(writes).await
+        self.write(Vec::new(), writes).await
     }
 
     async fn get_item(&self, key: &ItemKey) -> Result<Option<Item>> {

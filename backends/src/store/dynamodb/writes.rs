@@ -25,7 +25,7 @@ fn condition(expect: Expect, key: &str, version: &str) -> Condition {
     }
 }
 
-fn on_record(write_id: Option<Id>) -> Condition {
+pub(super) fn on_record(write_id: Option<Id>) -> Condition {
     condition(write_id.map_or(Expect::Absent, Expect::Version), row::KEY, row::WRITE_ID)
 }
 
@@ -33,7 +33,7 @@ fn on_item(expect: Expect) -> Condition {
     condition(expect, row::PARTITION, row::VERSION)
 }
 
-fn put(
+pub(super) fn put(
     table: &str,
     item: Attributes,
     (expression, values): Condition,
@@ -43,7 +43,7 @@ fn put(
     Ok(TransactWriteItem::builder().put(put).build())
 }
 
-fn delete(
+pub(super) fn delete(
     table: &str,
     key: Attributes,
     (expression, values): Condition,
@@ -65,8 +65,9 @@ fn check(
 }
 
 impl DynamoStore {
-    pub(super) async fn write(&self, writes: Vec<Write>) -> Result<Outcome> {
-        let actions: Result<Vec<_>, _> = writes.into_iter().map(|write| self.action(write)).collect();
+    /// `first` is what no [`Write`] can say.
+    pub(super) async fn write(&self, first: Vec<Result<TransactWriteItem, BuildError>>, writes: Vec<Write>) -> Result<Outcome> {
+        let actions: Result<Vec<_>, _> = first.into_iter().chain(writes.into_iter().map(|write| self.action(write))).collect();
         let mut actions = actions.map_err(|error| BackendError::new(&self.name, "write", error))?;
         let lone_put = match &mut actions[..] {
             [] => return Ok(Outcome::Written),

@@ -1,0 +1,183 @@
+//! Vault's key-value engine, versions 1 and 2.
+
+mod session;
+mod settings;
+
+use std::collections::{BTreeSet, HashMap};
+
+use async_trait::async_trait;
+use futures::{StreamExt, TryStreamExt, stream};
+use reqwest::{Method, StatusCode};
+use serde_json::{Value, json};
+use tokio::sync::Mutex;
+use trimtab_schemas::SecretEntry;
+
+use self::session::{Reply, Session};
+pub use self::settings::VaultSettings;
+use super::{Entries, Fields, Secrets};
+use crate::{BackendError, Result};
+
+const READS_AT_ONCE: usize = 8;
+
+#[derive(Clone, Copy, PartialEq)]
+enum Engine {
+    Plain,
+    Versioned,
+}
+
+enum Found {
+    Fields(Fields),
+    Nothing,
+    Forbidden,
+}
+
+struct Address {
+    mount: String,
+    key: String,
+    engine: Engine,
+}
+
+impl Address {
+    /// `part` is `data` or `metadata`, which only version 2 tells apart.
+    fn route(&self, part: &str) -> String {
+        match self.engine {
+            Engine::Plain => format!("{}/{}", self.mount, self.key),
+            Engine::Versioned => format!("{}/{part}/{}", self.mount, self.key),
+        }
+    }
+}
+
+pub(crate) struct VaultSecrets {
+    name: String,
+    /// `None` takes each path's first segment.
+    mount: Option<String>,
+    engines: Mutex<HashMap<String, Engine>>,
+    session: Session,
+}
+
+impl VaultSecrets {
+    pub(crate) fn open(mount: Option<&str>, settings: &VaultSettings) -> Result<Self> {
+        let address = format!("vault://{}", mount.unwrap_or_default());
+        let session = Session::new(settings).map_err(|cause| BackendError::new(&address, "open it", cause))?;
+        Ok(Self {
+            name: format!("{address} at {}", session.origin()),
+            mount: mount.map(str::to_owned),
+            engines: Mutex::default(),
+            session,
+        })
+    }
+
+    async fn address(&self, path: &str) -> Result<Result<Address, Found>, String> {
+        let path = path.trim_matches('/');
+        let split = self.mount.as_deref().map(|mount| (mount, path)).or_else(|| path.split_once('/'));
+        // A dot segment would lead out of the mount.
+        let is_plain = path.split('/').all(|segment| !matches!(segment, "" | "." | ".."));
+        let Some((mount, key)) = split.filter(|_| is_plain) else { return Ok(Err(Found::Nothing)) };
+
+        let mut engines = self.engines.lock().await;
+        let engine = match engines.get(mount) {
+            Some(engine) => *engine,
+            None => {
+                let route = format!("sys/internal/ui/mounts/{mount}");
+                let reply = self.session.call(Method::GET, &route, None, None).await?;
+                match (reply.status, &self.mount) {
+                    (StatusCode::FORBIDDEN, None) => return Ok(Err(Found::Forbidden)),
+                    (StatusCode::FORBIDDEN, Some(_)) => {
+                        return Err(format!("there is no mount `{mount}` that this login may use"));
+                    }
+                    _ => *engines.entry(mount.to_owned()).or_insert(engine_of(mount, reply)?),
+                }
+            }
+        };
+        Ok(Ok(Address { mount: mount.to_owned(), key: key.to_owned(), engine }))
+    }
+
+    async fn read_one(&self, entry: &SecretEntry) -> Result<Found, String> {
+        let address = match self.address(&entry.path).await? {
+            Ok(address) => address,
+            Err(found) => return Ok(found),
+        };
+        let route = address.route("data");
+        let version = entry.version.filter(|_| address.engine == Engine::Versioned);
+        let mut reply = self.session.call(Method::GET, &route, version, None).await?;
+        if let (StatusCode::NOT_FOUND, Some(version)) = (reply.status, version) {
+            // A copy of a store numbers its versions afresh. A version that did exist is never replaced.
+            let latest = self.session.call(Method::GET, &route, None, None).await?;
+            if latest.body["data"]["metadata"]["version"].as_u64().is_some_and(|latest| latest < version) {
+                reply = latest;
+            }
+        }
+        let pointer = if address.engine == Engine::Versioned { "/data/data" } else { "/data" };
+        Ok(match reply.status {
+            StatusCode::NOT_FOUND => Found::Nothing,
+            StatusCode::FORBIDDEN => Found::Forbidden,
+            _ => match reply.success()?.pointer_mut(pointer).map(Value::take) {
+                Some(Value::Object(fields)) => Found::Fields(fields),
+                _ => Found::Nothing,
+            },
+        })
+    }
+
+    /// No `fields` removes the entry, with all its versions.
+    async fn change(&self, path: &str, fields: Option<Fields>) -> Result<(), String> {
+        let address =
+            self.address(path).await?.map_err(|_| "it is in no mount that this login may use".to_owned())?;
+        let (method, part, body) = match (fields, address.engine) {
+            (None, _) => (Method::DELETE, "metadata", None),
+            (Some(fields), Engine::Plain) => (Method::POST, "data", Some(fields.into())),
+            (Some(fields), Engine::Versioned) => (Method::POST, "data", Some(json!({"data": fields}))),
+        };
+        self.session.call(method, &address.route(part), None, body.as_ref()).await?.success().map(drop)
+    }
+
+    fn failed(&self, verb: &str, path: &str) -> impl FnOnce(String) -> BackendError {
+        move |cause| BackendError::new(&self.name, format!("{verb} secret `{path}`"), cause)
+    }
+}
+
+fn engine_of(mount: &str, reply: Reply) -> Result<Engine, String> {
+    let found = &reply.success()?["data"];
+    let is_root = found["path"].as_str().is_some_and(|path| path.trim_end_matches('/') == mount);
+    match (found["type"].as_str(), found["options"]["version"].as_str()) {
+        (Some("kv" | "generic"), Some("2")) if is_root => Ok(Engine::Versioned),
+        (Some("kv" | "generic"), _) if is_root => Ok(Engine::Plain),
+        _ => Err(format!("`{mount}` is not the mount of a key-value engine")),
+    }
+}
+
+#[async_trait]
+impl Secrets for VaultSecrets {
+    fn name(&self) -> &str {
+        &self.name
+    }
+
+    async fn read(&self, entries: BTreeSet<SecretEntry>) -> Result<Entries> {
+        let read = async |entry: SecretEntry| {
+            let found = self.read_one(&entry).await.map_err(self.failed("read", &entry.path))?;
+            Result::<_>::Ok((entry, found))
+        };
+        let reads: Vec<_> = entries.into_iter().map(read).collect();
+        let found: Vec<_> = stream::iter(reads).buffer_unordered(READS_AT_ONCE).try_collect().await?;
+        let mut entries = Entries::of(&self.name);
+        for (entry, found) in found {
+            match found {
+                Found::Fields(fields) => drop(entries.found.insert(entry, fields)),
+                Found::Forbidden => drop(entries.forbidden.insert(entry)),
+                Found::Nothing => {}
+            }
+        }
+        Ok(entries)
+    }
+
+    async fn write(&self, path: &str, fields: Fields) -> Result<()> {
+        self.change(path, Some(fields)).await.map_err(self.failed("write", path))
+    }
+
+    async fn remove(&self, path: &str) -> Result<()> {
+        self.change(path, None).await.map_err(self.failed("remove", path))
+    }
+
+    async fn keep_alive(&self) {
+        self.session.keep_alive(&self.name).await;
+    }
+}

@@ -1,0 +1,177 @@
+//! Calls to Vault under a token that is fetched, renewed and replaced as need be.
+
+use std::time::Duration;
+
+use reqwest::{Certificate, Client, Method, StatusCode, Url};
+use serde_json::{Value, json};
+use tokio::sync::Mutex;
+use tracing::warn;
+use trimtab_schemas::RetryPolicy;
+
+use super::settings::{Login, VaultSettings};
+use crate::error::chain;
+
+const CALL_TIMEOUT: Duration = Duration::from_secs(10);
+const CALL_RETRY: RetryPolicy = RetryPolicy::from_millis(100, 1000, 3);
+const RENEWAL_RETRY: RetryPolicy = RetryPolicy::from_millis(500, 30_000, u32::MAX);
+const SHORTEST_PAUSE: Duration = Duration::from_millis(500);
+const LONGEST_PAUSE: Duration = Duration::from_secs(3600);
+const OWN_TOKEN: &str = "auth/token/lookup-self";
+
+pub(super) struct Reply {
+    pub(super) status: StatusCode,
+    pub(super) body: Value,
+}
+
+impl Reply {
+    pub(super) fn success(self) -> Result<Value, String> {
+        if self.status.is_success() {
+            return Ok(self.body);
+        }
+        let errors = self.body["errors"].as_array().into_iter().flatten().filter_map(Value::as_str);
+        let words: Vec<&str> = errors.flat_map(str::split_whitespace).collect();
+        Err(format!("{} {}", self.status, words.join(" ")).trim_end().to_owned())
+    }
+}
+
+pub(super) struct Session {
+    client: Client,
+    base: Url,
+    namespace: Option<String>,
+    login: Login,
+    token: Mutex<Option<String>>,
+}
+
+impl Session {
+    pub(super) fn new(settings: &VaultSettings) -> Result<Self, String> {
+        let base = settings.get("VAULT_ADDR").ok_or("set VAULT_ADDR")?;
+        let base = Url::parse(&base).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
+        let mut client = Client::builder().timeout(CALL_TIMEOUT);
+        if let Some(file) = settings.get("VAULT_CACERT") {
+            let unreadable = |cause: String| format!("VAULT_CACERT: cannot read {file}: {cause}");
+            let pem = std::fs::read(&file).map_err(|error| unreadable(error.to_string()))?;
+            client = client.tls_certs_only(Certificate::from_pem_bundle(&pem).map_err(|e| unreadable(chain(&e)))?);
+        }
+        Ok(Self {
+            base: base.ok_or("VAULT_ADDR must be an http:// or https:// URL")?,
+            client: client.build().map_err(|error| chain(&error))?,
+            namespace: settings.get("VAULT_NAMESPACE"),
+            login: settings.login()?,
+            token: Mutex::default(),
+        })
+    }
+
+    pub(super) fn origin(&self) -> String {
+        self.base.origin().ascii_serialization()
+    }
+
+    /// A 403 that is returned comes from a policy, not from a token that has run out.
+    pub(super) async fn call(
+        &self,
+        method: Method,
+        route: &str,
+        version: Option<u64>,
+        body: Option<&Value>,
+    ) -> Result<Reply, String> {
+        let token = self.token(None).await?;
+        let reply = self.send(Some(&token), method.clone(), route, version, body).await?;
+        if reply.status != StatusCode::FORBIDDEN
+            || self.send(Some(&token), Method::GET, OWN_TOKEN, None, None).await?.status.is_success()
+        {
+            return Ok(reply);
+        }
+        self.send(Some(&self.token(Some(&token)).await?), method, route, version, body).await
+    }
+
+    /// The present token, or a new one if that is `spent`.
+    async fn token(&self, spent: Option<&str>) -> Result<String, String> {
+        let mut held = self.token.lock().await;
+        if let Some(token) = held.as_ref().filter(|token| Some(token.as_str()) != spent) {
+            return Ok(token.clone());
+        }
+        let (mount, body) = match &self.login {
+            Login::Token(_) if spent.is_some() => {
+                return Err("permission denied: VAULT_TOKEN is wrong or has expired".to_owned());
+            }
+            Login::Token(token) => return Ok(token.clone()),
+            Login::AppRole { mount, role_id, secret_id } => {
+                (mount, json!({"role_id": role_id, "secret_id": secret_id}))
+            }
+            // Kubernetes rotates the file, so it is read at each login.
+            Login::Kubernetes { mount, role, token_file } => match tokio::fs::read_to_string(token_file).await {
+                Ok(jwt) => (mount, json!({"role": role, "jwt": jwt.trim()})),
+                Err(error) => return Err(format!("cannot read {}: {error}", token_file.display())),
+            },
+        };
+        let reply = self.send(None, Method::POST, &format!("auth/{mount}/login"), None, Some(&body)).await?;
+        let reply = reply.success().map_err(|cause| format!("the login at auth/{mount} failed: {cause}"))?;
+        let token = reply["auth"]["client_token"].as_str().ok_or("the login gave no token")?;
+        Ok(held.insert(token.to_owned()).clone())
+    }
+
+    async fn send(
+        &self,
+        token: Option<&str>,
+        method: Method,
+        route: &str,
+        version: Option<u64>,
+        body: Option<&Value>,
+    ) -> Result<Reply, String> {
+        let mut url = self.base.clone();
+        if let Ok(mut segments) = url.path_segments_mut() {
+            segments.pop_if_empty().push("v1").extend(route.split('/'));
+        }
+        url.set_query(version.map(|version| format!("version={version}")).as_deref());
+        let mut failures = 0;
+        loop {
+            let mut request = self.client.request(method.clone(), url.clone());
+            for (name, value) in [("X-Vault-Token", token), ("X-Vault-Namespace", self.namespace.as_deref())] {
+                request = value.into_iter().fold(request, |request, value| request.header(name, value));
+            }
+            let exchange = async {
+                let reply = body.into_iter().fold(request, |request, body| request.json(body)).send().await?;
+                let (status, bytes) = (reply.status(), reply.bytes().await?);
+                reqwest::Result::Ok(Reply { status, body: serde_json::from_slice(&bytes).unwrap_or_default() })
+            };
+            let reply = exchange.await;
+            let may_pass = match &reply {
+                // 412 is a replica that has not caught up.
+                Ok(reply) => matches!(reply.status.as_u16(), 412 | 429 | 500..),
+                Err(error) => !error.is_timeout(),
+            };
+            failures += 1;
+            if !may_pass || failures == CALL_RETRY.attempts {
+                return reply.map_err(|error| chain(&error.without_url()));
+            }
+            tokio::time::sleep(CALL_RETRY.delay(failures, 0)).await;
+        }
+    }
+
+    /// Renews the token at half its life. One that runs out all the same is replaced at its next use.
+    pub(super) async fn keep_alive(&self, name: &str) {
+        let mut failures = 0u32;
+        loop {
+            let pause = match self.renew().await {
+                Ok(life) => {
+                    failures = 0;
+                    life.map_or(LONGEST_PAUSE, |life| (life / 2).clamp(SHORTEST_PAUSE, LONGEST_PAUSE))
+                }
+                Err(cause) => {
+                    failures = failures.saturating_add(1);
+                    warn!("{name}: cannot renew the token: {cause}");
+                    RENEWAL_RETRY.delay(failures, 0)
+                }
+            };
+            tokio::time::sleep(pause).await;
+        }
+    }
+
+    /// The token's new life, if it can be renewed.
+    async fn renew(&self) -> Result<Option<Duration>, String> {
+        if self.call(Method::GET, OWN_TOKEN, None, None).await?.success()?["data"]["renewable"] != true {
+            return Ok(None);
+        }
+        let renewed = self.call(Method::POST, "auth/token/renew-self", None, None).await?.success()?;
+        Ok(renewed["auth"]["lease_duration"].as_u64().map(Duration::from_secs))
+    }
+}

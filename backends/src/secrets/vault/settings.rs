@@ -1,0 +1,44 @@
+//! Where Vault is and how to log in.
+
+use std::collections::HashMap;
+use std::path::PathBuf;
+
+const ACCOUNT_TOKEN: &str = "/var/run/secrets/kubernetes.io/serviceaccount/token";
+
+/// Variables by name. It has no `Debug`, since it holds credentials.
+#[derive(Default)]
+pub struct VaultSettings(pub HashMap<String, String>);
+
+pub(super) enum Login {
+    Token(String),
+    AppRole { mount: String, role_id: String, secret_id: Option<String> },
+    Kubernetes { mount: String, role: String, token_file: PathBuf },
+}
+
+impl VaultSettings {
+    pub fn from_environment() -> Self {
+        let text = |(name, value): (std::ffi::OsString, std::ffi::OsString)| {
+            name.into_string().ok().zip(value.into_string().ok())
+        };
+        Self(std::env::vars_os().filter_map(text).collect())
+    }
+
+    pub(super) fn get(&self, name: &str) -> Option<String> {
+        self.0.get(name).map(|value| value.trim().to_owned()).filter(|value| !value.is_empty())
+    }
+
+    pub(super) fn login(&self) -> Result<Login, &'static str> {
+        let or = |name, default: &str| self.get(name).unwrap_or_else(|| default.to_owned());
+        if let Some(token) = self.get("VAULT_TOKEN") {
+            Ok(Login::Token(token))
+        } else if let Some(role_id) = self.get("VAULT_ROLE_ID") {
+            let mount = or("VAULT_APPROLE_MOUNT", "approle");
+            Ok(Login::AppRole { mount, role_id, secret_id: self.get("VAULT_SECRET_ID") })
+        } else if let Some(role) = self.get("VAULT_KUBE_AUTH_ROLE") {
+            let token_file = or("KUBE_SA_TOKEN_PATH", ACCOUNT_TOKEN).into();
+            Ok(Login::Kubernetes { mount: or("VAULT_KUBE_AUTH_MOUNT", "kubernetes"), role, token_file })
+        } else {
+            Err("set VAULT_TOKEN, or VAULT_ROLE_ID and VAULT_SECRET_ID, or VAULT_KUBE_AUTH_ROLE")
+        }
+    }
+}

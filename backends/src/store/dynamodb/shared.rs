@@ -1,0 +1,51 @@
+//! Takes rows from qontract-reconcile, and gives them back.
+
+use async_trait::async_trait;
+use aws_sdk_dynamodb::error::BuildError;
+use trimtab_schemas::{Record, RecordError, TheirRow};
+
+use super::row::{self, text};
+use super::their_shape::{self, STATUS, TIME_STAMP};
+use super::writes::{delete, on_record, put};
+use super::DynamoStore;
+use crate::Result;
+use crate::store::{Handback, Outcome, SharedTable, UnreadableRow, Write};
+
+#[async_trait]
+impl SharedTable for DynamoStore {
+    async fn their_rows(&self) -> Result<Vec<Result<TheirRow, UnreadableRow>>> {
+        let (mut rows, mut after) = (Vec::new(), None);
+        loop {
+            let (items, next) = self.scan_items(after).await?;
+            rows.extend(items.iter().filter(|item| !item.contains_key(row::RECORD)).map(|item| {
+                their_shape::decode(item).map_err(|cause| UnreadableRow {
+                    key: row::text_at(item, row::KEY).unwrap_or_default().to_owned(),
+                    cause: RecordError::Malformed(cause),
+                })
+            }));
+            after = next;
+            if after.is_none() {
+                return Ok(rows);
+            }
+        }
+    }
+
+    async fn take(&self, theirs: &TheirRow, record: &Record, more: Vec<Write>) -> Result<Outcome> {
+        let table = &self.state_table;
+        let unchanged = (
+            Some(format!("attribute_not_exists({}) AND {TIME_STAMP} = :at AND {STATUS} = :status", row::RECORD)),
+            Some(row::attributes([(":at", text(&theirs.time_stamp.0)), (":status", text(theirs.status))])),
+        );
+        let actions: Vec<Result<_, BuildError>> = if theirs.key == record.path.as_str() {
+            vec![put(table, row::encode(record), unchanged)]
+        } else {
+            vec![delete(table, row::key(&theirs.key), unchanged), put(table, row::encode(record), on_record(None))]
+        };
+        self.write(actions, more).await
+    }
+
+    async fn give_back(&self, handback: Handback<'_>, more: Vec<Write>) -> Result<Outcome> {
+        let unchanged = on_record(Some(handback.record.write_id));
+        self.write(vec![put(&self.state_table, their_shape::encode(handback), unchanged)], more).await
+    }
+}

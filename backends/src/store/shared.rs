@@ -1,0 +1,28 @@
+//! qontract-reconcile's rows, in a table that it shares with trimtab.
+
+use async_trait::async_trait;
+use trimtab_schemas::{Record, TheirRow};
+
+use super::{Outcome, UnreadableRow, Write};
+use crate::Result;
+
+/// How a record goes back to being only a row.
+pub struct Handback<'a> {
+    pub record: &'a Record,
+    /// The canonical data of its last run, whatever its size, and the hash that they will compare with.
+    pub data: Option<(String, String)>,
+    /// It needs a run that its own record does not show.
+    pub is_behind: bool,
+}
+
+#[async_trait]
+pub trait SharedTable: Send + Sync {
+    /// Every row that has no record.
+    async fn their_rows(&self) -> Result<Vec<Result<TheirRow, UnreadableRow>>>;
+
+    /// Puts `record` in place of `row`, if that is as it was read. One transaction, with `more`.
+    async fn take(&self, row: &TheirRow, record: &Record, more: Vec<Write>) -> Result<Outcome>;
+
+    /// Leaves only their attributes, if the record is as it was read. One transaction, with `more`.
+    async fn give_back(&self, handback: Handback<'_>, more: Vec<Write>) -> Result<Outcome>;
+}

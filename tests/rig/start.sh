@@ -1,0 +1,78 @@
+# shellcheck shell=bash disable=SC2154
+# Starts servers, for `servers` and `node`. They set $dir, which holds each server's files, log and pid.
+
+# spawn NAME COMMAND...
+spawn() {
+  "${@:2}" </dev/null >"$dir/$1.log" 2>&1 &
+  echo $! >"$dir/$1.pid"
+}
+
+# await NAME COMMAND...
+await() {
+  local deadline=$((SECONDS + 120))
+  until "${@:2}" >/dev/null 2>&1; do
+    if ((SECONDS > deadline)) || ! kill -0 "$(cat "$dir/$1.pid")" 2>/dev/null; then
+      echo "$1 did not start:" >&2
+      tail -n 30 "$dir/$1.log" >&2
+      return 1
+    fi
+    sleep 0.1
+  done
+}
+
+port_open() { (exec 3<>"/dev/tcp/127.0.0.1/$1"); }
+
+make_certificates() {
+  local key=(-newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 30)
+  openssl req -x509 "${key[@]}" -subj /CN=test-ca -keyout "$dir/ca.key" -out "$dir/ca.pem" 2>/dev/null
+  openssl req -x509 "${key[@]}" -subj /CN=server -CA "$dir/ca.pem" -CAkey "$dir/ca.key" \
+    -addext basicConstraints=critical,CA:FALSE -addext subjectAltName=IP:127.0.0.1,IP:10.96.0.1,DNS:localhost \
+    -keyout "$dir/server.key" -out "$dir/server.pem" 2>/dev/null
+}
+
+install_cluster() {
+  once cluster from_conda_forge kubernetes-server=1.34 kubernetes-client=1.34 etcd vault
+}
+
+# In development mode, with KV version 2 at `secret/`.
+start_vault() {
+  echo "export TEST_VAULT_ADDR=http://127.0.0.1:$1 TEST_VAULT_TOKEN=test TEST_VAULT='$tools/cluster/bin/vault'" >>"$dir/env"
+  spawn vault env HOME="$dir" CHECKPOINT_DISABLE=1 "$tools/cluster/bin/vault" server -dev -dev-no-store-token \
+    -dev-root-token-id test -dev-listen-address "127.0.0.1:$1"
+  await vault env VAULT_ADDR="http://127.0.0.1:$1" VAULT_TOKEN=test "$tools/cluster/bin/vault" kv put secret/ready ok=1
+}
+
+kubectl() { "$tools/cluster/bin/kubectl" --kubeconfig "$dir/kubeconfig" --cache-dir "$dir/kube-cache" "$@"; }
+
+# start_kubernetes ADDRESS PORT ETCD_PORT PEER_PORT: a control plane with no node. Its context is `test`.
+start_kubernetes() {
+  local bin=$tools/cluster/bin server=https://$1:$2 etcd=http://127.0.0.1:$3 peer=http://127.0.0.1:$4 token
+  token=$(openssl rand -hex 16)
+  echo "$token,admin,admin,system:masters" >"$dir/tokens.csv"
+  openssl genrsa -out "$dir/accounts.key" 2048 2>/dev/null
+  cat >"$dir/kubeconfig" <<END
+apiVersion: v1
+kind: Config
+current-context: test
+clusters: [{name: test, cluster: {server: "$server", certificate-authority: "$dir/ca.pem"}}]
+users: [{name: admin, user: {token: "$token"}}]
+contexts: [{name: test, context: {cluster: test, user: admin}}]
+END
+  cat >>"$dir/env" <<END
+export TEST_KUBECONFIG='$dir/kubeconfig' TEST_KUBECTL='$bin/kubectl' TEST_KUBERNETES_URL=$server TEST_CA_FILE='$dir/ca.pem'
+END
+  spawn etcd "$bin/etcd" --data-dir "$dir/etcd" --listen-client-urls "$etcd" --advertise-client-urls "$etcd" \
+    --listen-peer-urls "$peer" --initial-advertise-peer-urls "$peer" --initial-cluster "default=$peer" --unsafe-no-fsync
+  await etcd port_open "$3"
+  spawn apiserver "$bin/kube-apiserver" --etcd-servers "$etcd" --bind-address "$1" --secure-port "$2" \
+    --advertise-address 127.0.0.1 --endpoint-reconciler-type none --service-cluster-ip-range 10.96.0.0/24 \
+    --tls-cert-file "$dir/server.pem" --tls-private-key-file "$dir/server.key" \
+    --token-auth-file "$dir/tokens.csv" --authorization-mode RBAC --service-account-issuer "$server" \
+    --service-account-key-file "$dir/accounts.key" --service-account-signing-key-file "$dir/accounts.key"
+  await apiserver kubectl get --raw /readyz
+  spawn controllers "$bin/kube-controller-manager" --kubeconfig "$dir/kubeconfig" --secure-port 0 --leader-elect=false \
+    --service-account-private-key-file "$dir/accounts.key" --root-ca-file "$dir/ca.pem" \
+    --flex-volume-plugin-dir "$dir/flex" --kube-api-qps 200 --kube-api-burst 400
+  # Pods are refused until the controllers have made this account.
+  await controllers kubectl get serviceaccount default
+}
