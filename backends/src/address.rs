@@ -124,7 +124,9 @@ impl SecretsAddress {
             Some(("vault", mount)) => {
                 let mount = mount.trim_end_matches('/');
                 if !mount.split('/').all(|part| is_name(part, 1..=255, "_-.") && !part.starts_with('.')) {
-                    return Err(AddressError("expected vault://MOUNT; the server's address goes in VAULT_ADDR"));
+                    return Err(AddressError(
+                        "expected vault://MOUNT; the server's address goes in VAULT_ADDR",
+                    ));
                 }
                 Ok(Self::Vault(Some(mount.to_owned())))
             }

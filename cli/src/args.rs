@@ -6,6 +6,7 @@ use clap::builder::{BoolishValueParser, RangedU64ValueParser};
 use clap::{ArgGroup, Args, Parser, Subcommand, ValueEnum};
 use trimtab_engine::Phase;
 use trimtab_producer::ChangeKind;
+use trimtab_schemas::job::is_kubernetes_name;
 use trimtab_schemas::{Glob, Id, Interval, StatePath};
 
 /// Keeps declared infrastructure in its desired state.
@@ -31,19 +32,53 @@ pub(crate) struct Global {
     /// sqs://NAME, amqp[s]://USER:PASS@HOST:PORT/VHOST?queue=NAME or sqlite://FILE [default: SQLite under home]
     #[arg(long, global = true, env = "TRIMTAB_QUEUE", value_name = "URL", hide_env_values = true)]
     pub(crate) queue: Option<String>,
-    /// file://FILE [default: secrets.json under home]
+    /// vault://MOUNT or file://FILE [default: secrets.json under home]
     #[arg(long, global = true, env = "TRIMTAB_SECRETS", value_name = "URL")]
     pub(crate) secrets: Option<String>,
     /// Run process modules [default: only with a SQLite store]
     #[arg(long, global = true, env = "TRIMTAB_ALLOW_COMMANDS", value_name = "BOOL", value_parser = BoolishValueParser::new())]
     #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     pub(crate) allow_commands: Option<bool>,
+    /// Where Jobs run: CONTEXT/NAMESPACE or in-cluster/NAMESPACE [default: `image:` modules do not run]
+    #[arg(long, global = true, env = "TRIMTAB_JOBS", value_name = "PLACE", value_parser = jobs_place)]
+    pub(crate) jobs: Option<JobsPlace>,
+    /// trimtab's own image, which returns the outputs of `image:` modules
+    #[arg(long, global = true, env = "TRIMTAB_OUTPUTS_IMAGE", value_name = "IMAGE")]
+    #[arg(default_value = concat!("trimtab:", env!("CARGO_PKG_VERSION")))]
+    pub(crate) outputs_image: String,
+    /// How long a Job's Pod may take to be scheduled, pull its image and start
+    #[arg(
+        long,
+        global = true,
+        env = "TRIMTAB_JOB_START_TIMEOUT",
+        default_value = "10m",
+        value_name = "DURATION"
+    )]
+    pub(crate) job_start_timeout: Interval,
     /// The form of results
     #[arg(short, long, global = true, env = "TRIMTAB_OUTPUT", default_value = "table", value_name = "FORM")]
     pub(crate) output: Format,
     /// The form of logs; TRIMTAB_LOG sets their level
     #[arg(long, global = true, env = "TRIMTAB_LOG_FORMAT", default_value = "text", value_name = "FORM")]
     pub(crate) log_format: LogFormat,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct JobsPlace {
+    pub(crate) context: Option<String>,
+    pub(crate) namespace: String,
+}
+
+/// A context's name may hold slashes, as an ARN does.
+fn jobs_place(text: &str) -> Result<JobsPlace, &'static str> {
+    let parts = text
+        .rsplit_once('/')
+        .filter(|(context, namespace)| !context.is_empty() && is_kubernetes_name(namespace, false));
+    let (context, namespace) = parts.ok_or("expected CONTEXT/NAMESPACE or in-cluster/NAMESPACE")?;
+    Ok(JobsPlace {
+        context: (context != "in-cluster").then(|| context.to_owned()),
+        namespace: namespace.to_owned(),
+    })
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
@@ -113,6 +148,21 @@ pub(crate) enum Command {
     /// Look at, redrive or purge dead letters
     #[command(subcommand)]
     Dlq(Dlq),
+    /// Take over the rows of qontract-reconcile's table that a tree declares; starts no run
+    Adopt {
+        dir: PathBuf,
+        /// Only the resources that match
+        #[arg(long, value_name = "GLOB")]
+        only: Option<Glob>,
+        /// Report, and write nothing
+        #[arg(long)]
+        dry_run: bool,
+    },
+    /// Hand rows back to qontract-reconcile
+    Release { glob: Glob },
+    /// Return a module's outputs from inside its Job
+    #[command(name = trimtab_worker::WRITE_OUTPUTS_ARGUMENT, hide = true)]
+    WriteOutputs,
     /// Print a shell's completion script
     Completions { shell: clap_complete::Shell },
 }

@@ -195,7 +195,7 @@ fn event(entry: &Entry, has_run: bool, now: Timestamp) -> Option<(Timestamp, Str
                 ended_at,
                 format!(
                     "attempt {} of {most} failed, next in {}: {}",
-                    observed.attempts,
+                    status.attempts,
                     length(next.since(now)),
                     status.reason
                 ),

@@ -5,12 +5,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use trimtab_backends::secrets::VaultSettings;
 use trimtab_backends::{
     AddressError, Backends, IfMissing, Queue, QueueAddress, Secrets, SecretsAddress, Store, StoreAddress,
     SystemClock, files,
 };
 use trimtab_schemas::Interval;
-use trimtab_worker::{ProcessSettings, WorkerSettings};
+use trimtab_worker::{JobsSettings, ProcessSettings, WorkerSettings};
 
 use crate::args::{Format, Global, Work};
 
@@ -28,6 +29,7 @@ pub(crate) struct Settings {
     queue: QueueAddress,
     secrets: SecretsAddress,
     pub(crate) allow_commands: bool,
+    pub(crate) jobs: Option<JobsSettings>,
     pub(crate) format: Format,
 }
 
@@ -53,6 +55,12 @@ impl Settings {
             // Whoever can write to a shared store could otherwise run anything on the worker's host.
             allow_commands: global.allow_commands.unwrap_or(matches!(store, StoreAddress::Sqlite(_))),
             secrets: secrets.unwrap_or_else(|| SecretsAddress::File(home.join("secrets.json"))),
+            jobs: global.jobs.map(|place| JobsSettings {
+                context: place.context,
+                namespace: place.namespace,
+                outputs_image: global.outputs_image,
+                start_timeout: global.job_start_timeout.duration(),
+            }),
             format: global.output,
             home,
             store,
@@ -66,8 +74,8 @@ impl Settings {
 
     /// What must not be read as declarations, should it lie among them.
     pub(crate) fn own_files(&self) -> Vec<PathBuf> {
-        let SecretsAddress::File(secrets) = &self.secrets;
-        vec![self.home.clone(), self.runs_dir(), secrets.clone()]
+        let secrets = if let SecretsAddress::File(file) = &self.secrets { Some(file.clone()) } else { None };
+        [self.home.clone(), self.runs_dir()].into_iter().chain(secrets).collect()
     }
 
     pub(crate) fn is_local(&self) -> bool {
@@ -92,7 +100,7 @@ impl Settings {
     }
 
     pub(crate) fn secrets(&self) -> Result<Arc<dyn Secrets>> {
-        Ok(self.secrets.open()?)
+        Ok(self.secrets.open(&VaultSettings::from_environment())?)
     }
 
     pub(crate) async fn backends(&self, if_missing: IfMissing) -> Result<Backends> {
@@ -113,6 +121,7 @@ impl Settings {
         }
         let default_sweep = Duration::from_secs(if self.is_local() { 1 } else { 5 });
         Ok(WorkerSettings {
+            jobs: self.jobs.clone(),
             concurrency: work.concurrency,
             max_processes: work.max_processes,
             sweep_interval: work.sweep_interval.map_or(default_sweep, Interval::duration),

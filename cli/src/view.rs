@@ -69,7 +69,7 @@ impl Entry {
             phase: self.status.phase.to_string(),
             generation: self.record.desired.generation,
             applied_generation: self.record.observed.applied_generation,
-            attempts: self.record.observed.attempts,
+            attempts: self.status.attempts,
             reason: &self.status.reason,
         }
     }

@@ -63,7 +63,7 @@ pub enum Need {
     Ancestors(Vec<StatePath>),
     HasDependants,
     ParentOutputs,
-    Placement(Module, Lane),
+    Placement(Box<Module>, Lane),
 }
 
 /// One transaction, conditional on the write id of the record that was decided on.
@@ -235,7 +235,7 @@ impl Step<'_> {
     }
 
     fn launch(mut self, wanted: Wanted, parent_outputs: Option<Content>) -> Result<Decision, Need> {
-        let unplaced = || Need::Placement(run::next_module(&self.next), wanted.lane);
+        let unplaced = || Need::Placement(Box::new(run::next_module(&self.next)), wanted.lane);
         Ok(match self.seen.placement.as_ref().ok_or_else(unplaced)? {
             Placement::At(place) => {
                 let start = Start { id: self.fresh, wanted, place: place.clone(), parent_outputs };

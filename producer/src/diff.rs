@@ -54,12 +54,23 @@ fn outline(declared: &Declared, spec: Value, orphaned: bool) -> Value {
     let mut module = match &declared.module.program {
         Program::Command { argv, dir } => json!({"command": argv, "folder": dir}),
         Program::Image { image, version } => json!({"image": image, "version": version}),
+        Program::Builtin { connection } => json!({"connection": connection}),
     };
+    module["job"] = json!(declared.module.job);
+    module["tree"] = json!(declared.module.tree);
     module["env"] = json!(declared.module.env);
     module["timeout"] = json!(policy.timeout);
     module["drift_interval"] = policy.drift_interval.map_or(json!("never"), |interval| json!(interval));
     module["retry"] = json!(policy.retry);
-    json!({"spec": spec, "depends_on": declared.parents, "delete": declared.delete, "orphaned": orphaned, "module": module})
+    json!({
+        "spec": spec,
+        "provision": declared.provision,
+        "delivery": declared.delivery,
+        "depends_on": declared.parents,
+        "delete": declared.delete,
+        "orphaned": orphaned,
+        "module": module,
+    })
 }
 
 fn compare(field: &str, old: Option<&Value>, new: Option<&Value>, out: &mut Vec<FieldChange>) {

@@ -68,26 +68,17 @@ pub(crate) fn check(
     for resource in resources.values().filter(|resource| !resource.delete) {
         let path = &resource.path;
         for parent in resource.parents.iter().filter(|parent| !left_out.contains(*parent)) {
-            match resources.get(parent) {
-                Some(parent) if parent.delete => {
-                    refuse(parent, format!("{} cannot be deleted: {path} still depends on it", parent.path));
-                }
-                Some(_) => {}
-                None => {
-                    let others = resources.keys().filter(|other| *other != path).map(StatePath::as_str);
-                    let hint = suggestions
-                        .next()
-                        .and_then(|_| suggestion(parent.as_str(), others))
-                        .unwrap_or_default();
-                    refuse(
-                        resource,
-                        format!("{path} depends on {parent}, which this source does not declare{hint}"),
-                    );
-                }
+            if !resources.contains_key(parent) {
+                let others = resources.keys().filter(|other| *other != path).map(StatePath::as_str);
+                let hint =
+                    suggestions.next().and_then(|_| suggestion(parent.as_str(), others)).unwrap_or_default();
+                refuse(
+                    resource,
+                    format!("{path} depends on {parent}, which this source does not declare{hint}"),
+                );
             }
         }
     }
-
     let parents: Parents<'_> =
         resources.values().map(|resource| (&resource.path, &resource.parents)).collect();
     for cycle in cycles(&parents) {

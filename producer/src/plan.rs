@@ -2,14 +2,14 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use serde_json::json;
+use serde_json::Value;
 use trimtab_backends::secrets::Entries;
 use trimtab_backends::store::records::{self, Table};
 use trimtab_backends::{Result, Secrets, Store};
-use trimtab_schemas::{Content, Declared, Glob, Record, StatePath, canonical};
+use trimtab_schemas::{Declared, Glob, Record, StatePath};
 
 use crate::graph::{self, Parents};
-use crate::{Problem, Resource, Source};
+use crate::{Problem, Resource, Source, tree};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum ChangeKind {
@@ -59,7 +59,7 @@ pub struct Plan<'a> {
     pub unchanged: usize,
     /// Orphaned by an earlier apply.
     pub earlier_orphans: Vec<StatePath>,
-    /// What only the store or the secret store could show to be wrong.
+    /// The source's conflicts, and what only the store or the secret store could show to be wrong.
     pub errors: Vec<Problem>,
     /// The resources that those errors stop.
     pub left_out: BTreeSet<StatePath>,
@@ -74,11 +74,9 @@ pub async fn plan<'a>(
 ) -> Result<Plan<'a>> {
     let is_chosen = |path: &StatePath| only.is_none_or(|glob| glob.matches(path));
     let live = source.resources.iter().filter(|resource| is_chosen(&resource.path) && !resource.delete);
-    let entries = secrets
-        .read(live.flat_map(|resource| &resource.secrets).map(|secret| secret.path.clone()).collect())
-        .await?;
+    let entries = secrets.read(live.flat_map(|resource| resource.secrets.entries()).collect()).await?;
     let table = records::scan_all(store).await?;
-    Ok(compare(source, &is_chosen, table, &entries, secrets.name()))
+    Ok(compare(source, &is_chosen, table, &entries))
 }
 
 fn compare<'a>(
@@ -86,7 +84,6 @@ fn compare<'a>(
     is_chosen: &dyn Fn(&StatePath) -> bool,
     table: Table,
     entries: &Entries,
-    secret_store: &str,
 ) -> Plan<'a> {
     let unreadable: HashMap<&str, _> =
         table.unreadable.iter().map(|row| (row.key.as_str(), &row.cause)).collect();
@@ -98,7 +95,8 @@ fn compare<'a>(
 
     for resource in &chosen {
         let path = &resource.path;
-        if let Some(cause) = unreadable.get(path.as_str()) {
+        // A superseded legacy row may lie beside the record.
+        if let Some(cause) = unreadable.get(path.as_str()).filter(|_| !stored.contains_key(path)) {
             plan.refuse(resource, format!("{path}: {cause}"));
         }
         if let Some(owner) = stored
@@ -111,11 +109,17 @@ fn compare<'a>(
                 format!("{path} belongs to source `{owner}`; to move it, `trimtab forget` it first"),
             );
         }
-        for secret in
-            resource.secrets.iter().filter(|secret| !resource.delete && entries.get(secret).is_none())
-        {
-            plan.refuse(resource, format!("{path} needs {secret}, which is not in {secret_store}"));
+        if !resource.delete {
+            let faults =
+                resource.secrets.faults(entries, false).into_iter().map(|fault| format!("{path} {fault}"));
+            for cause in faults.chain(stored.get(path).and_then(|record| moved_state(resource, record))) {
+                plan.refuse(resource, cause);
+            }
         }
+    }
+    for conflict in source.conflicts.iter().filter(|conflict| conflict.paths.iter().any(is_chosen)) {
+        plan.left_out.extend(conflict.paths.iter().cloned());
+        plan.errors.push(conflict.problem.clone());
     }
     // Leaving a resource out brings back its stored parents, which can make another change unsound.
     loop {
@@ -128,7 +132,7 @@ fn compare<'a>(
     }
 
     for resource in chosen {
-        plan.add(resource, declared(source, resource, entries), stored.remove(&resource.path));
+        plan.add(resource, source.declared(resource, entries), stored.remove(&resource.path));
     }
     let declared_paths: BTreeSet<&StatePath> =
         source.resources.iter().map(|r| &r.path).chain(&source.left_out).collect();
@@ -218,20 +222,15 @@ impl<'a> Plan<'a> {
     }
 }
 
-fn declared(source: &Source, resource: &Resource, entries: &Entries) -> Declared {
-    // Salted with the path, so that equal secrets do not show as equal digests.
-    let secrets_digest = (!resource.delete && !resource.secrets.is_empty()).then(|| {
-        let values: Vec<_> =
-            resource.secrets.iter().map(|secret| json!([secret, entries.get(secret)])).collect();
-        canonical::sha256_hex(canonical::to_string(&json!([resource.path, values])).as_bytes())
-    });
-    Declared {
-        source: source.name.clone(),
-        input: Content::of(&resource.data),
-        module: (*resource.module).clone(),
-        policy: resource.policy,
-        parents: resource.parents.clone(),
-        secrets_digest,
-        delete: resource.delete,
-    }
+/// A run that looked for its Terraform state in a new place would create everything again.
+fn moved_state(resource: &Resource, stored: &Record) -> Option<String> {
+    let old = stored.snapshot.as_ref()?.provision.get(tree::STATE_PLACE)?;
+    let new = resource.provision.get(tree::STATE_PLACE).unwrap_or(&Value::Null);
+    let name = ["tf_state_bucket", "tf_state_region", "tf_state_key"]
+        .into_iter()
+        .find(|name| old[name] != new[name])?;
+    Some(format!(
+        "{}: {name} was {} and is now {}, which would lose its Terraform state; if that has been moved, `trimtab forget` the resource first",
+        resource.path, old[name], new[name]
+    ))
 }

@@ -2,9 +2,9 @@
 
 use serde::Serialize;
 use trimtab_backends::{Result, Secrets};
-use trimtab_schemas::{Action, Glob, Reference, StatePath, canonical, input_document, resolve_references};
+use trimtab_schemas::{Action, Glob, StatePath, canonical, input_document};
 
-use crate::{Problem, Source};
+use crate::{Problem, Source, secret_needs};
 
 #[derive(Debug, Serialize)]
 pub struct Rendered {
@@ -26,37 +26,30 @@ pub async fn render(
 ) -> Result<(Vec<Rendered>, Vec<Problem>)> {
     let chosen: Vec<_> =
         source.resources.iter().filter(|r| glob.is_none_or(|glob| glob.matches(&r.path))).collect();
-    let paths = chosen.iter().flat_map(|resource| &resource.secrets).map(|secret| secret.path.clone());
+    let wanted = chosen.iter().flat_map(|resource| resource.secrets.entries());
     let entries = match secrets {
-        Some(secrets) => Some((secrets.read(paths.collect()).await?, secrets.name())),
+        Some(secrets) => Some(secrets.read(wanted.collect()).await?),
         None => None,
     };
     let dependants = source.dependants();
     let (mut rows, mut errors) = (Vec::new(), Vec::new());
     for resource in chosen {
         let mut data = resource.data.clone();
-        if let Some((entries, name)) = &entries {
-            if let Some(secret) = resource.secrets.iter().find(|secret| entries.get(secret).is_none()) {
-                errors.push(
-                    resource
-                        .location
-                        .problem(format!("{} needs {secret}, which is not in {name}", resource.path)),
-                );
+        if let Some(entries) = &entries {
+            if let Some(fault) = resource.secrets.faults(entries, true).first().filter(|_| !resource.delete) {
+                errors.push(resource.location.problem(format!("{} {fault}", resource.path)));
                 continue;
             }
-            let secret_of = |reference: &Reference| match reference {
-                Reference::Secret(secret) => entries.get(secret).cloned(),
-                Reference::Output(_) => None,
-            };
-            data = canonical::to_string(&resolve_references(&data.parse().unwrap_or_default(), &secret_of));
+            data = secret_needs::revealed(&data.parse().unwrap_or_default(), entries);
         }
         rows.push(Rendered {
             path: resource.path.clone(),
             action: if resource.delete { Action::Destroy } else { Action::Apply },
             resource_hash: canonical::sha256_hex(data.as_bytes()),
-            input: input_document(&resource.path, &data),
+            input: input_document(&resource.path, &data, &resource.provision),
             linked: dependants
                 .get(&resource.path)
+                .filter(|_| !resource.delete)
                 .into_iter()
                 .flatten()
                 .map(|path| (*path).clone())

@@ -4,9 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use trimtab_backends::StoreAddress;
-use trimtab_schemas::{Glob, Module, Policy, SecretRef, StatePath};
+use trimtab_backends::secrets::Entries;
+use trimtab_schemas::{Content, Declared, Delivery, Glob, Module, Policy, Provision, StatePath};
 
-use crate::{Location, Problem};
+use crate::{Conflict, Location, Problem, SecretNeeds, secret_needs};
 
 #[derive(Clone, Debug)]
 pub struct Resource {
@@ -14,12 +15,23 @@ pub struct Resource {
     pub location: Location,
     /// The canonical spec, with its references unresolved.
     pub data: String,
+    pub provision: Provision,
+    pub delivery: Option<Delivery>,
     pub module: Arc<Module>,
     pub policy: Policy,
     pub parents: BTreeSet<StatePath>,
-    /// Those of the spec and of the module's `env`.
-    pub secrets: BTreeSet<SecretRef>,
+    /// Those of the spec and of the module.
+    pub secrets: SecretNeeds,
+    /// Names what it writes, which no other resource may.
+    pub claim: Option<String>,
     pub delete: bool,
+}
+
+/// What an app-interface tree holds that is not trimtab's to manage.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
+pub struct Ignored {
+    pub files: usize,
+    pub resources: usize,
 }
 
 #[derive(Debug)]
@@ -36,7 +48,10 @@ pub struct Source {
     /// False if the Source declaration is in doubt, so that nothing can be applied.
     pub is_identified: bool,
     pub errors: Vec<Problem>,
+    pub conflicts: Vec<Conflict>,
     pub warnings: Vec<Problem>,
+    /// `None` unless it is a tree.
+    pub ignored: Option<Ignored>,
 }
 
 impl Source {
@@ -55,6 +70,21 @@ impl Source {
             .map(|resource| &resource.path)
             .chain(&self.left_out)
             .any(|path| glob.matches(path))
+    }
+
+    pub(crate) fn declared(&self, resource: &Resource, entries: &Entries) -> Declared {
+        Declared {
+            source: self.name.clone(),
+            input: Content::of(&resource.data),
+            provision: resource.provision.clone(),
+            delivery: resource.delivery.clone(),
+            module: (*resource.module).clone(),
+            policy: resource.policy,
+            parents: resource.parents.clone(),
+            secrets_digest: secret_needs::digest(&resource.path, &resource.secrets.present, entries)
+                .filter(|_| !resource.delete),
+            delete: resource.delete,
+        }
     }
 
     /// Each resource's direct dependants that are not marked for deletion.

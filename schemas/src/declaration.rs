@@ -18,7 +18,7 @@ use crate::{
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(tag = "kind")]
 pub enum Declaration {
-    Module(ModuleDeclaration),
+    Module(Box<ModuleDeclaration>),
     Account(AccountDeclaration),
     Source(SourceDeclaration),
     Resource(ResourceDeclaration),

@@ -164,6 +164,12 @@ pub struct Run {
     pub place: Place,
 }
 
+impl Run {
+    pub fn timeout(&self) -> std::time::Duration {
+        self.deadline.since(self.started_at)
+    }
+}
+
 /// Where a run's evidence is kept, so that any worker that can reach it can finish the run.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]

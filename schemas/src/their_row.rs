@@ -34,6 +34,7 @@ pub struct TheirRow {
     /// As written, and as read.
     pub time_stamp: (String, Timestamp),
     pub action: Action,
+    pub resource_hash: String,
     /// Empty in a placeholder for a resource that has never run.
     pub input: String,
     pub image: String,

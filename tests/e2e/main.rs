@@ -1,15 +1,28 @@
-//! trimtab as its users run it. The `servers` feature adds DynamoDB, SQS and RabbitMQ.
+//! trimtab as its users run it. The `servers` feature adds DynamoDB, SQS, RabbitMQ, Vault and a
+//! Kubernetes control plane, and `node` a kubelet.
 
 #![allow(clippy::unwrap_used, reason = "a panic is how a test fails")]
 
 #[macro_use]
 mod support;
 
+#[cfg(feature = "servers")]
+mod adoption;
 mod commands;
 mod conformance;
 mod crashes;
+#[cfg(feature = "servers")]
+mod deliveries;
+#[cfg(feature = "servers")]
+mod job_fencing;
+#[cfg(feature = "servers")]
+mod jobs;
+#[cfg(feature = "servers")]
+mod kubernetes_secrets;
 mod messages;
 mod modules;
+#[cfg(feature = "node")]
+mod node;
 #[cfg(feature = "servers")]
 mod outages;
 mod producer;
@@ -20,3 +33,6 @@ mod secrets;
 mod service_limits;
 #[cfg(feature = "servers")]
 mod shared_table;
+mod trees;
+#[cfg(feature = "servers")]
+mod vault;

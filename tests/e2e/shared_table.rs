@@ -2,28 +2,8 @@
 
 use serde_json::{Value, json};
 
-use crate::support::{Sandbox, Setup, path, resource, server_variable};
-
-/// A row as qontract-reconcile writes it.
-fn their_row(name: &str) -> Value {
-    let vectors =
-        include_str!("../vectors/state-items.jsonl").lines().map(|line| line.parse::<Value>().unwrap());
-    vectors.into_iter().find(|vector| vector["name"] == name).unwrap()["item"].take()
-}
-
-/// Calls DynamoDB with boto3, as a client that knows nothing of trimtab.
-fn dynamodb(sandbox: &Sandbox, method: &str, mut arguments: Value) -> Value {
-    let script = "import boto3, json, sys; call = getattr(boto3.client('dynamodb'), sys.argv[1]); \
-                  print(json.dumps(call(**json.loads(sys.argv[2])), default=str))";
-    arguments["TableName"] = json!(sandbox.name);
-    let output = sandbox
-        .program(server_variable("TEST_PYTHON"))
-        .args(["-c", script, method, &arguments.to_string()])
-        .output()
-        .unwrap();
-    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-    serde_json::from_slice(&output.stdout).unwrap()
-}
+use crate::support::table::{dynamodb, their_row};
+use crate::support::{Sandbox, Setup, path, resource};
 
 /// Attribute names and types, without the values.
 fn shape(value: &Value) -> Value {

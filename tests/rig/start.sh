@@ -36,7 +36,7 @@ install_cluster() {
 
 # In development mode, with KV version 2 at `secret/`.
 start_vault() {
-  echo "export TEST_VAULT_ADDR=http://127.0.0.1:$1 TEST_VAULT_TOKEN=test TEST_VAULT='$tools/cluster/bin/vault'" >>"$dir/env"
+  echo "export TEST_VAULT_ADDR=http://127.0.0.1:$1 TEST_VAULT_TOKEN=test" >>"$dir/env"
   spawn vault env HOME="$dir" CHECKPOINT_DISABLE=1 "$tools/cluster/bin/vault" server -dev -dev-no-store-token \
     -dev-root-token-id test -dev-listen-address "127.0.0.1:$1"
   await vault env VAULT_ADDR="http://127.0.0.1:$1" VAULT_TOKEN=test "$tools/cluster/bin/vault" kv put secret/ready ok=1
@@ -60,6 +60,7 @@ contexts: [{name: test, context: {cluster: test, user: admin}}]
 END
   cat >>"$dir/env" <<END
 export TEST_KUBECONFIG='$dir/kubeconfig' TEST_KUBECTL='$bin/kubectl' TEST_KUBERNETES_URL=$server TEST_CA_FILE='$dir/ca.pem'
+export TEST_KUBERNETES_TOKEN=$token
 END
   spawn etcd "$bin/etcd" --data-dir "$dir/etcd" --listen-client-urls "$etcd" --advertise-client-urls "$etcd" \
     --listen-peer-urls "$peer" --initial-advertise-peer-urls "$peer" --initial-cluster "default=$peer" --unsafe-no-fsync

@@ -100,7 +100,9 @@ async fn handle(worker: &Worker, message: &Message, delivery: &Delivery) -> Resu
     let _alone = worker.path_locks.lock(path).await;
     let record = match worker.backends.store.get(path).await? {
         Some(Ok(record)) => record,
-        None if message.is_own() => return Ok(None),
+        None | Some(Err(UnreadableRow { cause: RecordError::Foreign, .. })) if message.is_own() => {
+            return Ok(None);
+        }
         None => return Ok(Some(format!("unknown path: no resource {path} has been applied"))),
         // During an upgrade another worker may be able to read it.
         Some(Err(row @ UnreadableRow { cause: RecordError::NewerFormat(_), .. })) => return Err(row.into()),

@@ -2,13 +2,15 @@
 
 use serde_json::Value;
 use trimtab_backends::Backends;
-use trimtab_backends::store::{contents, records};
+use trimtab_backends::store::records;
 use trimtab_engine as engine;
 use trimtab_schemas::{Action, Program, Record};
 
+use crate::cluster::Clusters;
 use crate::error::Result;
-use crate::inputs;
-use crate::runners::{Invocation, Report, process};
+use crate::inputs::{self, Input, Purpose};
+use crate::runners::job::{JobRunner, JobsSettings};
+use crate::runners::{Invocation, Report, handler, process};
 
 #[derive(Debug)]
 pub enum DryRun {
@@ -17,50 +19,76 @@ pub enum DryRun {
     Skipped { cause: String },
 }
 
-/// `record` is the resource as `apply` would leave it, and `spec` its input, which may not be stored yet.
-pub async fn dry_run(backends: &Backends, record: &Record, spec: Value) -> Result<DryRun> {
-    let (store, declared) = (&*backends.store, &record.desired.declared);
-    let skipped = |cause: &str| Ok(DryRun::Skipped { cause: cause.to_owned() });
-    let (action, spec, plain) = match &record.snapshot {
-        None if declared.delete => return skipped("it never ran, so there is nothing to destroy"),
-        Some(last) if declared.delete => (
-            Action::Destroy,
-            contents::load(store, &last.input).await?,
-            contents::load(store, &last.parent_outputs).await?,
-        ),
-        _ => {
-            let parents = records::get_each(store, &Vec::from_iter(declared.parents.iter().cloned())).await?;
-            match inputs::parent_outputs(store, &spec, &parents).await? {
-                Ok(plain) => (Action::Apply, spec, plain),
-                Err(cause) => return skipped(&cause),
-            }
-        }
-    };
-    let module = engine::next_module(record);
-    if !matches!(module.program, Program::Command { .. }) {
-        return skipped("only process modules can be dry-run");
+pub struct DryRunner {
+    backends: Backends,
+    jobs: Option<JobRunner>,
+    clusters: Clusters,
+}
+
+impl DryRunner {
+    pub async fn new(backends: &Backends, jobs: Option<JobsSettings>) -> Result<Self> {
+        Ok(Self {
+            backends: backends.clone(),
+            jobs: JobRunner::if_set(jobs, backends).await?,
+            clusters: Clusters::default(),
+        })
     }
-    let report =
-        match inputs::resolve(backends, record, inputs::Purpose::DryRun(action), &spec, &plain, &module)
-            .await?
+
+    /// `record` is the resource as `apply` would leave it, and `spec` its input, which may not be stored yet.
+    pub async fn run(&self, record: &Record, spec: Value) -> Result<DryRun> {
+        let (store, declared) = (&*self.backends.store, &record.desired.declared);
+        let skipped = |cause: &str| Ok(DryRun::Skipped { cause: cause.to_owned() });
+        let parents = records::get_each(store, &Vec::from_iter(declared.parents.iter().cloned())).await?;
+        let (action, input) = match &record.snapshot {
+            None if declared.delete => return skipped("it never ran, so there is nothing to destroy"),
+            Some(last) if declared.delete => (Action::Destroy, Input::of(store, last).await?),
+            _ => match inputs::parent_outputs(store, &spec, &parents).await? {
+                Ok(plain) => (Action::Apply, Input { spec, plain, provision: declared.provision.clone() }),
+                Err(cause) => return skipped(&cause),
+            },
+        };
+        let module = engine::next_module(record);
+        // These read what their parents made without naming it as an `$output`.
+        let reads_parents = module.tree.is_some() || matches!(module.program, Program::Builtin { .. });
+        let has_run = |parent| {
+            parents
+                .get(parent)
+                .and_then(Option::as_ref)
+                .is_some_and(|parent: &Record| parent.observed.success.is_some())
+        };
+        if let Some(parent) =
+            declared.parents.iter().find(|parent| reads_parents && !declared.delete && !has_run(*parent))
         {
-            Err(cause) => Report::not_started(cause),
-            Ok(resolved) => {
-                let invocation = Invocation {
+            return skipped(&format!("{parent} does not exist yet"));
+        }
+        let invocation =
+            match inputs::resolve(&self.backends, record, Purpose::Look(action), &input, &module).await? {
+                Err(cause) => return Ok(DryRun::Failed { cause, log: String::new() }),
+                Ok(resolved) => Invocation {
                     path: record.path.clone(),
-                    run_id: backends.clock.fresh_id(),
+                    run_id: self.backends.clock.fresh_id(),
                     generation: record.desired.generation,
                     action,
                     dry_run: true,
-                    program: module.program,
+                    module,
                     timeout: declared.policy.timeout.duration(),
                     resolved,
-                };
-                process::run_attached(invocation).await?
+                },
+            };
+        let report = match (&invocation.module.program, &self.jobs) {
+            (Program::Command { .. }, _) => process::run_attached(invocation).await?,
+            (Program::Builtin { .. }, _) => {
+                handler::execute(&self.backends, &self.clusters, invocation).await
             }
+            (Program::Image { .. }, None) => return skipped("it runs as a Job, and --jobs is not set"),
+            (Program::Image { .. }, Some(jobs)) => jobs
+                .run_attached(&invocation)
+                .await
+                .unwrap_or_else(|error| Report::failure(error.to_string())),
         };
-    Ok(match report.result {
-        Ok(_) => DryRun::Passed { log: report.log },
-        Err(cause) => DryRun::Failed { cause, log: report.log },
-    })
+        Ok(match report.result {
+            Ok(_) => DryRun::Passed { log: report.log },
+            Err(cause) => DryRun::Failed { cause, log: report.log },
+        })
+    }
 }

@@ -12,6 +12,8 @@ pub enum WorkerError {
     Backend(#[from] BackendError),
     #[error(transparent)]
     Unreadable(#[from] UnreadableRow),
+    #[error(transparent)]
+    Cluster(#[from] crate::ClusterError),
     #[error("cannot {action}: {cause}")]
     Host { action: String, cause: io::Error },
 }

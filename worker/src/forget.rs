@@ -7,7 +7,6 @@ use trimtab_engine as engine;
 use trimtab_schemas::{HistoryEntry, HistoryEvent, Record, StatePath};
 
 use crate::error::Result;
-use crate::runners::Runners;
 use crate::worker::Worker;
 
 #[derive(Debug)]
@@ -43,7 +42,7 @@ pub async fn forget(
         conflicts += 1;
         pause_after_conflict(store, clock, path.as_str(), conflicts).await?;
     };
-    // With no room it can start nothing, even if an apply declares the path again meanwhile.
-    Worker::new(backends.clone(), Runners::default(), 1, 0).wake(path, None).await?;
+    // With no room and no runners it can start nothing, even if an apply declares the path again meanwhile.
+    Worker::new(backends.clone(), 1, 0).wake(path, None).await?;
     Ok(Forgotten::Dropped(Box::new(record)))
 }

@@ -9,12 +9,12 @@ use trimtab_backends::store::{contents, records};
 use trimtab_backends::{Backends, Store};
 use trimtab_engine::Known;
 use trimtab_schemas::{
-    Action, EnvValue, Module, OutputRef, Outputs, Record, Reference, Run, SecretRef, StatePath, canonical,
-    input_document, limits, references_in, resolve_references,
+    Action, EnvValue, Module, OutputRef, Outputs, Program, Provision, Record, Reference, Run, SecretEntry,
+    SecretRef, StatePath, canonical, input_document, limits, references_in, resolve_references,
 };
 
 use crate::error::Result;
-use crate::mask::texts_of;
+use crate::mask::{telling_text, texts_of};
 use crate::runners::{Invocation, Resolved};
 
 /// Parent → name → value.
@@ -45,6 +45,11 @@ pub(crate) async fn parent_outputs(
         else {
             return Ok(Err(format!("{path} has no outputs yet")));
         };
+        if success.is_adopted() {
+            return Ok(Err(format!(
+                "{path} was adopted, and has no outputs until it has run; `trimtab request` it"
+            )));
+        }
         let mut outputs: Outputs = contents::load(store, &success.outputs).await?;
         let names = outputs.keys().cloned().collect::<Vec<_>>().join(", ");
         for key in keys {
@@ -76,27 +81,60 @@ pub(crate) async fn invocation(
     record: &Record,
     run: &Run,
 ) -> Result<Result<Invocation, Unresolvable>> {
+    of_snapshot(backends, record, run, Purpose::Run(run.action)).await
+}
+
+/// The same for a run that has started, only to learn which values are secret.
+pub(crate) async fn invocation_to_mask(
+    backends: &Backends,
+    record: &Record,
+    run: &Run,
+) -> Result<Result<Invocation, Unresolvable>> {
+    of_snapshot(backends, record, run, Purpose::Look(run.action)).await
+}
+
+async fn of_snapshot(
+    backends: &Backends,
+    record: &Record,
+    run: &Run,
+    purpose: Purpose,
+) -> Result<Result<Invocation, Unresolvable>> {
     let Some(snapshot) = &record.snapshot else { return Ok(Err("its record holds no input".to_owned())) };
-    let spec = contents::load(&*backends.store, &snapshot.input).await?;
-    let plain = contents::load(&*backends.store, &snapshot.parent_outputs).await?;
-    let resolved =
-        resolve(backends, record, Purpose::Run(run.action), &spec, &plain, &snapshot.module).await?;
-    Ok(resolved.map(|resolved| Invocation {
+    let input = Input::of(&*backends.store, snapshot).await?;
+    Ok(resolve(backends, record, purpose, &input, &snapshot.module).await?.map(|resolved| Invocation {
         path: record.path.clone(),
         run_id: run.id,
         generation: run.generation,
         action: run.action,
         dry_run: false,
-        program: snapshot.module.program.clone(),
-        timeout: run.deadline.since(run.started_at),
+        module: snapshot.module.clone(),
+        timeout: run.timeout(),
         resolved,
     }))
+}
+
+/// All of a run's input but its secret values.
+pub(crate) struct Input {
+    pub(crate) spec: Value,
+    pub(crate) plain: ParentOutputs,
+    pub(crate) provision: Provision,
+}
+
+impl Input {
+    pub(crate) async fn of(store: &dyn Store, snapshot: &trimtab_schemas::Snapshot) -> Result<Self> {
+        Ok(Self {
+            spec: contents::load(store, &snapshot.input).await?,
+            plain: contents::load(store, &snapshot.parent_outputs).await?,
+            provision: snapshot.provision.clone(),
+        })
+    }
 }
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Purpose {
     Run(Action),
-    DryRun(Action),
+    /// It writes nothing.
+    Look(Action),
 }
 
 /// Where the sensitive outputs that a resource last read are kept, for a Destroy that comes after its
@@ -110,12 +148,12 @@ pub(crate) async fn resolve(
     backends: &Backends,
     record: &Record,
     purpose: Purpose,
-    spec: &Value,
-    plain: &ParentOutputs,
+    Input { spec, plain, provision }: &Input,
     module: &Module,
 ) -> Result<Result<Resolved, Unresolvable>> {
     let plain_value = |output: &OutputRef| plain.get(&output.path)?.get(&output.key);
-    let references = references_in(spec).into_iter().chain(module.secrets().cloned().map(Reference::Secret));
+    let references =
+        references_in(spec).into_iter().chain(module.secrets().into_iter().map(Reference::Secret));
     let hidden: BTreeSet<Reference> = references
         .filter(|reference| !matches!(reference, Reference::Output(output) if plain_value(output).is_some()))
         .collect();
@@ -140,7 +178,15 @@ pub(crate) async fn resolve(
             }
         };
         Resolved {
-            input: input_document(&record.path, &canonical::to_string(&resolve_references(spec, &value_of))),
+            input: input_document(
+                &record.path,
+                &canonical::to_string(&resolve_references(spec, &value_of)),
+                provision,
+            ),
+            connection: match &module.program {
+                Program::Builtin { connection } => resolve_references(connection, &value_of),
+                _ => Value::Null,
+            },
             env: module.env.iter().map(|(name, value)| (name.clone(), text_of(value))).collect(),
             secrets: values.values().flat_map(texts_of).collect(),
             former_outputs,
@@ -173,23 +219,24 @@ async fn read_hidden(
         Reference::Secret(secret) => Some(secret.clone()),
         Reference::Output(output) => {
             let success = parents.get(&output.path)?.as_ref()?.observed.success.as_ref()?;
-            Some(SecretRef { path: success.sensitive_outputs.clone()?, field: output.key.clone() })
+            Some(SecretRef {
+                path: success.sensitive_outputs.clone()?,
+                field: output.key.clone(),
+                version: None,
+            })
         }
     };
-    let kept_entry = (!parent_paths.is_empty()).then(|| kept_entry(&record.path));
-    let paths = hidden
-        .iter()
-        .filter_map(place_of)
-        .map(|secret| secret.path)
-        .chain(own_entry.cloned())
-        .chain(kept_entry.clone());
-    let entries = backends.secrets.read(paths.collect()).await?;
-    let kept = kept_entry.as_ref().and_then(|entry| entries.0.get(entry));
+    let kept_entry = (!parent_paths.is_empty()).then(|| SecretEntry::latest(kept_entry(&record.path)));
+    let own_entry = own_entry.map(SecretEntry::latest);
+    let wanted = hidden.iter().filter_map(place_of).map(|secret| secret.entry());
+    let entries =
+        backends.secrets.read(wanted.chain(own_entry.clone()).chain(kept_entry.clone()).collect()).await?;
+    let kept = kept_entry.as_ref().and_then(|entry| entries.fields(entry));
     let kept_name = |reference: &Reference| match reference {
         Reference::Output(output) => Some(format!("{} {}", output.path, output.key)),
         Reference::Secret(_) => None,
     };
-    let is_destroy = matches!(purpose, Purpose::Run(Action::Destroy) | Purpose::DryRun(Action::Destroy));
+    let is_destroy = matches!(purpose, Purpose::Run(Action::Destroy) | Purpose::Look(Action::Destroy));
 
     let mut values = BTreeMap::new();
     for reference in hidden {
@@ -200,7 +247,8 @@ async fn read_hidden(
                 Reference::Secret(secret) => secret.to_string(),
                 Reference::Output(output) => format!("sensitive output `{}` of {}", output.key, output.path),
             };
-            return Ok(Err(format!("{what} is not in {}", backends.secrets.name())));
+            let entry = place_of(reference).map_or_else(|| SecretEntry::latest(""), |secret| secret.entry());
+            return Ok(Err(format!("{what} {}", entries.absence(&entry))));
         };
         values.insert(reference.clone(), value.clone());
     }
@@ -210,11 +258,12 @@ async fn read_hidden(
             .filter_map(|(reference, value)| Some((kept_name(reference)?, value.clone())))
             .collect();
         if kept != Some(&read) {
-            backends.secrets.write(entry, read).await?;
+            backends.secrets.write(&entry.path, read).await?;
         }
     }
-    let own_fields = own_entry.and_then(|entry| entries.0.get(entry));
-    let former_outputs =
-        own_fields.into_iter().flat_map(|fields| fields.values()).flat_map(texts_of).collect();
+    let own_fields = own_entry.and_then(|entry| entries.fields(&entry));
+    let former_outputs = own_fields.into_iter().flat_map(|fields| fields.values()).flat_map(texts_of);
+    let is_of_tree = record.desired.declared.module.tree.is_some();
+    let former_outputs = former_outputs.filter(|text| !is_of_tree || telling_text(text).is_some()).collect();
     Ok(Ok(Hidden { values, former_outputs }))
 }

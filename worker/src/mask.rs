@@ -4,13 +4,27 @@ use std::collections::BTreeSet;
 
 use aho_corasick::AhoCorasick;
 use serde_json::Value;
-use trimtab_schemas::{Outputs, canonical};
+use trimtab_schemas::{Outputs, canonical, limits};
 
 const MASK: &[u8] = b"***";
 /// A shorter line of a secret, such as a lone brace, gives nothing away.
 const SHORTEST_LINE: usize = 8;
 /// A shorter secret would be found inside outputs by chance.
 const SHORTEST_CONTAINED: usize = 4;
+
+/// More of a log than is stored, so that a secret across the cut is still seen whole.
+pub(crate) const CAPTURED_BYTES: usize = limits::LOG_BYTES + limits::OUTPUT_BYTES;
+pub(crate) const UNMASKABLE: &str = "(the log was dropped because it could not be masked)";
+
+/// For values that are secret only because nothing says otherwise: a flag or a count would mask half a log.
+pub(crate) fn telling_text(text: &str) -> Option<String> {
+    Some(text.trim().to_owned()).filter(|text| text.len() >= SHORTEST_CONTAINED)
+}
+
+pub(crate) fn telling_outputs(outputs: &Outputs) -> Vec<String> {
+    let sensitive = outputs.values().filter(|output| output.sensitive);
+    sensitive.flat_map(|output| texts_of(&output.value)).filter_map(|text| telling_text(&text)).collect()
+}
 
 /// The texts inside a value, as a module would print them.
 pub(crate) fn texts_of(value: &Value) -> Vec<String> {
@@ -50,8 +64,14 @@ fn spellings(secret: &str) -> [String; 3] {
     [secret.to_owned(), inside(quoted.to_string()), inside(canonical::to_string(&quoted))]
 }
 
+/// As much of a log as is stored, masked.
+pub(crate) fn masked_log(log: &[u8], secrets: &[String]) -> String {
+    let notice = if log.len() > limits::LOG_BYTES { "(earlier output was dropped)\n" } else { "" };
+    notice.to_owned() + &masked_tail(log, limits::LOG_BYTES, secrets)
+}
+
 /// The last `keep` bytes of `log`, masked. Secrets are found before the cut, so none is left in half.
-pub(crate) fn masked_tail(log: &[u8], keep: usize, secrets: &[String]) -> String {
+fn masked_tail(log: &[u8], keep: usize, secrets: &[String]) -> String {
     let lines = secrets
         .iter()
         .flat_map(|secret| secret.lines())
@@ -60,7 +80,7 @@ pub(crate) fn masked_tail(log: &[u8], keep: usize, secrets: &[String]) -> String
     let patterns: BTreeSet<String> =
         secrets.iter().flat_map(|secret| spellings(secret)).chain(lines.map(str::to_owned)).collect();
     let Ok(finder) = AhoCorasick::new(patterns) else {
-        return "(the log was dropped because it could not be masked)".to_owned();
+        return UNMASKABLE.to_owned();
     };
     let start = log.len().saturating_sub(keep);
     let mut hidden = vec![false; log.len() - start];

@@ -31,7 +31,7 @@ pub async fn read_outputs(
 ) -> Result<Outputs, BackendError> {
     let mut outputs: Outputs = contents::load(store, &success.outputs).await?;
     if let (Some(secrets), Some(entry)) = (secrets, &success.sensitive_outputs) {
-        let mut fields = secrets.read([entry.clone()].into()).await?.0.remove(entry).unwrap_or_default();
+        let mut fields = secrets.read_latest(entry).await?.unwrap_or_default();
         for (name, output) in outputs.iter_mut().filter(|(_, output)| output.sensitive) {
             let missing = || {
                 BackendError::new(

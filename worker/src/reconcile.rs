@@ -4,14 +4,16 @@ use tracing::{debug, info, warn};
 use trimtab_backends::store::records::{self, pause_after_conflict};
 use trimtab_backends::store::{Outcome, Write, contents, edges, history};
 use trimtab_backends::{Backends, queue};
-use trimtab_engine::{Commit, Decision, Ending, Flushed, Need, Observations, Placement, RunState, decide};
-use trimtab_schemas::{Content, HistoryEntry, HistoryEvent, Lane, Module, Record};
+use trimtab_engine::{
+    self as engine, Commit, Decision, Ending, Flushed, Need, Observations, Placement, RunState, decide,
+};
+use trimtab_schemas::{Content, HistoryEntry, HistoryEvent, Lane, Module, Place, Program, Record};
 
 use crate::error::Result;
 use crate::room::Slot;
 use crate::runners::Progress;
 use crate::worker::Worker;
-use crate::{inputs, outbox, outputs};
+use crate::{delivery, inputs, outbox, outputs};
 
 /// Enough for 50,000 dependants. Beyond it the work goes on in another delivery.
 const MOST_STEPS: usize = 1000;
@@ -19,7 +21,11 @@ const MOST_STEPS: usize = 1000;
 /// `slot` is room for a run that the caller already holds.
 pub(crate) async fn reconcile(worker: &Worker, record: Record, slot: Option<Slot>) -> Result<()> {
     let backends = &worker.backends;
-    Reconciliation { worker, backends, record, seen: Observations::default(), slot }.run().await
+    Reconciliation { worker, backends, record, seen: nothing_seen(worker), slot }.run().await
+}
+
+fn nothing_seen(worker: &Worker) -> Observations {
+    Observations { holder: worker.id, ..Observations::default() }
 }
 
 struct Reconciliation<'a> {
@@ -40,7 +46,6 @@ impl Reconciliation<'_> {
                     self.observe(need).await?;
                     continue;
                 }
-                Decision::Start => return self.start().await,
                 Decision::Rest => return Ok(()),
                 Decision::Remove => (self.remove().await?, true),
                 Decision::Commit(commit) => {
@@ -48,19 +53,40 @@ impl Reconciliation<'_> {
                     (self.commit(*commit).await?, is_last)
                 }
             };
-            self.seen = Observations::default();
+            let seen = std::mem::replace(&mut self.seen, nothing_seen(self.worker));
             match outcome {
                 Outcome::Written if is_last => return Ok(()),
                 Outcome::Written => conflicts = 0,
                 Outcome::Conflict => {
                     conflicts += 1;
                     pause_after_conflict(&**store, &**clock, self.record.path.as_str(), conflicts).await?;
-                    let Some(row) = store.get(&self.record.path).await? else { return Ok(()) };
-                    self.record = row?;
+                    let Some(record) = self.read_again(&seen).await? else { return Ok(()) };
+                    self.record = record;
                 }
             }
         }
         Ok(queue::wake(&**queue, Lane::Foreground, [&self.record.path], "more to do").await?)
+    }
+
+    /// A step that outlasted its lease may have written older values over a later step's, so one more follows.
+    async fn read_again(&self, seen: &Observations) -> Result<Option<Record>> {
+        let (store, clock) = (&*self.backends.store, &*self.backends.clock);
+        let Some(record) = store.get(&self.record.path).await?.transpose()? else { return Ok(None) };
+        let lease = match (self.record.run.as_ref().map(|run| &run.place), &self.record.observed.delivery) {
+            (Some(Place::Worker(lease)), _) if seen.run.is_some() => Some(*lease),
+            (_, Some(delivery)) if seen.delivered.is_some() => delivery.lease,
+            _ => None,
+        };
+        if lease.is_none_or(|lease| lease.until > clock.now()) {
+            return Ok(Some(record));
+        }
+        warn!("this worker lost its lease in mid-step; the step will be done again");
+        let id = clock.fresh_id().to_string();
+        let again = |record: &Record| match seen.delivered {
+            Some(_) => Some(engine::redeliver(record, clock.now())),
+            None => engine::request(record, &id, Some("a worker lost its lease"), clock.now()),
+        };
+        Ok(records::update(store, clock, record, again).await?)
     }
 
     async fn observe(&mut self, need: Need) -> Result<()> {
@@ -68,6 +94,7 @@ impl Reconciliation<'_> {
         match need {
             Need::Flush => self.seen.flushed = Some(self.flush().await?),
             Need::RunState => self.seen.run = Some(self.run_state().await?),
+            Need::Deliver => self.seen.delivered = Some(delivery::deliver(self.worker, &self.record).await),
             Need::Ancestors(paths) => self.seen.ancestors.extend(records::get_each(store, &paths).await?),
             Need::HasDependants => {
                 self.seen.has_dependants =
@@ -83,15 +110,16 @@ impl Reconciliation<'_> {
         outbox::flush(self.backends, &self.worker.runners, &self.record).await
     }
 
-    async fn run_state(&self) -> Result<RunState> {
+    async fn run_state(&mut self) -> Result<RunState> {
         let path = &self.record.path;
         let Some(run) = &self.record.run else { return Ok(RunState::Going) };
         let progress = match self.worker.runners.of_place(&run.place) {
-            Some(runner) => runner.observe(path, run).await?,
+            Some(runner) => runner.advance(&self.record, run, self.slot.take()).await?,
             None => Progress::OutOfSight,
         };
         Ok(match progress {
-            Progress::NotStarted => RunState::NotStarted,
+            Progress::Ending => RunState::Ending,
+            Progress::Moved(place) => RunState::Moved(place),
             Progress::Going => RunState::Going,
             Progress::OutOfSight => {
                 warn!(run_id = %run.id, "the run is {}, which this worker cannot see", run.place);
@@ -126,19 +154,18 @@ impl Reconciliation<'_> {
     }
 
     fn placement(&mut self, module: &Module, lane: Lane) -> Placement {
-        self.slot = self.slot.take().or_else(|| self.worker.room.take_or_join(&self.record.path, lane));
-        match self.worker.runners.of_program(&module.program) {
-            _ if self.slot.is_none() => Placement::Full,
-            Ok(runner) => Placement::At(runner.place()),
-            Err(cause) => Placement::Refused(cause.to_owned()),
+        let (path, runner) = (&self.record.path, self.worker.runners.of_program(&module.program));
+        // Only processes take room here. A refusal waits for some too, so that `forget` refuses nothing.
+        if runner.is_err() || matches!(module.program, Program::Command { .. }) {
+            self.slot = self.slot.take().or_else(|| self.worker.room.take_or_join(path, lane));
+            if self.slot.is_none() {
+                return Placement::Full;
+            }
         }
-    }
-
-    async fn start(self) -> Result<()> {
-        let Some(run) = &self.record.run else { return Ok(()) };
-        let Some(runner) = self.worker.runners.of_place(&run.place) else { return Ok(()) };
-        let invocation = inputs::invocation(self.backends, &self.record, run).await?;
-        runner.start(&self.record.path, run, invocation, self.slot).await
+        runner.map_or_else(
+            |cause| Placement::Refused(cause.to_owned()),
+            |runner| Placement::At(runner.place(path, module)),
+        )
     }
 
     async fn remove(&self) -> Result<Outcome> {
@@ -164,8 +191,9 @@ impl Reconciliation<'_> {
         let outcome = self.backends.store.commit(writes).await?;
         if outcome == Outcome::Written {
             log_commit(&self.record, &record, history.as_ref());
-            let is_timed =
-                is_last && record.run.is_none() && !matches!(self.seen.placement, Some(Placement::Full));
+            let is_timed = is_last
+                && (record.run.is_none() || matches!(self.seen.run, Some(RunState::Ending)))
+                && !matches!(self.seen.placement, Some(Placement::Full));
             if let Some(due) = record.due.filter(|_| is_timed) {
                 self.worker.timers.set(&record.path, due.at, clock.now());
             }
@@ -187,6 +215,8 @@ fn log_commit(old: &Record, new: &Record, entry: Option<&HistoryEntry>) {
         (Some(HistoryEvent::Refused { generation, error }), ..) => {
             info!(generation, parked = true, error, "run refused")
         }
+        (Some(HistoryEvent::Delivered { error: None }), ..) => info!("outputs delivered"),
+        (Some(HistoryEvent::Delivered { error: Some(error) }), ..) => info!(error, "delivery failed"),
         (_, None, Some(run)) => {
             info!(run_id = %run.id, action = %run.action, generation = run.generation, attempt = run.attempt, cause = run.cause.to_string(), "run started");
         }

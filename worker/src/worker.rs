@@ -8,8 +8,9 @@ use tokio::sync::{Semaphore, mpsc};
 use tokio_util::task::TaskTracker;
 use tracing::{Instrument, error_span, info, warn};
 use trimtab_backends::{Backends, queue};
-use trimtab_schemas::{Lane, StatePath};
+use trimtab_schemas::{Id, Lane, RecordError, StatePath};
 
+use crate::cluster::Clusters;
 use crate::consume::consume;
 use crate::error::Result;
 use crate::health::StoreHealth;
@@ -17,6 +18,8 @@ use crate::path_locks::PathLocks;
 use crate::reconcile::reconcile;
 use crate::room::{Room, Slot};
 use crate::runners::Runners;
+use crate::runners::handler::HandlerRunner;
+use crate::runners::job::{JobRunner, JobsSettings};
 use crate::runners::process::{ProcessRunner, ProcessSettings};
 use crate::sweeper;
 use crate::timers::Timers;
@@ -33,10 +36,15 @@ pub struct WorkerSettings {
     pub sweep_interval: Duration,
     /// `None` refuses process modules.
     pub processes: Option<ProcessSettings>,
+    /// `None` refuses `image:` modules.
+    pub jobs: Option<JobsSettings>,
 }
 
 pub(crate) struct Worker {
     pub(crate) backends: Backends,
+    /// Names this worker in leases.
+    pub(crate) id: Id,
+    pub(crate) clusters: Arc<Clusters>,
     pub(crate) runners: Runners,
     pub(crate) room: Room,
     pub(crate) timers: Timers,
@@ -59,10 +67,16 @@ fn capacity(concurrency: usize, lane: Lane) -> usize {
 /// Works until `stop` completes, then finishes its deliveries. Runs go on without it.
 pub async fn run(backends: Backends, settings: WorkerSettings, stop: impl Future<Output = ()>) -> Result<()> {
     let (ended, mut endings) = mpsc::channel(settings.concurrency);
-    let process =
-        settings.processes.map(|settings| ProcessRunner::new(settings, &backends, ended)).transpose()?;
-    let runners = Runners { process: process.map(|runner| Box::new(runner) as _) };
-    let worker = Arc::new(Worker::new(backends, runners, settings.concurrency, settings.max_processes));
+    let mut worker = Worker::new(backends.clone(), settings.concurrency, settings.max_processes);
+    worker.runners = Runners {
+        process: settings
+            .processes
+            .map(|settings| ProcessRunner::new(settings, &backends, ended.clone()))
+            .transpose()?,
+        jobs: JobRunner::if_set(settings.jobs, &backends).await?,
+        handlers: Some(HandlerRunner { backends, clusters: worker.clusters.clone(), holder: worker.id }),
+    };
+    let worker = Arc::new(worker);
     let Backends { store, queue, .. } = &worker.backends;
     info!(store = store.name(), queue = queue.name(), "worker started");
 
@@ -76,6 +90,8 @@ pub async fn run(backends: Backends, settings: WorkerSettings, stop: impl Future
             sweeper::fire_timers(&worker),
             worker.health.watch(&worker.backends),
             worker.record_endings(&mut endings),
+            join_all(worker.runners.jobs.iter().map(|jobs| jobs.announce_ends(ended.clone()))),
+            worker.backends.secrets.keep_alive(),
         )
     };
     tokio::select! {
@@ -89,16 +105,14 @@ pub async fn run(backends: Backends, settings: WorkerSettings, stop: impl Future
 }
 
 impl Worker {
-    pub(crate) fn new(
-        backends: Backends,
-        runners: Runners,
-        concurrency: usize,
-        max_processes: usize,
-    ) -> Self {
+    /// It has no runners yet.
+    pub(crate) fn new(backends: Backends, concurrency: usize, max_processes: usize) -> Self {
         let permits = |lane| Arc::new(Semaphore::new(capacity(concurrency, lane)));
         Self {
+            id: backends.clock.fresh_id(),
             backends,
-            runners,
+            clusters: Arc::default(),
+            runners: Runners::default(),
             room: Room::new(max_processes),
             timers: Timers::default(),
             health: StoreHealth::new(),
@@ -151,6 +165,8 @@ impl Worker {
     pub(crate) async fn wake(&self, path: &StatePath, slot: Option<Slot>) -> Result<()> {
         let _alone = self.path_locks.lock(path).await;
         match self.backends.store.get(path).await? {
+            // The watch also sees the Jobs of rows that have not been adopted.
+            Some(Err(row)) if row.cause == RecordError::Foreign => Ok(()),
             Some(row) => reconcile(self, row?, slot).await,
             None => Ok(()),
         }

@@ -14,14 +14,26 @@ use crate::settings::Settings;
 
 /// Reads `dir`, and lists what is wrong with it.
 pub(super) fn load(settings: &Settings, dir: &Path) -> Result<Source> {
-    let source = trimtab_producer::load(dir, &settings.own_files())?;
+    let source = trimtab_producer::load(dir, &settings.own_files(), &trimtab_worker::builtin_types())?;
     source.warnings.iter().for_each(output::warning);
     source.errors.iter().for_each(output::error);
     Ok(source)
 }
 
 pub(super) fn validate(settings: &Settings, dir: &Path) -> Result<Exit> {
-    let source = load(settings, dir)?;
+    let mut source = load(settings, dir)?;
+    for conflict in std::mem::take(&mut source.conflicts) {
+        output::error(&conflict.problem);
+        source.errors.push(conflict.problem);
+        source.left_out.extend(conflict.paths);
+    }
+    // Parents come first, so one pass reaches every dependant.
+    source.resources.retain(|resource| {
+        if resource.parents.iter().any(|parent| source.left_out.contains(parent)) {
+            source.left_out.insert(resource.path.clone());
+        }
+        !source.left_out.contains(&resource.path)
+    });
     let (valid, errors) =
         (counted(source.resources.len(), "resource"), counted(source.errors.len(), "error"));
     match settings.format {
@@ -35,6 +47,7 @@ pub(super) fn validate(settings: &Settings, dir: &Path) -> Result<Exit> {
                 "source": source.name,
                 "resources": source.resources.len(),
                 "left_out": source.left_out,
+                "ignored": source.ignored,
                 "errors": rows(&source.errors),
                 "warnings": rows(&source.warnings),
             }));
@@ -46,11 +59,16 @@ pub(super) fn validate(settings: &Settings, dir: &Path) -> Result<Exit> {
             output::line(format_args!("{errors}; {valid} valid, {} left out", source.left_out.len()))
         }
     }
+    if let (Format::Table, Some(ignored)) = (settings.format, source.ignored) {
+        let (files, resources) = (counted(ignored.files, "file"), counted(ignored.resources, "resource"));
+        output::line(format_args!("ignored: {resources} not managed this way, {files} of other kinds"));
+    }
     Ok(Exit::success_if(source.errors.is_empty()))
 }
 
 pub(super) async fn render(settings: &Settings, args: Render) -> Result<Exit> {
     let source = load(settings, &args.dir)?;
+    source.conflicts.iter().for_each(|conflict| output::warning(&conflict.problem));
     let secrets = args.show_secrets.then(|| settings.secrets()).transpose()?;
     let (rows, errors) = trimtab_producer::render(&source, args.glob.as_ref(), secrets.as_deref()).await?;
     errors.iter().for_each(output::error);

@@ -8,6 +8,7 @@ mod plan;
 mod resource;
 
 mod status;
+mod takeover;
 mod up;
 mod why;
 mod worker;
@@ -38,6 +39,9 @@ pub(crate) async fn dispatch(cli: Cli) -> Result<Exit> {
         Command::Request(args) => operate::request(settings, args).await,
         Command::Forget(args) => operate::forget(settings, args).await,
         Command::Dlq(command) => dlq::dlq(settings, command).await,
+        Command::Adopt { dir, only, dry_run } => takeover::adopt(settings, &dir, only, dry_run).await,
+        Command::Release { glob } => takeover::release(settings, &glob).await,
+        Command::WriteOutputs => Ok(trimtab_worker::write_outputs().await.map(|()| Exit::Success)?),
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "trimtab", &mut script);

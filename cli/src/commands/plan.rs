@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use trimtab_backends::{Backends, IfMissing};
 use trimtab_producer::{Change, ChangeKind, FieldChange, Plan, Source};
 use trimtab_schemas::{canonical, limits};
-use trimtab_worker::DryRun;
+use trimtab_worker::{DryRun, DryRunner};
 
 use super::declarations::load;
 use crate::args::{self, Format};
@@ -44,7 +44,8 @@ pub(super) async fn plan(settings: &Settings, args: args::Plan) -> Result<Exit> 
     }
 
     let stop = signals::stop()?;
-    let rows: Vec<_> = plan.changes.iter().map(|change| row(&backends, change, args.run)).collect();
+    let runner = if args.run { Some(DryRunner::new(&backends, settings.jobs.clone()).await?) } else { None };
+    let rows: Vec<_> = plan.changes.iter().map(|change| row(&backends, change, runner.as_ref())).collect();
     let rows: Vec<Row<'_>> = tokio::select! {
         rows = stream::iter(rows).buffered(ROWS_AT_ONCE).try_collect() => rows?,
         () = stop => bail!("interrupted"),
@@ -121,10 +122,12 @@ pub(super) fn headline(change: &Change<'_>) -> String {
     format!("{kind} {}{idle}", change.path)
 }
 
-async fn row<'a>(backends: &Backends, change: &'a Change<'a>, run: bool) -> Result<Row<'a>> {
+async fn row<'a>(backends: &Backends, change: &'a Change<'a>, runner: Option<&DryRunner>) -> Result<Row<'a>> {
     let fields = trimtab_producer::changed_fields(change, &*backends.store).await?;
     let mut dry_run = None;
-    if let Some((resource, declared)) = change.wanted.as_ref().filter(|_| run && change.makes_generation()) {
+    if let (Some((resource, declared)), Some(runner), true) =
+        (&change.wanted, runner, change.makes_generation())
+    {
         let clock = &backends.clock;
         let record = trimtab_engine::declare(
             &change.path,
@@ -135,7 +138,7 @@ async fn row<'a>(backends: &Backends, change: &'a Change<'a>, run: bool) -> Resu
             clock.fresh_id(),
         );
         if let Some(record) = record {
-            dry_run = Some(trimtab_worker::dry_run(backends, &record, resource.data.parse()?).await?);
+            dry_run = Some(runner.run(&record, resource.data.parse()?).await?);
         }
     }
     Ok(Row { change, fields, dry_run })

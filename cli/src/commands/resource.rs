@@ -46,6 +46,10 @@ fn json_row(entry: &HistoryEntry) -> Value {
         HistoryEvent::Refused { generation, error } => {
             json!({"result": "refused", "generation": generation, "error": error})
         }
+        HistoryEvent::Delivered { error: None } => json!({"result": "delivered"}),
+        HistoryEvent::Delivered { error } => json!({"result": "undelivered", "error": error}),
+        HistoryEvent::Adopted { status } => json!({"result": "adopted", "status": status}),
+        HistoryEvent::Released => json!({"result": "released"}),
         HistoryEvent::Forgotten { by, reason } => json!({"result": "forgotten", "by": by, "reason": reason}),
     };
     row["ended_at"] = json!(entry.at);
@@ -54,6 +58,7 @@ fn json_row(entry: &HistoryEntry) -> Value {
 
 fn table_row(entry: &HistoryEntry) -> [String; 7] {
     let (at, none) = (format!("{:.0}", entry.at), || "-".to_owned());
+    let only = |result| [at.clone(), none(), none(), none(), none(), none(), result];
     match &entry.event {
         HistoryEvent::Ran { run, error, .. } => {
             let result =
@@ -72,6 +77,10 @@ fn table_row(entry: &HistoryEntry) -> [String; 7] {
         HistoryEvent::Refused { generation, error } => {
             [at, none(), none(), generation.to_string(), none(), none(), format!("refused: {}", plain(error))]
         }
+        HistoryEvent::Delivered { error: None } => only("outputs delivered".to_owned()),
+        HistoryEvent::Delivered { error: Some(error) } => only(format!("delivery failed: {}", plain(error))),
+        HistoryEvent::Adopted { status } => only(format!("adopted as {status}")),
+        HistoryEvent::Released => only("released".to_owned()),
         HistoryEvent::Forgotten { by, reason } => [
             at,
             none(),
@@ -114,6 +123,9 @@ pub(super) async fn outputs(settings: &Settings, path: &StatePath, show_secrets:
         .observed
         .success
         .with_context(|| format!("{path} has no outputs yet: no Apply has succeeded"))?;
+    if success.is_adopted() {
+        output::note(format_args!("{path} was adopted; its outputs are known after its next run"));
+    }
     let secrets = show_secrets.then(|| settings.secrets()).transpose()?;
     let outputs = trimtab_worker::read_outputs(&success, &*store, secrets.as_deref()).await?;
     let shown = |output: trimtab_schemas::Output| {

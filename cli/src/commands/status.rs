@@ -39,7 +39,7 @@ pub(super) async fn status(settings: &Settings, args: Status) -> Result<Exit> {
                     coloured(status.phase).to_string(),
                     record.desired.generation.to_string(),
                     record.observed.applied_generation.to_string(),
-                    record.observed.attempts.to_string(),
+                    status.attempts.to_string(),
                     plain(&status.reason),
                 ]
             }),

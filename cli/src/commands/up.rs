@@ -77,11 +77,7 @@ type Stamps = Vec<(PathBuf, u64, Option<SystemTime>)>;
 /// Differs after any edit to the declarations.
 fn stamps(settings: &Settings, dir: &Path) -> Stamps {
     let stamp = |file: PathBuf| file.metadata().ok().map(|found| (file, found.len(), found.modified().ok()));
-    trimtab_producer::declaration_files(dir, &settings.own_files())
-        .into_iter()
-        .flatten()
-        .filter_map(stamp)
-        .collect()
+    trimtab_producer::source_files(dir, &settings.own_files()).into_iter().filter_map(stamp).collect()
 }
 
 /// Never returns. A mistake in an edit is reported, and the next edit is awaited.

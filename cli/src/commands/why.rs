@@ -4,7 +4,7 @@ use anyhow::{Result, anyhow};
 use console::style;
 use serde_json::{Value, json};
 use trimtab_engine::Phase;
-use trimtab_schemas::{Run, StatePath, Timestamp};
+use trimtab_schemas::{Run, StatePath, Timestamp, secret_claim};
 
 use super::resource::no_record;
 use crate::Exit;
@@ -63,7 +63,7 @@ fn next(Entry { record, status }: &Entry, when: &dyn Fn(Timestamp) -> String) ->
         (Phase::Queued, ..) | (Phase::Retrying, _, None) => {
             "a worker takes it up as soon as one has room".to_owned()
         }
-        (Phase::Retrying, _, Some(timer)) => format!("attempt {} at {timer}", record.observed.attempts + 1),
+        (Phase::Retrying, _, Some(timer)) => format!("attempt {} at {timer}", status.attempts + 1),
         (Phase::Parked, _, timer) => {
             let drift = timer.map(|timer| format!("; otherwise one attempt at {timer}")).unwrap_or_default();
             format!("a change, `trimtab request {}` or `trimtab dlq redrive` revives it{drift}", record.path)
@@ -110,11 +110,21 @@ fn print(entry: &Entry, now: Timestamp) {
         rows.extend([("run id", run.id.to_string()), ("caused by", run.cause.to_string())]);
     }
     rows.extend(record.run.iter().map(|run| ("runs as", run.place.to_string())));
+    rows.extend(
+        desired
+            .declared
+            .delivery
+            .iter()
+            .map(|to| ("delivers to", secret_claim(&to.cluster, &to.namespace, &to.secret_name))),
+    );
     if let Some(failure) = &observed.failure {
         rows.push(("last failure", failure.cause.clone()));
         rows.extend(failure.log_tail.lines().map(|line| ("", format!("| {line}"))));
     }
-    if observed.failure.is_some() && trimtab_engine::next_module(record) != desired.declared.module {
+    if observed.failure.is_some()
+        && desired.declared.delete
+        && trimtab_engine::next_module(record) != desired.declared.module
+    {
         rows.push((
             "module",
             "that of its last Apply; any edit to the Module switches to the declared one".to_owned(),

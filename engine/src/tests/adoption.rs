@@ -10,6 +10,7 @@ fn adopted(status: TheirStatus, action: Action, delete: bool) -> World {
     let mut declared = Declared { delete, ..delivered_to("orders") };
     declared.module.tree = Some(TreeModule { overrides: None, outputs_image: "o".into(), must_output: true });
     let row = TheirRow {
+        resource_hash: String::new(),
         key: path("db").to_string(),
         path: path("db"),
         status,

@@ -1,48 +1,30 @@
 //! Gathers the documents of all files into one source.
 
-use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet};
-use std::fmt::Display;
+use std::path::Path;
 use std::str::FromStr;
-use std::sync::Arc;
 
 use trimtab_backends::StoreAddress;
 use trimtab_backends::files::parent_of;
 use trimtab_schemas::declaration::{AccountDeclaration, SourceDeclaration};
 use trimtab_schemas::typed::suggestion;
-use trimtab_schemas::{AccountName, Module, ModuleType, Policy, StatePath};
+use trimtab_schemas::{AccountName, BuiltinType, ModuleType, StatePath};
 
+use super::complete::Completion;
+use super::module::{Fallback, Serving};
+use super::named::Named;
 use super::resource::Draft;
-use super::{module, resource, typed};
-use crate::yaml::{Body, Node};
-use crate::{Location, Problem, Resource, Source, graph};
+use super::{account, module, resource, typed};
+use crate::tree::{self, Tree};
+use crate::yaml::{self, Body, Dialect, Node};
+use crate::{Ignored, Location, Problem, Resource, Source, conflicts, graph, text};
 
 const KINDS: [&str; 4] = ["Module", "Account", "Source", "Resource"];
 const DEFAULT_SOURCE: &str = "default";
 
-/// Declarations by name. `None` is one that is broken, or declared twice.
-struct Named<K, V>(BTreeMap<K, (Location, Option<V>)>);
-
-impl<K, V> Default for Named<K, V> {
-    fn default() -> Self {
-        Self(BTreeMap::new())
-    }
-}
-
-impl<K: Ord + Display, V> Named<K, V> {
-    fn insert(&mut self, name: K, location: Location, value: Option<V>, errors: &mut Vec<Problem>) {
-        match self.0.entry(name) {
-            Entry::Vacant(entry) => drop(entry.insert((location, value.filter(|_| errors.is_empty())))),
-            Entry::Occupied(mut entry) => {
-                errors.push(location.problem(format!(
-                    "{} is declared twice: here and at {}",
-                    entry.key(),
-                    entry.get().0
-                )));
-                entry.get_mut().1 = None;
-            }
-        }
-    }
+enum Found {
+    Native(Draft),
+    OfTree(Box<Resource>),
 }
 
 struct Identity {
@@ -51,10 +33,13 @@ struct Identity {
 }
 
 #[derive(Default)]
-pub(super) struct Assembly {
-    modules: Named<ModuleType, (Arc<Module>, Policy)>,
-    accounts: Named<AccountName, ()>,
-    resources: Named<StatePath, Draft>,
+pub(crate) struct Assembly<'a> {
+    builtins: &'a [&'a dyn BuiltinType],
+    /// Set for a tree.
+    ignored: Option<Ignored>,
+    modules: Named<ModuleType, Serving>,
+    accounts: Named<AccountName, account::Written>,
+    resources: Named<StatePath, Found>,
     identity: Named<&'static str, Identity>,
     documents: usize,
     has_unreadable: bool,
@@ -68,9 +53,64 @@ fn name_in<K: FromStr>(node: &Node, field: &str) -> Option<K> {
     node.get(field)?.as_str()?.parse().ok()
 }
 
-impl Assembly {
+impl<'a> Assembly<'a> {
+    pub(crate) fn new(builtins: &'a [&'a dyn BuiltinType]) -> Self {
+        Self { builtins, ..Self::default() }
+    }
+
+    /// Comes before any file is added.
+    pub(crate) fn add_tree(&mut self, tree: Tree) {
+        self.ignored = Some(tree.ignored);
+        self.may_hide_resources |= tree.may_hide_resources;
+        self.errors.extend(tree.errors);
+        for (path, location, resource) in tree.resources {
+            let errors = &mut Vec::new();
+            self.resources.insert(
+                path,
+                location,
+                resource.map(|resource| Found::OfTree(Box::new(resource))),
+                errors,
+            );
+            self.errors.append(errors);
+        }
+    }
+
+    pub(crate) fn add_file(&mut self, file: &Path) {
+        let location = Location::whole(file);
+        let text = match text::read(file) {
+            Ok(text) => text,
+            Err(cause) => return self.unreadable(location.problem(cause), ""),
+        };
+        match yaml::parse(&text, Dialect::Native) {
+            Ok(documents) => {
+                for document in &documents {
+                    // JSON has no `---`, so a list stands for several documents.
+                    let each = if let Body::List(items) = &document.body {
+                        &items[..]
+                    } else {
+                        std::slice::from_ref(document)
+                    };
+                    each.iter().for_each(|node| self.add(node, &location));
+                }
+            }
+            Err(error) => {
+                self.unreadable(Location { line: error.line, ..location }.problem(error.cause), &text)
+            }
+        }
+    }
+
+    fn fallback(&self, module_type: &str) -> Fallback {
+        if self.builtins.iter().any(|builtin| builtin.module_type() == module_type) {
+            Fallback::Builtin
+        } else if self.ignored.is_some() && tree::has_type(module_type) {
+            Fallback::Tree
+        } else {
+            Fallback::Nothing
+        }
+    }
+
     /// Notes something that could not be read as declarations; `text` is what there is of it.
-    pub(super) fn unreadable(&mut self, problem: Problem, text: &str) {
+    pub(crate) fn unreadable(&mut self, problem: Problem, text: &str) {
         let names_source = |line: &str| {
             let line = line.to_lowercase();
             let mut words = line.split(|c: char| !c.is_alphanumeric()).filter(|word| !word.is_empty());
@@ -82,14 +122,15 @@ impl Assembly {
         self.errors.push(problem);
     }
 
-    pub(super) fn add(&mut self, node: &Node, file: &Location) {
+    fn add(&mut self, node: &Node, file: &Location) {
         self.documents += 1;
         let here = file.at(node.line_of("kind"));
         let errors = &mut Vec::new();
         match node.get("kind").and_then(Node::as_str) {
             Some("Module") => {
-                let module =
-                    typed::read(node, file, errors).and_then(|read| module::check(read, node, file, errors));
+                let fallback = self.fallback(node.get("type").and_then(Node::as_str).unwrap_or_default());
+                let module = typed::read(node, file, errors)
+                    .and_then(|read| module::check(read, fallback, node, file, errors));
                 if let Some(module_type) = name_in(node, "type") {
                     self.modules.insert(module_type, here, module, errors);
                 }
@@ -101,7 +142,9 @@ impl Assembly {
                     self.warnings.push(location.problem("this version does not enforce max_concurrent_runs"));
                 }
                 if let Some(name) = name_in(node, "name") {
-                    self.accounts.insert(name, here, account.map(drop), errors);
+                    let written = account
+                        .map(|account| account.connection.and_then(|_| node.get("connection").cloned()));
+                    self.accounts.insert(name, here, written, errors);
                 }
             }
             Some("Source") => {
@@ -111,8 +154,13 @@ impl Assembly {
             Some("Resource") => {
                 let draft =
                     typed::read(node, file, errors).map(|read| resource::check(read, node, file, errors));
-                match name_in(node, "path") {
-                    Some(path) => self.resources.insert(path, file.at(node.line_of("path")), draft, errors),
+                match name_in::<StatePath>(node, "path") {
+                    Some(path) => {
+                        let is_builtin = self.fallback(path.module_type().as_str()) == Fallback::Builtin;
+                        let spec = node.get("spec").filter(|_| is_builtin).cloned();
+                        let found = draft.map(|draft| Found::Native(Draft { spec, ..draft }));
+                        self.resources.insert(path, file.at(node.line_of("path")), found, errors);
+                    }
                     None => self.may_hide_resources = true,
                 }
             }
@@ -127,14 +175,25 @@ impl Assembly {
     }
 
     /// `None` if nothing at all was found.
-    pub(super) fn finish(mut self) -> Option<Source> {
-        if self.documents == 0 && self.errors.is_empty() {
+    pub(crate) fn finish(mut self) -> Option<Source> {
+        if self.documents == 0 && self.errors.is_empty() && self.ignored.is_none() {
             return None;
         }
         let mut left_out = BTreeSet::new();
         let mut sound = BTreeMap::new();
-        for (path, (location, draft)) in std::mem::take(&mut self.resources.0) {
-            match draft.and_then(|draft| self.complete(&path, location, draft)) {
+        let mut completion = Completion {
+            modules: &self.modules,
+            accounts: account::connect(&self.accounts, self.builtins, &mut self.errors),
+            builtins: self.builtins,
+            has_unreadable: self.has_unreadable,
+            errors: &mut self.errors,
+        };
+        for (path, (location, found)) in self.resources.0 {
+            let resource = found.and_then(|found| match found {
+                Found::Native(draft) => completion.native(&path, location, draft),
+                Found::OfTree(resource) => completion.of_tree(*resource),
+            });
+            match resource {
                 Some(resource) => drop(sound.insert(path, resource)),
                 None => drop(left_out.insert(path)),
             }
@@ -148,6 +207,8 @@ impl Assembly {
         Some(Source {
             name: name.unwrap_or_else(|| DEFAULT_SOURCE.to_owned()),
             store,
+            conflicts: conflicts::find(&resources),
+            ignored: self.ignored,
             resources,
             left_out,
             is_complete: !self.may_hide_resources,
@@ -155,32 +216,6 @@ impl Assembly {
             errors: self.errors,
             warnings: self.warnings,
         })
-    }
-
-    /// Joins a resource to its Module. A broken Module or Account has its error already.
-    fn complete(&mut self, path: &StatePath, location: Location, mut draft: Draft) -> Option<Resource> {
-        let module_type = path.module_type();
-        let Some((_, module)) = self.modules.0.get(&module_type) else {
-            // What could not be read may hold the Module, and has its own error.
-            if self.has_unreadable {
-                return None;
-            }
-            let hint = suggestion(module_type.as_str(), self.modules.0.keys().map(ModuleType::as_str))
-                .unwrap_or_default();
-            self.errors.push(
-                location.problem(format!(
-                    "{path} needs a Module of type `{module_type}`, and there is none{hint}"
-                )),
-            );
-            return None;
-        };
-        let (module, policy) = module.clone()?;
-        if self.accounts.0.get(&path.account()).is_some_and(|(_, account)| account.is_none()) {
-            return None;
-        }
-        draft.secrets.extend(module.secrets().cloned());
-        let Draft { data, parents, secrets, delete } = draft;
-        Some(Resource { path: path.clone(), location, data, module, policy, parents, secrets, delete })
     }
 }
 

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use trimtab_backends::files::parent_of;
 use trimtab_schemas::declaration::ModuleDeclaration;
-use trimtab_schemas::{EnvValue, Module, Policy, Program, limits};
+use trimtab_schemas::{EnvValue, JobSettings, Module, Policy, Program, limits};
 
 use crate::yaml::Node;
 use crate::{Location, Problem};
@@ -15,18 +15,49 @@ use crate::{Location, Problem};
 const CONTRACT_VARIABLES: [&str; 7] =
     ["ACTION", "DRY_RUN", "INPUT_FILE", "WORK", "TRIMTAB_PATH", "TRIMTAB_RUN_ID", "TRIMTAB_GENERATION"];
 
+const JOB_FIELDS: [&str; 5] = ["service_account", "pull_policy", "pull_secrets", "resources", "outputs"];
+
+pub(super) enum Serving {
+    Program(Arc<Module>, Policy),
+    /// It names no program, and only adjusts a type that has one.
+    Tuning(Box<ModuleDeclaration>),
+}
+
+/// What a Module's type is served by without it.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Fallback {
+    Nothing,
+    Builtin,
+    Tree,
+}
+
 pub(super) fn check(
     declaration: ModuleDeclaration,
+    fallback: Fallback,
     node: &Node,
     file: &Location,
     errors: &mut Vec<Problem>,
-) -> Option<(Arc<Module>, Policy)> {
-    let policy = declaration.policy();
+) -> Option<Serving> {
+    let (policy, job) =
+        (declaration.policy_over(Policy::default()), declaration.job_over(JobSettings::default()));
     if policy.retry.attempts == 0 {
         errors.push(
             file.at(node.line_of("retry"))
                 .problem("retry.attempts counts the first try, so it is at least 1"),
         );
+    }
+    let is_tuning = fallback != Fallback::Nothing
+        && ["command", "image", "version"].iter().all(|field| node.get(field).is_none());
+    let mut forbid = |fields: &[&str], cause: &str| {
+        let given = fields.iter().filter_map(|field| Some((field, node.get(field)?.line)));
+        errors.extend(given.map(|(field, line)| file.at(line).problem(format!("`{field}` {cause}"))));
+    };
+    if declaration.command.is_some() || (is_tuning && fallback == Fallback::Builtin) {
+        forbid(&JOB_FIELDS, "is only for modules that run as Jobs");
+    }
+    if is_tuning {
+        forbid(&["env"], "needs a `command` or an `image`");
+        return Some(Serving::Tuning(Box::new(declaration)));
     }
     let env = declaration.env.unwrap_or_default();
     for (name, value) in &env {
@@ -48,12 +79,12 @@ pub(super) fn check(
     };
     let program =
         program.map_err(|(field, cause)| errors.push(file.at(node.line_of(field)).problem(cause))).ok()?;
-    let module = Module { program, env };
+    let module = Module { program, env, job, tree: None };
     if serde_json::to_string(&module).map_or(true, |text| text.len() > limits::MODULE_BYTES) {
         let cause = format!("a Module's command and env are limited to {} KiB", limits::MODULE_BYTES >> 10);
         errors.push(file.at(node.line).problem(cause));
     }
-    Some((Arc::new(module), policy))
+    Some(Serving::Program(Arc::new(module), policy))
 }
 
 fn variable_fault(name: &str, value: &EnvValue) -> Option<&'static str> {

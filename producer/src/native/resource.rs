@@ -14,6 +14,9 @@ pub(super) struct Draft {
     pub(super) data: String,
     pub(super) parents: BTreeSet<StatePath>,
     pub(super) secrets: BTreeSet<SecretRef>,
+    /// Kept only for a built-in type, whose checks come later.
+    pub(super) spec: Option<Node>,
+    pub(super) claim: Option<String>,
     pub(super) delete: bool,
 }
 
@@ -27,6 +30,8 @@ pub(super) fn check(
         data: canonical::to_string(&Value::Object(declaration.spec.unwrap_or_default())),
         parents: declaration.depends_on.into_iter().flatten().collect(),
         secrets: BTreeSet::new(),
+        spec: None,
+        claim: None,
         delete: declaration.delete,
     };
     if let Some(spec) = node.get("spec") {
@@ -38,18 +43,13 @@ pub(super) fn check(
                 .problem(format!("a spec is limited to {} MiB", limits::SPEC_BYTES >> 20)),
         );
     }
-    if draft.parents.len() > limits::PARENTS {
-        errors.push(
-            file.at(node.line).problem(format!("a resource is limited to {} parents", limits::PARENTS)),
-        );
-    }
     draft
 }
 
 fn collect_references(node: &Node, file: &Location, draft: &mut Draft, errors: &mut Vec<Problem>) {
     const MARKERS: [&str; 2] = ["$output", "$secret"];
     match &node.body {
-        Body::Scalar(_) => {}
+        Body::Scalar(_) | Body::Unusable(_) => {}
         Body::List(items) => items.iter().for_each(|item| collect_references(item, file, draft, errors)),
         Body::Map(_) if MARKERS.iter().any(|marker| node.get(marker).is_some()) => {
             match node.to_value().as_object().and_then(Reference::read) {

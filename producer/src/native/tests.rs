@@ -1,7 +1,6 @@
 use std::fs;
 
-use super::load;
-use crate::Source;
+use crate::{Source, load};
 
 const MODULE: &str = "kind: Module\ntype: t/db\nimage: db\nversion: '1'\n";
 
@@ -12,7 +11,7 @@ fn source(files: &[(&str, &[u8])]) -> Source {
         fs::create_dir_all(file.parent().unwrap()).unwrap();
         fs::write(file, content).unwrap();
     }
-    load(dir.path(), &[dir.path().join("home")]).unwrap()
+    load(dir.path(), &[dir.path().join("home")], &[]).unwrap()
 }
 
 fn with_module(resources: &str) -> Source {
@@ -30,7 +29,7 @@ fn names(source: &Source) -> Vec<&str> {
 fn errors(source: &Source) -> Vec<String> {
     let short =
         |problem: &crate::Problem| format!("{}: {}", problem.location.line.unwrap_or(0), problem.cause);
-    source.errors.iter().map(short).collect()
+    source.conflicts.iter().map(|conflict| &conflict.problem).chain(&source.errors).map(short).collect()
 }
 
 #[test]
@@ -160,6 +159,6 @@ fn dot_files_and_trimtabs_own_files_are_not_declarations() {
 #[test]
 fn a_missing_or_empty_directory_is_an_error() {
     let dir = tempfile::tempdir().unwrap();
-    assert!(load(dir.path(), &[]).unwrap_err().cause.contains("no declarations"));
-    assert!(load(&dir.path().join("gone"), &[]).unwrap_err().cause.contains("cannot read"));
+    assert!(load(dir.path(), &[], &[]).unwrap_err().cause.contains("no declarations"));
+    assert!(load(&dir.path().join("gone"), &[], &[]).unwrap_err().cause.contains("cannot read"));
 }

@@ -19,8 +19,19 @@ pub(super) fn read<T: DeserializeOwned>(
     declaration
 }
 
+/// `node` is the value of `field`.
+pub(super) fn locate_under(
+    field: &str,
+    mut faults: Vec<Fault>,
+    node: &Node,
+    file: &Location,
+) -> Vec<Problem> {
+    faults.iter_mut().for_each(|fault| fault.cause = format!("{field}: {}", fault.cause));
+    locate(faults, node, file)
+}
+
 /// The faults' fields are below `node`.
-pub(super) fn locate(faults: Vec<Fault>, node: &Node, file: &Location) -> Vec<Problem> {
+fn locate(faults: Vec<Fault>, node: &Node, file: &Location) -> Vec<Problem> {
     fn below<'a>(node: &'a Node, step: &str) -> &'a Node {
         node.get(step).or_else(|| node.items().get(step.parse::<usize>().ok()?)).unwrap_or(node)
     }

@@ -49,10 +49,9 @@ fn record(name: &str) -> Record {
     let declared = Declared {
         source: "default".into(),
         input: Content::of("{}"),
-        module: Module {
-            program: Program::Image { image: "i".into(), version: "1".into() },
-            env: Default::default(),
-        },
+        provision: Default::default(),
+        delivery: None,
+        module: Module::new(Program::Image { image: "i".into(), version: "1".into() }),
         policy: Policy::default(),
         parents: BTreeSet::new(),
         secrets_digest: None,
@@ -217,6 +216,8 @@ async fn the_largest_record_allowed_fits(store: &dyn Store) {
     big.snapshot = Some(Snapshot {
         input: content.clone(),
         parent_outputs: content.clone(),
+        provision: Default::default(),
+        adopted_hash: None,
         module: declared.module.clone(),
     });
     big.covered.parents = (0..limits::PARENTS).map(|n| (long(n), Id::default())).collect();

@@ -1,9 +1,18 @@
 //! What the tests share.
 
 #[cfg(feature = "servers")]
+pub(crate) mod cluster;
+#[cfg(feature = "servers")]
+pub(crate) mod cluster_proxy;
+#[cfg(feature = "servers")]
 pub(crate) mod proxy;
 mod sandbox;
 mod setup;
+#[cfg(feature = "servers")]
+pub(crate) mod table;
+pub(crate) mod tree;
+#[cfg(feature = "servers")]
+mod vault;
 
 use std::time::{Duration, Instant};
 
@@ -11,6 +20,8 @@ pub(crate) use sandbox::{Sandbox, signal};
 pub(crate) use setup::Setup;
 #[cfg(feature = "servers")]
 pub(crate) use setup::server_variable;
+#[cfg(feature = "servers")]
+pub(crate) use vault::Vault;
 
 /// Makes a test of each named function for every store and queue.
 macro_rules! on_every_setup {

@@ -13,7 +13,7 @@ pub(crate) fn authority(url: &str) -> String {
     rest.rsplit('@').next().unwrap().split('/').next().unwrap().to_owned()
 }
 
-fn listen(serve: impl Fn(TcpStream) + Send + Sync + 'static) -> String {
+pub(super) fn listen(serve: impl Fn(TcpStream) + Send + Sync + 'static) -> String {
     let (listener, serve) = (TcpListener::bind("127.0.0.1:0").unwrap(), Arc::new(serve));
     let address = listener.local_addr().unwrap().to_string();
     thread::spawn(move || {
@@ -97,7 +97,7 @@ impl Call {
     }
 }
 
-fn header<'a>(head: &'a [String], name: &str) -> Option<&'a str> {
+pub(super) fn header<'a>(head: &'a [String], name: &str) -> Option<&'a str> {
     head.iter()
         .filter_map(|line| line.split_once(':'))
         .find(|(found, _)| found.eq_ignore_ascii_case(name))

@@ -95,6 +95,13 @@ impl Sandbox {
         fs::write(self.file(name), content).unwrap();
     }
 
+    /// Replaces the first `old` in a file.
+    #[track_caller]
+    pub(crate) fn edit(&self, name: &str, old: &str, new: &str) {
+        assert!(self.read(name).contains(old), "no {old:?} in {name}");
+        self.write(name, &self.read(name).replacen(old, new, 1));
+    }
+
     pub(crate) fn read(&self, name: &str) -> String {
         fs::read_to_string(self.file(name)).unwrap_or_default()
     }
@@ -205,6 +212,17 @@ impl Sandbox {
 
     pub(crate) fn status(&self, name: &str) -> Value {
         self.json(&format!("status {}", path(name)))[0].clone()
+    }
+
+    #[cfg(feature = "servers")]
+    #[track_caller]
+    pub(crate) fn await_phase(&self, path: &str, phase: &str) -> String {
+        let mut row = Value::Null;
+        eventually(&format!("{path} is {phase}"), || {
+            row = self.json(&format!("status {path}"))[0].take();
+            row["phase"] == phase
+        });
+        row["reason"].as_str().unwrap().to_owned()
     }
 
     pub(crate) fn spawn(&self, line: &str) -> Process {

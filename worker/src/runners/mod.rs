@@ -1,8 +1,11 @@
 //! Runners start modules and report how they end.
 //!
 //! A run is committed first and started second, and any worker may do either half, late or twice. So
-//! each runner fences `start`: a run starts at most once, and only while its record names it.
+//! each runner has a fence: a run starts at most once, and only while its record names it.
 
+pub(crate) mod handler;
+pub(crate) mod job;
+mod output_file;
 pub(crate) mod process;
 
 use std::collections::BTreeMap;
@@ -10,10 +13,14 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
-use trimtab_schemas::{Action, Id, Outputs, Place, Program, Run, StatePath};
+use serde_json::Value;
+use trimtab_backends::Store;
+use trimtab_schemas::{Action, Id, Interval, Module, Outputs, Place, Program, Record, Run, StatePath};
 
+use self::handler::HandlerRunner;
+use self::job::JobRunner;
+use self::process::ProcessRunner;
 use crate::error::Result;
-use crate::inputs::Unresolvable;
 use crate::room::Slot;
 
 /// The parts of a run that hold secret values. It has no `Debug`, so that it cannot be logged.
@@ -21,10 +28,18 @@ use crate::room::Slot;
 pub(crate) struct Resolved {
     pub(crate) input: String,
     pub(crate) env: BTreeMap<String, String>,
-    /// The secret values in `input` and `env`.
+    /// A built-in type's.
+    pub(crate) connection: Value,
+    /// The secret values in the three above.
     pub(crate) secrets: Vec<String>,
     /// The last run's sensitive outputs, which this one may print too.
     pub(crate) former_outputs: Vec<String>,
+}
+
+impl Resolved {
+    pub(crate) fn masks(&self) -> Vec<String> {
+        [&self.secrets[..], &self.former_outputs].concat()
+    }
 }
 
 #[derive(Serialize, Deserialize)]
@@ -34,7 +49,7 @@ pub(crate) struct Invocation {
     pub(crate) generation: u64,
     pub(crate) action: Action,
     pub(crate) dry_run: bool,
-    pub(crate) program: Program,
+    pub(crate) module: Module,
     pub(crate) timeout: Duration,
     pub(crate) resolved: Resolved,
 }
@@ -74,8 +89,11 @@ impl Report {
 
 #[derive(Debug)]
 pub(crate) enum Progress {
-    NotStarted,
     Going,
+    /// About to change, in a way that nothing will announce.
+    Ending,
+    /// It can go on only once this is committed.
+    Moved(Place),
     /// Nothing of the run is alive any more.
     Ended(Report),
     /// It is somewhere that this worker cannot look.
@@ -85,27 +103,35 @@ pub(crate) enum Progress {
 #[async_trait]
 pub(crate) trait Runner: Send + Sync {
     /// Where a run that begins now would be kept.
-    fn place(&self) -> Place;
+    fn place(&self, path: &StatePath, module: &Module) -> Place;
 
-    /// An unresolvable input ends the run with that cause, behind the same fence. `slot` is held for
-    /// as long as the run lasts.
-    async fn start(
-        &self,
-        path: &StatePath,
-        run: &Run,
-        invocation: Result<Invocation, Unresolvable>,
-        slot: Option<Slot>,
-    ) -> Result<()>;
-
-    async fn observe(&self, path: &StatePath, run: &Run) -> Result<Progress>;
+    /// Starts the record's run if that has not been done, and says how it is. A process keeps `slot` for
+    /// as long as it lasts.
+    async fn advance(&self, record: &Record, run: &Run, slot: Option<Slot>) -> Result<Progress>;
 
     /// Removes what a run left, once its result is committed.
     async fn clean_up(&self, path: &StatePath, run: &Run) -> Result<()>;
 }
 
+pub(crate) fn timed_out(after: Duration) -> String {
+    format!("timed out after {}", Interval::from_millis(after.as_millis() as u64))
+}
+
+/// Whether the record names the run now. Fences rest on when this is read.
+async fn is_current(store: &dyn Store, path: &StatePath, run: &Run) -> Result<bool> {
+    let record = store.get(path).await?.transpose()?;
+    Ok(record.and_then(|record| record.run).is_some_and(|current| current.id == run.id))
+}
+
 #[derive(Default)]
 pub(crate) struct Runners {
-    pub(crate) process: Option<Box<dyn Runner>>,
+    pub(crate) process: Option<ProcessRunner>,
+    pub(crate) jobs: Option<JobRunner>,
+    pub(crate) handlers: Option<HandlerRunner>,
+}
+
+fn any(runner: &Option<impl Runner>) -> Option<&dyn Runner> {
+    runner.as_ref().map(|runner| runner as _)
 }
 
 impl Runners {
@@ -113,17 +139,20 @@ impl Runners {
     pub(crate) fn of_program(&self, program: &Program) -> Result<&dyn Runner, &'static str> {
         match program {
             Program::Command { .. } => {
-                self.process.as_deref().ok_or("the worker runs no commands; start it with --allow-commands")
+                any(&self.process).ok_or("the worker runs no commands; start it with --allow-commands")
             }
             Program::Image { .. } => {
-                Err("`image:` modules need Kubernetes Jobs, which this version does not run")
+                any(&self.jobs).ok_or("`image:` modules run as Kubernetes Jobs; start the worker with --jobs")
             }
+            Program::Builtin { .. } => any(&self.handlers).ok_or("the worker runs no built-in types"),
         }
     }
 
     pub(crate) fn of_place(&self, place: &Place) -> Option<&dyn Runner> {
         match place {
-            Place::Process { .. } => self.process.as_deref(),
+            Place::Process { .. } => any(&self.process),
+            Place::Job(_) => any(&self.jobs),
+            Place::Worker(_) => any(&self.handlers),
         }
     }
 }

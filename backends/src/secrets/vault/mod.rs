@@ -58,7 +58,8 @@ pub(crate) struct VaultSecrets {
 impl VaultSecrets {
     pub(crate) fn open(mount: Option<&str>, settings: &VaultSettings) -> Result<Self> {
         let address = format!("vault://{}", mount.unwrap_or_default());
-        let session = Session::new(settings).map_err(|cause| BackendError::new(&address, "open it", cause))?;
+        let session =
+            Session::new(settings).map_err(|cause| BackendError::new(&address, "open it", cause))?;
         Ok(Self {
             name: format!("{address} at {}", session.origin()),
             mount: mount.map(str::to_owned),

@@ -50,7 +50,8 @@ impl Session {
         if let Some(file) = settings.get("VAULT_CACERT") {
             let unreadable = |cause: String| format!("VAULT_CACERT: cannot read {file}: {cause}");
             let pem = std::fs::read(&file).map_err(|error| unreadable(error.to_string()))?;
-            client = client.tls_certs_only(Certificate::from_pem_bundle(&pem).map_err(|e| unreadable(chain(&e)))?);
+            client =
+                client.tls_certs_only(Certificate::from_pem_bundle(&pem).map_err(|e| unreadable(chain(&e)))?);
         }
         Ok(Self {
             base: base.ok_or("VAULT_ADDR must be an http:// or https:// URL")?,
@@ -98,10 +99,12 @@ impl Session {
                 (mount, json!({"role_id": role_id, "secret_id": secret_id}))
             }
             // Kubernetes rotates the file, so it is read at each login.
-            Login::Kubernetes { mount, role, token_file } => match tokio::fs::read_to_string(token_file).await {
-                Ok(jwt) => (mount, json!({"role": role, "jwt": jwt.trim()})),
-                Err(error) => return Err(format!("cannot read {}: {error}", token_file.display())),
-            },
+            Login::Kubernetes { mount, role, token_file } => {
+                match tokio::fs::read_to_string(token_file).await {
+                    Ok(jwt) => (mount, json!({"role": role, "jwt": jwt.trim()})),
+                    Err(error) => return Err(format!("cannot read {}: {error}", token_file.display())),
+                }
+            }
         };
         let reply = self.send(None, Method::POST, &format!("auth/{mount}/login"), None, Some(&body)).await?;
         let reply = reply.success().map_err(|cause| format!("the login at auth/{mount} failed: {cause}"))?;
@@ -125,13 +128,17 @@ impl Session {
         let mut failures = 0;
         loop {
             let mut request = self.client.request(method.clone(), url.clone());
-            for (name, value) in [("X-Vault-Token", token), ("X-Vault-Namespace", self.namespace.as_deref())] {
+            for (name, value) in [("X-Vault-Token", token), ("X-Vault-Namespace", self.namespace.as_deref())]
+            {
                 request = value.into_iter().fold(request, |request, value| request.header(name, value));
             }
             let exchange = async {
                 let reply = body.into_iter().fold(request, |request, body| request.json(body)).send().await?;
                 let (status, bytes) = (reply.status(), reply.bytes().await?);
-                reqwest::Result::Ok(Reply { status, body: serde_json::from_slice(&bytes).unwrap_or_default() })
+                reqwest::Result::Ok(Reply {
+                    status,
+                    body: serde_json::from_slice(&bytes).unwrap_or_default(),
+                })
             };
             let reply = exchange.await;
             let may_pass = match &reply {

@@ -64,7 +64,10 @@ pub(super) fn decode(item: &Attributes) -> Row {
 
 pub(super) fn encode(record: &Record) -> Attributes {
     let mut item = their_shape::encode(Handback { record, data: None, is_behind: false });
-    item.extend(attributes([(WRITE_ID, text(record.write_id)), (RECORD, AttributeValue::S(record.encode()))]));
+    item.extend(attributes([
+        (WRITE_ID, text(record.write_id)),
+        (RECORD, AttributeValue::S(record.encode())),
+    ]));
     if let Some(due) = record.due {
         let shard = due_shard(due.lane, record.path.spread() % DUE_SHARDS);
         item.extend(attributes([(DUE_SHARD, text(shard)), (DUE_AT, number(due.at.millis()))]));

@@ -4,10 +4,10 @@ use async_trait::async_trait;
 use aws_sdk_dynamodb::error::BuildError;
 use trimtab_schemas::{Record, RecordError, TheirRow};
 
+use super::DynamoStore;
 use super::row::{self, text};
 use super::their_shape::{self, STATUS, TIME_STAMP};
 use super::writes::{delete, on_record, put};
-use super::DynamoStore;
 use crate::Result;
 use crate::store::{Handback, Outcome, SharedTable, UnreadableRow, Write};
 
@@ -33,13 +33,19 @@ impl SharedTable for DynamoStore {
     async fn take(&self, theirs: &TheirRow, record: &Record, more: Vec<Write>) -> Result<Outcome> {
         let table = &self.state_table;
         let unchanged = (
-            Some(format!("attribute_not_exists({}) AND {TIME_STAMP} = :at AND {STATUS} = :status", row::RECORD)),
+            Some(format!(
+                "attribute_not_exists({}) AND {TIME_STAMP} = :at AND {STATUS} = :status",
+                row::RECORD
+            )),
             Some(row::attributes([(":at", text(&theirs.time_stamp.0)), (":status", text(theirs.status))])),
         );
         let actions: Vec<Result<_, BuildError>> = if theirs.key == record.path.as_str() {
             vec![put(table, row::encode(record), unchanged)]
         } else {
-            vec![delete(table, row::key(&theirs.key), unchanged), put(table, row::encode(record), on_record(None))]
+            vec![
+                delete(table, row::key(&theirs.key), unchanged),
+                put(table, row::encode(record), on_record(None)),
+            ]
         };
         self.write(actions, more).await
     }

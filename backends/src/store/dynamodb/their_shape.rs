@@ -38,7 +38,10 @@ pub(super) fn encode(Handback { record, data, is_behind }: Handback<'_>) -> Attr
         (KEY, text(&record.path)),
         (TIME_STAMP, text(stamp)),
         (STATUS, text(status(record, is_behind))),
-        ("external_resource_key", map::<4>(std::array::from_fn(|index| (NAMES[index], text(segments[index]))))),
+        (
+            "external_resource_key",
+            map::<4>(std::array::from_fn(|index| (NAMES[index], text(segments[index])))),
+        ),
         ("reconciliation", reconciliation(record, data)),
     ])
 }
@@ -98,7 +101,10 @@ fn reconciliation(record: &Record, data: Option<(String, String)>) -> AttributeV
                 ("version", text(version)),
                 ("drift_detection_minutes", number(policy.drift_interval.map_or(NEVER_MINUTES, minutes))),
                 ("timeout_minutes", number(minutes(policy.timeout))),
-                ("resources", map([("requests", amounts(&resources.requests)), ("limits", amounts(&resources.limits))])),
+                (
+                    "resources",
+                    map([("requests", amounts(&resources.requests)), ("limits", amounts(&resources.limits))]),
+                ),
             ]),
         ),
     ])
@@ -150,6 +156,7 @@ pub(super) fn decode(item: &Attributes) -> Result<TheirRow, String> {
         status: word_of(item, STATUS)?,
         time_stamp: (stamp.clone(), at.map_err(|_| "its time_stamp is not a time")?),
         action: word_of(item, "reconciliation.action")?,
+        resource_hash: text_of(item, "reconciliation.resource_hash")?.clone(),
         input: text_of(item, "reconciliation.input")?.clone(),
         image: text_of(item, &module("image"))?.clone(),
         version: text_of(item, &module("version"))?.clone(),

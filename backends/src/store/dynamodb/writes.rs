@@ -66,8 +66,13 @@ fn check(
 
 impl DynamoStore {
     /// `first` is what no [`Write`] can say.
-    pub(super) async fn write(&self, first: Vec<Result<TransactWriteItem, BuildError>>, writes: Vec<Write>) -> Result<Outcome> {
-        let actions: Result<Vec<_>, _> = first.into_iter().chain(writes.into_iter().map(|write| self.action(write))).collect();
+    pub(super) async fn write(
+        &self,
+        first: Vec<Result<TransactWriteItem, BuildError>>,
+        writes: Vec<Write>,
+    ) -> Result<Outcome> {
+        let actions: Result<Vec<_>, _> =
+            first.into_iter().chain(writes.into_iter().map(|write| self.action(write))).collect();
         let mut actions = actions.map_err(|error| BackendError::new(&self.name, "write", error))?;
         let lone_put = match &mut actions[..] {
             [] => return Ok(Outcome::Written),

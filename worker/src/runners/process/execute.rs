@@ -10,20 +10,17 @@ use std::sync::{Arc, Mutex, OnceLock, PoisonError, mpsc};
 use std::time::Duration;
 
 use trimtab_backends::files;
-use trimtab_schemas::{Action, Interval, Outputs, Program, limits};
+use trimtab_schemas::{Action, Outputs, Program};
 
 use super::group::Group;
-use super::output_file;
 use crate::error::WorkerError;
-use crate::mask;
-use crate::runners::{Invocation, Report};
+use crate::mask::{self, CAPTURED_BYTES};
+use crate::runners::{Invocation, Report, output_file, timed_out};
 
 /// Between SIGTERM and SIGKILL at the timeout.
 const STOP_GRACE: Duration = Duration::from_secs(10);
 /// A process that left the group can hold the log's pipe open for ever.
 const LOG_WAIT: Duration = Duration::from_secs(1);
-/// More than is stored, so that a secret across the cut is still seen whole.
-const CAPTURED_BYTES: usize = limits::LOG_BYTES + limits::OUTPUT_BYTES;
 
 /// Holds the module back until a line arrives, so that its group is on disk before it executes. If the
 /// supervisor dies first, the read fails and nothing runs. The arguments are passed on, never parsed.
@@ -54,14 +51,12 @@ pub(super) fn execute(
     let resolved = &invocation.resolved;
     let made =
         outputs.as_mut().map(|outputs| mask::protect_outputs(outputs, &resolved.secrets)).unwrap_or_default();
-    let secrets = [&resolved.secrets[..], &resolved.former_outputs, &made, &marked].concat();
+    let secrets = [resolved.masks(), made, marked].concat();
     let result = match status {
-        None => {
-            Err(format!("timed out after {}", Interval::from_millis(invocation.timeout.as_millis() as u64)))
-        }
+        None => Err(timed_out(invocation.timeout)),
         Some(status) if !status.success() => Err(describe(status)),
         Some(_) if invocation.action == Action::Destroy => Ok(Outputs::new()),
-        Some(_) => outputs.map_err(|cause| mask::masked_tail(cause.as_bytes(), limits::LOG_BYTES, &secrets)),
+        Some(_) => outputs.map_err(|cause| mask::masked_log(cause.as_bytes(), &secrets)),
     };
     Ok(Report {
         result,
@@ -84,7 +79,7 @@ fn is_inherited((name, _): &(OsString, OsString)) -> bool {
 }
 
 fn spawn(invocation: &Invocation, scratch: &Path) -> io::Result<(Child, PipeReader)> {
-    let Program::Command { argv, dir } = &invocation.program else {
+    let Program::Command { argv, dir } = &invocation.module.program else {
         return Err(io::Error::other("it is not a command"));
     };
     if !dir.is_dir() {
@@ -149,8 +144,7 @@ impl Capture {
     fn finish(self, secrets: &[String]) -> String {
         let _ = self.closed.recv_timeout(LOG_WAIT);
         let mut tail = self.tail.lock().unwrap_or_else(PoisonError::into_inner);
-        let notice = if tail.len() > limits::LOG_BYTES { "(earlier output was dropped)\n" } else { "" };
-        notice.to_owned() + &mask::masked_tail(tail.make_contiguous(), limits::LOG_BYTES, secrets)
+        mask::masked_log(tail.make_contiguous(), secrets)
     }
 }
 

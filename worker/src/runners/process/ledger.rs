@@ -150,24 +150,25 @@ impl Ledger {
         Ok(files::read_if_present(&self.file("ended"))?.map(read))
     }
 
-    pub(super) fn progress(&self) -> io::Result<Progress> {
+    /// `None` if it has not been started.
+    pub(super) fn progress(&self) -> io::Result<Option<Progress>> {
         if let Some(report) = self.ended()? {
-            return Ok(Progress::Ended(report));
+            return Ok(Some(Progress::Ended(report)));
         }
-        let Some(started) = self.started()? else { return Ok(Progress::NotStarted) };
+        let Some(started) = self.started()? else { return Ok(None) };
         let Some(_lock) = self.try_lock()? else {
             if SystemClock.now() > started.deadline + SUPERVISOR_GRACE {
                 started.supervisor.kill()?;
             }
-            return Ok(Progress::Going);
+            return Ok(Some(Progress::Going));
         };
         if let Some(report) = self.ended()? {
-            return Ok(Progress::Ended(report));
+            return Ok(Some(Progress::Ended(report)));
         }
         started.module.kill()?;
         let report = Report::failure("interrupted: its supervisor died");
         self.record_end(&report)?;
-        Ok(Progress::Ended(report))
+        Ok(Some(Progress::Ended(report)))
     }
 
     /// `started` goes before `ended`, so that the run never looks interrupted.

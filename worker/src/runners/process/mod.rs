@@ -3,14 +3,12 @@
 mod execute;
 mod group;
 mod ledger;
-mod output_file;
 mod protocol;
 mod supervisor;
 
 use std::io;
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
-use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -18,16 +16,16 @@ use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::process::{Child, ChildStdin, ChildStdout, Command};
 use tokio::sync::mpsc;
 use tracing::debug;
-use trimtab_backends::{Backends, QueueAddress, Store};
-use trimtab_schemas::{Id, Place, Run, StatePath};
+use trimtab_backends::{Backends, QueueAddress};
+use trimtab_schemas::{Id, Module, Place, Record, Run, StatePath};
 
 pub(crate) use self::execute::run_attached;
 use self::ledger::Ledger;
 use self::protocol::{FromSupervisor, Order, ToSupervisor};
 pub use self::supervisor::supervise;
-use super::{Invocation, Progress, Runner};
+use super::{Progress, Runner, is_current};
 use crate::error::{Result, WorkerError};
-use crate::inputs::Unresolvable;
+use crate::inputs;
 use crate::room::Slot;
 
 /// The binary must call [`supervise`] when this is its first argument.
@@ -48,7 +46,7 @@ pub(crate) struct ProcessRunner {
     dir_id: Id,
     host: String,
     program: PathBuf,
-    store: Arc<dyn Store>,
+    backends: Backends,
     ended: mpsc::Sender<StatePath>,
 }
 
@@ -69,21 +67,16 @@ impl ProcessRunner {
             dir_id,
             host: rustix::system::uname().nodename().to_string_lossy().into_owned(),
             program: program.map_err(WorkerError::host("find trimtab's own program"))?,
-            store: backends.store.clone(),
+            backends: backends.clone(),
             ended,
         })
     }
 
-    async fn is_current(&self, path: &StatePath, run: &Run) -> Result<bool> {
-        let record = self.store.get(path).await?.transpose()?;
-        Ok(record.and_then(|record| record.run).is_some_and(|current| current.id == run.id))
-    }
-
     /// The run's directory and its id. If that is this worker's own, it may have been moved since.
-    fn dir_of(&self, run: &Run) -> (PathBuf, Id) {
-        let Place::Process { host, dir, dir_id } = &run.place;
+    fn dir_of(&self, run: &Run) -> Option<(PathBuf, Id)> {
+        let Place::Process { host, dir, dir_id } = &run.place else { return None };
         let has_moved = *host == self.host && *dir_id == self.dir_id && !dir.exists();
-        (if has_moved { &self.settings.runs_dir } else { dir }.clone(), *dir_id)
+        Some((if has_moved { &self.settings.runs_dir } else { dir }.clone(), *dir_id))
     }
 
     /// `None` if the run's directory is not on this host.
@@ -93,30 +86,19 @@ impl ProcessRunner {
         run: &Run,
         work: impl FnOnce(&Ledger) -> io::Result<T> + Send + 'static,
     ) -> Result<Option<T>> {
-        let (dir, dir_id) = self.dir_of(run);
+        let Some((dir, dir_id)) = self.dir_of(run) else { return Ok(None) };
         let (action, ledger) = (format!("use {}", dir.display()), Ledger::new(&dir, path, run.id));
         let done = tokio::task::spawn_blocking(move || {
             (ledger::dir_id(&dir) == Some(dir_id)).then(|| work(&ledger)).transpose()
         });
         done.await.unwrap_or_else(|error| Err(error.into())).map_err(WorkerError::host(action))
     }
-}
 
-#[async_trait]
-impl Runner for ProcessRunner {
-    fn place(&self) -> Place {
-        Place::Process { host: self.host.clone(), dir: self.settings.runs_dir.clone(), dir_id: self.dir_id }
-    }
-
-    async fn start(
-        &self,
-        path: &StatePath,
-        run: &Run,
-        invocation: Result<Invocation, Unresolvable>,
-        slot: Option<Slot>,
-    ) -> Result<()> {
-        let failed = || WorkerError::host("start a supervisor");
-        let (runs_dir, _) = self.dir_of(run);
+    /// An unresolvable input ends the run with that cause, behind the same fence.
+    async fn start(&self, record: &Record, run: &Run, slot: Option<Slot>) -> Result<()> {
+        let (path, failed) = (&record.path, || WorkerError::host("start a supervisor"));
+        let Some((runs_dir, _)) = self.dir_of(run) else { return Ok(()) };
+        let invocation = inputs::invocation(&self.backends, record, run).await?;
         let order =
             Order { runs_dir, path: path.clone(), run_id: run.id, queue: self.settings.queue.clone() };
         let mut supervisor = Supervisor::spawn(&self.program).map_err(failed())?;
@@ -125,16 +107,27 @@ impl Runner for ProcessRunner {
             return Ok(());
         }
         // The supervisor holds the lock during this read, and starts nothing without the answer.
-        if !self.is_current(path, run).await? {
+        if !is_current(&*self.backends.store, path, run).await? {
             return Ok(());
         }
         let reply = supervisor.ask(&ToSupervisor::Start(invocation.map(Box::new))).await.map_err(failed())?;
         tokio::spawn(supervisor.follow(reply, path.clone(), slot, self.ended.clone()));
         Ok(())
     }
+}
 
-    async fn observe(&self, path: &StatePath, run: &Run) -> Result<Progress> {
-        Ok(self.with_ledger(path, run, Ledger::progress).await?.unwrap_or(Progress::OutOfSight))
+#[async_trait]
+impl Runner for ProcessRunner {
+    fn place(&self, _: &StatePath, _: &Module) -> Place {
+        Place::Process { host: self.host.clone(), dir: self.settings.runs_dir.clone(), dir_id: self.dir_id }
+    }
+
+    async fn advance(&self, record: &Record, run: &Run, slot: Option<Slot>) -> Result<Progress> {
+        match self.with_ledger(&record.path, run, Ledger::progress).await? {
+            None => Ok(Progress::OutOfSight),
+            Some(Some(progress)) => Ok(progress),
+            Some(None) => self.start(record, run, slot).await.map(|()| Progress::Going),
+        }
     }
 
     async fn clean_up(&self, path: &StatePath, run: &Run) -> Result<()> {

@@ -1,0 +1,49 @@
+//! Declarations that are each sound, but cannot all be carried out.
+
+use std::collections::HashMap;
+use std::collections::hash_map::Entry;
+
+use trimtab_schemas::StatePath;
+
+use crate::{Problem, Resource};
+
+/// `render` can still show the resources, but `apply` leaves them out.
+#[derive(Debug)]
+pub struct Conflict {
+    pub paths: Vec<StatePath>,
+    pub problem: Problem,
+}
+
+pub(crate) fn find(resources: &[Resource]) -> Vec<Conflict> {
+    let deleted: HashMap<&StatePath, &Resource> = resources
+        .iter()
+        .filter(|resource| resource.delete)
+        .map(|resource| (&resource.path, resource))
+        .collect();
+    let mut claims: HashMap<&str, &Resource> = HashMap::new();
+    let mut conflicts = Vec::new();
+    for resource in resources.iter().filter(|resource| !resource.delete) {
+        let path = &resource.path;
+        conflicts.extend(resource.parents.iter().filter_map(|parent| deleted.get(parent)).map(|parent| {
+            Conflict {
+                paths: vec![parent.path.clone()],
+                problem: parent
+                    .location
+                    .problem(format!("{} cannot be deleted: {path} still depends on it", parent.path)),
+            }
+        }));
+        match resource.claim.as_deref().map(|claim| claims.entry(claim)) {
+            Some(Entry::Occupied(first)) => {
+                let (claim, other) = (first.key(), first.get());
+                let cause = format!("{path} and {} ({}) both write {claim}", other.path, other.location);
+                conflicts.push(Conflict {
+                    paths: vec![other.path.clone(), path.clone()],
+                    problem: resource.location.problem(cause),
+                });
+            }
+            Some(Entry::Vacant(entry)) => drop(entry.insert(resource)),
+            None => {}
+        }
+    }
+    conflicts
+}

@@ -1,0 +1,49 @@
+//! Reads a directory as a source, of either kind.
+
+use std::path::{Path, PathBuf};
+
+use trimtab_schemas::BuiltinType;
+
+use crate::native::Assembly;
+use crate::{Location, Problem, Source, tree, walk};
+
+/// Reads all that can be read; what cannot is in the result's `errors`. `ignored` names trimtab's own
+/// files and folders, in case they lie inside `dir`.
+pub fn load(dir: &Path, ignored: &[PathBuf], builtins: &[&dyn BuiltinType]) -> Result<Source, Problem> {
+    match std::fs::metadata(dir) {
+        Ok(found) if found.is_dir() => {}
+        Ok(_) => {
+            return Err(Location::whole(dir).problem("it is not a directory; give the folder that holds it"));
+        }
+        Err(error) => return Err(Location::whole(dir).problem(format!("cannot read it: {error}"))),
+    }
+    let mut assembly = Assembly::new(builtins);
+    let native_dir = match tree::read(dir, ignored) {
+        Some(tree) => {
+            assembly.add_tree(tree);
+            dir.join("trimtab")
+        }
+        None => dir.to_owned(),
+    };
+    if native_dir.symlink_metadata().is_ok() {
+        for file in walk::files(&native_dir, ignored, walk::is_declaration) {
+            match file {
+                Ok(file) => assembly.add_file(&file),
+                Err(problem) => assembly.unreadable(problem, ""),
+            }
+        }
+    }
+    // An empty checkout is far likelier a mistake than a wish to orphan everything.
+    assembly
+        .finish()
+        .ok_or_else(|| Location::whole(dir).problem("it holds no declarations (.yaml, .yml or .json)"))
+}
+
+/// Every file that [`load`] might read, in a fixed order.
+pub fn source_files(dir: &Path, ignored: &[PathBuf]) -> Vec<PathBuf> {
+    let values = dir.join("data").is_dir().then(|| dir.join("resources"));
+    let wanted = |file: &Path| {
+        walk::is_declaration(file) || values.as_ref().is_some_and(|values| file.starts_with(values))
+    };
+    walk::files(dir, ignored, wanted).into_iter().flatten().collect()
+}

@@ -1,0 +1,145 @@
+//! Joins each resource to what serves it. A broken Module or Account has its error already.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use trimtab_schemas::declaration::ModuleDeclaration;
+use trimtab_schemas::typed::suggestion;
+use trimtab_schemas::{AccountName, BuiltinType, Module, ModuleType, Policy, Program, StatePath, limits};
+
+use super::account::Connections;
+use super::module::Serving;
+use super::named::Named;
+use super::resource::Draft;
+use super::typed;
+use crate::{Location, Problem, Resource, SecretNeeds};
+
+/// Deliveries write Secrets as this type does, so they get its part of a connection.
+const SECRET_TYPE: &str = "kubernetes/secret";
+
+pub(super) struct Completion<'a> {
+    pub(super) modules: &'a Named<ModuleType, Serving>,
+    pub(super) accounts: BTreeMap<AccountName, Option<Connections>>,
+    pub(super) builtins: &'a [&'a dyn BuiltinType],
+    /// What could not be read may hold a missing Module or Account, and has its own error.
+    pub(super) has_unreadable: bool,
+    pub(super) errors: &'a mut Vec<Problem>,
+}
+
+impl<'a> Completion<'a> {
+    /// The outer `None` is a Module that is broken.
+    fn serving(&self, path: &StatePath) -> Option<Option<&'a Serving>> {
+        self.modules.0.get(&path.module_type()).map_or(Some(None), |(_, serving)| serving.as_ref().map(Some))
+    }
+
+    /// `None` is an Account that is broken.
+    fn connections(&self, account: &AccountName) -> Option<Connections> {
+        self.accounts.get(account).cloned().unwrap_or(Some(Connections::new()))
+    }
+
+    fn missing<T>(&mut self, location: &Location, cause: String) -> Option<T> {
+        self.errors.extend((!self.has_unreadable).then(|| location.problem(cause)));
+        None
+    }
+
+    pub(super) fn native(
+        &mut self,
+        path: &StatePath,
+        location: Location,
+        mut draft: Draft,
+    ) -> Option<Resource> {
+        let connections = self.connections(&path.account())?;
+        let (module, policy) = match self.serving(path)? {
+            Some(Serving::Program(module, policy)) => (module.clone(), *policy),
+            Some(Serving::Tuning(tuning)) => {
+                self.builtin(path, &location, &mut draft, connections, Some(tuning))?
+            }
+            None => self.builtin(path, &location, &mut draft, connections, None)?,
+        };
+        if draft.parents.len() > limits::PARENTS {
+            self.errors
+                .push(location.problem(format!("a resource is limited to {} parents", limits::PARENTS)));
+            return None;
+        }
+        draft.secrets.extend(module.secrets());
+        Some(Resource {
+            path: path.clone(),
+            location,
+            data: draft.data,
+            provision: Default::default(),
+            delivery: None,
+            module,
+            policy,
+            parents: draft.parents,
+            secrets: SecretNeeds { present: draft.secrets, ..SecretNeeds::default() },
+            claim: draft.claim,
+            delete: draft.delete,
+        })
+    }
+
+    fn builtin(
+        &mut self,
+        path: &StatePath,
+        location: &Location,
+        draft: &mut Draft,
+        mut connections: Connections,
+        tuning: Option<&ModuleDeclaration>,
+    ) -> Option<(Arc<Module>, Policy)> {
+        let module_type = path.module_type();
+        let Some(builtin) =
+            self.builtins.iter().find(|builtin| builtin.module_type() == module_type.as_str())
+        else {
+            let known = self
+                .modules
+                .0
+                .keys()
+                .map(ModuleType::as_str)
+                .chain(self.builtins.iter().map(|b| b.module_type()));
+            let (what, hint) = match tuning {
+                Some(_) => (" with a `command` or an `image`", None),
+                None => ("", suggestion(module_type.as_str(), known)),
+            };
+            let hint = hint.unwrap_or_default();
+            return self.missing(
+                location,
+                format!("{path} needs a Module of type `{module_type}`{what}, and there is none{hint}"),
+            );
+        };
+        let report = |faults| match &draft.spec {
+            Some(node) => self.errors.extend(typed::locate_under("spec", faults, node, location)),
+            None => self.errors.push(location.problem(format!("{path} needs a `spec`"))),
+        };
+        let checked = builtin.check_spec(path, &draft.data.parse().unwrap_or_default()).map_err(report).ok();
+        let Some(connection) = connections.remove(builtin.module_type()) else {
+            return self.missing(
+                location,
+                format!("{path} needs an Account `{}` with a `connection`", path.account()),
+            );
+        };
+        let checked = checked?;
+        draft.parents.extend(checked.parents);
+        draft.claim = checked.claim;
+        let policy = tuning.map_or_else(Policy::default, |tuning| tuning.policy_over(Policy::default()));
+        Some((Arc::new(Module::new(Program::Builtin { connection })), policy))
+    }
+
+    pub(super) fn of_tree(&mut self, mut resource: Resource) -> Option<Resource> {
+        self.connections(&resource.path.account())?;
+        // Its tuning, or its cluster's Account, may be in there.
+        if self.has_unreadable {
+            return None;
+        }
+        if let Some(Serving::Tuning(tuning)) = self.serving(&resource.path)? {
+            let module = Arc::make_mut(&mut resource.module);
+            module.job = tuning.job_over(std::mem::take(&mut module.job));
+            resource.policy = tuning.policy_over(resource.policy);
+        }
+        if let Some(delivery) = &mut resource.delivery
+            && let Ok(account) = format!("kubernetes/{}", delivery.cluster).parse()
+            && let Some(connection) = self.connections(&account)?.remove(SECRET_TYPE)
+        {
+            delivery.connection = Some(connection);
+        }
+        Some(resource)
+    }
+}

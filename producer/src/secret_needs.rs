@@ -1,0 +1,58 @@
+//! What a resource needs of the secret store.
+
+use std::collections::BTreeSet;
+
+use serde_json::{Value, json};
+use trimtab_backends::secrets::Entries;
+use trimtab_schemas::{Reference, SecretEntry, SecretRef, StatePath, canonical, resolve_references};
+
+#[derive(Clone, Debug, Default)]
+pub struct SecretNeeds {
+    /// These must exist at `apply`, and a new value of one makes a generation.
+    pub(crate) present: BTreeSet<SecretRef>,
+    /// A parent's run writes these, so they need not exist before it.
+    pub(crate) late: BTreeSet<SecretRef>,
+    pub(crate) not_empty: BTreeSet<SecretRef>,
+    /// Entries that may have no field besides those in `present`.
+    pub(crate) exact: BTreeSet<SecretEntry>,
+}
+
+impl SecretNeeds {
+    pub(crate) fn entries(&self) -> impl Iterator<Item = SecretEntry> {
+        self.present.iter().chain(&self.late).map(SecretRef::entry)
+    }
+
+    /// What is amiss, in words that follow the resource's path.
+    pub(crate) fn faults(&self, entries: &Entries, with_late: bool) -> Vec<String> {
+        let fault = |secret: &SecretRef| match entries.get(secret) {
+            None => Some(format!("needs {secret}, which {}", entries.absence(&secret.entry()))),
+            Some(value) if self.not_empty.contains(secret) && (value.is_null() || *value == "") => {
+                Some(format!("needs {secret}, which is empty"))
+            }
+            Some(_) => None,
+        };
+        let extra = |entry: &SecretEntry| {
+            let field =
+                entries.fields(entry)?.keys().find(|field| !self.present.contains(&entry.field(field)))?;
+            Some(format!("reads secret `{}`, which must not have the field `{field}`", entry.path))
+        };
+        let wanted = self.present.iter().chain(self.late.iter().filter(|_| with_late));
+        wanted.filter_map(fault).chain(self.exact.iter().filter_map(extra)).collect()
+    }
+}
+
+/// Salted with the path, so that equal secrets do not show as equal digests.
+pub(crate) fn digest(path: &StatePath, secrets: &BTreeSet<SecretRef>, entries: &Entries) -> Option<String> {
+    let values: Vec<_> = secrets.iter().map(|secret| json!([secret, entries.get(secret)])).collect();
+    (!values.is_empty())
+        .then(|| canonical::sha256_hex(canonical::to_string(&json!([path, values])).as_bytes()))
+}
+
+/// The canonical text of `data`, with the values of its secrets.
+pub(crate) fn revealed(data: &Value, entries: &Entries) -> String {
+    let secret_of = |reference: &Reference| match reference {
+        Reference::Secret(secret) => entries.get(secret).cloned(),
+        Reference::Output(_) => None,
+    };
+    canonical::to_string(&resolve_references(data, &secret_of))
+}

@@ -1,0 +1,89 @@
+//! `release`: turns records back into rows that have only qontract-reconcile's attributes.
+
+use std::collections::BTreeSet;
+
+use serde_json::Value;
+use trimtab_backends::store::{Handback, Outcome, contents, edges, history, records};
+use trimtab_backends::{Backends, Result};
+use trimtab_engine::{self as engine, Fleet, Known, Phase};
+use trimtab_schemas::{
+    Glob, HistoryEntry, HistoryEvent, Lane, Record, Reference, SecretRef, StatePath, canonical, references_in,
+};
+
+use super::RowResult::{Failed, Released, Skipped};
+use super::{RowReport, shared_table};
+use crate::secret_needs;
+
+/// Reports on each record that matches, sorted by path.
+pub async fn release(glob: &Glob, backends: &Backends) -> Result<Vec<RowReport>> {
+    let (store, clock) = (&*backends.store, &*backends.clock);
+    shared_table(store)?;
+    let records = records::scan_all(store).await?.records;
+    let known: Known = records.into_iter().map(|record| (record.path.clone(), Some(record))).collect();
+    let mut chosen: Vec<&Record> =
+        known.values().flatten().filter(|record| glob.matches(&record.path)).collect();
+    chosen.sort_by_key(|record| &record.path);
+
+    let (mut fleet, mut reports, mut parents) =
+        (Fleet::new(&known, clock.now()), Vec::new(), BTreeSet::new());
+    for record in chosen {
+        let report = match fleet.status(record).phase {
+            _ if record.desired.declared.module.tree.is_none() => {
+                Skipped.of(&record.path, "it is not of an app-interface tree")
+            }
+            Phase::Running => Failed.of(&record.path, "it is running; release it when that has ended"),
+            phase => give_back(record, phase, backends).await?,
+        };
+        if report.result == Released {
+            parents.extend(record.links.keys().cloned());
+        }
+        reports.push(report);
+    }
+    // Last, so that no Destroy that waited for a dependant starts while it is itself being released.
+    for parent in records::get_known_formats(store, &Vec::<StatePath>::from_iter(parents)).await? {
+        records::update(store, clock, parent, |parent| {
+            Some(engine::nudge(parent, Lane::Foreground, None, clock.now()))
+        })
+        .await?;
+    }
+    Ok(reports)
+}
+
+async fn give_back(record: &Record, phase: Phase, backends: &Backends) -> Result<RowReport> {
+    let (store, clock, path) = (&*backends.store, &*backends.clock, &record.path);
+    let observed = &record.observed;
+    // Their delivery reads a Secret that only a run of their own leaves.
+    let is_undelivered = observed.delivery.as_ref().is_some_and(|delivery| delivery.pending);
+    let is_waiting = matches!(phase, Phase::Queued | Phase::Waiting | Phase::Blocked);
+    let mut is_behind =
+        if is_undelivered { observed.adopted.is_none() } else { is_waiting && observed.adopted.is_none() };
+    let mut data = None;
+    if let Some(snapshot) = &record.snapshot {
+        let spec: Value = contents::load(store, &snapshot.input).await?;
+        let secrets: BTreeSet<SecretRef> =
+            references_in(&spec).into_iter().filter_map(Reference::into_secret).collect();
+        let entries = backends.secrets.read(secrets.iter().map(SecretRef::entry).collect()).await?;
+        let digest = &record.desired.declared.secrets_digest;
+        is_behind |= digest.is_some() && *digest != secret_needs::digest(path, &secrets, &entries);
+        let hash = || canonical::sha256_hex(secret_needs::revealed(&spec, &entries).as_bytes());
+        data = Some((canonical::to_string(&spec), snapshot.adopted_hash.clone().unwrap_or_else(hash)));
+    }
+
+    let mut writes = history::add(
+        path,
+        &HistoryEntry { id: clock.fresh_id(), at: clock.now(), event: HistoryEvent::Released },
+        "",
+    );
+    writes.extend(record.links.keys().map(|parent| edges::remove(parent, path)));
+    // After a lost reply, the conflict is with this very write.
+    if shared_table(store)?.give_back(Handback { record, data, is_behind }, writes).await?
+        == Outcome::Conflict
+        && matches!(store.get(path).await?, Some(Ok(_)))
+    {
+        return Ok(Failed.of(path, "it changed meanwhile; release it again"));
+    }
+    if let Some(entry) = observed.success.as_ref().and_then(|success| success.sensitive_outputs.as_ref()) {
+        backends.secrets.remove(entry).await?;
+    }
+    Ok(Released.of(path, format!("it was {phase}")))
+}

@@ -1,0 +1,128 @@
+//! A tree's files. Most are of kinds that nothing here reads, so each is parsed when first needed.
+
+use std::cell::{OnceCell, RefCell};
+use std::collections::{BTreeMap, HashMap};
+use std::path::{Component, Path, PathBuf};
+use std::rc::Rc;
+
+use super::field::{Field, Read};
+use crate::yaml::{self, Body, Dialect, Node};
+use crate::{Location, Problem, text, walk};
+
+/// A values file's top-level keys, in the file's order.
+pub(super) type Values = Rc<Vec<(String, serde_json::Value)>>;
+
+pub(super) struct DataFile {
+    pub(super) location: Location,
+    /// Its `$schema`. A file that does not parse may still show one.
+    pub(super) kind: Option<String>,
+    node: OnceCell<Read<Node>>,
+}
+
+pub(super) struct Files {
+    /// By the path that a `$ref` gives.
+    pub(super) data: BTreeMap<String, DataFile>,
+    /// Folders and links that could not be listed.
+    pub(super) unlisted: Vec<Problem>,
+    resources: PathBuf,
+    values: RefCell<HashMap<String, Read<Values>>>,
+}
+
+fn parse(location: &Location, dialect: Dialect) -> Read<Node> {
+    let text = text::read(&location.file).map_err(|cause| location.problem(cause))?;
+    let documents = yaml::parse(&text, dialect);
+    let mut documents = documents
+        .map_err(|error| Location { line: error.line, ..location.clone() }.problem(error.cause))?
+        .into_iter();
+    match (documents.next(), documents.next()) {
+        (_, Some(second)) => Err(location.at(second.line).problem("a file of a tree holds one document")),
+        (first, None) => Ok(first.unwrap_or(Node { line: 1, body: Body::Map(Vec::new()) })),
+    }
+}
+
+/// The `$schema` at the start of a line, found without parsing.
+fn shown_kind(file: &Path) -> Option<String> {
+    text::read(file).ok()?.lines().find_map(|line| {
+        let value = line.trim_start_matches(['"', '\'']).strip_prefix("$schema")?.split_once(':')?.1;
+        let kind = value.split_whitespace().next()?.trim_matches(['"', '\'', ',']);
+        kind.starts_with('/').then(|| kind.to_owned())
+    })
+}
+
+impl DataFile {
+    fn new(file: &Path) -> Self {
+        let mut found =
+            Self { location: Location::whole(file), kind: shown_kind(file), node: OnceCell::new() };
+        if found.kind.is_none() {
+            let schema = found.node().ok().and_then(|node| node.get("$schema")?.as_str());
+            // A native declaration may name its JSON Schema, by URL or by a relative path.
+            found.kind = schema.filter(|kind| kind.starts_with('/')).map(str::to_owned);
+        }
+        found
+    }
+
+    pub(super) fn node(&self) -> Read<&Node> {
+        let is_json =
+            self.location.file.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("json"));
+        let node = self
+            .node
+            .get_or_init(|| parse(&self.location, if is_json { Dialect::Native } else { Dialect::Tree }));
+        node.as_ref().map_err(Clone::clone)
+    }
+}
+
+impl Files {
+    pub(super) fn list(dir: &Path, ignored: &[PathBuf]) -> Self {
+        let root = dir.join("data");
+        let (mut data, mut unlisted) = (BTreeMap::new(), Vec::new());
+        for file in walk::files(&root, ignored, walk::is_declaration) {
+            match file {
+                Ok(file) => {
+                    let name = format!("/{}", file.strip_prefix(&root).unwrap_or(&file).display());
+                    data.insert(name, DataFile::new(&file));
+                }
+                Err(problem) => unlisted.push(problem),
+            }
+        }
+        Self { data, unlisted, resources: dir.join("resources"), values: RefCell::default() }
+    }
+
+    pub(super) fn of_kind(&self, kind: &str) -> impl Iterator<Item = Read<Field<'_>>> {
+        self.data
+            .values()
+            .filter(move |file| file.kind.as_deref() == Some(kind))
+            .map(|file| Field::root(self, file))
+    }
+
+    /// `named_by` is blamed for a file that is not there; what is wrong inside one is its own.
+    pub(super) fn values(&self, path: &str, named_by: &Field<'_>) -> Read<Values> {
+        let relative = path.strip_prefix('/').map(Path::new);
+        let file = relative
+            .filter(|relative| relative.components().all(|part| matches!(part, Component::Normal(_))))
+            .map(|relative| self.resources.join(relative))
+            .filter(|file| file.is_file())
+            .ok_or_else(|| named_by.problem(format!("there is no values file `{path}` under resources/")))?;
+        self.values
+            .borrow_mut()
+            .entry(path.to_owned())
+            .or_insert_with(|| read_values(&Location::whole(&file)))
+            .clone()
+    }
+}
+
+fn read_values(location: &Location) -> Read<Values> {
+    let node = parse(location, Dialect::Tree)?;
+    if let Some((line, cause)) = node.unusable() {
+        return Err(location.at(line).problem(cause));
+    }
+    let Body::Map(entries) = node.body else {
+        return Err(location.at(node.line).problem("a values file is a mapping"));
+    };
+    Ok(Rc::new(
+        entries
+            .into_iter()
+            .filter(|(key, _)| key != "$schema")
+            .map(|(key, node)| (key, node.to_value()))
+            .collect(),
+    ))
+}

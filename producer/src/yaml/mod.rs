@@ -1,0 +1,175 @@
+//! YAML and JSON as a tree that remembers its lines. Only this module knows the parser.
+
+mod build;
+mod scalar;
+
+use serde_json::Value;
+
+pub(crate) use self::build::parse;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Dialect {
+    /// YAML 1.2, in which `NO` is a country, but with `0644` as a file mode.
+    Native,
+    /// YAML 1.1, as qontract-reconcile reads it.
+    Tree,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Node {
+    /// For a value in a mapping, the line of its key.
+    pub(crate) line: u32,
+    pub(crate) body: Body,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) enum Body {
+    Scalar(Value),
+    List(Vec<Node>),
+    Map(Vec<(String, Node)>),
+    /// What JSON cannot hold, and why. Only a tree has these, since most of its fields are never read.
+    Unusable(String),
+}
+
+#[derive(Debug)]
+pub(crate) struct SyntaxError {
+    pub(crate) line: Option<u32>,
+    pub(crate) cause: String,
+}
+
+impl Node {
+    pub(crate) fn get(&self, key: &str) -> Option<&Node> {
+        match &self.body {
+            Body::Map(entries) => entries.iter().find(|(name, _)| name == key).map(|(_, node)| node),
+            _ => None,
+        }
+    }
+
+    pub(crate) fn items(&self) -> &[Node] {
+        match &self.body {
+            Body::List(items) => items,
+            _ => &[],
+        }
+    }
+
+    pub(crate) fn as_str(&self) -> Option<&str> {
+        match &self.body {
+            Body::Scalar(value) => value.as_str(),
+            _ => None,
+        }
+    }
+
+    /// The line of a field, or of this node if it has none such.
+    pub(crate) fn line_of(&self, key: &str) -> u32 {
+        self.get(key).unwrap_or(self).line
+    }
+
+    /// The line and cause of the first thing in it that JSON cannot hold.
+    pub(crate) fn unusable(&self) -> Option<(u32, &str)> {
+        match &self.body {
+            Body::Scalar(_) => None,
+            Body::Unusable(cause) => Some((self.line, cause)),
+            Body::List(items) => items.iter().find_map(Self::unusable),
+            Body::Map(entries) => entries.iter().find_map(|(_, node)| node.unusable()),
+        }
+    }
+
+    pub(crate) fn to_value(&self) -> Value {
+        match &self.body {
+            Body::Scalar(value) => value.clone(),
+            Body::Unusable(_) => Value::Null,
+            Body::List(items) => items.iter().map(Self::to_value).collect(),
+            Body::Map(entries) => entries.iter().map(|(key, node)| (key.clone(), node.to_value())).collect(),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use trimtab_schemas::canonical;
+
+    use super::*;
+
+    fn json(text: &str) -> String {
+        canonical::to_string(&parse(text, Dialect::Native).unwrap()[0].to_value())
+    }
+
+    #[test]
+    fn scalars_keep_their_meaning() {
+        assert_eq!(
+            json(
+                "[NO, on, true, ~, 0644, '0644', 1.0, 2:15, 2026-01-31, 123456789012345678901234567890, \"null\"]"
+            ),
+            r#"["NO", "on", true, null, 420, "0644", 1.0, "2:15", "2026-01-31", 123456789012345678901234567890, "null"]"#
+        );
+    }
+
+    #[test]
+    fn long_runs_of_digits_lose_none() {
+        let long = "1234567890".repeat(5);
+        assert_eq!(json(&format!("[012345678901, -{long}]")), format!(r#"["012345678901", -{long}]"#));
+    }
+
+    #[test]
+    fn json_with_tabs_and_surrogate_pairs_is_read() {
+        assert_eq!(json("{\n\t\"a\":\t\"\\ud83d\\udce6\\/\"\n}"), r#"{"a": "\ud83d\udce6/"}"#);
+    }
+
+    #[test]
+    fn anchors_and_merges_work_and_own_keys_win() {
+        assert_eq!(
+            json("a: &x {p: 1, q: 2}\nb: {<<: *x, q: 3}"),
+            r#"{"a": {"p": 1, "q": 2}, "b": {"p": 1, "q": 3}}"#
+        );
+    }
+
+    #[test]
+    fn what_would_be_misread_is_refused_with_its_line() {
+        for text in ["a: 1\na: 2", "a: 1\nb: .inf", "a: 1\nb: !vault x", "a:\n\tb: 1"] {
+            assert_eq!(
+                parse(text, Dialect::Native).map(drop).map_err(|error| error.line),
+                Err(Some(2)),
+                "{text}"
+            );
+        }
+    }
+
+    #[test]
+    fn deep_nesting_is_refused() {
+        assert!(parse(&("[".repeat(100) + &"]".repeat(100)), Dialect::Native).is_err());
+    }
+
+    #[test]
+    fn aliases_cannot_multiply_a_file_or_its_depth_without_bound() {
+        let level =
+            |n: usize, form: &str| format!("k{n}: &k{n} {}\n", form.replace('@', &format!("*k{}", n - 1)));
+        for (form, cause) in [("[@, @, @, @]", "values"), ("[[@]]", "nested")] {
+            let text = "k0: &k0 x\n".to_owned() + &(1..60).map(|n| level(n, form)).collect::<String>();
+            assert!(parse(&text, Dialect::Native).unwrap_err().cause.contains(cause));
+        }
+        assert!(parse("&a [*a]", Dialect::Native).is_err());
+    }
+
+    #[test]
+    fn a_tree_is_yaml_1_1() {
+        let json = |text| canonical::to_string(&parse(text, Dialect::Tree).unwrap()[0].to_value());
+        assert_eq!(
+            json("[yes, No, ON, oFF, y, n, Null, 'yes']"),
+            r#"[true, false, true, "oFF", "y", "n", null, "yes"]"#
+        );
+        assert_eq!(
+            json("[1_000, 017, 089, -0x1F, 0b101, 2:15, 02:15, 0o17, 0xFFFFFFFFFFFFFFFFFF]"),
+            r#"[1000, 15, "089", -31, 5, 135, "02:15", "0o17", 4722366482869645213695]"#
+        );
+        assert_eq!(
+            json("[2.5e+3, .25, -.25, 2e3, 2.5e3, 3.0, 1., 1:30.5, !!str 5, !!float 5]"),
+            r#"[2500.0, 0.25, "-.25", "2e3", "2.5e3", 3.0, 1.0, 90.5, "5", 5.0]"#
+        );
+        assert_eq!(
+            json("{<<: [{a: 1}, {a: 2, b: 2}], on: 1, 010: 2}"),
+            r#"{"8": 2, "a": 1, "b": 2, "true": 1}"#
+        );
+        let dated = parse("a: 1\nb: [2026-01-31]", Dialect::Tree).unwrap();
+        assert_eq!(dated[0].unusable().map(|(line, _)| line), Some(2));
+    }
+}

@@ -1,0 +1,105 @@
+//! What unquoted text means.
+
+use std::sync::LazyLock;
+
+use num_bigint::BigInt;
+use regex_lite::Regex;
+use serde_json::{Number, Value};
+
+use super::Dialect;
+
+/// Converting between bases takes quadratic time.
+const MOST_DIGITS: usize = 4300;
+
+struct Patterns {
+    integer: Regex,
+    float: Regex,
+    date: Option<Regex>,
+}
+
+fn whole(pattern: &str) -> Regex {
+    Regex::new(&format!("^(?:{pattern})$")).expect("the patterns are fixed")
+}
+
+static NATIVE: LazyLock<Patterns> = LazyLock::new(|| Patterns {
+    integer: whole(r"[-+]?(?:0[0-7]*|[1-9]\d*|0o[0-7]+|0x[\da-fA-F]+)"),
+    float: whole(r"[-+]?(?:(?:\.\d+|\d+\.\d*)(?:[eE][-+]?\d+)?|\d+[eE][-+]?\d+)"),
+    date: None,
+});
+
+static TREE: LazyLock<Patterns> = LazyLock::new(|| Patterns {
+    integer: whole(r"[-+]?(?:0[0-7_]*|0b[01_]+|0x[\da-fA-F_]+|[1-9][\d_]*(?::[0-5]?\d)*)"),
+    float: whole(r"(?:[-+]?\d[\d_]*\.[\d_]*|\.\d[\d_]*)(?:[eE][-+]\d+)?|[-+]?\d[\d_]*(?::[0-5]?\d)+\.[\d_]*"),
+    date: Some(whole(
+        r"\d{4}-\d\d-\d\d|\d{4}-\d\d?-\d\d?(?:[Tt]|[ \t]+)\d\d?:\d\d:\d\d(?:\.\d*)?(?:[ \t]*(?:Z|[-+]\d\d?(?::\d\d)?))?",
+    )),
+});
+
+/// The value, or why JSON cannot hold it.
+pub(super) fn plain(text: &str, dialect: Dialect) -> Result<Value, String> {
+    let patterns: &Patterns = if dialect == Dialect::Tree { &TREE } else { &NATIVE };
+    Ok(match (text, dialect) {
+        ("" | "~" | "null" | "Null" | "NULL", _) => Value::Null,
+        ("true" | "True" | "TRUE", _) | ("yes" | "Yes" | "YES" | "on" | "On" | "ON", Dialect::Tree) => {
+            true.into()
+        }
+        ("false" | "False" | "FALSE", _) | ("no" | "No" | "NO" | "off" | "Off" | "OFF", Dialect::Tree) => {
+            false.into()
+        }
+        _ if !text.starts_with(|c: char| c.is_ascii_digit() || "+-.".contains(c)) => text.into(),
+        _ if matches!(unsigned(text), ".inf" | ".Inf" | ".INF" | ".nan" | ".NaN" | ".NAN") => {
+            return Err(not_finite(text));
+        }
+        _ if patterns.integer.is_match(text) => integer(text)?,
+        _ if patterns.float.is_match(text) => float(text)?,
+        _ if patterns.date.as_ref().is_some_and(|date| date.is_match(text)) => {
+            return Err(format!("`{text}` is a date, which JSON cannot hold; quote it"));
+        }
+        _ => text.into(),
+    })
+}
+
+/// A scalar under one of YAML's own tags, such as `!!str`.
+pub(super) fn tagged(text: &str, tag: &str, dialect: Dialect) -> Result<Value, String> {
+    match (tag, plain(text, dialect)) {
+        ("str", _) => Ok(text.into()),
+        ("float", _) => float(text),
+        ("int", Ok(Value::Number(number))) if !number.is_f64() => Ok(number.into()),
+        ("bool", Ok(value @ Value::Bool(_))) | ("null", Ok(value @ Value::Null)) => Ok(value),
+        _ => Err(format!("`{text}` cannot be read as !!{tag}")),
+    }
+}
+
+fn unsigned(text: &str) -> &str {
+    text.strip_prefix(['-', '+']).unwrap_or(text)
+}
+
+fn not_finite(text: &str) -> String {
+    format!("`{text}` is not a number that JSON can hold; quote it")
+}
+
+fn integer(text: &str) -> Result<Value, String> {
+    if text.len() > MOST_DIGITS {
+        return Err(format!("a number is limited to {MOST_DIGITS} digits; quote it"));
+    }
+    let digits = unsigned(text).replace('_', "");
+    let prefixed = [("0x", 16), ("0b", 2), ("0o", 8)]
+        .into_iter()
+        .find_map(|(prefix, radix)| Some((digits.strip_prefix(prefix)?, radix)));
+    let (digits, radix) = prefixed.unwrap_or((&digits, if digits.starts_with('0') { 8 } else { 10 }));
+    let size = digits
+        .split(':')
+        .try_fold(BigInt::ZERO, |sum, part| Some(sum * 60 + BigInt::parse_bytes(part.as_bytes(), radix)?));
+    let signed = size.map(|size: BigInt| if text.starts_with('-') { -size } else { size });
+    signed
+        .and_then(|number| number.to_string().parse().ok())
+        .ok_or_else(|| format!("`{text}` has no digits; quote it"))
+}
+
+fn float(text: &str) -> Result<Value, String> {
+    let digits = unsigned(text).replace('_', "");
+    let size =
+        digits.rsplit(':').zip(0..).map(|(part, place)| Some(part.parse::<f64>().ok()? * 60f64.powi(place)));
+    let signed = size.sum::<Option<f64>>().map(|size| if text.starts_with('-') { -size } else { size });
+    signed.and_then(Number::from_f64).map(Value::Number).ok_or_else(|| not_finite(text))
+}

@@ -1,0 +1,64 @@
+//! Stands between trimtab and the real API server, to hold a call back or to fail them all.
+
+use std::io::{self, BufRead, BufReader, Read, Write};
+use std::sync::{Arc, Mutex};
+
+use super::proxy::{header, listen};
+use super::{Sandbox, cluster, server_variable};
+
+/// A request, as in `POST /api/v1/namespaces/test/secrets`, and its reply's status once there is one.
+pub(crate) type Moment<'a> = (&'a str, Option<u16>);
+
+pub(crate) struct ClusterProxy {
+    /// Each request that has been answered, with its status.
+    pub(crate) calls: Arc<Mutex<Vec<(String, u16)>>>,
+    address: String,
+}
+
+impl ClusterProxy {
+    /// `admit` is asked before a request is passed on and before its reply is; false drops the connection.
+    pub(crate) fn start(admit: impl Fn(Moment<'_>) -> bool + Send + Sync + 'static) -> Self {
+        let (calls, client) = (Arc::<Mutex<Vec<_>>>::default(), cluster::client());
+        let seen = calls.clone();
+        let address = listen(move |mut stream| {
+            let mut reader = BufReader::new(&stream);
+            let head: Vec<String> =
+                (&mut reader).lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect();
+            let mut body =
+                vec![0; header(&head, "content-length").map_or(0, |length| length.parse().unwrap())];
+            let Some((line, _)) = head.first().and_then(|line| line.rsplit_once(' ')) else { return };
+            if reader.read_exact(&mut body).is_err() || !admit((line, None)) {
+                return;
+            }
+            let (method, route) = line.split_once(' ').unwrap();
+            let request =
+                client.request(method.parse().unwrap(), server_variable("TEST_KUBERNETES_URL") + route);
+            let request =
+                request.header("content-type", header(&head, "content-type").unwrap_or("application/json"));
+            let mut reply =
+                request.bearer_auth(server_variable("TEST_KUBERNETES_TOKEN")).body(body).send().unwrap();
+            seen.lock().unwrap().push((line.to_owned(), reply.status().as_u16()));
+            if admit((line, Some(reply.status().as_u16()))) {
+                let _ = write!(
+                    stream,
+                    "HTTP/1.1 {}\r\ncontent-type: application/json\r\nconnection: close\r\n\r\n",
+                    reply.status()
+                );
+                let _ = io::copy(&mut reply, &mut stream);
+            }
+        });
+        Self { calls, address }
+    }
+
+    /// Adds a context that leads here. Of two with one name, the later wins.
+    pub(crate) fn add_context(&self, sandbox: &mut Sandbox, context: &str) {
+        let (file, address) = (format!("kubeconfig-{}", self.address.replace(':', "-")), &self.address);
+        let clusters = format!("clusters: [{{name: proxy, cluster: {{server: 'http://{address}'}}}}]");
+        let contexts = format!("contexts: [{{name: {context}, context: {{cluster: proxy, user: admin}}}}]");
+        sandbox.write(&file, &format!("apiVersion: v1\nkind: Config\n{clusters}\n{contexts}\n"));
+        sandbox.set(
+            "KUBECONFIG",
+            format!("{}:{}", sandbox.file(&file).display(), server_variable("TEST_KUBECONFIG")),
+        );
+    }
+}

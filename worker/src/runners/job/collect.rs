@@ -1,0 +1,65 @@
+//! Reads a Job's result: its outputs, its log and the reason for its end.
+
+use k8s_openapi::api::batch::v1::Job;
+use k8s_openapi::api::core::v1::{Pod, Secret};
+use kube::ResourceExt;
+use trimtab_schemas::{Outputs, Timestamp, limits};
+
+use super::manifest::{INPUT_SECRET, MASKS, MODULE_CONTAINER, OUTPUTS_CONTAINER};
+use super::namespace::Namespace;
+use super::{JobsSettings, outputs_secret, status};
+use crate::cluster::{ClusterError, annotation};
+use crate::mask;
+
+/// A run's secret inputs, and its predecessor's sensitive outputs.
+pub(super) type Masks = (Vec<String>, Vec<String>);
+
+/// Those that the Job was started with, which the secret store may no longer have.
+pub(super) async fn stored_masks(namespace: &Namespace, job: &Job) -> Result<Option<Masks>, ClusterError> {
+    let Some(name) = annotation(job, INPUT_SECRET) else { return Ok(None) };
+    let secret = namespace.secret(name).await?;
+    Ok(secret.and_then(|secret| serde_json::from_slice(&secret.data?.get(MASKS)?.0).ok()))
+}
+
+/// The one that succeeded, or else the latest.
+pub(super) fn deciding_pod(pods: &[Pod]) -> Option<&Pod> {
+    pods.iter().max_by_key(|pod| (status::pod_succeeded(pod), pod.creation_timestamp()))
+}
+
+/// With no `secrets` nothing could be masked, so nothing is kept.
+pub(super) async fn log(namespace: &Namespace, pod: Option<&Pod>, secrets: Option<&[String]>) -> String {
+    let Some(pod) = pod else { return String::new() };
+    let Some(secrets) = secrets else { return mask::UNMASKABLE.to_owned() };
+    let mut log = namespace.log(pod, MODULE_CONTAINER).await;
+    if status::began_outputs(pod) && !status::pod_succeeded(pod) {
+        log.extend(namespace.log(pod, OUTPUTS_CONTAINER).await);
+    }
+    mask::masked_log(&log, secrets)
+}
+
+/// Outputs count only if they are certainly from a Pod that succeeded.
+pub(super) fn outputs(secret: &Secret, pods: &[Pod]) -> Result<Outputs, String> {
+    let mut losers = pods.iter().filter(|pod| !status::pod_succeeded(pod));
+    let is_in_doubt = match annotation(secret, outputs_secret::POD) {
+        Some(writer) => losers.any(|pod| pod.uid().as_deref() == Some(writer)),
+        None => losers.any(status::began_outputs),
+    };
+    if is_in_doubt {
+        return Err("its Job had two Pods, and the outputs may be from the one that failed".to_owned());
+    }
+    outputs_secret::decode(secret)
+}
+
+/// Why a Job that is not getting anywhere should be given up, with what the cluster says of it.
+pub(super) async fn stuck(
+    namespace: &Namespace,
+    job: &Job,
+    pods: &[Pod],
+    now: Timestamp,
+    settings: &JobsSettings,
+) -> Option<String> {
+    let cause = status::stuck(job, pods, now, settings.start_timeout)?;
+    let uid = deciding_pod(pods).map_or_else(|| job.uid(), ResourceExt::uid)?;
+    let warning = namespace.last_warning(&uid).await.filter(|warning| !cause.contains(warning.trim()));
+    Some(warning.map_or_else(|| cause.clone(), |warning| format!("{cause}; {}", limits::clip(&warning, 500))))
+}

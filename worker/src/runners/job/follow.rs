@@ -1,0 +1,142 @@
+//! A run whose Job's uid is committed. It ends only when that Job is finished or gone, and no Pod lives.
+
+use k8s_openapi::api::batch::v1::Job;
+use k8s_openapi::api::core::v1::Pod;
+use kube::ResourceExt;
+use kube::api::PropagationPolicy;
+use trimtab_schemas::job::outputs_secret_name;
+use trimtab_schemas::{JobAbort, JobPlace, Outputs, limits};
+
+use super::collect::{self, Masks};
+use super::manifest::{STARTED, has_outputs_container};
+use super::{JobRun, status};
+use crate::cluster::{self, annotation};
+use crate::error::Result;
+use crate::runners::{self, Progress, Report, timed_out};
+use crate::{inputs, mask};
+
+const DELETED: &str = "interrupted: its Job was deleted";
+/// What an abort keeps of the log lies in the record, which has little room.
+const ABORT_LOG_BYTES: usize = 16 * 1024;
+
+impl JobRun<'_> {
+    pub(super) async fn follow(&self, uid: &str) -> Result<Progress> {
+        let job = self.namespace.job(&self.place.name).await?.filter(|job| job.uid().as_deref() == Some(uid));
+        // Listed after the Job was read, so that a Job seen finished or gone can make no more.
+        let pods = self.namespace.pods_of(uid).await?;
+        let Some(job) = job else { return self.outlast(&pods).await };
+        if status::is_finished(&job) && (self.place.abort.is_none() || status::has_succeeded(&job)) {
+            return if pods.iter().any(status::lives) {
+                Ok(Progress::Ending)
+            } else {
+                self.finish(&job, &pods).await
+            };
+        }
+        if self.place.abort.is_some() {
+            if !status::is_being_deleted(&job) {
+                cluster::delete(&self.namespace.jobs, &job, PropagationPolicy::Foreground).await?;
+            }
+            return Ok(Progress::Ending);
+        }
+        let cause = if status::is_being_deleted(&job) {
+            DELETED.to_owned()
+        } else if self.is_overdue() {
+            timed_out(self.run.timeout())
+        } else if status::is_suspended(&job) && annotation(&job, STARTED).is_none() {
+            return Ok(self.namespace.unsuspend(&job).await.map(|()| Progress::Going)?);
+        } else if status::is_suspended(&job) {
+            "interrupted: its Job was suspended".to_owned()
+        } else {
+            let now = self.runner.backends.clock.now();
+            let Some(cause) = collect::stuck(&self.namespace, &job, &pods, now, &self.runner.settings).await
+            else {
+                return Ok(Progress::Going);
+            };
+            cause
+        };
+        self.abort(cause, Some(&job), &pods).await
+    }
+
+    async fn abort(&self, cause: String, job: Option<&Job>, pods: &[Pod]) -> Result<Progress> {
+        let secrets = self.masks(job).await?.map(|(inputs, former)| [inputs, former].concat());
+        let log = collect::log(&self.namespace, collect::deciding_pod(pods), secrets.as_deref()).await;
+        let log = log[log.ceil_char_boundary(log.len().saturating_sub(ABORT_LOG_BYTES))..].to_owned();
+        Ok(self.moved(JobPlace {
+            abort: Some(JobAbort { cause: limits::clip(&cause, 1000), log }),
+            ..self.place.clone()
+        }))
+    }
+
+    /// The Job is gone, but its Pods may not be.
+    async fn outlast(&self, pods: &[Pod]) -> Result<Progress> {
+        let living: Vec<&Pod> = pods.iter().filter(|pod| status::lives(pod)).collect();
+        let Some(abort) = &self.place.abort else { return self.abort(DELETED.to_owned(), None, pods).await };
+        if living.is_empty() {
+            return Ok(Progress::Ended(Report { log: abort.log.clone(), ..Report::failure(&abort.cause) }));
+        }
+        let orphans: Vec<&Pod> =
+            living.into_iter().filter(|pod| pod.metadata.deletion_timestamp.is_none()).collect();
+        if !self.is_overdue() && orphans.iter().any(|pod| pod.owner_references().is_empty()) {
+            // Someone chose to let them run on.
+            return Ok(Progress::Going);
+        }
+        for pod in orphans {
+            cluster::delete(&self.namespace.pods, pod, PropagationPolicy::Background).await?;
+        }
+        Ok(Progress::Ending)
+    }
+
+    async fn masks(&self, job: Option<&Job>) -> Result<Option<Masks>> {
+        if let Some(job) = job
+            && let Some(masks) = collect::stored_masks(&self.namespace, job).await?
+        {
+            return Ok(Some(masks));
+        }
+        let invocation = inputs::invocation_to_mask(&self.runner.backends, self.record, self.run).await?;
+        Ok(invocation
+            .ok()
+            .map(|invocation| (invocation.resolved.secrets, invocation.resolved.former_outputs)))
+    }
+
+    async fn finish(&self, job: &Job, pods: &[Pod]) -> Result<Progress> {
+        let (path, pod) = (&self.record.path, collect::deciding_pod(pods));
+        let module = self.record.snapshot.as_ref().map(|snapshot| &snapshot.module);
+        let module = module.filter(|module| has_outputs_container(module, self.run.action));
+        let name = outputs_secret_name(path);
+        let secret = if module.is_some() { self.namespace.secret(&name).await? } else { None };
+        let mut outputs = match secret {
+            Some(secret) => collect::outputs(&secret, pods),
+            None if module.and_then(|module| module.tree.as_ref()).is_some_and(|tree| tree.must_output) => {
+                Err(format!("its Job succeeded, but the outputs Secret {name} is missing"))
+            }
+            None => Ok(Outputs::new()),
+        };
+        let masks = self.masks(Some(job)).await?;
+        if let Ok(outputs) = &mut outputs {
+            match &masks {
+                Some((inputs, _)) => drop(mask::protect_outputs(outputs, inputs)),
+                None => outputs.values_mut().for_each(|output| output.sensitive = true),
+            }
+        }
+        let made = outputs.iter().flat_map(mask::telling_outputs).collect();
+        let secrets = masks.map(|(inputs, former)| [inputs, former, made].concat());
+        let log = collect::log(&self.namespace, pod, secrets.as_deref()).await;
+        // After a long freeze those outputs may be a later run's, and must not even be saved as this one's.
+        if !runners::is_current(&*self.runner.backends.store, path, self.run).await? {
+            return Ok(Progress::Going);
+        }
+        let result = if status::has_succeeded(job) {
+            outputs
+        } else {
+            Err(status::failure(job, pod, self.run.timeout()))
+        };
+        let result = result
+            .map_err(|cause| mask::masked_log(cause.as_bytes(), secrets.as_deref().unwrap_or_default()));
+        Ok(Progress::Ended(Report {
+            result,
+            executed: true,
+            exit_code: pod.and_then(status::exit_code),
+            log,
+        }))
+    }
+}

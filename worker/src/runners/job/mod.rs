@@ -1,0 +1,169 @@
+//! Runs an `image:` module as a Kubernetes Job.
+//!
+//! The Job's name is a function of the path, so the API server admits one. It is created suspended, its
+//! uid is committed, and only that uid is unsuspended: whatever a late worker creates never runs.
+
+mod collect;
+mod dry;
+mod follow;
+mod manifest;
+mod namespace;
+mod outputs_secret;
+mod start;
+mod status;
+mod watch;
+
+use std::time::Duration;
+
+use async_trait::async_trait;
+use kube::api::PropagationPolicy;
+use kube::{Client, ResourceExt};
+use tokio::sync::mpsc;
+use tracing::warn;
+use trimtab_backends::Backends;
+use trimtab_backends::store::records;
+use trimtab_schemas::job::outputs_secret_name;
+use trimtab_schemas::{JobPlace, Module, Outputs, Place, Record, Run, StatePath, canonical};
+
+use self::manifest::RUN_ID;
+use self::namespace::Namespace;
+pub use self::outputs_secret::{WRITE_OUTPUTS_ARGUMENT, write_outputs};
+use super::{Progress, Runner};
+use crate::cluster::{self, Connection, annotation};
+use crate::error::{Result, WorkerError};
+use crate::handlers::Failed;
+use crate::room::Slot;
+
+#[derive(Clone, Debug)]
+pub struct JobsSettings {
+    /// In the kubeconfig. `None` is the cluster that this process runs in.
+    pub context: Option<String>,
+    pub namespace: String,
+    /// trimtab's own image, which returns native modules' outputs.
+    pub outputs_image: String,
+    /// How long a Pod may take to be scheduled, pull its image and start.
+    pub start_timeout: Duration,
+}
+
+pub(crate) struct JobRunner {
+    settings: JobsSettings,
+    client: Client,
+    backends: Backends,
+}
+
+/// One look at one run.
+struct JobRun<'a> {
+    runner: &'a JobRunner,
+    namespace: Namespace,
+    record: &'a Record,
+    run: &'a Run,
+    place: &'a JobPlace,
+}
+
+impl JobRun<'_> {
+    fn is_overdue(&self) -> bool {
+        self.runner.backends.clock.now() >= self.run.deadline
+    }
+
+    fn moved(&self, place: JobPlace) -> Progress {
+        Progress::Moved(Place::Job(place))
+    }
+}
+
+/// A DNS label that nothing else has.
+fn random_name(job: &str, purpose: &str, backends: &Backends) -> String {
+    let random = canonical::sha256_hex(backends.clock.fresh_id().to_string().as_bytes());
+    format!("{job:.36}-{purpose}-{random:.20}")
+}
+
+impl JobRunner {
+    pub(crate) async fn if_set(settings: Option<JobsSettings>, backends: &Backends) -> Result<Option<Self>> {
+        let Some(settings) = settings else { return Ok(None) };
+        let client = Connection::of_context(settings.context.clone()).client().await?;
+        Ok(Some(Self { settings, client, backends: backends.clone() }))
+    }
+
+    /// A run stays in the namespace where it began.
+    fn namespace(&self, place: Option<&JobPlace>) -> Namespace {
+        Namespace::new(
+            &self.client,
+            place.and_then(|place| place.namespace.as_ref()).unwrap_or(&self.settings.namespace),
+        )
+    }
+
+    pub(crate) async fn announce_ends(&self, ended: mpsc::Sender<StatePath>) {
+        watch::announce_ends(self.namespace(None).jobs, ended).await;
+    }
+
+    /// The outputs of a Job that ended under qontract-reconcile, which had not yet delivered them.
+    pub(crate) async fn outputs_left_for(&self, path: &StatePath) -> Result<Outputs, Failed> {
+        let name = outputs_secret_name(path);
+        let missing = || {
+            Failed(format!(
+                "the outputs Secret {name} is missing; `trimtab request {path}` runs its module again"
+            ))
+        };
+        outputs_secret::decode(&self.namespace(None).secret(&name).await?.ok_or_else(missing)?)
+            .map_err(Failed)
+    }
+
+    /// Every run's outputs have one name. The record is read after the Secret was seen: if no run can have
+    /// a Pod by then, the Secret is an ended run's.
+    async fn remove_old_outputs(&self, namespace: &Namespace, path: &StatePath) -> Result<()> {
+        let Some(secret) = namespace.secret(&outputs_secret_name(path)).await? else { return Ok(()) };
+        let run = records::get(&*self.backends.store, path).await?.and_then(|record| record.run);
+        if !run.is_some_and(
+            |run| matches!(run.place, Place::Job(place) if place.uid.is_some() || place.is_adopted()),
+        ) {
+            cluster::delete(&namespace.secrets, &secret, PropagationPolicy::Background).await?;
+        }
+        Ok(())
+    }
+
+    async fn remove_leftovers(&self, path: &StatePath, run: &Run, place: &JobPlace) -> Result<()> {
+        let namespace = self.namespace(Some(place));
+        let job = namespace.job(&place.name).await?;
+        if let Some(job) =
+            job.filter(|job| job.uid() == place.uid || annotation(job, RUN_ID) == Some(&run.id.to_string()))
+        {
+            cluster::delete(&namespace.jobs, &job, PropagationPolicy::Background).await?;
+        }
+        self.remove_old_outputs(&namespace, path).await
+    }
+}
+
+/// The cluster's trouble is not the delivery's: the run's timer brings the next look.
+fn unless_cluster_failed<T>(result: Result<T>, fallback: T) -> Result<T> {
+    match result {
+        Err(WorkerError::Cluster(error)) => {
+            warn!("{error}");
+            Ok(fallback)
+        }
+        other => other,
+    }
+}
+
+#[async_trait]
+impl Runner for JobRunner {
+    fn place(&self, path: &StatePath, module: &Module) -> Place {
+        let namespace = Some(self.settings.namespace.clone());
+        Place::Job(JobPlace { name: manifest::job_name(path, module), namespace, ..JobPlace::default() })
+    }
+
+    async fn advance(&self, record: &Record, run: &Run, _: Option<Slot>) -> Result<Progress> {
+        let Place::Job(place) = &run.place else { return Ok(Progress::OutOfSight) };
+        let look = JobRun { runner: self, namespace: self.namespace(Some(place)), record, run, place };
+        let progress = match &place.uid {
+            Some(uid) => look.follow(uid).await,
+            None if place.is_adopted() => look.take_over().await,
+            None => look.prepare().await,
+        };
+        unless_cluster_failed(progress, Progress::Going)
+    }
+
+    /// What cannot be removed now, the next run removes before it starts.
+    async fn clean_up(&self, path: &StatePath, run: &Run) -> Result<()> {
+        let Place::Job(place) = &run.place else { return Ok(()) };
+        unless_cluster_failed(self.remove_leftovers(path, run, place).await, ())
+    }
+}

@@ -1,0 +1,97 @@
+//! A run that has no Job yet. Nothing here starts a Pod: it ends with a uid to commit.
+
+use k8s_openapi::api::batch::v1::Job;
+use kube::ResourceExt;
+use kube::api::PropagationPolicy;
+use tracing::{info, warn};
+use trimtab_schemas::JobPlace;
+
+use super::manifest::{Manifest, RUN_ID};
+use super::{JobRun, random_name, status};
+use crate::cluster::{self, annotation};
+use crate::error::{Result, WorkerError};
+use crate::runners::{Progress, Report, timed_out};
+use crate::{inputs, runners};
+
+impl JobRun<'_> {
+    pub(super) async fn prepare(&self) -> Result<Progress> {
+        if self.is_overdue() {
+            return Ok(Progress::Ended(Report::not_started(format!(
+                "{} before its Job could start",
+                timed_out(self.run.timeout())
+            ))));
+        }
+        match self.create().await {
+            Err(WorkerError::Cluster(error)) if error.is_refusal() => {
+                Ok(Progress::Ended(Report::not_started(error.to_string())))
+            }
+            Err(WorkerError::Cluster(error)) if error.is_conflict() => Ok(Progress::Ending),
+            progress => progress,
+        }
+    }
+
+    async fn create(&self) -> Result<Progress> {
+        let (runner, name) = (self.runner, &self.place.name);
+        let found = match self.namespace.job(name).await? {
+            Some(job)
+                if annotation(&job, RUN_ID) != Some(&self.run.id.to_string())
+                    || status::is_being_deleted(&job) =>
+            {
+                return self.make_way(&job).await;
+            }
+            found => found,
+        };
+        let invocation = match inputs::invocation(&runner.backends, self.record, self.run).await? {
+            Ok(invocation) => invocation,
+            Err(cause) => return Ok(Progress::Ended(Report::not_started(cause))),
+        };
+        let job = match found {
+            Some(job) => job,
+            None => {
+                let input_secret = &random_name(name, "input", &runner.backends);
+                let outputs_image = &runner.settings.outputs_image;
+                self.namespace
+                    .create_job(&Manifest { invocation: &invocation, name, input_secret, outputs_image })
+                    .await?
+            }
+        };
+        self.namespace.create_input(&job, &invocation).await?;
+        // If they were not removed, this run has moved on and the commit below will fail.
+        runner.remove_old_outputs(&self.namespace, &self.record.path).await?;
+        Ok(self.moved(JobPlace { uid: job.uid(), ..self.place.clone() }))
+    }
+
+    /// The record is read after the Job was seen, so a frozen worker cannot delete a later run's Job.
+    async fn make_way(&self, other: &Job) -> Result<Progress> {
+        let name = &self.place.name;
+        if annotation(other, RUN_ID).is_none() && !status::is_finished(other) {
+            warn!(
+                "waiting for Job {name}, which trimtab did not start; is qontract-reconcile still running?"
+            );
+            return Ok(Progress::Going);
+        }
+        if !status::is_being_deleted(other)
+            && runners::is_current(&*self.runner.backends.store, &self.record.path, self.run).await?
+        {
+            info!("deleting Job {name}, which an earlier run left");
+            // In the foreground, its name stays taken for as long as it has a Pod.
+            cluster::delete(&self.namespace.jobs, other, PropagationPolicy::Foreground).await?;
+        }
+        Ok(Progress::Ending)
+    }
+
+    /// For a run that qontract-reconcile started.
+    pub(super) async fn take_over(&self) -> Result<Progress> {
+        let is_the_runs = |job: &Job| {
+            annotation(job, RUN_ID).is_none() && status::action_of(job) == Some(&self.run.action.to_string())
+        };
+        if let Some(job) = self.namespace.job(&self.place.name).await?.filter(is_the_runs) {
+            return Ok(self.moved(JobPlace { uid: job.uid(), ..self.place.clone() }));
+        }
+        Ok(if self.namespace.pods_labelled("job-name", &self.place.name).await?.iter().any(status::lives) {
+            Progress::Going
+        } else {
+            Progress::Ended(Report::failure("interrupted: the Job that qontract-reconcile started is gone"))
+        })
+    }
+}

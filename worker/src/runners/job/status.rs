@@ -1,0 +1,155 @@
+//! What a Job's and its Pods' statuses mean. Nothing here does I/O.
+
+use std::time::Duration;
+
+use k8s_openapi::api::batch::v1::{Job, JobCondition};
+use k8s_openapi::api::core::v1::{ContainerState, Pod};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use trimtab_schemas::{Interval, Timestamp};
+
+use super::manifest::{MODULE_CONTAINER, OUTPUTS_CONTAINER};
+use crate::runners::timed_out;
+
+/// Waiting does not mend these.
+const HOPELESS: [&str; 2] = ["InvalidImageName", "ErrImageNeverPull"];
+
+fn condition<'a>(job: &'a Job, kind: &str) -> Option<&'a JobCondition> {
+    job.status
+        .as_ref()?
+        .conditions
+        .as_ref()?
+        .iter()
+        .find(|found| found.type_ == kind && found.status == "True")
+}
+
+pub(super) fn has_succeeded(job: &Job) -> bool {
+    condition(job, "Complete").is_some()
+}
+
+pub(super) fn is_finished(job: &Job) -> bool {
+    has_succeeded(job) || condition(job, "Failed").is_some()
+}
+
+pub(super) fn is_suspended(job: &Job) -> bool {
+    job.spec.as_ref().and_then(|spec| spec.suspend) == Some(true)
+}
+
+pub(super) fn is_being_deleted(job: &Job) -> bool {
+    job.metadata.deletion_timestamp.is_some()
+}
+
+/// The `ACTION` that its module was given.
+pub(super) fn action_of(job: &Job) -> Option<&str> {
+    let pod = job.spec.as_ref()?.template.spec.as_ref()?;
+    let variables = pod
+        .init_containers
+        .iter()
+        .flatten()
+        .chain(&pod.containers)
+        .flat_map(|container| container.env.iter().flatten());
+    variables.filter(|variable| variable.name == "ACTION").find_map(|variable| variable.value.as_deref())
+}
+
+fn phase(pod: &Pod) -> Option<&str> {
+    pod.status.as_ref()?.phase.as_deref()
+}
+
+pub(super) fn pod_succeeded(pod: &Pod) -> bool {
+    phase(pod) == Some("Succeeded")
+}
+
+pub(super) fn lives(pod: &Pod) -> bool {
+    !matches!(phase(pod), Some("Succeeded" | "Failed"))
+}
+
+/// Each container's name and state, in the order of running.
+fn containers(pod: &Pod) -> impl Iterator<Item = (&str, &ContainerState)> {
+    let lists =
+        pod.status.iter().flat_map(|status| [&status.init_container_statuses, &status.container_statuses]);
+    lists
+        .flatten()
+        .flatten()
+        .filter_map(|container| Some((container.name.as_str(), container.state.as_ref()?)))
+}
+
+pub(super) fn began_outputs(pod: &Pod) -> bool {
+    containers(pod).any(|(name, state)| {
+        name == OUTPUTS_CONTAINER && (state.running.is_some() || state.terminated.is_some())
+    })
+}
+
+pub(super) fn exit_code(pod: &Pod) -> Option<i32> {
+    containers(pod)
+        .find(|(name, _)| *name == MODULE_CONTAINER)
+        .and_then(|(_, state)| Some(state.terminated.as_ref()?.exit_code))
+}
+
+fn joined<const N: usize>(parts: [&Option<String>; N]) -> String {
+    Vec::from_iter(parts.into_iter().flatten().map(|part| part.trim()).filter(|part| !part.is_empty()))
+        .join(": ")
+}
+
+/// Why a Job failed. `pod` is the one whose log is shown.
+pub(super) fn failure(job: &Job, pod: Option<&Pod>, timeout: Duration) -> String {
+    let failed = condition(job, "Failed");
+    if failed.is_some_and(|failed| failed.reason.as_deref() == Some("DeadlineExceeded")) {
+        return timed_out(timeout);
+    }
+    let status = pod.and_then(|pod| pod.status.as_ref());
+    if let Some(status) = status.filter(|status| status.reason.is_some()) {
+        return format!("interrupted: its Pod ended with {}", joined([&status.reason, &status.message]));
+    }
+    let mut ended = pod
+        .into_iter()
+        .flat_map(containers)
+        .filter_map(|(name, state)| Some((name, state.terminated.as_ref()?)));
+    let Some((name, end)) = ended.find(|(_, end)| end.exit_code != 0) else {
+        let cause = failed.map(|failed| joined([&failed.reason, &failed.message])).unwrap_or_default();
+        return format!(
+            "{}: {cause}",
+            if pod.is_some() { "its Job failed" } else { "interrupted: its Pod is gone" }
+        );
+    };
+    let cause = match end.reason.as_deref() {
+        Some("OOMKilled") => "out of memory (OOMKilled)".to_owned(),
+        None | Some("Error") => format!("exit code {}", end.exit_code),
+        Some(_) => format!("exit code {} ({})", end.exit_code, joined([&end.reason, &end.message])),
+    };
+    if name == MODULE_CONTAINER { cause } else { format!("its {name} container failed: {cause}") }
+}
+
+/// Why an unfinished Job should be given up: nothing of it has run for `patience`, or ever will.
+pub(super) fn stuck(job: &Job, pods: &[Pod], now: Timestamp, patience: Duration) -> Option<String> {
+    let states = || pods.iter().flat_map(containers).map(|(_, state)| state);
+    if states().any(|state| state.running.is_some())
+        || pods.iter().any(|pod| phase(pod).is_some_and(|phase| phase != "Pending"))
+    {
+        return None;
+    }
+    let waiting = states()
+        .filter_map(|state| state.waiting.as_ref())
+        .find(|waiting| waiting.reason.as_deref() != Some("PodInitializing"));
+    let reason = waiting.and_then(|waiting| waiting.reason.as_deref()).unwrap_or_default();
+    let ends = states().filter_map(|state| state.terminated.as_ref()?.finished_at.as_ref());
+    let Time(last_progress) = ends.chain(&job.status.as_ref()?.start_time).max()?;
+    if !HOPELESS.contains(&reason)
+        && now.since(Timestamp::from_millis(last_progress.as_millisecond())) < patience
+    {
+        return None;
+    }
+    let mut conditions = pods.iter().filter_map(|pod| pod.status.as_ref()?.conditions.as_ref()).flatten();
+    let unscheduled = conditions.find(|found| found.type_ == "PodScheduled" && found.status == "False");
+    let patience = Interval::from_millis(patience.as_millis() as u64);
+    Some(match (waiting, unscheduled) {
+        (Some(waiting), _) if reason.contains("Image") => {
+            format!("cannot pull its image: {}", joined([&waiting.reason, &waiting.message]))
+        }
+        (Some(waiting), _) => format!(
+            "its Pod did not start within {patience}: {}",
+            joined([&waiting.reason, &waiting.message])
+        ),
+        (None, Some(found)) => format!("its Pod is unschedulable: {}", joined([&found.message])),
+        (None, None) if pods.is_empty() => format!("its Job made no Pod within {patience}"),
+        (None, None) => format!("its Pod did not start within {patience}"),
+    })
+}
