@@ -6,8 +6,8 @@ use trimtab_schemas::{
     DeliveryState, Due, Fanout, HistoryEntry, HistoryEvent, Id, Lane, ParkedNotice, Record, Timestamp, limits,
 };
 
-use crate::due;
 use crate::run::CAUSE_BYTES;
+use crate::{due, need};
 
 /// Between routine checks, unless the drift interval is shorter.
 const CHECK_INTERVAL: Duration = Duration::from_secs(3600);
@@ -71,6 +71,7 @@ pub(crate) fn finish(
     fresh: Id,
 ) -> Option<HistoryEntry> {
     release_dependants(record);
+    record.observed.ended_at = need::drift_start(record);
     record.observed.adopted = None;
     let policy = record.desired.declared.policy;
     let next_check = policy.drift_delay(&record.path).map(|drift| now + drift.min(CHECK_INTERVAL));

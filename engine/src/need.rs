@@ -43,8 +43,13 @@ pub(crate) fn timer(record: &Record) -> Option<Due> {
         return due::at(retry_at, observed.last_run.as_ref().map_or(Lane::Foreground, |run| run.lane));
     }
     let delay = record.desired.declared.policy.drift_delay(&record.path)?;
-    let at = observed.ended_at? + delay;
-    // Adoption starts nothing, so what was overdue by then counts from then.
-    let overdue_at_adoption = observed.adopted.as_ref().filter(|adopted| at <= adopted.at);
-    due::at(overdue_at_adoption.map_or(at, |adopted| adopted.at + delay), Lane::Background)
+    due::at(drift_start(record)? + delay, Lane::Background)
+}
+
+/// What the drift interval counts from. Adoption starts nothing, so what was overdue by then counts from then.
+pub(crate) fn drift_start(record: &Record) -> Option<Timestamp> {
+    let (ended_at, adopted_at) =
+        (record.observed.ended_at?, record.observed.adopted.as_ref().map(|adopted| adopted.at));
+    let delay = record.desired.declared.policy.drift_delay(&record.path).unwrap_or_default();
+    Some(adopted_at.filter(|adopted_at| ended_at + delay <= *adopted_at).unwrap_or(ended_at))
 }

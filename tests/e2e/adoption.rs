@@ -110,7 +110,7 @@ fn every_kind_of_row_is_handled_and_legacy_keys_are_migrated() {
     for (vector, phase) in vectors.iter().zip(phases) {
         let path = vector["state_path"].as_str().unwrap();
         assert_eq!(after[path]["resource_status"]["S"], vector["status"], "{}", vector["name"]);
-        let found = sandbox.json(&format!("status {path}"))[0]["phase"].take();
+        let found = sandbox.json(&format!("status {path}"))[0]["phase"].clone();
         assert_eq!(found.as_str().unwrap_or(""), phase, "{}", vector["name"]);
         if phase == "ready" {
             assert_eq!(changes(&sandbox, &format!("plan source --only {path}")), [""; 0]);

@@ -103,7 +103,7 @@ fn a_broken_part_is_reported_once_with_its_file_and_stops_only_what_depends_on_i
             STAGE,
             "/vpcs/stage-west.yml",
             "/vpcs/gone.yml",
-            "parcelway-stage.yml:62: $ref: there is no file",
+            "parcelway-stage.yml:66: $ref: there is no file",
             &["carrier-rates"],
         ),
         (

@@ -92,7 +92,7 @@ fn survey(files: &Files) -> (usize, BTreeSet<Problem>) {
             None => match file.node() {
                 Ok(node) if node.get("externalResources").is_none() => ignored += 1,
                 Ok(_) => {
-                    drop(doubtful.insert(file.location.problem("it has externalResources, but no `$schema`")))
+                    doubtful.extend([file.location.problem("it has externalResources, but no `$schema`")])
                 }
                 Err(problem) => doubtful.extend([problem]),
             },

@@ -224,6 +224,20 @@ async fn the_largest_record_allowed_fits(store: &dyn Store) {
     // Only a running record has this, and it has no outbox and no surplus links.
     big.snapshot_before_run = big.snapshot.clone();
     big.links = (0..2 * limits::PARENTS).map(|n| (long(n), Link::Declared)).collect();
+    let abort = Some(JobAbort { cause: "x".repeat(1024), log: "\\".repeat(limits::INLINE_BYTES) });
+    big.run = Some(Run {
+        id: Id::default(),
+        action: Action::Apply,
+        generation: 1,
+        attempt: 1,
+        cause: Cause::Parent(long(0)),
+        revision: None,
+        lane: Lane::Foreground,
+        started_at: Timestamp::default(),
+        deadline: Timestamp::default(),
+        place: Place::Job(JobPlace { abort, ..JobPlace::default() }),
+    });
+    big.observed.last_run = big.run.clone();
     big.requests.recent = vec!["\u{1}".repeat(64); 32].into();
     big.observed.success = Some(Success {
         run_id: Id::default(),

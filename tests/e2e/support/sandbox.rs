@@ -219,7 +219,7 @@ impl Sandbox {
     pub(crate) fn await_phase(&self, path: &str, phase: &str) -> String {
         let mut row = Value::Null;
         eventually(&format!("{path} is {phase}"), || {
-            row = self.json(&format!("status {path}"))[0].take();
+            row = self.json(&format!("status {path}"))[0].clone();
             row["phase"] == phase
         });
         row["reason"].as_str().unwrap().to_owned()

@@ -7,7 +7,7 @@ use super::{Sandbox, server_variable};
 /// A row as qontract-reconcile writes it.
 pub(crate) fn their_row(name: &str) -> Value {
     let vectors = super::tree::vector_lines("state-items.jsonl");
-vectors.into_iter().find(|vector| vector["name"] == name).unwrap()["item"].take()
+    vectors.into_iter().find(|vector| vector["name"] == name).unwrap()["item"].take()
 }
 
 /// Calls DynamoDB with boto3, as a client that knows nothing of trimtab.

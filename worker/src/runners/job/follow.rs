@@ -16,8 +16,6 @@ use crate::runners::{self, Progress, Report, timed_out};
 use crate::{inputs, mask};
 
 const DELETED: &str = "interrupted: its Job was deleted";
-/// What an abort keeps of the log lies in the record, which has little room.
-const ABORT_LOG_BYTES: usize = 16 * 1024;
 
 impl JobRun<'_> {
     pub(super) async fn follow(&self, uid: &str) -> Result<Progress> {
@@ -60,7 +58,9 @@ impl JobRun<'_> {
     async fn abort(&self, cause: String, job: Option<&Job>, pods: &[Pod]) -> Result<Progress> {
         let secrets = self.masks(job).await?.map(|(inputs, former)| [inputs, former].concat());
         let log = collect::log(&self.namespace, collect::deciding_pod(pods), secrets.as_deref()).await;
-        let log = log[log.ceil_char_boundary(log.len().saturating_sub(ABORT_LOG_BYTES))..].to_owned();
+        let log = &log[log.ceil_char_boundary(log.len().saturating_sub(limits::INLINE_BYTES))..];
+        // It lies in the record, where JSON would spend six bytes on each of these.
+        let log = log.replace(|c: char| c.is_control() && !c.is_whitespace(), " ");
         Ok(self.moved(JobPlace {
             abort: Some(JobAbort { cause: limits::clip(&cause, 1000), log }),
             ..self.place.clone()
