@@ -134,7 +134,11 @@ pub(crate) fn refuse(
     }
 }
 
-pub(crate) fn finish(record: &mut Record, run: Run, ending: &Ending, now: Timestamp) -> HistoryEntry {
+pub(crate) fn finish(record: &mut Record, mut run: Run, ending: &Ending, now: Timestamp) -> HistoryEntry {
+    // It is the ending now, and the record has no room for it twice.
+    if let Place::Job(place) = &mut run.place {
+        place.abort = None;
+    }
     let result = ending.result.as_ref().map_err(|cause| limits::clip(cause, CAUSE_BYTES));
     match &result {
         Ok(produced) => succeed(record, &run, produced, now),

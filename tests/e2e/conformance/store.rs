@@ -237,7 +237,7 @@ async fn the_largest_record_allowed_fits(store: &dyn Store) {
         deadline: Timestamp::default(),
         place: Place::Job(JobPlace { abort, ..JobPlace::default() }),
     });
-    big.observed.last_run = big.run.clone();
+    big.observed.last_run = big.run.clone().map(|run| Run { place: Place::Job(JobPlace::default()), ..run });
     big.requests.recent = vec!["\u{1}".repeat(64); 32].into();
     big.observed.success = Some(Success {
         run_id: Id::default(),

@@ -23,6 +23,9 @@ impl JobRun<'_> {
         // Listed after the Job was read, so that a Job seen finished or gone can make no more.
         let pods = self.namespace.pods_of(uid).await?;
         let Some(job) = job else { return self.outlast(&pods).await };
+        if self.place.abort.is_none() && status::is_past_deadline(&job) {
+            return self.abort(timed_out(self.run.timeout()), Some(&job), &pods).await;
+        }
         if status::is_finished(&job) && (self.place.abort.is_none() || status::has_succeeded(&job)) {
             return if pods.iter().any(status::lives) {
                 Ok(Progress::Ending)

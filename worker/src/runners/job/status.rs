@@ -30,6 +30,12 @@ pub(super) fn is_finished(job: &Job) -> bool {
     has_succeeded(job) || condition(job, "Failed").is_some()
 }
 
+/// The cluster says so as it begins to delete the Pods, which is the last chance to read their logs.
+pub(super) fn is_past_deadline(job: &Job) -> bool {
+    let mut failures = ["FailureTarget", "Failed"].into_iter().filter_map(|kind| condition(job, kind));
+    failures.any(|failure| failure.reason.as_deref() == Some("DeadlineExceeded"))
+}
+
 pub(super) fn is_suspended(job: &Job) -> bool {
     job.spec.as_ref().and_then(|spec| spec.suspend) == Some(true)
 }
@@ -91,8 +97,7 @@ fn joined<const N: usize>(parts: [&Option<String>; N]) -> String {
 
 /// Why a Job failed. `pod` is the one whose log is shown.
 pub(super) fn failure(job: &Job, pod: Option<&Pod>, timeout: Duration) -> String {
-    let failed = condition(job, "Failed");
-    if failed.is_some_and(|failed| failed.reason.as_deref() == Some("DeadlineExceeded")) {
+    if is_past_deadline(job) {
         return timed_out(timeout);
     }
     let status = pod.and_then(|pod| pod.status.as_ref());
@@ -104,7 +109,9 @@ pub(super) fn failure(job: &Job, pod: Option<&Pod>, timeout: Duration) -> String
         .flat_map(containers)
         .filter_map(|(name, state)| Some((name, state.terminated.as_ref()?)));
     let Some((name, end)) = ended.find(|(_, end)| end.exit_code != 0) else {
-        let cause = failed.map(|failed| joined([&failed.reason, &failed.message])).unwrap_or_default();
+        let cause = condition(job, "Failed")
+            .map(|failed| joined([&failed.reason, &failed.message]))
+            .unwrap_or_default();
         return format!(
             "{}: {cause}",
             if pod.is_some() { "its Job failed" } else { "interrupted: its Pod is gone" }

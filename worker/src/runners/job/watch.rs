@@ -45,7 +45,7 @@ pub(super) async fn announce_ends(jobs: Api<Job>, ended: mpsc::Sender<StatePath>
 
 /// Deleting a finished Job is our own tidying up.
 fn has_news(job: &Job) -> bool {
-    status::is_finished(job) != status::is_being_deleted(job)
+    (status::is_finished(job) || status::is_past_deadline(job)) != status::is_being_deleted(job)
         || (status::is_suspended(job) && annotation(job, STARTED).is_some())
 }
 
