@@ -22,7 +22,7 @@ pub(crate) fn sync(record: &mut Record) -> EdgeChanges {
     let declared = &record.desired.declared;
     let is_declared = |parent| !declared.delete && declared.parents.contains(parent);
     // Failing generations with ever new parents must not grow the record without bound.
-    let keep_used = record.links.len() <= 2 * limits::PARENTS;
+    let keep_used = limits::fit_as_parents(record.links.keys(), 2);
     let removed: Vec<StatePath> = (record.links.iter())
         .filter(|(parent, link)| !(is_declared(*parent) || (keep_used && **link == Link::Used)))
         .map(|(parent, _)| parent.clone())

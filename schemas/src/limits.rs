@@ -15,8 +15,10 @@ pub const MESSAGE_BYTES: usize = MIB;
 /// The longest chain of dependencies, counted in resources.
 pub const DEPTH: usize = 100;
 
-// These three keep the largest record under DynamoDB's 400 KB an item.
+// These four keep the largest record under DynamoDB's 400 KB an item.
 pub const PARENTS: usize = 200;
+/// The paths of one resource's parents, together.
+pub const PARENT_BYTES: usize = 20 * KIB;
 pub const MODULE_BYTES: usize = 16 * KIB;
 pub const INLINE_BYTES: usize = 8 * KIB;
 
@@ -26,4 +28,10 @@ pub fn clip(text: &str, max_bytes: usize) -> String {
         return text.to_owned();
     }
     format!("{}…", &text[..text.floor_char_boundary(max_bytes)])
+}
+
+/// Whether `paths` are within `times` the limits on one resource's parents.
+pub fn fit_as_parents<'a>(paths: impl ExactSizeIterator<Item = &'a crate::StatePath>, times: usize) -> bool {
+    paths.len() <= times * PARENTS
+        && paths.map(|path| path.as_str().len()).sum::<usize>() <= times * PARENT_BYTES
 }

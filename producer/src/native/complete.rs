@@ -56,9 +56,12 @@ impl<'a> Completion<'a> {
             }
             None => self.builtin(path, &location, &mut draft, connections, None)?,
         };
-        if draft.parents.len() > limits::PARENTS {
-            self.errors
-                .push(location.problem(format!("a resource is limited to {} parents", limits::PARENTS)));
+        if !limits::fit_as_parents(draft.parents.iter(), 1) {
+            let (count, size) = (limits::PARENTS, limits::PARENT_BYTES >> 10);
+            self.errors.push(
+                location
+                    .problem(format!("a resource is limited to {count} parents, with {size} KiB of paths")),
+            );
             return None;
         }
         draft.secrets.extend(module.secrets());

@@ -205,7 +205,9 @@ async fn a_large_content_comes_back_whole(store: &dyn Store) {
 }
 
 async fn the_largest_record_allowed_fits(store: &dyn Store) {
-    let long = |n: usize| -> StatePath { format!("t/a/k/{n:0>249}").parse().unwrap() };
+    let long = |n: usize| -> StatePath {
+        format!("t/a/k/{n:0>0$}", limits::PARENT_BYTES / limits::PARENTS - 6).parse().unwrap()
+    };
     // Backslashes double when text is put inside JSON.
     let content = Content::of(&"\\".repeat(limits::INLINE_BYTES));
     let mut big = record(&"n".repeat(249));
