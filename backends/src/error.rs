@@ -22,7 +22,7 @@ impl BackendError {
     }
 }
 
-pub(crate) const NOT_INITIALISED: &str = "it does not exist; run `trimtab init`";
+pub(crate) const NOT_INITIALISED: &str = "it does not exist; check its name, or run `trimtab init`";
 
 /// An error and its sources on one line, without the repeats.
 pub fn chain(error: &(dyn Error + 'static)) -> String {

@@ -20,7 +20,7 @@ pub struct Observations {
     pub flushed: Option<Flushed>,
     pub run: Option<RunState>,
     /// How a delivery of outputs went.
-    pub delivered: Option<Result<(), String>>,
+    pub delivered: Option<Result<(), delivery::Undelivered>>,
     pub ancestors: Known,
     pub has_dependants: Option<bool>,
     /// The outputs that the input reads, or why they cannot be had.

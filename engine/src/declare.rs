@@ -8,7 +8,9 @@ use crate::{delivery, due};
 pub fn needs_new_generation(old: &Declared, new: &Declared) -> bool {
     if old.delete || new.delete {
         // A Destroy reads the last input that was run, so editing the spec tells it nothing.
-        return old.delete != new.delete || old.module != new.module;
+        let is_of_tree = old.module.tree.is_some();
+        return old.delete != new.delete
+            || if is_of_tree { !old.module.does_the_same_as(&new.module) } else { old.module != new.module };
     }
     !old.module.does_the_same_as(&new.module)
         || (&old.input, &old.provision, &old.parents, &old.secrets_digest)

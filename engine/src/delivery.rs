@@ -12,6 +12,13 @@ use crate::{due, need};
 /// Between routine checks, unless the drift interval is shorter.
 const CHECK_INTERVAL: Duration = Duration::from_secs(3600);
 
+#[derive(Clone, Debug)]
+pub struct Undelivered {
+    pub cause: String,
+    /// It got as far as the secret store, which is where dependants read.
+    pub is_stored: bool,
+}
+
 pub(crate) fn timer(record: &Record) -> Option<Due> {
     let state = record
         .observed
@@ -66,17 +73,19 @@ fn release_dependants(record: &mut Record) {
 
 pub(crate) fn finish(
     record: &mut Record,
-    result: &Result<(), String>,
+    result: &Result<(), Undelivered>,
     now: Timestamp,
     fresh: Id,
 ) -> Option<HistoryEntry> {
-    release_dependants(record);
+    if result.as_ref().err().is_none_or(|error| error.is_stored) {
+        release_dependants(record);
+    }
     record.observed.ended_at = need::drift_start(record);
     record.observed.adopted = None;
     let policy = record.desired.declared.policy;
     let next_check = policy.drift_delay(&record.path).map(|drift| now + drift.min(CHECK_INTERVAL));
     let state = record.observed.delivery.as_mut()?;
-    let error = result.as_ref().err().map(|cause| limits::clip(cause, CAUSE_BYTES));
+    let error = result.as_ref().err().map(|error| limits::clip(&error.cause, CAUSE_BYTES));
     let is_news = state.pending || error.is_some();
     *state = DeliveryState {
         pending: error.is_some(),

@@ -19,7 +19,7 @@ mod tests;
 pub use adopt::adopt;
 pub use decide::{Commit, Decision, Flushed, Need, Observations, Placement, RunState, decide};
 pub use declare::{declare, needs_new_generation, orphan};
-pub use delivery::redeliver;
+pub use delivery::{Undelivered, redeliver};
 pub use due::sweep;
 pub use graph::Known;
 pub use run::{Ending, Produced, next_module};

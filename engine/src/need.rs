@@ -27,7 +27,8 @@ pub(crate) fn wanted(record: &Record, known: &Known, now: Timestamp) -> Option<W
     }
     // What follows from a drift check stays in the background with it, until a change waits for it.
     let parent = uncovered_parents(record, known).min_by_key(|(_, success)| success.lane);
-    if let Some((parent, success)) = parent.filter(|_| !delete) {
+    let awaits_a_person = record.observed.parked && record.observed.adopted.is_some();
+    if let Some((parent, success)) = parent.filter(|_| !delete && !awaits_a_person) {
         let lane = if record.observed.hurried { Lane::Foreground } else { success.lane };
         return Some(Wanted { cause: Cause::Parent(parent.clone()), lane });
     }

@@ -3,7 +3,8 @@
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 
-use trimtab_schemas::StatePath;
+use trimtab_schemas::job::outputs_secret_name;
+use trimtab_schemas::{Program, StatePath};
 
 use crate::{Problem, Resource};
 
@@ -20,7 +21,7 @@ pub(crate) fn find(resources: &[Resource]) -> Vec<Conflict> {
         .filter(|resource| resource.delete)
         .map(|resource| (&resource.path, resource))
         .collect();
-    let mut claims: HashMap<&str, &Resource> = HashMap::new();
+    let mut claims: HashMap<String, &Resource> = HashMap::new();
     let mut conflicts = Vec::new();
     for resource in resources.iter().filter(|resource| !resource.delete) {
         let path = &resource.path;
@@ -32,17 +33,21 @@ pub(crate) fn find(resources: &[Resource]) -> Vec<Conflict> {
                     .problem(format!("{} cannot be deleted: {path} still depends on it", parent.path)),
             }
         }));
-        match resource.claim.as_deref().map(|claim| claims.entry(claim)) {
-            Some(Entry::Occupied(first)) => {
-                let (claim, other) = (first.key(), first.get());
-                let cause = format!("{path} and {} ({}) both write {claim}", other.path, other.location);
-                conflicts.push(Conflict {
-                    paths: vec![other.path.clone(), path.clone()],
-                    problem: resource.location.problem(cause),
-                });
+        // That name joins a path's segments with `-`, which a segment may hold too.
+        let is_job = matches!(resource.module.program, Program::Image { .. });
+        let outputs = is_job.then(|| format!("the outputs Secret {}", outputs_secret_name(path)));
+        for claim in resource.claim.clone().into_iter().chain(outputs) {
+            match claims.entry(claim) {
+                Entry::Occupied(first) => {
+                    let (claim, other) = (first.key(), first.get());
+                    let problem = resource.location.problem(format!(
+                        "{path} and {} ({}) both write {claim}",
+                        other.path, other.location
+                    ));
+                    conflicts.push(Conflict { paths: vec![other.path.clone(), path.clone()], problem });
+                }
+                Entry::Vacant(entry) => drop(entry.insert(resource)),
             }
-            Some(Entry::Vacant(entry)) => drop(entry.insert(resource)),
-            None => {}
         }
     }
     conflicts

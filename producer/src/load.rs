@@ -23,6 +23,9 @@ pub fn load(dir: &Path, ignored: &[PathBuf], builtins: &[&dyn BuiltinType]) -> R
             assembly.add_tree(tree);
             dir.join("trimtab")
         }
+        None if tree::is_inside_one(dir) => {
+            return Err(Location::whole(dir).problem("it is a tree's data/; give the folder that holds it"));
+        }
         None => dir.to_owned(),
     };
     if native_dir.symlink_metadata().is_ok() {

@@ -24,8 +24,8 @@ pub struct Delivery {
 pub struct DeliveryState {
     /// False once delivered, when only routine checks remain.
     pub pending: bool,
-    /// Dependants may read what is delivered, so they wait for the first attempt. Not for more, or a
-    /// cluster's outage would stop them.
+    /// Dependants may read what is delivered, so they wait until it is in the secret store. Not for more,
+    /// or a cluster's outage would stop them.
     pub holds_dependants: bool,
     pub next_at: Option<Timestamp>,
     pub attempts: u32,

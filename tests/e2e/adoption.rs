@@ -208,3 +208,39 @@ fn adoption_needs_their_table() {
     let mistyped = Sandbox::uninitialised(Setup::RabbitMq).with_sample_tree();
     mistyped.exits(1, "adopt source").says("it does not exist");
 }
+
+#[test]
+fn a_dependant_adopted_before_its_parent_still_runs_and_a_deleted_one_does_not() {
+    let (sandbox, cluster, _vault) = tree_with_vault(Setup::RabbitMq);
+    let [primary, replica, source, deleted] =
+        ["bookings-db", "bookings-db-replica", "tariffs-db", "tariffs-db-reporting"]
+            .map(|name| format!("aws/larkspur-prod/rds/{name}"));
+    let mut rows = by_key(&sample_rows());
+    rows.get_mut(&deleted).unwrap()["resource_status"]["S"] = json!("DELETED");
+    put(
+        &sandbox,
+        &[
+            rows[&primary].clone(),
+            their_row("reconciliation-requested"),
+            rows[&source].clone(),
+            rows[&deleted].clone(),
+        ],
+    );
+    put(&sandbox, &[their_row("legacy-md5-key")]);
+    cluster.receive_from_tree(&sandbox, "test");
+    sandbox.ok(&format!("adopt source --only {replica}"));
+    let _worker = sandbox.worker();
+    crate::support::eventually("its timer to go", || {
+        table(&sandbox)[&replica].get("trimtab_due_at").is_none()
+    });
+
+    sandbox.ok("adopt source").says("is superseded by the row under this path, and was removed");
+    cluster.succeed(&replica, json!({"db_host": "h"}));
+    sandbox.ok(&format!("request {source}"));
+    cluster.succeed(&source, json!({"db_host": "h"}));
+    sandbox.wait(1).says("3 ready, 1 parked");
+    assert_eq!(
+        (sandbox.column(&format!("history {deleted}"), "result"), table(&sandbox).len()),
+        (vec![json!("adopted")], 4)
+    );
+}

@@ -64,7 +64,7 @@ fn a_trees_primary_and_replica_run_as_pods_and_their_outputs_reach_a_secret_and_
         r#"if grep -q replica_source /inputs/input.json; then host=replica secret={of_replica}; else host=primary secret={of_primary}; fi
         echo "$ACTION of the $host, dry run $DRY_RUN"
         printf '{{"x__db_host": {{"value": "%s.test"}}, "db_user": {{"value": "%s"}}}}' $host "$(cat /credentials)" >/work/output.json
-        echo "TRIMTAB_OUTPUTS_SECRET=$secret TRIMTAB_POD_UID=unknown exec trimtab write-outputs" >/work/next.sh"#
+        echo "TRIMTAB_OUTPUTS_SECRET=$secret TRIMTAB_POD_UID= exec trimtab write-outputs" >/work/next.sh"#
     );
     cluster.create_secret("dotenv-aws-larkspur-prod", json!({"SCRIPT": script}));
 

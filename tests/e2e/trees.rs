@@ -84,7 +84,7 @@ fn values_files_are_yaml_1_1_and_only_overrides_lose_their_floats() {
     let sandbox = sample();
     sandbox.write(
         "source/resources/aws/kms/symmetric.yml",
-        "a.b.c: yes\na: {keep: 2:15, x.y: 010}\nfloat: 3.0\ndescription: {deep: 1}\ntags: {lost: 1}",
+        "a.b.c: yes\na: {keep: 2:15, x.y: 010}\nfloat: 3.0\ndescription: {deep: 1}\ntags: {lost: 2026-01-31}",
     );
     sandbox.edit(PROD, "description: Encrypts the bookings database", "description: ~\n      whole: 8.0");
     let found = data(&sandbox, "aws/larkspur-prod/kms/bookings-key");
@@ -98,7 +98,7 @@ fn values_files_are_yaml_1_1_and_only_overrides_lose_their_floats() {
 
 #[test]
 fn a_broken_part_is_reported_once_with_its_file_and_stops_only_what_depends_on_it() {
-    let cases: [(&str, &str, &str, &str, &[&str]); 10] = [
+    let cases: [(&str, &str, &str, &str, &[&str]); 12] = [
         (
             STAGE,
             "/vpcs/stage-west.yml",
@@ -149,6 +149,14 @@ fn a_broken_part_is_reported_once_with_its_file_and_stops_only_what_depends_on_i
             "only for native declarations",
             &["bookings-proxy"],
         ),
+        (
+            STAGE,
+            "channel: stable",
+            "version: 1.10",
+            "version: expected text (quote it)",
+            &["quotes-cache-stage"],
+        ),
+        (STAGE, "/vpcs/stage-west.yml", "/account.yml", "not a /aws/vpc-1.yml", &["carrier-rates"]),
         (STAGE, "channel: stable", "channel: beta", "has no channel `beta`", &["quotes-cache-stage"]),
         (STAGE, "delete: true", "delete: 'true'", "delete: expected true or false", &["loadtest-db"]),
     ];
@@ -258,7 +266,22 @@ fn native_declarations_lie_beside_a_tree_and_are_not_yaml_1_1() {
     );
     assert_eq!(data(&sandbox, "test/dev/thing/a"), json!({"country": "NO"}));
 
+    sandbox.write("source/trimtab/b.yaml", "kind: Resource\npath: [");
+    assert_eq!(refused(&sandbox).1, [""; 0]);
+    sandbox.write("source/trimtab/b.yaml", "");
+
     sandbox.edit(SETTINGS, "settings-1.yml", "settings-2.yml");
     let (errors, left_out) = refused(&sandbox);
     assert_eq!((errors.len(), left_out.len()), (1, 20), "{errors:?}");
+}
+
+#[test]
+fn two_paths_that_would_share_an_outputs_secret_are_refused() {
+    let sandbox = sample();
+    sandbox.edit(
+        PROD,
+        "identifier: invoices-db",
+        "identifier: proxy-bookings-proxy\n    managed_by_erv2: true",
+    );
+    assert!(refused(&sandbox).0[0].contains("both write the outputs Secret"));
 }

@@ -23,6 +23,9 @@ pub trait SharedTable: Send + Sync {
     /// Puts `record` in place of `row`, if that is as it was read. One transaction, with `more`.
     async fn take(&self, row: &TheirRow, record: &Record, more: Vec<Write>) -> Result<Outcome>;
 
+    /// Removes `row`, if that is as it was read.
+    async fn discard(&self, row: &TheirRow) -> Result<Outcome>;
+
     /// Leaves only their attributes, if the record is as it was read. One transaction, with `more`.
     async fn give_back(&self, handback: Handback<'_>, more: Vec<Write>) -> Result<Outcome>;
 }

@@ -12,6 +12,8 @@ use crate::args::{Format, Render};
 use crate::output::{self, counted};
 use crate::settings::Settings;
 
+const MOST_NAMED: usize = 20;
+
 /// Reads `dir`, and lists what is wrong with it.
 pub(super) fn load(settings: &Settings, dir: &Path) -> Result<Source> {
     let source = trimtab_producer::load(dir, &settings.own_files(), &trimtab_worker::builtin_types())?;
@@ -56,6 +58,11 @@ pub(super) fn validate(settings: &Settings, dir: &Path) -> Result<Exit> {
             output::line(format_args!("{valid} valid in source `{}`", source.name))
         }
         Format::Table => {
+            source
+                .left_out
+                .iter()
+                .take(MOST_NAMED)
+                .for_each(|path| output::line(format_args!("left out {path}")));
             output::line(format_args!("{errors}; {valid} valid, {} left out", source.left_out.len()))
         }
     }
@@ -69,6 +76,9 @@ pub(super) fn validate(settings: &Settings, dir: &Path) -> Result<Exit> {
 pub(super) async fn render(settings: &Settings, args: Render) -> Result<Exit> {
     let source = load(settings, &args.dir)?;
     source.conflicts.iter().for_each(|conflict| output::warning(&conflict.problem));
+    if let Some(glob) = args.glob.as_ref().filter(|glob| !source.declares_any(glob)) {
+        output::warning(format_args!("{glob} matches nothing that is declared"));
+    }
     let secrets = args.show_secrets.then(|| settings.secrets()).transpose()?;
     let (rows, errors) = trimtab_producer::render(&source, args.glob.as_ref(), secrets.as_deref()).await?;
     errors.iter().for_each(output::error);

@@ -26,6 +26,9 @@ pub(super) async fn adopt(
     } else if !source.is_identified {
         bail!("the Source declaration is in doubt, so nothing was adopted");
     }
+    if let Some(only) = only.as_ref().filter(|only| !source.declares_any(only)) {
+        bail!("--only {only} matches nothing that is declared");
+    }
     let (store, secrets) = (settings.store().await?, settings.secrets()?);
     let reports =
         trimtab_producer::adopt(&source, only.as_ref(), dry_run, (&*store, &*secrets, &SystemClock)).await?;

@@ -219,7 +219,11 @@ impl World {
             }
             Need::Deliver => {
                 self.deliveries += 1;
-                seen.delivered = Some(self.outage.clone().map_or(Ok(()), Err));
+                seen.delivered = Some(
+                    self.outage
+                        .clone()
+                        .map_or(Ok(()), |cause| Err(crate::Undelivered { cause, is_stored: true })),
+                );
             }
             Need::HasDependants => seen.has_dependants = Some(!self.dependants(&record.path).is_empty()),
             Need::ParentOutputs => seen.parent_outputs = Some(Ok(Content::of("{}"))),

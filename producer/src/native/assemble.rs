@@ -45,6 +45,8 @@ pub(crate) struct Assembly<'a> {
     has_unreadable: bool,
     may_hide_resources: bool,
     may_hide_source: bool,
+    /// What is unreadable may be a Module or an Account that a tree's resources use.
+    may_hide_tuning: bool,
     errors: Vec<Problem>,
     warnings: Vec<Problem>,
 }
@@ -62,6 +64,7 @@ impl<'a> Assembly<'a> {
     pub(crate) fn add_tree(&mut self, tree: Tree) {
         self.ignored = Some(tree.ignored);
         self.may_hide_resources |= tree.may_hide_resources;
+        self.warnings.extend(tree.warnings());
         self.errors.extend(tree.errors);
         for (path, location, resource) in tree.resources {
             let errors = &mut Vec::new();
@@ -111,14 +114,15 @@ impl<'a> Assembly<'a> {
 
     /// Notes something that could not be read as declarations; `text` is what there is of it.
     pub(crate) fn unreadable(&mut self, problem: Problem, text: &str) {
-        let names_source = |line: &str| {
+        let names = |kind: &str, line: &str| {
             let line = line.to_lowercase();
             let mut words = line.split(|c: char| !c.is_alphanumeric()).filter(|word| !word.is_empty());
-            words.any(|word| word == "kind") && words.next() == Some("source")
+            words.any(|word| word == "kind") && words.next() == Some(kind)
         };
         self.has_unreadable = true;
         self.may_hide_resources = true;
-        self.may_hide_source |= text.lines().any(names_source);
+        self.may_hide_source |= text.lines().any(|line| names("source", line));
+        self.may_hide_tuning |= text.lines().any(|line| names("module", line) || names("account", line));
         self.errors.push(problem);
     }
 
@@ -191,6 +195,7 @@ impl<'a> Assembly<'a> {
         for (path, (location, found)) in self.resources.0 {
             let resource = found.and_then(|found| match found {
                 Found::Native(draft) => completion.native(&path, location, draft),
+                Found::OfTree(_) if self.may_hide_tuning => None,
                 Found::OfTree(resource) => completion.of_tree(*resource),
             });
             match resource {

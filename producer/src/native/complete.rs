@@ -128,10 +128,6 @@ impl<'a> Completion<'a> {
 
     pub(super) fn of_tree(&mut self, mut resource: Resource) -> Option<Resource> {
         self.connections(&resource.path.account())?;
-        // Its tuning, or its cluster's Account, may be in there.
-        if self.has_unreadable {
-            return None;
-        }
         if let Some(Serving::Tuning(tuning)) = self.serving(&resource.path)? {
             let module = Arc::make_mut(&mut resource.module);
             module.job = tuning.job_over(std::mem::take(&mut module.job));

@@ -6,12 +6,14 @@ use trimtab_backends::secrets::Entries;
 use trimtab_backends::store::{Outcome, contents, edges, history, records};
 use trimtab_backends::{Clock, Result, Secrets, Store};
 use trimtab_engine as engine;
-use trimtab_schemas::{Glob, HistoryEntry, HistoryEvent, Record, StatePath, TheirRow};
+use trimtab_schemas::{Glob, HistoryEntry, HistoryEvent, Lane, Record, StatePath, TheirRow};
 
 use super::RowResult::{Adopted, Failed, Skipped};
 use super::as_last_run::restate;
 use super::{RowReport, shared_table};
 use crate::{Resource, Source};
+
+const MOST_DEPENDANTS: usize = 10_000;
 
 /// Reports on each row that is not yet a record, sorted by path. It sends no message.
 pub async fn adopt(
@@ -48,10 +50,10 @@ pub async fn adopt(
     let twins = store.get_many(&legacy).await?.into_iter();
     let twins: HashSet<String> =
         twins.map(|row| row.map_or_else(|row| row.key, |record| record.path.to_string())).collect();
+    rows.sort_by_key(is_legacy);
     for row in &rows {
         reports.push(match resources.get(&row.path) {
-            _ if is_legacy(row) && twins.contains(row.path.as_str()) => Skipped
-                .of(&row.path, format!("legacy row {} is superseded by the row under this path", row.key)),
+            _ if is_legacy(row) && twins.contains(row.path.as_str()) => adopter.discard(row).await?,
             Some(resource) => adopter.take(row, resource).await?,
             None if source.left_out.contains(&row.path) => Failed.of(&row.path, "its declaration is broken"),
             None => Skipped.of(&row.path, format!("{}; the tree does not declare it", row.status)),
@@ -74,6 +76,29 @@ struct Adopter<'a> {
 }
 
 impl Adopter<'_> {
+    /// Left behind, it would stand for the resource again once that has been destroyed.
+    async fn discard(&self, row: &TheirRow) -> Result<RowReport> {
+        let detail = format!("legacy row {} is superseded by the row under this path", row.key);
+        let has_run =
+            matches!(self.store.get(&row.path).await?, Some(Ok(record)) if record.snapshot.is_some());
+        if has_run && !self.dry_run && shared_table(self.store)?.discard(row).await? == Outcome::Written {
+            return Ok(Adopted.of(&row.path, format!("{detail}, and was removed")));
+        }
+        Ok(Skipped.of(&row.path, detail))
+    }
+
+    /// One that was adopted first may have found no parent, and be waiting with no timer.
+    async fn nudge_dependants(&self, path: &StatePath) -> Result<()> {
+        let dependants = edges::dependants(self.store, path, None, MOST_DEPENDANTS).await?;
+        for record in records::get_known_formats(self.store, &dependants).await? {
+            let nudge = |record: &Record| {
+                Some(engine::nudge(record, Lane::Foreground, Some(self.clock.fresh_id()), self.clock.now()))
+            };
+            records::update(self.store, self.clock, record, nudge).await?;
+        }
+        Ok(())
+    }
+
     async fn take(&self, row: &TheirRow, resource: &Resource) -> Result<RowReport> {
         let (path, now) = (&row.path, self.clock.now());
         let declared = self.source.declared(resource, &self.entries);
@@ -105,6 +130,7 @@ impl Adopter<'_> {
         // After a lost reply, the conflict is with this very write.
         let is_taken = shared_table(self.store)?.take(row, &record, writes).await? == Outcome::Written
             || !records::get_known_formats(self.store, std::slice::from_ref(path)).await?.is_empty();
+        self.nudge_dependants(path).await?;
         Ok(if is_taken {
             report
         } else {

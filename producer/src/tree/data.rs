@@ -27,31 +27,36 @@ pub(super) fn is_filled(value: &Value) -> bool {
 /// Defaults, then overrides, then the declaration's own fields.
 pub(super) fn merged(declaration: &Declaration<'_>) -> Read<Data> {
     let fields = &declaration.fields;
-    let mut data = if declaration.kind.base == Base::Nothing {
-        Data::new()
+    let mut own = if declaration.kind.base == Base::DefaultsAndOverrides {
+        fields.mapping("overrides")?
     } else {
-        defaults(&fields.need("defaults")?)?
+        Data::new()
     };
-    if declaration.kind.base == Base::DefaultsAndOverrides {
-        data.extend(fields.mapping("overrides")?);
+    own.insert("identifier".to_owned(), declaration.identifier().into());
+    own.extend(declaration.kind.passed_fields(fields)?);
+    if declaration.kind.base == Base::Nothing {
+        return Ok(own);
     }
-    data.insert("identifier".to_owned(), declaration.identifier().into());
-    data.extend(declaration.kind.passed_fields(fields)?);
+    let is_replaced = |key: &str| own.contains_key(key) || (key == "tags" && declaration.kind.is_aws());
+    let mut data = defaults(&fields.need("defaults")?, is_replaced)?;
+    data.extend(own);
     Ok(data)
 }
 
 /// A top-level `a.b` sets `b` inside `a`.
-fn defaults(field: &Field<'_>) -> Read<Data> {
+fn defaults(field: &Field<'_>, is_replaced: impl Fn(&str) -> bool) -> Read<Data> {
     let path = field.as_text()?;
     let values = field.files.values(&path, field)?;
-    let mut data: Data = values.iter().filter(|(key, _)| !key.contains('.')).cloned().collect();
-    for (key, value) in values.iter() {
+    let used = || values.iter().filter(|(key, _)| !is_replaced(key.split('.').next().unwrap_or(key)));
+    let whole = used().filter(|(key, _)| !key.contains('.'));
+    let mut data: Data = whole.map(|(key, value)| Ok((key.clone(), value.clone()?))).collect::<Read<_>>()?;
+    for (key, value) in used() {
         let mut parts = key.split('.');
         let (Some(outer), Some(inner)) = (parts.next(), parts.next()) else { continue };
         let Value::Object(map) = data.entry(outer).or_insert_with(|| Data::new().into()) else {
             return Err(field.problem(format!("`{key}` in {path} needs `{outer}` to be a mapping")));
         };
-        map.insert(inner.to_owned(), value.clone());
+        map.insert(inner.to_owned(), value.clone()?);
     }
     Ok(data)
 }

@@ -49,7 +49,17 @@ impl<'a> Field<'a> {
         let path = target.as_str().unwrap_or_default();
         let missing =
             || self.file.at(target.line).problem(format!("$ref: there is no file `{path}` under data/"));
-        Self::root(self.files, self.files.data.get(path).ok_or_else(missing)?)
+        let file = self.files.data.get(path).ok_or_else(missing)?;
+        // Any file has a `name`, so a wrong one would silently change the tags.
+        let expected = super::REFERRED_TO
+            .iter()
+            .find(|kind| kind.ends_with(&format!("/{}-1.yml", self.name)) && self.name != "account");
+        match (expected, file.kind.as_deref()) {
+            (Some(expected), Some(kind)) if kind != *expected => {
+                Err(self.problem(format!("{}: {path} is a {kind}, not a {expected}", self.name)))
+            }
+            _ => Self::root(self.files, file),
+        }
     }
 
     /// `None` if it is unset or null.
@@ -85,6 +95,15 @@ impl<'a> Field<'a> {
         }
     }
 
+    /// As a number, `1.10` has lost a digit.
+    pub(super) fn as_exact_text(&self) -> Read<String> {
+        if matches!(&self.node.body, Body::Scalar(value) if value.is_f64()) {
+            self.expected("text (quote it)")
+        } else {
+            self.as_text()
+        }
+    }
+
     pub(super) fn as_flag(&self) -> Read<bool> {
         if let Body::Scalar(Value::Bool(flag)) = self.node.body {
             Ok(flag)
@@ -97,12 +116,16 @@ impl<'a> Field<'a> {
         self.as_text()?.parse().or_else(|_| self.expected("a whole number"))
     }
 
-    /// A free-form mapping, as JavaScript would pass it on.
-    pub(super) fn as_mapping(&self) -> Read<Map<String, Value>> {
-        if let Some((line, cause)) = self.node.unusable() {
-            return Err(self.file.at(line).problem(cause));
+    /// Free-form data, as JavaScript would pass it on.
+    pub(super) fn as_value(&self) -> Read<Value> {
+        match self.node.unusable() {
+            Some((line, cause)) => Err(self.file.at(line).problem(cause)),
+            None => Ok(javascript::with_its_numbers(self.node.to_value())),
         }
-        match javascript::with_its_numbers(self.node.to_value()) {
+    }
+
+    pub(super) fn as_mapping(&self) -> Read<Map<String, Value>> {
+        match self.as_value()? {
             Value::Object(map) => Ok(map),
             _ => self.expected("a mapping"),
         }

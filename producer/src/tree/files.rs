@@ -9,8 +9,8 @@ use super::field::{Field, Read};
 use crate::yaml::{self, Body, Dialect, Node};
 use crate::{Location, Problem, text, walk};
 
-/// A values file's top-level keys, in the file's order.
-pub(super) type Values = Rc<Vec<(String, serde_json::Value)>>;
+/// A values file's top-level keys, in the file's order. A bad value matters only if it is used.
+pub(super) type Values = Rc<Vec<(String, Read<serde_json::Value>)>>;
 
 pub(super) struct DataFile {
     pub(super) location: Location,
@@ -87,6 +87,10 @@ impl Files {
         Self { data, unlisted, resources: dir.join("resources"), values: RefCell::default() }
     }
 
+    pub(super) fn is_tree(&self) -> bool {
+        self.data.values().any(|file| file.kind.is_some())
+    }
+
     pub(super) fn of_kind(&self, kind: &str) -> impl Iterator<Item = Read<Field<'_>>> {
         self.data
             .values()
@@ -101,7 +105,11 @@ impl Files {
             .filter(|relative| relative.components().all(|part| matches!(part, Component::Normal(_))))
             .map(|relative| self.resources.join(relative))
             .filter(|file| file.is_file())
-            .ok_or_else(|| named_by.problem(format!("there is no values file `{path}` under resources/")))?;
+            .ok_or_else(|| {
+                named_by.problem(format!(
+                    "there is no values file `{path}`; its path starts with `/`, which is resources/"
+                ))
+            })?;
         self.values
             .borrow_mut()
             .entry(path.to_owned())
@@ -112,17 +120,18 @@ impl Files {
 
 fn read_values(location: &Location) -> Read<Values> {
     let node = parse(location, Dialect::Tree)?;
-    if let Some((line, cause)) = node.unusable() {
-        return Err(location.at(line).problem(cause));
-    }
     let Body::Map(entries) = node.body else {
         return Err(location.at(node.line).problem("a values file is a mapping"));
+    };
+    let value = |node: Node| {
+        node.unusable()
+            .map_or_else(|| Ok(node.to_value()), |(line, cause)| Err(location.at(line).problem(cause)))
     };
     Ok(Rc::new(
         entries
             .into_iter()
             .filter(|(key, _)| key != "$schema")
-            .map(|(key, node)| (key, node.to_value()))
+            .map(|(key, node)| (key, value(node)))
             .collect(),
     ))
 }

@@ -106,8 +106,8 @@ impl<'a> Inventory<'a> {
                     account.text("name")?,
                     fields.text("identifier")?
                 );
-                self.places.insert(path.clone(), self.declarations.len());
-                let path = path.parse().map_err(|error| fields.problem(error))?;
+                let path: StatePath = path.parse().map_err(|error| fields.problem(error))?;
+                self.places.insert(path.to_string(), self.declarations.len());
                 self.declarations.push(Declaration { path, kind, fields, account, namespace });
                 return Ok(());
             }

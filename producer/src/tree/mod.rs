@@ -45,6 +45,19 @@ pub(crate) struct Tree {
     pub(crate) ignored: Ignored,
 }
 
+impl Tree {
+    pub(crate) fn warnings(&self) -> impl Iterator<Item = Problem> {
+        self.resources.iter().filter_map(|(.., resource)| resource.as_ref()).flat_map(resource::warnings)
+    }
+}
+
+/// Whether `dir` holds a tree's files, but not under `data/`.
+pub(crate) fn is_inside_one(dir: &Path) -> bool {
+    dir.canonicalize().is_ok_and(|dir| {
+        dir.ends_with("data") && dir.parent().is_some_and(|root| Files::list(root, &[]).is_tree())
+    })
+}
+
 pub(crate) fn has_type(module_type: &str) -> bool {
     types::find(module_type).is_some()
 }
@@ -52,7 +65,7 @@ pub(crate) fn has_type(module_type: &str) -> bool {
 /// `None` if `dir` is not a tree.
 pub(crate) fn read(dir: &Path, ignored: &[PathBuf]) -> Option<Tree> {
     let files = Files::list(dir, ignored);
-    if files.data.values().all(|file| file.kind.is_none()) {
+    if !files.is_tree() {
         return None;
     }
     let (inventory, modules) =

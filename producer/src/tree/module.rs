@@ -97,8 +97,14 @@ impl<'a> ModuleFiles<'a> {
     pub(super) fn choose(&self, declaration: &Declaration<'a>, settings: Field<'a>) -> Read<Chosen> {
         let (file, overrides) = (self.file_for(declaration)?, declaration.fields.get("module_overrides")?);
         let text = |name: &'static str, places: &[Option<Field<'a>>]| {
-            first(places, |place| place.filled(name))?
-                .ok_or_else(|| declaration.problem(format!("nothing sets its module's `{name}`")))
+            first(places, |place| {
+                Ok(place
+                    .get(name)?
+                    .map(|field| field.as_exact_text())
+                    .transpose()?
+                    .filter(|text| !text.is_empty()))
+            })?
+            .ok_or_else(|| declaration.problem(format!("nothing sets its module's `{name}`")))
         };
         let of_channel = [overrides, Some(channel(declaration, overrides, file)?)];
         let of_module = [overrides, Some(file), Some(settings)];

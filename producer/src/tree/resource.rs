@@ -4,13 +4,14 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use serde_json::{Map, Value, json};
+use trimtab_schemas::job::is_kubernetes_name;
 use trimtab_schemas::{Delivery, Provision, Reference, canonical, limits, references_in, secret_claim};
 
 use super::field::{Field, Read};
 use super::inventory::{Declaration, Inventory, Target};
 use super::module::ModuleFiles;
 use super::rules::Draft;
-use crate::Resource;
+use crate::{Problem, Resource};
 
 pub(super) fn build<'a>(
     declaration: &'a Declaration<'a>,
@@ -94,4 +95,21 @@ fn delivery(declaration: &Declaration<'_>, target: &Target, settings: &Field<'_>
         annotations: texts(fields.mapping("annotations")?),
         templates: templates.filter(|templates| !templates.is_empty()).map(texts),
     })
+}
+
+/// What will fail its delivery. The module's input is sound all the same.
+pub(super) fn warnings(resource: &Resource) -> Vec<Problem> {
+    let Some(delivery) = resource.delivery.as_ref().filter(|_| !resource.delete) else { return Vec::new() };
+    let name = &delivery.secret_name;
+    let bad_name =
+        (!is_kubernetes_name(name, true)).then(|| format!("Kubernetes allows no Secret named `{name}`"));
+    let bad_templates = delivery.templates.iter().flatten().filter_map(|(key, template)| {
+        Some(format!(
+            "output_format.data: `{key}`: {}",
+            minijinja::Environment::new().template_from_str(template).err()?
+        ))
+    });
+    let warning =
+        |cause| resource.location.problem(format!("{}: its delivery will fail: {cause}", resource.path));
+    bad_name.into_iter().chain(bad_templates).map(warning).collect()
 }

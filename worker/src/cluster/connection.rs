@@ -84,9 +84,9 @@ impl Connection {
         } else if let Some(context) = &self.context {
             let options =
                 KubeConfigOptions { context: Some(context.clone()), ..KubeConfigOptions::default() };
-            Config::from_kubeconfig(&options)
-                .await
-                .map_err(|error| format!("context `{context}`: {}", chain(&error)))
+            Config::from_kubeconfig(&options).await.map_err(|error| {
+                format!("context `{context}`: {}", chain(&error).replace("current context", "it"))
+            })
         } else if self.in_cluster {
             Config::incluster().map_err(|error| format!("this is not a Pod: {}", chain(&error)))
         } else {

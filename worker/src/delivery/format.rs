@@ -57,6 +57,10 @@ pub(super) fn render(templates: &Texts, values: &Texts) -> Result<Texts, String>
     jinja.set_syntax(
         SyntaxConfig::builder().keep_trailing_newline(true).build().map_err(|error| error.to_string())?,
     );
+    // For the names in its errors. Only their alternate form would show values.
+    jinja.set_debug(true);
+    minijinja_contrib::add_to_environment(&mut jinja);
+    jinja.set_unknown_method_callback(minijinja_contrib::pycompat::unknown_method_callback);
     jinja.add_filter("b64encode", |text: &str| BASE64_STANDARD.encode(text));
     jinja.add_filter("b64decode", |text: &str| {
         let decoded = BASE64_STANDARD.decode(text).ok().and_then(|bytes| String::from_utf8(bytes).ok());
@@ -66,10 +70,13 @@ pub(super) fn render(templates: &Texts, values: &Texts) -> Result<Texts, String>
     let entry = |(key, template): (&String, &String)| {
         let rendered = |source| jinja.render_str(source, variables.clone());
         rendered(key).and_then(|key| Ok((key, rendered(template)?))).map_err(|error| {
-            format!(
-                "output_format.data: `{key}`: {error}; the outputs are {}",
-                Vec::from_iter(values.keys().cloned()).join(", ")
-            )
+            let part =
+                error.range().and_then(|range| error.template_source()?.get(range)).unwrap_or(template);
+            let (cause, known) = (
+                error.detail().map_or_else(|| error.kind().to_string(), str::to_owned),
+                Vec::from_iter(values.keys().cloned()),
+            );
+            format!("output_format.data: `{key}`: {cause}, at `{part}`; the outputs are {}", known.join(", "))
         })
     };
     templates.iter().map(entry).collect()
@@ -93,7 +100,7 @@ mod tests {
     fn a_value_stays_text_whatever_it_holds() {
         let values = texts([("db.password", "a\": {{ 1 }} <b>"), ("user", "app")]);
         let templates = texts([(
-            "{{ user }}.url",
+            "{{ user.lower() }}.url",
             "{{ db.password }}|{{ db_password | length }}|{{ user | b64encode }}\n",
         )]);
         assert_eq!(render(&templates, &values), Ok(texts([("app.url", "a\": {{ 1 }} <b>|15|YXBw\n")])));

@@ -5,7 +5,7 @@ mod format;
 use serde_json::Value;
 use trimtab_backends::Backends;
 use trimtab_backends::secrets::Fields;
-use trimtab_engine::lease;
+use trimtab_engine::{Undelivered, lease};
 use trimtab_schemas::{
     Delivery, Outputs, Record, Reference, SecretRef, StatePath, references_in, resolve_references,
 };
@@ -20,9 +20,9 @@ use crate::{mask, read_outputs};
 const UPDATED_AT: &str = "external-resources/updated_at";
 
 /// The error is masked.
-pub(crate) async fn deliver(worker: &Worker, record: &Record) -> Result<(), String> {
+pub(crate) async fn deliver(worker: &Worker, record: &Record) -> Result<(), Undelivered> {
     let Some(delivery) = &record.desired.declared.delivery else { return Ok(()) };
-    let mut secrets = Vec::new();
+    let (mut secrets, mut is_stored) = (Vec::new(), false);
     let steps = async {
         let values = values(&worker.backends, outputs(worker, record).await?).await?;
         secrets = values.values().flat_map(|value| mask::telling_text(value)).collect();
@@ -31,12 +31,16 @@ pub(crate) async fn deliver(worker: &Worker, record: &Record) -> Result<(), Stri
             None => values,
         };
         to_secret_store(&worker.backends, &delivery.secret_store_path, &data).await?;
+        is_stored = true;
         to_namespace(worker, &record.path, delivery, data).await
     };
     let result = tokio::time::timeout(lease::STEP, steps)
         .await
         .unwrap_or_else(|_| Err(Failed(timed_out(lease::STEP))));
-    result.map_err(|Failed(cause)| mask::masked_log(cause.as_bytes(), &secrets))
+    result.map_err(|Failed(cause)| Undelivered {
+        cause: mask::masked_log(cause.as_bytes(), &secrets),
+        is_stored,
+    })
 }
 
 async fn outputs(worker: &Worker, record: &Record) -> Result<Outputs, Failed> {

@@ -7,9 +7,16 @@ use trimtab_schemas::{Record, RecordError, TheirRow};
 use super::DynamoStore;
 use super::row::{self, text};
 use super::their_shape::{self, STATUS, TIME_STAMP};
-use super::writes::{delete, on_record, put};
+use super::writes::{Condition, delete, on_record, put};
 use crate::Result;
 use crate::store::{Handback, Outcome, SharedTable, UnreadableRow, Write};
+
+fn as_read(theirs: &TheirRow) -> Condition {
+    (
+        Some(format!("attribute_not_exists({}) AND {TIME_STAMP} = :at AND {STATUS} = :status", row::RECORD)),
+        Some(row::attributes([(":at", text(&theirs.time_stamp.0)), (":status", text(theirs.status))])),
+    )
+}
 
 #[async_trait]
 impl SharedTable for DynamoStore {
@@ -32,13 +39,7 @@ impl SharedTable for DynamoStore {
 
     async fn take(&self, theirs: &TheirRow, record: &Record, more: Vec<Write>) -> Result<Outcome> {
         let table = &self.state_table;
-        let unchanged = (
-            Some(format!(
-                "attribute_not_exists({}) AND {TIME_STAMP} = :at AND {STATUS} = :status",
-                row::RECORD
-            )),
-            Some(row::attributes([(":at", text(&theirs.time_stamp.0)), (":status", text(theirs.status))])),
-        );
+        let unchanged = as_read(theirs);
         let actions: Vec<Result<_, BuildError>> = if theirs.key == record.path.as_str() {
             vec![put(table, row::encode(record), unchanged)]
         } else {
@@ -48,6 +49,10 @@ impl SharedTable for DynamoStore {
             ]
         };
         self.write(actions, more).await
+    }
+
+    async fn discard(&self, theirs: &TheirRow) -> Result<Outcome> {
+        self.write(vec![delete(&self.state_table, row::key(&theirs.key), as_read(theirs))], Vec::new()).await
     }
 
     async fn give_back(&self, handback: Handback<'_>, more: Vec<Write>) -> Result<Outcome> {

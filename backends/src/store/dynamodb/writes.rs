@@ -13,7 +13,7 @@ use crate::store::{Expect, Outcome, Write};
 use crate::{BackendError, Result, aws};
 
 /// A condition expression and its values.
-type Condition = (Option<String>, Option<Attributes>);
+pub(super) type Condition = (Option<String>, Option<Attributes>);
 
 fn condition(expect: Expect, key: &str, version: &str) -> Condition {
     match expect {

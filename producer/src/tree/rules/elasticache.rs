@@ -7,8 +7,9 @@ use crate::tree::field::Read;
 pub(super) fn apply(draft: &mut Draft<'_>) -> Read<()> {
     draft.set_output_prefix();
     draft.data.entry("replication_group_id").or_insert(draft.declaration.identifier().into());
-    let mut labels = draft.declaration.namespace.need("environment")?.mapping("labels")?;
-    draft.set("environment", labels.remove("type").unwrap_or("production".into()));
+    let labels = draft.declaration.namespace.need("environment")?.get("labels")?;
+    let environment = labels.map(|labels| labels.get("type")).transpose()?.flatten();
+    draft.set("environment", environment.map_or(Ok("production".into()), |label| label.as_value())?);
     match draft.data.remove("cluster_mode").filter(is_filled) {
         Some(Value::Object(entries)) => draft.data.extend(entries),
         Some(_) => return draft.refuse("cluster_mode: expected a mapping"),

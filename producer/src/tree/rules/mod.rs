@@ -92,7 +92,8 @@ impl<'a> Draft<'a> {
             return self.refuse(format!("{key}: expected the path of a values file"));
         };
         let fields = self.declaration.fields;
-        Ok(fields.files.values(path, &fields.get(key)?.unwrap_or(fields))?.iter().cloned().collect())
+        let values = fields.files.values(path, &fields.get(key)?.unwrap_or(fields))?;
+        values.iter().map(|(key, value)| Ok((key.clone(), value.clone()?))).collect()
     }
 
     fn parameter_group(&self) -> Read<Option<Data>> {

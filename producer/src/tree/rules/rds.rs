@@ -15,6 +15,9 @@ pub(super) fn apply(draft: &mut Draft<'_>) -> Read<()> {
     if let Some(key) = draft.text("kms_key_id")?.filter(|key| !key.starts_with("arn:")) {
         draft.inventory.find(draft.declaration, "kms_key_id", "kms", &key)?;
     }
+    if i128::from(draft.timeout_minutes) < MARGIN_MINUTES && !draft.data.contains_key("timeouts") {
+        return draft.refuse(format!("reconcile_timeout_minutes must be at least {MARGIN_MINUTES}"));
+    }
     let minutes = format!("{}m", i128::from(draft.timeout_minutes) - MARGIN_MINUTES);
     draft
         .data

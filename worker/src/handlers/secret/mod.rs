@@ -56,8 +56,9 @@ async fn apply(step: &mut Step<'_>, spec: Spec, client: &Client) -> Result<(), F
         let success =
             records::get(&*backends.store, parent).await?.and_then(|record| record.observed.success);
         let success = success.filter(|success| !success.is_adopted());
-        let success =
-            success.ok_or_else(|| Failed(format!("{parent} has no outputs yet: trimtab has not run it")))?;
+        let success = success.ok_or_else(|| {
+            Failed(format!("{parent} has no outputs until trimtab has run it; `trimtab request` it"))
+        })?;
         outputs = read_outputs(&success, &*backends.store, Some(&*backends.secrets)).await?;
         step.secrets.extend(mask::protect_outputs(&mut outputs, &[]));
     }

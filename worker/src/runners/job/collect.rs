@@ -39,13 +39,13 @@ pub(super) async fn log(namespace: &Namespace, pod: Option<&Pod>, secrets: Optio
 
 /// Outputs count only if they are certainly from a Pod that succeeded.
 pub(super) fn outputs(secret: &Secret, pods: &[Pod]) -> Result<Outputs, String> {
-    let mut losers = pods.iter().filter(|pod| !status::pod_succeeded(pod));
-    let is_in_doubt = match annotation(secret, outputs_secret::POD) {
-        Some(writer) => losers.any(|pod| pod.uid().as_deref() == Some(writer)),
-        None => losers.any(status::began_outputs),
+    let (winners, losers): (Vec<&Pod>, Vec<&Pod>) = pods.iter().partition(|pod| status::pod_succeeded(pod));
+    let is_in_doubt = match annotation(secret, outputs_secret::POD).filter(|writer| !writer.is_empty()) {
+        Some(writer) => !pods.is_empty() && winners.iter().all(|pod| pod.uid().as_deref() != Some(writer)),
+        None => losers.into_iter().any(status::began_outputs),
     };
     if is_in_doubt {
-        return Err("its Job had two Pods, and the outputs may be from the one that failed".to_owned());
+        return Err("two Pods ran, and the outputs may not be from the one that succeeded".to_owned());
     }
     outputs_secret::decode(secret)
 }

@@ -95,6 +95,10 @@ impl JobRun<'_> {
         {
             return Ok(Some(masks));
         }
+        // The secret store's values may have changed since qontract-reconcile started it.
+        if self.place.is_adopted() && self.record.desired.declared.secrets_digest.is_some() {
+            return Ok(None);
+        }
         let invocation = inputs::invocation_to_mask(&self.runner.backends, self.record, self.run).await?;
         Ok(invocation
             .ok()
@@ -107,8 +111,8 @@ impl JobRun<'_> {
         let module = module.filter(|module| has_outputs_container(module, self.run.action));
         let name = outputs_secret_name(path);
         let secret = if module.is_some() { self.namespace.secret(&name).await? } else { None };
-        let mut outputs = match secret {
-            Some(secret) => collect::outputs(&secret, pods),
+        let mut outputs = match &secret {
+            Some(secret) => collect::outputs(secret, pods),
             None if module.and_then(|module| module.tree.as_ref()).is_some_and(|tree| tree.must_output) => {
                 Err(format!("its Job succeeded, but the outputs Secret {name} is missing"))
             }
@@ -121,7 +125,10 @@ impl JobRun<'_> {
                 None => outputs.values_mut().for_each(|output| output.sensitive = true),
             }
         }
-        let made = outputs.iter().flat_map(mask::telling_outputs).collect();
+        let made = outputs.as_ref().map(mask::telling_outputs).unwrap_or_else(|_| {
+            let values = secret.iter().flat_map(|secret| secret.data.iter().flatten());
+            values.filter_map(|(_, value)| mask::telling_text(&String::from_utf8_lossy(&value.0))).collect()
+        });
         let secrets = masks.map(|(inputs, former)| [inputs, former, made].concat());
         let log = collect::log(&self.namespace, pod, secrets.as_deref()).await;
         // After a long freeze those outputs may be a later run's, and must not even be saved as this one's.
