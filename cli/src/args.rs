@@ -17,6 +17,8 @@ pub(crate) struct Cli {
     pub(crate) command: Command,
     #[command(flatten)]
     pub(crate) global: Global,
+    #[command(flatten)]
+    pub(crate) rosa: crate::rosa::Rosa,
 }
 
 /// Addresses stay text here, because clap quotes a value that it refuses and one may hold a password.

@@ -5,6 +5,7 @@ mod commands;
 mod logging;
 mod output;
 mod progress;
+mod rosa;
 mod settings;
 mod signals;
 mod summary;

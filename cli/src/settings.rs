@@ -11,9 +11,10 @@ use trimtab_backends::{
     SystemClock, files,
 };
 use trimtab_schemas::Interval;
-use trimtab_worker::{JobsSettings, ProcessSettings, WorkerSettings};
+use trimtab_worker::{HandlerSettings, JobsSettings, ProcessSettings, WorkerSettings};
 
 use crate::args::{Format, Global, Work};
+use crate::rosa::Rosa;
 
 const DATABASE: &str = "trimtab.db";
 
@@ -30,11 +31,13 @@ pub(crate) struct Settings {
     secrets: SecretsAddress,
     pub(crate) allow_commands: bool,
     pub(crate) jobs: Option<JobsSettings>,
+    job_start_timeout: Duration,
+    rosa: Rosa,
     pub(crate) format: Format,
 }
 
 impl Settings {
-    pub(crate) fn new(global: Global) -> Result<Self> {
+    pub(crate) fn new(global: Global, rosa: Rosa) -> Result<Self> {
         let here = std::env::current_dir().context("cannot find the current directory")?;
         let home: PathBuf = here.join(global.home).components().collect();
         fn given<T>(
@@ -59,8 +62,9 @@ impl Settings {
                 context: place.context,
                 namespace: place.namespace,
                 outputs_image: global.outputs_image,
-                start_timeout: global.job_start_timeout.duration(),
             }),
+            job_start_timeout: global.job_start_timeout.duration(),
+            rosa,
             format: global.output,
             home,
             store,
@@ -114,6 +118,10 @@ impl Settings {
         Ok(Backends { store, queue, secrets: self.secrets()?, clock: Arc::new(SystemClock) })
     }
 
+    pub(crate) fn handlers(&self) -> Result<HandlerSettings> {
+        Ok(HandlerSettings { job_start_timeout: self.job_start_timeout, ocm: self.rosa.settings()? })
+    }
+
     pub(crate) fn worker(&self, work: &Work) -> Result<WorkerSettings> {
         if self.allow_commands {
             self.home.to_str().context("--home must be UTF-8")?;
@@ -122,6 +130,7 @@ impl Settings {
         let default_sweep = Duration::from_secs(if self.is_local() { 1 } else { 5 });
         Ok(WorkerSettings {
             jobs: self.jobs.clone(),
+            handlers: self.handlers()?,
             concurrency: work.concurrency,
             max_processes: work.max_processes,
             sweep_interval: work.sweep_interval.map_or(default_sweep, Interval::duration),

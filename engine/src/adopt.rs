@@ -125,6 +125,7 @@ fn in_flight(record: &mut Record, row: &TheirRow, action: Action, now: Timestamp
         started_at: now,
         // The Job's own deadline still holds; ours must not cut it short.
         deadline: now + std::time::Duration::from_secs(row.timeout_minutes.saturating_mul(60)),
+        step: None,
         place: Place::Job(JobPlace { name: tree_job_name(&row.path), ..JobPlace::default() }),
     });
     if action == Action::Destroy && !record.desired.declared.delete {

@@ -1,14 +1,15 @@
 //! What a delivery does next.
 
 use trimtab_schemas::{
-    Content, HistoryEntry, Id, Lane, Module, Outbox, Place, Record, Run, StatePath, Timestamp,
+    Content, HistoryEntry, Id, Lane, Module, Outbox, Place, Pool, PoolChange, Record, Run, Slot, StatePath,
+    Timestamp,
 };
 
 use crate::graph::{self, Gate, Known};
 use crate::lease::{self, Turn};
 use crate::need::{self, Wanted};
 use crate::run::{self, Ending, Start};
-use crate::{delivery, due, links};
+use crate::{delivery, due, links, slots};
 
 const ENDING_LOOK: std::time::Duration = std::time::Duration::from_secs(3);
 
@@ -26,6 +27,7 @@ pub struct Observations {
     /// The outputs that the input reads, or why they cannot be had.
     pub parent_outputs: Option<Result<Content, String>>,
     pub placement: Option<Placement>,
+    pub pool: Option<(String, Pool)>,
 }
 
 /// The outbox has been carried out, but for any dependants after `more_after`.
@@ -42,7 +44,19 @@ pub enum RunState {
     Ending,
     /// The runner can go on only once this is committed.
     Moved(Place),
+    Stepped(Box<Stepped>),
     Ended(Ending),
+}
+
+/// A built-in type has taken a step, and has more to take.
+#[derive(Debug)]
+pub struct Stepped {
+    pub step: trimtab_schemas::Step,
+    pub deadline: Timestamp,
+    /// `None` leaves it as it is.
+    pub memory: Option<Content>,
+    /// `None` is at once. A message may bring the next step sooner.
+    pub look_at: Option<Timestamp>,
 }
 
 #[derive(Debug)]
@@ -61,6 +75,8 @@ pub enum Need {
     RunState,
     Deliver,
     Ancestors(Vec<StatePath>),
+    /// With the size that it is to have, if that matters.
+    Pool(String, Option<usize>),
     HasDependants,
     ParentOutputs,
     Placement(Box<Module>, Lane),
@@ -73,6 +89,7 @@ pub struct Commit {
     pub edges_added: Vec<StatePath>,
     pub edges_removed: Vec<StatePath>,
     pub history: Option<HistoryEntry>,
+    pub pool: Option<PoolChange>,
     /// The delivery has nothing left to do once this is written.
     pub is_last: bool,
 }
@@ -87,12 +104,13 @@ pub enum Decision {
 
 /// `fresh` names the run or refusal that this decision may begin.
 pub fn decide(record: &Record, seen: &Observations, now: Timestamp, fresh: Id) -> Decision {
-    let step = Step { stored: record, next: record.clone(), seen, now, fresh };
+    let step = Step { pool: None, stored: record, next: record.clone(), seen, now, fresh };
     step.decide().unwrap_or_else(Decision::Need)
 }
 
 /// Changes gather in `next`, so that clearing the outbox shares a write with whatever follows it.
 struct Step<'a> {
+    pool: Option<PoolChange>,
     stored: &'a Record,
     next: Record,
     seen: &'a Observations,
@@ -119,10 +137,24 @@ impl Step<'_> {
 
     fn follow(mut self, run: Run) -> Result<Decision, Need> {
         if let (Place::Worker(current), None) = (&run.place, &self.seen.run) {
-            match lease::turn(Some(current), self.seen.holder, self.now) {
-                Turn::Mine => {}
-                Turn::Take(lease) => return Ok(self.move_run(run, Place::Worker(lease))),
-                Turn::Theirs(until) => return Ok(self.rest_until(until)),
+            let turn = lease::turn(Some(current), self.seen.holder, self.now);
+            if let Turn::Theirs(until) = turn {
+                return Ok(self.rest_until(until));
+            } else if let Some(ending) = run::superseded(&self.next, &run) {
+                let entry = run::finish(&mut self.next, run, &ending, self.now);
+                return Ok(self.commit(Some(entry)));
+            }
+            let lock = run
+                .step
+                .as_ref()
+                .and_then(|step| step.lock.as_ref())
+                .map(|lock| format!("{}{lock}", slots::LOCK));
+            if self.give_back(|name, _| name.starts_with(slots::LOCK) && Some(name) != lock.as_deref())? {
+                return Ok(self.commit(None));
+            } else if let Some(lock) = lock.filter(|lock| self.next.slots.get(lock) != Some(&Slot::Held)) {
+                return self.take_slot(&lock, 1, run.lane);
+            } else if let Turn::Take(lease) = turn {
+                return Ok(self.move_run(run, Place::Worker(lease)));
             }
         }
         let soon = self.now + ENDING_LOOK;
@@ -132,6 +164,7 @@ impl Step<'_> {
                 return Ok(self.commit(Some(entry)));
             }
             RunState::Moved(place) => return Ok(self.move_run(run, place.clone())),
+            RunState::Stepped(stepped) => return Ok(self.record_step(run, stepped)),
             RunState::Ending
                 if self.next.due.is_none_or(|due| due.at > soon || due::has_fallen(&due, self.now)) =>
             {
@@ -142,6 +175,53 @@ impl Step<'_> {
             }
             _ => {}
         }
+        Ok(self.rest())
+    }
+
+    fn record_step(mut self, mut run: Run, stepped: &Stepped) -> Decision {
+        (run.step, run.deadline) = (Some(Box::new(stepped.step.clone())), stepped.deadline);
+        self.next.observed.memory = stepped.memory.clone().or(self.next.observed.memory.take());
+        let holds_spare_lock =
+            stepped.step.lock.is_none() && self.next.slots.keys().any(|name| name.starts_with(slots::LOCK));
+        let is_outdated = run::superseded(&self.next, &run).is_some();
+        let (Some(look_at), Place::Worker(lease), false) =
+            (stepped.look_at, &mut run.place, holds_spare_lock || is_outdated)
+        else {
+            let place = run.place.clone();
+            return self.move_run(run, place);
+        };
+        // Any worker may take the next step.
+        lease.until = Timestamp::default();
+        self.next.due = due::at(look_at, run.lane);
+        self.next.run = Some(run);
+        self.rest()
+    }
+
+    fn pool(&self, name: &str, size: Option<usize>) -> Result<Pool, Need> {
+        let seen = self.seen.pool.as_ref().filter(|(seen, _)| seen == name);
+        seen.map(|(_, pool)| pool.clone()).ok_or_else(|| Need::Pool(name.to_owned(), size))
+    }
+
+    /// Gives back one slot, or place in a line, that `is_spare`. True if that is to be committed.
+    fn give_back(&mut self, is_spare: impl Fn(&str, &Slot) -> bool) -> Result<bool, Need> {
+        let Some((name, _)) = self.stored.slots.iter().find(|(name, slot)| is_spare(name, slot)) else {
+            return Ok(false);
+        };
+        let pool = self.pool(name, None)?;
+        self.pool = Some(slots::give_back(&mut self.next, name, pool));
+        self.stay_due(Lane::Foreground);
+        Ok(true)
+    }
+
+    /// A waiter has no timer of its own: whoever makes room wakes it.
+    fn take_slot(mut self, name: &str, size: usize, lane: Lane) -> Result<Decision, Need> {
+        let pool = self.pool(name, Some(size))?;
+        self.pool = slots::take_or_join(&mut self.next, name, pool, lane, self.now);
+        if self.next.slots.get(name) == Some(&Slot::Held) {
+            self.stay_due(lane);
+            return Ok(self.commit(None));
+        }
+        self.next.due = delivery::timer(&self.next);
         Ok(self.rest())
     }
 
@@ -171,22 +251,31 @@ impl Step<'_> {
     }
 
     fn between_runs(mut self) -> Result<Decision, Need> {
+        if self.give_back(|name, slot| *slot == Slot::Spent || name.starts_with(slots::LOCK))? {
+            return Ok(self.commit(None));
+        }
         // Edges are committed before any parent is read. So either this record sees a parent's
         // change, or the parent sees the edge and wakes it.
         let edges = links::sync(&mut self.next);
         if !edges.is_empty() {
             self.stay_due(Lane::Foreground);
             let (edges_added, edges_removed) = (edges.added, edges.removed);
-            let commit =
-                Commit { record: self.next, edges_added, edges_removed, history: None, is_last: false };
+            let commit = Commit {
+                record: self.next,
+                edges_added,
+                edges_removed,
+                history: None,
+                pool: None,
+                is_last: false,
+            };
             return Ok(Decision::Commit(Box::new(commit)));
         }
         let declared = &self.stored.desired.declared;
         if declared.delete && self.next.snapshot.is_none() {
-            return Ok(Decision::Remove);
+            return Ok(if self.give_back(|_, _| true)? { self.commit(None) } else { Decision::Remove });
         }
         if self.next.desired.orphaned {
-            return Ok(self.wait());
+            return self.wait();
         }
         // A delivery is short, so it goes first and waits for no module run.
         if let Some(timer) = delivery::timer(&self.next).filter(|timer| timer.at <= self.now) {
@@ -200,15 +289,15 @@ impl Step<'_> {
             Some(wanted) if declared.delete => self.destroy(wanted),
             Some(wanted) => self.apply(wanted),
             None => {
-                self.next.due = due::earlier(need::timer(&self.next), delivery::timer(&self.next));
-                Ok(self.rest())
+                let timer = due::earlier(need::timer(&self.next), delivery::timer(&self.next));
+                self.rest_with(timer)
             }
         }
     }
 
     fn destroy(self, wanted: Wanted) -> Result<Decision, Need> {
         if self.seen.has_dependants.ok_or(Need::HasDependants)? {
-            return Ok(self.wait());
+            return self.wait();
         }
         self.launch(wanted, None)
     }
@@ -225,7 +314,7 @@ impl Step<'_> {
                 self.stay_due(Lane::Foreground);
                 return Ok(self.commit(None));
             }
-            Gate::WaitingOn(_) => return Ok(self.wait()),
+            Gate::WaitingOn(_) => return self.wait(),
             Gate::Open => {}
         }
         match self.seen.parent_outputs.as_ref().ok_or(Need::ParentOutputs)? {
@@ -235,6 +324,12 @@ impl Step<'_> {
     }
 
     fn launch(mut self, wanted: Wanted, parent_outputs: Option<Content>) -> Result<Decision, Need> {
+        let (account, cap) = (slots::of_account(&self.next), self.next.desired.declared.cap);
+        if self.give_back(|name, _| name == account && cap.is_none())? {
+            return Ok(self.commit(None));
+        } else if let Some(cap) = cap.filter(|_| self.next.slots.get(&account) != Some(&Slot::Held)) {
+            return self.take_slot(&account, cap, wanted.lane);
+        }
         let unplaced = || Need::Placement(Box::new(run::next_module(&self.next)), wanted.lane);
         Ok(match self.seen.placement.as_ref().ok_or_else(unplaced)? {
             Placement::At(place) => {
@@ -263,9 +358,18 @@ impl Step<'_> {
     }
 
     /// Whoever is waited for will wake this record, so the wait needs no timer.
-    fn wait(mut self) -> Decision {
-        self.next.due = delivery::timer(&self.next);
-        self.rest()
+    fn wait(self) -> Result<Decision, Need> {
+        let timer = delivery::timer(&self.next);
+        self.rest_with(timer)
+    }
+
+    /// It wants no run now, so it keeps no other resource from one.
+    fn rest_with(mut self, timer: Option<trimtab_schemas::Due>) -> Result<Decision, Need> {
+        if self.give_back(|_, _| true)? {
+            return Ok(self.commit(None));
+        }
+        self.next.due = timer;
+        Ok(self.rest())
     }
 
     fn rest_until(mut self, until: Timestamp) -> Decision {
@@ -286,6 +390,13 @@ impl Step<'_> {
 
     fn write(self, history: Option<HistoryEntry>, is_last: bool) -> Decision {
         let (edges_added, edges_removed) = (Vec::new(), Vec::new());
-        Decision::Commit(Box::new(Commit { record: self.next, edges_added, edges_removed, history, is_last }))
+        Decision::Commit(Box::new(Commit {
+            record: self.next,
+            edges_added,
+            edges_removed,
+            history,
+            pool: self.pool,
+            is_last,
+        }))
     }
 }

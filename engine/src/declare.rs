@@ -49,6 +49,7 @@ pub fn declare(
         next.observed.attempts = 0;
         next.observed.retry_at = None;
         next.observed.parked = false;
+        next.observed.held = None;
     } else {
         next.desired.declared = declared.clone();
         next.desired.orphaned = false;
@@ -76,6 +77,7 @@ pub(crate) fn created(path: &StatePath, desired: Desired, now: Timestamp) -> Rec
         run: None,
         requests: Default::default(),
         links: Default::default(),
+        slots: Default::default(),
         outbox: Default::default(),
         due: due::at(now, Lane::Foreground),
     }

@@ -49,6 +49,7 @@ fn is_current(record: &Record) -> bool {
         && record.run.is_none()
         && observed.applied_generation == desired.generation
         && observed.attempts == 0
+        && observed.held.is_none()
         && !observed.delivery.as_ref().is_some_and(|delivery| delivery.holds_dependants)
         && record.covered.requests == record.requests.count
 }

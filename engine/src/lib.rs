@@ -12,12 +12,13 @@ mod links;
 mod need;
 mod run;
 mod signal;
+mod slots;
 mod status;
 #[cfg(test)]
 mod tests;
 
 pub use adopt::adopt;
-pub use decide::{Commit, Decision, Flushed, Need, Observations, Placement, RunState, decide};
+pub use decide::{Commit, Decision, Flushed, Need, Observations, Placement, RunState, Stepped, decide};
 pub use declare::{declare, needs_new_generation, orphan};
 pub use delivery::{Undelivered, redeliver};
 pub use due::sweep;

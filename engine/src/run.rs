@@ -1,8 +1,8 @@
 //! How an attempt begins and ends.
 
 use trimtab_schemas::{
-    Action, Cause, Content, Coverage, Failure, HistoryEntry, HistoryEvent, Id, Lane, Link, Module,
-    ParkedNotice, Place, Program, Record, Run, Snapshot, Success, Timestamp, limits,
+    Action, Cause, Content, Coverage, Failure, Halt, HistoryEntry, HistoryEvent, Id, Lane, Link, Module,
+    ParkedNotice, Place, Program, Record, Run, Slot, Snapshot, Success, Timestamp, limits,
 };
 
 use crate::graph::{Known, success_of};
@@ -23,6 +23,23 @@ pub struct Ending {
     pub executed: bool,
     pub exit_code: Option<i32>,
     pub log: String,
+    pub halt: Option<Halt>,
+    /// `None` leaves it as it is.
+    pub memory: Option<Content>,
+}
+
+/// For a run that is between steps when its declaration changes. Nothing of it is alive, and it may
+/// otherwise wait for days to do what is no longer wanted.
+pub(crate) fn superseded(record: &Record, run: &Run) -> Option<Ending> {
+    let step = run.step.as_ref().filter(|step| step.job.is_none() && run.action == Action::Apply)?;
+    (record.desired.generation != run.generation || record.desired.orphaned).then(|| Ending {
+        result: Err(format!("its declaration changed at the step: {}", step.label)),
+        executed: true,
+        exit_code: None,
+        log: step.log.clone(),
+        halt: Some(Halt::Superseded),
+        memory: None,
+    })
 }
 
 /// A successful run's outputs, already stored where [`Success`] says.
@@ -62,6 +79,7 @@ fn cover(record: &mut Record, wanted: &Wanted, known: &Known) {
     };
     record.observed.retry_at = None;
     record.observed.hurried = false;
+    record.observed.held = None;
     record.observed.adopted = None;
     if !matches!(wanted.cause, Cause::Retry | Cause::Drift) {
         record.observed.attempts = 0;
@@ -105,6 +123,7 @@ pub(crate) fn start(record: &mut Record, start: Start, known: &Known, now: Times
         started_at: now,
         deadline: now + declared.policy.timeout.duration(),
         place: start.place,
+        step: None,
     };
     record.due = due::next_look(&run, now);
     record.run = Some(run);
@@ -139,13 +158,30 @@ pub(crate) fn finish(record: &mut Record, mut run: Run, ending: &Ending, now: Ti
     if let Place::Job(place) = &mut run.place {
         place.abort = None;
     }
+    run.step = None;
+    record.observed.memory = ending.memory.clone().or(record.observed.memory.take());
+    record.slots.values_mut().filter(|slot| **slot == Slot::Held).for_each(|slot| *slot = Slot::Spent);
     let result = ending.result.as_ref().map_err(|cause| limits::clip(cause, CAUSE_BYTES));
     match &result {
         Ok(produced) => succeed(record, &run, produced, now),
+        // An orphan that is declared again must find its run still to do.
+        Err(_) if ending.halt == Some(Halt::Superseded) => record.covered.generation = 0,
+        Err(cause) if ending.halt == Some(Halt::Held) => {
+            (record.observed.attempts, record.observed.parked, record.observed.failure) = (0, false, None);
+            record.observed.held = Some(cause.clone());
+        }
+        Err(cause) if ending.halt == Some(Halt::Refused) => {
+            fail(
+                record,
+                &run,
+                Failure { cause: cause.clone(), exit_code: ending.exit_code, log_tail: String::new() },
+                None,
+            );
+        }
         Err(cause) => {
             let failure =
                 Failure { cause: cause.clone(), exit_code: ending.exit_code, log_tail: tail(&ending.log) };
-            fail(record, &run, failure, now);
+            fail(record, &run, failure, Some(now));
         }
     }
     let before = record.snapshot_before_run.take();
@@ -164,7 +200,12 @@ pub(crate) fn finish(record: &mut Record, mut run: Run, ending: &Ending, now: Ti
     HistoryEntry {
         id: run.id,
         at: now,
-        event: HistoryEvent::Ran { run: Box::new(run), exit_code: ending.exit_code, error: result.err() },
+        event: HistoryEvent::Ran {
+            run: Box::new(run),
+            exit_code: ending.exit_code,
+            error: result.err(),
+            halt: ending.halt,
+        },
     }
 }
 
@@ -192,7 +233,8 @@ fn succeed(record: &mut Record, run: &Run, produced: &Produced, now: Timestamp) 
     delivery::after_success(record, now);
 }
 
-fn fail(record: &mut Record, run: &Run, failure: Failure, now: Timestamp) {
+/// With no `retry_from` it is parked at once.
+fn fail(record: &mut Record, run: &Run, failure: Failure, retry_from: Option<Timestamp>) {
     let summary = failure.summary();
     record.observed.failure = Some(failure);
     // A newer generation starts with a clean slate.
@@ -204,7 +246,7 @@ fn fail(record: &mut Record, run: &Run, failure: Failure, now: Timestamp) {
     if record.covered.requests != record.requests.count {
         return;
     }
-    if run.attempt < retry.attempts && !record.observed.parked {
+    if let Some(now) = retry_from.filter(|_| run.attempt < retry.attempts && !record.observed.parked) {
         record.observed.retry_at = Some(now + retry.delay(run.attempt, run.id.seed()));
     } else {
         let attempts =

@@ -80,6 +80,8 @@ pub(crate) fn clear_existence(record: &mut Record) {
     record.snapshot_before_run = None;
     record.observed.success = None;
     record.observed.delivery = None;
+    record.observed.held = None;
+    record.observed.memory = None;
     record.observed.applied_generation = 0;
     record.links.values_mut().for_each(|link| *link = Link::Declared);
 }

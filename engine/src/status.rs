@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::fmt;
 use std::str::FromStr;
 
-use trimtab_schemas::{Action, Cause, DeliveryState, Record, StatePath, Timestamp, limits};
+use trimtab_schemas::{Action, Cause, DeliveryState, Record, Slot, StatePath, Timestamp, limits};
 
 use crate::graph::{self, Gate, Known};
 use crate::need;
@@ -104,14 +104,17 @@ impl<'a> Fleet<'a> {
         };
         let delivery = record.observed.delivery.as_ref();
         status.attempts = record.observed.attempts.max(delivery.map_or(0, |delivery| delivery.attempts));
-        status.at_rest = status.phase.is_settled() && record.outbox.is_empty();
+        status.at_rest = status.phase.is_settled() && record.outbox.is_empty() && record.slots.is_empty();
         self.statuses.insert(&record.path, status.clone());
         status
     }
 
     fn derive(&mut self, record: &'a Record, depth: usize) -> Status {
         let declared = &record.desired.declared;
-        if let Some(run) = &record.run {
+        if let Some(step) = record.run.as_ref().and_then(|run| run.step.as_ref()) {
+            let phase = if step.time_left.is_some() { Phase::Waiting } else { Phase::Running };
+            return Status { next_at: record.due.map(|due| due.at), ..plain(phase, step.label.clone()) };
+        } else if let Some(run) = &record.run {
             let verb = if run.action == Action::Destroy { "destroying" } else { "applying" };
             let overdue = if self.now > run.deadline { "; past its deadline" } else { "" };
             return plain(Phase::Running, format!("{verb} ({}){overdue}", run.cause));
@@ -130,6 +133,9 @@ impl<'a> Fleet<'a> {
         } else {
             self.wait_for_ancestors(record, depth)
         };
+        let pool = record.slots.iter().find(|(_, slot)| matches!(slot, Slot::Waiting(_)));
+        let waiting = waiting
+            .or_else(|| pool.map(|(pool, _)| plain(Phase::Waiting, format!("waiting for a slot in {pool}"))));
         waiting.unwrap_or_else(|| match wanted.cause {
             Cause::Retry => plain(Phase::Retrying, failure_reason(record)),
             cause => plain(Phase::Queued, cause.to_string()),
@@ -180,7 +186,9 @@ fn plain(phase: Phase, reason: String) -> Status {
 }
 
 fn idle(record: &Record) -> Status {
-    let status = if record.observed.parked {
+    let status = if let Some(reason) = &record.observed.held {
+        plain(Phase::Held, reason.clone())
+    } else if record.observed.parked {
         plain(Phase::Parked, failure_reason(record))
     } else if record.observed.retry_at.is_some() {
         plain(Phase::Retrying, failure_reason(record))

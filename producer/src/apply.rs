@@ -34,7 +34,9 @@ pub struct Applied<'a> {
 pub enum ApplyError {
     #[error("the Source declaration is in doubt, so nothing was written")]
     Unidentified,
-    #[error("this would delete {count} resources, more than --max-deletes {max}; nothing was written")]
+    #[error(
+        "this would delete {count} resources or pools, more than --max-deletes {max}; nothing was written"
+    )]
     TooManyDeletes { count: usize, max: usize },
     #[error("this checkout ({head}) is older than the last one applied ({applied}); pull, or use --force")]
     OlderCheckout { head: String, applied: String },
@@ -63,7 +65,7 @@ pub async fn apply<'a>(
         }) {
             return Err(ApplyError::NothingChosen(only.clone()));
         }
-        match plan.count(ChangeKind::Delete) {
+        match plan.guarded_count(ChangeKind::Delete) {
             count if count > options.max_deletes => {
                 Err(ApplyError::TooManyDeletes { count, max: options.max_deletes })
             }
@@ -71,7 +73,9 @@ pub async fn apply<'a>(
         }
     };
     // Where the guard might trip, try it before even the epoch is written.
-    if source.resources.iter().filter(|resource| resource.delete).count() > options.max_deletes {
+    if source.resources.iter().filter(|resource| resource.delete).count() > options.max_deletes
+        || source.resources.iter().any(|resource| resource.reviewer.is_some())
+    {
         guarded_plan().await?;
     }
     // The table is read after the raise, so no older apply can change what was found unchanged.

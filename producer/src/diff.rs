@@ -68,6 +68,7 @@ fn outline(declared: &Declared, spec: Value, orphaned: bool) -> Value {
         "delivery": declared.delivery,
         "depends_on": declared.parents,
         "delete": declared.delete,
+        "max_concurrent_runs": declared.cap,
         "orphaned": orphaned,
         "module": module,
     })

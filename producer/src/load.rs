@@ -9,7 +9,11 @@ use crate::{Location, Problem, Source, tree, walk};
 
 /// Reads all that can be read; what cannot is in the result's `errors`. `ignored` names trimtab's own
 /// files and folders, in case they lie inside `dir`.
-pub fn load(dir: &Path, ignored: &[PathBuf], builtins: &[&dyn BuiltinType]) -> Result<Source, Problem> {
+pub fn load(
+    dir: &Path,
+    ignored: &[PathBuf],
+    builtins: &[&'static dyn BuiltinType],
+) -> Result<Source, Problem> {
     match std::fs::metadata(dir) {
         Ok(found) if found.is_dir() => {}
         Ok(_) => {

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use serde_json::Value;
 use trimtab_backends::secrets::Entries;
+use trimtab_backends::store::contents;
 use trimtab_backends::store::records::{self, Table};
 use trimtab_backends::{Result, Secrets, Store};
 use trimtab_schemas::{Declared, Glob, Record, StatePath};
@@ -63,6 +64,9 @@ pub struct Plan<'a> {
     pub errors: Vec<Problem>,
     /// The resources that those errors stop.
     pub left_out: BTreeSet<StatePath>,
+    pub warnings: Vec<Problem>,
+    /// Parts of resources, such as machine pools, that its changes delete.
+    pub deleted_parts: usize,
 }
 
 /// Reads the whole table once, and writes nothing.
@@ -76,7 +80,26 @@ pub async fn plan<'a>(
     let live = source.resources.iter().filter(|resource| is_chosen(&resource.path) && !resource.delete);
     let entries = secrets.read(live.flat_map(|resource| resource.secrets.entries()).collect()).await?;
     let table = records::scan_all(store).await?;
-    Ok(compare(source, &is_chosen, table, &entries))
+    let mut plan = compare(source, &is_chosen, table, &entries);
+    for change in &plan.changes {
+        let Some((resource, _)) = change.wanted.as_ref().filter(|(resource, _)| !resource.delete) else {
+            continue;
+        };
+        let Some(reviewer) = resource.reviewer else { continue };
+        let old: Option<Value> = match &change.stored {
+            Some(record) => Some(contents::load(store, &record.desired.declared.input).await?),
+            None => None,
+        };
+        let review = reviewer.review(old.as_ref(), &resource.data.parse().unwrap_or_default());
+        plan.deleted_parts += review.deletes;
+        plan.warnings.extend(
+            review
+                .warnings
+                .iter()
+                .map(|warning| resource.location.problem(format!("{}: {warning}", resource.path))),
+        );
+    }
+    Ok(plan)
 }
 
 fn compare<'a>(
@@ -152,6 +175,11 @@ fn compare<'a>(
 impl<'a> Plan<'a> {
     pub fn count(&self, kind: ChangeKind) -> usize {
         self.changes.iter().filter(|change| change.kind == kind).count()
+    }
+
+    /// For guards, to which a deleted part is a deletion too.
+    pub fn guarded_count(&self, kind: ChangeKind) -> usize {
+        self.count(kind) + if kind == ChangeKind::Delete { self.deleted_parts } else { 0 }
     }
 
     fn refuse(&mut self, resource: &Resource, cause: String) {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use trimtab_backends::StoreAddress;
 use trimtab_backends::secrets::Entries;
-use trimtab_schemas::{Content, Declared, Delivery, Glob, Module, Policy, Provision, StatePath};
+use trimtab_schemas::{BuiltinType, Content, Declared, Delivery, Glob, Module, Policy, Provision, StatePath};
 
 use crate::{Conflict, Location, Problem, SecretNeeds, secret_needs};
 
@@ -24,6 +24,9 @@ pub struct Resource {
     pub secrets: SecretNeeds,
     /// Names what it writes, which no other resource may.
     pub claim: Option<String>,
+    pub cap: Option<usize>,
+    /// The type that is to review its changes.
+    pub(crate) reviewer: Option<&'static dyn BuiltinType>,
     pub delete: bool,
 }
 
@@ -80,6 +83,7 @@ impl Source {
             delivery: resource.delivery.clone(),
             module: (*resource.module).clone(),
             policy: resource.policy,
+            cap: resource.cap,
             parents: resource.parents.clone(),
             secrets_digest: secret_needs::digest(&resource.path, &resource.secrets.present, entries)
                 .filter(|_| !resource.delete),

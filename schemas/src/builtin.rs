@@ -11,12 +11,27 @@ pub struct Fault {
     pub cause: String,
 }
 
+impl Fault {
+    pub fn at(field: &[&str], cause: impl Into<String>) -> Self {
+        Self { field: field.iter().map(|key| (*key).to_owned()).collect(), cause: cause.into() }
+    }
+}
+
+/// What can be said of a change of spec without asking anyone.
+#[derive(Debug, Default)]
+pub struct Review {
+    /// Parts that it deletes, which count towards `--max-deletes`.
+    pub deletes: usize,
+    pub warnings: Vec<String>,
+}
+
 #[derive(Debug, Default)]
 pub struct CheckedSpec {
     /// Parents that the spec implies, besides those of its `$output`s.
     pub parents: Vec<StatePath>,
     /// Names what it writes. Two resources with one claim are an error.
     pub claim: Option<String>,
+    pub needs_review: bool,
 }
 
 pub trait BuiltinType: Send + Sync {
@@ -28,6 +43,17 @@ pub trait BuiltinType: Send + Sync {
 
     /// `spec` still holds its references.
     fn check_spec(&self, path: &StatePath, spec: &Value) -> Result<CheckedSpec, Vec<Fault>>;
+
+    /// Asked only of a spec that `needs_review`. `old` is the stored one.
+    fn review(&self, _old: Option<&Value>, _new: &Value) -> Review {
+        Review::default()
+    }
+}
+
+impl std::fmt::Debug for dyn BuiltinType {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(self.module_type())
+    }
 }
 
 /// The claim on a Secret, which a tree's deliveries make too.

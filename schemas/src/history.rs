@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Id, Run, TheirStatus, Timestamp};
+use crate::{Halt, Id, Run, TheirStatus, Timestamp};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct HistoryEntry {
@@ -19,6 +19,8 @@ pub enum HistoryEvent {
         run: Box<Run>,
         exit_code: Option<i32>,
         error: Option<String>,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        halt: Option<Halt>,
     },
     /// A run was due and could not be started.
     Refused {

@@ -13,14 +13,16 @@ pub mod limits;
 mod message;
 mod module;
 mod path;
+mod pool;
 mod record;
 mod reference;
 mod retry;
+mod step;
 mod their_row;
 mod time;
 pub mod typed;
 
-pub use builtin::{BuiltinType, CheckedSpec, Fault, secret_claim};
+pub use builtin::{BuiltinType, CheckedSpec, Fault, Review, secret_claim};
 pub use content::Content;
 pub use delivery::{Delivery, DeliveryState};
 pub use glob::{Glob, GlobError};
@@ -30,6 +32,7 @@ pub use job::{JobSettings, PullPolicy, Quantity, Resources, TreeModule};
 pub use message::{Lane, Message, MessageError};
 pub use module::{Action, EnvValue, Module, Output, Outputs, Policy, Program, Provision, input_document};
 pub use path::{AccountName, ModuleType, PathError, StatePath};
+pub use pool::{Pool, PoolChange};
 pub use record::{
     Cause, Coverage, Declared, Desired, Due, FORMAT_VERSION, Failure, Fanout, JobAbort, JobPlace, Lease,
     Link, Observed, Outbox, ParkedNotice, Place, Record, RecordError, Requests, Run, Snapshot, Success,
@@ -38,5 +41,6 @@ pub use reference::{
     OutputRef, Reference, ReferenceError, SecretEntry, SecretRef, references_in, resolve_references,
 };
 pub use retry::RetryPolicy;
+pub use step::{Halt, Slot, Step, StepJob};
 pub use their_row::{Adopted, TheirRow, TheirStatus};
 pub use time::{Interval, IntervalError, Timestamp};

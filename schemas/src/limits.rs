@@ -12,6 +12,7 @@ pub const SPEC_BYTES: usize = 4 * MIB;
 pub const OUTPUT_BYTES: usize = MIB;
 pub const LOG_BYTES: usize = 64 * KIB;
 pub const MESSAGE_BYTES: usize = MIB;
+pub const CAP: usize = 1000;
 /// The longest chain of dependencies, counted in resources.
 pub const DEPTH: usize = 100;
 

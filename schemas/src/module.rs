@@ -54,6 +54,13 @@ pub enum EnvValue {
     Secret(SecretRef),
 }
 
+impl EnvValue {
+    /// Empty for a reference that has not been resolved.
+    pub fn text(&self) -> &str {
+        if let Self::Text(text) = self { text } else { "" }
+    }
+}
+
 impl<'de> Deserialize<'de> for EnvValue {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let value = Value::deserialize(deserializer)?;

@@ -7,8 +7,8 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Action, Adopted, Content, Delivery, DeliveryState, Id, Lane, Module, Policy, Provision, StatePath,
-    Timestamp, limits,
+    Action, Adopted, Content, Delivery, DeliveryState, Id, Lane, Module, Policy, Provision, Slot, StatePath,
+    Step, Timestamp, limits,
 };
 
 pub const FORMAT_VERSION: u32 = 1;
@@ -32,6 +32,9 @@ pub struct Record {
     pub requests: Requests,
     /// The edge rows that exist for this dependant; both change in one transaction.
     pub links: BTreeMap<StatePath, Link>,
+    /// By pool. Each changes in one transaction with its pool.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub slots: BTreeMap<String, Slot>,
     pub outbox: Outbox,
     /// When to look again if no message comes. `None` while waiting only for something else.
     pub due: Option<Due>,
@@ -49,6 +52,9 @@ pub struct Declared {
     pub delivery: Option<Delivery>,
     pub module: Module,
     pub policy: Policy,
+    /// On its account's runs at one time.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cap: Option<usize>,
     pub parents: BTreeSet<StatePath>,
     /// Changes when a secret that the resource reads changes.
     pub secrets_digest: Option<String>,
@@ -90,6 +96,12 @@ pub struct Observed {
     pub delivery: Option<DeliveryState>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub adopted: Option<Adopted>,
+    /// Why its last run stopped short, to wait for a person.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub held: Option<String>,
+    /// What a built-in type keeps from step to step, and from run to run.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub memory: Option<Content>,
 }
 
 /// The last successful Apply.
@@ -162,6 +174,8 @@ pub struct Run {
     pub started_at: Timestamp,
     pub deadline: Timestamp,
     pub place: Place,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub step: Option<Box<Step>>,
 }
 
 impl Run {
@@ -283,6 +297,9 @@ pub struct Outbox {
     pub parents: BTreeSet<StatePath>,
     /// The parents are to be told that a change waits for them.
     pub hurry: bool,
+    /// Pools in which a waiter's turn may have come.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub pools: BTreeSet<String>,
     pub dead_letter: Option<ParkedNotice>,
     /// An entry of sensitive outputs that a later run has replaced.
     pub stale_secret: Option<String>,

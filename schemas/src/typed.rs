@@ -41,6 +41,12 @@ pub fn read<T: DeserializeOwned>(mut value: Value, faults: &mut Vec<Fault>) -> O
     None
 }
 
+/// The value, only if nothing is wrong with it.
+pub fn strict<T: DeserializeOwned>(value: &Value) -> Result<T, Vec<Fault>> {
+    let mut faults = Vec::new();
+    read(value.clone(), &mut faults).filter(|_| faults.is_empty()).ok_or(faults)
+}
+
 /// ``; did you mean `x`?`` for the nearest of `known`, if one is near enough to be a slip.
 pub fn suggestion<'a>(found: &str, known: impl IntoIterator<Item = &'a str>) -> Option<String> {
     let found = found.to_lowercase();

@@ -134,17 +134,12 @@ fn a_secret_deleted_by_hand_returns_at_the_next_check_with_no_run() {
     cluster.delete("secrets/bookings-database");
 
     // The check is an hour away, so that hour is taken off its timers.
-    crate::support::block_on(async {
-        let (store, clock) = (sandbox.store().await, trimtab_backends::SystemClock);
-        let record = store.get(&DB.parse().unwrap()).await.unwrap().unwrap().unwrap();
-        let an_hour_on = |record: &trimtab_schemas::Record| {
-            let (mut record, hour) = (record.clone(), std::time::Duration::from_secs(3600));
-            let (check, due) =
-                (record.observed.delivery.as_mut()?.next_at.as_mut()?, &mut record.due.as_mut()?.at);
-            (*check, *due) = (*check - hour, *due - hour);
-            Some(record)
-        };
-        trimtab_backends::store::records::update(&*store, &clock, record, an_hour_on).await.unwrap();
+    sandbox.age(DB, |record| {
+        let hour = std::time::Duration::from_secs(3600);
+        let (check, due) =
+            (record.observed.delivery.as_mut()?.next_at.as_mut()?, &mut record.due.as_mut()?.at);
+        (*check, *due) = (*check - hour, *due - hour);
+        Some(())
     });
     eventually("the Secret", || cluster.secret("bookings-database") == json!({"db.host": "h"}));
     sandbox.wait(0);

@@ -8,6 +8,7 @@ mod support;
 
 #[cfg(feature = "servers")]
 mod adoption;
+mod caps;
 mod commands;
 mod conformance;
 mod crashes;
@@ -19,6 +20,8 @@ mod job_fencing;
 mod jobs;
 #[cfg(feature = "servers")]
 mod kubernetes_secrets;
+#[cfg(feature = "servers")]
+mod machine_pools;
 mod messages;
 mod modules;
 #[cfg(feature = "node")]
@@ -34,5 +37,7 @@ mod service_limits;
 #[cfg(feature = "servers")]
 mod shared_table;
 mod trees;
+#[cfg(feature = "servers")]
+mod upgrades;
 #[cfg(feature = "servers")]
 mod vault;

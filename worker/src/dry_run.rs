@@ -6,32 +6,51 @@ use trimtab_backends::store::records;
 use trimtab_engine as engine;
 use trimtab_schemas::{Action, Program, Record};
 
-use crate::cluster::Clusters;
 use crate::error::Result;
+use crate::handlers::{HandlerSettings, Services};
 use crate::inputs::{self, Input, Purpose};
+use crate::runners::handler::HandlerRunner;
 use crate::runners::job::{JobRunner, JobsSettings};
-use crate::runners::{Invocation, Report, handler, process};
+use crate::runners::{Invocation, Report, process};
 
 #[derive(Debug)]
 pub enum DryRun {
-    Passed { log: String },
-    Failed { cause: String, log: String },
-    Skipped { cause: String },
+    Passed {
+        log: String,
+    },
+    Failed {
+        cause: String,
+        log: String,
+    },
+    /// The real run would wait for a person.
+    Held {
+        cause: String,
+        log: String,
+    },
+    Skipped {
+        cause: String,
+    },
 }
 
 pub struct DryRunner {
     backends: Backends,
     jobs: Option<JobRunner>,
-    clusters: Clusters,
+    handlers: HandlerRunner,
 }
 
 impl DryRunner {
-    pub async fn new(backends: &Backends, jobs: Option<JobsSettings>) -> Result<Self> {
-        Ok(Self {
+    pub async fn new(
+        backends: &Backends,
+        jobs: Option<JobsSettings>,
+        settings: HandlerSettings,
+    ) -> Result<Self> {
+        let jobs = JobRunner::if_set(jobs, settings.job_start_timeout, backends).await?;
+        let handlers = HandlerRunner {
             backends: backends.clone(),
-            jobs: JobRunner::if_set(jobs, backends).await?,
-            clusters: Clusters::default(),
-        })
+            services: Services::new(settings).into(),
+            holder: Default::default(),
+        };
+        Ok(Self { backends: backends.clone(), jobs, handlers })
     }
 
     /// `record` is the resource as `apply` would leave it, and `spec` its input, which may not be stored yet.
@@ -49,7 +68,8 @@ impl DryRunner {
         };
         let module = engine::next_module(record);
         // These read what their parents made without naming it as an `$output`.
-        let reads_parents = module.tree.is_some() || matches!(module.program, Program::Builtin { .. });
+        let reads_parents = module.tree.is_some()
+            || input.spec.get("from").is_some_and(|_| matches!(module.program, Program::Builtin { .. }));
         let has_run = |parent| {
             parents
                 .get(parent)
@@ -77,17 +97,17 @@ impl DryRunner {
             };
         let report = match (&invocation.module.program, &self.jobs) {
             (Program::Command { .. }, _) => process::run_attached(invocation).await?,
-            (Program::Builtin { .. }, _) => {
-                handler::execute(&self.backends, &self.clusters, invocation).await
-            }
+            (Program::Builtin { .. }, _) => self.handlers.dry_run(record, invocation).await?,
             (Program::Image { .. }, None) => return skipped("it runs as a Job, and --jobs is not set"),
-            (Program::Image { .. }, Some(jobs)) => jobs
-                .run_attached(&invocation)
-                .await
-                .unwrap_or_else(|error| Report::failure(error.to_string())),
+            (Program::Image { .. }, Some(jobs)) => {
+                jobs.run_attached(invocation).await.unwrap_or_else(|error| Report::failure(error.to_string()))
+            }
         };
         Ok(match report.result {
             Ok(_) => DryRun::Passed { log: report.log },
+            Err(cause) if report.halt == Some(trimtab_schemas::Halt::Held) => {
+                DryRun::Held { cause, log: report.log }
+            }
             Err(cause) => DryRun::Failed { cause, log: report.log },
         })
     }

@@ -267,3 +267,17 @@ async fn read_hidden(
     let former_outputs = former_outputs.filter(|text| !is_of_tree || telling_text(text).is_some()).collect();
     Ok(Ok(Hidden { values, former_outputs }))
 }
+
+/// For a value, such as a connection, whose only references are to secrets.
+pub(crate) async fn resolve_secrets(
+    store: &dyn trimtab_backends::Secrets,
+    value: &Value,
+) -> Result<Result<Value, Unresolvable>> {
+    let secrets: Vec<SecretRef> =
+        references_in(value).into_iter().filter_map(Reference::into_secret).collect();
+    let entries = store.read(secrets.iter().map(SecretRef::entry).collect()).await?;
+    let found = secrets.iter().try_for_each(|secret| entries.require(secret).map(drop));
+    Ok(found.map(|()| {
+        resolve_references(value, &|reference| entries.get(&reference.clone().into_secret()?).cloned())
+    }))
+}

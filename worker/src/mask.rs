@@ -64,6 +64,12 @@ fn spellings(secret: &str) -> [String; 3] {
     [secret.to_owned(), inside(quoted.to_string()), inside(canonical::to_string(&quoted))]
 }
 
+/// The end of a masked log, for a record, where JSON would spend six bytes on each control character.
+pub(crate) fn for_the_record(log: &str) -> String {
+    let end = &log[log.ceil_char_boundary(log.len().saturating_sub(limits::INLINE_BYTES))..];
+    end.replace(|c: char| c.is_control() && !c.is_whitespace(), " ")
+}
+
 /// As much of a log as is stored, masked.
 pub(crate) fn masked_log(log: &[u8], secrets: &[String]) -> String {
     let notice = if log.len() > limits::LOG_BYTES { "(earlier output was dropped)\n" } else { "" };

@@ -4,9 +4,9 @@ use futures::{StreamExt, TryStreamExt, stream};
 use tracing::warn;
 use trimtab_backends::Backends;
 use trimtab_backends::queue::{self, DeadLetter};
-use trimtab_backends::store::{edges, records};
+use trimtab_backends::store::{edges, pools, records};
 use trimtab_engine::{self as engine, Flushed};
-use trimtab_schemas::{Lane, Message, Record, StatePath};
+use trimtab_schemas::{Lane, Message, Pool, Record, StatePath};
 
 use crate::error::Result;
 use crate::inputs;
@@ -36,6 +36,20 @@ pub(crate) async fn flush(backends: &Backends, runners: &Runners, record: &Recor
         .await?;
     }
 
+    for name in &outbox.pools {
+        let line = pools::get(&*backends.store, name, None).await?.line;
+        for lane in Lane::ALL {
+            let waiters = line.iter().filter_map(|key| Pool::waiter(key)).filter(|(own, _)| *own == lane);
+            signal(
+                backends,
+                &Vec::from_iter(waiters.map(|(_, path)| path)),
+                lane,
+                "a slot is free",
+                nudge(lane, None),
+            )
+            .await?;
+        }
+    }
     let mut more_after = None;
     if let Some(fanout) = &outbox.dependants {
         let page =

@@ -2,12 +2,12 @@
 
 use tracing::{debug, info, warn};
 use trimtab_backends::store::records::{self, pause_after_conflict};
-use trimtab_backends::store::{Outcome, Write, contents, edges, history};
+use trimtab_backends::store::{Outcome, Write, contents, edges, history, pools};
 use trimtab_backends::{Backends, queue};
 use trimtab_engine::{
     self as engine, Commit, Decision, Ending, Flushed, Need, Observations, Placement, RunState, decide,
 };
-use trimtab_schemas::{Content, HistoryEntry, HistoryEvent, Lane, Module, Place, Program, Record};
+use trimtab_schemas::{Content, HistoryEntry, HistoryEvent, Lane, Module, Place, Program, Record, Run};
 
 use crate::error::Result;
 use crate::room::Slot;
@@ -96,6 +96,9 @@ impl Reconciliation<'_> {
             Need::RunState => self.seen.run = Some(self.run_state().await?),
             Need::Deliver => self.seen.delivered = Some(delivery::deliver(self.worker, &self.record).await),
             Need::Ancestors(paths) => self.seen.ancestors.extend(records::get_each(store, &paths).await?),
+            Need::Pool(name, size) => {
+                self.seen.pool = Some((name.clone(), pools::get(store, &name, size).await?))
+            }
             Need::HasDependants => {
                 self.seen.has_dependants =
                     Some(!edges::dependants(store, &self.record.path, None, 1).await?.is_empty());
@@ -120,6 +123,7 @@ impl Reconciliation<'_> {
         Ok(match progress {
             Progress::Ending => RunState::Ending,
             Progress::Moved(place) => RunState::Moved(place),
+            Progress::Stepped(stepped) => RunState::Stepped(stepped),
             Progress::Going => RunState::Going,
             Progress::OutOfSight => {
                 warn!(run_id = %run.id, "the run is {}, which this worker cannot see", run.place);
@@ -135,6 +139,8 @@ impl Reconciliation<'_> {
                     executed: report.executed,
                     exit_code: report.exit_code,
                     log: report.log,
+                    halt: report.halt,
+                    memory: report.memory,
                 })
             }
         })
@@ -178,21 +184,25 @@ impl Reconciliation<'_> {
     }
 
     async fn commit(&mut self, commit: Commit) -> Result<Outcome> {
-        let Commit { mut record, edges_added, edges_removed, history, is_last } = commit;
+        let Commit { mut record, edges_added, edges_removed, history, pool, is_last } = commit;
         let clock = &*self.backends.clock;
         let mut writes = vec![records::replace(&mut record, clock)];
         writes.extend(edges_added.iter().map(|parent| edges::add(parent, &record.path)));
         writes.extend(edges_removed.iter().map(|parent| edges::remove(parent, &record.path)));
+        writes.extend(pool.into_iter().flat_map(|change| pools::change(change, clock.fresh_id())));
         if let Some(entry) = &history {
-            let log =
-                if let Some(RunState::Ended(ending)) = &self.seen.run { ending.log.as_str() } else { "" };
+            let log = match (&self.seen.run, self.record.run.as_ref().and_then(|run| run.step.as_ref())) {
+                (Some(RunState::Ended(ending)), _) => ending.log.as_str(),
+                (_, step) => step.map_or("", |step| &step.log),
+            };
             writes.extend(history::add(&record.path, entry, log));
         }
         let outcome = self.backends.store.commit(writes).await?;
         if outcome == Outcome::Written {
             log_commit(&self.record, &record, history.as_ref());
             let is_timed = is_last
-                && (record.run.is_none() || matches!(self.seen.run, Some(RunState::Ending)))
+                && (record.run.is_none()
+                    || matches!(self.seen.run, Some(RunState::Ending | RunState::Stepped(_))))
                 && !matches!(self.seen.placement, Some(Placement::Full));
             if let Some(due) = record.due.filter(|_| is_timed) {
                 self.worker.timers.set(&record.path, due.at, clock.now());
@@ -208,6 +218,9 @@ fn log_commit(old: &Record, new: &Record, entry: Option<&HistoryEntry>) {
         (Some(HistoryEvent::Ran { run, error: None, .. }), ..) => {
             info!(run_id = %run.id, action = %run.action, generation = run.generation, "run succeeded");
         }
+        (Some(HistoryEvent::Ran { run, error: Some(reason), halt: Some(halt), .. }), ..) => {
+            info!(run_id = %run.id, action = %run.action, generation = run.generation, ?halt, reason, "run stopped");
+        }
         (Some(HistoryEvent::Ran { run, error: Some(error), .. }), ..) => {
             let parked = new.observed.parked;
             info!(run_id = %run.id, action = %run.action, generation = run.generation, attempt = run.attempt, parked, error, "run failed");
@@ -219,6 +232,11 @@ fn log_commit(old: &Record, new: &Record, entry: Option<&HistoryEntry>) {
         (Some(HistoryEvent::Delivered { error: Some(error) }), ..) => info!(error, "delivery failed"),
         (_, None, Some(run)) => {
             info!(run_id = %run.id, action = %run.action, generation = run.generation, attempt = run.attempt, cause = run.cause.to_string(), "run started");
+        }
+        (_, Some(before), Some(run @ Run { step: Some(step), .. }))
+            if before.step.as_ref().is_none_or(|last| last.label != step.label) =>
+        {
+            info!(run_id = %run.id, step = step.label, "run went on");
         }
         _ => debug!(due_at = ?new.due.map(|due| due.at), "record updated"),
     }

@@ -10,9 +10,9 @@ use tracing::{Instrument, error_span, info, warn};
 use trimtab_backends::{Backends, queue};
 use trimtab_schemas::{Id, Lane, RecordError, StatePath};
 
-use crate::cluster::Clusters;
 use crate::consume::consume;
 use crate::error::Result;
+use crate::handlers::{HandlerSettings, Services};
 use crate::health::StoreHealth;
 use crate::path_locks::PathLocks;
 use crate::reconcile::reconcile;
@@ -38,13 +38,14 @@ pub struct WorkerSettings {
     pub processes: Option<ProcessSettings>,
     /// `None` refuses `image:` modules.
     pub jobs: Option<JobsSettings>,
+    pub handlers: HandlerSettings,
 }
 
 pub(crate) struct Worker {
     pub(crate) backends: Backends,
     /// Names this worker in leases.
     pub(crate) id: Id,
-    pub(crate) clusters: Arc<Clusters>,
+    pub(crate) services: Arc<Services>,
     pub(crate) runners: Runners,
     pub(crate) room: Room,
     pub(crate) timers: Timers,
@@ -68,13 +69,14 @@ fn capacity(concurrency: usize, lane: Lane) -> usize {
 pub async fn run(backends: Backends, settings: WorkerSettings, stop: impl Future<Output = ()>) -> Result<()> {
     let (ended, mut endings) = mpsc::channel(settings.concurrency);
     let mut worker = Worker::new(backends.clone(), settings.concurrency, settings.max_processes);
+    worker.services = Arc::new(Services::new(settings.handlers));
     worker.runners = Runners {
         process: settings
             .processes
             .map(|settings| ProcessRunner::new(settings, &backends, ended.clone()))
             .transpose()?,
-        jobs: JobRunner::if_set(settings.jobs, &backends).await?,
-        handlers: Some(HandlerRunner { backends, clusters: worker.clusters.clone(), holder: worker.id }),
+        jobs: JobRunner::if_set(settings.jobs, worker.services.settings.job_start_timeout, &backends).await?,
+        handlers: Some(HandlerRunner { backends, services: worker.services.clone(), holder: worker.id }),
     };
     let worker = Arc::new(worker);
     let Backends { store, queue, .. } = &worker.backends;
@@ -111,7 +113,7 @@ impl Worker {
         Self {
             id: backends.clock.fresh_id(),
             backends,
-            clusters: Arc::default(),
+            services: Arc::default(),
             runners: Runners::default(),
             room: Room::new(max_processes),
             timers: Timers::default(),

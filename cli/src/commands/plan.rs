@@ -44,7 +44,11 @@ pub(super) async fn plan(settings: &Settings, args: args::Plan) -> Result<Exit> 
     }
 
     let stop = signals::stop()?;
-    let runner = if args.run { Some(DryRunner::new(&backends, settings.jobs.clone()).await?) } else { None };
+    let runner = if args.run {
+        Some(DryRunner::new(&backends, settings.jobs.clone(), settings.handlers()?).await?)
+    } else {
+        None
+    };
     let rows: Vec<_> = plan.changes.iter().map(|change| row(&backends, change, runner.as_ref())).collect();
     let rows: Vec<Row<'_>> = tokio::select! {
         rows = stream::iter(rows).buffered(ROWS_AT_ONCE).try_collect() => rows?,
@@ -57,9 +61,13 @@ pub(super) async fn plan(settings: &Settings, args: args::Plan) -> Result<Exit> 
             output::line(totals(&plan, ["to create", "to update", "to delete", "to orphan"]));
         }
     }
-    let refused: Vec<_> = args.fail_on.iter().filter(|kind| plan.count(**kind) > 0).collect();
+    let refused: Vec<_> = args.fail_on.iter().filter(|kind| plan.guarded_count(**kind) > 0).collect();
     for kind in &refused {
-        output::error(format_args!("--fail-on {}: the plan has {}", kind.as_str(), plan.count(**kind)));
+        output::error(format_args!(
+            "--fail-on {}: the plan has {}",
+            kind.as_str(),
+            plan.guarded_count(**kind)
+        ));
     }
     let dry_run_failed = rows.iter().any(|row| matches!(row.dry_run, Some(DryRun::Failed { .. })));
     Ok(Exit::success_if(
@@ -81,6 +89,7 @@ pub(super) fn require_commands(settings: &Settings, source: &Source) -> Result<(
 }
 
 pub(super) fn report_problems(source: &Source, plan: &Plan<'_>) {
+    plan.warnings.iter().for_each(output::warning);
     plan.errors.iter().for_each(output::error);
     let left_out = source.left_out.len() + plan.left_out.len();
     if left_out > 0 {
@@ -149,6 +158,7 @@ fn outcome(dry_run: &DryRun) -> (&'static str, Option<&str>, &str) {
     match dry_run {
         DryRun::Passed { log } => ("passed", None, log),
         DryRun::Failed { cause, log } => ("failed", Some(cause), log),
+        DryRun::Held { cause, log } => ("held", Some(cause), log),
         DryRun::Skipped { cause } => ("skipped", Some(cause), ""),
     }
 }

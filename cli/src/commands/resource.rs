@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, anyhow};
 use serde_json::{Map, Value, json};
 use trimtab_backends::store::{history, records};
-use trimtab_schemas::{HistoryEntry, HistoryEvent, Id, StatePath};
+use trimtab_schemas::{Halt, HistoryEntry, HistoryEvent, Id, StatePath};
 
 use super::why::run_json;
 use crate::Exit;
@@ -34,11 +34,20 @@ pub(super) async fn history(settings: &Settings, path: &StatePath, limit: usize)
     Ok(Exit::Success)
 }
 
+fn stopped_as(halt: Option<Halt>) -> &'static str {
+    match halt {
+        None => "failed",
+        Some(Halt::Refused) => "refused",
+        Some(Halt::Held) => "held",
+        Some(Halt::Superseded) => "superseded",
+    }
+}
+
 fn json_row(entry: &HistoryEntry) -> Value {
     let mut row = match &entry.event {
-        HistoryEvent::Ran { run, exit_code, error } => {
+        HistoryEvent::Ran { run, exit_code, error, halt } => {
             let mut row = run_json(run);
-            row["result"] = json!(if error.is_some() { "failed" } else { "succeeded" });
+            row["result"] = json!(if error.is_some() { stopped_as(*halt) } else { "succeeded" });
             row["exit_code"] = json!(exit_code);
             row["error"] = json!(error);
             row
@@ -60,9 +69,10 @@ fn table_row(entry: &HistoryEntry) -> [String; 7] {
     let (at, none) = (format!("{:.0}", entry.at), || "-".to_owned());
     let only = |result| [at.clone(), none(), none(), none(), none(), none(), result];
     match &entry.event {
-        HistoryEvent::Ran { run, error, .. } => {
-            let result =
-                error.as_ref().map_or("succeeded".to_owned(), |error| format!("failed: {}", plain(error)));
+        HistoryEvent::Ran { run, error, halt, .. } => {
+            let result = error
+                .as_ref()
+                .map_or("succeeded".to_owned(), |error| format!("{}: {}", stopped_as(*halt), plain(error)));
             let took = length(entry.at.since(run.started_at));
             [
                 at,

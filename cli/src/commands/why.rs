@@ -48,6 +48,7 @@ fn json_of(entry: &Entry) -> Value {
         ("run", json!(record.run.as_ref().map(run_json))),
         ("last_run", json!(record.observed.last_run.as_ref().map(run_json))),
         ("failure", json!(record.observed.failure)),
+        ("step", json!(record.run.as_ref().and_then(|run| Some(&run.step.as_ref()?.label)))),
         ("waiting_on", json!(status.waiting_on)),
         ("next", json!(next(entry, &|at| at.to_string()))),
         ("next_at", json!(status.next_at)),
@@ -59,6 +60,12 @@ fn json_of(entry: &Entry) -> Value {
 fn next(Entry { record, status }: &Entry, when: &dyn Fn(Timestamp) -> String) -> String {
     let timer = status.next_at.map(when);
     match (status.phase, &record.run, timer) {
+        (_, Some(Run { step: Some(_), .. }), Some(timer)) => format!("its next step, at {timer}"),
+        (_, Some(Run { step: Some(_), .. }), None) => "its next step, when its turn comes".to_owned(),
+        (Phase::Held, ..) => {
+            format!("a change, or `trimtab request {}` once the cause has gone", record.path)
+        }
+        (Phase::Waiting, ..) if status.waiting_on.is_none() => "it starts when a slot is free".to_owned(),
         (_, Some(run), _) => format!("the run ends by {}", when(run.deadline)),
         (Phase::Queued, ..) | (Phase::Retrying, _, None) => {
             "a worker takes it up as soon as one has room".to_owned()
@@ -110,6 +117,13 @@ fn print(entry: &Entry, now: Timestamp) {
         rows.extend([("run id", run.id.to_string()), ("caused by", run.cause.to_string())]);
     }
     rows.extend(record.run.iter().map(|run| ("runs as", run.place.to_string())));
+    if let Some(step) = record.run.as_ref().and_then(|run| run.step.as_ref()) {
+        rows.push(("step", format!("{}, since {}", step.label, moment(step.since, now))));
+        rows.extend(
+            step.job.iter().map(|job| ("in", trimtab_schemas::Place::Job(job.place.clone()).to_string())),
+        );
+        rows.extend(step.log.lines().map(|line| ("", format!("| {line}"))));
+    }
     rows.extend(
         desired
             .declared

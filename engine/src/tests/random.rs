@@ -2,6 +2,7 @@
 
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
+use trimtab_schemas::Declared;
 
 use super::world::{World, declared};
 use crate::{Phase, orphan};
@@ -13,12 +14,13 @@ fn parents(node: usize, mask: u8) -> Vec<&'static str> {
     (0..node).filter(|earlier| mask >> earlier & 1 == 1).map(|earlier| NAMES[earlier]).collect()
 }
 
-fn happen(world: &mut World, kind: u8, node: usize, detail: u8) {
+fn happen(world: &mut World, kind: u8, node: usize, detail: u8, cap: Option<usize>) {
     let name = NAMES[node];
     let exists = world.get(name).is_some();
     let running = world.running().iter().any(|other| other == name);
     match kind {
-        0 | 1 => world.declare(name, declared(&(detail % 3).to_string(), &parents(node, detail))),
+        0 | 1 => world
+            .declare(name, Declared { cap, ..declared(&(detail % 3).to_string(), &parents(node, detail)) }),
         2 if exists => world.edit(name, |declared| declared.delete ^= true),
         3 if exists => world.request(name, &detail.to_string()),
         4 if exists => world.put_and_wake(orphan(world.record(name), world.now)),
@@ -47,15 +49,17 @@ proptest! {
     #[test]
     fn any_history_ends_ready_and_can_then_be_destroyed_whole(
         events in prop::collection::vec((0..12u8, 0..NAMES.len(), any::<u8>()), 0..80),
+        cap in prop::option::of(1..3usize),
     ) {
         let mut world = World::default();
         for (kind, node, detail) in events {
-            happen(&mut world, kind, node, detail);
+            happen(&mut world, kind, node, detail, cap);
+            prop_assert!(cap.is_none_or(|cap| world.running().len() <= cap));
         }
         // Unchanged where possible, so that no new generation covers up a lost wake-up.
         for name in NAMES {
             match world.get(name) {
-                None => world.declare(name, declared("1", &[])),
+                None => world.declare(name, Declared { cap, ..declared("1", &[]) }),
                 Some(_) => world.edit(name, |declared| declared.delete = false),
             }
             if world.record(name).observed.parked {
@@ -68,5 +72,6 @@ proptest! {
         NAMES.into_iter().for_each(|name| world.edit(name, |declared| declared.delete = true));
         calm(&mut world);
         prop_assert!(world.records.is_empty() && world.edges.is_empty());
+        prop_assert!(world.pools.values().all(|pool| pool.holders.is_empty() && pool.line.is_empty()));
     }
 }

@@ -13,6 +13,7 @@ pub(super) fn path(name: &str) -> StatePath {
 
 pub(super) fn declared(spec: &str, parents: &[&str]) -> Declared {
     Declared {
+        cap: None,
         source: "default".into(),
         input: Content::of(spec),
         provision: Provision::new(),
@@ -31,6 +32,7 @@ pub(super) fn module(program: &str, dir: &str) -> Module {
 
 #[derive(Default)]
 pub(super) struct World {
+    pub(super) pools: std::collections::BTreeMap<String, Pool>,
     pub(super) records: Known,
     /// Parent, then dependant.
     pub(super) edges: BTreeSet<(StatePath, StatePath)>,
@@ -125,7 +127,14 @@ impl World {
         let result = if succeeds { Ok(produced) } else { Err("exit code 3".to_owned()) };
         self.deliver(
             &path(name),
-            Some(Ending { result, executed: !self.cannot_start, exit_code: None, log: "one\nboom\n".into() }),
+            Some(Ending {
+                halt: None,
+                memory: None,
+                result,
+                executed: !self.cannot_start,
+                exit_code: None,
+                log: "one\nboom\n".into(),
+            }),
         );
     }
 
@@ -179,7 +188,12 @@ impl World {
     }
 
     fn commit(&mut self, old: &Record, commit: Commit) -> bool {
-        let Commit { record, edges_added, edges_removed, is_last, .. } = commit;
+        let Commit { record, edges_added, edges_removed, is_last, pool, .. } = commit;
+        if let Some(PoolChange { name, pool, joins, leaves }) = pool {
+            let stored = self.pools.entry(name).or_default();
+            let line = stored.line.iter().filter(|key| Some(*key) != leaves.as_ref()).cloned().chain(joins);
+            *stored = Pool { line: BTreeSet::from_iter(line).into_iter().collect(), ..pool };
+        }
         let path = record.path.clone();
         assert!(is_last || record.due.is_some(), "a crash here would strand {path}");
         if let Some(run) = record.run.as_ref().filter(|run| old.run.as_ref() != Some(run)) {
@@ -225,6 +239,10 @@ impl World {
                         .map_or(Ok(()), |cause| Err(crate::Undelivered { cause, is_stored: true })),
                 );
             }
+            Need::Pool(name, size) => {
+                let pool = self.pools.get(&name).cloned().unwrap_or_default();
+                seen.pool = Some((name, Pool { size: size.unwrap_or(pool.size), ..pool }));
+            }
             Need::HasDependants => seen.has_dependants = Some(!self.dependants(&record.path).is_empty()),
             Need::ParentOutputs => seen.parent_outputs = Some(Ok(Content::of("{}"))),
             Need::Placement(..) => {
@@ -241,6 +259,13 @@ impl World {
         outbox.parents.iter().for_each(|parent| self.nudge(parent, Lane::Foreground, None));
         for parent in record.desired.declared.parents.iter().filter(|_| outbox.hurry) {
             self.put_and_wake(self.records.get(parent).and_then(|parent| hurry(parent.as_ref()?, self.now)));
+        }
+        for pool in Vec::from_iter(outbox.pools.iter().map(|name| self.pools[name].clone())) {
+            pool.line
+                .iter()
+                .take(pool.free())
+                .filter_map(|key| Pool::waiter(key))
+                .for_each(|(lane, path)| self.nudge(&path, lane, None));
         }
         let more_after = outbox.dependants.as_ref().and_then(|fanout| {
             let next =

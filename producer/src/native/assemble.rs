@@ -8,7 +8,7 @@ use trimtab_backends::StoreAddress;
 use trimtab_backends::files::parent_of;
 use trimtab_schemas::declaration::{AccountDeclaration, SourceDeclaration};
 use trimtab_schemas::typed::suggestion;
-use trimtab_schemas::{AccountName, BuiltinType, ModuleType, StatePath};
+use trimtab_schemas::{AccountName, BuiltinType, ModuleType, StatePath, limits};
 
 use super::complete::Completion;
 use super::module::{Fallback, Serving};
@@ -34,11 +34,12 @@ struct Identity {
 
 #[derive(Default)]
 pub(crate) struct Assembly<'a> {
-    builtins: &'a [&'a dyn BuiltinType],
+    builtins: &'a [&'static dyn BuiltinType],
     /// Set for a tree.
     ignored: Option<Ignored>,
     modules: Named<ModuleType, Serving>,
     accounts: Named<AccountName, account::Written>,
+    caps: BTreeMap<AccountName, usize>,
     resources: Named<StatePath, Found>,
     identity: Named<&'static str, Identity>,
     documents: usize,
@@ -56,7 +57,7 @@ fn name_in<K: FromStr>(node: &Node, field: &str) -> Option<K> {
 }
 
 impl<'a> Assembly<'a> {
-    pub(crate) fn new(builtins: &'a [&'a dyn BuiltinType]) -> Self {
+    pub(crate) fn new(builtins: &'a [&'static dyn BuiltinType]) -> Self {
         Self { builtins, ..Self::default() }
     }
 
@@ -141,11 +142,18 @@ impl<'a> Assembly<'a> {
             }
             Some("Account") => {
                 let account: Option<AccountDeclaration> = typed::read(node, file, errors);
-                if account.as_ref().is_some_and(|account| account.max_concurrent_runs.is_some()) {
-                    let location = file.at(node.line_of("max_concurrent_runs"));
-                    self.warnings.push(location.problem("this version does not enforce max_concurrent_runs"));
+                let cap = account
+                    .as_ref()
+                    .and_then(|account| account.max_concurrent_runs)
+                    .map(|cap| cap.get() as usize);
+                if cap > Some(limits::CAP) {
+                    errors.push(
+                        file.at(node.line_of("max_concurrent_runs"))
+                            .problem(format!("max_concurrent_runs is limited to {}", limits::CAP)),
+                    );
                 }
-                if let Some(name) = name_in(node, "name") {
+                if let Some(name) = name_in::<AccountName>(node, "name") {
+                    self.caps.extend(cap.map(|cap| (name.clone(), cap)));
                     let written = account
                         .map(|account| account.connection.and_then(|_| node.get("connection").cloned()));
                     self.accounts.insert(name, here, written, errors);
@@ -188,6 +196,7 @@ impl<'a> Assembly<'a> {
         let mut completion = Completion {
             modules: &self.modules,
             accounts: account::connect(&self.accounts, self.builtins, &mut self.errors),
+            caps: self.caps,
             builtins: self.builtins,
             has_unreadable: self.has_unreadable,
             errors: &mut self.errors,

@@ -20,7 +20,8 @@ const SECRET_TYPE: &str = "kubernetes/secret";
 pub(super) struct Completion<'a> {
     pub(super) modules: &'a Named<ModuleType, Serving>,
     pub(super) accounts: BTreeMap<AccountName, Option<Connections>>,
-    pub(super) builtins: &'a [&'a dyn BuiltinType],
+    pub(super) caps: BTreeMap<AccountName, usize>,
+    pub(super) builtins: &'a [&'static dyn BuiltinType],
     /// What could not be read may hold a missing Module or Account, and has its own error.
     pub(super) has_unreadable: bool,
     pub(super) errors: &'a mut Vec<Problem>,
@@ -76,6 +77,8 @@ impl<'a> Completion<'a> {
             parents: draft.parents,
             secrets: SecretNeeds { present: draft.secrets, ..SecretNeeds::default() },
             claim: draft.claim,
+            cap: self.caps.get(&path.account()).copied(),
+            reviewer: draft.reviewer,
             delete: draft.delete,
         })
     }
@@ -122,12 +125,14 @@ impl<'a> Completion<'a> {
         let checked = checked?;
         draft.parents.extend(checked.parents);
         draft.claim = checked.claim;
+        draft.reviewer = checked.needs_review.then_some(*builtin);
         let policy = tuning.map_or_else(Policy::default, |tuning| tuning.policy_over(Policy::default()));
         Some((Arc::new(Module::new(Program::Builtin { connection })), policy))
     }
 
     pub(super) fn of_tree(&mut self, mut resource: Resource) -> Option<Resource> {
         self.connections(&resource.path.account())?;
+        resource.cap = self.caps.get(&resource.path.account()).copied();
         if let Some(Serving::Tuning(tuning)) = self.serving(&resource.path)? {
             let module = Arc::make_mut(&mut resource.module);
             module.job = tuning.job_over(std::mem::take(&mut module.job));

@@ -16,6 +16,7 @@ pub(super) struct Draft {
     pub(super) secrets: BTreeSet<SecretRef>,
     /// Kept only for a built-in type, whose checks come later.
     pub(super) spec: Option<Node>,
+    pub(super) reviewer: Option<&'static dyn trimtab_schemas::BuiltinType>,
     pub(super) claim: Option<String>,
     pub(super) delete: bool,
 }
@@ -32,6 +33,7 @@ pub(super) fn check(
         secrets: BTreeSet::new(),
         spec: None,
         claim: None,
+        reviewer: None,
         delete: declaration.delete,
     };
     if let Some(spec) = node.get("spec") {

@@ -32,6 +32,9 @@ pub async fn release(glob: &Glob, backends: &Backends) -> Result<Vec<RowReport>>
                 Skipped.of(&record.path, "it is not of an app-interface tree")
             }
             Phase::Running => Failed.of(&record.path, "it is running; release it when that has ended"),
+            _ if !record.slots.is_empty() || !record.outbox.pools.is_empty() => {
+                Failed.of(&record.path, "it is in line for its account's cap; release it when it has run")
+            }
             phase => give_back(record, phase, backends).await?,
         };
         if report.result == Released {

@@ -43,6 +43,8 @@ pub(super) fn build<'a>(
         policy: chosen.policy,
         parents,
         secrets,
+        cap: None,
+        reviewer: None,
         claim: Some(secret_claim(&target.cluster, &target.namespace, &target.secret_name)),
         delete: declaration.fields.flag("delete")? | declaration.namespace.flag("delete")?,
     };

@@ -51,6 +51,7 @@ fn record(name: &str) -> Record {
         input: Content::of("{}"),
         provision: Default::default(),
         delivery: None,
+        cap: None,
         module: Module::new(Program::Image { image: "i".into(), version: "1".into() }),
         policy: Policy::default(),
         parents: BTreeSet::new(),
@@ -238,8 +239,11 @@ async fn the_largest_record_allowed_fits(store: &dyn Store) {
         started_at: Timestamp::default(),
         deadline: Timestamp::default(),
         place: Place::Job(JobPlace { abort, ..JobPlace::default() }),
+        step: Some(Box::new(Step { log: "\\".repeat(limits::INLINE_BYTES), ..Step::default() })),
     });
-    big.observed.last_run = big.run.clone().map(|run| Run { place: Place::Job(JobPlace::default()), ..run });
+    big.observed.last_run =
+        big.run.clone().map(|run| Run { place: Place::Job(JobPlace::default()), step: None, ..run });
+    big.observed.memory = Some(content.clone());
     big.requests.recent = vec!["\u{1}".repeat(64); 32].into();
     big.observed.success = Some(Success {
         run_id: Id::default(),

@@ -1,9 +1,9 @@
 //! Stands between trimtab and the real API server, to hold a call back or to fail them all.
 
-use std::io::{self, BufRead, BufReader, Read, Write};
+use std::io::{self, Write};
 use std::sync::{Arc, Mutex};
 
-use super::proxy::{header, listen};
+use super::proxy::{header, listen, read_http};
 use super::{Sandbox, cluster, server_variable};
 
 /// A request, as in `POST /api/v1/namespaces/test/secrets`, and its reply's status once there is one.
@@ -21,13 +21,9 @@ impl ClusterProxy {
         let (calls, client) = (Arc::<Mutex<Vec<_>>>::default(), cluster::client());
         let seen = calls.clone();
         let address = listen(move |mut stream| {
-            let mut reader = BufReader::new(&stream);
-            let head: Vec<String> =
-                (&mut reader).lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect();
-            let mut body =
-                vec![0; header(&head, "content-length").map_or(0, |length| length.parse().unwrap())];
-            let Some((line, _)) = head.first().and_then(|line| line.rsplit_once(' ')) else { return };
-            if reader.read_exact(&mut body).is_err() || !admit((line, None)) {
+            let Some((head, body)) = read_http(&stream) else { return };
+            let line = head[0].rsplit_once(' ').unwrap().0;
+            if !admit((line, None)) {
                 return;
             }
             let (method, route) = line.split_once(' ').unwrap();

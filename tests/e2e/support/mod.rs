@@ -5,6 +5,8 @@ pub(crate) mod cluster;
 #[cfg(feature = "servers")]
 pub(crate) mod cluster_proxy;
 #[cfg(feature = "servers")]
+pub(crate) mod ocm;
+#[cfg(feature = "servers")]
 pub(crate) mod proxy;
 mod sandbox;
 mod setup;

@@ -104,13 +104,18 @@ pub(super) fn header<'a>(head: &'a [String], name: &str) -> Option<&'a str> {
         .map(|(_, value)| value.trim())
 }
 
-fn read_message(stream: &TcpStream) -> Option<(Vec<String>, Value)> {
+/// The head's lines, and the body.
+pub(super) fn read_http(stream: &TcpStream) -> Option<(Vec<String>, Vec<u8>)> {
     let mut reader = BufReader::new(stream);
     let head: Vec<String> =
         (&mut reader).lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect();
-    let mut body = vec![0; header(&head, "content-length")?.parse().ok()?];
+    let mut body = vec![0; header(&head, "content-length").map_or(Some(0), |length| length.parse().ok())?];
     reader.read_exact(&mut body).ok()?;
-    Some((head, serde_json::from_slice(&body).unwrap_or_default()))
+    (!head.is_empty()).then_some((head, body))
+}
+
+fn read_message(stream: &TcpStream) -> Option<(Vec<String>, Value)> {
+    read_http(stream).map(|(head, body)| (head, serde_json::from_slice(&body).unwrap_or_default()))
 }
 
 /// The URL of an endpoint whose calls `answer` handles, usually by forwarding them to `url`.

@@ -225,6 +225,29 @@ impl Sandbox {
         row["reason"].as_str().unwrap().to_owned()
     }
 
+    /// Changes a record as only the passing of time would.
+    #[cfg(feature = "servers")]
+    pub(crate) fn age(&self, path: &str, change: impl Fn(&mut trimtab_schemas::Record) -> Option<()>) {
+        super::block_on(async {
+            let store = self.store().await;
+            let record = store.get(&path.parse().unwrap()).await.unwrap().unwrap().unwrap();
+            let changed = |record: &trimtab_schemas::Record| {
+                let mut record = record.clone();
+                change(&mut record).map(|()| record)
+            };
+            trimtab_backends::store::records::update(&*store, &SystemClock, record, changed).await.unwrap();
+        });
+    }
+
+    #[cfg(feature = "servers")]
+    pub(crate) fn end_lease(&self, path: &str) {
+        self.age(path, |record| {
+            let trimtab_schemas::Place::Worker(lease) = &mut record.run.as_mut()?.place else { return None };
+            (lease.until, record.due.as_mut()?.at) = Default::default();
+            Some(())
+        });
+    }
+
     pub(crate) fn spawn(&self, line: &str) -> Process {
         let log = self.file(&format!("process-{}.log", SystemClock.fresh_id()));
         let file = File::create(&log).unwrap();

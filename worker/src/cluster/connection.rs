@@ -33,7 +33,7 @@ pub(crate) struct Connection {
 }
 
 fn text_of(value: Option<&EnvValue>) -> Option<&str> {
-    if let Some(EnvValue::Text(text)) = value { Some(text.trim()) } else { None }
+    value.map(|value| value.text().trim())
 }
 
 impl Connection {
@@ -44,9 +44,7 @@ impl Connection {
 
     /// Gives it back without `admin_token`.
     pub(crate) fn check(written: &Value) -> Result<Value, Vec<Fault>> {
-        let mut faults = Vec::new();
-        let read = typed::read::<Self>(written.clone(), &mut faults);
-        let Some(read) = read.filter(|_| faults.is_empty()) else { return Err(faults) };
+        let read: Self = typed::strict(written)?;
         let has_more = read.token.is_some() || read.ca.is_some() || read.admin_token.is_some();
         let cause = match (&read.server, &read.context, read.in_cluster) {
             (Some(server), ..) if !server.starts_with("https://") && !server.starts_with("http://") => {
@@ -59,7 +57,7 @@ impl Connection {
         if cause.is_empty() {
             return Ok(json!(Self { admin_token: None, ..read }));
         }
-        Err(vec![Fault { field: Vec::new(), cause: cause.to_owned() }])
+        Err(vec![Fault::at(&[], cause)])
     }
 
     /// Its references must have been resolved. It makes no call.

@@ -6,16 +6,14 @@ use serde_json::Value;
 use trimtab_backends::Backends;
 use trimtab_backends::secrets::Fields;
 use trimtab_engine::{Undelivered, lease};
-use trimtab_schemas::{
-    Delivery, Outputs, Record, Reference, SecretRef, StatePath, references_in, resolve_references,
-};
+use trimtab_schemas::{Delivery, Outputs, Record, StatePath};
 
 use self::format::Texts;
 use crate::cluster::secret::{Wanted, text_of};
 use crate::handlers::Failed;
 use crate::runners::timed_out;
 use crate::worker::Worker;
-use crate::{mask, read_outputs};
+use crate::{inputs, mask, read_outputs};
 
 const UPDATED_AT: &str = "external-resources/updated_at";
 
@@ -27,7 +25,7 @@ pub(crate) async fn deliver(worker: &Worker, record: &Record) -> Result<(), Unde
         let values = values(&worker.backends, outputs(worker, record).await?).await?;
         secrets = values.values().flat_map(|value| mask::telling_text(value)).collect();
         let data = match &delivery.templates {
-            Some(templates) => format::render(templates, &values).map_err(Failed)?,
+            Some(templates) => format::render(templates, &values).map_err(Failed::new)?,
             None => values,
         };
         to_secret_store(&worker.backends, &delivery.secret_store_path, &data).await?;
@@ -36,8 +34,8 @@ pub(crate) async fn deliver(worker: &Worker, record: &Record) -> Result<(), Unde
     };
     let result = tokio::time::timeout(lease::STEP, steps)
         .await
-        .unwrap_or_else(|_| Err(Failed(timed_out(lease::STEP))));
-    result.map_err(|Failed(cause)| Undelivered {
+        .unwrap_or_else(|_| Err(Failed::new(timed_out(lease::STEP))));
+    result.map_err(|Failed { cause, .. }| Undelivered {
         cause: mask::masked_log(cause.as_bytes(), &secrets),
         is_stored,
     })
@@ -50,9 +48,9 @@ async fn outputs(worker: &Worker, record: &Record) -> Result<Outputs, Failed> {
             Ok(read_outputs(success, &**store, Some(&**secrets)).await?)
         }
         (_, Some(jobs)) => jobs.outputs_left_for(&record.path).await,
-        (_, None) => {
-            Err(Failed("its outputs are in the Jobs' namespace; start the worker with --jobs".to_owned()))
-        }
+        (_, None) => Err(Failed::new(
+            "its outputs are in the Jobs' namespace; start the worker with --jobs".to_owned(),
+        )),
     }
 }
 
@@ -61,8 +59,9 @@ async fn values(backends: &Backends, outputs: Outputs) -> Result<Texts, Failed> 
         outputs.into_iter().map(|(name, output)| (format::key_of(&name), text_of(output.value))).collect();
     let mut references = Vec::new();
     for (key, value) in &mut values {
-        let malformed =
-            |()| Failed(format!(r#"output `{key}` is not of the form __vault__:{{"path": …, "field": …}}"#));
+        let malformed = |()| {
+            Failed::new(format!(r#"output `{key}` is not of the form __vault__:{{"path": …, "field": …}}"#))
+        };
         references.extend(
             format::reference_in(value).transpose().map_err(malformed)?.map(|secret| (value, secret)),
         );
@@ -70,7 +69,7 @@ async fn values(backends: &Backends, outputs: Outputs) -> Result<Texts, Failed> 
     let entries =
         backends.secrets.read(references.iter().map(|(_, secret)| secret.entry()).collect()).await?;
     for (value, secret) in references {
-        *value = text_of(entries.require(&secret).map_err(Failed)?.clone());
+        *value = text_of(entries.require(&secret).map_err(Failed::new)?.clone());
     }
     Ok(values)
 }
@@ -95,14 +94,10 @@ async fn to_namespace(
 ) -> Result<(), Failed> {
     let cluster = &delivery.cluster;
     let connection = delivery.connection.as_ref().ok_or_else(|| {
-        Failed(format!("cluster {cluster} has no serverUrl and automationToken, and no Account is named kubernetes/{cluster}"))
+        Failed::new(format!("cluster {cluster} has no serverUrl and automationToken, and no Account is named kubernetes/{cluster}"))
     })?;
-    let secrets: Vec<SecretRef> =
-        references_in(connection).into_iter().filter_map(Reference::into_secret).collect();
-    let entries = worker.backends.secrets.read(secrets.iter().map(SecretRef::entry).collect()).await?;
-    secrets.iter().try_for_each(|secret| entries.require(secret).map(drop)).map_err(Failed)?;
     let connection =
-        resolve_references(connection, &|reference| entries.get(&reference.clone().into_secret()?).cloned());
+        inputs::resolve_secrets(&*worker.backends.secrets, connection).await?.map_err(Failed::new)?;
 
     let names = ["provision_provider", "provisioner_name", "provider", "identifier"]
         .map(|name| format!("external-resources/{name}"));
@@ -118,7 +113,9 @@ async fn to_namespace(
         restart_consumers: true,
     };
     let written = async {
-        wanted.put(&worker.clusters.client(&connection).await?, worker.backends.clock.now(), false).await
+        wanted
+            .put(&worker.services.clusters.client(&connection).await?, worker.backends.clock.now(), false)
+            .await
     };
-    written.await.map(drop).map_err(|error| Failed(format!("cluster {cluster}: {error}")))
+    written.await.map(drop).map_err(|error| Failed::new(format!("cluster {cluster}: {error}")))
 }

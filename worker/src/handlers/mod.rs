@@ -1,15 +1,17 @@
 //! The built-in types. Each runs inside a worker, in short steps that are safe to repeat.
 
+mod ocm;
 mod secret;
+mod step;
 
 use async_trait::async_trait;
-use serde_json::Value;
-use trimtab_backends::Backends;
-use trimtab_schemas::{Action, BuiltinType, Outputs, StatePath};
+use trimtab_schemas::{BuiltinType, StatePath};
 
+pub use self::ocm::{OcmSettings, RoleJobs};
+pub(crate) use self::step::{Failed, JobOrder, Next, Outcome, Step};
 use crate::cluster::Clusters;
 
-static HANDLERS: &[&dyn Handler] = &[&secret::SecretHandler];
+static HANDLERS: &[&dyn Handler] = &[&secret::SecretHandler, &ocm::UpgradeHandler, &ocm::PoolsHandler];
 
 /// For the producer, which checks declarations with them.
 pub fn builtin_types() -> Vec<&'static dyn BuiltinType> {
@@ -20,30 +22,45 @@ pub(crate) fn of(path: &StatePath) -> Option<&'static dyn Handler> {
     HANDLERS.iter().copied().find(|handler| handler.module_type() == path.module_type().as_str())
 }
 
-/// It has no `Debug`, since `spec` and `connection` hold the values of their references.
-pub(crate) struct Step<'a> {
-    pub(crate) backends: &'a Backends,
-    pub(crate) clusters: &'a Clusters,
-    pub(crate) path: &'a StatePath,
-    pub(crate) action: Action,
-    pub(crate) dry_run: bool,
-    pub(crate) spec: Value,
-    pub(crate) connection: Value,
-    /// Texts to mask. A handler adds those that it reads by itself.
-    pub(crate) secrets: Vec<String>,
-    pub(crate) log: Vec<String>,
+#[derive(Clone, Debug, Default)]
+pub struct HandlerSettings {
+    /// How long a Pod may take to be scheduled, pull its image and start.
+    pub job_start_timeout: std::time::Duration,
+    pub ocm: OcmSettings,
 }
 
-/// The cause of a step's failure.
-pub(crate) struct Failed(pub(crate) String);
+/// What one worker's steps share.
+#[derive(Default)]
+pub(crate) struct Services {
+    pub(crate) settings: HandlerSettings,
+    pub(crate) clusters: Clusters,
+    ocm_tokens: ocm::Tokens,
+    http: std::sync::OnceLock<reqwest::Result<reqwest::Client>>,
+}
 
-impl<E: std::error::Error> From<E> for Failed {
-    fn from(error: E) -> Self {
-        Self(error.to_string())
+impl Services {
+    pub(crate) fn new(settings: HandlerSettings) -> Self {
+        Self { settings, ..Self::default() }
+    }
+
+    /// It follows no redirect, which could take credentials elsewhere.
+    fn http(&self) -> Result<&reqwest::Client, Failed> {
+        Ok(self
+            .http
+            .get_or_init(|| reqwest::Client::builder().redirect(reqwest::redirect::Policy::none()).build())
+            .as_ref()?)
     }
 }
 
 #[async_trait]
 pub(crate) trait Handler: BuiltinType {
-    async fn step(&self, step: &mut Step<'_>) -> Result<Outputs, Failed>;
+    /// A dry run has one step, which logs all that a real run would do.
+    async fn step(&self, step: &mut Step<'_>) -> Result<Outcome, Failed>;
+}
+
+fn check_url(field: &str, url: &str) -> Result<(), Vec<trimtab_schemas::Fault>> {
+    match reqwest::Url::parse(url) {
+        Ok(url) if matches!(url.scheme(), "http" | "https") => Ok(()),
+        _ => Err(vec![trimtab_schemas::Fault::at(&[field], format!("{field}: expected an https:// URL"))]),
+    }
 }

@@ -15,7 +15,9 @@ use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use trimtab_backends::Store;
-use trimtab_schemas::{Action, Id, Interval, Module, Outputs, Place, Program, Record, Run, StatePath};
+use trimtab_schemas::{
+    Action, Content, Halt, Id, Interval, Module, Outputs, Place, Program, Record, Run, StatePath,
+};
 
 use self::handler::HandlerRunner;
 use self::job::JobRunner;
@@ -75,11 +77,20 @@ pub(crate) struct Report {
     pub(crate) executed: bool,
     pub(crate) exit_code: Option<i32>,
     pub(crate) log: String,
+    #[serde(default)]
+    pub(crate) halt: Option<Halt>,
+    /// A built-in type's, if it has changed.
+    #[serde(default)]
+    pub(crate) memory: Option<Content>,
 }
 
 impl Report {
+    pub(crate) fn of(result: Result<Outputs, String>) -> Self {
+        Self { result, executed: true, exit_code: None, log: String::new(), halt: None, memory: None }
+    }
+
     pub(crate) fn failure(cause: impl Into<String>) -> Self {
-        Self { result: Err(cause.into()), executed: true, exit_code: None, log: String::new() }
+        Self::of(Err(cause.into()))
     }
 
     pub(crate) fn not_started(cause: impl Into<String>) -> Self {
@@ -94,6 +105,7 @@ pub(crate) enum Progress {
     Ending,
     /// It can go on only once this is committed.
     Moved(Place),
+    Stepped(Box<trimtab_engine::Stepped>),
     /// Nothing of the run is alive any more.
     Ended(Report),
     /// It is somewhere that this worker cannot look.

@@ -59,7 +59,7 @@ fn status(record: &Record, is_behind: bool) -> TheirStatus {
         (None, Some(NotExists)) => NotExists,
         _ if pending && !record.desired.declared.delete => ReconciliationRequested,
         (None, Some(status)) => status,
-        _ if observed.failure.is_some() => Error,
+        _ if observed.failure.is_some() || observed.held.is_some() => Error,
         _ if observed.delivery.as_ref().is_some_and(|delivery| delivery.pending) => PendingSecretSync,
         _ if record.snapshot.is_some() => Created,
         _ => NotExists,

@@ -12,7 +12,7 @@ use trimtab_backends::store::records;
 use trimtab_schemas::{Action, BuiltinType, CheckedSpec, Fault, Outputs, StatePath};
 
 use self::spec::Spec;
-use super::{Failed, Handler, Step};
+use super::{Failed, Handler, Outcome, Step};
 use crate::cluster::secret::{Wanted, text_of};
 use crate::cluster::{self, Connection, annotation, call};
 use crate::{mask, read_outputs};
@@ -38,14 +38,14 @@ impl BuiltinType for SecretHandler {
 
 #[async_trait]
 impl Handler for SecretHandler {
-    async fn step(&self, step: &mut Step<'_>) -> Result<Outputs, Failed> {
+    async fn step(&self, step: &mut Step<'_>) -> Result<Outcome, Failed> {
         let spec = Spec::deserialize(&step.spec)?;
-        let client = step.clusters.client(&step.connection).await?;
+        let client = step.services.clusters.client(&step.connection).await?;
         match step.action {
             Action::Apply => apply(step, spec, &client).await?,
             Action::Destroy => destroy(step, &spec, client).await?,
         }
-        Ok(Outputs::new())
+        Ok(Outcome::done([]))
     }
 }
 
@@ -57,7 +57,7 @@ async fn apply(step: &mut Step<'_>, spec: Spec, client: &Client) -> Result<(), F
             records::get(&*backends.store, parent).await?.and_then(|record| record.observed.success);
         let success = success.filter(|success| !success.is_adopted());
         let success = success.ok_or_else(|| {
-            Failed(format!("{parent} has no outputs until trimtab has run it; `trimtab request` it"))
+            Failed::new(format!("{parent} has no outputs until trimtab has run it; `trimtab request` it"))
         })?;
         outputs = read_outputs(&success, &*backends.store, Some(&*backends.secrets)).await?;
         step.secrets.extend(mask::protect_outputs(&mut outputs, &[]));

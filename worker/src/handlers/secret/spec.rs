@@ -27,9 +27,7 @@ pub(super) fn check(path: &StatePath, written: &Value) -> Result<CheckedSpec, Ve
     let mut faults = Vec::new();
     let Some(spec) = typed::read::<Spec>(written.clone(), &mut faults) else { return Err(faults) };
     let is_whole = faults.is_empty();
-    let mut refuse = |field: &[&str], cause| {
-        faults.push(Fault { field: field.iter().map(|key| (*key).to_owned()).collect(), cause })
-    };
+    let mut refuse = |field: &[&str], cause: String| faults.push(Fault::at(field, cause));
     for (field, name) in [("namespace", &spec.namespace), ("name", &spec.name)] {
         if !is_kubernetes_name(name, field == "name") {
             refuse(
@@ -55,7 +53,7 @@ pub(super) fn check(path: &StatePath, written: &Value) -> Result<CheckedSpec, Ve
     }
     let claim = Some(secret_claim(path.segments()[1], &spec.namespace, &spec.name));
     if faults.is_empty() {
-        Ok(CheckedSpec { parents: spec.from.into_iter().collect(), claim })
+        Ok(CheckedSpec { parents: spec.from.into_iter().collect(), claim, ..CheckedSpec::default() })
     } else {
         Err(faults)
     }

@@ -5,14 +5,11 @@ use k8s_openapi::api::core::v1::{Pod, Secret};
 use kube::ResourceExt;
 use trimtab_schemas::{Outputs, Timestamp, limits};
 
-use super::manifest::{INPUT_SECRET, MASKS, MODULE_CONTAINER, OUTPUTS_CONTAINER};
+use super::frame::{INPUT_SECRET, MASKS, MODULE_CONTAINER, Masks};
 use super::namespace::Namespace;
-use super::{JobsSettings, outputs_secret, status};
+use super::{outputs_secret, status};
 use crate::cluster::{ClusterError, annotation};
 use crate::mask;
-
-/// A run's secret inputs, and its predecessor's sensitive outputs.
-pub(super) type Masks = (Vec<String>, Vec<String>);
 
 /// Those that the Job was started with, which the secret store may no longer have.
 pub(super) async fn stored_masks(namespace: &Namespace, job: &Job) -> Result<Option<Masks>, ClusterError> {
@@ -31,8 +28,8 @@ pub(super) async fn log(namespace: &Namespace, pod: Option<&Pod>, secrets: Optio
     let Some(pod) = pod else { return String::new() };
     let Some(secrets) = secrets else { return mask::UNMASKABLE.to_owned() };
     let mut log = namespace.log(pod, MODULE_CONTAINER).await;
-    if status::began_outputs(pod) && !status::pod_succeeded(pod) {
-        log.extend(namespace.log(pod, OUTPUTS_CONTAINER).await);
+    for container in status::failed_containers(pod) {
+        log.extend(namespace.log(pod, container).await);
     }
     mask::masked_log(&log, secrets)
 }
@@ -56,9 +53,9 @@ pub(super) async fn stuck(
     job: &Job,
     pods: &[Pod],
     now: Timestamp,
-    settings: &JobsSettings,
+    patience: std::time::Duration,
 ) -> Option<String> {
-    let cause = status::stuck(job, pods, now, settings.start_timeout)?;
+    let cause = status::stuck(job, pods, now, patience)?;
     let uid = deciding_pod(pods).map_or_else(|| job.uid(), ResourceExt::uid)?;
     let warning = namespace.last_warning(&uid).await.filter(|warning| !cause.contains(warning.trim()));
     Some(warning.map_or_else(|| cause.clone(), |warning| format!("{cause}; {}", limits::clip(&warning, 500))))

@@ -7,7 +7,8 @@ use kube::ResourceExt;
 use kube::api::PropagationPolicy;
 use trimtab_schemas::Outputs;
 
-use super::manifest::{self, Manifest};
+use super::frame::Launch;
+use super::manifest;
 use super::namespace::Namespace;
 use super::{JobRunner, collect, random_name, status};
 use crate::cluster::{self, ClusterError};
@@ -16,13 +17,17 @@ use crate::runners::{Invocation, Report, timed_out};
 const LOOK_PAUSE: Duration = Duration::from_secs(1);
 
 impl JobRunner {
-    pub(crate) async fn run_attached(&self, invocation: &Invocation) -> Result<Report, ClusterError> {
+    pub(crate) async fn run_attached(&self, invocation: Invocation) -> Result<Report, ClusterError> {
         let namespace = self.namespace(None);
-        let name =
-            &random_name(&manifest::job_name(&invocation.path, &invocation.module), "dry", &self.backends);
-        let (input_secret, outputs_image) = (&format!("{name}-input"), &self.settings.outputs_image);
-        let job = namespace.create_job(&Manifest { invocation, name, input_secret, outputs_image }).await?;
-        let report = self.see_through(&namespace, &job, invocation).await;
+        let name = &random_name(
+            &manifest::job_name(&invocation.path, &invocation.module),
+            "dry",
+            &*self.backends.clock,
+        );
+        let path = &invocation.path.clone();
+        let launch = manifest::launch(invocation, path, name, &self.settings.outputs_image);
+        let job = namespace.create_job(&launch, &*self.backends.clock).await?;
+        let report = self.see_through(&namespace, &job, &launch).await;
         cluster::delete(&namespace.jobs, &job, PropagationPolicy::Background).await?;
         report
     }
@@ -31,12 +36,12 @@ impl JobRunner {
         &self,
         namespace: &Namespace,
         job: &Job,
-        invocation: &Invocation,
+        launch: &Launch<'_>,
     ) -> Result<Report, ClusterError> {
-        namespace.create_input(job, invocation).await?;
+        namespace.create_input(job, launch).await?;
         namespace.unsuspend(job).await?;
         let clock = &self.backends.clock;
-        let deadline = clock.now() + invocation.timeout;
+        let deadline = clock.now() + launch.frame.timeout;
         loop {
             tokio::time::sleep(LOOK_PAUSE).await;
             let Some(job) = namespace.job(&job.name_any()).await? else {
@@ -47,18 +52,19 @@ impl JobRunner {
             let result = if status::has_succeeded(&job) {
                 Ok(Outputs::new())
             } else if status::is_finished(&job) {
-                Err(status::failure(&job, pod, invocation.timeout))
+                Err(status::failure(&job, pod, launch.frame.timeout))
             } else if clock.now() > deadline {
-                Err(timed_out(invocation.timeout))
+                Err(timed_out(launch.frame.timeout))
             } else if let Some(cause) =
-                collect::stuck(namespace, &job, &pods, clock.now(), &self.settings).await
+                collect::stuck(namespace, &job, &pods, clock.now(), self.start_timeout).await
             {
                 Err(cause)
             } else {
                 continue;
             };
-            let log = collect::log(namespace, pod, Some(&invocation.resolved.masks())).await;
-            return Ok(Report { result, executed: true, exit_code: pod.and_then(status::exit_code), log });
+            let log =
+                collect::log(namespace, pod, Some(&[&launch.masks.0[..], &launch.masks.1].concat())).await;
+            return Ok(Report { exit_code: pod.and_then(status::exit_code), log, ..Report::of(result) });
         }
     }
 }

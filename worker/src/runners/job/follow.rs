@@ -7,8 +7,9 @@ use kube::api::PropagationPolicy;
 use trimtab_schemas::job::outputs_secret_name;
 use trimtab_schemas::{JobAbort, JobPlace, Outputs, limits};
 
-use super::collect::{self, Masks};
-use super::manifest::{STARTED, has_outputs_container};
+use super::collect;
+use super::frame::{Masks, STARTED};
+use super::manifest::has_outputs_container;
 use super::{JobRun, status};
 use crate::cluster::{self, annotation};
 use crate::error::Result;
@@ -18,13 +19,13 @@ use crate::{inputs, mask};
 const DELETED: &str = "interrupted: its Job was deleted";
 
 impl JobRun<'_> {
-    pub(super) async fn follow(&self, uid: &str) -> Result<Progress> {
+    pub(crate) async fn follow(&self, uid: &str) -> Result<Progress> {
         let job = self.namespace.job(&self.place.name).await?.filter(|job| job.uid().as_deref() == Some(uid));
         // Listed after the Job was read, so that a Job seen finished or gone can make no more.
         let pods = self.namespace.pods_of(uid).await?;
         let Some(job) = job else { return self.outlast(&pods).await };
         if self.place.abort.is_none() && status::is_past_deadline(&job) {
-            return self.abort(timed_out(self.run.timeout()), Some(&job), &pods).await;
+            return self.abort(timed_out(self.timeout()), Some(&job), &pods).await;
         }
         if status::is_finished(&job) && (self.place.abort.is_none() || status::has_succeeded(&job)) {
             return if pods.iter().any(status::lives) {
@@ -42,14 +43,14 @@ impl JobRun<'_> {
         let cause = if status::is_being_deleted(&job) {
             DELETED.to_owned()
         } else if self.is_overdue() {
-            timed_out(self.run.timeout())
+            timed_out(self.timeout())
         } else if status::is_suspended(&job) && annotation(&job, STARTED).is_none() {
             return Ok(self.namespace.unsuspend(&job).await.map(|()| Progress::Going)?);
         } else if status::is_suspended(&job) {
             "interrupted: its Job was suspended".to_owned()
         } else {
-            let now = self.runner.backends.clock.now();
-            let Some(cause) = collect::stuck(&self.namespace, &job, &pods, now, &self.runner.settings).await
+            let now = self.backends.clock.now();
+            let Some(cause) = collect::stuck(&self.namespace, &job, &pods, now, self.start_timeout).await
             else {
                 return Ok(Progress::Going);
             };
@@ -61,9 +62,7 @@ impl JobRun<'_> {
     async fn abort(&self, cause: String, job: Option<&Job>, pods: &[Pod]) -> Result<Progress> {
         let secrets = self.masks(job).await?.map(|(inputs, former)| [inputs, former].concat());
         let log = collect::log(&self.namespace, collect::deciding_pod(pods), secrets.as_deref()).await;
-        let log = &log[log.ceil_char_boundary(log.len().saturating_sub(limits::INLINE_BYTES))..];
-        // It lies in the record, where JSON would spend six bytes on each of these.
-        let log = log.replace(|c: char| c.is_control() && !c.is_whitespace(), " ");
+        let log = mask::for_the_record(&log);
         Ok(self.moved(JobPlace {
             abort: Some(JobAbort { cause: limits::clip(&cause, 1000), log }),
             ..self.place.clone()
@@ -95,11 +94,13 @@ impl JobRun<'_> {
         {
             return Ok(Some(masks));
         }
-        // The secret store's values may have changed since qontract-reconcile started it.
-        if self.place.is_adopted() && self.record.desired.declared.secrets_digest.is_some() {
+        // A step's token is nowhere else, and values may have changed since qontract-reconcile started a Job.
+        if !self.is_module
+            || (self.place.is_adopted() && self.record.desired.declared.secrets_digest.is_some())
+        {
             return Ok(None);
         }
-        let invocation = inputs::invocation_to_mask(&self.runner.backends, self.record, self.run).await?;
+        let invocation = inputs::invocation_to_mask(self.backends, self.record, self.run).await?;
         Ok(invocation
             .ok()
             .map(|invocation| (invocation.resolved.secrets, invocation.resolved.former_outputs)))
@@ -108,7 +109,7 @@ impl JobRun<'_> {
     async fn finish(&self, job: &Job, pods: &[Pod]) -> Result<Progress> {
         let (path, pod) = (&self.record.path, collect::deciding_pod(pods));
         let module = self.record.snapshot.as_ref().map(|snapshot| &snapshot.module);
-        let module = module.filter(|module| has_outputs_container(module, self.run.action));
+        let module = module.filter(|module| self.is_module && has_outputs_container(module, self.run.action));
         let name = outputs_secret_name(path);
         let secret = if module.is_some() { self.namespace.secret(&name).await? } else { None };
         let mut outputs = match &secret {
@@ -132,21 +133,13 @@ impl JobRun<'_> {
         let secrets = masks.map(|(inputs, former)| [inputs, former, made].concat());
         let log = collect::log(&self.namespace, pod, secrets.as_deref()).await;
         // After a long freeze those outputs may be a later run's, and must not even be saved as this one's.
-        if !runners::is_current(&*self.runner.backends.store, path, self.run).await? {
+        if !runners::is_current(&*self.backends.store, path, self.run).await? {
             return Ok(Progress::Going);
         }
-        let result = if status::has_succeeded(job) {
-            outputs
-        } else {
-            Err(status::failure(job, pod, self.run.timeout()))
-        };
+        let result =
+            if status::has_succeeded(job) { outputs } else { Err(status::failure(job, pod, self.timeout())) };
         let result = result
             .map_err(|cause| mask::masked_log(cause.as_bytes(), secrets.as_deref().unwrap_or_default()));
-        Ok(Progress::Ended(Report {
-            result,
-            executed: true,
-            exit_code: pod.and_then(status::exit_code),
-            log,
-        }))
+        Ok(Progress::Ended(Report { exit_code: pod.and_then(status::exit_code), log, ..Report::of(result) }))
     }
 }

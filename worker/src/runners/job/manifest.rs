@@ -1,34 +1,15 @@
-//! The Job for a run, and its input Secret. A tree's Job is the one that qontract-reconcile would make.
+//! The Pod that runs a module. A tree's is the one that qontract-reconcile would make.
 
-use std::collections::BTreeMap;
-
-use k8s_openapi::ByteString;
-use k8s_openapi::api::batch::v1::Job;
-use k8s_openapi::api::core::v1::Secret;
-use kube::Resource;
-use kube::api::ObjectMeta;
 use serde_json::{Value, json};
 use trimtab_schemas::job::{is_kubernetes_name, native_job_name, outputs_secret_name, tree_job_name};
 use trimtab_schemas::{Action, EnvValue, Module, Program, StatePath};
 
+use super::frame::{Frame, Launch, MODULE_CONTAINER, literal};
 use super::outputs_secret::{POD_VARIABLE, SECRET_VARIABLE, WRITE_OUTPUTS_ARGUMENT};
-use crate::cluster::annotation;
 use crate::runners::Invocation;
 
-pub(super) const MODULE_CONTAINER: &str = "job";
 pub(super) const OUTPUTS_CONTAINER: &str = "outputs";
-/// The annotations that hold a path's segments.
-pub(super) const SEGMENTS: [&str; 4] = ["provision_provider", "provisioner", "provider", "identifier"];
-pub(super) const RUN_ID: &str = "trimtab/run-id";
-pub(super) const INPUT_SECRET: &str = "trimtab/input-secret";
-/// Set as the Job is unsuspended, which tells a Job that has not begun from one that was stopped.
-pub(super) const STARTED: &str = "trimtab/started";
-pub(super) const DRY_RUN: &str = "trimtab/dry-run";
-/// The key in the input Secret with the texts to mask in the log. It is not mounted.
-pub(super) const MASKS: &str = "masks.json";
 const INPUT: &str = "input.json";
-/// For a dry run whose `plan` was interrupted. A real run's Job stays until its result is recorded.
-const DRY_RUN_TTL_SECONDS: u32 = 600;
 
 pub(super) fn job_name(path: &StatePath, module: &Module) -> String {
     let theirs = module.tree.as_ref().map(|_| tree_job_name(path));
@@ -40,8 +21,7 @@ pub(super) fn has_outputs_container(module: &Module, action: Action) -> bool {
 }
 
 fn variable(name: &str, value: &str) -> Value {
-    // Kubernetes would expand `$(NAME)`.
-    json!({"name": name, "value": value.replace('$', "$$")})
+    json!({"name": name, "value": literal(value)})
 }
 
 fn from_field(name: &str, field: &str) -> Value {
@@ -52,12 +32,33 @@ fn variable_key(name: &str) -> String {
     format!("env.{name}")
 }
 
-pub(super) struct Manifest<'a> {
-    pub(super) invocation: &'a Invocation,
-    pub(super) name: &'a str,
-    pub(super) input_secret: &'a str,
-    /// For a native module.
-    pub(super) outputs_image: &'a str,
+/// `outputs_image` is for a native module.
+pub(super) fn launch<'a>(
+    invocation: Invocation,
+    path: &'a StatePath,
+    name: &'a str,
+    outputs_image: &'a str,
+) -> Launch<'a> {
+    let Invocation { run_id, timeout, dry_run, ref resolved, ref module, .. } = invocation;
+    let is_secret =
+        |(name, _): &(&String, &String)| matches!(module.env.get(*name), Some(EnvValue::Secret(_)));
+    let variables =
+        resolved.env.iter().filter(is_secret).map(|(name, value)| (variable_key(name), value.clone()));
+    Launch {
+        frame: Frame { name, path, run_id, timeout, dry_run },
+        input: variables.chain([(INPUT.to_owned(), resolved.input.clone())]).collect(),
+        masks: (resolved.secrets.clone(), resolved.former_outputs.clone()),
+        pod: Box::new(move |input_secret| {
+            Manifest { invocation: &invocation, name, input_secret, outputs_image }.pod()
+        }),
+    }
+}
+
+struct Manifest<'a> {
+    invocation: &'a Invocation,
+    name: &'a str,
+    input_secret: &'a str,
+    outputs_image: &'a str,
 }
 
 impl Manifest<'_> {
@@ -71,17 +72,8 @@ impl Manifest<'_> {
         Some(format!("{kind}-{provider}-{account}")).filter(|name| is_kubernetes_name(name, true))
     }
 
-    /// It is suspended.
-    pub(super) fn job(&self) -> serde_json::Result<Job> {
-        let Invocation { path, run_id, action, dry_run, timeout, .. } = self.invocation;
-        let settings = &self.module().job;
-        let of_pod: BTreeMap<&str, &str> = SEGMENTS.into_iter().zip(path.segments()).collect();
-        let mut of_job = json!(of_pod);
-        of_job[RUN_ID] = json!(run_id);
-        of_job[INPUT_SECRET] = json!(self.input_secret);
-        if *dry_run {
-            of_job[DRY_RUN] = json!("true");
-        }
+    fn pod(&self) -> Value {
+        let (Invocation { action, dry_run, .. }, settings) = (self.invocation, &self.module().job);
         let (first, last) = if has_outputs_container(self.module(), *action) && !dry_run {
             (vec![self.module_container()], self.outputs_container())
         } else {
@@ -96,27 +88,13 @@ impl Manifest<'_> {
             json!({"name": "workdir", "emptyDir": {"sizeLimit": size_limit}}),
             json!({"name": self.name, "secret": {"secretName": self.input_secret, "items": [{"key": INPUT, "path": INPUT}]}}),
         ]);
-        serde_json::from_value(json!({
-            "metadata": {"name": self.name, "annotations": of_job, "labels": {"app.kubernetes.io/managed-by": "trimtab"}},
-            "spec": {
-                "suspend": true,
-                "backoffLimit": 0,
-                "podReplacementPolicy": "Failed",
-                "activeDeadlineSeconds": timeout.as_millis().div_ceil(1000) as u64,
-                "ttlSecondsAfterFinished": dry_run.then_some(DRY_RUN_TTL_SECONDS),
-                "template": {
-                    "metadata": {"annotations": of_pod},
-                    "spec": {
-                        "restartPolicy": "Never",
-                        "serviceAccountName": settings.service_account,
-                        "imagePullSecrets": Value::from_iter(settings.pull_secrets.iter().map(|name| json!({"name": name}))),
-                        "initContainers": first,
-                        "containers": [last],
-                        "volumes": Value::from_iter(volumes),
-                    },
-                },
-            },
-        }))
+        json!({
+            "serviceAccountName": settings.service_account,
+            "imagePullSecrets": Value::from_iter(settings.pull_secrets.iter().map(|name| json!({"name": name}))),
+            "initContainers": first,
+            "containers": [last],
+            "volumes": Value::from_iter(volumes),
+        })
     }
 
     fn mounts(&self, credentials_at: &str) -> Value {
@@ -188,27 +166,5 @@ impl Manifest<'_> {
         container["imagePullPolicy"] = json!(self.module().job.pull_policy);
         container["resources"] = json!({"requests": {"memory": "128Mi"}, "limits": {"memory": "128Mi"}});
         container
-    }
-}
-
-/// It goes when `job` goes.
-pub(super) fn input_secret(job: &Job, invocation: &Invocation) -> Secret {
-    let resolved = &invocation.resolved;
-    let is_secret = |(name, _): &(&String, &String)| {
-        matches!(invocation.module.env.get(*name), Some(EnvValue::Secret(_)))
-    };
-    let variables =
-        resolved.env.iter().filter(is_secret).map(|(name, value)| (variable_key(name), value.clone()));
-    let masks = json!([resolved.secrets, resolved.former_outputs]).to_string();
-    let data = variables.chain([(INPUT.to_owned(), resolved.input.clone()), (MASKS.to_owned(), masks)]);
-    Secret {
-        metadata: ObjectMeta {
-            name: annotation(job, INPUT_SECRET).map(str::to_owned),
-            owner_references: Some(job.owner_ref(&()).into_iter().collect()),
-            ..ObjectMeta::default()
-        },
-        immutable: Some(true),
-        data: Some(data.map(|(key, value)| (key, ByteString(value.into_bytes()))).collect()),
-        ..Secret::default()
     }
 }

@@ -6,6 +6,7 @@
 mod collect;
 mod dry;
 mod follow;
+mod frame;
 mod manifest;
 mod namespace;
 mod outputs_secret;
@@ -23,10 +24,11 @@ use tracing::warn;
 use trimtab_backends::Backends;
 use trimtab_backends::store::records;
 use trimtab_schemas::job::outputs_secret_name;
-use trimtab_schemas::{JobPlace, Module, Outputs, Place, Record, Run, StatePath, canonical};
+use trimtab_schemas::{JobPlace, Module, Outputs, Place, Record, Run, StatePath, Timestamp, canonical};
 
-use self::manifest::RUN_ID;
-use self::namespace::Namespace;
+use self::frame::RUN_ID;
+pub(crate) use self::frame::{Frame, Launch, literal, step_job_name};
+pub(crate) use self::namespace::Namespace;
 pub use self::outputs_secret::{WRITE_OUTPUTS_ARGUMENT, write_outputs};
 use super::{Progress, Runner};
 use crate::cluster::{self, Connection, annotation};
@@ -41,28 +43,44 @@ pub struct JobsSettings {
     pub namespace: String,
     /// trimtab's own image, which returns native modules' outputs.
     pub outputs_image: String,
-    /// How long a Pod may take to be scheduled, pull its image and start.
-    pub start_timeout: Duration,
 }
 
 pub(crate) struct JobRunner {
     settings: JobsSettings,
+    start_timeout: Duration,
     client: Client,
     backends: Backends,
 }
 
-/// One look at one run.
-struct JobRun<'a> {
-    runner: &'a JobRunner,
-    namespace: Namespace,
-    record: &'a Record,
-    run: &'a Run,
-    place: &'a JobPlace,
+/// One look at one Job.
+pub(crate) struct JobRun<'a> {
+    pub(crate) backends: &'a Backends,
+    pub(crate) namespace: Namespace,
+    pub(crate) start_timeout: Duration,
+    pub(crate) record: &'a Record,
+    pub(crate) run: &'a Run,
+    pub(crate) deadline: Timestamp,
+    pub(crate) place: &'a JobPlace,
+    /// If not, it is a step of a built-in type's run, and has no outputs.
+    pub(crate) is_module: bool,
 }
 
 impl JobRun<'_> {
     fn is_overdue(&self) -> bool {
-        self.runner.backends.clock.now() >= self.run.deadline
+        self.backends.clock.now() >= self.deadline
+    }
+
+    fn timeout(&self) -> Duration {
+        if self.is_module {
+            self.run.timeout()
+        } else {
+            self.record.desired.declared.policy.timeout.duration()
+        }
+    }
+
+    /// For a Job whose result is committed.
+    pub(crate) async fn remove_job(&self) -> Result<()> {
+        remove_job(&self.namespace, self.run, self.place).await
     }
 
     fn moved(&self, place: JobPlace) -> Progress {
@@ -71,16 +89,20 @@ impl JobRun<'_> {
 }
 
 /// A DNS label that nothing else has.
-fn random_name(job: &str, purpose: &str, backends: &Backends) -> String {
-    let random = canonical::sha256_hex(backends.clock.fresh_id().to_string().as_bytes());
+fn random_name(job: &str, purpose: &str, clock: &dyn trimtab_backends::Clock) -> String {
+    let random = canonical::sha256_hex(clock.fresh_id().to_string().as_bytes());
     format!("{job:.36}-{purpose}-{random:.20}")
 }
 
 impl JobRunner {
-    pub(crate) async fn if_set(settings: Option<JobsSettings>, backends: &Backends) -> Result<Option<Self>> {
+    pub(crate) async fn if_set(
+        settings: Option<JobsSettings>,
+        start_timeout: Duration,
+        backends: &Backends,
+    ) -> Result<Option<Self>> {
         let Some(settings) = settings else { return Ok(None) };
         let client = Connection::of_context(settings.context.clone()).client().await?;
-        Ok(Some(Self { settings, client, backends: backends.clone() }))
+        Ok(Some(Self { settings, start_timeout, client, backends: backends.clone() }))
     }
 
     /// A run stays in the namespace where it began.
@@ -99,37 +121,36 @@ impl JobRunner {
     pub(crate) async fn outputs_left_for(&self, path: &StatePath) -> Result<Outputs, Failed> {
         let name = outputs_secret_name(path);
         let missing = || {
-            Failed(format!(
+            Failed::new(format!(
                 "the outputs Secret {name} is missing; `trimtab request {path}` runs its module again"
             ))
         };
         outputs_secret::decode(&self.namespace(None).secret(&name).await?.ok_or_else(missing)?)
-            .map_err(Failed)
+            .map_err(Failed::new)
     }
+}
 
-    /// Every run's outputs have one name. The record is read after the Secret was seen: if no run can have
-    /// a Pod by then, the Secret is an ended run's.
-    async fn remove_old_outputs(&self, namespace: &Namespace, path: &StatePath) -> Result<()> {
-        let Some(secret) = namespace.secret(&outputs_secret_name(path)).await? else { return Ok(()) };
-        let run = records::get(&*self.backends.store, path).await?.and_then(|record| record.run);
-        if !run.is_some_and(
-            |run| matches!(run.place, Place::Job(place) if place.uid.is_some() || place.is_adopted()),
-        ) {
-            cluster::delete(&namespace.secrets, &secret, PropagationPolicy::Background).await?;
-        }
-        Ok(())
+/// Every run's outputs have one name. The record is read after the Secret was seen: if no run can have
+/// a Pod by then, the Secret is an ended run's.
+async fn remove_old_outputs(namespace: &Namespace, backends: &Backends, path: &StatePath) -> Result<()> {
+    let Some(secret) = namespace.secret(&outputs_secret_name(path)).await? else { return Ok(()) };
+    let run = records::get(&*backends.store, path).await?.and_then(|record| record.run);
+    if !run.is_some_and(
+        |run| matches!(run.place, Place::Job(place) if place.uid.is_some() || place.is_adopted()),
+    ) {
+        cluster::delete(&namespace.secrets, &secret, PropagationPolicy::Background).await?;
     }
+    Ok(())
+}
 
-    async fn remove_leftovers(&self, path: &StatePath, run: &Run, place: &JobPlace) -> Result<()> {
-        let namespace = self.namespace(Some(place));
-        let job = namespace.job(&place.name).await?;
-        if let Some(job) =
-            job.filter(|job| job.uid() == place.uid || annotation(job, RUN_ID) == Some(&run.id.to_string()))
-        {
-            cluster::delete(&namespace.jobs, &job, PropagationPolicy::Background).await?;
-        }
-        self.remove_old_outputs(&namespace, path).await
+async fn remove_job(namespace: &Namespace, run: &Run, place: &JobPlace) -> Result<()> {
+    let job = namespace.job(&place.name).await?;
+    if let Some(job) =
+        job.filter(|job| job.uid() == place.uid || annotation(job, RUN_ID) == Some(&run.id.to_string()))
+    {
+        cluster::delete(&namespace.jobs, &job, PropagationPolicy::Background).await?;
     }
+    Ok(())
 }
 
 /// The cluster's trouble is not the delivery's: the run's timer brings the next look.
@@ -152,11 +173,28 @@ impl Runner for JobRunner {
 
     async fn advance(&self, record: &Record, run: &Run, _: Option<Slot>) -> Result<Progress> {
         let Place::Job(place) = &run.place else { return Ok(Progress::OutOfSight) };
-        let look = JobRun { runner: self, namespace: self.namespace(Some(place)), record, run, place };
+        let (backends, namespace, start_timeout) =
+            (&self.backends, self.namespace(Some(place)), self.start_timeout);
+        let look = JobRun {
+            backends,
+            namespace,
+            start_timeout,
+            record,
+            run,
+            deadline: run.deadline,
+            place,
+            is_module: true,
+        };
+        let launch = async {
+            let invocation = crate::inputs::invocation(backends, record, run).await?;
+            Ok(invocation.map(|invocation| {
+                manifest::launch(invocation, &record.path, &place.name, &self.settings.outputs_image)
+            }))
+        };
         let progress = match &place.uid {
             Some(uid) => look.follow(uid).await,
             None if place.is_adopted() => look.take_over().await,
-            None => look.prepare().await,
+            None => look.prepare(launch).await,
         };
         unless_cluster_failed(progress, Progress::Going)
     }
@@ -164,6 +202,8 @@ impl Runner for JobRunner {
     /// What cannot be removed now, the next run removes before it starts.
     async fn clean_up(&self, path: &StatePath, run: &Run) -> Result<()> {
         let Place::Job(place) = &run.place else { return Ok(()) };
-        unless_cluster_failed(self.remove_leftovers(path, run, place).await, ())
+        let namespace = self.namespace(Some(place));
+        unless_cluster_failed(remove_job(&namespace, run, place).await, ())?;
+        unless_cluster_failed(remove_old_outputs(&namespace, &self.backends, path).await, ())
     }
 }

@@ -10,14 +10,14 @@ use kube::{Api, Client, ResourceExt};
 use serde_json::json;
 use tracing::warn;
 
-use super::manifest::{self, Manifest, STARTED};
+use super::frame::{Launch, STARTED};
+use super::random_name;
 use crate::cluster::{ClusterError, call};
 use crate::mask::CAPTURED_BYTES;
-use crate::runners::Invocation;
 
 const LOG_LINES: i64 = 5000;
 
-pub(super) struct Namespace {
+pub(crate) struct Namespace {
     pub(super) jobs: Api<Job>,
     pub(super) pods: Api<Pod>,
     pub(super) secrets: Api<Secret>,
@@ -25,7 +25,7 @@ pub(super) struct Namespace {
 }
 
 impl Namespace {
-    pub(super) fn new(client: &Client, name: &str) -> Self {
+    pub(crate) fn new(client: &Client, name: &str) -> Self {
         Self {
             jobs: Api::namespaced(client.clone(), name),
             pods: Api::namespaced(client.clone(), name),
@@ -52,15 +52,21 @@ impl Namespace {
         self.pods_labelled("controller-uid", job_uid).await
     }
 
-    pub(super) async fn create_job(&self, manifest: &Manifest<'_>) -> Result<Job, ClusterError> {
-        let action = format!("create Job {}", manifest.name);
-        let job = manifest.job().map_err(|error| ClusterError::new(&action, error))?;
+    pub(super) async fn create_job(
+        &self,
+        launch: &Launch<'_>,
+        clock: &dyn trimtab_backends::Clock,
+    ) -> Result<Job, ClusterError> {
+        let action = format!("create Job {}", launch.frame.name);
+        let job = launch
+            .job(&random_name(launch.frame.name, "input", clock))
+            .map_err(|error| ClusterError::new(&action, error))?;
         call(&action, self.jobs.create(&PostParams::default(), &job)).await
     }
 
     /// One that exists is this Job's, since its name is random.
-    pub(super) async fn create_input(&self, job: &Job, invocation: &Invocation) -> Result<(), ClusterError> {
-        let secret = manifest::input_secret(job, invocation);
+    pub(super) async fn create_input(&self, job: &Job, launch: &Launch<'_>) -> Result<(), ClusterError> {
+        let secret = launch.input_secret(job);
         match call("create its input Secret", self.secrets.create(&PostParams::default(), &secret)).await {
             Err(error) if !error.is_conflict() => Err(error),
             _ => Ok(()),

@@ -6,22 +6,26 @@ use kube::api::PropagationPolicy;
 use tracing::{info, warn};
 use trimtab_schemas::JobPlace;
 
-use super::manifest::{Manifest, RUN_ID};
-use super::{JobRun, random_name, status};
+use super::frame::{Launch, RUN_ID};
+use super::{JobRun, status};
 use crate::cluster::{self, annotation};
 use crate::error::{Result, WorkerError};
+use crate::runners;
 use crate::runners::{Progress, Report, timed_out};
-use crate::{inputs, runners};
 
 impl JobRun<'_> {
-    pub(super) async fn prepare(&self) -> Result<Progress> {
+    /// `launch` is awaited only if there is a Job to make. It may say why the run cannot have its input.
+    pub(crate) async fn prepare<'a>(
+        &self,
+        launch: impl Future<Output = Result<Result<Launch<'a>, String>>>,
+    ) -> Result<Progress> {
         if self.is_overdue() {
             return Ok(Progress::Ended(Report::not_started(format!(
                 "{} before its Job could start",
-                timed_out(self.run.timeout())
+                timed_out(self.timeout())
             ))));
         }
-        match self.create().await {
+        match self.create(launch).await {
             Err(WorkerError::Cluster(error)) if error.is_refusal() => {
                 Ok(Progress::Ended(Report::not_started(error.to_string())))
             }
@@ -30,8 +34,11 @@ impl JobRun<'_> {
         }
     }
 
-    async fn create(&self) -> Result<Progress> {
-        let (runner, name) = (self.runner, &self.place.name);
+    async fn create<'a>(
+        &self,
+        launch: impl Future<Output = Result<Result<Launch<'a>, String>>>,
+    ) -> Result<Progress> {
+        let name = &self.place.name;
         let found = match self.namespace.job(name).await? {
             Some(job)
                 if annotation(&job, RUN_ID) != Some(&self.run.id.to_string())
@@ -41,23 +48,19 @@ impl JobRun<'_> {
             }
             found => found,
         };
-        let invocation = match inputs::invocation(&runner.backends, self.record, self.run).await? {
-            Ok(invocation) => invocation,
+        let launch = match launch.await? {
+            Ok(launch) => launch,
             Err(cause) => return Ok(Progress::Ended(Report::not_started(cause))),
         };
         let job = match found {
             Some(job) => job,
-            None => {
-                let input_secret = &random_name(name, "input", &runner.backends);
-                let outputs_image = &runner.settings.outputs_image;
-                self.namespace
-                    .create_job(&Manifest { invocation: &invocation, name, input_secret, outputs_image })
-                    .await?
-            }
+            None => self.namespace.create_job(&launch, &*self.backends.clock).await?,
         };
-        self.namespace.create_input(&job, &invocation).await?;
-        // If they were not removed, this run has moved on and the commit below will fail.
-        runner.remove_old_outputs(&self.namespace, &self.record.path).await?;
+        self.namespace.create_input(&job, &launch).await?;
+        if self.is_module {
+            // If they were not removed, this run has moved on and the commit that follows will fail.
+            super::remove_old_outputs(&self.namespace, self.backends, &self.record.path).await?;
+        }
         Ok(self.moved(JobPlace { uid: job.uid(), ..self.place.clone() }))
     }
 
@@ -71,7 +74,7 @@ impl JobRun<'_> {
             return Ok(Progress::Going);
         }
         if !status::is_being_deleted(other)
-            && runners::is_current(&*self.runner.backends.store, &self.record.path, self.run).await?
+            && runners::is_current(&*self.backends.store, &self.record.path, self.run).await?
         {
             info!("deleting Job {name}, which an earlier run left");
             // In the foreground, its name stays taken for as long as it has a Pod.

@@ -7,7 +7,8 @@ use k8s_openapi::api::core::v1::{ContainerState, Pod};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use trimtab_schemas::{Interval, Timestamp};
 
-use super::manifest::{MODULE_CONTAINER, OUTPUTS_CONTAINER};
+use super::frame::MODULE_CONTAINER;
+use super::manifest::OUTPUTS_CONTAINER;
 use crate::runners::timed_out;
 
 /// Waiting does not mend these.
@@ -82,6 +83,14 @@ pub(super) fn began_outputs(pod: &Pod) -> bool {
     containers(pod).any(|(name, state)| {
         name == OUTPUTS_CONTAINER && (state.running.is_some() || state.terminated.is_some())
     })
+}
+
+/// Besides the module's.
+pub(super) fn failed_containers(pod: &Pod) -> Vec<&str> {
+    let has_failed = |(name, state): &(&str, &ContainerState)| {
+        *name != MODULE_CONTAINER && state.terminated.as_ref().is_some_and(|end| end.exit_code != 0)
+    };
+    containers(pod).filter(has_failed).map(|(name, _)| name).collect()
 }
 
 pub(super) fn exit_code(pod: &Pod) -> Option<i32> {

@@ -9,7 +9,7 @@ use tracing::warn;
 use trimtab_backends::chain;
 use trimtab_schemas::StatePath;
 
-use super::manifest::{DRY_RUN, SEGMENTS, STARTED};
+use super::frame::{DRY_RUN, SEGMENTS, STARTED};
 use super::status;
 use crate::cluster::annotation;
 use crate::health::RECONNECT;

@@ -59,10 +59,9 @@ pub(super) fn execute(
         Some(_) => outputs.map_err(|cause| mask::masked_log(cause.as_bytes(), &secrets)),
     };
     Ok(Report {
-        result,
-        executed: true,
         exit_code: status.and_then(|status| status.code()),
         log: capture.finish(&secrets),
+        ..Report::of(result)
     })
 }
 

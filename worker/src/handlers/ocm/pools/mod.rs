@@ -1,0 +1,93 @@
+//! `ocm/*/machine-pools/*`: a classic cluster's machine pools, or a hosted one's node pools.
+
+mod changes;
+mod spec;
+
+use async_trait::async_trait;
+use reqwest::Method;
+use serde::Deserialize;
+use serde_json::{Value, json};
+use trimtab_schemas::{Action, BuiltinType, CheckedSpec, Fault, Review, StatePath};
+
+use self::changes::{Change, Changes, Kind};
+use self::spec::Spec;
+use super::client::Ocm;
+use super::cluster::Cluster;
+use super::connection::Connection;
+use crate::handlers::{Failed, Handler, Next, Outcome, Step};
+
+pub(in crate::handlers) struct PoolsHandler;
+
+impl BuiltinType for PoolsHandler {
+    fn module_type(&self) -> &'static str {
+        "ocm/machine-pools"
+    }
+
+    fn check_connection(&self, connection: &Value) -> Result<Value, Vec<Fault>> {
+        Ok(json!(Connection { role_jobs: None, ..Connection::check(connection)? }))
+    }
+
+    fn check_spec(&self, _: &StatePath, spec: &Value) -> Result<CheckedSpec, Vec<Fault>> {
+        spec::check(spec).map(|_| CheckedSpec { needs_review: true, ..CheckedSpec::default() })
+    }
+
+    fn review(&self, old: Option<&Value>, new: &Value) -> Review {
+        spec::review(old, new)
+    }
+}
+
+#[async_trait]
+impl Handler for PoolsHandler {
+    async fn step(&self, step: &mut Step<'_>) -> Result<Outcome, Failed> {
+        if step.action == Action::Destroy {
+            step.log.push(
+                "its pools stay, as a cluster cannot be without; they are no longer managed".to_owned(),
+            );
+            return Ok(Outcome::done([]));
+        }
+        let ocm = Ocm::new(step)?;
+        let outcome = apply(step, &ocm).await;
+        step.secrets.extend(ocm.used_tokens());
+        outcome
+    }
+}
+
+async fn apply(step: &mut Step<'_>, ocm: &Ocm<'_>) -> Result<Outcome, Failed> {
+    let (spec, cluster) =
+        (Spec::deserialize(&step.spec)?, Cluster::require(ocm, step.path.segments()[3]).await?);
+    let (kind, collection) = match cluster.product() {
+        _ if cluster.is_hosted() => (Kind::Hosted, "node_pools"),
+        "osd" => (Kind::Osd, "machine_pools"),
+        _ => (Kind::Classic, "machine_pools"),
+    };
+    let route = ["clusters", &cluster.id, collection];
+    let Changes { changes, refusals, unlisted } =
+        changes::between(&spec, &ocm.list(&route, &[]).await?, kind);
+    for (done, change) in changes.iter().enumerate() {
+        if done > 0 && step.is_late() {
+            return Ok(Next::at_once("changing its pools").into());
+        }
+        let words = match change {
+            Change::Create(id, _) => format!("create pool {id}"),
+            Change::Update(id, _, words) if words.contains("labels ") || words.contains("taints ") => {
+                format!("update pool {id}: {words}; only new nodes get labels and taints")
+            }
+            Change::Update(id, _, words) => format!("update pool {id}: {words}"),
+            Change::Delete(id) => format!("delete pool {id}"),
+        };
+        match change {
+            _ if step.dry_run => {}
+            Change::Create(_, body) => ocm.write(Method::POST, &route, body).await?,
+            Change::Update(id, body, _) => {
+                ocm.write(Method::PATCH, &[&route[..], &[id]].concat(), body).await?
+            }
+            Change::Delete(id) => ocm.delete(&[&route[..], &[id]].concat()).await?,
+        }
+        step.log.push(if step.dry_run { format!("would {words}") } else { words });
+    }
+    step.log.extend(unlisted.iter().map(|id| format!("pool {id} is not listed, and is kept")));
+    if !refusals.is_empty() {
+        return Err(Failed::refused(refusals.join("; ")));
+    }
+    Ok(Outcome::done([("cluster_id", json!(cluster.id)), ("unlisted_pools", json!(unlisted))]))
+}

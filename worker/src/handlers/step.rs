@@ -1,0 +1,180 @@
+//! What a handler is given for one step, and what it can answer.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+use trimtab_backends::Backends;
+use trimtab_schemas::{Action, Halt, Output, Outputs, StatePath, Timestamp};
+
+use super::Services;
+
+/// Enough for one more call, with its retries.
+const TIME_FOR_A_CALL: Duration = Duration::from_secs(15);
+
+/// It has no `Debug`, since `spec` and `connection` hold the values of their references.
+pub(crate) struct Step<'a> {
+    pub(crate) backends: &'a Backends,
+    pub(crate) services: &'a Services,
+    pub(crate) path: &'a StatePath,
+    pub(crate) action: Action,
+    pub(crate) dry_run: bool,
+    pub(crate) spec: Value,
+    pub(crate) connection: Value,
+    /// The same, with its references unresolved.
+    pub(crate) written_connection: Value,
+    /// What the step before this one left. `None` at the first.
+    pub(crate) previous: Option<trimtab_schemas::Step>,
+    /// The handler's own. It is committed with every outcome, lasts from run to run, and holds no secret.
+    pub(crate) memory: Value,
+    /// The step is cut off then.
+    pub(crate) ends_by: Timestamp,
+    /// Texts to mask. A handler adds those that it reads by itself.
+    pub(crate) secrets: Vec<String>,
+    pub(crate) log: Vec<String>,
+}
+
+impl Step<'_> {
+    pub(crate) fn now(&self) -> Timestamp {
+        self.backends.clock.now()
+    }
+
+    pub(crate) fn recall<T: DeserializeOwned + Default>(&self) -> T {
+        T::deserialize(&self.memory).unwrap_or_default()
+    }
+
+    pub(crate) fn remember(&mut self, memory: &impl Serialize) {
+        self.memory = serde_json::json!(memory);
+    }
+
+    /// If so, the rest belongs in another step.
+    pub(crate) fn is_late(&self) -> bool {
+        !self.dry_run && self.now() + TIME_FOR_A_CALL > self.ends_by
+    }
+
+    pub(crate) fn holds(&self, lock: &str) -> bool {
+        self.previous.as_ref().is_some_and(|step| step.lock.as_deref() == Some(lock))
+    }
+
+    /// The purpose of the Job that succeeded just before this step. One that fails ends the run.
+    pub(crate) fn finished_job(&self) -> Option<&str> {
+        Some(&self.previous.as_ref()?.job.as_ref()?.purpose)
+    }
+}
+
+pub(crate) enum Outcome {
+    Done(Outputs),
+    Next(Next),
+    /// Runs a Job, behind the same fence as a module's, and then takes another step.
+    Job(Box<JobOrder>),
+}
+
+impl Outcome {
+    /// With outputs that are not sensitive.
+    pub(crate) fn done<const N: usize>(outputs: [(&str, Value); N]) -> Self {
+        Self::Done(
+            outputs
+                .into_iter()
+                .map(|(name, value)| (name.to_owned(), Output { value, sensitive: false }))
+                .collect(),
+        )
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Pause {
+    None,
+    /// Looks thin out as the step ages, to one in this long.
+    Polling(Duration),
+    Until(Timestamp),
+}
+
+pub(crate) struct Next {
+    pub(crate) label: String,
+    pub(crate) pause: Pause,
+    /// Nothing is under way, so the time does not count against the timeout.
+    pub(crate) is_waiting: bool,
+    pub(crate) lock: Option<String>,
+}
+
+impl Next {
+    pub(crate) fn at_once(label: impl Into<String>) -> Self {
+        Self { label: label.into(), pause: Pause::None, is_waiting: false, lock: None }
+    }
+
+    pub(crate) fn polling(label: impl Into<String>, longest: Duration) -> Self {
+        Self { pause: Pause::Polling(longest), ..Self::at_once(label) }
+    }
+
+    pub(crate) fn until(label: impl Into<String>, at: Timestamp) -> Self {
+        Self { pause: Pause::Until(at), ..Self::at_once(label) }.waiting()
+    }
+
+    pub(crate) fn waiting(self) -> Self {
+        Self { is_waiting: true, ..self }
+    }
+
+    pub(crate) fn is_timed(&self) -> bool {
+        self.pause != Pause::None
+    }
+
+    /// `now` is within a step that got its label at `since`.
+    pub(crate) fn time(&self, since: Timestamp, now: Timestamp) -> Option<Timestamp> {
+        match self.pause {
+            Pause::None => None,
+            Pause::Polling(longest) => {
+                Some(now + (now.since(since) / 4).max(Duration::from_secs(1)).min(longest))
+            }
+            Pause::Until(at) => Some(at),
+        }
+    }
+}
+
+impl From<Next> for Outcome {
+    fn from(next: Next) -> Self {
+        Self::Next(next)
+    }
+}
+
+/// It has no `Debug`, since `input` holds secrets.
+pub(crate) struct JobOrder {
+    pub(crate) label: String,
+    pub(crate) lock: Option<String>,
+    /// A word. A run has at most one Job for each.
+    pub(crate) purpose: &'static str,
+    /// With its references unresolved.
+    pub(crate) connection: Value,
+    pub(crate) namespace: String,
+    /// Gives the Pod's spec, from the name of the Job's input Secret. Its last container is `job`.
+    pub(crate) pod: Box<dyn Fn(&str) -> Value + Send + Sync>,
+    pub(crate) input: BTreeMap<String, String>,
+}
+
+/// Why a step did not succeed.
+pub(crate) struct Failed {
+    pub(crate) cause: String,
+    pub(crate) halt: Option<Halt>,
+}
+
+impl Failed {
+    /// It is retried.
+    pub(crate) fn new(cause: impl Into<String>) -> Self {
+        Self { cause: cause.into(), halt: None }
+    }
+
+    pub(crate) fn refused(cause: impl Into<String>) -> Self {
+        Self { cause: cause.into(), halt: Some(Halt::Refused) }
+    }
+
+    pub(crate) fn held(cause: impl Into<String>) -> Self {
+        Self { cause: cause.into(), halt: Some(Halt::Held) }
+    }
+}
+
+impl<E: std::error::Error> From<E> for Failed {
+    fn from(error: E) -> Self {
+        Self::new(error.to_string())
+    }
+}

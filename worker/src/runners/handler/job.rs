@@ -1,0 +1,108 @@
+//! A Job inside a built-in type's run. The step holds its uid, as a module's run does.
+
+use std::time::Duration;
+
+use serde_json::Value;
+use tracing::warn;
+use trimtab_schemas::{JobPlace, Place, StepJob};
+
+use super::Turn;
+use crate::error::{Result, WorkerError};
+use crate::handlers::{Failed, JobOrder, Next};
+use crate::inputs;
+use crate::runners::Progress;
+use crate::runners::job::{Frame, JobRun, Launch, Namespace, step_job_name};
+
+/// No watch covers these Jobs, which may be in any cluster.
+const LONGEST_PAUSE: Duration = Duration::from_secs(15);
+
+impl Turn<'_> {
+    async fn look<'b>(
+        &'b self,
+        connection: &Value,
+        place: &'b JobPlace,
+    ) -> Result<Result<JobRun<'b>, String>> {
+        let (backends, services) = (&self.runner.backends, &self.runner.services);
+        let connection = match inputs::resolve_secrets(&*backends.secrets, connection).await? {
+            Ok(connection) => connection,
+            Err(cause) => return Ok(Err(cause)),
+        };
+        Ok(services.clusters.client(&connection).await.map_err(|error| error.to_string()).map(|client| {
+            JobRun {
+                backends,
+                namespace: Namespace::new(&client, place.namespace.as_deref().unwrap_or_default()),
+                start_timeout: services.settings.job_start_timeout,
+                record: self.record,
+                run: self.run,
+                deadline: self.deadline,
+                place,
+                is_module: false,
+            }
+        }))
+    }
+
+    /// Until its uid is committed no Pod can run, so the handler is asked afresh at each try.
+    pub(super) async fn start_job(self, order: JobOrder, secrets: Vec<String>) -> Result<Progress> {
+        let JobOrder { label, lock, purpose, connection, namespace, pod, input } = order;
+        let path = &self.record.path;
+        let place = JobPlace {
+            name: step_job_name(path, purpose),
+            namespace: Some(namespace),
+            ..JobPlace::default()
+        };
+        let timeout = self.deadline.since(self.runner.backends.clock.now());
+        let frame = Frame { name: &place.name, path, run_id: self.run.id, timeout, dry_run: false };
+        let launch = async { Ok(Ok(Launch { frame, pod, input, masks: (secrets, Vec::new()) })) };
+        let prepared = match self.look(&connection, &place).await? {
+            Ok(look) => look.prepare(launch).await,
+            Err(cause) => return Ok(self.fail(Failed::new(cause))),
+        };
+        Ok(match prepared {
+            Ok(Progress::Moved(Place::Job(place))) => self.go_on(
+                Next { lock, ..Next::at_once(label) },
+                Some(StepJob { purpose: purpose.to_owned(), connection, place, result: None }),
+            ),
+            Ok(Progress::Ended(report)) => self.fail(Failed::new(report.result.err().unwrap_or_default())),
+            Ok(_) => self.go_on(Next { lock, ..Next::polling(label, LONGEST_PAUSE) }, None),
+            Err(WorkerError::Cluster(error)) => self.fail(error.into()),
+            Err(error) => return Err(error),
+        })
+    }
+
+    pub(super) async fn follow_job(mut self, job: &StepJob) -> Result<Progress> {
+        let step = self.run.step.as_deref().cloned().unwrap_or_default();
+        let progress = match (self.look(&job.connection, &job.place).await?, &job.place.uid) {
+            (Ok(look), _) if job.result.is_some() => look.remove_job().await.map(|()| Progress::Going),
+            (Ok(look), uid) => look.follow(uid.as_deref().unwrap_or_default()).await,
+            (Err(cause), _) => {
+                Err(crate::ClusterError::new(format!("follow Job {}", job.place.name), cause).into())
+            }
+        };
+        let progress = match progress {
+            Err(WorkerError::Cluster(error)) => {
+                warn!("{error}");
+                Progress::Going
+            }
+            other => other?,
+        };
+        let (next, job) = match (&job.result, progress) {
+            (Some(Ok(())), _) => return self.step().await,
+            (Some(Err(cause)), _) => {
+                return Ok(self.fail(Failed::new(format!("{} failed: {cause}", step.label))));
+            }
+            (None, Progress::Moved(Place::Job(place))) => {
+                (Next::at_once(step.label), StepJob { place, ..job.clone() })
+            }
+            (None, Progress::Ended(report)) => {
+                self.log += &report.log;
+                let place = JobPlace { abort: None, ..job.place.clone() };
+                (
+                    Next::at_once(step.label),
+                    StepJob { result: Some(report.result.map(drop)), place, ..job.clone() },
+                )
+            }
+            (None, _) => (Next::polling(step.label, LONGEST_PAUSE), job.clone()),
+        };
+        Ok(self.go_on(Next { lock: step.lock, ..next }, Some(job)))
+    }
+}

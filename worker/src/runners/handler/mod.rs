@@ -1,0 +1,192 @@
+//! Takes one step of a built-in type's run. The engine asks only while the lease is this worker's.
+
+mod job;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use serde_json::Value;
+use trimtab_backends::Backends;
+use trimtab_backends::store::contents;
+use trimtab_engine::{Stepped, lease};
+use trimtab_schemas::{Content, Id, Module, Place, Program, Record, Run, StatePath, StepJob, Timestamp};
+
+use super::{Invocation, Progress, Report, Runner, timed_out};
+use crate::error::Result;
+use crate::handlers::{self, Failed, Next, Outcome, Services, Step};
+use crate::room::Slot;
+use crate::{inputs, mask};
+
+pub(crate) struct HandlerRunner {
+    pub(crate) backends: Backends,
+    pub(crate) services: Arc<Services>,
+    pub(crate) holder: Id,
+}
+
+/// A handler's answer. Its texts are masked.
+struct Answer {
+    outcome: Result<Outcome, Failed>,
+    log: String,
+    /// If it has changed.
+    memory: Option<Value>,
+    secrets: Vec<String>,
+}
+
+/// One look at one run.
+struct Turn<'a> {
+    runner: &'a HandlerRunner,
+    record: &'a Record,
+    run: &'a Run,
+    /// The run's, less the time that it has only waited.
+    deadline: Timestamp,
+    log: String,
+    memory: Option<Content>,
+}
+
+#[async_trait]
+impl Runner for HandlerRunner {
+    fn place(&self, _: &StatePath, _: &Module) -> Place {
+        Place::Worker(lease::fresh(self.holder, self.backends.clock.now()))
+    }
+
+    async fn advance(&self, record: &Record, run: &Run, _: Option<Slot>) -> Result<Progress> {
+        let (step, now) = (run.step.as_ref(), self.backends.clock.now());
+        let deadline = step
+            .and_then(|step| step.time_left)
+            .map_or(run.deadline, |left| now + Duration::from_millis(left));
+        let turn = Turn {
+            runner: self,
+            record,
+            run,
+            deadline,
+            log: step.map(|step| step.log.clone()).unwrap_or_default(),
+            memory: None,
+        };
+        match step.and_then(|step| step.job.as_ref()) {
+            Some(job) => turn.follow_job(job).await,
+            None => turn.step().await,
+        }
+    }
+
+    async fn clean_up(&self, _: &StatePath, _: &Run) -> Result<()> {
+        Ok(())
+    }
+}
+
+impl Turn<'_> {
+    async fn step(mut self) -> Result<Progress> {
+        let HandlerRunner { backends, .. } = self.runner;
+        let now = backends.clock.now();
+        if now >= self.deadline {
+            let at = self
+                .run
+                .step
+                .as_ref()
+                .map(|step| format!(", at the step: {}", step.label))
+                .unwrap_or_default();
+            let cause = timed_out(self.record.desired.declared.policy.timeout.duration()) + &at;
+            return Ok(self.fail(Failed::new(cause)));
+        }
+        let invocation = match inputs::invocation(backends, self.record, self.run).await? {
+            Ok(invocation) => invocation,
+            Err(cause) if self.run.step.is_none() => return Ok(Progress::Ended(Report::not_started(cause))),
+            Err(cause) => return Ok(self.fail(Failed::new(cause))),
+        };
+        let answer = self.runner.ask(self.record, invocation, now + lease::STEP).await?;
+        self.log += &answer.log;
+        if let Some(memory) = answer.memory {
+            self.memory = Some(contents::save(&*backends.store, &memory.to_string()).await?);
+        }
+        match answer.outcome {
+            Ok(Outcome::Done(outputs)) => {
+                Ok(Progress::Ended(Report { log: self.log, memory: self.memory, ..Report::of(Ok(outputs)) }))
+            }
+            Ok(Outcome::Next(next)) => Ok(self.go_on(next, None)),
+            Ok(Outcome::Job(order)) => self.start_job(*order, answer.secrets).await,
+            Err(failed) => Ok(self.fail(failed)),
+        }
+    }
+
+    fn fail(self, Failed { cause, halt }: Failed) -> Progress {
+        Progress::Ended(Report { halt, log: self.log, memory: self.memory, ..Report::failure(cause) })
+    }
+
+    fn go_on(self, next: Next, job: Option<StepJob>) -> Progress {
+        let now = self.runner.backends.clock.now();
+        let since =
+            self.run.step.as_ref().filter(|step| step.label == next.label).map_or(now, |step| step.since);
+        let (look_at, time_left) =
+            (next.time(since, now), next.is_waiting.then(|| self.deadline.since(now).as_millis() as u64));
+        let step = trimtab_schemas::Step {
+            label: next.label,
+            since,
+            time_left,
+            lock: next.lock,
+            job,
+            log: mask::for_the_record(&self.log),
+        };
+        Progress::Stepped(Box::new(Stepped { step, deadline: self.deadline, memory: self.memory, look_at }))
+    }
+}
+
+impl HandlerRunner {
+    pub(crate) async fn dry_run(&self, record: &Record, invocation: Invocation) -> Result<Report> {
+        let ends_by = self.backends.clock.now() + invocation.timeout;
+        let Answer { outcome, log, .. } = self.ask(record, invocation, ends_by).await?;
+        Ok(match outcome {
+            Ok(_) => Report { log, ..Report::of(Ok(Default::default())) },
+            Err(Failed { cause, halt }) => Report { log, halt, ..Report::failure(cause) },
+        })
+    }
+
+    async fn ask(&self, record: &Record, invocation: Invocation, ends_by: Timestamp) -> Result<Answer> {
+        let Invocation { path, action, dry_run, resolved, module, .. } = invocation;
+        let memory = match &record.observed.memory {
+            Some(memory) => contents::load(&*self.backends.store, memory).await?,
+            None => Value::Null,
+        };
+        let mut step = Step {
+            backends: &self.backends,
+            services: &self.services,
+            path: &path,
+            action,
+            dry_run,
+            spec: resolved.input.parse::<Value>().unwrap_or_default()["data"].take(),
+            secrets: resolved.masks(),
+            connection: resolved.connection,
+            written_connection: if let Program::Builtin { connection } = module.program {
+                connection
+            } else {
+                Value::Null
+            },
+            previous: record.run.as_ref().filter(|_| !dry_run).and_then(|run| run.step.as_deref().cloned()),
+            memory: memory.clone(),
+            ends_by,
+            log: Vec::new(),
+        };
+        let outcome = match handlers::of(&path) {
+            Some(handler) => tokio::time::timeout(ends_by.since(step.now()), handler.step(&mut step))
+                .await
+                .unwrap_or_else(|_| Err(Failed::new(format!("a step {}", timed_out(lease::STEP))))),
+            None => Err(Failed::new(format!(
+                "this worker has no built-in type {}; upgrade it",
+                path.module_type()
+            ))),
+        };
+        let masked = |text: String| mask::masked_log(text.as_bytes(), &step.secrets);
+        let outcome = match outcome {
+            Ok(Outcome::Next(next)) => {
+                Ok(Next { label: trimtab_schemas::limits::clip(&masked(next.label), 500), ..next }.into())
+            }
+            other => other.map_err(|failed| Failed { cause: masked(failed.cause), ..failed }),
+        };
+        let log = masked(step.log.iter().flat_map(|line| [line, "\n"]).collect());
+        Ok(Answer {
+            outcome,
+            log,
+            memory: (step.memory != memory).then_some(step.memory),
+            secrets: step.secrets,
+        })
+    }
+}
