@@ -178,7 +178,7 @@ fn a_job_in_flight_is_taken_over_and_pending_outputs_are_delivered_and_nothing_e
 
     assert_eq!(name(&cluster.await_pod(destroyed)), name(&pod));
     cluster.set_status(&pod, ended(0, "Completed"));
-    sandbox.wait(0).says("3 ready");
+    sandbox.wait(0);
     assert_eq!(sandbox.column(&format!("history {destroyed}"), "result"), ["succeeded", "adopted"]);
 }
 

@@ -111,7 +111,8 @@ fn a_trees_jobs_are_those_that_qontract_reconcile_makes() {
         cluster.succeed(path, json!({"db_host": "h"}));
         eventually("its end", || cluster.get(&format!("jobs/{}", name(&ours))).is_null());
     }
-    sandbox.wait(0).says("no resources");
+    sandbox.wait(0);
+    assert_eq!(sandbox.json("status"), json!([]));
 }
 
 #[test]

@@ -92,7 +92,8 @@ fn pruning_reads_every_page_and_deleted_pools_count_towards_the_guard() {
 
     declare(&sandbox, "prune: true, pools: [{id: p100, instance_type: m6i, replicas: 1}]");
     sandbox.up(0);
-    assert_eq!((ocm.state().lists[&route].len(), ocm.writes().concat().contains("POST")), (1, false));
+    assert_eq!(ocm.state().lists[&route].len(), 1);
+    assert!(!ocm.writes().concat().contains("POST"));
 }
 
 #[test]

@@ -272,7 +272,8 @@ fn a_new_version_or_delete_cancels_only_an_unstarted_upgrade() {
         &sandbox,
         &["a", "begun"].map(|name| upgrade(name, "4.18.12", "").replace("spec:", "delete: true\nspec:")),
     );
-    sandbox.wait(0).says("no resources");
+    sandbox.wait(0);
+    assert_eq!(sandbox.json("status"), json!([]));
     assert_eq!(
         ["a", "begun"].map(|name| ocm.state().lists[&format!("clusters/{name}-id/upgrade_policies")].len()),
         [0, 1]
