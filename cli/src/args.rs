@@ -194,6 +194,9 @@ pub(crate) struct Work {
     /// How often to look for what is due [default: 1s on SQLite, else 5s]
     #[arg(long, env = "TRIMTAB_SWEEP_INTERVAL", value_name = "DURATION")]
     pub(crate) sweep_interval: Option<Interval>,
+    /// Serve /healthz, /readyz and /metrics here, such as 127.0.0.1:9090 [default: off]
+    #[arg(long, env = "TRIMTAB_LISTEN", value_name = "ADDR")]
+    pub(crate) listen: Option<String>,
 }
 
 #[derive(Debug, Args)]

@@ -2,7 +2,10 @@
 
 mod args;
 mod commands;
+mod fleet_cache;
+mod listen;
 mod logging;
+mod metrics;
 mod output;
 mod progress;
 mod rosa;

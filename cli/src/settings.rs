@@ -122,13 +122,19 @@ impl Settings {
         Ok(HandlerSettings { job_start_timeout: self.job_start_timeout, ocm: self.rosa.settings()? })
     }
 
-    pub(crate) fn worker(&self, work: &Work) -> Result<WorkerSettings> {
+    /// It also starts listening, if that is asked for.
+    pub(crate) async fn worker(&self, work: &Work, backends: &Backends) -> Result<WorkerSettings> {
+        let telemetry = Arc::<trimtab_worker::Telemetry>::default();
+        if let Some(address) = &work.listen {
+            crate::listen::start(address, telemetry.clone(), backends.store.clone()).await?;
+        }
         if self.allow_commands {
             self.home.to_str().context("--home must be UTF-8")?;
             self.create_home()?;
         }
         let default_sweep = Duration::from_secs(if self.is_local() { 1 } else { 5 });
         Ok(WorkerSettings {
+            telemetry,
             jobs: self.jobs.clone(),
             handlers: self.handlers()?,
             concurrency: work.concurrency,

@@ -97,6 +97,8 @@ fn succeeded(record: &mut Record) {
         lane: Lane::Foreground,
         outputs: Content::of("{}"),
         sensitive_outputs: None,
+        renew_at: None,
+        gauges: Vec::new(),
     });
 }
 

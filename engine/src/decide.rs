@@ -140,19 +140,14 @@ impl Step<'_> {
             let turn = lease::turn(Some(current), self.seen.holder, self.now);
             if let Turn::Theirs(until) = turn {
                 return Ok(self.rest_until(until));
-            } else if let Some(ending) = run::superseded(&self.next, &run) {
-                let entry = run::finish(&mut self.next, run, &ending, self.now);
-                return Ok(self.commit(Some(entry)));
             }
-            let lock = run
-                .step
-                .as_ref()
-                .and_then(|step| step.lock.as_ref())
-                .map(|lock| format!("{}{lock}", slots::LOCK));
-            if self.give_back(|name, _| name.starts_with(slots::LOCK) && Some(name) != lock.as_deref())? {
+            let needed = slots::for_next_step(&self.next, &run);
+            let has_job = run.step.as_ref().is_some_and(|step| step.job.is_some());
+            let missing = needed.iter().find(|(name, _)| !has_job && self.next.slots.get(name) != Some(&Slot::Held));
+            if self.give_back(|name, _| slots::is_for_a_run(name) && needed.iter().all(|(own, _)| own != name))? {
                 return Ok(self.commit(None));
-            } else if let Some(lock) = lock.filter(|lock| self.next.slots.get(lock) != Some(&Slot::Held)) {
-                return self.take_slot(&lock, 1, run.lane);
+            } else if let Some((name, size)) = missing {
+                return self.take_slot(name, *size, run.lane);
             } else if let Turn::Take(lease) = turn {
                 return Ok(self.move_run(run, Place::Worker(lease)));
             }
@@ -181,11 +176,11 @@ impl Step<'_> {
     fn record_step(mut self, mut run: Run, stepped: &Stepped) -> Decision {
         (run.step, run.deadline) = (Some(Box::new(stepped.step.clone())), stepped.deadline);
         self.next.observed.memory = stepped.memory.clone().or(self.next.observed.memory.take());
-        let holds_spare_lock =
-            stepped.step.lock.is_none() && self.next.slots.keys().any(|name| name.starts_with(slots::LOCK));
-        let is_outdated = run::superseded(&self.next, &run).is_some();
+        let needed = slots::for_next_step(&self.next, &run);
+        let has_spare_slot = self.next.slots.keys().any(|name| slots::is_for_a_run(name) && needed.iter().all(|(own, _)| own != name));
+        let is_outdated = run::is_superseded(&self.next, &run) && stepped.step.job.is_none();
         let (Some(look_at), Place::Worker(lease), false) =
-            (stepped.look_at, &mut run.place, holds_spare_lock || is_outdated)
+            (stepped.look_at, &mut run.place, has_spare_slot || is_outdated)
         else {
             let place = run.place.clone();
             return self.move_run(run, place);

@@ -23,6 +23,6 @@ pub use declare::{declare, needs_new_generation, orphan};
 pub use delivery::{Undelivered, redeliver};
 pub use due::sweep;
 pub use graph::Known;
-pub use run::{Ending, Produced, next_module};
+pub use run::{Ending, Produced, is_superseded, next_module};
 pub use signal::{forget, hurry, nudge, request};
 pub use status::{Fleet, Phase, Status};

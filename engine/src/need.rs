@@ -33,7 +33,11 @@ pub(crate) fn wanted(record: &Record, known: &Known, now: Timestamp) -> Option<W
         return Some(Wanted { cause: Cause::Parent(parent.clone()), lane });
     }
     let timer = timer(record).filter(|timer| timer.at <= now)?;
-    let cause = if record.observed.retry_at.is_some() { Cause::Retry } else { Cause::Drift };
+    let cause = match record.observed.retry_at {
+        Some(_) => Cause::Retry,
+        None if renewal(record) == Some(timer) => Cause::Renewal,
+        None => Cause::Drift,
+    };
     Some(Wanted { cause, lane: timer.lane })
 }
 
@@ -43,8 +47,14 @@ pub(crate) fn timer(record: &Record) -> Option<Due> {
     if let Some(retry_at) = observed.retry_at {
         return due::at(retry_at, observed.last_run.as_ref().map_or(Lane::Foreground, |run| run.lane));
     }
-    let delay = record.desired.declared.policy.drift_delay(&record.path)?;
-    due::at(drift_start(record)? + delay, Lane::Background)
+    let drift = drift_start(record).zip(record.desired.declared.policy.drift_delay(&record.path));
+    due::earlier(renewal(record), drift.and_then(|(start, delay)| due::at(start + delay, Lane::Background)))
+}
+
+/// An attempt that ended after it has answered it.
+fn renewal(record: &Record) -> Option<Due> {
+    let at = record.observed.success.as_ref()?.renew_at.filter(|at| Some(*at) > record.observed.ended_at)?;
+    due::at(at, Lane::Foreground).filter(|_| !record.desired.declared.delete)
 }
 
 /// What the drift interval counts from. Adoption starts nothing, so what was overdue by then counts from then.

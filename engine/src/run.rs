@@ -28,18 +28,10 @@ pub struct Ending {
     pub memory: Option<Content>,
 }
 
-/// For a run that is between steps when its declaration changes. Nothing of it is alive, and it may
-/// otherwise wait for days to do what is no longer wanted.
-pub(crate) fn superseded(record: &Record, run: &Run) -> Option<Ending> {
-    let step = run.step.as_ref().filter(|step| step.job.is_none() && run.action == Action::Apply)?;
-    (record.desired.generation != run.generation || record.desired.orphaned).then(|| Ending {
-        result: Err(format!("its declaration changed at the step: {}", step.label)),
-        executed: true,
-        exit_code: None,
-        log: step.log.clone(),
-        halt: Some(Halt::Superseded),
-        memory: None,
-    })
+/// Whether a built-in type's run is to end at its next step, instead of going on, perhaps for days, with
+/// what is no longer wanted.
+pub fn is_superseded(record: &Record, run: &Run) -> bool {
+    run.step.is_some() && run.action == Action::Apply && (record.desired.generation != run.generation || record.desired.orphaned)
 }
 
 /// A successful run's outputs, already stored where [`Success`] says.
@@ -47,6 +39,8 @@ pub(crate) fn superseded(record: &Record, run: &Run) -> Option<Ending> {
 pub struct Produced {
     pub outputs: Content,
     pub sensitive_outputs: Option<String>,
+    pub renew_at: Option<Timestamp>,
+    pub gauges: Vec<trimtab_schemas::Gauge>,
 }
 
 /// The module that the next run would use. A Destroy uses the one that made the resource, unless that
@@ -224,6 +218,8 @@ fn succeed(record: &mut Record, run: &Run, produced: &Produced, now: Timestamp) 
         lane: run.lane,
         outputs: produced.outputs.clone(),
         sensitive_outputs: produced.sensitive_outputs.clone(),
+        renew_at: produced.renew_at,
+        gauges: produced.gauges.clone(),
     });
     for (parent, link) in &mut record.links {
         if !record.covered.parents.contains_key(parent) {
@@ -246,7 +242,12 @@ fn fail(record: &mut Record, run: &Run, failure: Failure, retry_from: Option<Tim
     if record.covered.requests != record.requests.count {
         return;
     }
-    if let Some(now) = retry_from.filter(|_| run.attempt < retry.attempts && !record.observed.parked) {
+    let must_renew = record.observed.success.as_ref().is_some_and(|success| success.renew_at.is_some())
+        && run.action == Action::Apply;
+    if let Some(now) =
+        retry_from.filter(|_| must_renew || (run.attempt < retry.attempts && !record.observed.parked))
+    {
+        record.observed.parked = false;
         record.observed.retry_at = Some(now + retry.delay(run.attempt, run.id.seed()));
     } else {
         let attempts =

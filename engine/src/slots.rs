@@ -3,12 +3,28 @@
 //! Whoever frees a slot or leaves a line keeps the pool in its outbox until the line's head is due. So a
 //! pool with a free slot and a waiter always has a record that is due, and a waiter needs no timer.
 
-use trimtab_schemas::{Lane, Pool, PoolChange, Record, Slot, Timestamp};
+use trimtab_schemas::{Lane, Pool, PoolChange, Record, Run, Slot, Timestamp};
 
 pub(crate) const LOCK: &str = "lock ";
 
+const ACCOUNT: &str = "account ";
+
 pub(crate) fn of_account(record: &Record) -> String {
-    format!("account {}", record.path.account())
+    format!("{ACCOUNT}{}", record.path.account())
+}
+
+pub(crate) fn is_for_a_run(name: &str) -> bool {
+    name.starts_with(LOCK) || name.starts_with(ACCOUNT)
+}
+
+/// The pools and their sizes, in the order of taking. A run that only waits keeps no other from running.
+pub(crate) fn for_next_step(record: &Record, run: &Run) -> Vec<(String, usize)> {
+    let step = run.step.as_deref().cloned().unwrap_or_default();
+    if step.job.is_none() && (crate::is_superseded(record, run) || (step.time_left.is_some() && step.lock.is_none())) {
+        return Vec::new();
+    }
+    let account = record.desired.declared.cap.map(|cap| (of_account(record), cap));
+    account.into_iter().chain(step.lock.map(|lock| (format!("{LOCK}{lock}"), 1))).collect()
 }
 
 /// `None` if it is in the line already, and stays there.

@@ -37,6 +37,10 @@ impl Phase {
         (Self::Blocked, "blocked"),
     ];
 
+    pub fn all() -> [Self; 10] {
+        Self::NAMES.map(|(phase, _)| phase)
+    }
+
     pub fn is_settled(self) -> bool {
         !matches!(self, Self::Queued | Self::Waiting | Self::Running | Self::Retrying)
     }

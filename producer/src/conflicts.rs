@@ -36,7 +36,7 @@ pub(crate) fn find(resources: &[Resource]) -> Vec<Conflict> {
         // That name joins a path's segments with `-`, which a segment may hold too.
         let is_job = matches!(resource.module.program, Program::Image { .. });
         let outputs = is_job.then(|| format!("the outputs Secret {}", outputs_secret_name(path)));
-        for claim in resource.claim.clone().into_iter().chain(outputs) {
+        for claim in resource.claims.iter().cloned().chain(outputs) {
             match claims.entry(claim) {
                 Entry::Occupied(first) => {
                     let (claim, other) = (first.key(), first.get());

@@ -26,13 +26,23 @@ pub async fn changed_fields(change: &Change<'_>, store: &dyn Store) -> Result<Ve
     let Some((resource, new)) = change.wanted.as_ref().filter(|_| change.kind != ChangeKind::Delete) else {
         return Ok(fields);
     };
-    let spec: Value = resource.data.parse().unwrap_or_default();
+    // Equal values get equal numbers, so that a change shows and nothing else does.
+    let seen = std::sync::Mutex::new(Vec::new());
+    let hide = |mut spec: Value| {
+        crate::secret_needs::hide_literal_data(&mut spec, |value| {
+            let mut seen = seen.lock().unwrap_or_else(std::sync::PoisonError::into_inner);
+            seen.push(value.clone());
+            format!("(hidden value {})", seen.iter().position(|other| other == value).unwrap_or(0) + 1).into()
+        });
+        spec
+    };
+    let spec = hide(resource.data.parse().unwrap_or_default());
     let Some(stored) = change.stored.as_ref().map(|record| &record.desired) else {
         compare("spec", Some(&json!({})), Some(&spec), &mut fields);
         return Ok(fields);
     };
     let old = &stored.declared;
-    let old_spec = contents::load(store, &old.input).await?;
+    let old_spec = hide(contents::load(store, &old.input).await?);
     compare(
         "",
         Some(&outline(old, old_spec, stored.orphaned)),

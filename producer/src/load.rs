@@ -33,12 +33,7 @@ pub fn load(
         None => dir.to_owned(),
     };
     if native_dir.symlink_metadata().is_ok() {
-        for file in walk::files(&native_dir, ignored, walk::is_declaration) {
-            match file {
-                Ok(file) => assembly.add_file(&file),
-                Err(problem) => assembly.unreadable(problem, ""),
-            }
-        }
+        assembly.add_files(walk::files(&native_dir, ignored, walk::is_declaration));
     }
     // An empty checkout is far likelier a mistake than a wish to orphan everything.
     assembly

@@ -41,6 +41,10 @@ pub async fn render(
                 continue;
             }
             data = secret_needs::revealed(&data.parse().unwrap_or_default(), entries);
+        } else if data.contains(r#""kind": "Secret""#) {
+            let mut spec = data.parse().unwrap_or_default();
+            secret_needs::hide_literal_data(&mut spec, |_| "(hidden)".into());
+            data = canonical::to_string(&spec);
         }
         rows.push(Rendered {
             path: resource.path.clone(),

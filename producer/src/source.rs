@@ -23,7 +23,7 @@ pub struct Resource {
     /// Those of the spec and of the module.
     pub secrets: SecretNeeds,
     /// Names what it writes, which no other resource may.
-    pub claim: Option<String>,
+    pub claims: Vec<String>,
     pub cap: Option<usize>,
     /// The type that is to review its changes.
     pub(crate) reviewer: Option<&'static dyn BuiltinType>,

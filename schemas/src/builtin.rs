@@ -30,7 +30,8 @@ pub struct CheckedSpec {
     /// Parents that the spec implies, besides those of its `$output`s.
     pub parents: Vec<StatePath>,
     /// Names what it writes. Two resources with one claim are an error.
-    pub claim: Option<String>,
+    pub claims: Vec<String>,
+    pub warnings: Vec<Fault>,
     pub needs_review: bool,
 }
 
@@ -40,6 +41,16 @@ pub trait BuiltinType: Send + Sync {
 
     /// Checks an Account's `connection`, and gives the part of it that this type's runs may have.
     fn check_connection(&self, connection: &Value) -> Result<Value, Vec<Fault>>;
+
+    /// The part of that which one resource may have, or why it cannot do with it.
+    fn connection_for(&self, _spec: &Value, connection: Value) -> Result<Value, &'static str> {
+        Ok(connection)
+    }
+
+    /// If so, its spec's `files` are read, and what they hold takes their place as `objects`.
+    fn reads_manifests(&self) -> bool {
+        false
+    }
 
     /// `spec` still holds its references.
     fn check_spec(&self, path: &StatePath, spec: &Value) -> Result<CheckedSpec, Vec<Fault>>;

@@ -41,6 +41,6 @@ pub use reference::{
     OutputRef, Reference, ReferenceError, SecretEntry, SecretRef, references_in, resolve_references,
 };
 pub use retry::RetryPolicy;
-pub use step::{Halt, Slot, Step, StepJob};
+pub use step::{Gauge, Halt, Slot, Step, StepJob};
 pub use their_row::{Adopted, TheirRow, TheirStatus};
 pub use time::{Interval, IntervalError, Timestamp};

@@ -53,6 +53,9 @@ pub struct Message {
     /// Set by trimtab on its own messages. Other publishers leave it out.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     origin: Option<Value>,
+    /// Also trimtab's own: when it was sent, in milliseconds since 1970.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    sent_at: Option<Value>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -80,11 +83,20 @@ impl Message {
             reason: Some(reason.to_owned()),
             traceparent: None,
             origin: Some(OWN_ORIGIN.into()),
+            sent_at: None,
         }
     }
 
     pub fn into_request(self, id: String) -> Self {
         Self { id: Some(id), request: Some(true), ..self }
+    }
+
+    pub fn sent(self, at: crate::Timestamp) -> Self {
+        Self { sent_at: Some(at.millis().into()), ..self }
+    }
+
+    pub fn sent_at(&self) -> Option<crate::Timestamp> {
+        self.sent_at.as_ref()?.as_i64().map(crate::Timestamp::from_millis)
     }
 
     pub fn is_request(&self) -> bool {

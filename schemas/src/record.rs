@@ -114,6 +114,11 @@ pub struct Success {
     /// The entry in the secret store that holds those values. It is the run's own, so a slow worker
     /// cannot overwrite a later run's.
     pub sensitive_outputs: Option<String>,
+    /// When what it made must be renewed. Failing to is retried for ever.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub renew_at: Option<Timestamp>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub gauges: Vec<crate::Gauge>,
 }
 
 impl Success {
@@ -253,6 +258,7 @@ pub enum Cause {
     Parent(StatePath),
     Retry,
     Drift,
+    Renewal,
     Adopted,
 }
 
@@ -267,6 +273,7 @@ impl fmt::Display for Cause {
             Self::Parent(parent) => write!(f, "parent {parent} ran"),
             Self::Retry => f.write_str("retry"),
             Self::Drift => f.write_str("drift check"),
+            Self::Renewal => f.write_str("renewal"),
             Self::Adopted => f.write_str("in flight when adopted"),
         }
     }

@@ -55,3 +55,34 @@ pub enum Slot {
     /// Its run has ended, so it is given back before anything else.
     Spent,
 }
+
+impl Halt {
+    /// The word for how a run ended.
+    pub fn result(halt: Option<Self>, has_error: bool) -> &'static str {
+        match halt {
+            _ if !has_error => "succeeded",
+            None => "failed",
+            Some(Self::Refused) => "refused",
+            Some(Self::Held) => "held",
+            Some(Self::Superseded) => "superseded",
+        }
+    }
+}
+
+/// A figure that a run found. It is kept in the record, so that any process can report it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Gauge {
+    pub name: String,
+    pub labels: Vec<(String, String)>,
+    pub value: i64,
+}
+
+impl Gauge {
+    pub fn new<const N: usize>(name: &str, labels: [(&str, &str); N], value: i64) -> Self {
+        Self {
+            name: name.to_owned(),
+            labels: labels.map(|(name, value)| (name.to_owned(), crate::limits::clip(value, 100))).into(),
+            value,
+        }
+    }
+}

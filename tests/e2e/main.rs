@@ -9,7 +9,11 @@ mod support;
 #[cfg(feature = "servers")]
 mod adoption;
 mod caps;
+#[cfg(feature = "servers")]
+mod certificates;
 mod commands;
+#[cfg(feature = "servers")]
+mod gardener;
 mod conformance;
 mod crashes;
 #[cfg(feature = "servers")]
@@ -22,6 +26,8 @@ mod jobs;
 mod kubernetes_secrets;
 #[cfg(feature = "servers")]
 mod machine_pools;
+#[cfg(feature = "servers")]
+mod manifests;
 mod messages;
 mod modules;
 #[cfg(feature = "node")]

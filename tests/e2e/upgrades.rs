@@ -340,8 +340,17 @@ fn a_workers_flags_can_give_role_jobs_or_hold_sts_clusters() {
 }
 
 #[test]
-fn the_example_is_valid() {
-    Sandbox::local()
-        .ok(concat!("validate ", env!("CARGO_MANIFEST_DIR"), "/examples/rosa-fleet"))
-        .says("5 resources valid");
+fn a_withdrawn_upgrade_goes_no_further_even_if_its_successor_cannot_run() {
+    let (sandbox, cluster, ocm) = with_clusters(&[("scheduled", "rosa"), ("roles", "sts")]);
+    sandbox.edit("source/account.yaml", "connection:", "max_concurrent_runs: 1\nconnection:");
+    let _worker = sandbox.worker();
+    apply(&sandbox, &[upgrade("scheduled", "4.18.12", "")]);
+    await_step(&sandbox, "scheduled", "is scheduled for");
+    apply(&sandbox, &["scheduled", "roles"].map(|name| upgrade(name, "4.18.12", "")));
+    cluster.await_pod(&path("roles"));
+
+    apply(&sandbox, &["scheduled", "roles"].map(|name| upgrade(name, "4.18.99", "")));
+    cluster.succeed(&path("roles"), Value::Null);
+    sandbox.wait(1).says("2 parked");
+    assert_eq!(ocm.writes(), ["POST clusters/scheduled-id/upgrade_policies", "DELETE clusters/scheduled-id/upgrade_policies/item-0"]);
 }

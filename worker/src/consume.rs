@@ -24,7 +24,11 @@ pub(crate) async fn consume(worker: &Arc<Worker>, lane: Lane, consumer: &mut dyn
     loop {
         drop(capacity.acquire().await);
         worker.health.until_up().await;
-        let deliveries = match consumer.receive(capacity.available_permits(), RECEIVE_WAIT).await {
+        // After a failure the next wait is short, so that the queue's return is soon known.
+        let wait = if failures > 0 { Duration::from_secs(1) } else { RECEIVE_WAIT };
+        let received = consumer.receive(capacity.available_permits(), wait).await;
+        worker.telemetry.queue_is_up.store(received.is_ok(), std::sync::atomic::Ordering::Relaxed);
+        let deliveries = match received {
             Ok(deliveries) => deliveries,
             Err(error) => {
                 failures = failures.saturating_add(1);
@@ -39,15 +43,19 @@ pub(crate) async fn consume(worker: &Arc<Worker>, lane: Lane, consumer: &mut dyn
         for delivery in deliveries {
             let (permit, own) = (capacity.clone().acquire_owned().await, worker.clone());
             worker.tasks.spawn(async move {
-                settle(&own, delivery).await;
+                settle(&own, lane, delivery).await;
                 drop(permit);
             });
         }
     }
 }
 
-async fn settle(worker: &Worker, delivery: Delivery) {
+async fn settle(worker: &Worker, lane: Lane, delivery: Delivery) {
     let message = Message::parse(&delivery.body);
+    if let Some(sent_at) = message.as_ref().ok().and_then(Message::sent_at).filter(|_| delivery.attempt <= 1)
+    {
+        worker.telemetry.received(lane, worker.backends.clock.now().since(sent_at));
+    }
     let span = error_span!("wake", path = message.as_ref().ok().map(|message| message.state_path.as_str()));
     let handle = async {
         let refusal = match &message {
@@ -58,6 +66,7 @@ async fn settle(worker: &Worker, delivery: Delivery) {
             warn!(cause, "dead-lettering a message");
             let id = worker.backends.clock.fresh_id().to_string();
             worker.backends.queue.dead_letter(DeadLetter { id, cause, body: delivery.body.clone() }).await?;
+            worker.telemetry.dead_lettered("bad_message");
         }
         Result::<()>::Ok(())
     };
@@ -66,6 +75,7 @@ async fn settle(worker: &Worker, delivery: Delivery) {
             handled = handle => handled,
             never = keep_hidden(&delivery) => match never {},
         };
+        worker.telemetry.settled(if handled.is_ok() { "acked" } else { "handed_back" });
         let settled = match handled {
             Ok(()) => delivery.receipt.ack().await,
             Err(error) => {

@@ -1,6 +1,8 @@
 //! Stops the worker from receiving while the store is down, so that an outage uses up no message's
 //! deliveries.
 
+use std::sync::atomic::Ordering::Relaxed;
+
 use tokio::sync::watch;
 use tracing::{error, info};
 use trimtab_backends::store::sources;
@@ -31,18 +33,20 @@ impl StoreHealth {
         let _ = self.0.subscribe().wait_for(|is_up| *is_up == wanted).await;
     }
 
-    pub(crate) async fn watch(&self, backends: &Backends) {
+    pub(crate) async fn watch(&self, backends: &Backends, telemetry: &crate::Telemetry) {
         loop {
             self.until(false).await;
             let mut failures = 0u32;
             while let Err(error) = probe(&*backends.store).await {
                 failures = failures.saturating_add(1);
+                telemetry.store_is_up.store(false, Relaxed);
                 error!("{error}; waiting for the store");
                 tokio::time::sleep(RECONNECT.delay(failures, backends.clock.fresh_id().seed())).await;
             }
             if failures > 0 {
                 info!("{} answers again", backends.store.name());
             }
+            telemetry.store_is_up.store(true, Relaxed);
             self.0.send_replace(true);
         }
     }

@@ -20,7 +20,12 @@ pub(crate) async fn save(
         backends.secrets.write(entry, fields).await?;
     }
     let text = serde_json::to_string(&outputs).expect("outputs have only string keys");
-    Ok(Produced { outputs: contents::save(&*backends.store, &text).await?, sensitive_outputs: entry })
+    Ok(Produced {
+        outputs: contents::save(&*backends.store, &text).await?,
+        sensitive_outputs: entry,
+        renew_at: None,
+        gauges: Vec::new(),
+    })
 }
 
 /// Sensitive values are null unless `secrets` is given.

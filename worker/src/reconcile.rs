@@ -131,7 +131,11 @@ impl Reconciliation<'_> {
             }
             Progress::Ended(report) => {
                 let result = match report.result {
-                    Ok(outputs) => Ok(outputs::save(self.backends, path, run.id, outputs).await?),
+                    Ok(outputs) => Ok(engine::Produced {
+                        renew_at: report.renew_at,
+                        gauges: report.gauges,
+                        ..outputs::save(self.backends, path, run.id, outputs).await?
+                    }),
                     Err(cause) => Err(cause),
                 };
                 RunState::Ended(Ending {
@@ -191,14 +195,12 @@ impl Reconciliation<'_> {
         writes.extend(edges_removed.iter().map(|parent| edges::remove(parent, &record.path)));
         writes.extend(pool.into_iter().flat_map(|change| pools::change(change, clock.fresh_id())));
         if let Some(entry) = &history {
-            let log = match (&self.seen.run, self.record.run.as_ref().and_then(|run| run.step.as_ref())) {
-                (Some(RunState::Ended(ending)), _) => ending.log.as_str(),
-                (_, step) => step.map_or("", |step| &step.log),
-            };
+            let log = if let Some(RunState::Ended(ending)) = &self.seen.run { ending.log.as_str() } else { "" };
             writes.extend(history::add(&record.path, entry, log));
         }
         let outcome = self.backends.store.commit(writes).await?;
         if outcome == Outcome::Written {
+            self.worker.telemetry.committed(&self.record, &record, history.as_ref());
             log_commit(&self.record, &record, history.as_ref());
             let is_timed = is_last
                 && (record.run.is_none()

@@ -22,6 +22,7 @@ use crate::runners::handler::HandlerRunner;
 use crate::runners::job::{JobRunner, JobsSettings};
 use crate::runners::process::{ProcessRunner, ProcessSettings};
 use crate::sweeper;
+use crate::telemetry::Telemetry;
 use crate::timers::Timers;
 
 /// Under Kubernetes' 30 seconds. A delivery that is cut off simply comes again.
@@ -39,6 +40,7 @@ pub struct WorkerSettings {
     /// `None` refuses `image:` modules.
     pub jobs: Option<JobsSettings>,
     pub handlers: HandlerSettings,
+    pub telemetry: Arc<Telemetry>,
 }
 
 pub(crate) struct Worker {
@@ -47,6 +49,7 @@ pub(crate) struct Worker {
     pub(crate) id: Id,
     pub(crate) services: Arc<Services>,
     pub(crate) runners: Runners,
+    pub(crate) telemetry: Arc<Telemetry>,
     pub(crate) room: Room,
     pub(crate) timers: Timers,
     pub(crate) health: StoreHealth,
@@ -70,6 +73,7 @@ pub async fn run(backends: Backends, settings: WorkerSettings, stop: impl Future
     let (ended, mut endings) = mpsc::channel(settings.concurrency);
     let mut worker = Worker::new(backends.clone(), settings.concurrency, settings.max_processes);
     worker.services = Arc::new(Services::new(settings.handlers));
+    worker.telemetry = settings.telemetry;
     worker.runners = Runners {
         process: settings
             .processes
@@ -90,7 +94,8 @@ pub async fn run(backends: Backends, settings: WorkerSettings, stop: impl Future
             join_all(Lane::ALL.map(|lane| sweeper::sweep_lane(&worker, lane, settings.sweep_interval))),
             join_all(Lane::ALL.map(|lane| worker.serve_line(lane))),
             sweeper::fire_timers(&worker),
-            worker.health.watch(&worker.backends),
+            worker.health.watch(&worker.backends, &worker.telemetry),
+            crate::watches::keep_watching(&worker),
             worker.record_endings(&mut endings),
             join_all(worker.runners.jobs.iter().map(|jobs| jobs.announce_ends(ended.clone()))),
             worker.backends.secrets.keep_alive(),
@@ -114,6 +119,7 @@ impl Worker {
             id: backends.clock.fresh_id(),
             backends,
             services: Arc::default(),
+            telemetry: Arc::default(),
             runners: Runners::default(),
             room: Room::new(max_processes),
             timers: Timers::default(),

@@ -122,7 +122,7 @@ pub async fn wake<'a>(
     reason: &str,
 ) -> Result<()> {
     let bodies: Vec<_> =
-        paths.into_iter().map(|path| Message::wake(path.clone(), reason).to_bytes()).collect();
+        paths.into_iter().map(|path| Message::wake(path.clone(), reason).sent(crate::Clock::now(&crate::SystemClock)).to_bytes()).collect();
     if bodies.is_empty() { Ok(()) } else { queue.send(lane, bodies).await }
 }
 

@@ -9,6 +9,7 @@ pub mod records;
 mod shared;
 pub mod sources;
 mod sqlite;
+pub mod watched;
 
 use async_trait::async_trait;
 use serde::de::DeserializeOwned;

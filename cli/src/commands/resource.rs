@@ -34,20 +34,11 @@ pub(super) async fn history(settings: &Settings, path: &StatePath, limit: usize)
     Ok(Exit::Success)
 }
 
-fn stopped_as(halt: Option<Halt>) -> &'static str {
-    match halt {
-        None => "failed",
-        Some(Halt::Refused) => "refused",
-        Some(Halt::Held) => "held",
-        Some(Halt::Superseded) => "superseded",
-    }
-}
-
 fn json_row(entry: &HistoryEntry) -> Value {
     let mut row = match &entry.event {
         HistoryEvent::Ran { run, exit_code, error, halt } => {
             let mut row = run_json(run);
-            row["result"] = json!(if error.is_some() { stopped_as(*halt) } else { "succeeded" });
+            row["result"] = json!(Halt::result(*halt, error.is_some()));
             row["exit_code"] = json!(exit_code);
             row["error"] = json!(error);
             row
@@ -70,9 +61,9 @@ fn table_row(entry: &HistoryEntry) -> [String; 7] {
     let only = |result| [at.clone(), none(), none(), none(), none(), none(), result];
     match &entry.event {
         HistoryEvent::Ran { run, error, halt, .. } => {
-            let result = error
-                .as_ref()
-                .map_or("succeeded".to_owned(), |error| format!("{}: {}", stopped_as(*halt), plain(error)));
+            let result = error.as_ref().map_or("succeeded".to_owned(), |error| {
+                format!("{}: {}", Halt::result(*halt, true), plain(error))
+            });
             let took = length(entry.at.since(run.started_at));
             [
                 at,

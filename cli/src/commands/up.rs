@@ -23,7 +23,7 @@ pub(super) async fn up(settings: &Settings, args: Up) -> Result<Exit> {
     let stamps = stamps(settings, &args.dir);
     let source = checked_source(settings, &args.dir).await?;
     let backends = settings.backends(IfMissing::Create).await?;
-    let worker_settings = settings.worker(&args.work)?;
+    let worker_settings = settings.worker(&args.work, &backends).await?;
     let (mut follower, applied_well) = apply_and_follow(settings, &args, source, &backends).await?;
 
     let (finish, finished) = oneshot::channel::<()>();

@@ -76,6 +76,11 @@ fn next(Entry { record, status }: &Entry, when: &dyn Fn(Timestamp) -> String) ->
             format!("a change, `trimtab request {}` or `trimtab dlq redrive` revives it{drift}", record.path)
         }
         (Phase::Orphaned, ..) => "nothing, until it is declared again or forgotten".to_owned(),
+        (Phase::Ready, _, Some(timer))
+            if record.observed.success.as_ref().is_some_and(|success| success.renew_at == status.next_at) =>
+        {
+            format!("a renewal at {timer}")
+        }
         (Phase::Ready, _, Some(timer)) => format!("a drift check at {timer}"),
         _ => match &status.waiting_on {
             Some(other) => format!("it follows by itself; see `trimtab why {other}`"),

@@ -23,7 +23,7 @@ pub(super) async fn init(settings: &Settings) -> Result<Exit> {
 pub(super) async fn worker(settings: &Settings, work: Work) -> Result<Exit> {
     let stop = signals::stop()?;
     let backends = settings.backends(IfMissing::Create).await?;
-    trimtab_worker::run(backends.clone(), settings.worker(&work)?, stop).await?;
+    trimtab_worker::run(backends.clone(), settings.worker(&work, &backends).await?, stop).await?;
     backends.queue.close().await;
     Ok(Exit::Success)
 }

@@ -123,7 +123,12 @@ impl World {
 
     pub(super) fn end(&mut self, name: &str, succeeds: bool) {
         assert!(self.record(name).run.is_some(), "{name} is not running");
-        let produced = Produced { outputs: Content::of("{}"), sensitive_outputs: None };
+        let produced = Produced {
+            outputs: Content::of("{}"),
+            sensitive_outputs: None,
+            renew_at: None,
+            gauges: Vec::new(),
+        };
         let result = if succeeds { Ok(produced) } else { Err("exit code 3".to_owned()) };
         self.deliver(
             &path(name),

@@ -13,6 +13,7 @@ use trimtab_schemas::{AccountName, BuiltinType, ModuleType, StatePath, limits};
 use super::complete::Completion;
 use super::module::{Fallback, Serving};
 use super::named::Named;
+use super::owned::{self, ManifestFiles};
 use super::resource::Draft;
 use super::{account, module, resource, typed};
 use crate::tree::{self, Tree};
@@ -42,6 +43,7 @@ pub(crate) struct Assembly<'a> {
     caps: BTreeMap<AccountName, usize>,
     resources: Named<StatePath, Found>,
     identity: Named<&'static str, Identity>,
+    manifests: ManifestFiles,
     documents: usize,
     has_unreadable: bool,
     may_hide_resources: bool,
@@ -79,24 +81,36 @@ impl<'a> Assembly<'a> {
         }
     }
 
-    pub(crate) fn add_file(&mut self, file: &Path) {
+    /// Those that another of them names as its own are left out.
+    pub(crate) fn add_files(&mut self, files: Vec<Result<std::path::PathBuf, Problem>>) {
+        let owned = owned::owned_by(files.iter().flatten(), |path| self.reads_manifests(path));
+        for file in files {
+            match file {
+                Ok(file)
+                    if !owned.is_empty() && file.canonicalize().is_ok_and(|file| owned.contains(&file)) => {}
+                Ok(file) => self.add_file(&file),
+                Err(problem) => self.unreadable(problem, ""),
+            }
+        }
+    }
+
+    fn reads_manifests(&self, path: &str) -> bool {
+        let module_type = path.parse::<StatePath>().map(|path| path.module_type());
+        module_type.is_ok_and(|own| {
+            self.builtins
+                .iter()
+                .any(|builtin| builtin.module_type() == own.as_str() && builtin.reads_manifests())
+        })
+    }
+
+    fn add_file(&mut self, file: &Path) {
         let location = Location::whole(file);
         let text = match text::read(file) {
             Ok(text) => text,
             Err(cause) => return self.unreadable(location.problem(cause), ""),
         };
         match yaml::parse(&text, Dialect::Native) {
-            Ok(documents) => {
-                for document in &documents {
-                    // JSON has no `---`, so a list stands for several documents.
-                    let each = if let Body::List(items) = &document.body {
-                        &items[..]
-                    } else {
-                        std::slice::from_ref(document)
-                    };
-                    each.iter().for_each(|node| self.add(node, &location));
-                }
-            }
+            Ok(documents) => owned::each_document(&documents).for_each(|node| self.add(node, &location)),
             Err(error) => {
                 self.unreadable(Location { line: error.line, ..location }.problem(error.cause), &text)
             }
@@ -114,7 +128,7 @@ impl<'a> Assembly<'a> {
     }
 
     /// Notes something that could not be read as declarations; `text` is what there is of it.
-    pub(crate) fn unreadable(&mut self, problem: Problem, text: &str) {
+    fn unreadable(&mut self, problem: Problem, text: &str) {
         let names = |kind: &str, line: &str| {
             let line = line.to_lowercase();
             let mut words = line.split(|c: char| !c.is_alphanumeric()).filter(|word| !word.is_empty());
@@ -164,8 +178,12 @@ impl<'a> Assembly<'a> {
                 self.identity.insert("the Source", here, identity, errors);
             }
             Some("Resource") => {
-                let draft =
-                    typed::read(node, file, errors).map(|read| resource::check(read, node, file, errors));
+                let has_files =
+                    node.get("path").and_then(Node::as_str).is_some_and(|path| self.reads_manifests(path));
+                let manifests =
+                    has_files.then(|| self.manifests.of(node.get("spec").unwrap_or(node), file, errors));
+                let draft = typed::read(node, file, errors)
+                    .map(|read| resource::check(read, manifests, node, file, errors));
                 match name_in::<StatePath>(node, "path") {
                     Some(path) => {
                         let is_builtin = self.fallback(path.module_type().as_str()) == Fallback::Builtin;
@@ -200,6 +218,7 @@ impl<'a> Assembly<'a> {
             builtins: self.builtins,
             has_unreadable: self.has_unreadable,
             errors: &mut self.errors,
+            warnings: &mut self.warnings,
         };
         for (path, (location, found)) in self.resources.0 {
             let resource = found.and_then(|found| match found {
@@ -217,7 +236,10 @@ impl<'a> Assembly<'a> {
         let is_identified = identity.as_ref().map_or(!self.may_hide_source, Option::is_some);
         let (name, store) =
             identity.flatten().map_or((None, None), |identity| (identity.name, identity.store));
-        self.errors.sort();
+        for problems in [&mut self.errors, &mut self.warnings] {
+            problems.sort();
+            problems.dedup();
+        }
         Some(Source {
             name: name.unwrap_or_else(|| DEFAULT_SOURCE.to_owned()),
             store,

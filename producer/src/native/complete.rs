@@ -5,11 +5,14 @@ use std::sync::Arc;
 
 use trimtab_schemas::declaration::ModuleDeclaration;
 use trimtab_schemas::typed::suggestion;
-use trimtab_schemas::{AccountName, BuiltinType, Module, ModuleType, Policy, Program, StatePath, limits};
+use trimtab_schemas::{
+    AccountName, BuiltinType, Fault, Module, ModuleType, Policy, Program, StatePath, limits,
+};
 
 use super::account::Connections;
 use super::module::Serving;
 use super::named::Named;
+use super::owned::OBJECTS;
 use super::resource::Draft;
 use super::typed;
 use crate::{Location, Problem, Resource, SecretNeeds};
@@ -25,6 +28,25 @@ pub(super) struct Completion<'a> {
     /// What could not be read may hold a missing Module or Account, and has its own error.
     pub(super) has_unreadable: bool,
     pub(super) errors: &'a mut Vec<Problem>,
+    pub(super) warnings: &'a mut Vec<Problem>,
+}
+
+/// Each fault is in the spec, or in a manifest's own file.
+fn locate(faults: Vec<Fault>, draft: &Draft, location: &Location) -> Vec<Problem> {
+    let locate_one = |mut fault: Fault| {
+        let manifest = draft.manifests.iter().find(
+            |manifest| matches!(&fault.field[..], [top, key, ..] if top == OBJECTS && *key == manifest.key),
+        );
+        match (manifest, &draft.spec) {
+            (Some(manifest), _) => {
+                fault.field.drain(..2);
+                typed::locate(vec![fault], &manifest.node, &manifest.file)
+            }
+            (None, Some(spec)) => typed::locate_under("spec", vec![fault], spec, location),
+            (None, None) => vec![location.problem("it needs a `spec`")],
+        }
+    };
+    faults.into_iter().flat_map(locate_one).collect()
 }
 
 impl<'a> Completion<'a> {
@@ -76,7 +98,7 @@ impl<'a> Completion<'a> {
             policy,
             parents: draft.parents,
             secrets: SecretNeeds { present: draft.secrets, ..SecretNeeds::default() },
-            claim: draft.claim,
+            claims: draft.claims,
             cap: self.caps.get(&path.account()).copied(),
             reviewer: draft.reviewer,
             delete: draft.delete,
@@ -111,20 +133,22 @@ impl<'a> Completion<'a> {
                 format!("{path} needs a Module of type `{module_type}`{what}, and there is none{hint}"),
             );
         };
-        let report = |faults| match &draft.spec {
-            Some(node) => self.errors.extend(typed::locate_under("spec", faults, node, location)),
-            None => self.errors.push(location.problem(format!("{path} needs a `spec`"))),
-        };
-        let checked = builtin.check_spec(path, &draft.data.parse().unwrap_or_default()).map_err(report).ok();
+        let spec = draft.data.parse().unwrap_or_default();
+        let report = |faults| self.errors.extend(locate(faults, draft, location));
+        let checked = builtin.check_spec(path, &spec).map_err(report).ok();
         let Some(connection) = connections.remove(builtin.module_type()) else {
             return self.missing(
                 location,
                 format!("{path} needs an Account `{}` with a `connection`", path.account()),
             );
         };
+        let connection = builtin.connection_for(&spec, connection);
+        let connection =
+            connection.map_err(|cause| self.errors.push(location.problem(format!("{path} {cause}")))).ok()?;
         let checked = checked?;
+        self.warnings.extend(locate(checked.warnings, draft, location));
         draft.parents.extend(checked.parents);
-        draft.claim = checked.claim;
+        draft.claims = checked.claims;
         draft.reviewer = checked.needs_review.then_some(*builtin);
         let policy = tuning.map_or_else(Policy::default, |tuning| tuning.policy_over(Policy::default()));
         Some((Arc::new(Module::new(Program::Builtin { connection })), policy))

@@ -5,6 +5,7 @@ mod assemble;
 mod complete;
 mod module;
 mod named;
+mod owned;
 mod resource;
 #[cfg(test)]
 mod tests;

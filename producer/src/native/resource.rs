@@ -7,6 +7,7 @@ use trimtab_schemas::declaration::ResourceDeclaration;
 use trimtab_schemas::typed::suggestion;
 use trimtab_schemas::{Reference, SecretRef, StatePath, canonical, limits};
 
+use super::owned::{self, Manifest};
 use crate::yaml::{Body, Node};
 use crate::{Location, Problem};
 
@@ -17,27 +18,36 @@ pub(super) struct Draft {
     /// Kept only for a built-in type, whose checks come later.
     pub(super) spec: Option<Node>,
     pub(super) reviewer: Option<&'static dyn trimtab_schemas::BuiltinType>,
-    pub(super) claim: Option<String>,
+    pub(super) manifests: Vec<Manifest>,
+    pub(super) claims: Vec<String>,
     pub(super) delete: bool,
 }
 
 pub(super) fn check(
     declaration: ResourceDeclaration,
+    manifests: Option<Vec<Manifest>>,
     node: &Node,
     file: &Location,
     errors: &mut Vec<Problem>,
 ) -> Draft {
+    let spec = declaration.spec.unwrap_or_default();
+    let spec = if let Some(manifests) = &manifests { owned::inlined(spec, manifests) } else { spec };
     let mut draft = Draft {
-        data: canonical::to_string(&Value::Object(declaration.spec.unwrap_or_default())),
+        data: canonical::to_string(&Value::Object(spec)),
         parents: declaration.depends_on.into_iter().flatten().collect(),
         secrets: BTreeSet::new(),
         spec: None,
-        claim: None,
+        manifests: Vec::new(),
+        claims: Vec::new(),
         reviewer: None,
         delete: declaration.delete,
     };
     if let Some(spec) = node.get("spec") {
         collect_references(spec, file, &mut draft, errors);
+    }
+    for manifest in manifests.into_iter().flatten() {
+        collect_references(&manifest.node, &manifest.file, &mut draft, errors);
+        draft.manifests.push(manifest);
     }
     if draft.data.len() > limits::SPEC_BYTES {
         errors.push(

@@ -31,7 +31,7 @@ pub(super) fn locate_under(
 }
 
 /// The faults' fields are below `node`.
-fn locate(faults: Vec<Fault>, node: &Node, file: &Location) -> Vec<Problem> {
+pub(super) fn locate(faults: Vec<Fault>, node: &Node, file: &Location) -> Vec<Problem> {
     fn below<'a>(node: &'a Node, step: &str) -> &'a Node {
         node.get(step).or_else(|| node.items().get(step.parse::<usize>().ok()?)).unwrap_or(node)
     }

@@ -45,7 +45,7 @@ pub(super) fn build<'a>(
         secrets,
         cap: None,
         reviewer: None,
-        claim: Some(secret_claim(&target.cluster, &target.namespace, &target.secret_name)),
+        claims: vec![secret_claim(&target.cluster, &target.namespace, &target.secret_name)],
         delete: declaration.fields.flag("delete")? | declaration.namespace.flag("delete")?,
     };
     if json!([*resource.module, resource.provision, resource.delivery]).to_string().len()

@@ -108,7 +108,7 @@ impl<'a> Builder<'a> {
         let body = match (tag.and(body), self.dialect) {
             (Ok(body), _) => body,
             (Err(cause), Dialect::Tree) => Body::Unusable(cause),
-            (Err(cause), Dialect::Native) => return Err(SyntaxError { line: Some(line), cause }),
+            (Err(cause), _) => return Err(SyntaxError { line: Some(line), cause }),
         };
         let node = Node { line, body };
         if let Some(id) = event.anchor_id().filter(|_| !event.is_alias()) {

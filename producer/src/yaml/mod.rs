@@ -13,6 +13,8 @@ pub(crate) enum Dialect {
     Native,
     /// YAML 1.1, as qontract-reconcile reads it.
     Tree,
+    /// The same, but a date is text, as it is to `kubectl`.
+    Manifest,
 }
 
 #[derive(Clone, Debug)]

@@ -37,22 +37,20 @@ static TREE: LazyLock<Patterns> = LazyLock::new(|| Patterns {
 
 /// The value, or why JSON cannot hold it.
 pub(super) fn plain(text: &str, dialect: Dialect) -> Result<Value, String> {
-    let patterns: &Patterns = if dialect == Dialect::Tree { &TREE } else { &NATIVE };
+    let patterns: &Patterns = if dialect == Dialect::Native { &NATIVE } else { &TREE };
     Ok(match (text, dialect) {
         ("" | "~" | "null" | "Null" | "NULL", _) => Value::Null,
-        ("true" | "True" | "TRUE", _) | ("yes" | "Yes" | "YES" | "on" | "On" | "ON", Dialect::Tree) => {
-            true.into()
-        }
-        ("false" | "False" | "FALSE", _) | ("no" | "No" | "NO" | "off" | "Off" | "OFF", Dialect::Tree) => {
-            false.into()
-        }
+        ("true" | "True" | "TRUE", _)
+        | ("yes" | "Yes" | "YES" | "on" | "On" | "ON", Dialect::Tree | Dialect::Manifest) => true.into(),
+        ("false" | "False" | "FALSE", _)
+        | ("no" | "No" | "NO" | "off" | "Off" | "OFF", Dialect::Tree | Dialect::Manifest) => false.into(),
         _ if !text.starts_with(|c: char| c.is_ascii_digit() || "+-.".contains(c)) => text.into(),
         _ if matches!(unsigned(text), ".inf" | ".Inf" | ".INF" | ".nan" | ".NaN" | ".NAN") => {
             return Err(not_finite(text));
         }
         _ if patterns.integer.is_match(text) => integer(text)?,
         _ if patterns.float.is_match(text) => float(text)?,
-        _ if patterns.date.as_ref().is_some_and(|date| date.is_match(text)) => {
+        _ if dialect == Dialect::Tree && patterns.date.as_ref().is_some_and(|date| date.is_match(text)) => {
             return Err(format!("`{text}` is a date, which JSON cannot hold; quote it"));
         }
         _ => text.into(),

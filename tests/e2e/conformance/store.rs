@@ -250,6 +250,8 @@ async fn the_largest_record_allowed_fits(store: &dyn Store) {
         lane: Lane::Foreground,
         outputs: content,
         sensitive_outputs: None,
+        renew_at: None,
+        gauges: Vec::new(),
     });
     big.observed.failure =
         Some(Failure { cause: "x".repeat(1024), exit_code: None, log_tail: "\u{1}".repeat(2048) });

@@ -62,7 +62,7 @@ impl Cluster {
     fn route(&self, what: &str) -> String {
         let group = match what.split(['/', '?']).next().unwrap() {
             "jobs" => "apis/batch",
-            "deployments" | "statefulsets" => "apis/apps",
+            "deployments" | "statefulsets" | "replicasets" => "apis/apps",
             "roles" | "rolebindings" => "apis/rbac.authorization.k8s.io",
             _ => "api",
         };
@@ -109,6 +109,15 @@ impl Cluster {
     /// As an outputs container would. It fails if an earlier run's are still there.
     pub(crate) fn write_outputs(&self, path: &str, outputs: Value) {
         self.create_secret(&outputs_secret_name(&path.parse().unwrap()), outputs);
+    }
+
+    /// `line` is split at spaces.
+    #[track_caller]
+    pub(crate) fn kubectl(&self, sandbox: &Sandbox, line: &str) -> String {
+        let mut command = sandbox.program(server_variable("TEST_KUBECTL"));
+        let output = command.args(["--context", "test", "--namespace", &self.namespace]).args(line.split(' ')).output().unwrap();
+        assert!(output.status.success(), "{line}: {}", String::from_utf8_lossy(&output.stderr));
+        String::from_utf8(output.stdout).unwrap()
     }
 
     pub(crate) fn living_pods(&self) -> Vec<Value> {

@@ -13,7 +13,7 @@ pub(crate) fn authority(url: &str) -> String {
     rest.rsplit('@').next().unwrap().split('/').next().unwrap().to_owned()
 }
 
-pub(super) fn listen(serve: impl Fn(TcpStream) + Send + Sync + 'static) -> String {
+pub(crate) fn listen(serve: impl Fn(TcpStream) + Send + Sync + 'static) -> String {
     let (listener, serve) = (TcpListener::bind("127.0.0.1:0").unwrap(), Arc::new(serve));
     let address = listener.local_addr().unwrap().to_string();
     thread::spawn(move || {
@@ -105,7 +105,7 @@ pub(super) fn header<'a>(head: &'a [String], name: &str) -> Option<&'a str> {
 }
 
 /// The head's lines, and the body.
-pub(super) fn read_http(stream: &TcpStream) -> Option<(Vec<String>, Vec<u8>)> {
+pub(crate) fn read_http(stream: &TcpStream) -> Option<(Vec<String>, Vec<u8>)> {
     let mut reader = BufReader::new(stream);
     let head: Vec<String> =
         (&mut reader).lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect();

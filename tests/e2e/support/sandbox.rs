@@ -258,7 +258,7 @@ impl Sandbox {
     }
 
     pub(crate) fn worker(&self) -> Process {
-        self.spawn("worker --sweep-interval 1s")
+        self.spawn("worker --sweep-interval 1s --listen 127.0.0.1:0")
     }
 
     pub(crate) async fn store(&self) -> Arc<dyn Store> {
@@ -296,6 +296,18 @@ impl Process {
     #[track_caller]
     pub(crate) fn await_log(&self, text: &str) {
         eventually(&format!("{text:?} in the log"), || self.log().contains(text));
+    }
+
+    /// For a process that was told to listen on port 0.
+    #[track_caller]
+    pub(crate) fn url(&self) -> String {
+        self.await_log("address=");
+        format!("http://{}", self.log().split("address=").nth(1).unwrap().split_whitespace().next().unwrap())
+    }
+
+    #[track_caller]
+    pub(crate) fn await_metric(&self, line: &str) {
+        eventually(line, || reqwest::blocking::get(self.url() + "/metrics").unwrap().text().unwrap().contains(line));
     }
 
     pub(crate) fn signal(&self, which: Signal) {

@@ -1,7 +1,9 @@
 //! Talking to Kubernetes clusters.
 
 mod connection;
-mod consumers;
+pub(crate) mod consumers;
+pub(crate) mod objects;
+pub(crate) mod quantity;
 pub(crate) mod secret;
 
 use std::time::Duration;
@@ -14,6 +16,8 @@ use trimtab_schemas::limits;
 
 pub(crate) use self::connection::{Clusters, Connection};
 
+/// Names the resource that wrote an object last. Only that one deletes it.
+pub(crate) const OWNER: &str = "trimtab/path";
 const CALL_TIMEOUT: Duration = Duration::from_secs(15);
 
 /// A call that failed. Unless it was refused, it may have landed all the same.
@@ -38,6 +42,18 @@ impl ClusterError {
     /// Asking again would get the same answer.
     pub(crate) fn is_refusal(&self) -> bool {
         self.has_code(&[400, 403, 404, 413, 422])
+    }
+
+    pub(crate) fn without_detail(self) -> Self {
+        match self.code {
+            Some(code @ (400 | 422 | 500)) => Self {
+                cause: format!(
+                    "the cluster answered {code}; its words are left out, as they may quote the Secret"
+                ),
+                ..self
+            },
+            _ => self,
+        }
     }
 
     pub(crate) fn is_conflict(&self) -> bool {

@@ -9,10 +9,9 @@ use kube::{Api, Client, ResourceExt};
 use serde_json::{Value, json};
 use trimtab_schemas::Timestamp;
 
+use super::consumers::RESTART_PENDING;
 use super::{ClusterError, annotation, call, consumers};
 
-/// Written with the new values and removed after the restarts, so that a crash between loses none.
-const RESTART_PENDING: &str = "trimtab/restart-pending";
 /// The keys of the declared annotations, so that one that is no longer declared can be removed.
 const DECLARED: &str = "trimtab/declared-annotations";
 const TRIES: usize = 5;
@@ -123,7 +122,8 @@ impl Wanted {
         if let Some(stamp) =
             annotation(&written, RESTART_PENDING).filter(|_| self.restart_consumers && !dry_run)
         {
-            let restarted = consumers::restart(client, &self.namespace, &self.name, stamp).await?;
+            let restarted =
+                consumers::restart(client, &self.namespace, ("Secret", &self.name), stamp).await?;
             log.extend(restarted.into_iter().map(|workload| format!("restarted {workload}")));
             let done = json!({"metadata": {"resourceVersion": written.resource_version(), "annotations": {RESTART_PENDING: null}}});
             match call(&action, api.patch(&self.name, &PatchParams::default(), &Patch::Merge(done))).await {

@@ -1,5 +1,8 @@
 //! The built-in types. Each runs inside a worker, in short steps that are safe to repeat.
 
+mod certificate;
+mod gardener;
+mod manifests;
 mod ocm;
 mod secret;
 mod step;
@@ -8,10 +11,17 @@ use async_trait::async_trait;
 use trimtab_schemas::{BuiltinType, StatePath};
 
 pub use self::ocm::{OcmSettings, RoleJobs};
-pub(crate) use self::step::{Failed, JobOrder, Next, Outcome, Step};
+pub(crate) use self::step::{Done, Failed, JobOrder, Next, Outcome, Step};
 use crate::cluster::Clusters;
 
-static HANDLERS: &[&dyn Handler] = &[&secret::SecretHandler, &ocm::UpgradeHandler, &ocm::PoolsHandler];
+static HANDLERS: &[&dyn Handler] = &[
+    &secret::SecretHandler,
+    &ocm::UpgradeHandler,
+    &ocm::PoolsHandler,
+    &manifests::ManifestsHandler,
+    &certificate::CertificateHandler,
+    &gardener::InPlaceHandler,
+];
 
 /// For the producer, which checks declarations with them.
 pub fn builtin_types() -> Vec<&'static dyn BuiltinType> {
@@ -34,6 +44,8 @@ pub struct HandlerSettings {
 pub(crate) struct Services {
     pub(crate) settings: HandlerSettings,
     pub(crate) clusters: Clusters,
+    pub(crate) newly_watched: tokio::sync::Notify,
+    rewatched: std::sync::Mutex<std::collections::HashSet<StatePath>>,
     ocm_tokens: ocm::Tokens,
     http: std::sync::OnceLock<reqwest::Result<reqwest::Client>>,
 }
@@ -41,6 +53,16 @@ pub(crate) struct Services {
 impl Services {
     pub(crate) fn new(settings: HandlerSettings) -> Self {
         Self { settings, ..Self::default() }
+    }
+
+    /// Has this worker begin its watch of `path` afresh.
+    pub(crate) fn rewatch(&self, path: &StatePath) {
+        self.rewatched.lock().unwrap_or_else(std::sync::PoisonError::into_inner).insert(path.clone());
+        self.newly_watched.notify_one();
+    }
+
+    pub(crate) fn take_rewatched(&self) -> std::collections::HashSet<StatePath> {
+        std::mem::take(&mut self.rewatched.lock().unwrap_or_else(std::sync::PoisonError::into_inner))
     }
 
     /// It follows no redirect, which could take credentials elsewhere.
@@ -56,6 +78,23 @@ impl Services {
 pub(crate) trait Handler: BuiltinType {
     /// A dry run has one step, which logs all that a real run would do.
     async fn step(&self, step: &mut Step<'_>) -> Result<Outcome, Failed>;
+
+    /// The last step of a run whose declaration has changed. `successor` is the new spec, with its references
+    /// unresolved, or null if the resource is to be deleted.
+    async fn withdraw(&self, _step: &mut Step<'_>, _successor: &serde_json::Value) -> Result<(), Failed> {
+        Ok(())
+    }
+
+    /// Whether workers are to call [`news`](Self::news) between its runs.
+    fn watches(&self) -> bool {
+        false
+    }
+
+    /// An id for the present state of what it watches, if that calls for a run and is not the one `answered`.
+    /// Otherwise it returns when there may be news.
+    async fn news(&self, _step: &Step<'_>, _answered: &str) -> Result<Option<String>, Failed> {
+        Ok(None)
+    }
 }
 
 fn check_url(field: &str, url: &str) -> Result<(), Vec<trimtab_schemas::Fault>> {

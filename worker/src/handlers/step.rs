@@ -7,7 +7,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use trimtab_backends::Backends;
-use trimtab_schemas::{Action, Halt, Output, Outputs, StatePath, Timestamp};
+use trimtab_schemas::{Action, Gauge, Halt, Output, Outputs, StatePath, Timestamp};
 
 use super::Services;
 
@@ -27,6 +27,8 @@ pub(crate) struct Step<'a> {
     pub(crate) written_connection: Value,
     /// What the step before this one left. `None` at the first.
     pub(crate) previous: Option<trimtab_schemas::Step>,
+    /// A person wanted this run: it is no retry, drift check or consequence of a parent's.
+    pub(crate) is_asked_for: bool,
     /// The handler's own. It is committed with every outcome, lasts from run to run, and holds no secret.
     pub(crate) memory: Value,
     /// The step is cut off then.
@@ -40,6 +42,14 @@ impl Step<'_> {
     pub(crate) fn now(&self) -> Timestamp {
         self.backends.clock.now()
     }
+
+    pub(crate) fn masked(&self, text: &str) -> String {
+        crate::mask::masked_log(text.as_bytes(), &self.secrets)
+    }
+
+    pub(crate) fn masked_log(&self) -> String {
+ self.masked(&self.log.iter().flat_map(|line| [line, "\n"]).collect::<String>())
+ }
 
     pub(crate) fn recall<T: DeserializeOwned + Default>(&self) -> T {
         T::deserialize(&self.memory).unwrap_or_default()
@@ -64,8 +74,15 @@ impl Step<'_> {
     }
 }
 
+#[derive(Default)]
+pub(crate) struct Done {
+    pub(crate) outputs: Outputs,
+    pub(crate) gauges: Vec<Gauge>,
+    pub(crate) renew_at: Option<Timestamp>,
+}
+
 pub(crate) enum Outcome {
-    Done(Outputs),
+    Done(Done),
     Next(Next),
     /// Runs a Job, behind the same fence as a module's, and then takes another step.
     Job(Box<JobOrder>),
@@ -74,12 +91,9 @@ pub(crate) enum Outcome {
 impl Outcome {
     /// With outputs that are not sensitive.
     pub(crate) fn done<const N: usize>(outputs: [(&str, Value); N]) -> Self {
-        Self::Done(
-            outputs
-                .into_iter()
-                .map(|(name, value)| (name.to_owned(), Output { value, sensitive: false }))
-                .collect(),
-        )
+        let outputs =
+            outputs.into_iter().map(|(name, value)| (name.to_owned(), Output { value, sensitive: false }));
+        Self::Done(Done { outputs: outputs.collect(), ..Done::default() })
     }
 }
 

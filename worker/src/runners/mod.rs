@@ -82,11 +82,24 @@ pub(crate) struct Report {
     /// A built-in type's, if it has changed.
     #[serde(default)]
     pub(crate) memory: Option<Content>,
+    #[serde(default)]
+    pub(crate) gauges: Vec<trimtab_schemas::Gauge>,
+    #[serde(default)]
+    pub(crate) renew_at: Option<trimtab_schemas::Timestamp>,
 }
 
 impl Report {
     pub(crate) fn of(result: Result<Outputs, String>) -> Self {
-        Self { result, executed: true, exit_code: None, log: String::new(), halt: None, memory: None }
+        Self {
+            result,
+            executed: true,
+            exit_code: None,
+            log: String::new(),
+            halt: None,
+            memory: None,
+            gauges: Vec::new(),
+            renew_at: None,
+        }
     }
 
     pub(crate) fn failure(cause: impl Into<String>) -> Self {

@@ -36,6 +36,10 @@ impl OcmError {
         self.status == Some(StatusCode::NOT_FOUND)
     }
 
+    pub(super) fn is_bad_request(&self) -> bool {
+ self.status == Some(StatusCode::BAD_REQUEST)
+ }
+
     pub(super) fn may_pass(&self) -> bool {
         self.status.is_none_or(|status| status.is_server_error() || status == StatusCode::TOO_MANY_REQUESTS)
     }

@@ -14,11 +14,8 @@ use trimtab_schemas::{Action, BuiltinType, CheckedSpec, Fault, Outputs, StatePat
 use self::spec::Spec;
 use super::{Failed, Handler, Outcome, Step};
 use crate::cluster::secret::{Wanted, text_of};
-use crate::cluster::{self, Connection, annotation, call};
+use crate::cluster::{self, Connection, OWNER, annotation, call};
 use crate::{mask, read_outputs};
-
-/// Names the resource that wrote a Secret last. Only that one's Destroy deletes it.
-const OWNER: &str = "trimtab/path";
 
 pub(super) struct SecretHandler;
 

@@ -51,9 +51,9 @@ pub(super) fn check(path: &StatePath, written: &Value) -> Result<CheckedSpec, Ve
     if is_whole && spec.from.is_none() && spec.data.is_empty() {
         refuse(&[], "give `from`, `data` or both".to_owned());
     }
-    let claim = Some(secret_claim(path.segments()[1], &spec.namespace, &spec.name));
+    let claims = vec![secret_claim(path.segments()[1], &spec.namespace, &spec.name)];
     if faults.is_empty() {
-        Ok(CheckedSpec { parents: spec.from.into_iter().collect(), claim, ..CheckedSpec::default() })
+        Ok(CheckedSpec { parents: spec.from.into_iter().collect(), claims, ..CheckedSpec::default() })
     } else {
         Err(faults)
     }

@@ -8,15 +8,18 @@ use std::time::Duration;
 use async_trait::async_trait;
 use serde_json::Value;
 use trimtab_backends::Backends;
-use trimtab_backends::store::contents;
-use trimtab_engine::{Stepped, lease};
-use trimtab_schemas::{Content, Id, Module, Place, Program, Record, Run, StatePath, StepJob, Timestamp};
+use trimtab_backends::store::{contents, watched};
+use trimtab_engine::{Stepped, is_superseded, lease};
+use trimtab_schemas::{Cause, Content, Halt, Id, Module, Place, Program, Record, Run, StatePath, StepJob, Timestamp};
 
 use super::{Invocation, Progress, Report, Runner, timed_out};
 use crate::error::Result;
-use crate::handlers::{self, Failed, Next, Outcome, Services, Step};
+use crate::handlers::{self, Done, Failed, Next, Outcome, Services, Step};
 use crate::room::Slot;
 use crate::{inputs, mask};
+
+/// They lie in the record.
+const MOST_GAUGES: usize = 60;
 
 pub(crate) struct HandlerRunner {
     pub(crate) backends: Backends,
@@ -78,7 +81,9 @@ impl Turn<'_> {
     async fn step(mut self) -> Result<Progress> {
         let HandlerRunner { backends, .. } = self.runner;
         let now = backends.clock.now();
-        if now >= self.deadline {
+        if is_superseded(self.record, self.run) {
+ return self.withdraw().await;
+ } else if now >= self.deadline {
             let at = self
                 .run
                 .step
@@ -93,19 +98,50 @@ impl Turn<'_> {
             Err(cause) if self.run.step.is_none() => return Ok(Progress::Ended(Report::not_started(cause))),
             Err(cause) => return Ok(self.fail(Failed::new(cause))),
         };
+        // A run that a watch asked for has been listed already.
+        if handlers::of(&self.record.path).is_some_and(|handler| handler.watches())
+            && !matches!(self.run.cause, Cause::Requested(_) if self.record.observed.success.is_some())
+        {
+            watched::add(&*backends.store, &self.record.path).await?;
+            self.runner.services.rewatch(&self.record.path);
+        }
         let answer = self.runner.ask(self.record, invocation, now + lease::STEP).await?;
         self.log += &answer.log;
         if let Some(memory) = answer.memory {
             self.memory = Some(contents::save(&*backends.store, &memory.to_string()).await?);
         }
         match answer.outcome {
-            Ok(Outcome::Done(outputs)) => {
-                Ok(Progress::Ended(Report { log: self.log, memory: self.memory, ..Report::of(Ok(outputs)) }))
+            Ok(Outcome::Done(Done { outputs, mut gauges, renew_at })) => {
+                gauges.truncate(MOST_GAUGES);
+                Ok(Progress::Ended(Report {
+                    log: self.log,
+                    memory: self.memory,
+                    gauges,
+                    renew_at,
+                    ..Report::of(Ok(outputs))
+                }))
             }
             Ok(Outcome::Next(next)) => Ok(self.go_on(next, None)),
             Ok(Outcome::Job(order)) => self.start_job(*order, answer.secrets).await,
             Err(failed) => Ok(self.fail(failed)),
         }
+    }
+
+    /// If the handler cannot undo its part now, the next run does.
+    async fn withdraw(mut self) -> Result<Progress> {
+        let (backends, desired) = (&self.runner.backends, &self.record.desired);
+        let invocation = inputs::invocation_to_mask(backends, self.record, self.run).await?.ok().filter(|_| !desired.orphaned);
+        if let (Some(handler), Some(invocation)) = (handlers::of(&self.record.path), invocation) {
+            let successor = if desired.declared.delete { Value::Null } else { contents::load(&*backends.store, &desired.declared.input).await? };
+            let mut step = self.runner.step_for(self.record, invocation, backends.clock.now() + lease::STEP).await?;
+            if let Err(failed) = handler.withdraw(&mut step, &successor).await {
+                step.log.push(failed.cause);
+            }
+            self.log += &step.masked_log();
+            self.memory = Some(contents::save(&*backends.store, &step.memory.to_string()).await?);
+        }
+        let label = self.run.step.as_ref().map_or("", |step| &step.label);
+        Ok(self.fail(Failed { cause: format!("its declaration changed at the step: {label}"), halt: Some(Halt::Superseded) }))
     }
 
     fn fail(self, Failed { cause, halt }: Failed) -> Progress {
@@ -140,16 +176,32 @@ impl HandlerRunner {
         })
     }
 
-    async fn ask(&self, record: &Record, invocation: Invocation, ends_by: Timestamp) -> Result<Answer> {
-        let Invocation { path, action, dry_run, resolved, module, .. } = invocation;
+    /// Asks the handler of a record that is not running what it has seen. It may take minutes.
+    pub(crate) async fn news(&self, record: &Record, answered: &str) -> Result<Option<String>, Failed> {
+        let (Some(handler), Some(run)) = (handlers::of(&record.path), &record.observed.last_run) else {
+            return Ok(None);
+        };
+        let invocation =
+            inputs::invocation_to_mask(&self.backends, record, run).await?.map_err(Failed::new)?;
+        let step = self.step_for(record, invocation, self.backends.clock.now()).await?;
+        handler.news(&step, answered).await.map_err(|failed| Failed::new(step.masked(&failed.cause)))
+    }
+
+    async fn step_for<'a>(
+        &'a self,
+        record: &'a Record,
+        invocation: Invocation,
+        ends_by: Timestamp,
+    ) -> Result<Step<'a>> {
+        let Invocation { action, dry_run, resolved, module, .. } = invocation;
         let memory = match &record.observed.memory {
             Some(memory) => contents::load(&*self.backends.store, memory).await?,
             None => Value::Null,
         };
-        let mut step = Step {
+        Ok(Step {
             backends: &self.backends,
             services: &self.services,
-            path: &path,
+            path: &record.path,
             action,
             dry_run,
             spec: resolved.input.parse::<Value>().unwrap_or_default()["data"].take(),
@@ -161,11 +213,17 @@ impl HandlerRunner {
                 Value::Null
             },
             previous: record.run.as_ref().filter(|_| !dry_run).and_then(|run| run.step.as_deref().cloned()),
-            memory: memory.clone(),
+            memory,
+            is_asked_for: dry_run || record.run.as_ref().is_some_and(|run| matches!(run.cause, Cause::Requested(_) | Cause::Changed)),
             ends_by,
             log: Vec::new(),
-        };
-        let outcome = match handlers::of(&path) {
+        })
+    }
+
+    async fn ask(&self, record: &Record, invocation: Invocation, ends_by: Timestamp) -> Result<Answer> {
+        let (path, mut step) = (&record.path, self.step_for(record, invocation, ends_by).await?);
+        let memory = step.memory.clone();
+        let outcome = match handlers::of(path) {
             Some(handler) => tokio::time::timeout(ends_by.since(step.now()), handler.step(&mut step))
                 .await
                 .unwrap_or_else(|_| Err(Failed::new(format!("a step {}", timed_out(lease::STEP))))),
@@ -174,14 +232,14 @@ impl HandlerRunner {
                 path.module_type()
             ))),
         };
-        let masked = |text: String| mask::masked_log(text.as_bytes(), &step.secrets);
+        let masked = |text: String| step.masked(&text);
         let outcome = match outcome {
             Ok(Outcome::Next(next)) => {
                 Ok(Next { label: trimtab_schemas::limits::clip(&masked(next.label), 500), ..next }.into())
             }
             other => other.map_err(|failed| Failed { cause: masked(failed.cause), ..failed }),
         };
-        let log = masked(step.log.iter().flat_map(|line| [line, "\n"]).collect());
+        let log = step.masked_log();
         Ok(Answer {
             outcome,
             log,

@@ -61,10 +61,11 @@ async fn apply(step: &mut Step<'_>, ocm: &Ocm<'_>) -> Result<Outcome, Failed> {
         _ => (Kind::Classic, "machine_pools"),
     };
     let route = ["clusters", &cluster.id, collection];
-    let Changes { changes, refusals, unlisted } =
+    let Changes { changes, mut refusals, unlisted } =
         changes::between(&spec, &ocm.list(&route, &[]).await?, kind);
+    let mut lacks_capacity = false;
     for (done, change) in changes.iter().enumerate() {
-        if done > 0 && step.is_late() {
+        if done > refusals.len() && step.is_late() {
             return Ok(Next::at_once("changing its pools").into());
         }
         let words = match change {
@@ -75,14 +76,19 @@ async fn apply(step: &mut Step<'_>, ocm: &Ocm<'_>) -> Result<Outcome, Failed> {
             Change::Update(id, _, words) => format!("update pool {id}: {words}"),
             Change::Delete(id) => format!("delete pool {id}"),
         };
-        match change {
-            _ if step.dry_run => {}
-            Change::Create(_, body) => ocm.write(Method::POST, &route, body).await?,
-            Change::Update(id, body, _) => {
-                ocm.write(Method::PATCH, &[&route[..], &[id]].concat(), body).await?
-            }
-            Change::Delete(id) => ocm.delete(&[&route[..], &[id]].concat()).await?,
+        let written = match change {
+            _ if step.dry_run => Ok(()),
+            Change::Create(_, body) => ocm.write(Method::POST, &route, body).await,
+            Change::Update(id, body, _) => ocm.write(Method::PATCH, &[&route[..], &[id]].concat(), body).await,
+            Change::Delete(_) if lacks_capacity => continue,
+            Change::Delete(id) => ocm.delete(&[&route[..], &[id]].concat()).await,
+        };
+        if let Some(error) = written.as_ref().err().filter(|error| error.is_bad_request()) {
+            lacks_capacity |= matches!(change, Change::Create(..));
+            refusals.push(format!("cannot {words}: {error}"));
+            continue;
         }
+        written?;
         step.log.push(if step.dry_run { format!("would {words}") } else { words });
     }
     step.log.extend(unlisted.iter().map(|id| format!("pool {id} is not listed, and is kept")));

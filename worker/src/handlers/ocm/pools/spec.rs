@@ -114,6 +114,10 @@ pub(super) fn review(old: Option<&Value>, new: &Value) -> Review {
             _ => {}
         }
     }
+    if new.prune && old.is_some_and(|old| old["prune"] != true) {
+        review.deletes += 1;
+        review.warnings.push("`prune` deletes every pool that is not listed; `plan --run` names them".to_owned());
+    }
     let is_dropped = |old: &&Pool| new.prune && !old.delete && new.pools.iter().all(|pool| pool.id != old.id);
     review.deletes += before.iter().filter(is_dropped).count();
     review

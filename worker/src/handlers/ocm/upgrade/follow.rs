@@ -19,10 +19,13 @@ impl Upgrade<'_, '_> {
     ) -> Result<Option<Next>, Failed> {
         let (target, key, now) = (self.spec.version.to_string(), subject.to_string(), self.step.now());
         let upgrading = Next::polling(format!("upgrading {subject} to {target}"), LONGEST_PAUSE);
+        if policies.iter().any(|policy| policy.is_automatic() && policy.is_unstarted()) {
+            return Err(Failed::held(format!("{subject} has an automatic upgrade policy; remove that in OCM, then `trimtab request` this")));
+        }
         let next = match (policies.iter().find(|policy| policy.is_for(&target)), policies.first()) {
             (Some(policy), _) if matches!(policy.state(), "failed" | "cancelled") => {
-                self.memory.scheduled.remove(&key);
-                let (state, why) = (
+                self.memory.scheduled.insert(key, Some(trimtab_schemas::Timestamp::default()));
+ let (state, why) = (
                     policy.state(),
                     policy.description().map(|text| format!(": {text}")).unwrap_or_default(),
                 );
@@ -36,10 +39,8 @@ impl Upgrade<'_, '_> {
                 let label = format!("the upgrade of {subject} to {target} is scheduled for {start}");
                 if policy.is_unstarted() { Next::polling(label, LONGEST_PAUSE).waiting() } else { upgrading }
             }
-            (None, Some(other)) if other.is_automatic() && other.is_unstarted() => {
-                return Err(Failed::held(format!(
-                    "{subject} has an automatic upgrade policy; remove that in OCM, then `trimtab request` this"
-                )));
+            (None, Some(other)) if matches!(other.state(), "failed" | "cancelled") => {
+                return Err(Failed::held(format!("{subject} has a {} policy for another version; remove that in OCM, then `trimtab request` this", other.state())));
             }
             (None, Some(other)) => {
                 let version = other.version.as_deref().unwrap_or("another version");
@@ -57,9 +58,9 @@ impl Upgrade<'_, '_> {
                         ..upgrading
                     },
                     Some(_) => {
-                        self.memory.scheduled.remove(&key);
+                        
                         return Err(Failed::refused(format!(
-                            "the policy for {subject} was removed, and it does not report {target}"
+                            "the policy for {subject} was removed, and it does not report {target}; `trimtab request` schedules it again"
                         )));
                     }
                 }

@@ -64,7 +64,10 @@ impl BuiltinType for UpgradeHandler {
     }
 
     fn check_spec(&self, _: &StatePath, spec: &Value) -> Result<CheckedSpec, Vec<Fault>> {
-        typed::strict::<Spec>(spec).map(|_| CheckedSpec::default())
+        match typed::strict::<Spec>(spec)?.agree_gates.iter().find(|label| !label.contains('/')) {
+            Some(label) => Err(vec![Fault::at(&["agree_gates"], format!("agree_gates: write the whole label, as in api.openshift.com/{label}"))]),
+            None => Ok(CheckedSpec::default()),
+        }
     }
 }
 
@@ -99,6 +102,21 @@ impl Handler for UpgradeHandler {
             (outcome, _) => outcome,
         }
     }
+
+    /// The next run may be long in coming, if it waits for a parent or is refused, and the policy would not wait.
+    async fn withdraw(&self, step: &mut Step<'_>, successor: &Value) -> Result<(), Failed> {
+        let (ocm, spec, mut memory) = (Ocm::new(step)?, Spec::deserialize(&step.spec)?, step.recall::<Memory>());
+        memory.roles_done.extend(step.finished_job().map(str::to_owned));
+        step.remember(&memory);
+        if ["version", "schedule"].iter().all(|field| successor[field] == step.spec[field]) {
+            return Ok(());
+        }
+        let mut upgrade = Upgrade { step, ocm: &ocm, spec, memory };
+        let (cancelled, memory) = (upgrade.destroy().await.map(drop), upgrade.memory);
+        step.remember(&memory);
+        step.secrets.extend(ocm.used_tokens());
+        cancelled
+    }
 }
 
 impl Upgrade<'_, '_> {
@@ -117,6 +135,10 @@ impl Upgrade<'_, '_> {
     }
 
     async fn apply(&mut self) -> Result<Outcome, Failed> {
+        // A policy that failed or was removed is made again only if a person asks.
+        if self.step.is_asked_for && self.step.previous.is_none() {
+            self.memory.scheduled.retain(|_, missing_since| missing_since.is_none());
+        }
         let found = Cluster::require(self.ocm, self.step.path.segments()[3]).await?;
         // A policy goes when its upgrade is done. Read the other way round, that could look like one to create.
         let policies = Subject { cluster: &found, node_pool: None }.policies(self.ocm).await?;
@@ -203,6 +225,7 @@ impl Upgrade<'_, '_> {
                     self.announce(format!("cancel the upgrade of {subject} to {version}"))
                 }) {
                     subject.cancel(self.ocm, &policy).await?;
+ self.memory.scheduled.remove(&subject.to_string());
                 }
             }
         }

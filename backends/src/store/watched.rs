@@ -1,0 +1,45 @@
+//! The resources that workers keep a watch for, so that none need scan the table to find them.
+
+use std::collections::HashSet;
+
+use trimtab_schemas::StatePath;
+
+use super::{Expect, Item, ItemKey, Order, Outcome, Store, Write};
+use crate::{BackendError, Result};
+
+const PARTITION: &str = "watched";
+const MOST: usize = 10_000;
+
+fn key(path: &StatePath) -> ItemKey {
+    ItemKey { partition: PARTITION.to_owned(), sort: path.to_string() }
+}
+
+pub async fn add(store: &dyn Store, path: &StatePath) -> Result<()> {
+    match store.commit(vec![Write::PutItem(Item::new(key(path), Vec::new()), Expect::Anything)]).await? {
+        Outcome::Written => Ok(()),
+        Outcome::Conflict => Err(BackendError::new(
+            store.name(),
+            format!("list {path} as watched"),
+            "another writer got in first",
+        )),
+    }
+}
+
+/// The record may be made anew meanwhile, so it is looked for afterwards.
+pub async fn remove_if_unused(store: &dyn Store, path: &StatePath) -> Result<()> {
+    if store.commit(vec![Write::DeleteItem(key(path))]).await? == Outcome::Written
+        && store.get(path).await?.is_some()
+    {
+        add(store, path).await?;
+    }
+    Ok(())
+}
+
+pub async fn list(store: &dyn Store) -> Result<HashSet<StatePath>> {
+    Ok(store
+        .list_items(PARTITION, None, Order::Ascending, MOST)
+        .await?
+        .iter()
+        .filter_map(|item| item.key.sort.parse().ok())
+        .collect())
+}

@@ -1,0 +1,104 @@
+//! Asks the authority to sign a new key.
+
+use std::sync::LazyLock;
+use std::time::Duration;
+
+use rcgen::{CertificateParams, DistinguishedName, DnType, KeyPair, PublicKeyData, RsaKeySize};
+use regex_lite::Regex;
+use reqwest::RequestBuilder;
+use trimtab_backends::chain;
+use trimtab_schemas::limits;
+
+use super::Connection;
+use crate::handlers::Failed;
+
+const CALL_TIMEOUT: Duration = Duration::from_secs(20);
+const UID: [u64; 7] = [0, 9, 2342, 19_200_300, 100, 1, 1];
+
+fn pattern(text: &str) -> Regex {
+    Regex::new(text).expect("the patterns are fixed")
+}
+
+/// The reply is a page whose script holds the certificate.
+static CERTIFICATE: LazyLock<Regex> = LazyLock::new(|| {
+    pattern(
+        r#"(?s)outputList\s*\.\s*outputId\s*=\s*"b64_cert".*?outputList\s*\.\s*outputVal\s*=\s*"([^"]*)""#,
+    )
+});
+static REASON: LazyLock<Regex> = LazyLock::new(|| pattern(r#"errorReason\s*=\s*"([^"]+)""#));
+
+/// All in DER. It has no `Debug`, since it holds the key.
+pub(super) struct Issued {
+    /// As PKCS #8.
+    pub(super) key: Vec<u8>,
+    pub(super) certificate: Vec<u8>,
+    pub(super) authorities: Vec<Vec<u8>>,
+    pub(super) not_before: i64,
+    pub(super) not_after: i64,
+}
+
+pub(super) struct Authority<'a> {
+    pub(super) http: &'a reqwest::Client,
+    pub(super) connection: &'a Connection,
+}
+
+async fn fetch(what: &str, request: RequestBuilder) -> Result<String, Failed> {
+    let text = async { request.timeout(CALL_TIMEOUT).send().await?.error_for_status()?.text().await };
+    text.await.map_err(|error| Failed::new(format!("cannot {what}: {}", chain(&error.without_url()))))
+}
+
+fn certificates_in(text: &str) -> Vec<Vec<u8>> {
+    let blocks = pem::parse_many(text).unwrap_or_default().into_iter();
+    blocks.filter(|block| block.tag() == "CERTIFICATE").map(pem::Pem::into_contents).collect()
+}
+
+impl Authority<'_> {
+    pub(super) async fn issue(&self, name: &str, password: &str) -> Result<Issued, Failed> {
+        // First, so that no certificate is issued and then thrown away.
+        let authorities = certificates_in(
+            &fetch("fetch the authority's certificate", self.http.get(&self.connection.ca_cert_url)).await?,
+        );
+        if authorities.is_empty() {
+            return Err(Failed::new("ca_cert_url gives no certificate in PEM"));
+        }
+        let key = tokio::task::spawn_blocking(|| {
+            KeyPair::generate_rsa_for(&rcgen::PKCS_RSA_SHA256, RsaKeySize::_4096)
+        })
+        .await??;
+        let mut params = CertificateParams::default();
+        params.distinguished_name = DistinguishedName::new();
+        params.distinguished_name.push(DnType::CustomDnType(UID.into()), name);
+        let form = [
+            ("uid", name),
+            ("pwd", password),
+            ("cert_request_type", "pkcs10"),
+            ("cert_request", &params.serialize_request(&key)?.pem()?),
+            ("profileId", "caDirAppUserCert"),
+            ("renewal", "false"),
+            ("xmlOutput", "false"),
+        ];
+        let page =
+            fetch("request a certificate", self.http.post(&self.connection.issuer_url).form(&form)).await?;
+        let escaped = CERTIFICATE.captures(&page).map(|found| found[1].to_owned()).unwrap_or_default();
+        let certificate =
+            certificates_in(&escaped.replace("\\n", "\n").replace("\\r", "").replace("\\/", "/"))
+                .into_iter()
+                .next()
+                .ok_or_else(|| {
+                    let reason =
+                        REASON.captures(&page).map(|found| format!(": {}", limits::clip(&found[1], 500)));
+                    Failed::new(format!(
+                        "the authority's reply holds no certificate{}",
+                        reason.unwrap_or_default()
+                    ))
+                })?;
+        let (_, parsed) = x509_parser::parse_x509_certificate(&certificate)
+            .map_err(|_| Failed::new("the authority's certificate cannot be read"))?;
+        if parsed.public_key().subject_public_key.data != key.der_bytes() {
+            return Err(Failed::new("the authority's certificate is for another key"));
+        }
+        let (not_before, not_after) =
+            (parsed.validity().not_before.timestamp(), parsed.validity().not_after.timestamp());
+        Ok(Issued { key: key.serialize_der(), certificate, authorities, not_before, not_after })
+    }
+}

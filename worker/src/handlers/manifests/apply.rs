@@ -1,0 +1,232 @@
+//! Brings one object to its manifest.
+
+use serde_json::{Value, json};
+
+use super::hash::annotation;
+use super::spec::ObjectRef;
+use super::verdict::{self, Ownership, Verdict};
+use super::{Manifests, Verb, request};
+use crate::cluster::ClusterError;
+use crate::cluster::consumers::{self, RESTART_PENDING};
+use crate::cluster::objects::{Objects, each};
+use crate::handlers::Failed;
+
+/// Controllers write a workload's status all the time, and each write is a conflict.
+pub(super) const TRIES: usize = 8;
+
+pub(super) enum Applied {
+    Done,
+    /// Why it cannot be yet.
+    Later(String),
+}
+
+pub(super) enum Trouble {
+    Cluster(ClusterError),
+    Other(Failed),
+}
+
+impl From<ClusterError> for Trouble {
+    fn from(error: ClusterError) -> Self {
+        Self::Cluster(error)
+    }
+}
+
+impl Manifests<'_, '_> {
+    pub(super) async fn apply(&mut self, object: &ObjectRef, declared: &Value) -> Result<Applied, Failed> {
+        let Some((api, _)) = self.discover(object).await? else { return self.unserved(object) };
+        let mut tries = 1..TRIES;
+        loop {
+            return match self.apply_once(&api, object, declared).await {
+                Err(Trouble::Cluster(error)) if error.is_conflict() && tries.next().is_some() => continue,
+                // The server may quote what it refuses, and in encodings that nothing would mask.
+                Err(Trouble::Cluster(error)) if object.kind == "Secret" => Err(error.without_detail().into()),
+                Err(Trouble::Cluster(error)) => Err(error.into()),
+                Err(Trouble::Other(failed)) => Err(failed),
+                Ok(applied) => Ok(applied),
+            };
+        }
+    }
+
+    fn unserved(&mut self, object: &ObjectRef) -> Result<Applied, Failed> {
+        let defines = |manifest: &Value| {
+            manifest["spec"]["names"]["kind"] == object.kind && manifest["spec"]["group"] == object.group()
+        };
+        if !self.declared.iter().any(|(_, manifest)| defines(manifest)) || !self.memory.errors.is_empty() {
+            return Err(Failed::new(format!(
+                "{object}: the cluster has no kind {} in {}",
+                object.kind, object.api_version
+            )));
+        } else if !self.step.dry_run {
+            return Ok(Applied::Later(format!("waiting for the cluster to serve {}", object.kind)));
+        }
+        self.note(Verb::Create, object);
+        Ok(Applied::Done)
+    }
+
+    async fn is_autoscaled(&self, object: &ObjectRef, live: &Value) -> Result<bool, ClusterError> {
+        if live["spec"].get("replicas").is_none() {
+            return Ok(false);
+        }
+        let scales_it = |scaler: &Value| {
+            scaler["spec"]["scaleTargetRef"]["kind"] == object.kind
+                && scaler["spec"]["scaleTargetRef"]["name"] == object.name
+        };
+        let was_scaled = each(&live["metadata"]["managedFields"])
+            .any(|entry| entry["subresource"] == "scale" && entry["manager"] == "kube-controller-manager");
+        match Objects::new(
+            &self.client,
+            "autoscaling/v2",
+            "horizontalpodautoscalers",
+            object.namespace.as_deref(),
+        )
+        .list()
+        .await
+        {
+            Err(error) if error.has_code(&[403, 404]) => Ok(was_scaled),
+            scalers => Ok(scalers?.iter().any(scales_it)),
+        }
+    }
+
+    async fn apply_once(
+        &mut self,
+        api: &Objects,
+        object: &ObjectRef,
+        declared: &Value,
+    ) -> Result<Applied, Trouble> {
+        let (spec, path, dry_run) = (self.spec, self.step.path.as_str(), self.step.dry_run);
+        let Some(mut live) = api.get(&object.name).await? else {
+            let body = request::body(spec, path, declared, None, false, self.step.now());
+            let created = match self.send(api, &body, None).await {
+                // Its namespace is yet to be made.
+                Err(error) if dry_run && error.has_code(&[404]) => body.clone(),
+                created => created?,
+            };
+            self.note(Verb::Create, object);
+            self.step.log.extend(request::differences(&Value::Null, &body).into_iter().filter(|_| dry_run));
+            return self.follow_up(api, object, &created).await;
+        };
+        if live["metadata"]["deletionTimestamp"].is_string() && !dry_run {
+            return Ok(Applied::Later(format!("waiting for the former {object} to go")));
+        }
+        let is_autoscaled = self.is_autoscaled(object, &live).await?;
+        let verdict = verdict::of(declared, &live, &spec.integration, is_autoscaled);
+        let must_claim = match verdict::ownership(spec, path, &live, verdict) {
+            Ownership::Theirs(other) => {
+                return Err(Trouble::Other(Failed::refused(format!(
+                    "{object} is managed by {other}; `take_over: true` claims it"
+                ))));
+            }
+            ownership => ownership == Ownership::ToClaim,
+        };
+        if let Some(patch) =
+            request::without_foreign_metadata(declared, &live).filter(|_| !spec.keep_foreign_metadata)
+        {
+            live = if dry_run { live } else { api.patch(&live, None, patch).await? };
+            self.note(Verb::Strip, object);
+        }
+        let mut body = request::body(spec, path, declared, Some(&live), is_autoscaled, self.step.now());
+        let needs_no_write = match verdict {
+            _ if must_claim => false,
+            Verdict::Same => true,
+            // Others' additions can differ for ever, as a variable put before ours does.
+            Verdict::Unsure | Verdict::Drifted => api
+                .apply(&body, true)
+                .await
+                .is_ok_and(|result| request::differences(&live, &result).is_empty()),
+            Verdict::Outdated => false,
+        };
+        if needs_no_write {
+            return self.follow_up(api, object, &live).await;
+        }
+
+        if !dry_run {
+            body["metadata"]["resourceVersion"] =
+                self.make_ready(api, &body, &live).await?["metadata"]["resourceVersion"].take();
+        }
+        if annotation(declared, "qontract.recycle") == Some("true")
+            && ["Secret", "ConfigMap"].contains(&object.kind.as_str())
+        {
+            let has_new_data =
+                |result: Value| ["data", "binaryData"].iter().any(|field| result[field] != live[field]);
+            if annotation(&live, RESTART_PENDING).is_some()
+                || api.apply(&body, true).await.map_or(true, has_new_data)
+            {
+                body["metadata"]["annotations"][RESTART_PENDING] = json!(format!("{:.3}", self.step.now()));
+            }
+        }
+        let result = match self.send(api, &body, Some(&live)).await {
+            Err(error) if super::recover::is_about_an_immutable_field(&error) => {
+                return self.recreate(api, object, body, &live, error).await;
+            }
+            result => result?,
+        };
+        self.note(Verb::Apply, object);
+        if dry_run {
+            self.step.secrets.extend(request::former_secrets(declared, &live, &self.step.secrets));
+            self.step.log.extend(request::differences(&live, &result));
+        }
+        self.follow_up(api, object, &result).await
+    }
+
+    /// Changes what would keep an apply from having its whole effect. Gives the object as it then is.
+    async fn make_ready(&self, api: &Objects, body: &Value, live: &Value) -> Result<Value, ClusterError> {
+        let mut patch = request::inherited_fields(live)
+            .map_or(Value::Null, |fields| json!({"metadata": {"managedFields": fields}}));
+        // The server's own default belongs to no one, so no apply would remove it.
+        if body["kind"] == "Deployment"
+            && body["spec"]["strategy"]["type"] == "Recreate"
+            && live["spec"]["strategy"]["type"] != "Recreate"
+        {
+            patch["spec"]["strategy"] = json!({"type": "Recreate", "rollingUpdate": null});
+        }
+        if patch.is_null() { Ok(live.clone()) } else { api.patch(live, None, patch).await }
+    }
+
+    /// An object that the server takes in no patch is sent whole.
+    pub(super) async fn send(
+        &self,
+        api: &Objects,
+        body: &Value,
+        live: Option<&Value>,
+    ) -> Result<Value, ClusterError> {
+        match (api.apply(body, self.step.dry_run).await, live) {
+            (Err(error), None) if error.has_code(&[413, 415]) => api.create(body, self.step.dry_run).await,
+            (Err(error), Some(live)) if error.has_code(&[413, 415]) && !self.step.dry_run => {
+                let mut whole = body.clone();
+                for part in ["labels", "annotations"] {
+                    let mut all = live["metadata"][part].as_object().cloned().unwrap_or_default();
+                    all.remove(super::hash::LAST_APPLIED);
+                    all.extend(body["metadata"][part].as_object().cloned().unwrap_or_default());
+                    whole["metadata"][part] = all.into();
+                }
+                api.replace(&whole).await
+            }
+            (result, _) => result,
+        }
+    }
+
+    /// What an earlier write has left to do is marked in the cluster, so a crash loses none of it.
+    pub(super) async fn follow_up(
+        &mut self,
+        api: &Objects,
+        object: &ObjectRef,
+        live: &Value,
+    ) -> Result<Applied, Trouble> {
+        match (annotation(live, RESTART_PENDING), &object.namespace) {
+            (Some(_), _) if self.step.dry_run => {
+                self.step.log.push(format!("would restart what reads {object}"))
+            }
+            (Some(stamp), Some(namespace)) => {
+                let restarted =
+                    consumers::restart(&self.client, namespace, (&object.kind, &object.name), stamp).await?;
+                self.step.log.extend(restarted.into_iter().map(|workload| format!("restarted {workload}")));
+                api.patch(live, None, json!({"metadata": {"annotations": {RESTART_PENDING: null}}})).await?;
+            }
+            _ if object.kind == "Deployment" && self.spec.may_recreate(object) && !self.step.dry_run => {
+                self.hand_over(object, live).await?
+            }
+            _ => {}
+        }
+        Ok(Applied::Done)
+    }
+}

@@ -1,0 +1,273 @@
+//! `kubernetes/*/manifests/*`: check, apply in order, await the rollouts, then prune.
+
+mod apply;
+mod checks;
+mod hash;
+mod prune;
+mod recover;
+mod request;
+mod rollout;
+mod spec;
+mod verdict;
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::time::Duration;
+
+use async_trait::async_trait;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::APIResource;
+use kube::Client;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use trimtab_schemas::{Action, BuiltinType, CheckedSpec, Fault, Gauge, Halt, StatePath};
+
+use self::apply::Applied;
+use self::spec::{ObjectRef, Spec};
+use super::{Done, Failed, Handler, Next, Outcome, Step};
+use crate::cluster::objects::Objects;
+use crate::cluster::{Connection, call};
+
+const LONGEST_PAUSE: Duration = Duration::from_secs(15);
+const MOST_ERRORS: usize = 20;
+
+pub(super) struct ManifestsHandler;
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+struct Memory {
+    /// All that it may have applied. An object is committed here before it is first written.
+    inventory: BTreeSet<ObjectRef>,
+    /// How many objects this run has been through, once its checks have passed.
+    applied: Option<usize>,
+    /// This run's.
+    errors: Vec<String>,
+    may_pass: bool,
+}
+
+#[derive(Clone, Copy)]
+enum Verb {
+    Create,
+    Apply,
+    Recreate,
+    Strip,
+    Delete,
+}
+
+impl Verb {
+    fn past(self, dry_run: bool) -> String {
+        let word = match self {
+            Self::Create => "created",
+            Self::Apply => "applied",
+            Self::Recreate => "deleted and created",
+            Self::Strip => "rid of others' metadata",
+            Self::Delete => "deleted",
+        };
+        format!("{} {word}", if dry_run { "would be" } else { "was" })
+    }
+}
+
+struct Manifests<'a, 'b> {
+    step: &'a mut Step<'b>,
+    spec: &'a Spec,
+    declared: &'a [(ObjectRef, &'a Value)],
+    client: Client,
+    memory: Memory,
+    /// By API version.
+    served: HashMap<String, Vec<APIResource>>,
+}
+
+impl BuiltinType for ManifestsHandler {
+    fn module_type(&self) -> &'static str {
+        "kubernetes/manifests"
+    }
+
+    fn reads_manifests(&self) -> bool {
+        true
+    }
+
+    fn check_connection(&self, connection: &Value) -> Result<Value, Vec<Fault>> {
+        Connection::check(connection).map(|_| connection.clone())
+    }
+
+    fn connection_for(&self, spec: &Value, mut connection: Value) -> Result<Value, &'static str> {
+        let admin_token = connection.as_object_mut().and_then(|fields| fields.remove("admin_token"));
+        if spec["cluster_admin"] == true {
+            connection["token"] = admin_token
+                .ok_or("has `cluster_admin: true`, but its Account's connection has no `admin_token`")?;
+        }
+        Ok(connection)
+    }
+
+    fn check_spec(&self, path: &StatePath, spec: &Value) -> Result<CheckedSpec, Vec<Fault>> {
+        spec::check(path, spec)
+    }
+}
+
+#[async_trait]
+impl Handler for ManifestsHandler {
+    async fn step(&self, step: &mut Step<'_>) -> Result<Outcome, Failed> {
+        let spec = Spec::deserialize(&step.spec)?;
+        let (declared, mut memory) = (spec.objects(), step.recall::<Memory>());
+        if step.previous.is_none() {
+            memory = Memory { inventory: memory.inventory, ..Memory::default() };
+        }
+        let client = step.services.clusters.client(&step.connection).await?;
+        let mut manifests =
+            Manifests { step, spec: &spec, declared: &declared, client, memory, served: HashMap::new() };
+        let outcome = if manifests.step.action == Action::Apply {
+            manifests.apply_all().await
+        } else {
+            manifests.destroy().await
+        };
+        let memory = manifests.memory;
+        step.remember(&memory);
+        outcome
+    }
+}
+
+impl Manifests<'_, '_> {
+    fn note(&mut self, verb: Verb, object: &ObjectRef) {
+        self.step.log.push(format!("{object} {}", verb.past(self.step.dry_run)));
+    }
+
+    /// With whether the kind has namespaces. `None` if the cluster does not serve it.
+    async fn discover(&mut self, object: &ObjectRef) -> Result<Option<(Objects, bool)>, Failed> {
+        let version = &object.api_version;
+        if !self.served.contains_key(version) {
+            let list = async {
+                if version.contains('/') {
+                    self.client.list_api_group_resources(version).await
+                } else {
+                    self.client.list_core_api_resources(version).await
+                }
+            };
+            let resources = match call(&format!("list the kinds of {version}"), list).await {
+                Err(error) if error.has_code(&[404]) => Vec::new(),
+                list => list?.resources,
+            };
+            self.served.insert(version.clone(), resources);
+        }
+        let Some(kind) =
+            self.served[version].iter().find(|found| found.kind == object.kind && !found.name.contains('/'))
+        else {
+            return Ok(None);
+        };
+        if kind.namespaced && object.namespace.is_none() {
+            return Err(Failed::refused(format!("{object} needs a namespace")));
+        }
+        Ok(Some((
+            Objects::new(
+                &self.client,
+                version,
+                &kind.name,
+                object.namespace.as_deref().filter(|_| kind.namespaced),
+            ),
+            kind.namespaced,
+        )))
+    }
+
+    async fn apply_all(&mut self) -> Result<Outcome, Failed> {
+        let (declared, dry_run) = (self.declared, self.step.dry_run);
+        if self.memory.applied.is_none() {
+            match self.missing_namespace().await? {
+                Some(name) if dry_run => self.step.log.push(format!("it would wait for namespace {name}")),
+                Some(name) => {
+                    return Ok(Next::polling(format!("waiting for namespace {name}"), 4 * LONGEST_PAUSE)
+                        .waiting()
+                        .into());
+                }
+                None => {}
+            }
+            self.check_references().await?;
+            let before = self.memory.inventory.len();
+            self.memory.inventory.extend(declared.iter().map(|(object, _)| object.clone()));
+            self.memory.applied = Some(0);
+            if self.memory.inventory.len() > before && !dry_run {
+                return Ok(Next::at_once("applying its objects").into());
+            }
+        }
+        for (object, manifest) in &declared[self.memory.applied.unwrap_or(0).min(declared.len())..] {
+            match self.apply(object, manifest).await {
+                Ok(Applied::Done) => {}
+                Ok(Applied::Later(label)) => return Ok(Next::polling(label, LONGEST_PAUSE).into()),
+                Err(failed) => {
+                    self.memory.may_pass |= failed.halt.is_none();
+                    self.memory.errors.extend(
+                        (self.memory.errors.len() < MOST_ERRORS).then(|| self.step.masked(&failed.cause)),
+                    );
+                }
+            }
+            self.memory.applied = self.memory.applied.map(|count| count + 1);
+            if self.step.is_late() {
+                return Ok(Next::at_once("applying its objects").into());
+            }
+        }
+        if !self.memory.errors.is_empty() {
+            return Err(Failed {
+                cause: self.memory.errors.join("; "),
+                halt: (!self.memory.may_pass).then_some(Halt::Refused),
+            });
+        } else if let Some(object) = self.unfinished().await? {
+            return Ok(Next::polling(format!("waiting for {object} to roll out"), LONGEST_PAUSE).into());
+        }
+        let leftovers = self.leftovers().await?;
+        match &self.spec.prune {
+            Some(prune) if let Some(next) = self.delete(leftovers.clone(), prune.max).await? => {
+                return Ok(next.into());
+            }
+            Some(_) => {}
+            None => self.step.log.extend(
+                leftovers
+                    .iter()
+                    .map(|object| format!("{object} is no longer declared; `prune` would delete it")),
+            ),
+        }
+        Ok(Outcome::Done(Done { gauges: self.gauges(), ..Done::default() }))
+    }
+
+    async fn unfinished(&mut self) -> Result<Option<ObjectRef>, Failed> {
+        for (object, manifest) in self.declared {
+            if rollout::is_awaited(&object.kind)
+                && !self.step.dry_run
+                && let Some((api, _)) = self.discover(object).await?
+            {
+                let is_done = match api.get(&object.name).await? {
+                    Some(live) => rollout::is_done(&live),
+                    None if manifest["spec"].get("ttlSecondsAfterFinished").is_some() => Ok(true),
+                    None => Err("it was deleted".to_owned()),
+                };
+                if !is_done.map_err(|cause| Failed::new(format!("{object} did not roll out: {cause}")))? {
+                    return Ok(Some(object.clone()));
+                }
+            }
+        }
+        Ok(None)
+    }
+
+    /// What is no longer declared goes only if it would have been pruned.
+    async fn destroy(&mut self) -> Result<Outcome, Failed> {
+        let spared = if self.spec.prune.is_some() { Vec::new() } else { self.leftovers().await? };
+        let doomed = self.memory.inventory.iter().filter(|entry| !spared.contains(entry)).cloned().collect();
+        Ok(self.delete(doomed, usize::MAX).await?.map_or(Outcome::done([]), Outcome::Next))
+    }
+
+    fn gauges(&self) -> Vec<Gauge> {
+        let mut counts: BTreeMap<(&str, &str), i64> = BTreeMap::new();
+        let desired = self.declared.iter().map(|(object, _)| (object, "desired"));
+        for (object, state) in desired.chain(self.memory.inventory.iter().map(|object| (object, "current"))) {
+            *counts.entry((&object.kind, state)).or_default() += 1;
+        }
+        let (integration, namespace) =
+            (self.spec.integration.replace('_', "-"), self.spec.namespace().unwrap_or("cluster"));
+        let gauge = |((kind, state), count)| {
+            let labels = [
+                ("integration", &*integration),
+                ("cluster", self.step.path.segments()[1]),
+                ("namespace", namespace),
+                ("kind", kind),
+                ("state", state),
+            ];
+            Gauge::new("openshift_resource_inventory", labels, count)
+        };
+        counts.into_iter().map(gauge).collect()
+    }
+}

@@ -1,0 +1,88 @@
+//! Deletes from the inventory, and only from it. An entry stays until its object is seen to be gone.
+
+use kube::api::PropagationPolicy;
+
+use super::spec::ObjectRef;
+use super::{LONGEST_PAUSE, Manifests, Verb, verdict};
+use crate::handlers::{Failed, Next};
+
+impl Manifests<'_, '_> {
+    /// The entries of the inventory that are no longer declared.
+    pub(super) async fn leftovers(&mut self) -> Result<Vec<ObjectRef>, Failed> {
+        let mut leftovers = Vec::new();
+        for entry in self.memory.inventory.clone() {
+            let twins: Vec<&ObjectRef> = self
+                .declared
+                .iter()
+                .map(|(object, _)| object)
+                .filter(|object| object.is_named_as(&entry))
+                .collect();
+            if twins.contains(&&entry) {
+                continue;
+            }
+            // Under another version, or a namespace that its kind ignores, it is still the same object.
+            let is_declared = twins.iter().any(|twin| twin.namespace == entry.namespace)
+                || (!twins.is_empty()
+                    && self.discover(twins[0]).await?.is_none_or(|(_, is_namespaced)| !is_namespaced));
+            if is_declared {
+                self.memory.inventory.remove(&entry);
+            } else {
+                leftovers.push(entry);
+            }
+        }
+        Ok(leftovers)
+    }
+
+    /// More than `most` holds the run. `None` once they have all gone.
+    pub(super) async fn delete(
+        &mut self,
+        mut entries: Vec<ObjectRef>,
+        most: usize,
+    ) -> Result<Option<Next>, Failed> {
+        entries.sort_by_key(|entry| std::cmp::Reverse(entry.rank()));
+        let mut doomed = Vec::new();
+        for entry in entries {
+            let found = match self.discover(&entry).await? {
+                Some((api, _)) => api.get(&entry.name).await?.map(|live| (api, live)),
+                None => None,
+            };
+            let protection = found
+                .as_ref()
+                .and_then(|(_, live)| verdict::protection(self.spec, self.step.path.as_str(), live));
+            self.step.log.extend(protection.map(|reason| format!("kept {entry}: {reason}")));
+            match found.filter(|_| protection.is_none()) {
+                Some((api, live)) => doomed.push((entry, api, live)),
+                None => _ = self.memory.inventory.remove(&entry),
+            }
+            if self.step.is_late() && most == usize::MAX {
+                break;
+            }
+        }
+        if doomed.len() > most {
+            let names = Vec::from_iter(doomed.iter().map(|(entry, ..)| entry.to_string())).join(", ");
+            return Err(Failed::held(format!(
+                "it would prune {} objects, more than prune.max {most}: {names}",
+                doomed.len()
+            )));
+        }
+        for (entry, api, live) in &doomed {
+            if live["metadata"]["deletionTimestamp"].is_null() {
+                match if self.step.dry_run {
+                    Ok(())
+                } else {
+                    api.delete(live, PropagationPolicy::Background).await
+                } {
+                    // It is looked at again in the next step.
+                    Err(error) if error.is_conflict() => {}
+                    deleted => deleted.map(|()| self.note(Verb::Delete, entry))?,
+                }
+            }
+        }
+        let waiting = doomed
+            .first()
+            .map(|(entry, ..)| Next::polling(format!("waiting for {entry} to go"), LONGEST_PAUSE));
+        Ok(waiting
+            .or_else(|| self.step.is_late().then(|| Next::at_once("deleting its objects")))
+            .filter(|_| !self.step.dry_run))
+    }
+}

@@ -1,0 +1,173 @@
+//! What is sent for one object, and how the result differs from what was there. Nothing here does I/O.
+
+use std::collections::BTreeSet;
+
+use serde_json::{Map, Value, json};
+use trimtab_schemas::{Timestamp, limits};
+
+use super::hash::{self, CALLER, HASH, INTEGRATION, LAST_APPLIED, UPDATE, VERSION, annotation};
+use super::spec::Spec;
+use super::verdict::{RESTART_KEYS, with_restart_marks};
+use crate::cluster::OWNER;
+use crate::cluster::consumers::{RESTART_PENDING, is_restartable};
+use crate::cluster::objects::{MANAGER, each};
+
+const METADATA: [&[&str]; 2] = [&["metadata"], &["spec", "template", "metadata"]];
+
+fn drop_nulls(value: &mut Value) {
+    match value {
+        Value::Object(map) => {
+            map.retain(|_, item| !item.is_null());
+            map.values_mut().for_each(drop_nulls);
+        }
+        Value::Array(items) => items.iter_mut().for_each(drop_nulls),
+        _ => {}
+    }
+}
+
+pub(super) fn body(
+    spec: &Spec,
+    path: &str,
+    declared: &Value,
+    live: Option<&Value>,
+    is_autoscaled: bool,
+    now: Timestamp,
+) -> Value {
+    let mut body = hash::bare(&with_restart_marks(declared, live.unwrap_or(&Value::Null)));
+    let marks = [
+        (INTEGRATION, json!(spec.integration)),
+        (VERSION, json!(spec.integration_version)),
+        (CALLER, json!(spec.caller)),
+    ];
+    let more =
+        [(HASH, json!(hash::of(declared))), (UPDATE, json!(format!("{now:.0}"))), (OWNER, json!(path))];
+    marks.into_iter().chain(more).for_each(|(key, value)| body["metadata"]["annotations"][key] = value);
+    if let Some(live) = live {
+        body["metadata"]["resourceVersion"] = live["metadata"]["resourceVersion"].clone();
+        if is_autoscaled && body["spec"].is_object() {
+            body["spec"]["replicas"] = live["spec"]["replicas"].clone();
+        }
+    }
+    drop_nulls(&mut body);
+    body
+}
+
+fn at<'a>(object: &'a Value, place: &[&str]) -> &'a Value {
+    place.iter().fold(object, |value, key| &value[key])
+}
+
+fn union(into: &mut Value, fields: &Value) {
+    for (key, below) in fields.as_object().into_iter().flatten() {
+        if let Value::Object(into) = into {
+            union(into.entry(key).or_insert(json!({})), below);
+        }
+    }
+}
+
+/// The server removes a field that is no longer declared only if we alone own it. So whatever the object's
+/// former applier owns becomes ours, but for labels and annotations that it did not declare.
+pub(super) fn inherited_fields(live: &Value) -> Option<Value> {
+    let is_former = |entry: &&Value| {
+        let annotations = &entry["fieldsV1"]["f:metadata"]["f:annotations"];
+        entry["operation"] == "Update"
+            && [HASH, LAST_APPLIED].iter().any(|key| annotations.get(format!("f:{key}")).is_some())
+    };
+    let entries = || each(&live["metadata"]["managedFields"]);
+    let mut fields = json!({});
+    entries().find(is_former)?;
+    entries().filter(is_former).for_each(|entry| union(&mut fields, &entry["fieldsV1"]));
+    let last: Value = annotation(live, LAST_APPLIED).and_then(|text| text.parse().ok()).unwrap_or_default();
+    for (place, part) in METADATA.into_iter().flat_map(|place| [(place, "labels"), (place, "annotations")]) {
+        let pointer: String = place.iter().chain([&part]).map(|key| format!("/f:{key}")).collect();
+        if let Some(Value::Object(owned)) = fields.pointer_mut(&pointer) {
+            let is_declared = |key: &str| {
+                at(&last, place)[part].get(key).is_some()
+                    || key.starts_with("qontract.")
+                    || key == LAST_APPLIED
+            };
+            owned.retain(|key, _| key.strip_prefix("f:").is_some_and(is_declared));
+        }
+    }
+    let is_ours = |entry: &&Value| entry["manager"] == MANAGER && entry["operation"] == "Apply";
+    entries().filter(is_ours).for_each(|entry| union(&mut fields, &entry["fieldsV1"]));
+    let ours = json!({"manager": MANAGER, "operation": "Apply", "apiVersion": live["apiVersion"], "fieldsType": "FieldsV1", "fieldsV1": fields});
+    Some(entries().filter(|entry| !is_former(entry) && !is_ours(entry)).cloned().chain([ours]).collect())
+}
+
+/// A merge patch that removes others' labels and annotations. The platform's own stay, or they would come back.
+pub(super) fn without_foreign_metadata(declared: &Value, live: &Value) -> Option<Value> {
+    let is_platforms = |key: &str| {
+        let domain = key.split_once('/').map_or("", |(domain, _)| domain);
+        let is_reserved = ["kubernetes.io", "k8s.io", "openshift.io", "trimtab"]
+            .iter()
+            .any(|known| domain.ends_with(known));
+        (is_reserved && domain != "app.kubernetes.io")
+            || key.starts_with("qontract.")
+            || RESTART_KEYS.contains(&key)
+    };
+    let places = &METADATA[..if is_restartable(live["kind"].as_str()?) { 2 } else { 1 }];
+    let mut patch = Value::Null;
+    for (place, part) in places.iter().flat_map(|place| [(place, "labels"), (place, "annotations")]) {
+        let keys = at(live, place)[part].as_object().into_iter().flat_map(Map::keys);
+        for key in keys.filter(|key| at(declared, place)[part].get(key).is_none() && !is_platforms(key)) {
+            place.iter().fold(&mut patch, |value, key| &mut value[key])[part][key] = Value::Null;
+        }
+    }
+    (!patch.is_null()).then_some(patch)
+}
+
+/// A line for each field that differs. A Secret's values are never shown.
+pub(super) fn differences(old: &Value, new: &Value) -> Vec<String> {
+    let [old, new] = [old, new].map(|object| {
+        let mut object = hash::bare(object);
+        hash::remove(&mut object, "/metadata/annotations", &[OWNER, RESTART_PENDING]);
+        object
+    });
+    let mut lines = Vec::new();
+    compare("", &old, &new, new["kind"] == "Secret", &mut lines);
+    lines
+}
+
+fn compare(field: &str, old: &Value, new: &Value, is_secret: bool, lines: &mut Vec<String>) {
+    let shown = |value: &Value| {
+        if is_secret && field.starts_with(".data") { "(hidden)".to_owned() } else { value.to_string() }
+    };
+    match (old, new) {
+        _ if old == new => {}
+        (Value::Object(_) | Value::Null, Value::Object(_) | Value::Null) => {
+            let keys: BTreeSet<&String> =
+                [old, new].into_iter().filter_map(Value::as_object).flat_map(Map::keys).collect();
+            keys.into_iter()
+                .for_each(|key| compare(&format!("{field}.{key}"), &old[key], &new[key], is_secret, lines));
+        }
+        (Value::Array(olds), Value::Array(news)) => {
+            (0..olds.len().max(news.len()))
+                .for_each(|n| compare(&format!("{field}[{n}]"), &old[n], &new[n], is_secret, lines));
+        }
+        // A long line is left out whole, since a secret that was cut in half could not be masked.
+        _ if shown(old).len() + shown(new).len() > limits::INLINE_BYTES / 8 => {
+            lines.push(format!("  ~ {}: (long)", &field[1.min(field.len())..]))
+        }
+        (Value::Null, _) => lines.push(format!("  + {}: {}", &field[1..], shown(new))),
+        (_, Value::Null) => lines.push(format!("  - {}: {}", &field[1..], shown(old))),
+        _ => lines.push(format!("  ~ {}: {} → {}", &field[1..], shown(old), shown(new))),
+    }
+}
+
+/// What was at a place that now holds a secret may be its former value, which nothing would mask.
+pub(super) fn former_secrets(declared: &Value, live: &Value, secrets: &[String]) -> Vec<String> {
+    match declared {
+        Value::Object(fields) => {
+            fields.iter().flat_map(|(key, value)| former_secrets(value, &live[key], secrets)).collect()
+        }
+        Value::Array(items) => items
+            .iter()
+            .zip(each(live))
+            .flat_map(|(item, found)| former_secrets(item, found, secrets))
+            .collect(),
+        Value::String(text) if secrets.iter().any(|secret| secret == text.trim()) => {
+            crate::mask::texts_of(live)
+        }
+        _ => Vec::new(),
+    }
+}

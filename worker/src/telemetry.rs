@@ -1,0 +1,112 @@
+//! What one worker counts. No label holds a path, so the number of series stays small.
+
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
+
+use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
+use prometheus_client::registry::Registry;
+use trimtab_schemas::{Cause, Halt, HistoryEntry, HistoryEvent, Lane, Record};
+
+type Labels = Vec<(&'static str, String)>;
+
+#[derive(Debug)]
+pub struct Telemetry {
+    registry: Registry,
+    pub(crate) store_is_up: AtomicBool,
+    pub(crate) queue_is_up: AtomicBool,
+    messages: Family<Labels, Counter>,
+    dead_letters: Family<Labels, Counter>,
+    runs: Family<Labels, Counter>,
+    queue_lag: Family<Labels, Histogram>,
+    run_time: Family<Labels, Histogram>,
+    change_to_start: Histogram,
+}
+
+/// From 10 ms to nearly twelve hours.
+fn seconds() -> Histogram {
+    Histogram::new(exponential_buckets(0.01, 4.0, 12))
+}
+
+impl Default for Telemetry {
+    fn default() -> Self {
+        let mut own = Self {
+            registry: Registry::with_prefix("trimtab"),
+            store_is_up: false.into(),
+            queue_is_up: true.into(),
+            messages: Family::default(),
+            dead_letters: Family::default(),
+            runs: Family::default(),
+            queue_lag: Family::new_with_constructor(seconds),
+            run_time: Family::new_with_constructor(seconds),
+            change_to_start: seconds(),
+        };
+        own.registry.register("messages", "Deliveries, by how they were settled", own.messages.clone());
+        own.registry.register("dead_letters", "Dead letters that this worker sent", own.dead_letters.clone());
+        own.registry.register("runs", "Runs whose end this worker recorded", own.runs.clone());
+        own.registry.register(
+            "queue_lag_seconds",
+            "From sending a wake-up to its first delivery",
+            own.queue_lag.clone(),
+        );
+        own.registry.register("run_seconds", "From a run's start to its end", own.run_time.clone());
+        own.registry.register(
+            "change_to_start_seconds",
+            "From apply to the first run of what it changed",
+            own.change_to_start.clone(),
+        );
+        // A series that is born at 1 shows no increase.
+        ["bad_message", "parked"]
+            .into_iter()
+            .for_each(|cause| drop(own.dead_letters.get_or_create(&vec![("cause", cause.to_owned())])));
+        own
+    }
+}
+
+impl Telemetry {
+    pub fn registry(&self) -> &Registry {
+        &self.registry
+    }
+
+    /// Why the worker can do no work now.
+    pub fn unready(&self) -> Option<&'static str> {
+        let parts = [
+            (&self.store_is_up, "the store does not answer"),
+            (&self.queue_is_up, "the queue does not answer"),
+        ];
+        parts.into_iter().find(|(is_up, _)| !is_up.load(Relaxed)).map(|(_, cause)| cause)
+    }
+
+    pub(crate) fn received(&self, lane: Lane, lag: Duration) {
+        self.queue_lag.get_or_create(&vec![("lane", lane.as_str().to_owned())]).observe(lag.as_secs_f64());
+    }
+
+    pub(crate) fn settled(&self, result: &str) {
+        self.messages.get_or_create(&vec![("result", result.to_owned())]).inc();
+    }
+
+    pub(crate) fn dead_lettered(&self, cause: &str) {
+        self.dead_letters.get_or_create(&vec![("cause", cause.to_owned())]).inc();
+    }
+
+    pub(crate) fn committed(&self, old: &Record, new: &Record, entry: Option<&HistoryEntry>) {
+        if let (None, Some(run)) = (&old.run, &new.run)
+            && matches!(run.cause, Cause::Created | Cause::Changed | Cause::Deleted)
+        {
+            self.change_to_start.observe(run.started_at.since(new.desired.changed_at).as_secs_f64());
+        }
+        if old.outbox.dead_letter.is_none() && new.outbox.dead_letter.is_some() {
+            self.dead_lettered("parked");
+        }
+        if let Some(HistoryEntry { at, event: HistoryEvent::Ran { run, error, halt, .. }, .. }) = entry {
+            let mut labels = vec![("type", new.path.module_type().to_string())];
+            self.run_time.get_or_create(&labels).observe(at.since(run.started_at).as_secs_f64());
+            labels.extend([
+                ("action", run.action.to_string()),
+                ("result", Halt::result(*halt, error.is_some()).to_owned()),
+            ]);
+            self.runs.get_or_create(&labels).inc();
+        }
+    }
+}
