@@ -143,8 +143,11 @@ impl Step<'_> {
             }
             let needed = slots::for_next_step(&self.next, &run);
             let has_job = run.step.as_ref().is_some_and(|step| step.job.is_some());
-            let missing = needed.iter().find(|(name, _)| !has_job && self.next.slots.get(name) != Some(&Slot::Held));
-            if self.give_back(|name, _| slots::is_for_a_run(name) && needed.iter().all(|(own, _)| own != name))? {
+            let missing =
+                needed.iter().find(|(name, _)| !has_job && self.next.slots.get(name) != Some(&Slot::Held));
+            if self
+                .give_back(|name, _| slots::is_for_a_run(name) && needed.iter().all(|(own, _)| own != name))?
+            {
                 return Ok(self.commit(None));
             } else if let Some((name, size)) = missing {
                 return self.take_slot(name, *size, run.lane);
@@ -177,7 +180,11 @@ impl Step<'_> {
         (run.step, run.deadline) = (Some(Box::new(stepped.step.clone())), stepped.deadline);
         self.next.observed.memory = stepped.memory.clone().or(self.next.observed.memory.take());
         let needed = slots::for_next_step(&self.next, &run);
-        let has_spare_slot = self.next.slots.keys().any(|name| slots::is_for_a_run(name) && needed.iter().all(|(own, _)| own != name));
+        let has_spare_slot = self
+            .next
+            .slots
+            .keys()
+            .any(|name| slots::is_for_a_run(name) && needed.iter().all(|(own, _)| own != name));
         let is_outdated = run::is_superseded(&self.next, &run) && stepped.step.job.is_none();
         let (Some(look_at), Place::Worker(lease), false) =
             (stepped.look_at, &mut run.place, has_spare_slot || is_outdated)

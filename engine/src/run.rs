@@ -31,7 +31,9 @@ pub struct Ending {
 /// Whether a built-in type's run is to end at its next step, instead of going on, perhaps for days, with
 /// what is no longer wanted.
 pub fn is_superseded(record: &Record, run: &Run) -> bool {
-    run.step.is_some() && run.action == Action::Apply && (record.desired.generation != run.generation || record.desired.orphaned)
+    run.step.is_some()
+        && run.action == Action::Apply
+        && (record.desired.generation != run.generation || record.desired.orphaned)
 }
 
 /// A successful run's outputs, already stored where [`Success`] says.

@@ -20,7 +20,9 @@ pub(crate) fn is_for_a_run(name: &str) -> bool {
 /// The pools and their sizes, in the order of taking. A run that only waits keeps no other from running.
 pub(crate) fn for_next_step(record: &Record, run: &Run) -> Vec<(String, usize)> {
     let step = run.step.as_deref().cloned().unwrap_or_default();
-    if step.job.is_none() && (crate::is_superseded(record, run) || (step.time_left.is_some() && step.lock.is_none())) {
+    if step.job.is_none()
+        && (crate::is_superseded(record, run) || (step.time_left.is_some() && step.lock.is_none()))
+    {
         return Vec::new();
     }
     let account = record.desired.declared.cap.map(|cap| (of_account(record), cap));

@@ -120,7 +120,11 @@ fn a_worker_reports_its_health_and_counts_its_runs() {
     sandbox.declare(&[resource("a", "")]);
     let worker = sandbox.worker();
     sandbox.ok("apply source --wait");
-    assert!(["/healthz", "/readyz"].iter().all(|route| reqwest::blocking::get(worker.url() + route).unwrap().status() == 200));
+    assert!(
+        ["/healthz", "/readyz"]
+            .iter()
+            .all(|route| reqwest::blocking::get(worker.url() + route).unwrap().status() == 200)
+    );
     worker.await_metric(r#"trimtab_runs_total{type="test/thing",action="Apply",result="succeeded"} 1"#);
     worker.await_metric(r#"trimtab_resources{phase="ready"} 1"#);
     worker.await_metric("trimtab_change_to_start_seconds_count 1");
@@ -129,7 +133,10 @@ fn a_worker_reports_its_health_and_counts_its_runs() {
 
 #[test]
 fn every_example_is_valid() {
-    for example in std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/examples")).unwrap().map(|entry| entry.unwrap().path()) {
+    for example in std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/examples"))
+        .unwrap()
+        .map(|entry| entry.unwrap().path())
+    {
         if !example.ends_with("publish") {
             assert_eq!(Sandbox::local().ok(&format!("validate {}", example.display())).err, "");
         }

@@ -15,7 +15,8 @@ const PATH: &str = "gardener/seed/in-place-status/shoot";
 const OPERATION: &str = "gardener.cloud/operation";
 /// Of Kubernetes 1.32 with no image version.
 const REACHED: &str = "89e7871a154fd3d0";
-const KINDS: [(&str, &str, &str); 2] = [("core.gardener.cloud", "v1beta1", "Shoot"), ("extensions.gardener.cloud", "v1alpha1", "Worker")];
+const KINDS: [(&str, &str, &str); 2] =
+    [("core.gardener.cloud", "v1beta1", "Shoot"), ("extensions.gardener.cloud", "v1alpha1", "Worker")];
 
 struct Garden {
     cluster: Cluster,
@@ -40,7 +41,8 @@ impl Garden {
             }
         });
         let pools = ["a", "b"].map(|name| json!({"name": name, "updateStrategy": "ManualInPlaceUpdate"}));
-        let spec = json!({"seedName": "seed", "kubernetes": {"version": "1.32.4"}, "provider": {"workers": pools}});
+        let spec =
+            json!({"seedName": "seed", "kubernetes": {"version": "1.32.4"}, "provider": {"workers": pools}});
         let [shoot, worker] = KINDS.map(|(group, version, kind)| {
             let route = format!("/apis/{group}/{version}/namespaces/{}/{}s", cluster.namespace, kind.to_lowercase());
             cluster.call(Method::POST, &route, json!({"apiVersion": format!("{group}/{version}"), "kind": kind, "metadata": {"name": "shoot"}, "spec": spec}));
@@ -51,7 +53,10 @@ impl Garden {
         garden.set_status(more_status);
         garden.reach(json!({"a": "old"}));
         let account = "kind: Account\nname: gardener/seed\nconnection: {seed_name: seed, garden: {context: test}, seed: {context: test}}\n---\n";
-        sandbox.declare(&[format!("{account}kind: Resource\npath: {PATH}\nspec: {{namespace: {}, shoot: shoot}}", garden.cluster.namespace)]);
+        sandbox.declare(&[format!(
+            "{account}kind: Resource\npath: {PATH}\nspec: {{namespace: {}, shoot: shoot}}",
+            garden.cluster.namespace
+        )]);
         garden
     }
 
@@ -60,11 +65,19 @@ impl Garden {
     }
 
     fn set_operation(&self, operation: Value) {
-        self.cluster.call(Method::PATCH, &self.shoot, json!({"metadata": {"annotations": {OPERATION: operation}}}));
+        self.cluster.call(
+            Method::PATCH,
+            &self.shoot,
+            json!({"metadata": {"annotations": {OPERATION: operation}}}),
+        );
     }
 
     fn reach(&self, hashes: Value) {
-        self.cluster.call(Method::PATCH, &format!("{}/status", self.worker), json!({"status": {"inPlaceUpdates": {"workerPoolToHashMap": hashes}}}));
+        self.cluster.call(
+            Method::PATCH,
+            &format!("{}/status", self.worker),
+            json!({"status": {"inPlaceUpdates": {"workerPoolToHashMap": hashes}}}),
+        );
     }
 
     fn shoot(&self) -> Value {
@@ -74,16 +87,25 @@ impl Garden {
 
 #[track_caller]
 fn await_pending(sandbox: &Sandbox, pools: Value) {
-    eventually("its pending pools", || sandbox.run(&format!("outputs {PATH} -o json")).out.parse().ok() == Some(json!({"pending_pools": pools})));
+    eventually("its pending pools", || {
+        sandbox.run(&format!("outputs {PATH} -o json")).out.parse().ok()
+            == Some(json!({"pending_pools": pools}))
+    });
 }
 
 #[test]
 fn watches_clear_finished_pools_and_trigger_a_waiting_rotation_once() {
     let mut sandbox = Sandbox::local();
-    let garden = Garden::new(&mut sandbox, json!({"credentials": {"rotation": {"serviceAccountKey": {"phase": "Preparing"}}}}));
+    let garden = Garden::new(
+        &mut sandbox,
+        json!({"credentials": {"rotation": {"serviceAccountKey": {"phase": "Preparing"}}}}),
+    );
     sandbox.ok("plan source --run").says("would clear the finished pools gone");
     sandbox.up(0);
-    assert_eq!(garden.shoot()["status"]["inPlaceUpdates"]["pendingWorkerUpdates"], json!({"manualInPlaceUpdate": ["b", "a"]}));
+    assert_eq!(
+        garden.shoot()["status"]["inPlaceUpdates"]["pendingWorkerUpdates"],
+        json!({"manualInPlaceUpdate": ["b", "a"]})
+    );
 
     // These never ran it, and must find it by themselves.
     let _workers = [sandbox.worker(), sandbox.worker()];
@@ -92,7 +114,10 @@ fn watches_clear_finished_pools_and_trigger_a_waiting_rotation_once() {
     assert!(garden.shoot()["metadata"]["annotations"][OPERATION].is_null());
     garden.reach(json!({"a": REACHED}));
     await_pending(&sandbox, json!([]));
-    assert!(garden.shoot()["status"]["inPlaceUpdates"].is_null() && garden.shoot()["metadata"]["annotations"][OPERATION] == "reconcile");
+    assert!(
+        garden.shoot()["status"]["inPlaceUpdates"].is_null()
+            && garden.shoot()["metadata"]["annotations"][OPERATION] == "reconcile"
+    );
 
     garden.set_operation(Value::Null);
     let untouched = garden.shoot();
@@ -101,7 +126,9 @@ fn watches_clear_finished_pools_and_trigger_a_waiting_rotation_once() {
     assert_eq!(garden.shoot(), untouched);
     garden.set_status(json!({"credentials": null}));
     garden.set_operation(json!("force-in-place-update"));
-    eventually("a change to the Shoot alone to be seen", || garden.shoot()["metadata"]["annotations"][OPERATION].is_null());
+    eventually("a change to the Shoot alone to be seen", || {
+        garden.shoot()["metadata"]["annotations"][OPERATION].is_null()
+    });
 }
 
 #[test]
@@ -112,13 +139,18 @@ fn a_concurrent_write_to_the_shoot_is_not_lost() {
     let (other, is_first) = (garden.clone(), AtomicBool::new(true));
     let proxy = ClusterProxy::start(move |(call, _)| {
         if call.starts_with("PATCH") && is_first.swap(false, SeqCst) {
-            other.set_status(json!({"inPlaceUpdates": {"pendingWorkerUpdates": {"autoInPlaceUpdate": ["c"]}}}));
+            other.set_status(
+                json!({"inPlaceUpdates": {"pendingWorkerUpdates": {"autoInPlaceUpdate": ["c"]}}}),
+            );
         }
         true
     });
     proxy.add_context(&mut sandbox, "test");
     sandbox.up(0);
-    assert_eq!(garden.shoot()["status"]["inPlaceUpdates"], json!({"pendingWorkerUpdates": {"autoInPlaceUpdate": ["c"]}}));
+    assert_eq!(
+        garden.shoot()["status"]["inPlaceUpdates"],
+        json!({"pendingWorkerUpdates": {"autoInPlaceUpdate": ["c"]}})
+    );
     assert!(proxy.calls.lock().unwrap().iter().any(|(_, status)| *status == 409));
 }
 

@@ -12,12 +12,12 @@ mod caps;
 #[cfg(feature = "servers")]
 mod certificates;
 mod commands;
-#[cfg(feature = "servers")]
-mod gardener;
 mod conformance;
 mod crashes;
 #[cfg(feature = "servers")]
 mod deliveries;
+#[cfg(feature = "servers")]
+mod gardener;
 #[cfg(feature = "servers")]
 mod job_fencing;
 #[cfg(feature = "servers")]

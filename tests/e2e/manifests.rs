@@ -13,14 +13,20 @@ fn setup() -> (Sandbox, Cluster) {
     let mut sandbox = Sandbox::local();
     let cluster = Cluster::new(&mut sandbox);
     let module = "kind: Module\ntype: kubernetes/manifests\nretry: {attempts: 1}";
-    sandbox.write("source/module.yaml", &format!("kind: Account\nname: kubernetes/test\nconnection: {{context: test}}\n---\n{module}"));
+    sandbox.write(
+        "source/module.yaml",
+        &format!("kind: Account\nname: kubernetes/test\nconnection: {{context: test}}\n---\n{module}"),
+    );
     (sandbox, cluster)
 }
 
 fn declare(sandbox: &Sandbox, namespace: &str, more: &str, objects: &[Value]) {
     let kinds = if more.contains("kinds:") { "" } else { KINDS };
     sandbox.declare(&[format!("kind: Resource\npath: {PATH}\nspec:\n  namespace: {namespace}\n  files: [./app]\n  {kinds}\n  {more}\n")]);
-    sandbox.write("source/app/objects.yaml", &objects.iter().map(|object| format!("{object}\n---\n")).collect::<String>());
+    sandbox.write(
+        "source/app/objects.yaml",
+        &objects.iter().map(|object| format!("{object}\n---\n")).collect::<String>(),
+    );
 }
 
 #[track_caller]
@@ -42,7 +48,16 @@ fn workload(kind: &str, label: &str, mut container: Value) -> Value {
 
 fn version(cluster: &Cluster, what: &str) -> Value {
     let object = cluster.get(what);
-    json!([object["metadata"]["generation"], object["metadata"]["annotations"], object["data"], object["metadata"]["managedFields"].as_array().unwrap().iter().find(|entry| entry["manager"] == "trimtab")])
+    json!([
+        object["metadata"]["generation"],
+        object["metadata"]["annotations"],
+        object["data"],
+        object["metadata"]["managedFields"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .find(|entry| entry["manager"] == "trimtab")
+    ])
 }
 
 #[test]
@@ -52,7 +67,11 @@ fn an_unchanged_set_causes_no_write_even_after_a_restart_and_drift_is_mended() {
     let mut direct = Sandbox::local();
     direct.set("KUBECONFIG", &sandbox.env["KUBECONFIG"]);
     proxy.add_context(&mut sandbox, "test");
-    let mut deployment = workload("Deployment", "a", json!({"env": [{"name": "A", "value": "1"}], "args": [], "resources": {"limits": {"cpu": "1000m", "memory": "1024Mi"}}}));
+    let mut deployment = workload(
+        "Deployment",
+        "a",
+        json!({"env": [{"name": "A", "value": "1"}], "args": [], "resources": {"limits": {"cpu": "1000m", "memory": "1024Mi"}}}),
+    );
     deployment["spec"]["template"]["spec"]["hostNetwork"] = json!(false);
     declare(&sandbox, &cluster.namespace, "", &[deployment.clone(), config("settings", json!({"a": "1"}))]);
     sandbox.ok("plan source --run").says("ConfigMap settings would be created");
@@ -61,7 +80,15 @@ fn an_unchanged_set_causes_no_write_even_after_a_restart_and_drift_is_mended() {
 
     cluster.kubectl(&direct, "rollout restart deployment/app");
     cluster.kubectl(&direct, "label deployment/app added=by-another");
-    let writes = || proxy.calls.lock().unwrap().iter().filter(|(call, _)| !call.starts_with("GET") && !call.contains("dryRun")).count();
+    let writes = || {
+        proxy
+            .calls
+            .lock()
+            .unwrap()
+            .iter()
+            .filter(|(call, _)| !call.starts_with("GET") && !call.contains("dryRun"))
+            .count()
+    };
     let before = writes();
     again(&sandbox);
     assert_eq!((writes(), cluster.restarts("app")), (before, 1));
@@ -70,15 +97,23 @@ fn an_unchanged_set_causes_no_write_even_after_a_restart_and_drift_is_mended() {
     cluster.kubectl(&direct, "set image deployment/app app=test.invalid/app:2");
     again(&sandbox);
     assert_eq!(cluster.get("configmaps/settings")["data"], json!({"a": "1", "theirs": "stays"}));
-    assert_eq!(cluster.get("deployments/app")["spec"]["template"]["spec"]["containers"][0]["image"], "test.invalid/app:1");
+    assert_eq!(
+        cluster.get("deployments/app")["spec"]["template"]["spec"]["containers"][0]["image"],
+        "test.invalid/app:1"
+    );
 
     deployment["spec"]["template"]["spec"]["containers"][0]["env"] = json!(null);
     declare(&sandbox, &cluster.namespace, "", &[deployment.clone()]);
     sandbox.ok("plan source --run").says("- spec.template.spec.containers[0].env");
     sandbox.up(0);
     let live = cluster.get("deployments/app");
-    assert!(live["spec"]["template"]["spec"]["containers"][0]["env"].is_null() && live["metadata"]["labels"]["added"] == "by-another");
-    assert!(live["spec"]["template"]["metadata"]["annotations"]["kubectl.kubernetes.io/restartedAt"].is_string());
+    assert!(
+        live["spec"]["template"]["spec"]["containers"][0]["env"].is_null()
+            && live["metadata"]["labels"]["added"] == "by-another"
+    );
+    assert!(
+        live["spec"]["template"]["metadata"]["annotations"]["kubectl.kubernetes.io/restartedAt"].is_string()
+    );
     assert!(cluster.get("configmaps/settings").is_object(), "pruning is opt-in");
 
     declare(&sandbox, &cluster.namespace, "keep_foreign_metadata: false", &[deployment]);
@@ -90,7 +125,13 @@ fn an_unchanged_set_causes_no_write_even_after_a_restart_and_drift_is_mended() {
 fn what_qontract_reconcile_applied_is_recognised_and_loses_only_what_is_no_longer_declared() {
     let (sandbox, cluster) = setup();
     let vectors = crate::support::tree::vector_lines("k8s-hash.jsonl");
-    let vector = vectors.iter().find(|vector| vector["manifest"]["kind"] == "ConfigMap" && vector["manifest"]["data"].as_object().is_some_and(|data| data.len() > 1)).unwrap();
+    let vector = vectors
+        .iter()
+        .find(|vector| {
+            vector["manifest"]["kind"] == "ConfigMap"
+                && vector["manifest"]["data"].as_object().is_some_and(|data| data.len() > 1)
+        })
+        .unwrap();
     let (mut declared, mut theirs) = (vector["manifest"].clone(), vector["manifest"].clone());
     theirs["metadata"]["annotations"] = json!({"qontract.integration": "openshift-resources", "qontract.integration_version": "1.0.0", "qontract.sha256sum": vector["sha256"]});
     sandbox.write("theirs.json", &theirs.to_string());
@@ -107,21 +148,35 @@ fn what_qontract_reconcile_applied_is_recognised_and_loses_only_what_is_no_longe
     declare(&sandbox, &cluster.namespace, "", std::slice::from_ref(&declared));
     sandbox.up(0);
     let live = cluster.get(&what);
-    assert_eq!((&live["data"], &live["metadata"]["labels"]["added"]), (&declared["data"], &json!("by-another")));
+    assert_eq!(
+        (&live["data"], &live["metadata"]["labels"]["added"]),
+        (&declared["data"], &json!("by-another"))
+    );
     assert!(!live["metadata"]["annotations"].to_string().contains("last-applied"));
 }
 
 #[test]
 fn anothers_object_is_a_conflict_until_it_is_taken_over() {
     let (sandbox, cluster) = setup();
-    for (name, integration, caller) in [("theirs", "other", "none"), ("callers", "openshift-resources", "known")] {
+    for (name, integration, caller) in
+        [("theirs", "other", "none"), ("callers", "openshift-resources", "known")]
+    {
         let annotations = json!({"qontract.integration": integration, "qontract.caller_name": caller});
-        cluster.create("configmaps", json!({"metadata": {"name": name, "annotations": annotations}, "data": {"a": "old"}}));
+        cluster.create(
+            "configmaps",
+            json!({"metadata": {"name": name, "annotations": annotations}, "data": {"a": "old"}}),
+        );
     }
     let objects = ["theirs", "callers", "free"].map(|name| config(name, json!({"a": "new"})));
-    let values = || ["theirs", "callers", "free"].map(|name| cluster.get(&format!("configmaps/{name}"))["data"]["a"].clone());
+    let values = || {
+        ["theirs", "callers", "free"]
+            .map(|name| cluster.get(&format!("configmaps/{name}"))["data"]["a"].clone())
+    };
     declare(&sandbox, &cluster.namespace, "caller: ours\n  known_callers: [known]", &objects);
-    sandbox.up(1).says("ConfigMap theirs is managed by integration other").says("ConfigMap callers is managed by caller known");
+    sandbox
+        .up(1)
+        .says("ConfigMap theirs is managed by integration other")
+        .says("ConfigMap callers is managed by caller known");
     assert_eq!(values(), ["old", "old", "new"]);
     declare(&sandbox, &cluster.namespace, "caller: ours\n  take_over: true", &objects);
     sandbox.up(0);
@@ -132,7 +187,15 @@ fn anothers_object_is_a_conflict_until_it_is_taken_over() {
 fn pruning_is_bounded_spares_what_has_an_owner_and_never_follows_an_error() {
     let (sandbox, cluster) = setup();
     let objects = ["kept", "one", "two", "owned"].map(|name| config(name, json!({})));
-    let names = || Vec::from_iter(cluster.list("configmaps").iter().map(|object| name(object).to_owned()).filter(|name| !name.starts_with("kube-")));
+    let names = || {
+        Vec::from_iter(
+            cluster
+                .list("configmaps")
+                .iter()
+                .map(|object| name(object).to_owned())
+                .filter(|name| !name.starts_with("kube-")),
+        )
+    };
     declare(&sandbox, &cluster.namespace, "", &objects);
     let worker = sandbox.worker();
     sandbox.ok("apply source --wait");
@@ -141,7 +204,12 @@ fn pruning_is_bounded_spares_what_has_an_owner_and_never_follows_an_error() {
     cluster.patch("configmaps/owned", json!({"metadata": {"ownerReferences": [owner]}}));
     cluster.create("configmaps", json!({"metadata": {"name": "copy", "annotations": cluster.get("configmaps/one")["metadata"]["annotations"]}}));
 
-    declare(&sandbox, &cluster.namespace, "prune: {max: 5}", &[objects[0].clone(), config("bad", json!({"a": 1}))]);
+    declare(
+        &sandbox,
+        &cluster.namespace,
+        "prune: {max: 5}",
+        &[objects[0].clone(), config("bad", json!({"a": 1}))],
+    );
     sandbox.up(1).says("configmaps/bad");
     declare(&sandbox, &cluster.namespace, "prune: {max: 1}", &objects[..1]);
     sandbox.up(1).says("held").says("it would prune 2 objects");
@@ -171,19 +239,33 @@ fn an_immutable_field_recreates_only_listed_kinds_and_hands_replica_sets_and_cla
         let mut spec = json!({"accessModes": ["ReadWriteOnce"], "storageClassName": cluster.namespace, "resources": {"requests": {"storage": "1Gi"}}});
         let volume = json!({"accessModes": ["ReadWriteOnce"], "storageClassName": cluster.namespace, "capacity": {"storage": "1Gi"}, "hostPath": {"path": "/none"}});
         spec["volumeName"] = json!(format!("{}-{name}", cluster.namespace));
-        cluster.call(Method::POST, "/api/v1/persistentvolumes", json!({"metadata": {"name": spec["volumeName"]}, "spec": volume}));
+        cluster.call(
+            Method::POST,
+            "/api/v1/persistentvolumes",
+            json!({"metadata": {"name": spec["volumeName"]}, "spec": volume}),
+        );
         cluster.create("persistentvolumeclaims", json!({"metadata": {"name": name}, "spec": spec}));
     }
     declare(&sandbox, &cluster.namespace, "", &objects("old", "", "1Gi"));
     sandbox.up(0);
-    eventually("bound claims", || cluster.list("persistentvolumeclaims").iter().all(|claim| claim["status"]["phase"] == "Bound"));
-    let uids = || ["deployments/app", "services/app", "statefulsets/app"].map(|what| cluster.get(what)["metadata"]["uid"].clone());
+    eventually("bound claims", || {
+        cluster.list("persistentvolumeclaims").iter().all(|claim| claim["status"]["phase"] == "Bound")
+    });
+    let uids = || {
+        ["deployments/app", "services/app", "statefulsets/app"]
+            .map(|what| cluster.get(what)["metadata"]["uid"].clone())
+    };
     let (before, old_set) = (uids(), format!("replicasets/{}", name(&cluster.list("replicasets")[0])));
 
     declare(&sandbox, &cluster.namespace, "", &objects("new", "None", "2Gi"));
     sandbox.up(1).says("add Service to `recreate`");
     assert_eq!(uids(), before);
-    declare(&sandbox, &cluster.namespace, "recreate: [Deployment, Service, StatefulSet]", &objects("new", "None", "2Gi"));
+    declare(
+        &sandbox,
+        &cluster.namespace,
+        "recreate: [Deployment, Service, StatefulSet]",
+        &objects("new", "None", "2Gi"),
+    );
     sandbox.up(0);
     assert!(uids().iter().all(|uid| uid.is_string() && !before.contains(uid)));
     assert_eq!(cluster.get(&old_set)["metadata"]["ownerReferences"][0]["uid"], uids()[0]);
@@ -195,7 +277,12 @@ fn an_immutable_field_recreates_only_listed_kinds_and_hands_replica_sets_and_cla
 fn an_object_too_large_for_an_annotation_is_applied() {
     let (sandbox, cluster) = setup();
     for letter in ["a", "b"] {
-        declare(&sandbox, &cluster.namespace, "", &[config("large", json!({"text": letter.repeat(400_000)}))]);
+        declare(
+            &sandbox,
+            &cluster.namespace,
+            "",
+            &[config("large", json!({"text": letter.repeat(400_000)}))],
+        );
         sandbox.up(0);
         assert!(cluster.get("configmaps/large")["data"]["text"] == letter.repeat(400_000));
     }
@@ -208,10 +295,17 @@ fn references_are_checked_first_and_a_changed_secret_recycles_its_readers_and_is
         let metadata = json!({"name": "login", "annotations": {"qontract.recycle": "true"}});
         json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "stringData": {key: {"$secret": "team", "field": "password"}, "user": "literal-marker"}})
     };
-    let reader = workload("Deployment", "a", json!({"env": [{"name": "P", "valueFrom": {"secretKeyRef": {"name": "login", "key": "password"}}}]}));
+    let reader = workload(
+        "Deployment",
+        "a",
+        json!({"env": [{"name": "P", "valueFrom": {"secretKeyRef": {"name": "login", "key": "password"}}}]}),
+    );
     sandbox.write(".trimtab/secrets.json", r#"{"team": {"password": "first-marker"}}"#);
     declare(&sandbox, &cluster.namespace, "", &[secret("other"), reader.clone()]);
-    sandbox.up(1).says("Deployment app reads Secret login, which has no key password").says("objects.yaml:1: Secret login has literal data");
+    sandbox
+        .up(1)
+        .says("Deployment app reads Secret login, which has no key password")
+        .says("objects.yaml:1: Secret login has literal data");
     assert!(cluster.secret("login").is_null());
 
     declare(&sandbox, &cluster.namespace, "", &[secret("password"), reader]);
@@ -221,7 +315,8 @@ fn references_are_checked_first_and_a_changed_secret_recycles_its_readers_and_is
     assert_eq!((cluster.restarts("app"), version(&cluster, "secrets/login")), (0, first));
     sandbox.edit(".trimtab/secrets.json", "first", "second");
     sandbox.edit("source/app/objects.yaml", "literal-marker", "other-marker");
-    let shown = sandbox.ok("plan source --run").says("~ data.password: (hidden) → (hidden)").out.clone() + &sandbox.ok("render source").out;
+    let shown = sandbox.ok("plan source --run").says("~ data.password: (hidden) → (hidden)").out.clone()
+        + &sandbox.ok("render source").out;
     sandbox.up(0);
     assert!(!(shown + &sandbox.ok(&format!("logs {PATH}")).out).contains("marker"));
     assert_eq!((cluster.restarts("app"), &cluster.secret("login")["password"]), (1, &json!("second-marker")));
@@ -238,10 +333,15 @@ fn ready_means_rolled_out_and_an_autoscalers_replicas_stay() {
     declare(&sandbox, &cluster.namespace, kinds, &[deployment.clone(), scaler.clone()]);
     let _worker = sandbox.worker();
     sandbox.ok("apply source");
-    eventually("its step", || sandbox.column("status", "reason") == ["waiting for Deployment app to roll out"]);
+    eventually("its step", || {
+        sandbox.column("status", "reason") == ["waiting for Deployment app to roll out"]
+    });
     cluster.kubectl(&sandbox, "scale deployment/app --replicas 2");
     eventually("two Pods", || cluster.living_pods().len() == 2);
-    cluster.living_pods().iter().for_each(|pod| cluster.set_status(pod, json!({"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]})));
+    cluster.living_pods().iter().for_each(|pod| {
+        cluster
+            .set_status(pod, json!({"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}))
+    });
     sandbox.wait(0);
 
     deployment["metadata"]["labels"] = json!({"new": "label"});
@@ -253,7 +353,8 @@ fn ready_means_rolled_out_and_an_autoscalers_replicas_stay() {
 #[test]
 fn it_waits_for_its_namespace_and_applies_a_definition_before_its_objects() {
     let (sandbox, cluster) = setup();
-    let (later, group) = (format!("{}-later", cluster.namespace), format!("{}.example.test", cluster.namespace));
+    let (later, group) =
+        (format!("{}-later", cluster.namespace), format!("{}.example.test", cluster.namespace));
     let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
     let spec = json!({"group": group, "scope": "Namespaced", "names": {"kind": "Animal", "plural": "animals"}, "versions": [{"name": "v1", "served": true, "storage": true, "schema": schema}]});
     let definition = json!({"apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition", "metadata": {"name": format!("animals.{group}")}, "spec": spec});
@@ -269,7 +370,14 @@ fn it_waits_for_its_namespace_and_applies_a_definition_before_its_objects() {
 
     declare(&sandbox, &cluster.namespace, &more, &objects);
     sandbox.ok("apply source --wait --timeout 120s");
-    let legs = |namespace: &str| cluster.call(Method::GET, &format!("/apis/{group}/v1/namespaces/{namespace}/animals/tern"), Value::Null)["spec"]["legs"].clone();
+    let legs = |namespace: &str| {
+        cluster.call(
+            Method::GET,
+            &format!("/apis/{group}/v1/namespaces/{namespace}/animals/tern"),
+            Value::Null,
+        )["spec"]["legs"]
+            .clone()
+    };
     assert_eq!([legs(&later), legs(&cluster.namespace)], [json!(null), json!(2)]);
 }
 
@@ -292,16 +400,31 @@ fn only_cluster_admin_gets_the_admin_token() {
 fn a_bad_manifest_stops_its_resource_alone_with_file_and_line() {
     let (sandbox, cluster) = setup();
     declare(&sandbox, &cluster.namespace, "managed_names: {ConfigMap: [a]}", &[config("a", json!({}))]);
-    sandbox.write("source/sharing.yaml", &format!("kind: Resource\npath: {PATH}-2\nspec: {{namespace: other, files: [app/obj*.yaml], {KINDS}}}"));
+    sandbox.write(
+        "source/sharing.yaml",
+        &format!(
+            "kind: Resource\npath: {PATH}-2\nspec: {{namespace: other, files: [app/obj*.yaml], {KINDS}}}"
+        ),
+    );
     sandbox.ok("apply source").says("2 created");
-    std::fs::rename(sandbox.file("source/app/objects.yaml"), sandbox.file("source/app/objects-renamed.yaml")).unwrap();
+    std::fs::rename(sandbox.file("source/app/objects.yaml"), sandbox.file("source/app/objects-renamed.yaml"))
+        .unwrap();
     sandbox.ok("apply source").says("2 unchanged");
     for (text, error) in [
-        ("kind: ConfigMap\n\tdata: {}", "more.yaml:2: "),
-        ("apiVersion: batch/v1\nkind: Job\nmetadata: {name: a}", "more.yaml:2: Job a: kind Job of batch/v1 is not in the resource's `kinds`"),
-        ("apiVersion: v1\nkind: ConfigMap\nmetadata: {name: b}", "more.yaml:3: ConfigMap b is not in the resource's `managed_names`"),
+        ("data:\n\ta: b", "more.yaml:2: "),
+        (
+            "apiVersion: batch/v1\nkind: Job\nmetadata: {name: a}",
+            "more.yaml:2: Job a: kind Job of batch/v1 is not in the resource's `kinds`",
+        ),
+        (
+            "apiVersion: v1\nkind: ConfigMap\nmetadata: {name: b}",
+            "more.yaml:3: ConfigMap b is not in the resource's `managed_names`",
+        ),
         ("apiVersion: v1\nkind: ConfigMap\nmetadata: {name: a}", "ConfigMap/a is declared twice"),
-        ("apiVersion: v1\nkind: Secret\nmetadata: {name: a, namespace: elsewhere}", "names a namespace that is not the resource's"),
+        (
+            "apiVersion: v1\nkind: Secret\nmetadata: {name: a, namespace: elsewhere}",
+            "names a namespace that is not the resource's",
+        ),
         ("data: {}", "more.yaml:1: a manifest needs apiVersion"),
     ] {
         sandbox.write("source/app/more.yaml", text);

@@ -352,5 +352,11 @@ fn a_withdrawn_upgrade_goes_no_further_even_if_its_successor_cannot_run() {
     apply(&sandbox, &["scheduled", "roles"].map(|name| upgrade(name, "4.18.99", "")));
     cluster.succeed(&path("roles"), Value::Null);
     sandbox.wait(1).says("2 parked");
-    assert_eq!(ocm.writes(), ["POST clusters/scheduled-id/upgrade_policies", "DELETE clusters/scheduled-id/upgrade_policies/item-0"]);
+    assert_eq!(
+        ocm.writes(),
+        [
+            "POST clusters/scheduled-id/upgrade_policies",
+            "DELETE clusters/scheduled-id/upgrade_policies/item-0"
+        ]
+    );
 }

@@ -195,7 +195,8 @@ impl Reconciliation<'_> {
         writes.extend(edges_removed.iter().map(|parent| edges::remove(parent, &record.path)));
         writes.extend(pool.into_iter().flat_map(|change| pools::change(change, clock.fresh_id())));
         if let Some(entry) = &history {
-            let log = if let Some(RunState::Ended(ending)) = &self.seen.run { ending.log.as_str() } else { "" };
+            let log =
+                if let Some(RunState::Ended(ending)) = &self.seen.run { ending.log.as_str() } else { "" };
             writes.extend(history::add(&record.path, entry, log));
         }
         let outcome = self.backends.store.commit(writes).await?;

@@ -121,8 +121,12 @@ pub async fn wake<'a>(
     paths: impl IntoIterator<Item = &'a StatePath>,
     reason: &str,
 ) -> Result<()> {
-    let bodies: Vec<_> =
-        paths.into_iter().map(|path| Message::wake(path.clone(), reason).sent(crate::Clock::now(&crate::SystemClock)).to_bytes()).collect();
+    let bodies: Vec<_> = paths
+        .into_iter()
+        .map(|path| {
+            Message::wake(path.clone(), reason).sent(crate::Clock::now(&crate::SystemClock)).to_bytes()
+        })
+        .collect();
     if bodies.is_empty() { Ok(()) } else { queue.send(lane, bodies).await }
 }
 

@@ -115,7 +115,11 @@ impl Cluster {
     #[track_caller]
     pub(crate) fn kubectl(&self, sandbox: &Sandbox, line: &str) -> String {
         let mut command = sandbox.program(server_variable("TEST_KUBECTL"));
-        let output = command.args(["--context", "test", "--namespace", &self.namespace]).args(line.split(' ')).output().unwrap();
+        let output = command
+            .args(["--context", "test", "--namespace", &self.namespace])
+            .args(line.split(' '))
+            .output()
+            .unwrap();
         assert!(output.status.success(), "{line}: {}", String::from_utf8_lossy(&output.stderr));
         String::from_utf8(output.stdout).unwrap()
     }

@@ -307,7 +307,9 @@ impl Process {
 
     #[track_caller]
     pub(crate) fn await_metric(&self, line: &str) {
-        eventually(line, || reqwest::blocking::get(self.url() + "/metrics").unwrap().text().unwrap().contains(line));
+        eventually(line, || {
+            reqwest::blocking::get(self.url() + "/metrics").unwrap().text().unwrap().contains(line)
+        });
     }
 
     pub(crate) fn signal(&self, which: Signal) {

@@ -48,8 +48,8 @@ impl Step<'_> {
     }
 
     pub(crate) fn masked_log(&self) -> String {
- self.masked(&self.log.iter().flat_map(|line| [line, "\n"]).collect::<String>())
- }
+        self.masked(&self.log.iter().flat_map(|line| [line, "\n"]).collect::<String>())
+    }
 
     pub(crate) fn recall<T: DeserializeOwned + Default>(&self) -> T {
         T::deserialize(&self.memory).unwrap_or_default()

@@ -42,6 +42,7 @@ pub(super) fn bare(object: &Value) -> Value {
     if object["kind"] == "Secret"
         && let Some(Value::Object(texts)) =
             object.as_object_mut().and_then(|fields| fields.remove("stringData"))
+        && !texts.is_empty()
     {
         let mut data = object["data"].as_object().cloned().unwrap_or_default();
         data.extend(

@@ -37,8 +37,8 @@ impl OcmError {
     }
 
     pub(super) fn is_bad_request(&self) -> bool {
- self.status == Some(StatusCode::BAD_REQUEST)
- }
+        self.status == Some(StatusCode::BAD_REQUEST)
+    }
 
     pub(super) fn may_pass(&self) -> bool {
         self.status.is_none_or(|status| status.is_server_error() || status == StatusCode::TOO_MANY_REQUESTS)

@@ -10,7 +10,9 @@ use serde_json::Value;
 use trimtab_backends::Backends;
 use trimtab_backends::store::{contents, watched};
 use trimtab_engine::{Stepped, is_superseded, lease};
-use trimtab_schemas::{Cause, Content, Halt, Id, Module, Place, Program, Record, Run, StatePath, StepJob, Timestamp};
+use trimtab_schemas::{
+    Cause, Content, Halt, Id, Module, Place, Program, Record, Run, StatePath, StepJob, Timestamp,
+};
 
 use super::{Invocation, Progress, Report, Runner, timed_out};
 use crate::error::Result;
@@ -82,8 +84,8 @@ impl Turn<'_> {
         let HandlerRunner { backends, .. } = self.runner;
         let now = backends.clock.now();
         if is_superseded(self.record, self.run) {
- return self.withdraw().await;
- } else if now >= self.deadline {
+            return self.withdraw().await;
+        } else if now >= self.deadline {
             let at = self
                 .run
                 .step
@@ -130,10 +132,18 @@ impl Turn<'_> {
     /// If the handler cannot undo its part now, the next run does.
     async fn withdraw(mut self) -> Result<Progress> {
         let (backends, desired) = (&self.runner.backends, &self.record.desired);
-        let invocation = inputs::invocation_to_mask(backends, self.record, self.run).await?.ok().filter(|_| !desired.orphaned);
+        let invocation = inputs::invocation_to_mask(backends, self.record, self.run)
+            .await?
+            .ok()
+            .filter(|_| !desired.orphaned);
         if let (Some(handler), Some(invocation)) = (handlers::of(&self.record.path), invocation) {
-            let successor = if desired.declared.delete { Value::Null } else { contents::load(&*backends.store, &desired.declared.input).await? };
-            let mut step = self.runner.step_for(self.record, invocation, backends.clock.now() + lease::STEP).await?;
+            let successor = if desired.declared.delete {
+                Value::Null
+            } else {
+                contents::load(&*backends.store, &desired.declared.input).await?
+            };
+            let mut step =
+                self.runner.step_for(self.record, invocation, backends.clock.now() + lease::STEP).await?;
             if let Err(failed) = handler.withdraw(&mut step, &successor).await {
                 step.log.push(failed.cause);
             }
@@ -141,7 +151,10 @@ impl Turn<'_> {
             self.memory = Some(contents::save(&*backends.store, &step.memory.to_string()).await?);
         }
         let label = self.run.step.as_ref().map_or("", |step| &step.label);
-        Ok(self.fail(Failed { cause: format!("its declaration changed at the step: {label}"), halt: Some(Halt::Superseded) }))
+        Ok(self.fail(Failed {
+            cause: format!("its declaration changed at the step: {label}"),
+            halt: Some(Halt::Superseded),
+        }))
     }
 
     fn fail(self, Failed { cause, halt }: Failed) -> Progress {
@@ -214,7 +227,11 @@ impl HandlerRunner {
             },
             previous: record.run.as_ref().filter(|_| !dry_run).and_then(|run| run.step.as_deref().cloned()),
             memory,
-            is_asked_for: dry_run || record.run.as_ref().is_some_and(|run| matches!(run.cause, Cause::Requested(_) | Cause::Changed)),
+            is_asked_for: dry_run
+                || record
+                    .run
+                    .as_ref()
+                    .is_some_and(|run| matches!(run.cause, Cause::Requested(_) | Cause::Changed)),
             ends_by,
             log: Vec::new(),
         })

@@ -79,7 +79,9 @@ async fn apply(step: &mut Step<'_>, ocm: &Ocm<'_>) -> Result<Outcome, Failed> {
         let written = match change {
             _ if step.dry_run => Ok(()),
             Change::Create(_, body) => ocm.write(Method::POST, &route, body).await,
-            Change::Update(id, body, _) => ocm.write(Method::PATCH, &[&route[..], &[id]].concat(), body).await,
+            Change::Update(id, body, _) => {
+                ocm.write(Method::PATCH, &[&route[..], &[id]].concat(), body).await
+            }
             Change::Delete(_) if lacks_capacity => continue,
             Change::Delete(id) => ocm.delete(&[&route[..], &[id]].concat()).await,
         };

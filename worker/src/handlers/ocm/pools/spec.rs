@@ -116,7 +116,9 @@ pub(super) fn review(old: Option<&Value>, new: &Value) -> Review {
     }
     if new.prune && old.is_some_and(|old| old["prune"] != true) {
         review.deletes += 1;
-        review.warnings.push("`prune` deletes every pool that is not listed; `plan --run` names them".to_owned());
+        review
+            .warnings
+            .push("`prune` deletes every pool that is not listed; `plan --run` names them".to_owned());
     }
     let is_dropped = |old: &&Pool| new.prune && !old.delete && new.pools.iter().all(|pool| pool.id != old.id);
     review.deletes += before.iter().filter(is_dropped).count();

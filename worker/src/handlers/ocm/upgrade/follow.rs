@@ -20,12 +20,14 @@ impl Upgrade<'_, '_> {
         let (target, key, now) = (self.spec.version.to_string(), subject.to_string(), self.step.now());
         let upgrading = Next::polling(format!("upgrading {subject} to {target}"), LONGEST_PAUSE);
         if policies.iter().any(|policy| policy.is_automatic() && policy.is_unstarted()) {
-            return Err(Failed::held(format!("{subject} has an automatic upgrade policy; remove that in OCM, then `trimtab request` this")));
+            return Err(Failed::held(format!(
+                "{subject} has an automatic upgrade policy; remove that in OCM, then `trimtab request` this"
+            )));
         }
         let next = match (policies.iter().find(|policy| policy.is_for(&target)), policies.first()) {
             (Some(policy), _) if matches!(policy.state(), "failed" | "cancelled") => {
                 self.memory.scheduled.insert(key, Some(trimtab_schemas::Timestamp::default()));
- let (state, why) = (
+                let (state, why) = (
                     policy.state(),
                     policy.description().map(|text| format!(": {text}")).unwrap_or_default(),
                 );
@@ -40,7 +42,10 @@ impl Upgrade<'_, '_> {
                 if policy.is_unstarted() { Next::polling(label, LONGEST_PAUSE).waiting() } else { upgrading }
             }
             (None, Some(other)) if matches!(other.state(), "failed" | "cancelled") => {
-                return Err(Failed::held(format!("{subject} has a {} policy for another version; remove that in OCM, then `trimtab request` this", other.state())));
+                return Err(Failed::held(format!(
+                    "{subject} has a {} policy for another version; remove that in OCM, then `trimtab request` this",
+                    other.state()
+                )));
             }
             (None, Some(other)) => {
                 let version = other.version.as_deref().unwrap_or("another version");
@@ -58,7 +63,6 @@ impl Upgrade<'_, '_> {
                         ..upgrading
                     },
                     Some(_) => {
-                        
                         return Err(Failed::refused(format!(
                             "the policy for {subject} was removed, and it does not report {target}; `trimtab request` schedules it again"
                         )));

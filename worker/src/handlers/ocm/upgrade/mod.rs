@@ -65,7 +65,10 @@ impl BuiltinType for UpgradeHandler {
 
     fn check_spec(&self, _: &StatePath, spec: &Value) -> Result<CheckedSpec, Vec<Fault>> {
         match typed::strict::<Spec>(spec)?.agree_gates.iter().find(|label| !label.contains('/')) {
-            Some(label) => Err(vec![Fault::at(&["agree_gates"], format!("agree_gates: write the whole label, as in api.openshift.com/{label}"))]),
+            Some(label) => Err(vec![Fault::at(
+                &["agree_gates"],
+                format!("agree_gates: write the whole label, as in api.openshift.com/{label}"),
+            )]),
             None => Ok(CheckedSpec::default()),
         }
     }
@@ -105,7 +108,8 @@ impl Handler for UpgradeHandler {
 
     /// The next run may be long in coming, if it waits for a parent or is refused, and the policy would not wait.
     async fn withdraw(&self, step: &mut Step<'_>, successor: &Value) -> Result<(), Failed> {
-        let (ocm, spec, mut memory) = (Ocm::new(step)?, Spec::deserialize(&step.spec)?, step.recall::<Memory>());
+        let (ocm, spec, mut memory) =
+            (Ocm::new(step)?, Spec::deserialize(&step.spec)?, step.recall::<Memory>());
         memory.roles_done.extend(step.finished_job().map(str::to_owned));
         step.remember(&memory);
         if ["version", "schedule"].iter().all(|field| successor[field] == step.spec[field]) {
@@ -225,7 +229,7 @@ impl Upgrade<'_, '_> {
                     self.announce(format!("cancel the upgrade of {subject} to {version}"))
                 }) {
                     subject.cancel(self.ocm, &policy).await?;
- self.memory.scheduled.remove(&subject.to_string());
+                    self.memory.scheduled.remove(&subject.to_string());
                 }
             }
         }
