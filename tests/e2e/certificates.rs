@@ -139,11 +139,19 @@ fn a_certificate_is_issued_once_delivered_and_reissued_for_a_new_name_or_format(
 #[test]
 fn renewal_has_its_own_timer_and_is_never_parked() {
     let (sandbox, authority) = with_authority();
-    declare(&sandbox, "service_account_name: orders, renew_before: 23h59m52s");
+    declare(&sandbox, "service_account_name: orders");
     let _worker = sandbox.worker();
-    sandbox.ok("apply source");
-    eventually("the first", || authority.lock().unwrap().issued == 1);
+    sandbox.ok("apply source --wait");
     authority.lock().unwrap().is_refusing = true;
+    // As if it had been issued for an hour, nearly two thirds of which have passed.
+    let mut stored: serde_json::Value = sandbox.read(".trimtab/secrets.json").parse().unwrap();
+    let (entry, now) = (
+        &mut stored[format!("trimtab/certificates/{PATH}")],
+        std::time::UNIX_EPOCH.elapsed().unwrap().as_secs(),
+    );
+    (entry["trimtab_not_before"], entry["expiration_timestamp"]) = ((now - 2390).into(), (now + 1210).into());
+    sandbox.write(".trimtab/secrets.json", &stored.to_string());
+    sandbox.ok("request **");
     eventually("more failures than it has attempts", || authority.lock().unwrap().refused > 2);
     let first = outputs(&sandbox);
     assert!(

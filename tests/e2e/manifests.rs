@@ -433,3 +433,86 @@ fn a_bad_manifest_stops_its_resource_alone_with_file_and_line() {
     std::fs::remove_dir_all(sandbox.file("source/app")).unwrap();
     sandbox.exits(1, "validate source").says("matches no manifest");
 }
+
+#[test]
+fn pruning_spares_a_namespace_and_what_a_workload_reads_and_an_emptied_file_prunes_nothing() {
+    let (sandbox, cluster) = setup();
+    let more = "kinds: [Namespace, ConfigMap, Deployment]\n  prune: {max: 5}";
+    let namespace = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": cluster.namespace}});
+    let reader = workload("Deployment", "a", json!({"envFrom": [{"configMapRef": {"name": "settings"}}]}));
+    sandbox.write("source/app/settings.yaml", &config("settings", json!({})).to_string());
+    declare(&sandbox, "cluster", more, std::slice::from_ref(&reader));
+    sandbox.up(1).says("needs a namespace");
+    declare(&sandbox, &cluster.namespace, more, &[namespace, reader.clone()]);
+    sandbox.up(0);
+    declare(&sandbox, &cluster.namespace, more, &[reader]);
+    sandbox.up(0);
+    sandbox.ok(&format!("logs {PATH}")).says("kept Namespace");
+
+    sandbox.write("source/app/settings.yaml", "");
+    sandbox.up(1).says("settings.yaml: it holds no manifest");
+    std::fs::remove_file(sandbox.file("source/app/settings.yaml")).unwrap();
+    sandbox.up(1).says("is no longer declared and would be pruned");
+    assert!(cluster.get("configmaps/settings")["metadata"]["uid"].is_string());
+}
+
+#[test]
+fn a_plan_hides_a_secret_that_is_no_longer_declared() {
+    let (sandbox, cluster) = setup();
+    sandbox.write(".trimtab/secrets.json", r#"{"team": {"password": "the-marker"}}"#);
+    let secret = json!({"$secret": "team", "field": "password"});
+    declare(&sandbox, &cluster.namespace, "", &[config("a", json!({"p": secret}))]);
+    sandbox.up(0);
+    declare(&sandbox, &cluster.namespace, "", &[config("a", json!({}))]);
+    assert!(!sandbox.ok("plan source --run").says("- data.p: (hidden)").out.contains("marker"));
+
+    let mut misplaced = config("a", json!({}));
+    misplaced["metadata"]["annotations"] = secret;
+    declare(&sandbox, &cluster.namespace, "", &[misplaced]);
+    sandbox.up(1).says("annotations must be mappings");
+}
+
+#[test]
+fn new_configuration_and_a_new_image_make_one_rollout() {
+    let (sandbox, cluster) = setup();
+    for version in ["1", "2"] {
+        let mut settings = config("settings", json!({"version": version}));
+        settings["metadata"]["annotations"] = json!({"qontract.recycle": "true"});
+        let container = json!({"envFrom": [{"configMapRef": {"name": "settings"}}], "args": [version]});
+        declare(&sandbox, &cluster.namespace, "", &[settings, workload("Deployment", "a", container)]);
+        sandbox.up(0);
+    }
+    assert_eq!(cluster.list("replicasets").len(), 2);
+    assert!(!cluster.get("configmaps/settings").to_string().contains(r#""trimtab/restart-pending""#));
+}
+
+#[test]
+fn a_job_that_removed_itself_does_not_run_again() {
+    let (sandbox, cluster) = setup();
+    let pod =
+        json!({"restartPolicy": "Never", "containers": [{"name": "job", "image": "test.invalid/app:1"}]});
+    let job = json!({"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": "migrate"}, "spec": {"ttlSecondsAfterFinished": 0, "template": {"spec": pod}}});
+    declare(&sandbox, &cluster.namespace, "kinds: [Job]", &[job]);
+    let _worker = sandbox.worker();
+    sandbox.ok("apply source");
+    eventually("its Pod", || cluster.living_pods().len() == 1);
+    cluster.set_status(&cluster.living_pods()[0], json!({"phase": "Succeeded"}));
+    sandbox.wait(0);
+    eventually("its removal", || cluster.list("jobs").is_empty());
+    again(&sandbox);
+    assert!(cluster.list("jobs").is_empty());
+}
+
+#[test]
+fn a_service_is_not_deleted_for_an_address_that_another_holds() {
+    let (sandbox, cluster) = setup();
+    let other =
+        cluster.create("services", json!({"metadata": {"name": "other"}, "spec": {"ports": [{"port": 80}]}}));
+    let mut service = json!({"apiVersion": "v1", "kind": "Service", "metadata": {"name": "app"}, "spec": {"ports": [{"port": 80}]}});
+    declare(&sandbox, &cluster.namespace, "recreate: [Service]", std::slice::from_ref(&service));
+    sandbox.up(0);
+    service["spec"]["clusterIP"] = other["spec"]["clusterIP"].clone();
+    declare(&sandbox, &cluster.namespace, "recreate: [Service]", &[service]);
+    sandbox.up(1).says("Service other has its new address");
+    assert!(cluster.get("services/app").is_object());
+}

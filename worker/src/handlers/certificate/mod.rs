@@ -72,12 +72,16 @@ impl BuiltinType for CertificateHandler {
     }
 }
 
+fn expiry(fields: &Fields) -> Timestamp {
+    Timestamp::from_millis(fields.get(EXPIRATION).and_then(Value::as_i64).unwrap_or(0).saturating_mul(1000))
+}
+
 /// A threshold that is most of its life, or more, would reissue it at every run.
 fn renewal_time(fields: &Fields, before: Interval) -> Option<Timestamp> {
     let [start, end] = [NOT_BEFORE, EXPIRATION]
         .map(|name| Some(Timestamp::from_millis(fields.get(name)?.as_i64()?.saturating_mul(1000))));
     let life = end?.since(start?);
-    Some(end? - if before.duration() < life { before.duration() } else { life / 3 })
+    Some(end? - if before.duration() < life / 10 * 9 { before.duration() } else { life / 3 })
 }
 
 #[async_trait]
@@ -95,7 +99,9 @@ impl Handler for CertificateHandler {
             (&spec.service_account_name, crate::cluster::secret::text_of(spec.service_account_password));
         let keystore_password = (spec.format == Format::Pkcs12).then_some(&password);
         let order = canonical::sha256_hex(
-            json!([name, spec.format, connection.issuer_url, keystore_password]).to_string().as_bytes(),
+            json!([name, spec.format, connection.issuer_url, connection.ca_cert_url, keystore_password])
+                .to_string()
+                .as_bytes(),
         );
         let stored = secrets.read_latest(&entry).await?.unwrap_or_default();
         let reason = match stored.get(ORDER) {
@@ -116,6 +122,12 @@ impl Handler for CertificateHandler {
                     .issue(name, &password)
                     .await?;
                 let mut fields = bundle::fields(&issued, spec.format, name, &password)?;
+                if expiry(&fields) <= step.now() {
+                    return Err(Failed::new(format!(
+                        "the authority issued a certificate that expired at {:.0}",
+                        expiry(&fields)
+                    )));
+                }
                 fields.extend([
                     (ORDER.to_owned(), json!(order)),
                     (NOT_BEFORE.to_owned(), json!(issued.not_before)),
@@ -126,16 +138,7 @@ impl Handler for CertificateHandler {
             }
         };
 
-        let (renew_at, expiration) = (
-            renewal_time(&fields, spec.renew_before),
-            fields.get(EXPIRATION).and_then(Value::as_i64).unwrap_or(0),
-        );
-        let expires_at = Timestamp::from_millis(expiration.saturating_mul(1000));
-        if expires_at <= step.now() {
-            return Err(Failed::new(format!(
-                "the authority issued a certificate that expired at {expires_at:.0}"
-            )));
-        }
+        let (renew_at, expires_at) = (renewal_time(&fields, spec.renew_before), expiry(&fields));
         step.log.push(format!("it expires at {expires_at:.0}"));
         fields.retain(|name, _| !name.starts_with("trimtab_"));
         let days = (spec.renew_before.duration().as_secs() / 86_400).to_string();
@@ -151,7 +154,7 @@ impl Handler for CertificateHandler {
                     (name.clone(), Output { sensitive: bundle::holds_the_key(&name), value })
                 })
                 .collect(),
-            gauges: vec![Gauge::new("rhcs_cert_expiration_timestamp", labels, expiration)],
+            gauges: vec![Gauge::new("rhcs_cert_expiration_timestamp", labels, expires_at.millis() / 1000)],
             renew_at: renew_at.max(Some(step.now() + SHORTEST_WAIT)),
         }))
     }

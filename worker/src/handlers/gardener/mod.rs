@@ -28,7 +28,6 @@ struct Spec {
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Connection {
-    #[serde(default)]
     seed_name: String,
     garden: Value,
     seed: Value,

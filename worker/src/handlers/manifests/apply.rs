@@ -2,12 +2,12 @@
 
 use serde_json::{Value, json};
 
-use super::hash::annotation;
+use super::hash::{self, annotation};
 use super::spec::ObjectRef;
 use super::verdict::{self, Ownership, Verdict};
 use super::{Manifests, Verb, request};
 use crate::cluster::ClusterError;
-use crate::cluster::consumers::{self, RESTART_PENDING};
+use crate::cluster::consumers::RESTART_PENDING;
 use crate::cluster::objects::{Objects, each};
 use crate::handlers::Failed;
 
@@ -95,15 +95,21 @@ impl Manifests<'_, '_> {
     ) -> Result<Applied, Trouble> {
         let (spec, path, dry_run) = (self.spec, self.step.path.as_str(), self.step.dry_run);
         let Some(mut live) = api.get(&object.name).await? else {
-            let body = request::body(spec, path, declared, None, false, self.step.now());
+            if self.memory.finished.contains(&(object.clone(), hash::of(declared))) {
+                return Ok(Applied::Done);
+            }
+            let mut body = request::body(spec, path, declared, None, false, self.step.now());
+            self.stamp_if_reader(object, &mut body);
             let created = match self.send(api, &body, None).await {
                 // Its namespace is yet to be made.
                 Err(error) if dry_run && error.has_code(&[404]) => body.clone(),
                 created => created?,
             };
             self.note(Verb::Create, object);
-            self.step.log.extend(request::differences(&Value::Null, &body).into_iter().filter(|_| dry_run));
-            return self.follow_up(api, object, &created).await;
+            self.step
+                .log
+                .extend(request::differences(&Value::Null, &body, false).into_iter().filter(|_| dry_run));
+            return self.follow_up(object, &created).await;
         };
         if live["metadata"]["deletionTimestamp"].is_string() && !dry_run {
             return Ok(Applied::Later(format!("waiting for the former {object} to go")));
@@ -132,13 +138,14 @@ impl Manifests<'_, '_> {
             Verdict::Unsure | Verdict::Drifted => api
                 .apply(&body, true)
                 .await
-                .is_ok_and(|result| request::differences(&live, &result).is_empty()),
+                .is_ok_and(|result| request::differences(&live, &result, false).is_empty()),
             Verdict::Outdated => false,
         };
         if needs_no_write {
-            return self.follow_up(api, object, &live).await;
+            return self.follow_up(object, &live).await;
         }
 
+        self.stamp_if_reader(object, &mut body);
         if !dry_run {
             body["metadata"]["resourceVersion"] =
                 self.make_ready(api, &body, &live).await?["metadata"]["resourceVersion"].take();
@@ -162,10 +169,13 @@ impl Manifests<'_, '_> {
         };
         self.note(Verb::Apply, object);
         if dry_run {
-            self.step.secrets.extend(request::former_secrets(declared, &live, &self.step.secrets));
-            self.step.log.extend(request::differences(&live, &result));
+            self.step.log.extend(request::differences(
+                &live,
+                &result,
+                self.memory.confidential.contains(object),
+            ));
         }
-        self.follow_up(api, object, &result).await
+        self.follow_up(object, &result).await
     }
 
     /// Changes what would keep an apply from having its whole effect. Gives the object as it then is.
@@ -195,7 +205,7 @@ impl Manifests<'_, '_> {
                 let mut whole = body.clone();
                 for part in ["labels", "annotations"] {
                     let mut all = live["metadata"][part].as_object().cloned().unwrap_or_default();
-                    all.remove(super::hash::LAST_APPLIED);
+                    all.remove(hash::LAST_APPLIED);
                     all.extend(body["metadata"][part].as_object().cloned().unwrap_or_default());
                     whole["metadata"][part] = all.into();
                 }
@@ -206,22 +216,10 @@ impl Manifests<'_, '_> {
     }
 
     /// What an earlier write has left to do is marked in the cluster, so a crash loses none of it.
-    pub(super) async fn follow_up(
-        &mut self,
-        api: &Objects,
-        object: &ObjectRef,
-        live: &Value,
-    ) -> Result<Applied, Trouble> {
-        match (annotation(live, RESTART_PENDING), &object.namespace) {
-            (Some(_), _) if self.step.dry_run => {
-                self.step.log.push(format!("would restart what reads {object}"))
-            }
-            (Some(stamp), Some(namespace)) => {
-                let restarted =
-                    consumers::restart(&self.client, namespace, (&object.kind, &object.name), stamp).await?;
-                self.step.log.extend(restarted.into_iter().map(|workload| format!("restarted {workload}")));
-                api.patch(live, None, json!({"metadata": {"annotations": {RESTART_PENDING: null}}})).await?;
-            }
+    pub(super) async fn follow_up(&mut self, object: &ObjectRef, live: &Value) -> Result<Applied, Trouble> {
+        match annotation(live, RESTART_PENDING) {
+            Some(_) if self.step.dry_run => self.step.log.push(format!("would restart what reads {object}")),
+            Some(stamp) => _ = self.memory.recycled.insert((stamp.to_owned(), object.clone())),
             _ if object.kind == "Deployment" && self.spec.may_recreate(object) && !self.step.dry_run => {
                 self.hand_over(object, live).await?
             }

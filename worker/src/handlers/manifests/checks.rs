@@ -63,8 +63,14 @@ impl Manifests<'_, '_> {
             return Ok(None);
         }
         let declared = beside.iter().find(|(object, _)| object.kind == used.kind && object.name == used.name);
+        let was_ours = |entry: &ObjectRef| {
+            entry.namespace == workload.namespace && entry.kind == used.kind && entry.name == used.name
+        };
         let source = match declared {
             Some((_, manifest)) => Some((*manifest).clone()),
+            None if self.spec.prune.is_some() && self.memory.inventory.iter().any(was_ours) => {
+                return Ok(Some("is no longer declared and would be pruned".to_owned()));
+            }
             None => {
                 Objects::new(
                     &self.client,

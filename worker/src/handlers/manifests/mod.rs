@@ -5,6 +5,7 @@ mod checks;
 mod hash;
 mod prune;
 mod recover;
+mod recycle;
 mod request;
 mod rollout;
 mod spec;
@@ -36,6 +37,12 @@ pub(super) struct ManifestsHandler;
 struct Memory {
     /// All that it may have applied. An object is committed here before it is first written.
     inventory: BTreeSet<ObjectRef>,
+    /// Those that have held a secret. What they hold now may be one that nothing would mask.
+    confidential: BTreeSet<ObjectRef>,
+    /// Jobs that have succeeded, with their hashes. One that then removes itself is not run again.
+    finished: BTreeSet<(ObjectRef, String)>,
+    /// This run's Secrets and ConfigMaps whose readers are yet to be restarted, with their stamps.
+    recycled: BTreeSet<(String, ObjectRef)>,
     /// How many objects this run has been through, once its checks have passed.
     applied: Option<usize>,
     /// This run's.
@@ -108,7 +115,13 @@ impl Handler for ManifestsHandler {
         let spec = Spec::deserialize(&step.spec)?;
         let (declared, mut memory) = (spec.objects(), step.recall::<Memory>());
         if step.previous.is_none() {
-            memory = Memory { inventory: memory.inventory, ..Memory::default() };
+            let Memory { inventory, mut confidential, mut finished, .. } = memory;
+            confidential.retain(|object| inventory.contains(object));
+            finished.retain(|(object, _)| inventory.contains(object));
+            memory = Memory { inventory, confidential, finished, ..Memory::default() };
+        }
+        if let Some(cause) = spec.first_fault().filter(|_| step.action == Action::Apply) {
+            return Err(Failed::refused(format!("with its references resolved, {cause}")));
         }
         let client = step.services.clusters.client(&step.connection).await?;
         let mut manifests =
@@ -129,9 +142,7 @@ impl Manifests<'_, '_> {
         self.step.log.push(format!("{object} {}", verb.past(self.step.dry_run)));
     }
 
-    /// With whether the kind has namespaces. `None` if the cluster does not serve it.
-    async fn discover(&mut self, object: &ObjectRef) -> Result<Option<(Objects, bool)>, Failed> {
-        let version = &object.api_version;
+    async fn served_kind(&mut self, version: &str, kind: &str) -> Result<Option<APIResource>, Failed> {
         if !self.served.contains_key(version) {
             let list = async {
                 if version.contains('/') {
@@ -144,25 +155,19 @@ impl Manifests<'_, '_> {
                 Err(error) if error.has_code(&[404]) => Vec::new(),
                 list => list?.resources,
             };
-            self.served.insert(version.clone(), resources);
+            self.served.insert(version.to_owned(), resources);
         }
-        let Some(kind) =
-            self.served[version].iter().find(|found| found.kind == object.kind && !found.name.contains('/'))
-        else {
-            return Ok(None);
-        };
+        Ok(self.served[version].iter().find(|found| found.kind == kind && !found.name.contains('/')).cloned())
+    }
+
+    /// With whether the kind has namespaces. `None` if the cluster does not serve it.
+    async fn discover(&mut self, object: &ObjectRef) -> Result<Option<(Objects, bool)>, Failed> {
+        let Some(kind) = self.served_kind(&object.api_version, &object.kind).await? else { return Ok(None) };
         if kind.namespaced && object.namespace.is_none() {
             return Err(Failed::refused(format!("{object} needs a namespace")));
         }
-        Ok(Some((
-            Objects::new(
-                &self.client,
-                version,
-                &kind.name,
-                object.namespace.as_deref().filter(|_| kind.namespaced),
-            ),
-            kind.namespaced,
-        )))
+        let namespace = object.namespace.as_deref().filter(|_| kind.namespaced);
+        Ok(Some((Objects::new(&self.client, &object.api_version, &kind.name, namespace), kind.namespaced)))
     }
 
     async fn apply_all(&mut self) -> Result<Outcome, Failed> {
@@ -178,10 +183,14 @@ impl Manifests<'_, '_> {
                 None => {}
             }
             self.check_references().await?;
-            let before = self.memory.inventory.len();
+            let count = |memory: &Memory| memory.inventory.len() + memory.confidential.len();
+            let before = count(&self.memory);
+            let holders =
+                declared.iter().filter(|(_, manifest)| request::holds_any(manifest, &self.step.secrets));
+            self.memory.confidential.extend(holders.map(|(object, _)| object.clone()));
             self.memory.inventory.extend(declared.iter().map(|(object, _)| object.clone()));
             self.memory.applied = Some(0);
-            if self.memory.inventory.len() > before && !dry_run {
+            if count(&self.memory) > before && !dry_run {
                 return Ok(Next::at_once("applying its objects").into());
             }
         }
@@ -201,6 +210,7 @@ impl Manifests<'_, '_> {
                 return Ok(Next::at_once("applying its objects").into());
             }
         }
+        self.restart_readers().await?;
         if !self.memory.errors.is_empty() {
             return Err(Failed {
                 cause: self.memory.errors.join("; "),
@@ -230,13 +240,17 @@ impl Manifests<'_, '_> {
                 && !self.step.dry_run
                 && let Some((api, _)) = self.discover(object).await?
             {
+                let removes_itself = manifest["spec"].get("ttlSecondsAfterFinished").is_some();
                 let is_done = match api.get(&object.name).await? {
                     Some(live) => rollout::is_done(&live),
-                    None if manifest["spec"].get("ttlSecondsAfterFinished").is_some() => Ok(true),
+                    None if removes_itself => Ok(true),
                     None => Err("it was deleted".to_owned()),
                 };
                 if !is_done.map_err(|cause| Failed::new(format!("{object} did not roll out: {cause}")))? {
                     return Ok(Some(object.clone()));
+                } else if removes_itself {
+                    self.memory.finished.retain(|(other, _)| other != object);
+                    self.memory.finished.insert((object.clone(), hash::of(manifest)));
                 }
             }
         }

@@ -4,6 +4,8 @@ use kube::api::PropagationPolicy;
 
 use super::spec::ObjectRef;
 use super::{LONGEST_PAUSE, Manifests, Verb, verdict};
+use crate::cluster::call;
+use crate::cluster::objects::Objects;
 use crate::handlers::{Failed, Next};
 
 impl Manifests<'_, '_> {
@@ -33,6 +35,27 @@ impl Manifests<'_, '_> {
         Ok(leftovers)
     }
 
+    /// Under any version that is still served. `None` if no such object can exist.
+    async fn locate(&mut self, entry: &ObjectRef) -> Result<Option<Objects>, Failed> {
+        let mut versions = vec![entry.api_version.clone()];
+        if self.served_kind(&entry.api_version, &entry.kind).await?.is_none() {
+            let groups = call("list the API groups", self.client.list_api_groups()).await?.groups;
+            let served = groups
+                .into_iter()
+                .filter(|group| group.name == entry.group())
+                .flat_map(|group| group.versions);
+            versions = served.map(|version| version.group_version).collect();
+        }
+        for version in versions {
+            if let Some(kind) = self.served_kind(&version, &entry.kind).await? {
+                let namespace = entry.namespace.as_deref().filter(|_| kind.namespaced);
+                let api = Objects::new(&self.client, &version, &kind.name, namespace);
+                return Ok((namespace.is_some() == kind.namespaced).then_some(api));
+            }
+        }
+        Ok(None)
+    }
+
     /// More than `most` holds the run. `None` once they have all gone.
     pub(super) async fn delete(
         &mut self,
@@ -42,8 +65,8 @@ impl Manifests<'_, '_> {
         entries.sort_by_key(|entry| std::cmp::Reverse(entry.rank()));
         let mut doomed = Vec::new();
         for entry in entries {
-            let found = match self.discover(&entry).await? {
-                Some((api, _)) => api.get(&entry.name).await?.map(|live| (api, live)),
+            let found = match self.locate(&entry).await? {
+                Some(api) => api.get(&entry.name).await?.map(|live| (api, live)),
                 None => None,
             };
             let protection = found

@@ -55,6 +55,13 @@ impl Manifests<'_, '_> {
         {
             return Err(error.into());
         }
+        if object.kind == "Service"
+            && let Some(holder) = self.holder_of_its_address(object, &body, live).await?
+        {
+            let cause =
+                format!("{object} is not recreated: Service {holder} has its new address or node port");
+            return Err(Trouble::Other(Failed::refused(cause)));
+        }
         if self.step.dry_run {
             self.note(Verb::Recreate, object);
             return Ok(Applied::Done);
@@ -75,11 +82,43 @@ impl Manifests<'_, '_> {
         for _ in 0..LOOKS_FOR_ITS_END {
             if api.get(&object.name).await?.is_none() {
                 let created = self.send(api, &body, None).await?;
-                return self.follow_up(api, object, &created).await;
+                return self.follow_up(object, &created).await;
             }
             tokio::time::sleep(LOOK_PAUSE).await;
         }
         Ok(Applied::Later(format!("waiting for the former {object} to go")))
+    }
+
+    /// A dry run does not say whether an address is free.
+    async fn holder_of_its_address(
+        &self,
+        object: &ObjectRef,
+        body: &Value,
+        live: &Value,
+    ) -> Result<Option<String>, ClusterError> {
+        let addresses = |service: &Value| {
+            let spec = &service["spec"];
+            let all = each(&spec["ports"])
+                .map(|port| &port["nodePort"])
+                .chain(each(&spec["clusterIPs"]))
+                .chain([&spec["clusterIP"]]);
+            Vec::from_iter(
+                all.filter(|found| !found.is_null() && *found != "" && *found != "None" && *found != 0)
+                    .cloned(),
+            )
+        };
+        let services = match Objects::new(&self.client, "v1", "services", None).list().await {
+            Err(error) if error.has_code(&[403]) => {
+                Objects::new(&self.client, "v1", "services", object.namespace.as_deref()).list().await?
+            }
+            all => all?,
+        };
+        let wanted = addresses(body);
+        let holder = services.iter().find(|other| {
+            other["metadata"]["uid"] != live["metadata"]["uid"]
+                && addresses(other).iter().any(|held| wanted.contains(held))
+        });
+        Ok(holder.map(|service| name_of(service).to_owned()))
     }
 
     fn replica_sets(&self, object: &ObjectRef) -> Objects {

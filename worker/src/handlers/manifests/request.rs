@@ -117,57 +117,50 @@ pub(super) fn without_foreign_metadata(declared: &Value, live: &Value) -> Option
 }
 
 /// A line for each field that differs. A Secret's values are never shown.
-pub(super) fn differences(old: &Value, new: &Value) -> Vec<String> {
+pub(super) fn differences(old: &Value, new: &Value, hides_old: bool) -> Vec<String> {
     let [old, new] = [old, new].map(|object| {
         let mut object = hash::bare(object);
         hash::remove(&mut object, "/metadata/annotations", &[OWNER, RESTART_PENDING]);
         object
     });
     let mut lines = Vec::new();
-    compare("", &old, &new, new["kind"] == "Secret", &mut lines);
+    compare("", &old, &new, Hidden { data: new["kind"] == "Secret", old: hides_old }, &mut lines);
     lines
 }
 
-fn compare(field: &str, old: &Value, new: &Value, is_secret: bool, lines: &mut Vec<String>) {
-    let shown = |value: &Value| {
-        if is_secret && field.starts_with(".data") { "(hidden)".to_owned() } else { value.to_string() }
-    };
+#[derive(Clone, Copy)]
+struct Hidden {
+    data: bool,
+    old: bool,
+}
+
+fn compare(field: &str, old: &Value, new: &Value, hidden: Hidden, lines: &mut Vec<String>) {
+    let is_data = hidden.data && field.starts_with(".data");
+    let shown =
+        |value: &Value, is_hidden: bool| if is_hidden { "(hidden)".to_owned() } else { value.to_string() };
+    let (before, after) = (|| shown(old, is_data || hidden.old), || shown(new, is_data));
     match (old, new) {
         _ if old == new => {}
         (Value::Object(_) | Value::Null, Value::Object(_) | Value::Null) => {
             let keys: BTreeSet<&String> =
                 [old, new].into_iter().filter_map(Value::as_object).flat_map(Map::keys).collect();
             keys.into_iter()
-                .for_each(|key| compare(&format!("{field}.{key}"), &old[key], &new[key], is_secret, lines));
+                .for_each(|key| compare(&format!("{field}.{key}"), &old[key], &new[key], hidden, lines));
         }
         (Value::Array(olds), Value::Array(news)) => {
             (0..olds.len().max(news.len()))
-                .for_each(|n| compare(&format!("{field}[{n}]"), &old[n], &new[n], is_secret, lines));
+                .for_each(|n| compare(&format!("{field}[{n}]"), &old[n], &new[n], hidden, lines));
         }
         // A long line is left out whole, since a secret that was cut in half could not be masked.
-        _ if shown(old).len() + shown(new).len() > limits::INLINE_BYTES / 8 => {
+        _ if before().len() + after().len() > limits::INLINE_BYTES / 8 => {
             lines.push(format!("  ~ {}: (long)", &field[1.min(field.len())..]))
         }
-        (Value::Null, _) => lines.push(format!("  + {}: {}", &field[1..], shown(new))),
-        (_, Value::Null) => lines.push(format!("  - {}: {}", &field[1..], shown(old))),
-        _ => lines.push(format!("  ~ {}: {} → {}", &field[1..], shown(old), shown(new))),
+        (Value::Null, _) => lines.push(format!("  + {}: {}", &field[1..], after())),
+        (_, Value::Null) => lines.push(format!("  - {}: {}", &field[1..], before())),
+        _ => lines.push(format!("  ~ {}: {} → {}", &field[1..], before(), after())),
     }
 }
 
-/// What was at a place that now holds a secret may be its former value, which nothing would mask.
-pub(super) fn former_secrets(declared: &Value, live: &Value, secrets: &[String]) -> Vec<String> {
-    match declared {
-        Value::Object(fields) => {
-            fields.iter().flat_map(|(key, value)| former_secrets(value, &live[key], secrets)).collect()
-        }
-        Value::Array(items) => items
-            .iter()
-            .zip(each(live))
-            .flat_map(|(item, found)| former_secrets(item, found, secrets))
-            .collect(),
-        Value::String(text) if secrets.iter().any(|secret| secret == text.trim()) => {
-            crate::mask::texts_of(live)
-        }
-        _ => Vec::new(),
-    }
+pub(super) fn holds_any(manifest: &Value, secrets: &[String]) -> bool {
+    crate::mask::texts_of(manifest).iter().any(|text| secrets.iter().any(|secret| text.contains(secret)))
 }

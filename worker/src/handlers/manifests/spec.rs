@@ -145,6 +145,10 @@ impl Spec {
         self.recreate.iter().any(|pattern| object.is_of(pattern))
     }
 
+    pub(super) fn first_fault(&self) -> Option<String> {
+        self.objects.values().find_map(|object| self.fault(object)).map(|(_, cause)| cause)
+    }
+
     fn fault(&self, object: &Value) -> Option<(&'static [&'static str], String)> {
         let own = self.reference(object);
         let is_rbac =

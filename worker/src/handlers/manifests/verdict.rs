@@ -112,7 +112,9 @@ pub(super) fn ownership(spec: &Spec, path: &str, live: &Value, verdict: Verdict)
         (Some(_), _) if caller == spec.caller.as_deref() => return Ownership::Ours,
         (Some(_), _) if !is_known => return Ownership::ToClaim,
         (None, Some(integration)) if integration != spec.integration => format!("integration {integration}"),
-        _ if spec.caller.is_none() || caller == spec.caller.as_deref() => return Ownership::Ours,
+        _ if (spec.caller.is_none() && !is_known) || caller == spec.caller.as_deref() => {
+            return Ownership::Ours;
+        }
         _ if is_known || (verdict <= Verdict::Unsure && spec.known_callers.is_empty()) => {
             format!("caller {}", caller.unwrap_or("(none)"))
         }
@@ -125,11 +127,14 @@ pub(super) fn ownership(spec: &Spec, path: &str, live: &Value, verdict: Verdict)
 pub(super) fn protection(spec: &Spec, path: &str, live: &Value) -> Option<&'static str> {
     let major = |version: &str| version.parse::<semver::Version>().ok().map(|version| version.major);
     let is_managed = annotation(live, INTEGRATION) == Some(&spec.integration)
-        && annotation(live, VERSION).and_then(major) == major(&spec.integration_version)
+        && (annotation(live, OWNER) == Some(path)
+            || annotation(live, VERSION).and_then(major) == major(&spec.integration_version))
         && annotation(live, HASH).is_some();
     let is_our_callers = spec.caller.is_none() || annotation(live, CALLER) == spec.caller.as_deref();
     if live["metadata"]["ownerReferences"].get(0).is_some() {
         Some("it has an owner")
+    } else if live["kind"] == "Namespace" || live["kind"] == "CustomResourceDefinition" {
+        Some("others' objects would go with it; delete it by hand")
     } else {
         (!is_managed || !is_our_callers || annotation(live, OWNER).is_some_and(|owner| owner != path))
             .then_some("it is not this resource's")

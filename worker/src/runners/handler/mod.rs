@@ -2,10 +2,12 @@
 
 mod job;
 
+use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use futures::FutureExt;
 use serde_json::Value;
 use trimtab_backends::Backends;
 use trimtab_backends::store::{contents, watched};
@@ -241,9 +243,16 @@ impl HandlerRunner {
         let (path, mut step) = (&record.path, self.step_for(record, invocation, ends_by).await?);
         let memory = step.memory.clone();
         let outcome = match handlers::of(path) {
-            Some(handler) => tokio::time::timeout(ends_by.since(step.now()), handler.step(&mut step))
-                .await
-                .unwrap_or_else(|_| Err(Failed::new(format!("a step {}", timed_out(lease::STEP))))),
+            Some(handler) => {
+                let time = ends_by.since(step.now());
+                match tokio::time::timeout(time, AssertUnwindSafe(handler.step(&mut step)).catch_unwind())
+                    .await
+                {
+                    Ok(Ok(outcome)) => outcome,
+                    Ok(Err(_)) => Err(Failed::new("a step panicked; the worker's log says where")),
+                    Err(_) => Err(Failed::new(format!("a step {}", timed_out(lease::STEP)))),
+                }
+            }
             None => Err(Failed::new(format!(
                 "this worker has no built-in type {}; upgrade it",
                 path.module_type()
