@@ -147,6 +147,26 @@ pub(crate) enum Command {
     Request(Request),
     /// Drop a record without destroying its resource
     Forget(Forget),
+    /// Let the held plan that `why` shows be applied
+    Approve {
+        path: StatePath,
+        /// Its id, from `why`
+        #[arg(long, value_name = "ID")]
+        plan: String,
+        /// Why, for `history`
+        #[arg(long)]
+        reason: Option<String>,
+    },
+    /// Free the Terraform lock of a run that has ended
+    Unlock {
+        path: StatePath,
+        /// Why, for `history`
+        #[arg(long)]
+        reason: Option<String>,
+    },
+    /// Plan and apply, as the module of a `terraform:` resource
+    #[command(name = trimtab_worker::TERRAFORM_ARGUMENT, hide = true)]
+    RunTerraform,
     /// Look at, redrive or purge dead letters
     #[command(subcommand)]
     Dlq(Dlq),

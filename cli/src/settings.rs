@@ -72,6 +72,10 @@ impl Settings {
         })
     }
 
+    pub(crate) fn terraform_home(&self) -> PathBuf {
+        self.home.join("terraform")
+    }
+
     fn runs_dir(&self) -> PathBuf {
         self.home.join("runs")
     }
@@ -140,9 +144,11 @@ impl Settings {
             concurrency: work.concurrency,
             max_processes: work.max_processes,
             sweep_interval: work.sweep_interval.map_or(default_sweep, Interval::duration),
-            processes: self
-                .allow_commands
-                .then(|| ProcessSettings { runs_dir: self.runs_dir(), queue: self.queue.clone() }),
+            processes: self.allow_commands.then(|| ProcessSettings {
+                runs_dir: self.runs_dir(),
+                terraform_home: self.terraform_home(),
+                queue: self.queue.clone(),
+            }),
         })
     }
 }

@@ -59,6 +59,11 @@ fn explain(entry: &Entry) {
     for line in failure.iter().flat_map(|failure| failure.log_tail.lines()) {
         output::line(format_args!("  {} {}", style("|").dim(), plain(line)));
     }
+    if let Some(id) = trimtab_engine::held_plan(&entry.record) {
+        output::line(format_args!(
+            "  read it with `trimtab why {path}`, then `trimtab approve {path} --plan {id}`"
+        ));
+    }
     if phase == Phase::Orphaned {
         output::line(format_args!(
             "  declare it with `delete: true` to destroy it, or run `trimtab forget {path}`"

@@ -45,7 +45,7 @@ pub enum RunState {
     /// The runner can go on only once this is committed.
     Moved(Place),
     Stepped(Box<Stepped>),
-    Ended(Ending),
+    Ended(Box<Ending>),
 }
 
 /// A built-in type has taken a step, and has more to take.

@@ -50,9 +50,16 @@ pub fn declare(
         next.observed.retry_at = None;
         next.observed.parked = false;
         next.observed.held = None;
+        next.observed.consent = None;
     } else {
         next.desired.declared = declared.clone();
         next.desired.orphaned = false;
+        if old.declared.guard != declared.guard
+            && (stored.observed.held.is_some() || stored.observed.parked || stored.run.is_some())
+        {
+            next.requests.count += 1;
+            next.requests.last_reason = Some("its approval rules changed".to_owned());
+        }
         if old.orphaned {
             next.outbox.dependants = Some(Fanout { lane: Lane::Foreground, after: None, relay: Some(fresh) });
         }

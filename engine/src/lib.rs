@@ -2,6 +2,7 @@
 //! write id when they commit.
 
 mod adopt;
+mod consent;
 mod decide;
 mod declare;
 mod delivery;
@@ -18,6 +19,7 @@ mod status;
 mod tests;
 
 pub use adopt::adopt;
+pub use consent::{LOCKED, approve, held_plan, lock_taker, unlock};
 pub use decide::{Commit, Decision, Flushed, Need, Observations, Placement, RunState, Stepped, decide};
 pub use declare::{declare, needs_new_generation, orphan};
 pub use delivery::{Undelivered, redeliver};

@@ -24,6 +24,7 @@ pub struct Ending {
     pub exit_code: Option<i32>,
     pub log: String,
     pub halt: Option<Halt>,
+    pub findings: Option<trimtab_schemas::terraform::Findings>,
     /// `None` leaves it as it is.
     pub memory: Option<Content>,
 }
@@ -155,6 +156,11 @@ pub(crate) fn finish(record: &mut Record, mut run: Run, ending: &Ending, now: Ti
         place.abort = None;
     }
     run.step = None;
+    record.observed.findings = ending.findings.clone();
+    // One that was given while this run was going is for the next.
+    if (ending.result.is_ok() || ending.halt.is_some()) && record.covered.requests == record.requests.count {
+        record.observed.consent = None;
+    }
     record.observed.memory = ending.memory.clone().or(record.observed.memory.take());
     record.slots.values_mut().filter(|slot| **slot == Slot::Held).for_each(|slot| *slot = Slot::Spent);
     let result = ending.result.as_ref().map_err(|cause| limits::clip(cause, CAUSE_BYTES));

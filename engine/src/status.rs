@@ -199,7 +199,11 @@ fn idle(record: &Record) -> Status {
     } else if let Some(delivery) = record.observed.delivery.as_ref().filter(|delivery| delivery.pending) {
         return undelivered(delivery);
     } else {
-        plain(Phase::Ready, "up to date".to_owned())
+        let drift = record.observed.findings.as_ref().and_then(|findings| findings.drift.as_ref());
+        plain(
+            Phase::Ready,
+            drift.map_or("up to date".to_owned(), |drift| format!("drift, left as it is: {drift}")),
+        )
     };
     Status { next_at: need::timer(record).map(|timer| timer.at), ..status }
 }

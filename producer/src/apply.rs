@@ -134,6 +134,7 @@ struct Writer<'a> {
 
 impl Writer<'_> {
     async fn write_all(&self, mut changes: &[Change<'_>]) -> Result<(), ApplyError> {
+        let mut saved_code = Vec::new();
         while !changes.is_empty() {
             let (mut writes, mut taken, mut bytes) = (Vec::new(), 0, 0);
             for change in changes.iter().take(RECORDS_PER_COMMIT) {
@@ -142,6 +143,14 @@ impl Writer<'_> {
                 }
                 if let Some((resource, _)) = &change.wanted {
                     contents::save(&*self.backends.store, &resource.data).await?;
+                    if let Some(code) = resource
+                        .code
+                        .as_ref()
+                        .filter(|code| !saved_code.iter().any(|saved| std::sync::Arc::ptr_eq(saved, code)))
+                    {
+                        contents::save(&*self.backends.store, code).await?;
+                        saved_code.push(code.clone());
+                    }
                 }
                 if let Some(record) = self.next_record(change, change.stored.as_ref()) {
                     bytes += record.encode().len();

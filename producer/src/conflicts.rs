@@ -34,7 +34,8 @@ pub(crate) fn find(resources: &[Resource]) -> Vec<Conflict> {
             }
         }));
         // That name joins a path's segments with `-`, which a segment may hold too.
-        let is_job = matches!(resource.module.program, Program::Image { .. });
+        let is_job = matches!(resource.module.program, Program::Image { .. })
+            || matches!(&resource.module.program, Program::Terraform(terraform) if terraform.image.is_some());
         let outputs = is_job.then(|| format!("the outputs Secret {}", outputs_secret_name(path)));
         for claim in resource.claims.iter().cloned().chain(outputs) {
             match claims.entry(claim) {

@@ -64,6 +64,9 @@ fn outline(declared: &Declared, spec: Value, orphaned: bool) -> Value {
     let mut module = match &declared.module.program {
         Program::Command { argv, dir } => json!({"command": argv, "folder": dir}),
         Program::Image { image, version } => json!({"image": image, "version": version}),
+        Program::Terraform(terraform) => {
+            json!({"terraform": terraform.code.as_ref().map(|code| code.digest()), "backend": terraform.backend, "image": terraform.image})
+        }
         Program::Builtin { connection } => json!({"connection": connection}),
     };
     module["job"] = json!(declared.module.job);
@@ -78,6 +81,7 @@ fn outline(declared: &Declared, spec: Value, orphaned: bool) -> Value {
         "delivery": declared.delivery,
         "depends_on": declared.parents,
         "delete": declared.delete,
+        "guard": declared.guard,
         "max_concurrent_runs": declared.cap,
         "orphaned": orphaned,
         "module": module,

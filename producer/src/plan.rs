@@ -80,7 +80,7 @@ pub async fn plan<'a>(
     let live = source.resources.iter().filter(|resource| is_chosen(&resource.path) && !resource.delete);
     let entries = secrets.read(live.flat_map(|resource| resource.secrets.entries()).collect()).await?;
     let table = records::scan_all(store).await?;
-    let mut plan = compare(source, &is_chosen, table, &entries);
+    let mut plan = compare(source, &is_chosen, table, &entries, store.shared().is_none());
     for change in &plan.changes {
         let Some((resource, _)) = change.wanted.as_ref().filter(|(resource, _)| !resource.delete) else {
             continue;
@@ -107,6 +107,7 @@ fn compare<'a>(
     is_chosen: &dyn Fn(&StatePath) -> bool,
     table: Table,
     entries: &Entries,
+    is_local: bool,
 ) -> Plan<'a> {
     let unreadable: HashMap<&str, _> =
         table.unreadable.iter().map(|row| (row.key.as_str(), &row.cause)).collect();
@@ -131,6 +132,9 @@ fn compare<'a>(
                 resource,
                 format!("{path} belongs to source `{owner}`; to move it, `trimtab forget` it first"),
             );
+        }
+        if let Some(cause) = backend_fault(resource, stored.get(path), is_local) {
+            plan.refuse(resource, format!("{path}: {cause}"));
         }
         if !resource.delete {
             let faults =
@@ -261,4 +265,27 @@ fn moved_state(resource: &Resource, stored: &Record) -> Option<String> {
         "{}: {name} was {} and is now {}, which would lose its Terraform state; if that has been moved, `trimtab forget` the resource first",
         resource.path, old[name], new[name]
     ))
+}
+
+fn backend_fault(resource: &Resource, stored: Option<&Record>, is_local: bool) -> Option<String> {
+    let place = |module: &trimtab_schemas::Module| match &module.program {
+        trimtab_schemas::Program::Terraform(terraform) => {
+            Some(terraform.backend.as_ref().map(|backend| format!("bucket {}", backend.s3.bucket)))
+        }
+        _ => None,
+    };
+    let (old, new) =
+        (stored.and_then(|record| place(&record.snapshot.as_ref()?.module)), place(&resource.module)?);
+    let named = |place: Option<String>| place.unwrap_or_else(|| "trimtab's home".to_owned());
+    match old.filter(|old| *old != new) {
+        _ if new.is_none() && !is_local => {
+            Some("its Module needs a `backend`, since the store is not SQLite".to_owned())
+        }
+        Some(old) => Some(format!(
+            "its Terraform state is in {}, not in {}; if it has been moved, `trimtab forget` the resource first",
+            named(old),
+            named(new)
+        )),
+        None => None,
+    }
 }

@@ -25,6 +25,9 @@ pub struct Resource {
     /// Names what it writes, which no other resource may.
     pub claims: Vec<String>,
     pub cap: Option<usize>,
+    pub guard: trimtab_schemas::terraform::Guard,
+    /// What its module's `code` names.
+    pub code: Option<Arc<str>>,
     /// The type that is to review its changes.
     pub(crate) reviewer: Option<&'static dyn BuiltinType>,
     pub delete: bool,
@@ -84,6 +87,7 @@ impl Source {
             module: (*resource.module).clone(),
             policy: resource.policy,
             cap: resource.cap,
+            guard: resource.guard.clone(),
             parents: resource.parents.clone(),
             secrets_digest: secret_needs::digest(&resource.path, &resource.secrets.present, entries)
                 .filter(|_| !resource.delete),

@@ -33,6 +33,8 @@ pub struct CheckedSpec {
     pub claims: Vec<String>,
     pub warnings: Vec<Fault>,
     pub needs_review: bool,
+    /// A second Account whose connection its runs get.
+    pub other_account: Option<crate::AccountName>,
 }
 
 pub trait BuiltinType: Send + Sync {
@@ -45,6 +47,11 @@ pub trait BuiltinType: Send + Sync {
     /// The part of that which one resource may have, or why it cannot do with it.
     fn connection_for(&self, _spec: &Value, connection: Value) -> Result<Value, &'static str> {
         Ok(connection)
+    }
+
+    /// If so, it is a `terraform:` module that writes its own code, and has no handler.
+    fn runs_terraform(&self) -> bool {
+        false
     }
 
     /// If so, its spec's `files` are read, and what they hold takes their place as `objects`.

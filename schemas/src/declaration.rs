@@ -8,6 +8,7 @@ use serde::{Deserialize, Deserializer, de};
 use serde_json::{Map, Value};
 
 use crate::path::is_segment;
+use crate::terraform::{Approval, Backend, DeletionApproval, DeletionRules, DriftMode, Guard};
 use crate::time::scalar_text;
 use crate::{
     AccountName, EnvValue, Interval, JobSettings, ModuleType, Policy, PullPolicy, Resources, RetryPolicy,
@@ -38,6 +39,16 @@ pub struct ModuleDeclaration {
     pub image: Option<String>,
     /// The image's tag.
     pub version: Option<String>,
+    /// A folder of Terraform or OpenTofu code. With `image` and `version` it runs as a Job.
+    pub terraform: Option<String>,
+    /// For Terraform: where its state is kept. Required unless the store is SQLite.
+    pub backend: Option<Backend>,
+    /// For Terraform. Default `destructive`.
+    pub approval: Option<Approval>,
+    /// For Terraform.
+    pub deletion: Option<DeletionRules>,
+    /// For Terraform. Default `mend`.
+    pub drift: Option<DriftMode>,
     /// Variables for the module.
     pub env: Option<BTreeMap<String, EnvValue>>,
     /// How long a run may take. Default 24h.
@@ -59,6 +70,16 @@ pub struct ModuleDeclaration {
 }
 
 impl ModuleDeclaration {
+    pub fn guard(&self) -> Guard {
+        let allow_types = self.deletion.clone().unwrap_or_default().allow_types;
+        Guard {
+            approval: self.approval.unwrap_or_default(),
+            allow_types,
+            deletion_approvals: Vec::new(),
+            drift: self.drift.unwrap_or_default(),
+        }
+    }
+
     pub fn job_over(&self, default: JobSettings) -> JobSettings {
         JobSettings {
             service_account: self.service_account.clone().or(default.service_account),
@@ -134,6 +155,8 @@ pub struct ResourceDeclaration {
     /// `true` destroys the resource. Nothing else does.
     #[serde(default)]
     pub delete: bool,
+    /// For Terraform: what its plans may delete or replace without approval.
+    pub deletion_approvals: Option<Vec<DeletionApproval>>,
     /// The module's input. Any value may be `{$output: PATH, key: NAME}` or `{$secret: PATH, field: NAME}`.
     pub spec: Option<Map<String, Value>>,
 }

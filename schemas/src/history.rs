@@ -35,6 +35,12 @@ pub enum HistoryEvent {
         status: TheirStatus,
     },
     Released,
+    /// An approval or an unlock.
+    Consented {
+        what: String,
+        by: String,
+        reason: Option<String>,
+    },
     Forgotten {
         by: String,
         reason: Option<String>,

@@ -72,6 +72,10 @@ pub struct TreeModule {
     pub must_output: bool,
 }
 
+pub fn image_name(image: &str, version: &str) -> String {
+    format!("{image}{}{version}", if version.starts_with("sha256:") { '@' } else { ':' })
+}
+
 /// The name that qontract-reconcile gives the resource's Job.
 pub fn tree_job_name(path: &StatePath) -> String {
     let hash = |text: &str| sha256_hex(format!("str:{text}").as_bytes());

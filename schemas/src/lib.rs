@@ -1,5 +1,6 @@
 //! trimtab's vocabulary. Nothing here does I/O.
 
+pub mod aws;
 mod builtin;
 pub mod canonical;
 mod content;
@@ -18,6 +19,7 @@ mod record;
 mod reference;
 mod retry;
 mod step;
+pub mod terraform;
 mod their_row;
 mod time;
 pub mod typed;

@@ -40,10 +40,19 @@ pub enum Program {
         image: String,
         version: String,
     },
+    Terraform(Box<crate::terraform::Terraform>),
     /// The handler of the path's type, with its Account's connection.
     Builtin {
         connection: Value,
     },
+}
+
+impl Program {
+    /// Whether it runs on the worker's own host.
+    pub fn is_process(&self) -> bool {
+        matches!(self, Self::Command { .. })
+            || matches!(self, Self::Terraform(terraform) if terraform.image.is_none())
+    }
 }
 
 /// The value of one of a module's variables.

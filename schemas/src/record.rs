@@ -6,6 +6,7 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
+use crate::terraform::{Consent, Findings, Guard};
 use crate::{
     Action, Adopted, Content, Delivery, DeliveryState, Id, Lane, Module, Policy, Provision, Slot, StatePath,
     Step, Timestamp, limits,
@@ -55,6 +56,8 @@ pub struct Declared {
     /// On its account's runs at one time.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cap: Option<usize>,
+    #[serde(default, skip_serializing_if = "Guard::is_default")]
+    pub guard: Guard,
     pub parents: BTreeSet<StatePath>,
     /// Changes when a secret that the resource reads changes.
     pub secrets_digest: Option<String>,
@@ -99,6 +102,10 @@ pub struct Observed {
     /// Why its last run stopped short, to wait for a person.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub held: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub findings: Option<Findings>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub consent: Option<Consent>,
     /// What a built-in type keeps from step to step, and from run to run.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub memory: Option<Content>,

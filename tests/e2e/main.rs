@@ -8,6 +8,8 @@ mod support;
 
 #[cfg(feature = "servers")]
 mod adoption;
+#[cfg(feature = "aws-provider")]
+mod aws_provider;
 mod caps;
 #[cfg(feature = "servers")]
 mod certificates;
@@ -42,6 +44,8 @@ mod secrets;
 mod service_limits;
 #[cfg(feature = "servers")]
 mod shared_table;
+#[cfg(feature = "servers")]
+mod terraform;
 mod trees;
 #[cfg(feature = "servers")]
 mod upgrades;

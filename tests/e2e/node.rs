@@ -7,6 +7,7 @@ use crate::deliveries::{delivered_to_vault, tree_with_vault};
 use crate::support::cluster::Cluster;
 use crate::support::tree::{RDS_MODULE, SETTINGS};
 use crate::support::{Sandbox, Setup, Vault, after, path, resource};
+use crate::terraform;
 
 const IMAGE: &str = "test.invalid/tools";
 
@@ -132,4 +133,24 @@ fn real_failures_give_their_cause_and_last_words() {
             && reasons.iter().zip(causes).all(|(reason, cause)| reason.as_str().unwrap().starts_with(cause)),
         "{reasons:#?}"
     );
+}
+
+#[test]
+fn a_terraform_module_runs_as_a_job_with_its_state_in_s3() {
+    let (sandbox, cluster, vault) = native("", "");
+    let_pods_write_secrets(&cluster, "default");
+    vault.write("aws", json!({"credentials": terraform::CREDENTIALS}));
+    let more = terraform::in_s3("http://10.96.0.1:4566");
+    terraform::declare_module(
+        &sandbox,
+        &format!("image: {IMAGE}\nversion: '1'\npull_policy: Never\n{more}"),
+        "",
+    );
+    terraform::declare(&sandbox, "name: one, key: a", "");
+    sandbox.up(0);
+    terraform::declare(&sandbox, "name: one, key: b", "");
+    sandbox.up(1).says("its plan would replace terraform_data.thing");
+    terraform::approve(&sandbox);
+    sandbox.up(0);
+    assert_eq!(sandbox.json(&format!("outputs {}", terraform::PATH))["key"], "b");
 }

@@ -77,3 +77,14 @@ END
   # Pods are refused until the controllers have made this account.
   await controllers kubectl get serviceaccount default
 }
+
+# By default ministack binds every address, opens more ports and reaps Docker containers.
+# start_ministack ADDRESS PORT
+start_ministack() {
+  mkdir -p "$dir/ministack"
+  spawn ministack env BIND_HOST="$1" MINISTACK_HOST="$1" GATEWAY_PORT="$2" SERVICES=sqs,s3,sts LOG_LEVEL=WARNING \
+    IOT_MTLS_ENABLED=0 SFTP_ENABLED=0 DOCKER_HOST="unix://$dir/no-docker.sock" \
+    TMPDIR="$dir/ministack" S3_DATA_DIR="$dir/ministack/s3" "$tools/python/bin/ministack"
+}
+
+install_ministack() { once python from_pypi ministack==1.5.33 boto3 'pika<2'; }

@@ -36,6 +36,7 @@ pub struct DryRunner {
     backends: Backends,
     jobs: Option<JobRunner>,
     handlers: HandlerRunner,
+    terraform_home: std::path::PathBuf,
 }
 
 impl DryRunner {
@@ -43,6 +44,7 @@ impl DryRunner {
         backends: &Backends,
         jobs: Option<JobsSettings>,
         settings: HandlerSettings,
+        terraform_home: std::path::PathBuf,
     ) -> Result<Self> {
         let jobs = JobRunner::if_set(jobs, settings.job_start_timeout, backends).await?;
         let handlers = HandlerRunner {
@@ -50,11 +52,11 @@ impl DryRunner {
             services: Services::new(settings).into(),
             holder: Default::default(),
         };
-        Ok(Self { backends: backends.clone(), jobs, handlers })
+        Ok(Self { backends: backends.clone(), jobs, handlers, terraform_home })
     }
 
-    /// `record` is the resource as `apply` would leave it, and `spec` its input, which may not be stored yet.
-    pub async fn run(&self, record: &Record, spec: Value) -> Result<DryRun> {
+    /// `record` is the resource as `apply` would leave it, with its `spec` and Terraform `code`, which may not be stored yet.
+    pub async fn run(&self, record: &Record, spec: Value, code: Option<&str>) -> Result<DryRun> {
         let (store, declared) = (&*self.backends.store, &record.desired.declared);
         let skipped = |cause: &str| Ok(DryRun::Skipped { cause: cause.to_owned() });
         let parents = records::get_each(store, &Vec::from_iter(declared.parents.iter().cloned())).await?;
@@ -81,7 +83,7 @@ impl DryRunner {
         {
             return skipped(&format!("{parent} does not exist yet"));
         }
-        let invocation =
+        let mut invocation =
             match inputs::resolve(&self.backends, record, Purpose::Look(action), &input, &module).await? {
                 Err(cause) => return Ok(DryRun::Failed { cause, log: String::new() }),
                 Ok(resolved) => Invocation {
@@ -95,14 +97,27 @@ impl DryRunner {
                     resolved,
                 },
             };
-        let report = match (&invocation.module.program, &self.jobs) {
-            (Program::Command { .. }, _) => process::run_attached(invocation).await?,
+        crate::terraform::add_order(store, record, &mut invocation, code).await?;
+        invocation.set_terraform_home(&self.terraform_home);
+        let is_terraform = matches!(invocation.module.program, Program::Terraform(_));
+        let mut report = match (&invocation.module.program, &self.jobs) {
+            (program, _) if program.is_process() => process::run_attached(invocation).await?,
             (Program::Builtin { .. }, _) => self.handlers.dry_run(record, invocation).await?,
-            (Program::Image { .. }, None) => return skipped("it runs as a Job, and --jobs is not set"),
-            (Program::Image { .. }, Some(jobs)) => {
+            (_, None) => return skipped("it runs as a Job, and --jobs is not set"),
+            (_, Some(jobs)) => {
                 jobs.run_attached(invocation).await.unwrap_or_else(|error| Report::failure(error.to_string()))
             }
         };
+        // A Job's dry run returns no outputs, so the driver's last line has to say it.
+        let held = report
+            .log
+            .lines()
+            .last()
+            .and_then(|line| line.strip_prefix("held: "))
+            .filter(|_| is_terraform && report.result.is_ok());
+        if let Some(cause) = held {
+            (report.result, report.halt) = (Err(cause.to_owned()), Some(trimtab_schemas::Halt::Held));
+        }
         Ok(match report.result {
             Ok(_) => DryRun::Passed { log: report.log },
             Err(cause) if report.halt == Some(trimtab_schemas::Halt::Held) => {

@@ -81,7 +81,11 @@ pub(crate) async fn invocation(
     record: &Record,
     run: &Run,
 ) -> Result<Result<Invocation, Unresolvable>> {
-    of_snapshot(backends, record, run, Purpose::Run(run.action)).await
+    let mut invocation = of_snapshot(backends, record, run, Purpose::Run(run.action)).await?;
+    if let Ok(invocation) = &mut invocation {
+        crate::terraform::add_order(&*backends.store, record, invocation, None).await?;
+    }
+    Ok(invocation)
 }
 
 /// The same for a run that has started, only to learn which values are secret.
@@ -177,6 +181,17 @@ pub(crate) async fn resolve(
                 }
             }
         };
+        // A credentials file is one secret, but its keys are printed one by one.
+        let files = Vec::from_iter(
+            module
+                .env
+                .iter()
+                .filter(|(name, _)| name.ends_with("AWS_CREDENTIALS"))
+                .map(|(_, value)| text_of(value)),
+        );
+        let keys =
+            files.iter().flat_map(|file| file.lines()).filter(|line| line.trim_start().starts_with("aws_"));
+        let keys = keys.filter_map(|line| telling_text(line.split_once('=')?.1));
         Resolved {
             input: input_document(
                 &record.path,
@@ -188,7 +203,7 @@ pub(crate) async fn resolve(
                 _ => Value::Null,
             },
             env: module.env.iter().map(|(name, value)| (name.clone(), text_of(value))).collect(),
-            secrets: values.values().flat_map(texts_of).collect(),
+            secrets: values.values().flat_map(texts_of).chain(keys).collect(),
             former_outputs,
         }
     }))

@@ -129,7 +129,14 @@ impl Reconciliation<'_> {
                 warn!(run_id = %run.id, "the run is {}, which this worker cannot see", run.place);
                 RunState::Going
             }
-            Progress::Ended(report) => {
+            Progress::Ended(mut report) => {
+                let is_terraform = self
+                    .record
+                    .snapshot
+                    .as_ref()
+                    .is_some_and(|snapshot| matches!(snapshot.module.program, Program::Terraform(_)));
+                let findings =
+                    is_terraform.then(|| crate::terraform::read_verdict(&mut report, run.action)).flatten();
                 let result = match report.result {
                     Ok(outputs) => Ok(engine::Produced {
                         renew_at: report.renew_at,
@@ -138,14 +145,15 @@ impl Reconciliation<'_> {
                     }),
                     Err(cause) => Err(cause),
                 };
-                RunState::Ended(Ending {
+                RunState::Ended(Box::new(Ending {
                     result,
                     executed: report.executed,
                     exit_code: report.exit_code,
                     log: report.log,
                     halt: report.halt,
+                    findings,
                     memory: report.memory,
-                })
+                }))
             }
         })
     }
@@ -166,7 +174,7 @@ impl Reconciliation<'_> {
     fn placement(&mut self, module: &Module, lane: Lane) -> Placement {
         let (path, runner) = (&self.record.path, self.worker.runners.of_program(&module.program));
         // Only processes take room here. A refusal waits for some too, so that `forget` refuses nothing.
-        if runner.is_err() || matches!(module.program, Program::Command { .. }) {
+        if runner.is_err() || module.program.is_process() {
             self.slot = self.slot.take().or_else(|| self.worker.room.take_or_join(path, lane));
             if self.slot.is_none() {
                 return Placement::Full;

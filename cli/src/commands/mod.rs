@@ -1,6 +1,7 @@
 //! One module for each command, or family of commands.
 
 mod apply;
+mod consent;
 mod declarations;
 mod dlq;
 mod operate;
@@ -38,6 +39,11 @@ pub(crate) async fn dispatch(cli: Cli) -> Result<Exit> {
         Command::Outputs { path, show_secrets } => resource::outputs(settings, &path, show_secrets).await,
         Command::Request(args) => operate::request(settings, args).await,
         Command::Forget(args) => operate::forget(settings, args).await,
+        Command::Approve { path, plan, reason } => consent::approve(settings, &path, &plan, reason).await,
+        Command::Unlock { path, reason } => consent::unlock(settings, &path, reason).await,
+        Command::RunTerraform => {
+            trimtab_worker::run_terraform().await.map(Exit::success_if).map_err(anyhow::Error::msg)
+        }
         Command::Dlq(command) => dlq::dlq(settings, command).await,
         Command::Adopt { dir, only, dry_run } => takeover::adopt(settings, &dir, only, dry_run).await,
         Command::Release { glob } => takeover::release(settings, &glob).await,

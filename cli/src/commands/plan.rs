@@ -45,7 +45,10 @@ pub(super) async fn plan(settings: &Settings, args: args::Plan) -> Result<Exit> 
 
     let stop = signals::stop()?;
     let runner = if args.run {
-        Some(DryRunner::new(&backends, settings.jobs.clone(), settings.handlers()?).await?)
+        Some(
+            DryRunner::new(&backends, settings.jobs.clone(), settings.handlers()?, settings.terraform_home())
+                .await?,
+        )
     } else {
         None
     };
@@ -77,12 +80,11 @@ pub(super) async fn plan(settings: &Settings, args: args::Plan) -> Result<Exit> 
 
 /// For commands that would run the source's process modules themselves.
 pub(super) fn require_commands(settings: &Settings, source: &Source) -> Result<(), UsageError> {
-    let is_command = |resource: &trimtab_producer::Resource| {
-        matches!(resource.module.program, trimtab_schemas::Program::Command { .. })
-    };
+    let is_command = |resource: &trimtab_producer::Resource| resource.module.program.is_process();
     if !settings.allow_commands && source.resources.iter().any(is_command) {
         return Err(UsageError(
-            "this would run `command:` modules here; allow that with --allow-commands".to_owned(),
+            "this would run `command:` or `terraform:` modules here; allow that with --allow-commands"
+                .to_owned(),
         ));
     }
     Ok(())
@@ -147,7 +149,7 @@ async fn row<'a>(backends: &Backends, change: &'a Change<'a>, runner: Option<&Dr
             clock.fresh_id(),
         );
         if let Some(record) = record {
-            dry_run = Some(runner.run(&record, resource.data.parse()?).await?);
+            dry_run = Some(runner.run(&record, resource.data.parse()?, resource.code.as_deref()).await?);
         }
     }
     Ok(Row { change, fields, dry_run })

@@ -12,7 +12,7 @@ use crate::output::{self, length, plain};
 use crate::settings::Settings;
 
 const MASKED: &str = "<sensitive>";
-const ENTRIES_SEARCHED: usize = 1000;
+pub(super) const ENTRIES_SEARCHED: usize = 1000;
 
 pub(super) fn no_record(settings: &Settings, path: &StatePath) -> anyhow::Error {
     anyhow!("{} has no resource {path}; `trimtab history` shows whether it once had", settings.store)
@@ -49,6 +49,9 @@ fn json_row(entry: &HistoryEntry) -> Value {
         HistoryEvent::Delivered { error: None } => json!({"result": "delivered"}),
         HistoryEvent::Delivered { error } => json!({"result": "undelivered", "error": error}),
         HistoryEvent::Adopted { status } => json!({"result": "adopted", "status": status}),
+        HistoryEvent::Consented { what, by, reason } => {
+            json!({"result": what.split(' ').next(), "what": what, "by": by, "reason": reason})
+        }
         HistoryEvent::Released => json!({"result": "released"}),
         HistoryEvent::Forgotten { by, reason } => json!({"result": "forgotten", "by": by, "reason": reason}),
     };
@@ -81,6 +84,10 @@ fn table_row(entry: &HistoryEntry) -> [String; 7] {
         HistoryEvent::Delivered { error: None } => only("outputs delivered".to_owned()),
         HistoryEvent::Delivered { error: Some(error) } => only(format!("delivery failed: {}", plain(error))),
         HistoryEvent::Adopted { status } => only(format!("adopted as {status}")),
+        HistoryEvent::Consented { what, by, reason } => only(plain(format!(
+            "{what} by {by}{}",
+            reason.as_ref().map(|reason| format!(": {reason}")).unwrap_or_default()
+        ))),
         HistoryEvent::Released => only("released".to_owned()),
         HistoryEvent::Forgotten { by, reason } => [
             at,

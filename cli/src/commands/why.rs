@@ -14,13 +14,28 @@ use crate::settings::Settings;
 use crate::view::{Entry, Scope, View};
 
 pub(super) async fn why(settings: &Settings, path: StatePath) -> Result<Exit> {
-    let view = View::load(&*settings.store().await?, &Scope::Paths([path.clone()].into())).await?;
+    let store = settings.store().await?;
+    let view = View::load(&*store, &Scope::Paths([path.clone()].into())).await?;
     let missing =
         || view.unreadable.first().map_or_else(|| no_record(settings, &path), |row| anyhow!(row.clone()));
     let entry = view.entries.first().ok_or_else(missing)?;
+    let lock = super::consent::lock_of(&*store, &entry.record).await?;
     match settings.format {
-        Format::Json => output::json(&json_of(entry)),
-        Format::Table => print(entry, view.now),
+        Format::Json => {
+            let mut value = json_of(entry);
+            value["lock"] = json!(lock.map(|(lock, run)| json!({"id": lock.id, "who": lock.who, "created_at": lock.created_at, "run_id": run})));
+            output::json(&value);
+        }
+        Format::Table => {
+            let lock = lock.map(|(lock, run)| match run {
+                Some(run) => format!(
+                    "{} was left by run {run}, which has ended; `trimtab unlock {path}` frees it",
+                    lock.id
+                ),
+                None => format!("{} is of no run that is known to have ended", lock.id),
+            });
+            print(entry, lock, view.now);
+        }
     }
     Ok(Exit::Success)
 }
@@ -38,6 +53,15 @@ pub(super) fn run_json(run: &Run) -> Value {
     })
 }
 
+fn plan_summary(record: &trimtab_schemas::Record) -> &[String] {
+    record
+        .observed
+        .findings
+        .as_ref()
+        .filter(|_| record.run.is_none())
+        .map_or(&[], |findings| &findings.summary)
+}
+
 fn json_of(entry: &Entry) -> Value {
     let Entry { record, status } = entry;
     let mut value = json!(entry.row());
@@ -49,6 +73,8 @@ fn json_of(entry: &Entry) -> Value {
         ("last_run", json!(record.observed.last_run.as_ref().map(run_json))),
         ("failure", json!(record.observed.failure)),
         ("step", json!(record.run.as_ref().and_then(|run| Some(&run.step.as_ref()?.label)))),
+        ("plan_id", json!(trimtab_engine::held_plan(record))),
+        ("plan", json!(plan_summary(record))),
         ("waiting_on", json!(status.waiting_on)),
         ("next", json!(next(entry, &|at| at.to_string()))),
         ("next_at", json!(status.next_at)),
@@ -62,6 +88,9 @@ fn next(Entry { record, status }: &Entry, when: &dyn Fn(Timestamp) -> String) ->
     match (status.phase, &record.run, timer) {
         (_, Some(Run { step: Some(_), .. }), Some(timer)) => format!("its next step, at {timer}"),
         (_, Some(Run { step: Some(_), .. }), None) => "its next step, when its turn comes".to_owned(),
+        (Phase::Held, ..) if let Some(id) = trimtab_engine::held_plan(record) => {
+            format!("`trimtab approve {} --plan {id}` applies it", record.path)
+        }
         (Phase::Held, ..) => {
             format!("a change, or `trimtab request {}` once the cause has gone", record.path)
         }
@@ -89,7 +118,7 @@ fn next(Entry { record, status }: &Entry, when: &dyn Fn(Timestamp) -> String) ->
     }
 }
 
-fn print(entry: &Entry, now: Timestamp) {
+fn print(entry: &Entry, lock: Option<String>, now: Timestamp) {
     let Entry { record, status } = entry;
     let (desired, observed) = (&record.desired, &record.observed);
     output::line(format_args!(
@@ -149,6 +178,9 @@ fn print(entry: &Entry, now: Timestamp) {
             "that of its last Apply; any edit to the Module switches to the declared one".to_owned(),
         ));
     }
+    rows.extend(lock.map(|lock| ("lock", lock)));
+    rows.extend(trimtab_engine::held_plan(record).map(|id| ("plan", id.to_owned())));
+    rows.extend(plan_summary(record).iter().map(|line| ("", format!("| {line}"))));
     rows.extend(status.waiting_on.iter().map(|other| ("waits for", other.to_string())));
     rows.push(("next", next(entry, &|at| moment(at, now))));
     output::table(["", ""], rows.into_iter().map(|(name, value)| [format!("  {name}"), plain(value)]));

@@ -14,6 +14,7 @@ pub(super) fn path(name: &str) -> StatePath {
 pub(super) fn declared(spec: &str, parents: &[&str]) -> Declared {
     Declared {
         cap: None,
+        guard: Default::default(),
         source: "default".into(),
         input: Content::of(spec),
         provision: Provision::new(),
@@ -134,6 +135,7 @@ impl World {
             &path(name),
             Some(Ending {
                 halt: None,
+                findings: None,
                 memory: None,
                 result,
                 executed: !self.cannot_start,
@@ -231,7 +233,10 @@ impl World {
     fn observe(&mut self, record: &Record, need: Need, seen: &mut Observations, ending: &mut Option<Ending>) {
         match need {
             Need::Flush => seen.flushed = Some(self.flush(record)),
-            Need::RunState => seen.run = Some(ending.take().map_or(RunState::Going, RunState::Ended)),
+            Need::RunState => {
+                seen.run =
+                    Some(ending.take().map_or(RunState::Going, |ending| RunState::Ended(Box::new(ending))))
+            }
             Need::Ancestors(paths) => {
                 seen.ancestors
                     .extend(paths.into_iter().map(|p| (p.clone(), self.records.get(&p).cloned().flatten())));

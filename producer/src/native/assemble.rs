@@ -118,8 +118,8 @@ impl<'a> Assembly<'a> {
     }
 
     fn fallback(&self, module_type: &str) -> Fallback {
-        if self.builtins.iter().any(|builtin| builtin.module_type() == module_type) {
-            Fallback::Builtin
+        if let Some(builtin) = self.builtins.iter().find(|builtin| builtin.module_type() == module_type) {
+            if builtin.runs_terraform() { Fallback::BuiltinTerraform } else { Fallback::Builtin }
         } else if self.ignored.is_some() && tree::has_type(module_type) {
             Fallback::Tree
         } else {
@@ -186,7 +186,10 @@ impl<'a> Assembly<'a> {
                     .map(|read| resource::check(read, manifests, node, file, errors));
                 match name_in::<StatePath>(node, "path") {
                     Some(path) => {
-                        let is_builtin = self.fallback(path.module_type().as_str()) == Fallback::Builtin;
+                        let is_builtin = matches!(
+                            self.fallback(path.module_type().as_str()),
+                            Fallback::Builtin | Fallback::BuiltinTerraform
+                        );
                         let spec = node.get("spec").filter(|_| is_builtin).cloned();
                         let found = draft.map(|draft| Found::Native(Draft { spec, ..draft }));
                         self.resources.insert(path, file.at(node.line_of("path")), found, errors);

@@ -3,14 +3,13 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use trimtab_schemas::declaration::ModuleDeclaration;
 use trimtab_schemas::typed::suggestion;
 use trimtab_schemas::{
-    AccountName, BuiltinType, Fault, Module, ModuleType, Policy, Program, StatePath, limits,
+    AccountName, BuiltinType, Fault, Module, ModuleType, Policy, Program, StatePath, aws, limits,
 };
 
 use super::account::Connections;
-use super::module::Serving;
+use super::module::{Served, Serving};
 use super::named::Named;
 use super::owned::OBJECTS;
 use super::resource::Draft;
@@ -19,6 +18,9 @@ use crate::{Location, Problem, Resource, SecretNeeds};
 
 /// Deliveries write Secrets as this type does, so they get its part of a connection.
 const SECRET_TYPE: &str = "kubernetes/secret";
+
+/// This type checks an AWS Account's connection, which all of the Account's modules get.
+const AWS_TYPE: &str = "aws/tgw-attachment";
 
 pub(super) struct Completion<'a> {
     pub(super) modules: &'a Named<ModuleType, Serving>,
@@ -72,13 +74,28 @@ impl<'a> Completion<'a> {
         mut draft: Draft,
     ) -> Option<Resource> {
         let connections = self.connections(&path.account())?;
-        let (module, policy) = match self.serving(path)? {
-            Some(Serving::Program(module, policy)) => (module.clone(), *policy),
-            Some(Serving::Tuning(tuning)) => {
-                self.builtin(path, &location, &mut draft, connections, Some(tuning))?
-            }
-            None => self.builtin(path, &location, &mut draft, connections, None)?,
+        let writes_its_code = |served: &Served| matches!(&served.module.program, Program::Terraform(terraform) if terraform.code.is_none());
+        let Served { mut module, policy, mut guard, code } = match self.serving(path)? {
+            Some(Serving::Program(served)) if !writes_its_code(served) => served.clone(),
+            serving => self.builtin(path, &location, &mut draft, connections, serving)?,
         };
+        // The Module's own variables win.
+        let of_account =
+            self.aws_variables(&path.account(), aws::OWN).filter(|variables| !variables.is_empty());
+        if let Some(mut variables) = of_account.filter(|_| !matches!(module.program, Program::Builtin { .. }))
+        {
+            variables.extend(module.env.clone());
+            Arc::make_mut(&mut module).env = variables;
+        }
+        guard.deletion_approvals = std::mem::take(&mut draft.deletion_approvals);
+        if !guard.deletion_approvals.is_empty() && !matches!(module.program, Program::Terraform(_))
+            || guard.deletion_approvals.len() > 100
+        {
+            self.errors.push(
+                location.problem("deletion_approvals is only for Terraform modules, and holds at most 100"),
+            );
+            return None;
+        }
         if !limits::fit_as_parents(draft.parents.iter(), 1) {
             let (count, size) = (limits::PARENTS, limits::PARENT_BYTES >> 10);
             self.errors.push(
@@ -99,10 +116,21 @@ impl<'a> Completion<'a> {
             parents: draft.parents,
             secrets: SecretNeeds { present: draft.secrets, ..SecretNeeds::default() },
             claims: draft.claims,
+            guard,
+            code,
             cap: self.caps.get(&path.account()).copied(),
             reviewer: draft.reviewer,
             delete: draft.delete,
         })
+    }
+
+    fn aws_variables(
+        &self,
+        account: &AccountName,
+        prefix: &str,
+    ) -> Option<BTreeMap<String, trimtab_schemas::EnvValue>> {
+        let connection = self.connections(account)?.remove(AWS_TYPE)?;
+        Some(serde_json::from_value::<aws::AwsConnection>(connection).ok()?.variables(prefix))
     }
 
     fn builtin(
@@ -111,8 +139,9 @@ impl<'a> Completion<'a> {
         location: &Location,
         draft: &mut Draft,
         mut connections: Connections,
-        tuning: Option<&ModuleDeclaration>,
-    ) -> Option<(Arc<Module>, Policy)> {
+        serving: Option<&Serving>,
+    ) -> Option<Served> {
+        let tuning = if let Some(Serving::Tuning(tuning)) = serving { Some(&**tuning) } else { None };
         let module_type = path.module_type();
         let Some(builtin) =
             self.builtins.iter().find(|builtin| builtin.module_type() == module_type.as_str())
@@ -151,7 +180,30 @@ impl<'a> Completion<'a> {
         draft.claims = checked.claims;
         draft.reviewer = checked.needs_review.then_some(*builtin);
         let policy = tuning.map_or_else(Policy::default, |tuning| tuning.policy_over(Policy::default()));
-        Some((Arc::new(Module::new(Program::Builtin { connection })), policy))
+        let mut served = match serving {
+            Some(Serving::Program(served)) => served.clone(),
+            _ => {
+                let program = if builtin.runs_terraform() {
+                    super::terraform::program(None, None).ok()?
+                } else {
+                    Program::Builtin { connection }
+                };
+                Served {
+                    module: Arc::new(Module::new(program)),
+                    policy,
+                    guard: Default::default(),
+                    code: None,
+                }
+            }
+        };
+        if let Some(other) = checked.other_account.filter(|other| *other != path.account()) {
+            let Some(variables) = self.aws_variables(&other, aws::OTHER) else {
+                return self
+                    .missing(location, format!("{path} needs an Account `{other}` with a `connection`"));
+            };
+            Arc::make_mut(&mut served.module).env.extend(variables);
+        }
+        Some(served)
     }
 
     pub(super) fn of_tree(&mut self, mut resource: Resource) -> Option<Resource> {

@@ -7,6 +7,7 @@ mod module;
 mod named;
 mod owned;
 mod resource;
+mod terraform;
 #[cfg(test)]
 mod tests;
 mod typed;

@@ -9,6 +9,7 @@ use trimtab_backends::files::parent_of;
 use trimtab_schemas::declaration::ModuleDeclaration;
 use trimtab_schemas::{EnvValue, JobSettings, Module, Policy, Program, limits};
 
+use super::terraform;
 use crate::yaml::Node;
 use crate::{Location, Problem};
 
@@ -17,8 +18,16 @@ const CONTRACT_VARIABLES: [&str; 7] =
 
 const JOB_FIELDS: [&str; 5] = ["service_account", "pull_policy", "pull_secrets", "resources", "outputs"];
 
+#[derive(Clone)]
+pub(super) struct Served {
+    pub(super) module: Arc<Module>,
+    pub(super) policy: Policy,
+    pub(super) guard: trimtab_schemas::terraform::Guard,
+    pub(super) code: Option<Arc<str>>,
+}
+
 pub(super) enum Serving {
-    Program(Arc<Module>, Policy),
+    Program(Served),
     /// It names no program, and only adjusts a type that has one.
     Tuning(Box<ModuleDeclaration>),
 }
@@ -28,6 +37,7 @@ pub(super) enum Serving {
 pub(super) enum Fallback {
     Nothing,
     Builtin,
+    BuiltinTerraform,
     Tree,
 }
 
@@ -46,7 +56,10 @@ pub(super) fn check(
                 .problem("retry.attempts counts the first try, so it is at least 1"),
         );
     }
+    let is_terraform = node.get("terraform").is_some()
+        || (fallback == Fallback::BuiltinTerraform && node.get("command").is_none());
     let is_tuning = fallback != Fallback::Nothing
+        && !is_terraform
         && ["command", "image", "version"].iter().all(|field| node.get(field).is_none());
     let mut forbid = |fields: &[&str], cause: &str| {
         let given = fields.iter().filter_map(|field| Some((field, node.get(field)?.line)));
@@ -55,11 +68,17 @@ pub(super) fn check(
     if declaration.command.is_some() || (is_tuning && fallback == Fallback::Builtin) {
         forbid(&JOB_FIELDS, "is only for modules that run as Jobs");
     }
+    if !is_terraform {
+        forbid(&terraform::FIELDS, "is only for Terraform modules");
+    }
     if is_tuning {
         forbid(&["env"], "needs a `command` or an `image`");
         return Some(Serving::Tuning(Box::new(declaration)));
     }
-    let env = declaration.env.unwrap_or_default();
+    let (env, guard) = (declaration.env.clone().unwrap_or_default(), declaration.guard());
+    let code =
+        declaration.terraform.as_ref().map(|folder| terraform::read_code(&file.file, folder)).transpose();
+    let of_terraform = code.clone().and_then(|code| terraform::program(Some(&declaration), code.as_deref()));
     for (name, value) in &env {
         if let Some(cause) = variable_fault(name, value) {
             errors.push(
@@ -69,13 +88,17 @@ pub(super) fn check(
         }
     }
     let program = match (declaration.command, declaration.image, declaration.version) {
+        (Some(_), ..) if is_terraform => {
+            Err(("command", "give `command` or `terraform`, not both".to_owned()))
+        }
+        _ if is_terraform => of_terraform.map_err(|cause| ("terraform", cause)),
         (Some(argv), None, None) => command(argv, &file.file).map_err(|cause| ("command", cause)),
         (None, Some(image), Some(version)) => image_of(image, version).map_err(|cause| ("image", cause)),
         (Some(_), ..) => Err(("command", "give `command`, or `image` and `version`, not both".to_owned())),
         // A field that was given and refused has its error already.
         _ if node.get("command").is_some() && !errors.is_empty() => return None,
         _ if node.get("image").and(node.get("version")).is_some() && !errors.is_empty() => return None,
-        _ => Err(("kind", "a Module needs `command`, or `image` and `version`".to_owned())),
+        _ => Err(("kind", "a Module needs `command`, `terraform`, or `image` and `version`".to_owned())),
     };
     let program =
         program.map_err(|(field, cause)| errors.push(file.at(node.line_of(field)).problem(cause))).ok()?;
@@ -84,7 +107,12 @@ pub(super) fn check(
         let cause = format!("a Module's command and env are limited to {} KiB", limits::MODULE_BYTES >> 10);
         errors.push(file.at(node.line).problem(cause));
     }
-    Some(Serving::Program(Arc::new(module), policy))
+    Some(Serving::Program(Served {
+        module: Arc::new(module),
+        policy,
+        guard,
+        code: code.ok().flatten().map(Into::into),
+    }))
 }
 
 fn variable_fault(name: &str, value: &EnvValue) -> Option<&'static str> {

@@ -144,6 +144,9 @@ impl ManifestFiles {
         for file in files {
             let location = Location::whole(&file);
             let nodes = self.0.entry(file).or_insert_with(|| read(&location)).clone();
+            if nodes.as_ref().is_ok_and(|nodes| nodes.is_empty()) && spec.get("prune").is_some() {
+                errors.push(location.problem("it holds no manifest; to prune what it held, remove the file"));
+            }
             for node in nodes.map_err(|problem| errors.push(problem)).unwrap_or_default().iter() {
                 let Some(key) = key_of(node) else {
                     errors.push(

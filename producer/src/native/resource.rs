@@ -19,6 +19,7 @@ pub(super) struct Draft {
     pub(super) spec: Option<Node>,
     pub(super) reviewer: Option<&'static dyn trimtab_schemas::BuiltinType>,
     pub(super) manifests: Vec<Manifest>,
+    pub(super) deletion_approvals: Vec<trimtab_schemas::terraform::DeletionApproval>,
     pub(super) claims: Vec<String>,
     pub(super) delete: bool,
 }
@@ -39,6 +40,7 @@ pub(super) fn check(
         spec: None,
         manifests: Vec::new(),
         claims: Vec::new(),
+        deletion_approvals: declaration.deletion_approvals.unwrap_or_default(),
         reviewer: None,
         delete: declaration.delete,
     };

@@ -44,6 +44,8 @@ pub(super) fn build<'a>(
         parents,
         secrets,
         cap: None,
+        guard: Default::default(),
+        code: None,
         reviewer: None,
         claims: vec![secret_claim(&target.cluster, &target.namespace, &target.secret_name)],
         delete: declaration.fields.flag("delete")? | declaration.namespace.flag("delete")?,

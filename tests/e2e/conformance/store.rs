@@ -52,6 +52,7 @@ fn record(name: &str) -> Record {
         provision: Default::default(),
         delivery: None,
         cap: None,
+        guard: Default::default(),
         module: Module::new(Program::Image { image: "i".into(), version: "1".into() }),
         policy: Policy::default(),
         parents: BTreeSet::new(),

@@ -25,7 +25,11 @@ static HANDLERS: &[&dyn Handler] = &[
 
 /// For the producer, which checks declarations with them.
 pub fn builtin_types() -> Vec<&'static dyn BuiltinType> {
-    HANDLERS.iter().map(|handler| *handler as &dyn BuiltinType).collect()
+    HANDLERS
+        .iter()
+        .map(|handler| *handler as &dyn BuiltinType)
+        .chain([&crate::terraform::TgwAttachment as _])
+        .collect()
 }
 
 pub(crate) fn of(path: &StatePath) -> Option<&'static dyn Handler> {

@@ -57,6 +57,15 @@ pub(crate) struct Invocation {
 }
 
 impl Invocation {
+    /// Only a process can use it.
+    pub(crate) fn set_terraform_home(&mut self, home: &std::path::Path) {
+        if matches!(self.module.program, Program::Terraform(_)) && self.module.program.is_process() {
+            self.resolved
+                .env
+                .insert(crate::terraform::HOME_VARIABLE.to_owned(), home.to_string_lossy().into_owned());
+        }
+    }
+
     /// The module contract's variables, less the two that name files.
     pub(crate) fn contract(&self) -> [(&'static str, String); 5] {
         [
@@ -169,6 +178,10 @@ impl Runners {
             Program::Image { .. } => {
                 any(&self.jobs).ok_or("`image:` modules run as Kubernetes Jobs; start the worker with --jobs")
             }
+            Program::Terraform(terraform) if terraform.image.is_none() => {
+                any(&self.process).ok_or("give its Module an `image` to run Terraform as a Job, or start the worker with --allow-commands")
+            }
+            Program::Terraform(_) => any(&self.jobs).ok_or("its Module runs Terraform as a Job; start the worker with --jobs"),
             Program::Builtin { .. } => any(&self.handlers).ok_or("the worker runs no built-in types"),
         }
     }

@@ -9,6 +9,8 @@ use super::outputs_secret::{POD_VARIABLE, SECRET_VARIABLE, WRITE_OUTPUTS_ARGUMEN
 use crate::runners::Invocation;
 
 pub(super) const OUTPUTS_CONTAINER: &str = "outputs";
+/// For it to finish its calls and save its state.
+const TERRAFORM_GRACE_SECONDS: u32 = 120;
 const INPUT: &str = "input.json";
 
 pub(super) fn job_name(path: &StatePath, module: &Module) -> String {
@@ -66,6 +68,19 @@ impl Manifest<'_> {
         &self.invocation.module
     }
 
+    /// It holds trimtab, so it returns its own outputs.
+    fn terraform_image(&self) -> Option<&str> {
+        if let Program::Terraform(terraform) = &self.module().program {
+            terraform.image.as_deref()
+        } else {
+            None
+        }
+    }
+
+    fn is_terraform(&self) -> bool {
+        self.terraform_image().is_some()
+    }
+
     /// A Secret of the account's, unless Kubernetes could have none of that name.
     fn of_account(&self, kind: &str) -> Option<String> {
         let [provider, account, ..] = self.invocation.path.segments();
@@ -91,6 +106,7 @@ impl Manifest<'_> {
         json!({
             "serviceAccountName": settings.service_account,
             "imagePullSecrets": Value::from_iter(settings.pull_secrets.iter().map(|name| json!({"name": name}))),
+            "terminationGracePeriodSeconds": self.is_terraform().then_some(TERRAFORM_GRACE_SECONDS),
             "initContainers": first,
             "containers": [last],
             "volumes": Value::from_iter(volumes),
@@ -123,15 +139,14 @@ impl Manifest<'_> {
             EnvValue::Secret(_) => json!({"name": name, "valueFrom": {"secretKeyRef": {"name": self.input_secret, "key": variable_key(name)}}}),
         }));
         let image = match &module.program {
-            Program::Image { image, version } if version.starts_with("sha256:") => {
-                Some(format!("{image}@{version}"))
-            }
-            Program::Image { image, version } => Some(format!("{image}:{version}")),
+            Program::Image { image, version } => Some(trimtab_schemas::job::image_name(image, version)),
+            Program::Terraform(terraform) => terraform.image.clone(),
             _ => None,
         };
         json!({
             "name": MODULE_CONTAINER,
             "image": image,
+            "command": self.is_terraform().then_some(["trimtab", crate::TERRAFORM_ARGUMENT]),
             "imagePullPolicy": module.job.pull_policy,
             "env": env,
             "envFrom": Value::from_iter(self.of_account("dotenv").map(|name| json!({"secretRef": {"name": name, "optional": true}}))),
@@ -150,7 +165,7 @@ impl Manifest<'_> {
                 "volumeMounts": self.mounts("/.aws/credentials"),
             }),
             None => json!({
-                "image": self.outputs_image,
+                "image": self.terraform_image().unwrap_or(self.outputs_image),
                 "command": ["trimtab", WRITE_OUTPUTS_ARGUMENT],
                 "env": [
                     namespace,

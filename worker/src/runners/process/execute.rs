@@ -10,7 +10,7 @@ use std::sync::{Arc, Mutex, OnceLock, PoisonError, mpsc};
 use std::time::Duration;
 
 use trimtab_backends::files;
-use trimtab_schemas::{Action, Outputs, Program};
+use trimtab_schemas::{Action, Outputs, Program, aws};
 
 use super::group::Group;
 use crate::error::WorkerError;
@@ -19,6 +19,8 @@ use crate::runners::{Invocation, Report, output_file, timed_out};
 
 /// Between SIGTERM and SIGKILL at the timeout.
 const STOP_GRACE: Duration = Duration::from_secs(10);
+/// Terraform finishes its calls and saves its state. It is less than a supervisor is given.
+const TERRAFORM_GRACE: Duration = Duration::from_secs(100);
 /// A process that left the group can hold the log's pipe open for ever.
 const LOG_WAIT: Duration = Duration::from_secs(1);
 
@@ -43,7 +45,7 @@ pub(super) fn execute(
     // If the shell is gone already, its exit status tells.
     let _ = gate.write_all(b"\n");
     let capture = Capture::start(pipe);
-    let status = wait(child, &group, invocation.timeout)?;
+    let status = wait(child, &group, invocation)?;
     // Whatever it left behind would overlap the next run.
     group.kill()?;
 
@@ -78,8 +80,16 @@ fn is_inherited((name, _): &(OsString, OsString)) -> bool {
 }
 
 fn spawn(invocation: &Invocation, scratch: &Path) -> io::Result<(Child, PipeReader)> {
-    let Program::Command { argv, dir } = &invocation.module.program else {
-        return Err(io::Error::other("it is not a command"));
+    // This link still leads to the running version after an upgrade has replaced the file.
+    let own = Some(format!("/proc/{}/exe", std::process::id())).filter(|link| Path::new(link).exists());
+    let driver = [
+        own.map_or_else(|| std::env::current_exe().map(|own| own.display().to_string()), Ok)?,
+        crate::TERRAFORM_ARGUMENT.to_owned(),
+    ];
+    let (argv, dir, is_terraform) = match &invocation.module.program {
+        Program::Command { argv, dir } => (&argv[..], dir.as_path(), false),
+        Program::Terraform(_) => (&driver[..], Path::new("/"), true),
+        _ => return Err(io::Error::other("it is not a command")),
     };
     if !dir.is_dir() {
         return Err(io::Error::other(format!("its folder {} is not on this host", dir.display())));
@@ -100,20 +110,35 @@ fn spawn(invocation: &Invocation, scratch: &Path) -> io::Result<(Child, PipeRead
     let (reader, writer) = io::pipe()?;
     let mut command = Command::new("/bin/sh");
     command.args(["-c", GATE, "trimtab"]).args(argv).current_dir(dir).process_group(0);
-    command.env_clear().envs(std::env::vars_os().filter(is_inherited)).envs(&invocation.resolved.env);
+    command.env_clear().envs(std::env::vars_os().filter(is_inherited));
+    command.envs(
+        std::env::vars_os()
+            .filter(|(name, _)| is_terraform && name.to_str().is_some_and(crate::terraform::is_passed_on)),
+    );
+    if let Some(text) = invocation.resolved.env.get(&[aws::OWN, aws::CREDENTIALS].concat()) {
+        files::open_private(&scratch.join("credentials"))?.write_all(text.as_bytes())?;
+        command.env("AWS_SHARED_CREDENTIALS_FILE", scratch.join("credentials"));
+    }
+    command.envs(&invocation.resolved.env);
     command.envs(invocation.contract()).env("INPUT_FILE", input).env("WORK", work);
     Ok((command.stdin(Stdio::piped()).stdout(writer.try_clone()?).stderr(writer).spawn()?, reader))
 }
 
 /// `None` if the time ran out.
-fn wait(mut child: Child, group: &Group, timeout: Duration) -> io::Result<Option<ExitStatus>> {
+fn wait(mut child: Child, group: &Group, invocation: &Invocation) -> io::Result<Option<ExitStatus>> {
     let (exited, exit) = mpsc::channel();
     std::thread::spawn(move || exited.send(child.wait()));
-    if let Ok(status) = exit.recv_timeout(timeout) {
+    if let Ok(status) = exit.recv_timeout(invocation.timeout) {
         return status.map(Some);
     }
-    group.ask_to_stop();
-    let _ = exit.recv_timeout(STOP_GRACE);
+    // A signal to the whole group would end Terraform's providers under it.
+    let is_terraform = matches!(invocation.module.program, Program::Terraform(_));
+    if is_terraform {
+        group.ask_leader_to_stop()
+    } else {
+        group.ask_to_stop()
+    }
+    let _ = exit.recv_timeout(if is_terraform { TERRAFORM_GRACE } else { STOP_GRACE });
     Ok(None)
 }
 

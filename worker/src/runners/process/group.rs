@@ -90,6 +90,14 @@ impl Group {
         }
     }
 
+    pub(super) fn ask_leader_to_stop(&self) {
+        let _ = self
+            .leader
+            .id()
+            .and_then(pid_of)
+            .map(|leader| rustix::process::kill_process(leader, Signal::TERM));
+    }
+
     /// Returns once no member is alive.
     pub(super) fn kill(&self) -> io::Result<()> {
         for _ in 0..KILL_TRIES {

@@ -37,6 +37,8 @@ const HANDSHAKE_WAIT: Duration = Duration::from_secs(30);
 pub struct ProcessSettings {
     /// An absolute path for locks, inputs and results.
     pub runs_dir: PathBuf,
+    /// An absolute path for providers and local state.
+    pub terraform_home: PathBuf,
     /// Where a supervisor sends its wake-up when its worker is gone.
     pub queue: QueueAddress,
 }
@@ -98,7 +100,10 @@ impl ProcessRunner {
     async fn start(&self, record: &Record, run: &Run, slot: Option<Slot>) -> Result<()> {
         let (path, failed) = (&record.path, || WorkerError::host("start a supervisor"));
         let Some((runs_dir, _)) = self.dir_of(run) else { return Ok(()) };
-        let invocation = inputs::invocation(&self.backends, record, run).await?;
+        let mut invocation = inputs::invocation(&self.backends, record, run).await?;
+        invocation
+            .iter_mut()
+            .for_each(|invocation| invocation.set_terraform_home(&self.settings.terraform_home));
         let order =
             Order { runs_dir, path: path.clone(), run_id: run.id, queue: self.settings.queue.clone() };
         let mut supervisor = Supervisor::spawn(&self.program).map_err(failed())?;

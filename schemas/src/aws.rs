@@ -1,0 +1,40 @@
+//! An AWS Account's `connection`, which reaches its modules as variables.
+
+use std::collections::BTreeMap;
+
+use serde::Deserialize;
+
+use crate::{EnvValue, SecretRef};
+
+/// Before each name below, for a resource's own account.
+pub const OWN: &str = "TRIMTAB_AWS_";
+/// The same for the second account that a built-in type works in.
+pub const OTHER: &str = "TRIMTAB_OTHER_AWS_";
+/// The text of a shared credentials file.
+pub const CREDENTIALS: &str = "CREDENTIALS";
+pub const ACCOUNT_ID: &str = "ACCOUNT_ID";
+pub const ROLE_ARN: &str = "ROLE_ARN";
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct AwsConnection {
+    region: Option<String>,
+    account_id: Option<String>,
+    credentials: Option<SecretRef>,
+    role_arn: Option<String>,
+}
+
+impl AwsConnection {
+    pub fn variables(&self, prefix: &str) -> BTreeMap<String, EnvValue> {
+        let text = |text: &Option<String>| text.clone().map(EnvValue::Text);
+        let named = [
+            (CREDENTIALS, self.credentials.clone().map(EnvValue::Secret)),
+            (ACCOUNT_ID, text(&self.account_id)),
+            (ROLE_ARN, text(&self.role_arn)),
+        ];
+        let regions = ["AWS_REGION", "AWS_DEFAULT_REGION"]
+            .map(|name| (name.to_owned(), text(&self.region).filter(|_| prefix == OWN)));
+        let all = named.into_iter().map(|(name, value)| (format!("{prefix}{name}"), value)).chain(regions);
+        all.filter_map(|(name, value)| Some((name, value?))).collect()
+    }
+}

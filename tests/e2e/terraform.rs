@@ -1,0 +1,275 @@
+//! `terraform:` modules with real OpenTofu, whose `terraform_data` needs no provider.
+
+use rustix::process::Signal;
+use serde_json::{Value, json};
+use trimtab_backends::{Clock, SystemClock};
+
+use crate::support::{Sandbox, eventually, server_variable, signal};
+
+pub(crate) const PATH: &str = "aws/dev/thing/a";
+pub(crate) const CREDENTIALS: &str =
+    "[default]\naws_access_key_id = test\naws_secret_access_key = hunter2-key\n";
+const STATE: &str = ".trimtab/terraform/state/aws/dev/thing/a/terraform.tfstate";
+const CODE: &str = r#"
+variable "name" {}
+variable "key" {}
+resource "terraform_data" "thing" {
+  input            = var.name
+  triggers_replace = var.key
+}
+output "key" { value = var.key }
+output "id" { value = terraform_data.thing.id }
+output "password" {
+  value     = "hunter2-${var.name}"
+  sensitive = true
+}
+"#;
+/// Its first creation says which process OpenTofu is, and hangs.
+const SLOW: &str = r#"
+resource "terraform_data" "slow" {
+  depends_on = [terraform_data.thing]
+  provisioner "local-exec" {
+    command = "[ -e $CONTROL/tofu ] || { echo $PPID >$CONTROL/pid; mv $CONTROL/pid $CONTROL/tofu; exec sleep 600; }"
+  }
+}
+"#;
+
+pub(crate) fn with_tofu() -> Sandbox {
+    let mut sandbox = Sandbox::local();
+    sandbox.set("PATH", format!("{}:{}", server_variable("TEST_TOFU_DIR"), sandbox.env["PATH"]));
+    sandbox.write(
+        ".trimtab/secrets.json",
+        &json!({"aws": {"credentials": CREDENTIALS}, "team": {"name": "hunter2-name"}}).to_string(),
+    );
+    sandbox
+}
+
+/// `more` may start with more of `env`.
+pub(crate) fn declare_module(sandbox: &Sandbox, more: &str, more_code: &str) {
+    let env = if more.contains("env:") {
+        String::new()
+    } else {
+        format!("env:\n  CONTROL: {:?}", sandbox.file("control"))
+    };
+    sandbox.write(
+        "source/module.yaml",
+        &format!("kind: Module\ntype: aws/thing\nterraform: ./code\nretry: {{attempts: 1}}\n{env}\n{more}"),
+    );
+    sandbox.write("source/code/main.tf", &format!("{CODE}{more_code}"));
+}
+
+/// Makes a bucket, and gives the end of a Module that keeps its state there.
+pub(crate) fn in_s3(url: &str) -> String {
+    let bucket = format!("state-{}", SystemClock.fresh_id());
+    reqwest::blocking::Client::new()
+        .put(format!("{url}/{bucket}"))
+        .send()
+        .unwrap()
+        .error_for_status()
+        .unwrap();
+    format!(
+        "backend: {{s3: {{bucket: {bucket}, region: us-east-1, use_path_style: true}}}}
+env:\n  AWS_ENDPOINT_URL: {url}\n  AWS_EC2_METADATA_DISABLED: true\n---
+kind: Account\nname: aws/dev\nconnection: {{region: us-east-1, credentials: {{$secret: aws, field: credentials}}}}"
+    )
+}
+
+pub(crate) fn declare(sandbox: &Sandbox, spec: &str, more: &str) {
+    sandbox.declare(&[format!("kind: Resource\npath: {PATH}\nspec: {{{spec}}}\n{more}")]);
+}
+
+fn why(sandbox: &Sandbox) -> Value {
+    sandbox.json(&format!("why {PATH}"))
+}
+
+pub(crate) fn approve(sandbox: &Sandbox) {
+    sandbox
+        .ok(&format!("approve {PATH} --plan {} --reason agreed", why(sandbox)["plan_id"].as_str().unwrap()));
+}
+
+fn id(sandbox: &Sandbox) -> Value {
+    sandbox.json(&format!("outputs {PATH}"))["id"].clone()
+}
+
+fn state(sandbox: &Sandbox) -> Value {
+    sandbox.read(STATE).parse().unwrap()
+}
+
+fn created(more: &str) -> (Sandbox, Value) {
+    let sandbox = with_tofu();
+    declare_module(&sandbox, more, "");
+    declare(&sandbox, "name: one, key: a", "");
+    sandbox.up(0);
+    let id = id(&sandbox);
+    (sandbox, id)
+}
+
+#[test]
+fn it_creates_moves_and_destroys_and_an_empty_plan_is_not_applied() {
+    let (sandbox, first) = created("");
+    assert_eq!(
+        sandbox.json(&format!("outputs {PATH}")),
+        json!({"id": first, "key": "a", "password": "<sensitive>"})
+    );
+    assert_eq!(sandbox.json(&format!("outputs {PATH} --show-secrets"))["password"], "hunter2-one");
+    sandbox.ok("request **");
+    sandbox.up(0);
+    sandbox.ok(&format!("logs {PATH}")).says("no changes");
+
+    let moved = "moved {\n from = terraform_data.thing\n to = terraform_data.renamed\n}";
+    sandbox.write(
+        "source/code/main.tf",
+        &(CODE.replace(".thing", ".renamed").replace("\"thing\"", "\"renamed\"") + moved),
+    );
+    sandbox.ok("plan source --run").says("move terraform_data.renamed (was terraform_data.thing)");
+    assert_eq!(state(&sandbox)["resources"][0]["name"], "thing");
+    sandbox.up(0);
+    assert_eq!((&state(&sandbox)["resources"][0]["name"], id(&sandbox)), (&json!("renamed"), first));
+
+    sandbox.edit("source/code/main.tf", "output \"key\"", "output \"other\"");
+    sandbox.up(0);
+    assert_eq!(sandbox.json(&format!("outputs {PATH}"))["other"], "a");
+
+    declare(&sandbox, "name: one, key: a", "delete: true");
+    sandbox.up(0);
+    assert_eq!((&state(&sandbox)["resources"], sandbox.json("status")), (&json!([]), json!([])));
+}
+
+#[test]
+fn a_replacement_is_held_until_that_very_plan_is_approved_and_shows_no_value() {
+    let (sandbox, first) = created("");
+    declare(&sandbox, "name: {$secret: team, field: name}, key: b", "");
+    let dry = sandbox.run("plan source --run");
+    sandbox.up(1).says("held").says("its plan would replace terraform_data.thing");
+    let shown = sandbox.ok(&format!("why {PATH}"));
+    shown.says("| replace terraform_data.thing").says("trimtab approve");
+    assert!(!format!("{shown:?}{:?}", dry.says("replace terraform_data.thing")).contains("hunter2"));
+    sandbox.exits(1, &format!("approve {PATH} --plan 0123456789abcdef")).says("is not the one that is held");
+    assert_eq!(id(&sandbox), first);
+
+    approve(&sandbox);
+    sandbox.up(0);
+    assert_ne!(id(&sandbox), first);
+    assert!(sandbox.column(&format!("history {PATH}"), "reason").contains(&json!("agreed")));
+}
+
+#[test]
+fn new_inputs_code_or_state_void_an_approval() {
+    let (sandbox, first) = created("");
+    declare(&sandbox, "name: one, key: b", "");
+    sandbox.up(1);
+    let changes: [&dyn Fn(); 3] = [
+        &|| declare(&sandbox, "name: two, key: b", ""),
+        &|| declare_module(&sandbox, "", "# A comment."),
+        &|| {
+            let mut state = state(&sandbox);
+            state["serial"] = json!(99);
+            sandbox.write(STATE, &state.to_string());
+        },
+    ];
+    for change in changes {
+        let approved = why(&sandbox)["plan_id"].clone();
+        approve(&sandbox);
+        change();
+        sandbox.up(1).says("held");
+        assert_ne!(why(&sandbox)["plan_id"], approved);
+        assert_eq!(state(&sandbox)["outputs"]["id"]["value"], first);
+    }
+    declare(
+        &sandbox,
+        "name: two, key: b",
+        "deletion_approvals: [{type: terraform_data, name: thing, expiration: 2020-01-01}]",
+    );
+    sandbox.up(1).says("held");
+    sandbox.edit("source/resources.yaml", "2020", "2120");
+    sandbox.up(0);
+}
+
+#[test]
+fn drift_is_reported_or_mended_and_held_if_mending_would_replace() {
+    let (sandbox, first) = created("drift: report\ndrift_interval: 1s");
+    let _worker = sandbox.worker();
+    let mut tainted = state(&sandbox);
+    tainted["resources"][0]["instances"][0]["status"] = json!("tainted");
+    // A drift check may be reading it.
+    sandbox.write("state.json", &tainted.to_string());
+    std::fs::rename(sandbox.file("state.json"), sandbox.file(STATE)).unwrap();
+    eventually("a report", || sandbox.json("status")[0]["reason"].as_str().unwrap().contains("1 to replace"));
+    assert_ne!(sandbox.json("status")[0]["phase"], "held");
+
+    declare_module(&sandbox, "drift_interval: 1s", "");
+    sandbox.ok("apply source");
+    sandbox.await_phase(PATH, "held");
+    assert_eq!(id(&sandbox), first);
+    declare_module(&sandbox, "drift_interval: 1s\ndeletion: {allow_types: [terraform_data]}", "");
+    sandbox.ok("apply source");
+    eventually("its replacement", || id(&sandbox) != first);
+}
+
+#[test]
+fn a_run_that_times_out_is_interrupted_and_saves_its_state() {
+    let sandbox = with_tofu();
+    declare_module(&sandbox, "timeout: 20s\napproval: never", SLOW);
+    declare(&sandbox, "name: one, key: a", "");
+    sandbox.up(1).says("timed out");
+    sandbox.ok(&format!("logs {PATH}")).says("interrupting `apply`");
+    let saved = state(&sandbox)["resources"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .find(|found| found["name"] == "thing")
+        .unwrap()
+        .clone();
+    sandbox.ok("request **");
+    sandbox.up(0);
+    assert_eq!(id(&sandbox), saved["instances"][0]["attributes"]["id"]);
+}
+
+#[test]
+fn a_killed_run_leaves_a_lock_that_unlock_frees_but_anothers_lock_stays() {
+    let (sandbox, url) = (with_tofu(), server_variable("AWS_ENDPOINT_URL_SQS"));
+    let module = in_s3(&url)
+        .replace("env:\n", &format!("approval: never\nenv:\n  CONTROL: {:?}\n", sandbox.file("control")));
+    declare_module(&sandbox, &module, SLOW);
+    declare(&sandbox, "name: one, key: a", "");
+    let _worker = sandbox.worker();
+    sandbox.ok("apply source");
+    eventually("its apply", || sandbox.file("control/tofu").exists());
+    sandbox.exits(1, &format!("unlock {PATH}")).says("is running");
+    signal(sandbox.read("control/tofu").trim().parse().unwrap(), Signal::KILL);
+    sandbox.wait(1);
+    sandbox.ok("request **");
+    sandbox.wait(1).says("its state is locked");
+    sandbox.ok(&format!("unlock {PATH}"));
+    sandbox.wait(0);
+
+    let bucket = module.split([' ', ',']).find(|word| word.starts_with("state-")).unwrap();
+    let lock = json!({"ID": "11111111-2222-3333-4444-555555555555", "Who": "someone@laptop", "Created": SystemClock.now()});
+    let request =
+        reqwest::blocking::Client::new().put(format!("{url}/{bucket}/{PATH}/terraform.tfstate.tflock"));
+    request.json(&lock).send().unwrap().error_for_status().unwrap();
+    sandbox.ok("request **");
+    sandbox.wait(1).says("someone@laptop");
+    sandbox.exits(1, &format!("unlock {PATH}")).says("its holder may live");
+
+    sandbox.edit("source/module.yaml", "connection: {", "connection: {account_id: '111122223333', ");
+    sandbox.exits(1, "apply source --wait").says("not 111122223333");
+}
+
+#[test]
+fn a_missing_backend_or_an_invalid_cidr_is_refused_before_anything_is_stored() {
+    let sandbox = Sandbox::new(crate::support::Setup::Sqs);
+    declare_module(&sandbox, "", "");
+    declare(&sandbox, "name: one, key: a", "");
+    sandbox.exits(1, "apply source").says("backend");
+    assert_eq!(sandbox.json("status"), json!([]));
+    let spec = "{tags: {a: b}, cluster: {account: aws/dev, region: us-east-1, vpc_cidr: 10.1.0.0/16}, cidr_blocks: [10.0.0.1/8]}";
+    sandbox.declare(&[format!("kind: Account\nname: aws/dev\nconnection: {{}}\n---\nkind: Resource\npath: aws/dev/tgw-attachment/a\nspec: {spec}")]);
+    sandbox.exits(1, "validate source").says("resources.yaml:7").says("write 10.0.0.0/8");
+}
+
+#[test]
+fn the_example_runs() {
+    let sandbox = with_tofu();
+    sandbox.ok(&format!("up {}/examples/terraform", env!("CARGO_MANIFEST_DIR"))).says("2 ready");
+}

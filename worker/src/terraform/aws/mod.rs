@@ -1,0 +1,186 @@
+//! The few read-only AWS calls that guards and discovery need. Their SDK crates would double the build.
+
+mod profiles;
+
+use std::time::{Duration, SystemTime};
+
+use aws_config::SdkConfig;
+use aws_credential_types::provider::ProvideCredentials;
+use aws_sigv4::http_request::{SignableBody, SignableRequest, SigningSettings, sign};
+use serde_json::{Map, Value};
+use trimtab_backends::chain;
+use trimtab_schemas::RetryPolicy;
+
+pub(super) use self::profiles::{OTHER_PROFILE, Profiles};
+
+const CALL_TIMEOUT: Duration = Duration::from_secs(30);
+const RETRY: RetryPolicy = RetryPolicy::from_millis(500, 8000, 4);
+const MOST_PAGES: usize = 200;
+
+pub(super) struct Aws {
+    config: SdkConfig,
+    http: reqwest::Client,
+}
+
+/// An element with children becomes an object, in which a repeated name holds a list.
+fn json_of(element: roxmltree::Node<'_, '_>) -> Value {
+    let mut fields = Map::new();
+    for child in element.children().filter(roxmltree::Node::is_element) {
+        match fields.get_mut(child.tag_name().name()) {
+            Some(Value::Array(all)) => all.push(json_of(child)),
+            Some(first) => *first = Value::Array(vec![first.take(), json_of(child)]),
+            None => drop(fields.insert(child.tag_name().name().to_owned(), json_of(child))),
+        }
+    }
+    if fields.is_empty() { element.text().unwrap_or_default().trim().into() } else { fields.into() }
+}
+
+/// The members of a list, whatever their elements are called.
+pub(super) fn items(list: &Value) -> Vec<Value> {
+    let members = list.as_object().into_iter().flat_map(Map::values);
+    members.flat_map(|member| member.as_array().cloned().unwrap_or_else(|| vec![member.clone()])).collect()
+}
+
+impl Aws {
+    async fn send(
+        &self,
+        service: &str,
+        region: &str,
+        route: &str,
+        form: Option<String>,
+    ) -> Result<Value, String> {
+        let variables = [
+            format!("AWS_ENDPOINT_URL_{}", service.to_uppercase().replace("53", "_53")),
+            "AWS_ENDPOINT_URL".to_owned(),
+        ];
+        let host = if service == "route53" { service.to_owned() } else { format!("{service}.{region}") };
+        if !trimtab_schemas::job::is_kubernetes_name(region, false) {
+            return Err(format!("`{region}` is not a region"));
+        }
+        let endpoint = variables
+            .iter()
+            .find_map(|name| std::env::var(name).ok())
+            .unwrap_or_else(|| format!("https://{host}.amazonaws.com"));
+        let (url, method) = (
+            format!("{}/{route}", endpoint.trim_end_matches('/')),
+            if form.is_some() { reqwest::Method::POST } else { reqwest::Method::GET },
+        );
+        let (body, kind) = (form.unwrap_or_default(), ("content-type", "application/x-www-form-urlencoded"));
+        let provider = self.config.credentials_provider().ok_or("it has no AWS credentials")?;
+        let identity = provider.provide_credentials().await.map_err(|error| chain(&error))?.into();
+        let params =
+            aws_sigv4::sign::v4::SigningParams::builder().identity(&identity).region(region).name(service);
+        let params = params
+            .time(SystemTime::now())
+            .settings(SigningSettings::default())
+            .build()
+            .map_err(|error| chain(&error))?
+            .into();
+        let signable = SignableRequest::new(
+            method.as_str(),
+            &url,
+            [kind].into_iter(),
+            SignableBody::Bytes(body.as_bytes()),
+        );
+        let (signature, _) =
+            signable.and_then(|request| sign(request, &params)).map_err(|error| chain(&error))?.into_parts();
+
+        let mut failures = 0;
+        loop {
+            let request = self.http.request(method.clone(), &url).timeout(CALL_TIMEOUT).body(body.clone());
+            let request = signature
+                .headers()
+                .chain([kind])
+                .fold(request, |request, (name, value)| request.header(name, value));
+            let reply = async { request.send().await?.text().await }.await.map_err(|error| chain(&error));
+            let reply = reply.and_then(|text| {
+                Ok(json_of(
+                    roxmltree::Document::parse(&text).map_err(|_| "the reply is not XML")?.root_element(),
+                ))
+            });
+            let result = reply.and_then(|reply| match reply.get("Error").or(reply["Errors"].get("Error")) {
+                Some(error) if error["Code"] == "DBInstanceNotFound" => Ok(Value::Null),
+                Some(error) => Err(format!(
+                    "{}: {}",
+                    error["Code"].as_str().unwrap_or_default(),
+                    error["Message"].as_str().unwrap_or_default()
+                )),
+                None => Ok(reply),
+            });
+            failures += 1;
+            if result.is_ok() || failures == RETRY.attempts {
+                return result;
+            }
+            tokio::time::sleep(RETRY.delay(failures, 0)).await;
+        }
+    }
+
+    async fn call(
+        &self,
+        service: &str,
+        region: &str,
+        action: &str,
+        parameters: &[(&str, &str)],
+    ) -> Result<Value, String> {
+        let version = [("ec2", "2016-11-15"), ("rds", "2014-10-31")]
+            .into_iter()
+            .find(|(known, _)| *known == service)
+            .map_or("2011-06-15", |(_, version)| version);
+        let form = url::form_urlencoded::Serializer::new(String::new())
+            .extend_pairs([("Action", action), ("Version", version)])
+            .extend_pairs(parameters)
+            .finish();
+        let reply = self
+            .send(service, region, "", Some(form))
+            .await
+            .map_err(|cause| format!("{action} failed: {cause}"))?;
+        Ok(reply.get(format!("{action}Result")).unwrap_or(&reply).clone())
+    }
+
+    /// The members of `list`, from every page.
+    pub(super) async fn query(
+        &self,
+        service: &str,
+        region: &str,
+        action: &str,
+        parameters: &[(&str, &str)],
+        list: &str,
+    ) -> Result<Vec<Value>, String> {
+        let (mut all, mut next): (_, Option<(&str, String)>) = (Vec::new(), None);
+        for _ in 0..MOST_PAGES {
+            let page = Vec::from_iter(next.iter().map(|(name, token)| (*name, token.as_str())));
+            let reply = self.call(service, region, action, &[parameters, &page].concat()).await?;
+            all.extend(items(&reply[list]));
+            let token = |(asked, given): (_, &str)| {
+                Some((asked, reply[given].as_str().filter(|token| !token.is_empty())?.to_owned()))
+            };
+            next = [("NextToken", "nextToken"), ("Marker", "Marker")].into_iter().find_map(token);
+            if next.is_none() {
+                return Ok(all);
+            }
+        }
+        Err(format!("{action} has over {MOST_PAGES} pages"))
+    }
+
+    pub(super) async fn hosted_zones(&self) -> Result<Vec<Value>, String> {
+        let (mut all, mut query) = (Vec::new(), String::new());
+        for _ in 0..MOST_PAGES {
+            let reply =
+                self.send("route53", "us-east-1", &format!("2013-04-01/hostedzone{query}"), None).await?;
+            all.extend(items(&reply["HostedZones"]));
+            match reply["NextMarker"].as_str().filter(|_| reply["IsTruncated"] == "true") {
+                Some(marker) => query = format!("?marker={marker}"),
+                None => return Ok(all),
+            }
+        }
+        Err(format!("its hosted zones have over {MOST_PAGES} pages"))
+    }
+
+    pub(super) async fn account_id(&self) -> Result<String, String> {
+        let region = self.config.region().map_or("us-east-1", AsRef::as_ref);
+        Ok(self.call("sts", region, "GetCallerIdentity", &[]).await?["Account"]
+            .as_str()
+            .unwrap_or_default()
+            .to_owned())
+    }
+}

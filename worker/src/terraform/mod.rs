@@ -1,0 +1,16 @@
+//! `terraform:` modules. trimtab's own binary is then the module: as a process or in a Job, it plans, reads
+//! the plan, and applies that very plan if it may. The plan never leaves its scratch folder.
+
+mod aws;
+mod driver;
+mod guard;
+mod order;
+mod plan;
+mod rds;
+mod tgw;
+mod tool;
+
+pub use self::driver::run_terraform;
+pub use self::order::TERRAFORM_ARGUMENT;
+pub(crate) use self::order::{HOME_VARIABLE, add_order, is_passed_on, read_verdict};
+pub(crate) use self::tgw::TgwAttachment;

@@ -1,0 +1,269 @@
+//! Rules for updating an RDS instance, which Terraform would plan happily and fail at, or worse, carry out.
+
+use serde_json::Value;
+
+use super::aws::{Aws, items};
+use super::plan::{Entry, Plan};
+
+const LEAST_FOR_BLUE_GREEN: [(&str, &[&[u64]]); 2] = [
+    ("mysql", &[&[5, 7], &[8, 0, 15]]),
+    ("postgres", &[&[11, 21], &[12, 16], &[13, 12], &[14, 9], &[15, 4], &[16, 1]]),
+];
+const MAY_BE_PENDING: [(&str, &str); 6] = [
+    ("engine_version", "EngineVersion"),
+    ("storage_type", "StorageType"),
+    ("allocated_storage", "AllocatedStorage"),
+    ("instance_class", "DBInstanceClass"),
+    ("multi_az", "MultiAZ"),
+    ("iops", "Iops"),
+];
+
+/// What only AWS knows. `None` is what it could not be asked.
+#[derive(Default)]
+struct Facts {
+    /// The old version's.
+    targets: Option<Vec<Value>>,
+    /// How often it lists the new version.
+    listings: Option<usize>,
+    has_logical_replication: Option<bool>,
+}
+
+fn text(value: &Value) -> String {
+    value.as_str().map_or_else(|| value.to_string(), str::to_owned)
+}
+
+fn is_blue_green(entry: &Entry) -> bool {
+    entry.change["after"]["blue_green_update"][0]["enabled"] == true
+}
+
+fn supports_blue_green(engine: &str, version: &str) -> bool {
+    let version: Vec<u64> = version.split('.').map_while(|part| part.parse().ok()).collect();
+    let minimums = LEAST_FOR_BLUE_GREEN
+        .iter()
+        .find(|(known, _)| *known == engine)
+        .map_or(&[][..], |(_, minimums)| minimums);
+    match minimums.iter().find(|least| least.first() == version.first()) {
+        Some(least) => version[..] >= **least,
+        None => minimums.last().is_some_and(|newest| version.first() > newest.first()),
+    }
+}
+
+/// The first rule that it breaks. Those that `facts` cannot settle go into `unchecked`.
+fn check(entry: &Entry, facts: &Facts, unchecked: &mut Vec<&'static str>) -> Result<(), String> {
+    let (before, after, changed) = (&entry.change["before"], &entry.change["after"], entry.changed_fields());
+    let (engine, old, new) =
+        (text(&before["engine"]), text(&before["engine_version"]), text(&after["engine_version"]));
+    let require = |holds: bool, cause: String| if holds { Ok(()) } else { Err(cause) };
+    if old == new {
+        let others =
+            Vec::from_iter(changed.into_iter().filter(|field| *field != "blue_green_update")).join(", ");
+        return require(
+            !is_blue_green(entry) || others.is_empty(),
+            format!("blue/green is only for version upgrades, and this changes {others}"),
+        );
+    }
+    match facts.targets.as_ref().map(|targets| targets.iter().find(|target| target["EngineVersion"] == new)) {
+        None => unchecked.push("upgrade targets and major versions"),
+        Some(None) => return Err(format!("{new} is not an upgrade target of {engine} {old}")),
+        Some(Some(target)) => {
+            let is_major = target["IsMajorVersionUpgrade"] == "true";
+            require(
+                !is_major || after["allow_major_version_upgrade"] == true,
+                format!("{old} to {new} needs allow_major_version_upgrade"),
+            )?;
+            require(
+                is_major || !is_blue_green(entry),
+                format!("blue/green is only for major upgrades, and {old} to {new} is not one"),
+            )?;
+        }
+    }
+    if !is_blue_green(entry) {
+        return Ok(());
+    }
+    require(supports_blue_green(&engine, &old), format!("{engine} {old} does not support blue/green"))?;
+    unchecked.extend(facts.listings.is_none().then_some("deprecated versions"));
+    require(facts.listings.is_none_or(|count| count == 1), format!("{engine} {new} is deprecated"))?;
+    let is_replica = before["replicate_source_db"].as_str().is_some_and(|source| !source.is_empty());
+    require(
+        before["replicas"].get(0).is_none() && !is_replica,
+        "blue/green is not for a replica, or an instance that has one".to_owned(),
+    )?;
+    if engine == "postgres" {
+        unchecked.extend(facts.has_logical_replication.is_none().then_some("logical replication"));
+        require(
+            facts.has_logical_replication != Some(false),
+            "blue/green needs rds.logical_replication = 1 in its parameter group".to_owned(),
+        )?;
+    }
+    let storage = changed.iter().find(|field| ["storage_type", "allocated_storage"].contains(field));
+    storage.map_or(Ok(()), |field| Err(format!("blue/green cannot change {field}")))
+}
+
+fn is_pending(entry: &Entry, pending: &Value) -> bool {
+    let is_queued = |field: &&str| {
+        MAY_BE_PENDING
+            .iter()
+            .any(|(own, theirs)| own == field && pending[theirs] == text(&entry.change["after"][own]))
+    };
+    let changed = entry.changed_fields();
+    !changed.is_empty() && changed.iter().all(is_queued)
+}
+
+/// Marks the updates that are pending already. Gives what could not be checked, or the rule that is broken.
+pub(super) async fn review(plan: &mut Plan, aws: Option<&Aws>) -> Result<Vec<String>, String> {
+    let mut notes = Vec::new();
+    for entry in plan
+        .resource_changes
+        .iter_mut()
+        .filter(|entry| entry.kind == "aws_db_instance" && entry.does("update"))
+    {
+        let (before, after) = (&entry.change["before"], &entry.change["after"]);
+        let (mut region, mut why) =
+            (text(&before["availability_zone"]), "it has no AWS credentials".to_owned());
+        region.pop();
+        let mut ask = async |action, parameters: &[(&str, &str)], list: &str| {
+            aws?.query("rds", &region, action, parameters, list).await.map_err(|cause| why = cause).ok()
+        };
+        let (engine, old, new) =
+            (text(&before["engine"]), text(&before["engine_version"]), text(&after["engine_version"]));
+        let instances = ask(
+            "DescribeDBInstances",
+            &[("DBInstanceIdentifier", &text(&before["identifier"]))],
+            "DBInstances",
+        )
+        .await;
+        let (mut facts, mut unchecked) =
+            (Facts::default(), Vec::from_iter(instances.is_none().then_some("pending modifications")));
+        if old != new {
+            let versions = ask(
+                "DescribeDBEngineVersions",
+                &[("Engine", &engine), ("EngineVersion", &old), ("IncludeAll", "true")],
+                "DBEngineVersions",
+            )
+            .await;
+            facts.targets = versions.map(|versions| {
+                versions.iter().flat_map(|version| items(&version["ValidUpgradeTarget"])).collect()
+            });
+        }
+        if old != new && is_blue_green(entry) {
+            facts.listings = ask(
+                "DescribeDBEngineVersions",
+                &[("Engine", &engine), ("EngineVersion", &new)],
+                "DBEngineVersions",
+            )
+            .await
+            .map(|found| found.len());
+            let parameters = ask(
+                "DescribeDBParameters",
+                &[("DBParameterGroupName", &text(&before["parameter_group_name"]))],
+                "Parameters",
+            )
+            .await;
+            facts.has_logical_replication = parameters.map(|all| {
+                all.iter().any(|one| {
+                    one["ParameterName"] == "rds.logical_replication" && one["ParameterValue"] == "1"
+                })
+            });
+        }
+        check(entry, &facts, &mut unchecked).map_err(|cause| format!("{}: {cause}", entry.address))?;
+        entry.is_pending =
+            instances.iter().flatten().any(|instance| is_pending(entry, &instance["PendingModifiedValues"]));
+        notes.extend(entry.is_pending.then(|| format!("{}: its update is pending already", entry.address)));
+        notes.extend(
+            (!unchecked.is_empty())
+                .then(|| format!("{}: not checked for {}, as {why}", entry.address, unchecked.join(", "))),
+        );
+    }
+    Ok(notes)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::super::guard::tests::vector;
+    use super::*;
+
+    /// The recorded instance, upgraded from postgres 15.4 to 16.1 by blue/green, with `edits` to both sides.
+    fn upgrade(edits: Value) -> Entry {
+        let mut entry = vector("tofu-aws-noop")
+            .resource_changes
+            .into_iter()
+            .find(|entry| entry.kind == "aws_db_instance")
+            .unwrap();
+        for (side, version) in [("before", "15.4"), ("after", "16.1")] {
+            let fields = entry.change[side].as_object_mut().unwrap();
+            fields.extend(
+                json!({"engine": "postgres", "engine_version": version, "allow_major_version_upgrade": true})
+                    .as_object()
+                    .unwrap()
+                    .clone(),
+            );
+            fields.extend(edits[side].as_object().cloned().unwrap_or_default());
+        }
+        entry
+    }
+
+    fn facts(is_major: &str, listings: usize, has_logical_replication: bool) -> Facts {
+        let targets = Some(vec![json!({"EngineVersion": "16.1", "IsMajorVersionUpgrade": is_major})]);
+        Facts { targets, listings: Some(listings), has_logical_replication: Some(has_logical_replication) }
+    }
+
+    #[test]
+    fn each_rule_refuses_with_its_cause() {
+        let good = || facts("true", 1, true);
+        assert_eq!(check(&upgrade(json!({})), &good(), &mut Vec::new()), Ok(()));
+        for (edits, facts, cause) in [
+            (json!({"after": {"engine_version": "17.0"}}), good(), "not an upgrade target"),
+            (json!({"after": {"allow_major_version_upgrade": null}}), good(), "needs allow_major"),
+            (json!({}), facts("false", 1, true), "only for major"),
+            (json!({"before": {"engine_version": "12.3"}}), good(), "postgres 12.3 does not support"),
+            (json!({}), facts("true", 0, true), "deprecated"),
+            (json!({"before": {"replicas": ["one"]}}), Facts::default(), "replica"),
+            (json!({}), facts("true", 1, false), "logical_replication"),
+            (
+                json!({"after": {"allocated_storage": 99}}),
+                Facts::default(),
+                "cannot change allocated_storage",
+            ),
+        ] {
+            assert!(
+                check(&upgrade(edits), &facts, &mut Vec::new()).is_err_and(|found| found.contains(cause)),
+                "{cause}"
+            );
+        }
+        assert_eq!(
+            [("mysql", "8.0.11"), ("mysql", "8.4.3"), ("postgres", "17.1")]
+                .map(|(engine, version)| supports_blue_green(engine, version)),
+            [false, true, true]
+        );
+    }
+
+    #[tokio::test]
+    async fn without_aws_the_plans_own_rules_still_run_and_the_rest_are_named() {
+        for tool in ["tofu", "terraform"] {
+            assert!(
+                review(&mut vector(&format!("{tool}-aws-db-bluegreen-storage")), None)
+                    .await
+                    .is_err_and(|cause| cause.contains("allocated_storage"))
+            );
+        }
+        let mut plan = vector("tofu-data-noop");
+        plan.resource_changes = vec![upgrade(json!({}))];
+        plan.resource_changes[0].change["actions"] = json!(["update"]);
+        assert!(
+            review(&mut plan, None).await.unwrap()[0]
+                .contains("not checked for pending modifications, upgrade targets")
+        );
+    }
+
+    #[test]
+    fn an_update_is_pending_only_if_all_of_it_is() {
+        let pending = json!({"EngineVersion": "16.1", "MultiAZ": "true"});
+        assert_eq!(
+            [json!({"multi_az": true}), json!({"iops": 9})]
+                .map(|after| is_pending(&upgrade(json!({"after": after})), &pending)),
+            [true, false]
+        );
+    }
+}

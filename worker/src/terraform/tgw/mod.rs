@@ -1,0 +1,128 @@
+//! `aws/*/tgw-attachment/*`: finds the gateways and the cluster's network, and writes Terraform for them.
+
+mod discover;
+mod render;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use ipnet::Ipv4Net;
+use serde::Deserialize;
+use serde_json::Value;
+use trimtab_schemas::{AccountName, BuiltinType, CheckedSpec, Fault, StatePath, typed};
+
+use super::aws::Aws;
+use super::driver::refused;
+use super::order::Verdict;
+
+pub(crate) struct TgwAttachment;
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Spec {
+    tags: BTreeMap<String, String>,
+    cluster: Cluster,
+    #[serde(default)]
+    cidr_blocks: Vec<Cidr>,
+    cidr_block: Option<Cidr>,
+    #[serde(default)]
+    manage_routes: bool,
+    #[serde(default)]
+    manage_security_groups: bool,
+    #[serde(default)]
+    manage_route53_associations: bool,
+    #[serde(default)]
+    allow_private_hcp_api_access: bool,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Cluster {
+    account: AccountName,
+    region: String,
+    vpc_cidr: Cidr,
+    #[expect(dead_code, reason = "the driver has made a profile of it")]
+    assume_role: Option<String>,
+}
+
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
+#[serde(try_from = "String")]
+struct Cidr(String);
+
+impl TryFrom<String> for Cidr {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        match text.parse::<Ipv4Net>() {
+            Ok(network) if network.trunc().to_string() == text => Ok(Self(text)),
+            Ok(network) => {
+                Err(format!("`{text}` is not the start of its network; write {}", network.trunc()))
+            }
+            Err(_) => Err(format!("`{text}` is not an IPv4 CIDR such as 10.0.0.0/16")),
+        }
+    }
+}
+
+impl Spec {
+    fn destinations(&self) -> BTreeSet<&str> {
+        self.cidr_blocks.iter().chain(&self.cidr_block).map(|cidr| cidr.0.as_str()).collect()
+    }
+}
+
+impl BuiltinType for TgwAttachment {
+    fn module_type(&self) -> &'static str {
+        "aws/tgw-attachment"
+    }
+
+    fn runs_terraform(&self) -> bool {
+        true
+    }
+
+    fn check_connection(&self, connection: &Value) -> Result<Value, Vec<Fault>> {
+        typed::strict::<trimtab_schemas::aws::AwsConnection>(connection).map(|_| connection.clone())
+    }
+
+    fn check_spec(&self, _: &StatePath, written: &Value) -> Result<CheckedSpec, Vec<Fault>> {
+        let spec: Spec = typed::strict(written)?;
+        let faults = [
+            (spec.tags.is_empty(), "tags", "with none it would attach to every gateway"),
+            (
+                !trimtab_schemas::job::is_kubernetes_name(&spec.cluster.region, false),
+                "cluster",
+                "its region is not one",
+            ),
+            (
+                spec.allow_private_hcp_api_access && spec.destinations().is_empty(),
+                "allow_private_hcp_api_access",
+                "it needs cidr_blocks",
+            ),
+        ];
+        match faults.into_iter().find(|(applies, ..)| *applies) {
+            Some((_, field, cause)) => Err(vec![Fault::at(&[field], format!("{field}: {cause}"))]),
+            None => Ok(CheckedSpec { other_account: Some(spec.cluster.account), ..CheckedSpec::default() }),
+        }
+    }
+}
+
+/// `of_cluster` is `None` if the gateways' credentials serve for it too. A Destroy needs only the providers.
+pub(super) async fn configuration(
+    path: &str,
+    data: &Value,
+    of_gateways: Option<&Aws>,
+    of_cluster: Option<&Aws>,
+    is_destroy: bool,
+) -> Result<Value, Verdict> {
+    let spec = Spec::deserialize(data).map_err(|error| refused(error.to_string()))?;
+    let mut configuration = render::providers(&spec, of_cluster.is_some());
+    if !is_destroy {
+        let gateways = of_gateways
+            .ok_or_else(|| refused("its Account's connection gives no AWS credentials".to_owned()))?;
+        let network = discover::network(&spec, gateways, of_cluster.unwrap_or(gateways)).await?;
+        render::resources(
+            &mut configuration,
+            &path.parse().map_err(|_| "its path is not one".to_owned())?,
+            &spec,
+            &network,
+        );
+    }
+    Ok(configuration)
+}

@@ -1,0 +1,134 @@
+//! Runs `tofu` or `terraform`. Asked to stop, it interrupts the tool and waits, so that the state is saved.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::process::Stdio;
+
+use rustix::process::{Pid, Signal, kill_process};
+use tokio::io::{AsyncRead, AsyncReadExt};
+use tokio::process::Command;
+use tokio::signal::unix::{self, SignalKind};
+use trimtab_schemas::terraform::{Findings, StateLock};
+
+use super::order::Verdict;
+
+const MOST_OUTPUT_BYTES: u64 = 256 << 20;
+const MOST_ERROR_BYTES: u64 = 1 << 20;
+
+pub(super) struct Tool {
+    program: PathBuf,
+    dir: PathBuf,
+    env: Vec<(&'static str, OsString)>,
+    stops: [unix::Signal; 2],
+}
+
+impl From<String> for Verdict {
+    fn from(cause: String) -> Self {
+        Self { cause: Some(cause), ..Self::default() }
+    }
+}
+
+impl From<std::io::Error> for Verdict {
+    fn from(error: std::io::Error) -> Self {
+        error.to_string().into()
+    }
+}
+
+/// What is beyond `most` is read and dropped, so that the tool never blocks.
+async fn read_up_to(stream: Option<impl AsyncRead + Unpin>, most: u64) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    if let Some(mut stream) = stream {
+        let _ = (&mut stream).take(most).read_to_end(&mut bytes).await;
+        let _ = tokio::io::copy(&mut stream, &mut tokio::io::sink()).await;
+    }
+    bytes
+}
+
+fn lock_in(errors: &str) -> Option<StateLock> {
+    let info = errors.split_once("Lock Info:")?.1;
+    let field = |name: &str| {
+        info.lines()
+            .find_map(|line| line.trim().strip_prefix(name))
+            .map(|value| trimtab_schemas::limits::clip(value.trim(), 300))
+    };
+    let created = field("Created:")?;
+    let [day, time, offset, ..] = created.split(' ').collect::<Vec<_>>()[..] else { return None };
+    Some(StateLock {
+        id: field("ID:")?,
+        who: field("Who:")?,
+        created_at: format!("{day}T{time}{offset}").parse().ok()?,
+    })
+}
+
+pub(super) fn locked_out(errors: &str) -> Option<Verdict> {
+    let lock = lock_in(errors)?;
+    let cause = format!(
+        "{}: lock {} was taken by {} at {:.0}",
+        trimtab_engine::LOCKED,
+        lock.id,
+        lock.who,
+        lock.created_at
+    );
+    Some(Verdict { findings: Box::new(Findings { lock: Some(lock), ..Findings::default() }), ..cause.into() })
+}
+
+impl Tool {
+    pub(super) fn find(dir: PathBuf, env: Vec<(&'static str, OsString)>) -> Result<Self, Verdict> {
+        let folders = Vec::from_iter(std::env::split_paths(&std::env::var_os("PATH").unwrap_or_default()));
+        let mut candidates = ["tofu", "terraform"]
+            .into_iter()
+            .flat_map(|name| folders.iter().map(move |folder| folder.join(name)));
+        let program = candidates
+            .find(|file| file.is_file())
+            .ok_or("neither `tofu` nor `terraform` is on the PATH".to_owned())?;
+        Ok(Self {
+            program,
+            dir,
+            env,
+            stops: [unix::signal(SignalKind::terminate())?, unix::signal(SignalKind::interrupt())?],
+        })
+    }
+
+    /// Its standard output is kept from the log, since a plan shows values.
+    pub(super) async fn run(&mut self, arguments: &[&str]) -> Result<Vec<u8>, Verdict> {
+        let mut command = Command::new(&self.program);
+        command
+            .args(arguments)
+            .current_dir(&self.dir)
+            .envs(self.env.iter().cloned())
+            .stdin(Stdio::null())
+            .stderr(Stdio::piped());
+        command.envs([("TF_IN_AUTOMATION", "1"), ("TF_INPUT", "0"), ("CHECKPOINT_DISABLE", "1")]);
+        let mut child = command.stdout(Stdio::piped()).spawn()?;
+        let (pid, streams) =
+            (child.id().and_then(|id| Pid::from_raw(id as i32)), (child.stdout.take(), child.stderr.take()));
+        let mut ended = std::pin::pin!(async {
+            tokio::join!(
+                read_up_to(streams.0, MOST_OUTPUT_BYTES),
+                read_up_to(streams.1, MOST_ERROR_BYTES),
+                child.wait()
+            )
+        });
+        let [terminate, interrupt] = &mut self.stops;
+        let ((output, errors, status), was_stopped) = tokio::select! {
+            biased;
+            _ = async { tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} } } => {
+                println!("interrupting `{}`, so that it saves its state", arguments[0]);
+                // Only one: a second would make it give up.
+                let _ = pid.map(|pid| kill_process(pid, Signal::INT));
+                (ended.await, true)
+            }
+            ended = &mut ended => (ended, false),
+        };
+        if status?.success() && !was_stopped {
+            return Ok(output);
+        }
+        let errors = String::from_utf8_lossy(&errors);
+        println!("{}", errors.trim());
+        Err(match (locked_out(&errors), errors.lines().find_map(|line| line.strip_prefix("Error: "))) {
+            (Some(verdict), _) => verdict,
+            (None, _) if was_stopped => "interrupted".to_owned().into(),
+            (None, error) => format!("{} failed: {}", arguments[0], error.unwrap_or("see its log")).into(),
+        })
+    }
+}
