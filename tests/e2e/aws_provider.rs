@@ -66,7 +66,11 @@ fn adding_and_reordering_cidrs_destroys_no_route_and_an_older_route_is_moved() {
     sandbox.edit(&format!(".trimtab/terraform/state/{PATH}/terraform.tfstate"), "-dest-172-16-0-0_16", "");
     declare("cidr_block: 172.16.0.0/16, cidr_blocks: [10.240.0.0/12, 10.1.0.0/16]");
     up(0);
-    assert!(log().contains("applied: 2 to create, 1 to move\n"), "{}", log());
+    // moto drops an attachment's first tags, so the attachment is updated too.
+    let changes_to_routes = || {
+        Vec::from_iter(log().lines().filter_map(|line| Some(line.split_once(" aws_route.")?.0.to_owned())))
+    };
+    assert_eq!(changes_to_routes(), ["create", "create", "move"]);
     declare("cidr_blocks: [10.1.0.0/16, 172.16.0.0/16, 10.240.0.0/12, 10.1.0.0/16]");
     up(0);
     assert!(log().contains("no changes"), "{}", log());
