@@ -145,6 +145,20 @@ pub(crate) enum Command {
     },
     /// Run resources again now
     Request(Request),
+    /// Start no new runs of what matches, now or later; with no glob, list the pauses
+    Pause {
+        glob: Option<Glob>,
+        /// Why, for `status` and `history`
+        #[arg(long, requires = "glob")]
+        reason: Option<String>,
+    },
+    /// End a pause, or let a halted rollout go on
+    Resume {
+        glob: Glob,
+        /// Why, for `history`
+        #[arg(long)]
+        reason: Option<String>,
+    },
     /// Drop a record without destroying its resource
     Forget(Forget),
     /// Let the held plan that `why` shows be applied
@@ -319,11 +333,21 @@ pub(crate) struct Forget {
 #[derive(Debug, Subcommand)]
 pub(crate) enum Dlq {
     /// List dead letters; consumes none
-    List,
+    List {
+        /// Count letters instead of listing them
+        #[arg(long, value_name = "FIELD", value_parser = ["cause"])]
+        group_by: Option<String>,
+    },
     /// Show one dead letter whole
     Show { id: String },
     /// Send dead letters back to the queue; a parked resource's revives it
-    Redrive(Selection),
+    Redrive {
+        #[command(flatten)]
+        which: Selection,
+        /// Letters a second
+        #[arg(long, value_name = "N", default_value_t = crate::actions::dead_letters::DEFAULT_RATE, value_parser = count(10_000))]
+        rate: usize,
+    },
     /// Delete dead letters
     Purge(Selection),
 }
@@ -340,7 +364,10 @@ pub(crate) struct Selection {
     /// Those whose cause holds this text
     #[arg(long, group = "which", value_name = "TEXT", value_parser = clap::builder::NonEmptyStringValueParser::new())]
     pub(crate) cause: Option<String>,
+    /// Those whose resource has since become ready
+    #[arg(long, group = "which")]
+    pub(crate) resolved: bool,
     /// All of them
-    #[arg(long, group = "which", conflicts_with_all = ["ids", "path", "cause"])]
+    #[arg(long, group = "which", conflicts_with_all = ["ids", "path", "cause", "resolved"])]
     pub(crate) all: bool,
 }

@@ -1,7 +1,9 @@
 //! The `trimtab` binary: wiring and presentation only.
 
+mod actions;
 mod args;
 mod commands;
+mod explain;
 mod fleet_cache;
 mod listen;
 mod logging;

@@ -11,7 +11,7 @@ use trimtab_backends::{
     SystemClock, files,
 };
 use trimtab_schemas::Interval;
-use trimtab_worker::{HandlerSettings, JobsSettings, ProcessSettings, WorkerSettings};
+use trimtab_worker::{HandlerSettings, JobsSettings, ProcessSettings, Telemetry, Tracer, WorkerSettings};
 
 use crate::args::{Format, Global, Work};
 use crate::rosa::Rosa;
@@ -128,7 +128,8 @@ impl Settings {
 
     /// It also starts listening, if that is asked for.
     pub(crate) async fn worker(&self, work: &Work, backends: &Backends) -> Result<WorkerSettings> {
-        let telemetry = Arc::<trimtab_worker::Telemetry>::default();
+        let telemetry =
+            Arc::new(Telemetry::with_tracer(Tracer::from_environment().map_err(anyhow::Error::msg)?));
         if let Some(address) = &work.listen {
             crate::listen::start(address, telemetry.clone(), backends.store.clone()).await?;
         }

@@ -5,10 +5,10 @@ use std::collections::BTreeSet;
 use anyhow::Result;
 use serde::Serialize;
 use trimtab_backends::store::records::{self, Table};
-use trimtab_backends::store::{UnreadableRow, edges};
+use trimtab_backends::store::{UnreadableRow, edges, pauses, rollouts};
 use trimtab_backends::{Clock, Store, SystemClock};
-use trimtab_engine::{Fleet, Known, Status};
-use trimtab_schemas::{Glob, Record, RecordError, StatePath, Timestamp};
+use trimtab_engine::{Controls, Fleet, Known, Status};
+use trimtab_schemas::{Glob, Pauses, Record, RecordError, StatePath, Timestamp};
 
 use crate::output;
 
@@ -81,28 +81,38 @@ pub(crate) struct View {
     pub(crate) entries: Vec<Entry>,
     /// Rows of ours in the scope that this version cannot read.
     pub(crate) unreadable: Vec<UnreadableRow>,
+    pub(crate) pauses: Pauses,
     pub(crate) now: Timestamp,
 }
 
 impl View {
     pub(crate) async fn load(store: &dyn Store, scope: &Scope) -> Result<Self> {
+        let mut controls = Controls { pauses: pauses::get(store).await?.0, ..Controls::default() };
         let Table { records, mut unreadable } = match scope {
-            Scope::Paths(paths) => neighbourhood(store, paths).await?,
+            Scope::Paths(paths) => neighbourhood(store, paths, &mut controls).await?,
             _ => records::scan_all(store).await?,
         };
+        for record in &records {
+            read_rollout(store, record, &mut controls).await?;
+        }
         unreadable.retain(|row| {
             row.cause != RecordError::Foreign && row.key.parse().is_ok_and(|path| scope.holds_path(&path))
         });
         let now = SystemClock.now();
         let mut known: Known =
             records.into_iter().map(|record| (record.path.clone(), Some(record))).collect();
-        let mut fleet = Fleet::new(&known, now);
+        let mut fleet = Fleet::new(&known, &controls, now);
         let in_scope = known.values().flatten().filter(|record| scope.holds(record));
         let mut statuses: Vec<_> =
             in_scope.map(|record| (record.path.clone(), fleet.status(record))).collect();
         statuses.sort_unstable_by(|a, b| a.0.cmp(&b.0));
         let entry = |(path, status)| Some(Entry { record: known.remove(&path)??, status });
-        Ok(Self { entries: statuses.into_iter().filter_map(entry).collect(), unreadable, now })
+        Ok(Self {
+            entries: statuses.into_iter().filter_map(entry).collect(),
+            unreadable,
+            pauses: controls.pauses,
+            now,
+        })
     }
 
     pub(crate) fn warn_of_unreadable(&self) {
@@ -114,13 +124,33 @@ impl View {
     }
 }
 
+/// Gives the member that the rollout's later waves wait for, if it had not been read.
+async fn read_rollout(
+    store: &dyn Store,
+    record: &Record,
+    controls: &mut Controls,
+) -> Result<Option<StatePath>> {
+    let Some(name) =
+        record.member.map(|_| record.rollout()).filter(|name| !controls.rollouts.contains_key(name))
+    else {
+        return Ok(None);
+    };
+    let state = rollouts::get(store, &name).await?;
+    Ok(controls.rollouts.entry(name).or_insert(state).first.clone().map(|(_, path)| path))
+}
+
 /// `paths`, and all that their statuses depend on. Each path is read once, so this ends.
-async fn neighbourhood(store: &dyn Store, paths: &BTreeSet<StatePath>) -> Result<Table> {
+async fn neighbourhood(
+    store: &dyn Store,
+    paths: &BTreeSet<StatePath>,
+    controls: &mut Controls,
+) -> Result<Table> {
     let (mut table, mut asked) = (Table::default(), paths.clone());
     let mut level: Vec<StatePath> = paths.iter().cloned().collect();
     while !level.is_empty() {
         let rows = store.get_many(&std::mem::take(&mut level)).await?;
         for record in rows.iter().flatten() {
+            level.extend(read_rollout(store, record, controls).await?);
             if record.desired.declared.delete {
                 level.extend(edges::dependants(store, &record.path, None, DEPENDANTS_READ).await?);
             } else {

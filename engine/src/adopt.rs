@@ -22,6 +22,7 @@ pub fn adopt(
     // Adoption goes on with a Destroy that had begun. Only `apply` begins one.
     declared.delete &= is_destroying || snapshot.is_none();
     let desired = Desired {
+        origin: Default::default(),
         declared,
         generation: 1,
         revision: None,
@@ -117,6 +118,7 @@ fn park(record: &mut Record, cause: String, fresh: Id) {
 
 fn in_flight(record: &mut Record, row: &TheirRow, action: Action, now: Timestamp, fresh: Id) {
     record.run = Some(Run {
+        origin: Default::default(),
         id: fresh,
         action,
         generation: 1,

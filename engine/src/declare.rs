@@ -1,8 +1,22 @@
 //! The producer's transitions.
 
-use trimtab_schemas::{Declared, Desired, FORMAT_VERSION, Fanout, Id, Lane, Record, StatePath, Timestamp};
+use std::collections::BTreeSet;
 
-use crate::{delivery, due};
+use trimtab_schemas::{
+    Declared, Desired, FORMAT_VERSION, Fanout, Id, Lane, Origin, Record, StatePath, Timestamp, limits,
+};
+
+use crate::{delivery, due, rollout};
+
+const MOST_FIELDS: usize = 12;
+const FIELD_BYTES: usize = 120;
+
+/// Where a change comes from.
+#[derive(Clone, Debug, Default)]
+pub struct Revision {
+    pub commit: Option<String>,
+    pub origin: Origin,
+}
 
 /// Whether going from `old` to `new` calls for a run.
 pub fn needs_new_generation(old: &Declared, new: &Declared) -> bool {
@@ -12,7 +26,9 @@ pub fn needs_new_generation(old: &Declared, new: &Declared) -> bool {
         return old.delete != new.delete
             || if is_of_tree { !old.module.does_the_same_as(&new.module) } else { old.module != new.module };
     }
-    !old.module.does_the_same_as(&new.module)
+    // Without a generation, a tree's new image would reach every wave at its next drift check.
+    (new.pace.is_some() && old.module.program != new.module.program)
+        || !old.module.does_the_same_as(&new.module)
         || (&old.input, &old.provision, &old.parents, &old.secrets_digest)
             != (&new.input, &new.provision, &new.parents, &new.secrets_digest)
 }
@@ -22,20 +38,30 @@ pub fn declare(
     path: &StatePath,
     stored: Option<&Record>,
     declared: &Declared,
-    revision: Option<&str>,
+    revision: &Revision,
     now: Timestamp,
     fresh: Id,
 ) -> Option<Record> {
+    let unrun = stored.filter(|stored| stored.covered.generation != stored.desired.generation);
+    let all_fields =
+        unrun.iter().flat_map(|stored| &stored.desired.origin.fields).chain(&revision.origin.fields);
+    let fields = BTreeSet::from_iter(all_fields.map(|field| limits::clip(field, FIELD_BYTES)));
     let desired = |generation| Desired {
+        origin: Origin {
+            fields: fields.iter().take(MOST_FIELDS).cloned().collect(),
+            ..revision.origin.clone()
+        },
         declared: declared.clone(),
         generation,
-        revision: revision.map(str::to_owned),
+        revision: revision.commit.clone(),
         changed_at: now,
         orphaned: false,
         destroy_with_declared_module: false,
     };
     let Some(stored) = stored else {
-        return (!declared.delete).then(|| created(path, desired(1), now));
+        let mut record = created(path, desired(1), now);
+        rollout::enlist(&mut record, None);
+        return (!declared.delete).then_some(record);
     };
     let old = &stored.desired;
     if old.declared == *declared && !old.orphaned {
@@ -67,6 +93,7 @@ pub fn declare(
     if old.declared.delivery != declared.delivery {
         delivery::renew(&mut next, now);
     }
+    rollout::enlist(&mut next, Some(stored));
     next.due = due::at(now, Lane::Foreground);
     Some(next)
 }
@@ -85,6 +112,7 @@ pub(crate) fn created(path: &StatePath, desired: Desired, now: Timestamp) -> Rec
         requests: Default::default(),
         links: Default::default(),
         slots: Default::default(),
+        member: None,
         outbox: Default::default(),
         due: due::at(now, Lane::Foreground),
     }

@@ -32,6 +32,11 @@ pub(crate) fn wanted(record: &Record, known: &Known, now: Timestamp) -> Option<W
         let lane = if record.observed.hurried { Lane::Foreground } else { success.lane };
         return Some(Wanted { cause: Cause::Parent(parent.clone()), lane });
     }
+    timed(record, now)
+}
+
+/// The run that time alone has made due.
+pub(crate) fn timed(record: &Record, now: Timestamp) -> Option<Wanted> {
     let timer = timer(record).filter(|timer| timer.at <= now)?;
     let cause = match record.observed.retry_at {
         Some(_) => Cause::Retry,

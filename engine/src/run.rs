@@ -2,13 +2,13 @@
 
 use trimtab_schemas::{
     Action, Cause, Content, Coverage, Failure, Halt, HistoryEntry, HistoryEvent, Id, Lane, Link, Module,
-    ParkedNotice, Place, Program, Record, Run, Slot, Snapshot, Success, Timestamp, limits,
+    Origin, ParkedNotice, Place, Program, Record, Run, Slot, Snapshot, Success, Timestamp, limits,
 };
 
 use crate::graph::{Known, success_of};
 use crate::need::Wanted;
 use crate::signal::clear_existence;
-use crate::{delivery, due};
+use crate::{delivery, due, slots};
 
 pub(crate) const CAUSE_BYTES: usize = 1024;
 const TAIL_BYTES: usize = 2048;
@@ -34,7 +34,14 @@ pub struct Ending {
 pub fn is_superseded(record: &Record, run: &Run) -> bool {
     run.step.is_some()
         && run.action == Action::Apply
-        && (record.desired.generation != run.generation || record.desired.orphaned)
+        && (record.desired.orphaned
+            || (record.desired.generation != run.generation && !is_of_old_version(record, run)))
+}
+
+/// A check of what was applied, while a rollout holds the change back.
+fn is_of_old_version(record: &Record, run: &Run) -> bool {
+    record.member.is_some_and(|member| !member.started)
+        && run.generation == record.observed.applied_generation
 }
 
 /// A successful run's outputs, already stored where [`Success`] says.
@@ -74,6 +81,7 @@ fn cover(record: &mut Record, wanted: &Wanted, known: &Known) {
         requests: record.requests.count,
         parents: parents.filter_map(|path| Some((path.clone(), success_of(known, path)?.run_id))).collect(),
     };
+    record.member.iter_mut().for_each(|member| member.started = true);
     record.observed.retry_at = None;
     record.observed.hurried = false;
     record.observed.held = None;
@@ -90,6 +98,42 @@ pub(crate) struct Start {
     pub(crate) place: Place,
     /// `None` for a Destroy, which keeps those of the last Apply.
     pub(crate) parent_outputs: Option<Content>,
+}
+
+fn origin(record: &Record, cause: &Cause, known: &Known) -> Origin {
+    match (cause, &record.observed.last_run) {
+        (Cause::Created | Cause::Changed | Cause::Deleted, _) => record.desired.origin.clone(),
+        (Cause::Requested(_), _) => Origin { trace: record.requests.last_trace, ..Origin::default() },
+        (Cause::Retry, Some(last)) => {
+            Origin { first_cause: Some(last.first_cause().clone()), ..last.origin.clone() }
+        }
+        (Cause::Parent(parent), _) => {
+            let run = known.get(parent).and_then(|parent| parent.as_ref()?.observed.last_run.as_ref());
+            Origin { parent_run: run.map(|run| run.id), trace: run.map(Run::span), ..Origin::default() }
+        }
+        _ => Origin::default(),
+    }
+}
+
+/// Runs the snapshot again. It covers nothing, so the change is still to come.
+pub(crate) fn start_old_version(record: &mut Record, start: Start, now: Timestamp) {
+    let run = Run {
+        id: start.id,
+        action: Action::Apply,
+        generation: record.observed.applied_generation,
+        attempt: 1,
+        cause: start.wanted.cause,
+        origin: Origin::default(),
+        revision: record.observed.last_run.as_ref().and_then(|run| run.revision.clone()),
+        lane: start.wanted.lane,
+        started_at: now,
+        deadline: now + record.desired.declared.policy.timeout.duration(),
+        place: start.place,
+        step: None,
+    };
+    (record.snapshot_before_run, record.observed.retry_at) = (record.snapshot.clone(), None);
+    record.due = due::next_look(&run, now);
+    record.run = Some(run);
 }
 
 pub(crate) fn start(record: &mut Record, start: Start, known: &Known, now: Timestamp) {
@@ -114,6 +158,7 @@ pub(crate) fn start(record: &mut Record, start: Start, known: &Known, now: Times
         action: if declared.delete { Action::Destroy } else { Action::Apply },
         generation: record.desired.generation,
         attempt: record.observed.attempts.saturating_add(1),
+        origin: origin(record, &start.wanted.cause, known),
         cause: start.wanted.cause,
         revision: record.desired.revision.clone(),
         lane: start.wanted.lane,
@@ -162,7 +207,12 @@ pub(crate) fn finish(record: &mut Record, mut run: Run, ending: &Ending, now: Ti
         record.observed.consent = None;
     }
     record.observed.memory = ending.memory.clone().or(record.observed.memory.take());
-    record.slots.values_mut().filter(|slot| **slot == Slot::Held).for_each(|slot| *slot = Slot::Spent);
+    let is_spent = |name: &str, slot: &Slot| *slot == Slot::Held && slots::is_for_a_run(name);
+    record
+        .slots
+        .iter_mut()
+        .filter(|(name, slot)| is_spent(name, slot))
+        .for_each(|(_, slot)| *slot = Slot::Spent);
     let result = ending.result.as_ref().map_err(|cause| limits::clip(cause, CAUSE_BYTES));
     match &result {
         Ok(produced) => succeed(record, &run, produced, now),
@@ -241,17 +291,19 @@ fn succeed(record: &mut Record, run: &Run, produced: &Produced, now: Timestamp) 
 fn fail(record: &mut Record, run: &Run, failure: Failure, retry_from: Option<Timestamp>) {
     let summary = failure.summary();
     record.observed.failure = Some(failure);
+    let retry = record.desired.declared.policy.retry;
+    let must_renew = record.observed.success.as_ref().is_some_and(|success| success.renew_at.is_some())
+        && run.action == Action::Apply;
     // A newer generation starts with a clean slate.
     if run.generation != record.desired.generation {
+        let from = retry_from.filter(|_| must_renew && is_of_old_version(record, run));
+        record.observed.retry_at = from.map(|now| now + retry.max.duration());
         return;
     }
-    let retry = record.desired.declared.policy.retry;
     record.observed.attempts = run.attempt;
     if record.covered.requests != record.requests.count {
         return;
     }
-    let must_renew = record.observed.success.as_ref().is_some_and(|success| success.renew_at.is_some())
-        && run.action == Action::Apply;
     if let Some(now) =
         retry_from.filter(|_| must_renew || (run.attempt < retry.attempts && !record.observed.parked))
     {

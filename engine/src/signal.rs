@@ -29,6 +29,7 @@ pub fn request(record: &Record, id: &str, reason: Option<&str>, now: Timestamp) 
         delivery::renew(&mut next, now);
     } else {
         next.requests.count += 1;
+        next.requests.last_trace = None;
         next.requests.last_reason = reason.map(|reason| limits::clip(reason, REASON_BYTES));
     }
     next.requests.recent.push_back(id);

@@ -4,10 +4,13 @@ use std::collections::HashMap;
 use std::fmt;
 use std::str::FromStr;
 
-use trimtab_schemas::{Action, Cause, DeliveryState, Record, Slot, StatePath, Timestamp, limits};
+use trimtab_schemas::{
+    Action, Cause, DeliveryState, Pauses, Record, RolloutState, Slot, StatePath, Timestamp, limits,
+};
 
 use crate::graph::{self, Gate, Known};
 use crate::need;
+use crate::rollout::{self, Hold};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Phase {
@@ -74,16 +77,25 @@ pub struct Status {
     pub at_rest: bool,
 }
 
+/// What holds resources back, besides their records.
+#[derive(Debug, Default)]
+pub struct Controls {
+    pub pauses: Pauses,
+    /// By name, for those that have members.
+    pub rollouts: HashMap<String, RolloutState>,
+}
+
 /// A set of records that is closed under "ancestor of" and, for those being deleted, "dependant of".
 pub struct Fleet<'a> {
     known: &'a Known,
+    controls: &'a Controls,
     dependants: HashMap<&'a StatePath, Vec<&'a StatePath>>,
     statuses: HashMap<&'a StatePath, Status>,
     now: Timestamp,
 }
 
 impl<'a> Fleet<'a> {
-    pub fn new(known: &'a Known, now: Timestamp) -> Self {
+    pub fn new(known: &'a Known, controls: &'a Controls, now: Timestamp) -> Self {
         let mut dependants: HashMap<_, Vec<_>> = HashMap::new();
         for record in known.values().flatten() {
             for parent in record.links.keys() {
@@ -91,7 +103,7 @@ impl<'a> Fleet<'a> {
             }
         }
         dependants.values_mut().for_each(|paths| paths.sort_unstable());
-        Self { known, dependants, statuses: HashMap::new(), now }
+        Self { known, controls, dependants, statuses: HashMap::new(), now }
     }
 
     pub fn status(&mut self, record: &'a Record) -> Status {
@@ -108,14 +120,23 @@ impl<'a> Fleet<'a> {
         };
         let delivery = record.observed.delivery.as_ref();
         status.attempts = record.observed.attempts.max(delivery.map_or(0, |delivery| delivery.attempts));
-        status.at_rest = status.phase.is_settled() && record.outbox.is_empty() && record.slots.is_empty();
+        status.at_rest = status.phase.is_settled()
+            && record.outbox.is_empty()
+            && rollout::news(record).is_none()
+            && (record.slots.is_empty()
+                || record.run.is_some()
+                || (status.phase == Phase::Paused && record.observed.retry_at.is_some()));
         self.statuses.insert(&record.path, status.clone());
         status
     }
 
     fn derive(&mut self, record: &'a Record, depth: usize) -> Status {
         let declared = &record.desired.declared;
+        let paused = self.controls.pauses.of(&record.path).map(|rule| plain(Phase::Paused, rule.to_string()));
         if let Some(step) = record.run.as_ref().and_then(|run| run.step.as_ref()) {
+            if let Some(paused) = paused.filter(|_| step.only_waits()) {
+                return paused;
+            }
             let phase = if step.time_left.is_some() { Phase::Waiting } else { Phase::Running };
             return Status { next_at: record.due.map(|due| due.at), ..plain(phase, step.label.clone()) };
         } else if let Some(run) = &record.run {
@@ -130,12 +151,18 @@ impl<'a> Fleet<'a> {
             return plain(Phase::Orphaned, format!("source `{}` no longer declares it", declared.source));
         }
         let Some(wanted) = need::wanted(record, self.known, self.now) else {
-            return idle(record);
+            // What needs a person, or is still being delivered, says so instead.
+            let status = idle(record);
+            let is_quiet = status.phase == Phase::Ready || record.observed.retry_at.is_some();
+            return paused.filter(|_| is_quiet).unwrap_or(status);
         };
+        if let Some(paused) = paused {
+            return paused;
+        }
         let waiting = if declared.delete {
             self.wait_for_dependants(record, depth)
         } else {
-            self.wait_for_ancestors(record, depth)
+            self.wait_for_ancestors(record, depth).or_else(|| self.wait_for_rollout(record, depth))
         };
         let pool = record.slots.iter().find(|(_, slot)| matches!(slot, Slot::Waiting(_)));
         let waiting = waiting
@@ -165,6 +192,32 @@ impl<'a> Fleet<'a> {
             Some(_) => plain(Phase::Waiting, format!("waiting for {ancestor}")),
         };
         Some(Status { waiting_on: Some(ancestor), ..status })
+    }
+
+    fn wait_for_rollout(&mut self, record: &Record, depth: usize) -> Option<Status> {
+        let name = record.member.map(|_| record.rollout())?;
+        Some(match rollout::hold(record, self.controls.rollouts.get(&name)?, self.now)? {
+            Hold::Halted(failed) => Status {
+                waiting_on: Some(failed.clone()),
+                ..plain(Phase::Held, format!("its rollout was halted when {failed} failed"))
+            },
+            Hold::Soaking(until) => Status {
+                next_at: Some(until),
+                ..plain(Phase::Waiting, format!("the earlier waves soak until {until:.0}"))
+            },
+            Hold::Behind(wave, path) => {
+                // The rollout was read at another moment than the records.
+                let is_member = self.known.get(path).and_then(|other| other.as_ref()?.member).is_some();
+                let status = match self.status_of(path, depth).filter(|other| other.at_rest && is_member) {
+                    Some(other) => plain(
+                        Phase::Blocked,
+                        format!("wave {} needs {path}, which is {}", wave + 1, other.phase),
+                    ),
+                    None => plain(Phase::Waiting, format!("waiting for wave {}", wave + 1)),
+                };
+                Status { waiting_on: Some(path.clone()), ..status }
+            }
+        })
     }
 
     fn wait_for_dependants(&mut self, record: &Record, depth: usize) -> Option<Status> {

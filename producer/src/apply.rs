@@ -2,12 +2,12 @@
 
 use trimtab_backends::store::records::{self, pause_after_conflict};
 use trimtab_backends::store::sources::{self, SourceState};
-use trimtab_backends::store::{Outcome, Write, contents};
+use trimtab_backends::store::{Outcome, Write, contents, rollouts};
 use trimtab_backends::{BackendError, Backends, queue};
 use trimtab_engine as engine;
-use trimtab_schemas::{Glob, Id, Lane, Record};
+use trimtab_schemas::{Glob, Id, Lane, Origin, Record, TraceParent};
 
-use crate::{Change, ChangeKind, Checkout, Plan, Source, plan};
+use crate::{Change, ChangeKind, Checkout, Plan, Source, changed_fields, plan};
 
 // Transactions that check the same epoch would conflict with each other, so they go one at a time,
 // each with many records. DynamoDB allows 4 MB, and a row is under twice its record.
@@ -21,6 +21,8 @@ pub struct ApplyOptions {
     /// Applies a checkout that is older than the last one applied.
     pub force: bool,
     pub checkout: Option<Checkout>,
+    /// The span that its runs descend from.
+    pub trace: Option<TraceParent>,
 }
 
 #[derive(Debug)]
@@ -84,13 +86,15 @@ pub async fn apply<'a>(
     let writer = Writer {
         source: &source.name,
         revision: options.checkout.as_ref().map(Checkout::revision),
+        trace: options.trace,
         epoch,
         backends,
     };
     writer.write_all(&plan.changes).await?;
 
     let paths = plan.changes.iter().map(|change| &change.path);
-    let wake_error = queue::wake(&*backends.queue, Lane::Foreground, paths, "apply").await.err();
+    let wake_error =
+        queue::wake_in_trace(&*backends.queue, Lane::Foreground, paths, "apply", options.trace).await.err();
     Ok(Applied { plan, wake_error })
 }
 
@@ -128,6 +132,7 @@ async fn raise_epoch(source: &str, options: &ApplyOptions, backends: &Backends) 
 struct Writer<'a> {
     source: &'a str,
     revision: Option<String>,
+    trace: Option<TraceParent>,
     epoch: Id,
     backends: &'a Backends,
 }
@@ -152,9 +157,9 @@ impl Writer<'_> {
                         saved_code.push(code.clone());
                     }
                 }
-                if let Some(record) = self.next_record(change, change.stored.as_ref()) {
+                if let Some(record) = self.next_record(change, change.stored.as_ref()).await? {
                     bytes += record.encode().len();
-                    writes.push(self.put(record, change.stored.as_ref()));
+                    writes.extend(self.put(record, change.stored.as_ref()));
                 }
                 taken += 1;
             }
@@ -179,8 +184,8 @@ impl Writer<'_> {
             if let Some(owner) = owner.filter(|owner| *owner != self.source) {
                 return Err(ApplyError::Taken { path: change.path.to_string(), owner: owner.clone() });
             }
-            let Some(record) = self.next_record(change, stored.as_ref()) else { return Ok(()) };
-            if self.commit(vec![self.put(record, stored.as_ref())]).await? == Outcome::Written {
+            let Some(record) = self.next_record(change, stored.as_ref()).await? else { return Ok(()) };
+            if self.commit(self.put(record, stored.as_ref())).await? == Outcome::Written {
                 return Ok(());
             }
             conflicts += 1;
@@ -188,24 +193,29 @@ impl Writer<'_> {
         }
     }
 
-    fn next_record(&self, change: &Change<'_>, stored: Option<&Record>) -> Option<Record> {
-        let clock = &self.backends.clock;
-        match &change.wanted {
-            Some((_, declared)) => engine::declare(
-                &change.path,
-                stored,
-                declared,
-                self.revision.as_deref(),
-                clock.now(),
-                clock.fresh_id(),
-            ),
-            None => engine::orphan(stored?, clock.now()),
+    async fn next_record(
+        &self,
+        change: &Change<'_>,
+        stored: Option<&Record>,
+    ) -> Result<Option<Record>, ApplyError> {
+        let Backends { store, clock, .. } = self.backends;
+        let Some((_, declared)) = &change.wanted else {
+            return Ok(stored.and_then(|stored| engine::orphan(stored, clock.now())));
+        };
+        let mut origin = Origin { trace: self.trace, ..Origin::default() };
+        if change.kind == ChangeKind::Update && change.makes_generation() {
+            origin.fields =
+                changed_fields(change, &**store).await?.into_iter().map(|changed| changed.field).collect();
         }
+        let revision = engine::Revision { commit: self.revision.clone(), origin };
+        Ok(engine::declare(&change.path, stored, declared, &revision, clock.now(), clock.fresh_id()))
     }
 
-    fn put(&self, mut record: Record, stored: Option<&Record>) -> Write {
+    fn put(&self, mut record: Record, stored: Option<&Record>) -> Vec<Write> {
         record.write_id = self.backends.clock.fresh_id();
-        Write::PutRecord(Box::new(record), stored.map(|stored| stored.write_id))
+        let mut writes = rollouts::membership(stored.and_then(|stored| stored.member), &record);
+        writes.push(Write::PutRecord(Box::new(record), stored.map(|stored| stored.write_id)));
+        writes
     }
 
     /// Commits under the epoch. A conflict that is returned was on a record.

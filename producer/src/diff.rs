@@ -6,7 +6,7 @@ use serde::Serialize;
 use serde_json::{Value, json};
 use trimtab_backends::store::contents;
 use trimtab_backends::{Result, Store};
-use trimtab_schemas::{Declared, Program, Reference, canonical};
+use trimtab_schemas::{Declared, Pace, Program, Reference, canonical};
 
 use crate::{Change, ChangeKind};
 
@@ -75,6 +75,7 @@ fn outline(declared: &Declared, spec: Value, orphaned: bool) -> Value {
     module["timeout"] = json!(policy.timeout);
     module["drift_interval"] = policy.drift_interval.map_or(json!("never"), |interval| json!(interval));
     module["retry"] = json!(policy.retry);
+    module["rollout"] = json!(declared.pace.map(|pace| Pace { wave: pace.wave + 1, ..pace }));
     json!({
         "spec": spec,
         "provision": declared.provision,

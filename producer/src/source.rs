@@ -25,6 +25,7 @@ pub struct Resource {
     /// Names what it writes, which no other resource may.
     pub claims: Vec<String>,
     pub cap: Option<usize>,
+    pub pace: Option<trimtab_schemas::Pace>,
     pub guard: trimtab_schemas::terraform::Guard,
     /// What its module's `code` names.
     pub code: Option<Arc<str>>,
@@ -87,6 +88,7 @@ impl Source {
             module: (*resource.module).clone(),
             policy: resource.policy,
             cap: resource.cap,
+            pace: resource.pace,
             guard: resource.guard.clone(),
             parents: resource.parents.clone(),
             secrets_digest: secret_needs::digest(&resource.path, &resource.secrets.present, entries)

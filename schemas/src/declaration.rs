@@ -57,6 +57,7 @@ pub struct ModuleDeclaration {
     #[schemars(with = "Option<Interval>")]
     pub drift_interval: Option<DriftInterval>,
     pub retry: Option<RetryPolicy>,
+    pub rollout: Option<crate::Rollout>,
     /// For Jobs. Default: the namespace's.
     pub service_account: Option<String>,
     /// For Jobs. Default: Kubernetes' own.

@@ -1,13 +1,18 @@
 //! Patterns over state paths.
 
+use std::collections::BTreeSet;
 use std::fmt;
 use std::str::FromStr;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 
 use crate::path::is_segment_char;
 use crate::{StatePath, limits};
 
 /// A path with `*` (any text within a segment) or `**` (any number of segments).
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(try_from = "String")]
 pub struct Glob(String);
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -24,15 +29,69 @@ impl Glob {
             &pattern,
             &path.segments(),
             |part| *part == "**",
-            |part, segment| {
-                wildcard_match(part.as_bytes(), segment.as_bytes(), |b| *b == b'*', |a, b| a == b)
-            },
+            |part, segment| segment_matches(part, segment),
         )
+    }
+
+    /// Whether it certainly matches all that `other` does.
+    pub fn covers(&self, other: &Self) -> bool {
+        let own = self.shapes();
+        other
+            .shapes()
+            .iter()
+            .all(|theirs| own.iter().any(|own| (0..4).all(|n| segment_matches(own[n], theirs[n]))))
+    }
+
+    /// Whether some path matches both.
+    pub fn overlaps(&self, other: &Self) -> bool {
+        let own = self.shapes();
+        other
+            .shapes()
+            .iter()
+            .any(|theirs| own.iter().any(|own| (0..4).all(|n| segments_overlap(own[n], theirs[n]))))
+    }
+
+    /// The patterns of four segments that it stands for.
+    fn shapes(&self) -> BTreeSet<Vec<&str>> {
+        let mut shapes = BTreeSet::from([Vec::new()]);
+        for part in self.0.split('/') {
+            let (text, counts) = if part == "**" { ("*", 0..=4) } else { (part, 1..=1) };
+            let longer = shapes
+                .iter()
+                .flat_map(|shape| counts.clone().map(|count| [&shape[..], &vec![text; count]].concat()));
+            shapes = longer.filter(|shape| shape.len() <= 4).collect();
+        }
+        shapes.retain(|shape| shape.len() == 4);
+        shapes
     }
 
     /// The one path that a glob without wildcards stands for.
     pub fn as_path(&self) -> Option<StatePath> {
         self.0.parse().ok()
+    }
+}
+
+fn segment_matches(pattern: &str, segment: &str) -> bool {
+    wildcard_match(pattern.as_bytes(), segment.as_bytes(), |b| *b == b'*', |a, b| a == b)
+}
+
+/// Where both have a star, anything fits between their beginnings and their ends.
+fn segments_overlap(one: &str, other: &str) -> bool {
+    let agree = |a: &mut dyn Iterator<Item = u8>, b: &mut dyn Iterator<Item = u8>| {
+        a.zip(b).take_while(|(a, b)| *a != b'*' && *b != b'*').all(|(a, b)| a == b)
+    };
+    if one.contains('*') && other.contains('*') {
+        agree(&mut one.bytes(), &mut other.bytes()) && agree(&mut one.bytes().rev(), &mut other.bytes().rev())
+    } else {
+        segment_matches(one, other) || segment_matches(other, one)
+    }
+}
+
+impl TryFrom<String> for Glob {
+    type Error = GlobError;
+
+    fn try_from(text: String) -> Result<Self, GlobError> {
+        text.parse()
     }
 }
 

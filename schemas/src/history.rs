@@ -35,7 +35,7 @@ pub enum HistoryEvent {
         status: TheirStatus,
     },
     Released,
-    /// An approval or an unlock.
+    /// An approval, an unlock, a pause or a resume.
     Consented {
         what: String,
         by: String,

@@ -9,6 +9,10 @@ use uuid::Uuid;
 pub struct Id(Uuid);
 
 impl Id {
+    pub(crate) fn bits(self) -> u128 {
+        self.0.as_u128()
+    }
+
     /// The id's random end, as a seed for jitter.
     pub fn seed(self) -> u64 {
         self.0.as_u64_pair().1

@@ -13,11 +13,14 @@ pub mod job;
 pub mod limits;
 mod message;
 mod module;
+mod origin;
 mod path;
+mod pause;
 mod pool;
 mod record;
 mod reference;
 mod retry;
+mod rollout;
 mod step;
 pub mod terraform;
 mod their_row;
@@ -33,7 +36,9 @@ pub use id::Id;
 pub use job::{JobSettings, PullPolicy, Quantity, Resources, TreeModule};
 pub use message::{Lane, Message, MessageError};
 pub use module::{Action, EnvValue, Module, Output, Outputs, Policy, Program, Provision, input_document};
+pub use origin::{Origin, TraceParent};
 pub use path::{AccountName, ModuleType, PathError, StatePath};
+pub use pause::{PauseRule, Pauses};
 pub use pool::{Pool, PoolChange};
 pub use record::{
     Cause, Coverage, Declared, Desired, Due, FORMAT_VERSION, Failure, Fanout, JobAbort, JobPlace, Lease,
@@ -43,6 +48,7 @@ pub use reference::{
     OutputRef, Reference, ReferenceError, SecretEntry, SecretRef, references_in, resolve_references,
 };
 pub use retry::RetryPolicy;
+pub use rollout::{Member, Pace, Rollout, RolloutState, WaveCall};
 pub use step::{Gauge, Halt, Slot, Step, StepJob};
 pub use their_row::{Adopted, TheirRow, TheirStatus};
 pub use time::{Interval, IntervalError, Timestamp};

@@ -13,6 +13,8 @@ pub const OUTPUT_BYTES: usize = MIB;
 pub const LOG_BYTES: usize = 64 * KIB;
 pub const MESSAGE_BYTES: usize = MIB;
 pub const CAP: usize = 1000;
+pub const WAVES: usize = 100;
+pub const PAUSES: usize = 200;
 /// The longest chain of dependencies, counted in resources.
 pub const DEPTH: usize = 100;
 

@@ -8,8 +8,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::terraform::{Consent, Findings, Guard};
 use crate::{
-    Action, Adopted, Content, Delivery, DeliveryState, Id, Lane, Module, Policy, Provision, Slot, StatePath,
-    Step, Timestamp, limits,
+    Action, Adopted, Content, Delivery, DeliveryState, Id, Lane, Member, Module, Origin, Pace, Policy,
+    Provision, Slot, StatePath, Step, Timestamp, TraceParent, WaveCall, limits,
 };
 
 pub const FORMAT_VERSION: u32 = 1;
@@ -36,6 +36,8 @@ pub struct Record {
     /// By pool. Each changes in one transaction with its pool.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub slots: BTreeMap<String, Slot>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub member: Option<Member>,
     pub outbox: Outbox,
     /// When to look again if no message comes. `None` while waiting only for something else.
     pub due: Option<Due>,
@@ -58,6 +60,8 @@ pub struct Declared {
     pub cap: Option<usize>,
     #[serde(default, skip_serializing_if = "Guard::is_default")]
     pub guard: Guard,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pace: Option<Pace>,
     pub parents: BTreeSet<StatePath>,
     /// Changes when a secret that the resource reads changes.
     pub secrets_digest: Option<String>,
@@ -72,6 +76,9 @@ pub struct Desired {
     /// The commit that made this generation, and when it was applied.
     pub revision: Option<String>,
     pub changed_at: Timestamp,
+    /// Of the generations since the last that was run.
+    #[serde(default, skip_serializing_if = "Origin::is_empty")]
+    pub origin: Origin,
     pub orphaned: bool,
     /// The Module changed after `delete` was set, or the last Apply's could not be started.
     pub destroy_with_declared_module: bool,
@@ -181,6 +188,8 @@ pub struct Run {
     pub generation: u64,
     pub attempt: u32,
     pub cause: Cause,
+    #[serde(default, skip_serializing_if = "Origin::is_empty")]
+    pub origin: Origin,
     pub revision: Option<String>,
     pub lane: Lane,
     pub started_at: Timestamp,
@@ -191,6 +200,15 @@ pub struct Run {
 }
 
 impl Run {
+    pub fn first_cause(&self) -> &Cause {
+        self.origin.first_cause.as_ref().unwrap_or(&self.cause)
+    }
+
+    /// Any worker can name it, though only the one that sees the run end reports it.
+    pub fn span(&self) -> TraceParent {
+        TraceParent::of(self.id, self.origin.trace)
+    }
+
     pub fn timeout(&self) -> std::time::Duration {
         self.deadline.since(self.started_at)
     }
@@ -292,6 +310,8 @@ pub struct Requests {
     /// The latest ids, so that a redelivery counts once.
     pub recent: VecDeque<String>,
     pub last_reason: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub last_trace: Option<TraceParent>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -314,6 +334,8 @@ pub struct Outbox {
     /// Pools in which a waiter's turn may have come.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub pools: BTreeSet<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub wave: Option<WaveCall>,
     pub dead_letter: Option<ParkedNotice>,
     /// An entry of sensitive outputs that a later run has replaced.
     pub stale_secret: Option<String>,
@@ -362,6 +384,11 @@ pub enum RecordError {
 }
 
 impl Record {
+    /// Sources that share a store may have Modules of one type, so the name holds both.
+    pub fn rollout(&self) -> String {
+        format!("{} of source {}", self.path.module_type(), self.desired.declared.source)
+    }
+
     pub fn encode(&self) -> String {
         serde_json::to_string(self).expect("a record has only string keys and UTF-8 paths")
     }

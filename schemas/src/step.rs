@@ -86,3 +86,10 @@ impl Gauge {
         }
     }
 }
+
+impl Step {
+    /// Nothing is under way, and it holds no lock.
+    pub fn only_waits(&self) -> bool {
+        self.time_left.is_some() && self.job.is_none() && self.lock.is_none()
+    }
+}

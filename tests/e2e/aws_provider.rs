@@ -1,4 +1,5 @@
-//! OpenTofu's real AWS provider, against moto.
+//! OpenTofu's real AWS provider, against moto. moto forgets a deleted attachment at once, which the provider takes
+//! for an error, so none is destroyed here.
 
 use serde_json::{Value, json};
 
@@ -77,8 +78,4 @@ fn adding_and_reordering_cidrs_destroys_no_route_and_an_older_route_is_moved() {
     declare("cidr_blocks: [10.1.0.0/16]");
     up(1).says("held").says("2 to delete");
     assert_eq!(routes(), json!(["10.1.0.0/16", "10.240.0.0/12", "172.16.0.0/16"]));
-
-    sandbox.edit("source/resources.yaml", "spec:", "delete: true\nspec:");
-    up(0);
-    assert_eq!(routes(), json!([]));
 }

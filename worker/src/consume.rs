@@ -7,7 +7,7 @@ use tracing::{Instrument, debug, error, error_span, info, warn};
 use trimtab_backends::queue::{Consumer, DeadLetter, Delivery, VISIBILITY};
 use trimtab_backends::store::{UnreadableRow, records};
 use trimtab_engine as engine;
-use trimtab_schemas::{Lane, Message, Record, RecordError, RetryPolicy};
+use trimtab_schemas::{Lane, Message, Record, RecordError, RetryPolicy, TraceParent};
 
 use crate::error::Result;
 use crate::health::RECONNECT;
@@ -56,6 +56,7 @@ async fn settle(worker: &Worker, lane: Lane, delivery: Delivery) {
     {
         worker.telemetry.received(lane, worker.backends.clock.now().since(sent_at));
     }
+    let received_at = worker.backends.clock.now();
     let span = error_span!("wake", path = message.as_ref().ok().map(|message| message.state_path.as_str()));
     let handle = async {
         let refusal = match &message {
@@ -92,6 +93,23 @@ async fn settle(worker: &Worker, lane: Lane, delivery: Delivery) {
         }
     };
     settle.instrument(span).await;
+    if let (Some(tracer), Ok(message)) = (&worker.telemetry.tracer, &message)
+        && let Some(parent) = trace_of(message)
+    {
+        let clock = &worker.backends.clock;
+        tracer.report(crate::Span {
+            name: "wake-up",
+            own: TraceParent::of(clock.fresh_id(), Some(parent)),
+            parent: Some(parent),
+            times: (message.sent_at().unwrap_or(received_at), clock.now()),
+            attributes: vec![("path", message.state_path.to_string()), ("lane", lane.as_str().to_owned())],
+            error: None,
+        });
+    }
+}
+
+fn trace_of(message: &Message) -> Option<TraceParent> {
+    TraceParent::parse(message.traceparent.as_deref()?)
 }
 
 /// Ends with the delivery, whose every step has a bound.
@@ -138,6 +156,10 @@ async fn count_request(
     let (store, clock) = (&*worker.backends.store, &*worker.backends.clock);
     let mut ids = [&message.id, &delivery.broker_id].into_iter().flatten().filter(|id| !id.is_empty());
     let id = ids.next().cloned().unwrap_or_else(|| clock.fresh_id().to_string());
-    let count = |record: &Record| engine::request(record, &id, message.reason.as_deref(), clock.now());
+    let count = |record: &Record| {
+        let mut next = engine::request(record, &id, message.reason.as_deref(), clock.now())?;
+        next.requests.last_trace = trace_of(message);
+        Some(next)
+    };
     Ok(records::update(store, clock, record, count).await?)
 }

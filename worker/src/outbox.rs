@@ -4,9 +4,9 @@ use futures::{StreamExt, TryStreamExt, stream};
 use tracing::warn;
 use trimtab_backends::Backends;
 use trimtab_backends::queue::{self, DeadLetter};
-use trimtab_backends::store::{edges, pools, records};
+use trimtab_backends::store::{edges, pools, records, rollouts};
 use trimtab_engine::{self as engine, Flushed};
-use trimtab_schemas::{Lane, Message, Pool, Record, StatePath};
+use trimtab_schemas::{Lane, Message, Pool, Record, StatePath, TraceParent, WaveCall};
 
 use crate::error::Result;
 use crate::inputs;
@@ -27,10 +27,11 @@ pub(crate) async fn flush(backends: &Backends, runners: &Runners, record: &Recor
     let parents: Vec<StatePath> = outbox.parents.iter().cloned().collect();
     let clock = &backends.clock;
     let nudge = |lane, relay| move |other: &Record| Some(engine::nudge(other, lane, relay, clock.now()));
-    signal(backends, &parents, Lane::Foreground, "a dependant left", nudge(Lane::Foreground, None)).await?;
+    signal(backends, &parents, Lane::Foreground, ("a dependant left", None), nudge(Lane::Foreground, None))
+        .await?;
     if outbox.hurry {
         let parents = Vec::from_iter(record.desired.declared.parents.iter().cloned());
-        signal(backends, &parents, Lane::Foreground, "a change waits", |parent: &Record| {
+        signal(backends, &parents, Lane::Foreground, ("a change waits", None), |parent: &Record| {
             engine::hurry(parent, clock.now())
         })
         .await?;
@@ -44,18 +45,28 @@ pub(crate) async fn flush(backends: &Backends, runners: &Runners, record: &Recor
                 backends,
                 &Vec::from_iter(waiters.map(|(_, path)| path)),
                 lane,
-                "a slot is free",
+                ("a slot is free", None),
                 nudge(lane, None),
             )
             .await?;
         }
+    }
+    if let Some(call) = outbox.wave {
+        call_wave(backends, &record.rollout(), call).await?;
     }
     let mut more_after = None;
     if let Some(fanout) = &outbox.dependants {
         let page =
             edges::dependants(&*backends.store, &record.path, fanout.after.as_ref(), DEPENDANTS_PER_PAGE)
                 .await?;
-        signal(backends, &page, fanout.lane, "a parent is ready", nudge(fanout.lane, fanout.relay)).await?;
+        signal(
+            backends,
+            &page,
+            fanout.lane,
+            ("a parent is ready", record.observed.last_run.as_ref().map(|run| run.span())),
+            nudge(fanout.lane, fanout.relay),
+        )
+        .await?;
         more_after = page.last().filter(|_| page.len() == DEPENDANTS_PER_PAGE).cloned();
     }
     if let Some(entry) = &outbox.stale_secret {
@@ -72,12 +83,32 @@ pub(crate) async fn flush(backends: &Backends, runners: &Runners, record: &Recor
     Ok(Flushed { more_after })
 }
 
+/// Makes the earliest wave due. Its members only leave meanwhile, unless an `apply` adds some, so the pages end.
+async fn call_wave(backends: &Backends, name: &str, call: WaveCall) -> Result<()> {
+    let store = &*backends.store;
+    let Some((wave, _)) = rollouts::members(store, name, None, 1).await?.pop() else { return Ok(()) };
+    let mut after = None;
+    while call < WaveCall::IfAfter(wave) {
+        let mut page = rollouts::members(store, name, after.as_ref(), DEPENDANTS_PER_PAGE).await?;
+        page.retain(|(own, _)| *own <= wave);
+        let paths = Vec::from_iter(page.iter().map(|(_, path)| path.clone()));
+        let nudge =
+            |member: &Record| Some(engine::nudge(member, Lane::Foreground, None, backends.clock.now()));
+        signal(backends, &paths, Lane::Foreground, ("its wave has come", None), nudge).await?;
+        if page.len() < DEPENDANTS_PER_PAGE {
+            break;
+        }
+        after = page.pop();
+    }
+    Ok(())
+}
+
 /// Changes each neighbour's record, then wakes it.
 async fn signal(
     backends: &Backends,
     paths: &[StatePath],
     lane: Lane,
-    reason: &str,
+    (reason, trace): (&str, Option<TraceParent>),
     change: impl Fn(&Record) -> Option<Record> + Copy,
 ) -> Result<()> {
     if paths.is_empty() {
@@ -88,7 +119,7 @@ async fn signal(
     let updates: Vec<_> =
         found.into_iter().map(|record| records::update(&**store, &**clock, record, change)).collect();
     stream::iter(updates).buffer_unordered(NUDGES_AT_ONCE).map_ok(drop).try_collect::<()>().await?;
-    if let Err(error) = queue::wake(&*backends.queue, lane, paths, reason).await {
+    if let Err(error) = queue::wake_in_trace(&*backends.queue, lane, paths, reason, trace).await {
         warn!("{error}; a sweep will wake them");
     }
     Ok(())

@@ -2,7 +2,7 @@
 
 use tracing::{debug, info, warn};
 use trimtab_backends::store::records::{self, pause_after_conflict};
-use trimtab_backends::store::{Outcome, Write, contents, edges, history, pools};
+use trimtab_backends::store::{Outcome, Write, contents, edges, history, pauses, pools, rollouts};
 use trimtab_backends::{Backends, queue};
 use trimtab_engine::{
     self as engine, Commit, Decision, Ending, Flushed, Need, Observations, Placement, RunState, decide,
@@ -99,6 +99,8 @@ impl Reconciliation<'_> {
             Need::Pool(name, size) => {
                 self.seen.pool = Some((name.clone(), pools::get(store, &name, size).await?))
             }
+            Need::Pauses => self.seen.pauses = Some(pauses::get(store).await?.0),
+            Need::Rollout => self.seen.rollout = Some(rollouts::get(store, &self.record.rollout()).await?),
             Need::HasDependants => {
                 self.seen.has_dependants =
                     Some(!edges::dependants(store, &self.record.path, None, 1).await?.is_empty());
@@ -196,12 +198,14 @@ impl Reconciliation<'_> {
     }
 
     async fn commit(&mut self, commit: Commit) -> Result<Outcome> {
-        let Commit { mut record, edges_added, edges_removed, history, pool, is_last } = commit;
+        let Commit { mut record, edges_added, edges_removed, history, pool, rollout, is_last } = commit;
         let clock = &*self.backends.clock;
         let mut writes = vec![records::replace(&mut record, clock)];
         writes.extend(edges_added.iter().map(|parent| edges::add(parent, &record.path)));
         writes.extend(edges_removed.iter().map(|parent| edges::remove(parent, &record.path)));
         writes.extend(pool.into_iter().flat_map(|change| pools::change(change, clock.fresh_id())));
+        writes.extend(rollouts::membership(self.record.member, &record));
+        writes.extend(rollout.map(|state| rollouts::replace(&record.rollout(), &state, clock.fresh_id())));
         if let Some(entry) = &history {
             let log =
                 if let Some(RunState::Ended(ending)) = &self.seen.run { ending.log.as_str() } else { "" };
@@ -214,7 +218,8 @@ impl Reconciliation<'_> {
             let is_timed = is_last
                 && (record.run.is_none()
                     || matches!(self.seen.run, Some(RunState::Ending | RunState::Stepped(_))))
-                && !matches!(self.seen.placement, Some(Placement::Full));
+                && !matches!(self.seen.placement, Some(Placement::Full))
+                && !self.seen.pauses.as_ref().is_some_and(|pauses| pauses.is_resuming(&record.path));
             if let Some(due) = record.due.filter(|_| is_timed) {
                 self.worker.timers.set(&record.path, due.at, clock.now());
             }

@@ -9,11 +9,14 @@ use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::Registry;
 use trimtab_schemas::{Cause, Halt, HistoryEntry, HistoryEvent, Lane, Record};
 
+use crate::{Span, Tracer};
+
 type Labels = Vec<(&'static str, String)>;
 
 #[derive(Debug)]
 pub struct Telemetry {
     registry: Registry,
+    pub(crate) tracer: Option<Tracer>,
     pub(crate) store_is_up: AtomicBool,
     pub(crate) queue_is_up: AtomicBool,
     messages: Family<Labels, Counter>,
@@ -33,6 +36,7 @@ impl Default for Telemetry {
     fn default() -> Self {
         let mut own = Self {
             registry: Registry::with_prefix("trimtab"),
+            tracer: None,
             store_is_up: false.into(),
             queue_is_up: true.into(),
             messages: Family::default(),
@@ -65,6 +69,14 @@ impl Default for Telemetry {
 }
 
 impl Telemetry {
+    pub fn with_tracer(tracer: Option<Tracer>) -> Self {
+        Self { tracer, ..Self::default() }
+    }
+
+    pub fn tracer(&self) -> Option<&Tracer> {
+        self.tracer.as_ref()
+    }
+
     pub fn registry(&self) -> &Registry {
         &self.registry
     }
@@ -107,6 +119,24 @@ impl Telemetry {
                 ("result", Halt::result(*halt, error.is_some()).to_owned()),
             ]);
             self.runs.get_or_create(&labels).inc();
+            if let Some(tracer) = &self.tracer {
+                labels.extend([
+                    ("path", new.path.to_string()),
+                    ("run_id", run.id.to_string()),
+                    ("generation", run.generation.to_string()),
+                    ("attempt", run.attempt.to_string()),
+                    ("cause", run.cause.to_string()),
+                ]);
+                let times = (run.started_at, *at);
+                tracer.report(Span {
+                    name: "run",
+                    own: run.span(),
+                    parent: run.origin.trace,
+                    times,
+                    attributes: labels,
+                    error: error.clone(),
+                });
+            }
         }
     }
 }

@@ -108,6 +108,7 @@ pub async fn run(backends: Backends, settings: WorkerSettings, stop: impl Future
     // From here on, a supervisor sends its own wake-up.
     endings.close();
     worker.wind_down(&mut endings).await;
+    worker.telemetry.tracer.iter().for_each(crate::Tracer::close);
     Ok(())
 }
 

@@ -7,7 +7,7 @@ mod sqs;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use trimtab_schemas::{Lane, Message, StatePath};
+use trimtab_schemas::{Lane, Message, StatePath, TraceParent};
 
 pub use self::rabbitmq::RabbitAddress;
 pub(crate) use self::rabbitmq::RabbitQueue;
@@ -121,12 +121,22 @@ pub async fn wake<'a>(
     paths: impl IntoIterator<Item = &'a StatePath>,
     reason: &str,
 ) -> Result<()> {
-    let bodies: Vec<_> = paths
-        .into_iter()
-        .map(|path| {
-            Message::wake(path.clone(), reason).sent(crate::Clock::now(&crate::SystemClock)).to_bytes()
-        })
-        .collect();
+    wake_in_trace(queue, lane, paths, reason, None).await
+}
+
+pub async fn wake_in_trace<'a>(
+    queue: &dyn Queue,
+    lane: Lane,
+    paths: impl IntoIterator<Item = &'a StatePath>,
+    reason: &str,
+    trace: Option<TraceParent>,
+) -> Result<()> {
+    let body = |path: &StatePath| {
+        let mut message = Message::wake(path.clone(), reason).sent(crate::Clock::now(&crate::SystemClock));
+        message.traceparent = trace.map(String::from);
+        message.to_bytes()
+    };
+    let bodies: Vec<_> = paths.into_iter().map(body).collect();
     if bodies.is_empty() { Ok(()) } else { queue.send(lane, bodies).await }
 }
 

@@ -4,8 +4,10 @@ pub mod contents;
 mod dynamodb;
 pub mod edges;
 pub mod history;
+pub mod pauses;
 pub mod pools;
 pub mod records;
+pub mod rollouts;
 mod shared;
 pub mod sources;
 mod sqlite;
@@ -60,6 +62,12 @@ pub struct Item {
 impl Item {
     pub fn new(key: ItemKey, body: Vec<u8>) -> Self {
         Self { key, version: Id::default(), body, expires_at: None }
+    }
+
+    /// The write that replaces the version that was read, or creates the item.
+    fn replacing(key: ItemKey, value: &impl serde::Serialize, read: Option<Id>, version: Id) -> Write {
+        let body = serde_json::to_vec(value).expect("an item has only string keys");
+        Write::PutItem(Self { version, ..Self::new(key, body) }, read.map_or(Expect::Absent, Expect::Version))
     }
 
     fn json<T: DeserializeOwned>(&self, store: &dyn Store) -> Result<T> {

@@ -30,11 +30,7 @@ pub async fn get(store: &dyn Store, name: &str, size: Option<usize>) -> Result<P
 
 pub fn change(change: PoolChange, version: Id) -> Vec<Write> {
     let PoolChange { name, pool, joins, leaves } = change;
-    let item = Item {
-        version,
-        ..Item::new(key(&name), serde_json::to_vec(&pool).expect("a pool has only string keys"))
-    };
-    let mut writes = vec![Write::PutItem(item, pool.version.map_or(Expect::Absent, Expect::Version))];
+    let mut writes = vec![Item::replacing(key(&name), &pool, pool.version, version)];
     writes.extend(
         joins.map(|sort| Write::PutItem(Item::new(in_line(&name, sort), Vec::new()), Expect::Anything)),
     );

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use trimtab_schemas::Id;
 
-use super::{Expect, Item, ItemKey, Store, Write};
+use super::{Item, ItemKey, Store, Write};
 use crate::Result;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -31,11 +31,7 @@ pub async fn get(store: &dyn Store, source: &str) -> Result<Option<(SourceState,
 }
 
 pub fn raise(source: &str, state: &SourceState, from: Option<Id>, to: Id) -> Write {
-    let body = serde_json::to_vec(state).expect("a source has only string keys");
-    Write::PutItem(
-        Item { version: to, ..Item::new(key(source), body) },
-        from.map_or(Expect::Absent, Expect::Version),
-    )
+    Item::replacing(key(source), state, from, to)
 }
 
 pub fn unchanged(source: &str, version: Id) -> Write {

@@ -7,7 +7,8 @@ use anyhow::{Result, bail};
 use serde_json::json;
 use trimtab_backends::{Backends, IfMissing};
 use trimtab_producer::{ApplyOptions, ChangeKind, Checkout, Plan, Source};
-use trimtab_schemas::{Glob, StatePath};
+use trimtab_schemas::{Glob, StatePath, TraceParent};
+use trimtab_worker::{Span, Tracer};
 
 use super::declarations::load;
 use super::plan::{headline, report_problems, totals};
@@ -71,8 +72,28 @@ pub(super) async fn write<'a>(
     guards: &Guards,
     backends: &Backends,
 ) -> Result<(Plan<'a>, bool)> {
-    let options = ApplyOptions { only, max_deletes: guards.max_deletes, force: guards.force, checkout };
-    let applied = trimtab_producer::apply(source, &options, backends).await?;
+    let (tracer, clock) = (Tracer::from_environment().map_err(anyhow::Error::msg)?, &backends.clock);
+    let parent = std::env::var("TRACEPARENT").ok().and_then(|text| TraceParent::parse(&text));
+    let (own, started_at) = (TraceParent::of(clock.fresh_id(), parent), clock.now());
+    let trace = if tracer.is_some() { Some(own) } else { parent };
+    let options =
+        ApplyOptions { only, max_deletes: guards.max_deletes, force: guards.force, checkout, trace };
+    let applied = trimtab_producer::apply(source, &options, backends).await;
+    if let Some(tracer) = tracer {
+        let changes = applied.as_ref().map_or(0, |applied| applied.plan.changes.len());
+        let attributes = vec![("source", source.name.clone()), ("changes", changes.to_string())];
+        let error = applied.as_ref().err().map(ToString::to_string);
+        tracer.report(Span {
+            name: "apply",
+            own,
+            parent,
+            times: (started_at, clock.now()),
+            attributes,
+            error,
+        });
+        tracer.close();
+    }
+    let applied = applied?;
     report_problems(source, &applied.plan);
     if let Some(error) = &applied.wake_error {
         output::error(format_args!("{error}; the changes are stored, and workers will find them"));

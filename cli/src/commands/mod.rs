@@ -1,7 +1,6 @@
 //! One module for each command, or family of commands.
 
 mod apply;
-mod consent;
 mod declarations;
 mod dlq;
 mod operate;
@@ -38,9 +37,13 @@ pub(crate) async fn dispatch(cli: Cli) -> Result<Exit> {
         Command::Logs { path, run } => resource::logs(settings, &path, run).await,
         Command::Outputs { path, show_secrets } => resource::outputs(settings, &path, show_secrets).await,
         Command::Request(args) => operate::request(settings, args).await,
+        Command::Pause { glob, reason } => operate::pause(settings, glob, reason).await,
+        Command::Resume { glob, reason } => operate::resume(settings, &glob, reason).await,
         Command::Forget(args) => operate::forget(settings, args).await,
-        Command::Approve { path, plan, reason } => consent::approve(settings, &path, &plan, reason).await,
-        Command::Unlock { path, reason } => consent::unlock(settings, &path, reason).await,
+        Command::Approve { path, plan, reason } => {
+            operate::consent(settings, &path, Some(&plan), reason).await
+        }
+        Command::Unlock { path, reason } => operate::consent(settings, &path, None, reason).await,
         Command::RunTerraform => {
             trimtab_worker::run_terraform().await.map(Exit::success_if).map_err(anyhow::Error::msg)
         }

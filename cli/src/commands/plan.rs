@@ -144,7 +144,7 @@ async fn row<'a>(backends: &Backends, change: &'a Change<'a>, runner: Option<&Dr
             &change.path,
             change.stored.as_ref(),
             declared,
-            None,
+            &Default::default(),
             clock.now(),
             clock.fresh_id(),
         );

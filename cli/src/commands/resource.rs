@@ -5,9 +5,9 @@ use serde_json::{Map, Value, json};
 use trimtab_backends::store::{history, records};
 use trimtab_schemas::{Halt, HistoryEntry, HistoryEvent, Id, StatePath};
 
-use super::why::run_json;
 use crate::Exit;
 use crate::args::Format;
+use crate::explain::run_json;
 use crate::output::{self, length, plain};
 use crate::settings::Settings;
 

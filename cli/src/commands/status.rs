@@ -16,7 +16,7 @@ use crate::view::{Entry, Scope, View};
 use crate::{Exit, summary};
 
 /// No phase means any.
-pub(super) async fn select(store: &dyn Store, glob: Option<Glob>, phases: &[Phase]) -> Result<Vec<Entry>> {
+async fn select(store: &dyn Store, glob: Option<Glob>, phases: &[Phase]) -> Result<Vec<Entry>> {
     let mut view = View::load(store, &Scope::of(glob)).await?;
     view.warn_of_unreadable();
     view.entries.retain(|entry| phases.is_empty() || phases.contains(&entry.status.phase));

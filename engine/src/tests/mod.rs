@@ -6,4 +6,5 @@ mod delivery;
 mod dependants;
 mod lifecycle;
 mod random;
+mod rollouts;
 mod world;

@@ -14,6 +14,7 @@ pub(super) fn path(name: &str) -> StatePath {
 pub(super) fn declared(spec: &str, parents: &[&str]) -> Declared {
     Declared {
         cap: None,
+        pace: None,
         guard: Default::default(),
         source: "default".into(),
         input: Content::of(spec),
@@ -35,6 +36,8 @@ pub(super) fn module(program: &str, dir: &str) -> Module {
 pub(super) struct World {
     pub(super) pools: std::collections::BTreeMap<String, Pool>,
     pub(super) records: Known,
+    pub(super) pauses: Pauses,
+    pub(super) rollout: RolloutState,
     /// Parent, then dependant.
     pub(super) edges: BTreeSet<(StatePath, StatePath)>,
     pub(super) wake_ups: VecDeque<StatePath>,
@@ -77,7 +80,22 @@ impl World {
     }
 
     pub(super) fn phase(&self, name: &str) -> Phase {
-        Fleet::new(&self.records, self.now).status(self.record(name)).phase
+        let rollouts = [(self.record(name).rollout(), self.read_rollout())].into();
+        Fleet::new(&self.records, &Controls { pauses: self.pauses.clone(), rollouts }, self.now)
+            .status(self.record(name))
+            .phase
+    }
+
+    fn members(&self) -> BTreeSet<(usize, StatePath)> {
+        self.records
+            .values()
+            .flatten()
+            .filter_map(|record| Some((record.member?.wave, record.path.clone())))
+            .collect()
+    }
+
+    fn read_rollout(&self) -> RolloutState {
+        RolloutState { first: self.members().pop_first(), ..self.rollout.clone() }
     }
 
     pub(super) fn put_and_wake(&mut self, record: Option<Record>) {
@@ -89,7 +107,14 @@ impl World {
 
     pub(super) fn declare(&mut self, name: &str, declared: Declared) {
         let fresh = self.fresh();
-        self.put_and_wake(declare(&path(name), self.get(name), &declared, None, self.now, fresh));
+        self.put_and_wake(declare(
+            &path(name),
+            self.get(name),
+            &declared,
+            &Revision::default(),
+            self.now,
+            fresh,
+        ));
     }
 
     pub(super) fn edit(&mut self, name: &str, change: impl FnOnce(&mut Declared)) {
@@ -195,7 +220,8 @@ impl World {
     }
 
     fn commit(&mut self, old: &Record, commit: Commit) -> bool {
-        let Commit { record, edges_added, edges_removed, is_last, pool, .. } = commit;
+        let Commit { record, edges_added, edges_removed, is_last, pool, rollout, .. } = commit;
+        self.rollout = rollout.unwrap_or(self.rollout.clone());
         if let Some(PoolChange { name, pool, joins, leaves }) = pool {
             let stored = self.pools.entry(name).or_default();
             let line = stored.line.iter().filter(|key| Some(*key) != leaves.as_ref()).cloned().chain(joins);
@@ -253,6 +279,8 @@ impl World {
                 let pool = self.pools.get(&name).cloned().unwrap_or_default();
                 seen.pool = Some((name, Pool { size: size.unwrap_or(pool.size), ..pool }));
             }
+            Need::Pauses => seen.pauses = Some(self.pauses.clone()),
+            Need::Rollout => seen.rollout = Some(self.read_rollout()),
             Need::HasDependants => seen.has_dependants = Some(!self.dependants(&record.path).is_empty()),
             Need::ParentOutputs => seen.parent_outputs = Some(Ok(Content::of("{}"))),
             Need::Placement(..) => {
@@ -276,6 +304,16 @@ impl World {
                 .take(pool.free())
                 .filter_map(|key| Pool::waiter(key))
                 .for_each(|(lane, path)| self.nudge(&path, lane, None));
+        }
+        if let Some((first, _)) = self
+            .members()
+            .first()
+            .filter(|(first, _)| outbox.wave.is_some_and(|call| call < WaveCall::IfAfter(*first)))
+        {
+            self.members()
+                .iter()
+                .filter(|(wave, _)| wave == first)
+                .for_each(|(_, path)| self.nudge(path, Lane::Foreground, None));
         }
         let more_after = outbox.dependants.as_ref().and_then(|fanout| {
             let next =

@@ -6,9 +6,9 @@ use std::str::FromStr;
 
 use trimtab_backends::StoreAddress;
 use trimtab_backends::files::parent_of;
-use trimtab_schemas::declaration::{AccountDeclaration, SourceDeclaration};
+use trimtab_schemas::declaration::{AccountDeclaration, ModuleDeclaration, SourceDeclaration};
 use trimtab_schemas::typed::suggestion;
-use trimtab_schemas::{AccountName, BuiltinType, ModuleType, StatePath, limits};
+use trimtab_schemas::{AccountName, BuiltinType, ModuleType, Rollout, StatePath, limits};
 
 use super::complete::Completion;
 use super::module::{Fallback, Serving};
@@ -18,7 +18,7 @@ use super::resource::Draft;
 use super::{account, module, resource, typed};
 use crate::tree::{self, Tree};
 use crate::yaml::{self, Body, Dialect, Node};
-use crate::{Ignored, Location, Problem, Resource, Source, conflicts, graph, text};
+use crate::{Ignored, Location, Problem, Resource, Source, conflicts, graph, text, waves};
 
 const KINDS: [&str; 4] = ["Module", "Account", "Source", "Resource"];
 const DEFAULT_SOURCE: &str = "default";
@@ -41,6 +41,7 @@ pub(crate) struct Assembly<'a> {
     modules: Named<ModuleType, Serving>,
     accounts: Named<AccountName, account::Written>,
     caps: BTreeMap<AccountName, usize>,
+    rollouts: BTreeMap<ModuleType, Rollout>,
     resources: Named<StatePath, Found>,
     identity: Named<&'static str, Identity>,
     manifests: ManifestFiles,
@@ -148,8 +149,11 @@ impl<'a> Assembly<'a> {
         match node.get("kind").and_then(Node::as_str) {
             Some("Module") => {
                 let fallback = self.fallback(node.get("type").and_then(Node::as_str).unwrap_or_default());
-                let module = typed::read(node, file, errors)
-                    .and_then(|read| module::check(read, fallback, node, file, errors));
+                let module = typed::read(node, file, errors).and_then(|read: ModuleDeclaration| {
+                    self.rollouts
+                        .extend(read.rollout.clone().map(|rollout| (read.module_type.clone(), rollout)));
+                    module::check(read, fallback, node, file, errors)
+                });
                 if let Some(module_type) = name_in(node, "type") {
                     self.modules.insert(module_type, here, module, errors);
                 }
@@ -230,11 +234,15 @@ impl<'a> Assembly<'a> {
                 Found::OfTree(resource) => completion.of_tree(*resource),
             });
             match resource {
-                Some(resource) => drop(sound.insert(path, resource)),
+                Some(resource) => {
+                    let pace = self.rollouts.get(&path.module_type()).map(|rollout| rollout.pace_of(&path));
+                    sound.insert(path, Resource { pace, ..resource });
+                }
                 None => drop(left_out.insert(path)),
             }
         }
         let resources = graph::check(sound, &mut left_out, &mut self.errors);
+        let resources = waves::order(resources, &mut left_out, &mut self.errors);
         let identity = self.identity.0.into_values().next().map(|(_, identity)| identity);
         let is_identified = identity.as_ref().map_or(!self.may_hide_source, Option::is_some);
         let (name, store) =

@@ -119,6 +119,7 @@ impl<'a> Completion<'a> {
             guard,
             code,
             cap: self.caps.get(&path.account()).copied(),
+            pace: None,
             reviewer: draft.reviewer,
             delete: draft.delete,
         })

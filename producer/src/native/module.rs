@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use trimtab_backends::files::parent_of;
 use trimtab_schemas::declaration::ModuleDeclaration;
-use trimtab_schemas::{EnvValue, JobSettings, Module, Policy, Program, limits};
+use trimtab_schemas::{EnvValue, JobSettings, Module, Policy, Program, Rollout, limits};
 
 use super::terraform;
 use crate::yaml::Node;
@@ -55,6 +55,18 @@ pub(super) fn check(
             file.at(node.line_of("retry"))
                 .problem("retry.attempts counts the first try, so it is at least 1"),
         );
+    }
+    let is_too_large = |rollout: &Rollout| {
+        rollout.waves.len() > limits::WAVES
+            || rollout.max_concurrent.is_some_and(|most| usize::from(most.get()) > limits::CAP)
+    };
+    if declaration.rollout.as_ref().is_some_and(is_too_large) {
+        let cause = format!(
+            "a rollout is limited to {} waves and a max_concurrent of {}",
+            limits::WAVES,
+            limits::CAP
+        );
+        errors.push(file.at(node.line_of("rollout")).problem(cause));
     }
     let is_terraform = node.get("terraform").is_some()
         || (fallback == Fallback::BuiltinTerraform && node.get("command").is_none());

@@ -24,8 +24,9 @@ pub async fn release(glob: &Glob, backends: &Backends) -> Result<Vec<RowReport>>
         known.values().flatten().filter(|record| glob.matches(&record.path)).collect();
     chosen.sort_by_key(|record| &record.path);
 
+    let no_controls = engine::Controls::default();
     let (mut fleet, mut reports, mut parents) =
-        (Fleet::new(&known, clock.now()), Vec::new(), BTreeSet::new());
+        (Fleet::new(&known, &no_controls, clock.now()), Vec::new(), BTreeSet::new());
     for record in chosen {
         let report = match fleet.status(record).phase {
             _ if record.desired.declared.module.tree.is_none() => {
@@ -35,6 +36,10 @@ pub async fn release(glob: &Glob, backends: &Backends) -> Result<Vec<RowReport>>
             _ if !record.slots.is_empty() || !record.outbox.pools.is_empty() => {
                 Failed.of(&record.path, "it is in line for its account's cap; release it when it has run")
             }
+            _ if record.member.is_some() || record.outbox.wave.is_some() => Failed.of(
+                &record.path,
+                "it is in a rollout; release it when that is done, or remove the `rollout`",
+            ),
             phase => give_back(record, phase, backends).await?,
         };
         if report.result == Released {

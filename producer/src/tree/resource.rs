@@ -34,6 +34,7 @@ pub(super) fn build<'a>(
     }
     let target = declaration.target()?;
     let resource = Resource {
+        pace: None,
         path: declaration.path.clone(),
         location: declaration.fields.location(),
         data,

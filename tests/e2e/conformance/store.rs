@@ -47,6 +47,7 @@ fn with_store(setup: Setup, test: impl AsyncFnOnce(&dyn Store)) {
 
 fn record(name: &str) -> Record {
     let declared = Declared {
+        pace: None,
         source: "default".into(),
         input: Content::of("{}"),
         provision: Default::default(),
@@ -60,8 +61,15 @@ fn record(name: &str) -> Record {
         delete: false,
     };
     let path = format!("t/a/k/{name}").parse().unwrap();
-    let record =
-        trimtab_engine::declare(&path, None, &declared, None, SystemClock.now(), Id::default()).unwrap();
+    let record = trimtab_engine::declare(
+        &path,
+        None,
+        &declared,
+        &Default::default(),
+        SystemClock.now(),
+        Id::default(),
+    )
+    .unwrap();
     Record { write_id: SystemClock.fresh_id(), ..record }
 }
 
@@ -230,6 +238,7 @@ async fn the_largest_record_allowed_fits(store: &dyn Store) {
     big.links = (0..2 * limits::PARENTS).map(|n| (long(n), Link::Declared)).collect();
     let abort = Some(JobAbort { cause: "x".repeat(1024), log: "\\".repeat(limits::INLINE_BYTES) });
     big.run = Some(Run {
+        origin: Default::default(),
         id: Id::default(),
         action: Action::Apply,
         generation: 1,

@@ -1,0 +1,113 @@
+//! What people do to a fleet, from the command line or over HTTP. Nothing here prints.
+
+mod consent;
+pub(crate) mod dead_letters;
+
+use anyhow::{Result, bail};
+use futures::{StreamExt, TryStreamExt, stream};
+use trimtab_backends::store::records;
+use trimtab_backends::{BackendError, Backends, queue};
+use trimtab_engine::Phase;
+use trimtab_schemas::{Glob, Lane, PauseRule, Record, StatePath, limits};
+use trimtab_worker::Resumed;
+
+pub(crate) use self::consent::{approve, lock_of, unlock};
+use crate::view::{Scope, View};
+
+const WRITES_AT_ONCE: usize = 16;
+const NAME_BYTES: usize = 120;
+const REASON_BYTES: usize = 500;
+
+#[derive(Clone, Debug)]
+pub(crate) struct Who {
+    pub(crate) by: String,
+    pub(crate) reason: Option<String>,
+}
+
+impl Who {
+    pub(crate) fn new(by: &str, reason: Option<&str>) -> Self {
+        Self {
+            by: limits::clip(by, NAME_BYTES),
+            reason: reason.map(|reason| limits::clip(reason, REASON_BYTES)),
+        }
+    }
+
+    fn rule(&self, backends: &Backends, glob: &Glob, paused: bool) -> PauseRule {
+        PauseRule {
+            glob: glob.clone(),
+            paused,
+            by: self.by.clone(),
+            reason: self.reason.clone(),
+            at: backends.clock.now(),
+        }
+    }
+}
+
+/// What was asked for cannot be done, and nothing was changed. Any other error is a backend's.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum Refusal {
+    #[error("{0}")]
+    NotFound(String),
+    #[error("{0}")]
+    Conflict(String),
+}
+
+#[derive(Debug)]
+pub(crate) struct Requested {
+    pub(crate) paths: Vec<StatePath>,
+    /// They match, and were left alone.
+    pub(crate) orphans: Vec<StatePath>,
+    /// The requests are stored all the same.
+    pub(crate) wake_error: Option<BackendError>,
+}
+
+/// No phase means any.
+pub(crate) async fn request(
+    backends: &Backends,
+    glob: &Glob,
+    phases: &[Phase],
+    who: &Who,
+) -> Result<Requested> {
+    let (store, clock) = (&*backends.store, &*backends.clock);
+    let entries = View::load(store, &Scope::of(Some(glob.clone()))).await?.entries.into_iter();
+    let chosen = entries
+        .filter(|entry| phases.is_empty() || phases.contains(&entry.status.phase))
+        .map(|entry| entry.record);
+    let (orphans, chosen): (Vec<_>, Vec<_>) = chosen.partition(|record| record.desired.orphaned);
+    if chosen.is_empty() {
+        let but = orphans
+            .first()
+            .map(|orphan| format!("; {} is orphaned, and so is left alone", orphan.path))
+            .unwrap_or_default();
+        bail!(Refusal::NotFound(format!("nothing to request: no resource in {} matches{but}", store.name())));
+    }
+    let (id, by) = (clock.fresh_id().to_string(), &who.by);
+    let reason =
+        who.reason.as_ref().map_or_else(|| format!("by {by}"), |reason| format!("{reason} (by {by})"));
+    let count = |record: &Record| trimtab_engine::request(record, &id, Some(&reason), clock.now());
+    let updates =
+        Vec::from_iter(chosen.into_iter().map(|record| records::update(store, clock, record, count)));
+    let counted: Vec<Option<Record>> = stream::iter(updates).buffered(WRITES_AT_ONCE).try_collect().await?;
+    let paths: Vec<StatePath> = counted.into_iter().flatten().map(|record| record.path).collect();
+    let wake_error = queue::wake(&*backends.queue, Lane::Foreground, &paths, "request").await.err();
+    Ok(Requested { paths, orphans: orphans.into_iter().map(|record| record.path).collect(), wake_error })
+}
+
+/// Gives the resources that it matches now.
+pub(crate) async fn pause(backends: &Backends, glob: &Glob, who: &Who) -> Result<Vec<StatePath>> {
+    Ok(trimtab_worker::pause(backends, who.rule(backends, glob, true)).await?)
+}
+
+pub(crate) async fn resume(backends: &Backends, glob: &Glob, who: &Who) -> Result<Resumed> {
+    let resumed = trimtab_worker::resume(backends, who.rule(backends, glob, false)).await?;
+    if let Some((name, held)) =
+        resumed.still_halted.first().filter(|_| !resumed.had_pause && resumed.rollouts.is_empty())
+    {
+        bail!(Refusal::Conflict(still_halted(name, held)));
+    }
+    Ok(resumed)
+}
+
+pub(crate) fn still_halted(rollout: &str, held: &StatePath) -> String {
+    format!("the rollout of {rollout} stays halted: it also holds {held}, which the glob does not match")
+}

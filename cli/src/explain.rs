@@ -1,0 +1,148 @@
+//! Why a resource is as it is, for `why` and the API.
+
+use anyhow::{Result, anyhow};
+use serde_json::{Value, json};
+use trimtab_backends::Store;
+use trimtab_backends::store::history;
+use trimtab_engine::Phase;
+use trimtab_schemas::terraform::StateLock;
+use trimtab_schemas::{Cause, HistoryEvent, Id, Run, StatePath, Timestamp, limits};
+
+use crate::view::{Entry, Scope, View};
+
+/// Of each parent's history.
+const ENTRIES_SEARCHED: usize = 200;
+
+pub(crate) struct Explanation {
+    pub(crate) entry: Entry,
+    /// The parent's run that caused its latest run, the run that caused that one, and so on.
+    pub(crate) chain: Vec<(StatePath, Run)>,
+    /// With the ended run that took it.
+    pub(crate) lock: Option<(StateLock, Option<Id>)>,
+    pub(crate) now: Timestamp,
+}
+
+/// `None` if there is no such resource.
+pub(crate) async fn explain(store: &dyn Store, path: &StatePath) -> Result<Option<Explanation>> {
+    let mut view = View::load(store, &Scope::Paths([path.clone()].into())).await?;
+    let Some(entry) = view.entries.pop() else {
+        return view.unreadable.pop().map_or(Ok(None), |row| Err(anyhow!(row)));
+    };
+    let mut chain: Vec<(StatePath, Run)> = Vec::new();
+    while let Some(run) =
+        chain.last().map(|(_, run)| run).or(latest_run(&entry)).filter(|_| chain.len() < limits::DEPTH)
+        && let (Cause::Parent(parent), Some(id)) = (run.first_cause().clone(), run.origin.parent_run)
+        && let Some(found) =
+            history::list(store, &parent, ENTRIES_SEARCHED).await?.into_iter().find(|entry| entry.id == id)
+        && let HistoryEvent::Ran { run, .. } = found.event
+    {
+        chain.push((parent, *run));
+    }
+    Ok(Some(Explanation {
+        lock: crate::actions::lock_of(store, &entry.record).await?,
+        entry,
+        chain,
+        now: view.now,
+    }))
+}
+
+pub(crate) fn latest_run(entry: &Entry) -> Option<&Run> {
+    entry.record.run.as_ref().or(entry.record.observed.last_run.as_ref())
+}
+
+pub(crate) fn run_json(run: &Run) -> Value {
+    json!({
+        "run_id": run.id,
+        "action": run.action,
+        "generation": run.generation,
+        "attempt": run.attempt,
+        "cause": run.cause.to_string(),
+        "first_cause": run.first_cause().to_string(),
+        "fields": run.origin.fields,
+        "revision": run.revision,
+        "lane": run.lane,
+        "started_at": run.started_at,
+    })
+}
+
+pub(crate) fn plan_summary(record: &trimtab_schemas::Record) -> &[String] {
+    record
+        .observed
+        .findings
+        .as_ref()
+        .filter(|_| record.run.is_none())
+        .map_or(&[], |findings| &findings.summary)
+}
+
+impl Explanation {
+    pub(crate) fn json(&self) -> Value {
+        let Entry { record, status } = &self.entry;
+        let link = |(path, run): &(StatePath, Run)| {
+            let mut row = run_json(run);
+            row["path"] = json!(path);
+            row
+        };
+        let lock = |(lock, run): &(StateLock, _)| json!({"id": lock.id, "who": lock.who, "created_at": lock.created_at, "run_id": run});
+        let mut value = json!(self.entry.row());
+        let details = [
+            ("source", json!(record.desired.declared.source)),
+            ("revision", json!(record.desired.revision)),
+            ("parents", json!(record.desired.declared.parents)),
+            ("wave", json!(record.desired.declared.pace.map(|pace| pace.wave + 1))),
+            ("run", json!(record.run.as_ref().map(run_json))),
+            ("last_run", json!(record.observed.last_run.as_ref().map(run_json))),
+            ("chain", self.chain.iter().map(link).collect()),
+            ("failure", json!(record.observed.failure)),
+            ("step", json!(record.run.as_ref().and_then(|run| Some(&run.step.as_ref()?.label)))),
+            ("plan_id", json!(trimtab_engine::held_plan(record))),
+            ("plan", json!(plan_summary(record))),
+            ("lock", json!(self.lock.as_ref().map(lock))),
+            ("waiting_on", json!(status.waiting_on)),
+            ("next", json!(next(&self.entry, &|at| at.to_string()))),
+            ("next_at", json!(status.next_at)),
+        ];
+        details.into_iter().for_each(|(name, detail)| value[name] = detail);
+        value
+    }
+}
+
+pub(crate) fn next(Entry { record, status }: &Entry, when: &dyn Fn(Timestamp) -> String) -> String {
+    let timer = status.next_at.map(when);
+    match (status.phase, &record.run, timer) {
+        (Phase::Paused, ..) => format!("nothing, until `trimtab resume {}`", record.path),
+        (Phase::Held, ..) if status.waiting_on.is_some() => {
+            let [provider, _, kind, _] = record.path.segments();
+            format!("mend that, then `trimtab resume '{provider}/*/{kind}/*'` lets the rollout go on")
+        }
+        (Phase::Waiting, None, Some(timer)) => format!("its wave starts at {timer}"),
+        (_, Some(Run { step: Some(_), .. }), Some(timer)) => format!("its next step, at {timer}"),
+        (_, Some(Run { step: Some(_), .. }), None) => "its next step, when its turn comes".to_owned(),
+        (Phase::Held, ..) if let Some(id) = trimtab_engine::held_plan(record) => {
+            format!("`trimtab approve {} --plan {id}` applies it", record.path)
+        }
+        (Phase::Held, ..) => {
+            format!("a change, or `trimtab request {}` once the cause has gone", record.path)
+        }
+        (Phase::Waiting, ..) if status.waiting_on.is_none() => "it starts when a slot is free".to_owned(),
+        (_, Some(run), _) => format!("the run ends by {}", when(run.deadline)),
+        (Phase::Queued, ..) | (Phase::Retrying, _, None) => {
+            "a worker takes it up as soon as one has room".to_owned()
+        }
+        (Phase::Retrying, _, Some(timer)) => format!("attempt {} at {timer}", status.attempts + 1),
+        (Phase::Parked, _, timer) => {
+            let drift = timer.map(|timer| format!("; otherwise one attempt at {timer}")).unwrap_or_default();
+            format!("a change, `trimtab request {}` or `trimtab dlq redrive` revives it{drift}", record.path)
+        }
+        (Phase::Orphaned, ..) => "nothing, until it is declared again or forgotten".to_owned(),
+        (Phase::Ready, _, Some(timer))
+            if record.observed.success.as_ref().is_some_and(|success| success.renew_at == status.next_at) =>
+        {
+            format!("a renewal at {timer}")
+        }
+        (Phase::Ready, _, Some(timer)) => format!("a drift check at {timer}"),
+        _ => match &status.waiting_on {
+            Some(other) => format!("it follows by itself; see `trimtab why {other}`"),
+            None => "nothing, until something changes".to_owned(),
+        },
+    }
+}

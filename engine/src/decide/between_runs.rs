@@ -1,0 +1,223 @@
+//! Deciding for a record that has no run: whether one is wanted, and what stands before it.
+
+use trimtab_schemas::{Content, Lane, Module, Slot};
+
+use super::{Commit, Decision, Need, Placement, Step};
+use crate::graph::{self, Gate};
+use crate::lease::{self, Turn};
+use crate::need::{self, Wanted};
+use crate::rollout::{self, Hold};
+use crate::run::{self, Start};
+use crate::{delivery, due, links, slots};
+
+#[derive(Clone, Copy)]
+enum Launch<'a> {
+    /// With its parents' outputs.
+    Apply(&'a Content),
+    Destroy,
+    OldVersion(&'a Module),
+}
+
+impl Step<'_> {
+    fn deliver(mut self, lane: Lane) -> Result<Decision, Need> {
+        if let Some(result) = &self.seen.delivered {
+            let entry = delivery::finish(&mut self.next, result, self.now, self.fresh);
+            self.next.due = due::at(self.now, lane);
+            return Ok(self.commit(entry));
+        }
+        let state = self.next.observed.delivery.get_or_insert_default();
+        match lease::turn(state.lease.as_ref(), self.seen.holder, self.now) {
+            Turn::Mine => Err(Need::Deliver),
+            Turn::Take(lease) => {
+                state.lease = Some(lease);
+                self.next.due = due::at(lease.until, lane);
+                Ok(self.commit(None))
+            }
+            Turn::Theirs(until) => Ok(self.rest_until(until)),
+        }
+    }
+
+    pub(super) fn between_runs(mut self) -> Result<Decision, Need> {
+        // Before any slot is given back, so that whoever takes it sees a halt.
+        if let Some(news) = rollout::news(&self.next) {
+            let state = self.seen.rollout.clone().ok_or(Need::Rollout)?;
+            self.rollout = Some(rollout::tell(&mut self.next, news, state, self.now));
+            self.stay_due(Lane::Foreground);
+            return Ok(self.commit(None));
+        }
+        let is_pacing = self
+            .next
+            .member
+            .and(self.next.desired.declared.pace)
+            .is_some_and(|pace| pace.max_concurrent.is_some());
+        if self.give_back(|name, _| name.starts_with(rollout::POOL) && !is_pacing)? {
+            return Ok(self.commit(None));
+        }
+        if self.give_back(|name, slot| *slot == Slot::Spent || name.starts_with(slots::LOCK))? {
+            return Ok(self.commit(None));
+        }
+        // Edges are committed before any parent is read. So either this record sees a parent's
+        // change, or the parent sees the edge and wakes it.
+        let edges = links::sync(&mut self.next);
+        if !edges.is_empty() {
+            self.stay_due(Lane::Foreground);
+            let (edges_added, edges_removed) = (edges.added, edges.removed);
+            let commit = Commit {
+                record: self.next,
+                edges_added,
+                edges_removed,
+                history: None,
+                pool: None,
+                rollout: None,
+                is_last: false,
+            };
+            return Ok(Decision::Commit(Box::new(commit)));
+        }
+        let declared = &self.stored.desired.declared;
+        if declared.delete && self.next.snapshot.is_none() {
+            return Ok(if self.give_back(|_, _| true)? { self.commit(None) } else { Decision::Remove });
+        }
+        if self.next.desired.orphaned {
+            return self.wait();
+        }
+        // A delivery is short, so it goes first and waits for no module run.
+        if let Some(timer) = delivery::timer(&self.next).filter(|timer| timer.at <= self.now) {
+            return self.deliver(timer.lane);
+        }
+        let unread = graph::unread(&declared.parents, &self.seen.ancestors);
+        if !declared.delete && !unread.is_empty() {
+            return Err(Need::Ancestors(unread));
+        }
+        match need::wanted(&self.next, &self.seen.ancestors, self.now) {
+            Some(_) if self.is_paused()? => {
+                let timer = due::earlier(self.timer_while_paused(), delivery::timer(&self.next));
+                self.rest_with(timer)
+            }
+            Some(wanted) if declared.delete => self.destroy(wanted),
+            Some(wanted) => self.apply(wanted),
+            None => {
+                let timer = due::earlier(need::timer(&self.next), delivery::timer(&self.next));
+                // A change that is to be retried still counts against its rollout's limit.
+                let is_retrying = self.next.observed.retry_at.is_some();
+                self.rest_keeping(timer, |name, slot| {
+                    is_retrying && *slot == Slot::Held && name.starts_with(rollout::POOL)
+                })
+            }
+        }
+    }
+
+    /// Its rollout keeps the change back, and what was applied is checked for drift as before.
+    fn hold_back(mut self, hold: &Hold<'_>) -> Result<Decision, Need> {
+        let soaked = if let Hold::Soaking(until) = hold { due::at(*until, Lane::Foreground) } else { None };
+        let timer = due::earlier(soaked, delivery::timer(&self.next));
+        let Some(snapshot) = self.stored.snapshot.as_ref().filter(|_| rollout::has_old_version(self.stored))
+        else {
+            return self.rest_with(timer);
+        };
+        let Some(wanted) = need::timed(&self.next, self.now) else {
+            let timer = due::earlier(timer, need::timer(&self.next));
+            return self.rest_with(timer);
+        };
+        if self.give_back(|name, _| name.starts_with(rollout::POOL))? {
+            return Ok(self.commit(None));
+        }
+        self.launch(wanted, Launch::OldVersion(&snapshot.module))
+    }
+
+    fn destroy(self, wanted: Wanted) -> Result<Decision, Need> {
+        if self.seen.has_dependants.ok_or(Need::HasDependants)? {
+            return self.wait();
+        }
+        self.launch(wanted, Launch::Destroy)
+    }
+
+    fn apply(mut self, wanted: Wanted) -> Result<Decision, Need> {
+        match graph::gate(&self.next, &self.seen.ancestors) {
+            Gate::Unread(paths) => return Err(Need::Ancestors(paths)),
+            Gate::WaitingOn(ancestor)
+                if wanted.lane == Lane::Foreground
+                    && !self.next.observed.hurried
+                    && graph::is_in_background(&self.seen.ancestors, &ancestor) =>
+            {
+                (self.next.observed.hurried, self.next.outbox.hurry) = (true, true);
+                self.stay_due(Lane::Foreground);
+                return Ok(self.commit(None));
+            }
+            Gate::WaitingOn(_) => return self.wait(),
+            Gate::Open => {}
+        }
+        if let Some(member) = self.next.member {
+            let state =
+                if member.started { None } else { Some(self.seen.rollout.as_ref().ok_or(Need::Rollout)?) };
+            if let Some(hold) = state.and_then(|state| rollout::hold(&self.next, state, self.now)) {
+                return self.hold_back(&hold);
+            }
+            let (pool, pace) = (rollout::pool(&self.next), self.next.desired.declared.pace);
+            if let Some(size) = pace
+                .and_then(|pace| pace.max_concurrent)
+                .filter(|_| self.next.slots.get(&pool) != Some(&Slot::Held))
+            {
+                // An account's slot that it kept meanwhile could be the one that a holder waits for.
+                if self.give_back(|name, _| slots::is_for_a_run(name))? {
+                    return Ok(self.commit(None));
+                }
+                return self.take_slot(&pool, size, wanted.lane);
+            }
+        }
+        match self.seen.parent_outputs.as_ref().ok_or(Need::ParentOutputs)? {
+            Ok(outputs) => self.launch(wanted, Launch::Apply(outputs)),
+            Err(cause) => Ok(self.refuse(&wanted, cause)),
+        }
+    }
+
+    fn launch(mut self, wanted: Wanted, launch: Launch<'_>) -> Result<Decision, Need> {
+        let (account, cap) = (slots::of_account(&self.next), self.next.desired.declared.cap);
+        if self.give_back(|name, _| name == account && cap.is_none())? {
+            return Ok(self.commit(None));
+        } else if let Some(cap) = cap.filter(|_| self.next.slots.get(&account) != Some(&Slot::Held)) {
+            return self.take_slot(&account, cap, wanted.lane);
+        }
+        let module = || {
+            if let Launch::OldVersion(module) = launch {
+                module.clone()
+            } else {
+                run::next_module(&self.next)
+            }
+        };
+        Ok(
+            match self
+                .seen
+                .placement
+                .as_ref()
+                .ok_or_else(|| Need::Placement(Box::new(module()), wanted.lane))?
+            {
+                Placement::At(place) => {
+                    let parent_outputs =
+                        if let Launch::Apply(outputs) = launch { Some(outputs.clone()) } else { None };
+                    let start = Start { id: self.fresh, wanted, place: place.clone(), parent_outputs };
+                    match launch {
+                        Launch::OldVersion(_) => run::start_old_version(&mut self.next, start, self.now),
+                        _ => run::start(&mut self.next, start, &self.seen.ancestors, self.now),
+                    }
+                    self.commit(None)
+                }
+                // A refusal would answer the change, so this check is only skipped.
+                Placement::Refused(_) if matches!(launch, Launch::OldVersion(_)) => {
+                    (self.next.observed.ended_at, self.next.observed.retry_at) = (Some(self.now), None);
+                    self.stay_due(wanted.lane);
+                    self.commit(None)
+                }
+                Placement::Full => {
+                    self.stay_due(wanted.lane);
+                    self.rest()
+                }
+                Placement::Refused(cause) => self.refuse(&wanted, cause),
+            },
+        )
+    }
+
+    fn refuse(mut self, wanted: &Wanted, cause: &str) -> Decision {
+        let entry = run::refuse(&mut self.next, wanted, cause, &self.seen.ancestors, self.now, self.fresh);
+        self.commit(Some(entry))
+    }
+}

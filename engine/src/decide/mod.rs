@@ -1,0 +1,144 @@
+//! What a delivery does next.
+
+mod between_runs;
+mod running;
+mod words;
+
+use trimtab_schemas::{
+    Due, HistoryEntry, Id, Lane, Outbox, Pool, PoolChange, Record, RolloutState, Slot, Timestamp,
+};
+
+pub use self::words::{Commit, Decision, Flushed, Need, Observations, Placement, RunState, Stepped};
+use crate::{delivery, due, slots};
+
+/// `fresh` names the run or refusal that this decision may begin.
+pub fn decide(record: &Record, seen: &Observations, now: Timestamp, fresh: Id) -> Decision {
+    let step = Step { pool: None, rollout: None, stored: record, next: record.clone(), seen, now, fresh };
+    step.decide().unwrap_or_else(Decision::Need)
+}
+
+/// Changes gather in `next`, so that clearing the outbox shares a write with whatever follows it.
+struct Step<'a> {
+    pool: Option<PoolChange>,
+    rollout: Option<RolloutState>,
+    stored: &'a Record,
+    next: Record,
+    seen: &'a Observations,
+    now: Timestamp,
+    fresh: Id,
+}
+
+impl Step<'_> {
+    fn decide(mut self) -> Result<Decision, Need> {
+        if !self.next.outbox.is_empty() {
+            let flushed = self.seen.flushed.as_ref().ok_or(Need::Flush)?;
+            let mut fanout = std::mem::take(&mut self.next.outbox).dependants;
+            if let (Some(rest), Some(after)) = (&mut fanout, &flushed.more_after) {
+                rest.after = Some(after.clone());
+                self.next.outbox = Outbox { dependants: fanout, ..Outbox::default() };
+                return Ok(self.commit(None));
+            }
+        }
+        match self.next.run.clone() {
+            Some(run) => self.follow(run),
+            None => self.between_runs(),
+        }
+    }
+
+    fn pool(&self, name: &str, size: Option<usize>) -> Result<Pool, Need> {
+        let seen = self.seen.pool.as_ref().filter(|(seen, _)| seen == name);
+        seen.map(|(_, pool)| pool.clone()).ok_or_else(|| Need::Pool(name.to_owned(), size))
+    }
+
+    /// Gives back one slot, or place in a line, that `is_spare`. True if that is to be committed.
+    fn give_back(&mut self, is_spare: impl Fn(&str, &Slot) -> bool) -> Result<bool, Need> {
+        let Some((name, _)) = self.stored.slots.iter().find(|(name, slot)| is_spare(name, slot)) else {
+            return Ok(false);
+        };
+        let pool = self.pool(name, None)?;
+        self.pool = Some(slots::give_back(&mut self.next, name, pool));
+        self.stay_due(Lane::Foreground);
+        Ok(true)
+    }
+
+    /// A waiter has no timer of its own: whoever makes room wakes it.
+    fn take_slot(mut self, name: &str, size: usize, lane: Lane) -> Result<Decision, Need> {
+        let pool = self.pool(name, Some(size))?;
+        self.pool = slots::take_or_join(&mut self.next, name, pool, lane, self.now);
+        if self.next.slots.get(name) == Some(&Slot::Held) {
+            self.stay_due(lane);
+            return Ok(self.commit(None));
+        }
+        self.next.due = delivery::timer(&self.next);
+        Ok(self.rest())
+    }
+
+    fn is_paused(&self) -> Result<bool, Need> {
+        Ok(self.seen.pauses.as_ref().ok_or(Need::Pauses)?.of(&self.stored.path).is_some())
+    }
+
+    /// `resume` wakes it. While one is under way, that may have happened already.
+    fn timer_while_paused(&self) -> Option<Due> {
+        self.seen.pauses.as_ref().filter(|pauses| pauses.is_resuming(&self.stored.path))?;
+        self.next.due.filter(|due| due::has_fallen(due, self.now)).or(due::at(self.now, Lane::Foreground))
+    }
+
+    /// Work is left, so a sweep must find the record if this worker dies.
+    fn stay_due(&mut self, lane: Lane) {
+        if !self.next.due.is_some_and(|due| due::has_fallen(&due, self.now)) {
+            self.next.due = due::at(self.now, lane);
+        }
+    }
+
+    /// Whoever is waited for will wake this record, so the wait needs no timer.
+    fn wait(self) -> Result<Decision, Need> {
+        let timer = delivery::timer(&self.next);
+        self.rest_with(timer)
+    }
+
+    /// It wants no run now, so it keeps no other resource from one.
+    fn rest_with(self, timer: Option<Due>) -> Result<Decision, Need> {
+        self.rest_keeping(timer, |_, _| false)
+    }
+
+    fn rest_keeping(
+        mut self,
+        timer: Option<Due>,
+        keeps: impl Fn(&str, &Slot) -> bool,
+    ) -> Result<Decision, Need> {
+        if self.give_back(|name, slot| !keeps(name, slot))? {
+            return Ok(self.commit(None));
+        }
+        self.next.due = timer;
+        Ok(self.rest())
+    }
+
+    fn rest_until(mut self, until: Timestamp) -> Decision {
+        // A write here would only make the lease's holder do its step again.
+        if self.next.due.is_none_or(|due| due.at > until) {
+            self.next.due = due::at(until, Lane::Foreground);
+        }
+        self.rest()
+    }
+
+    fn rest(self) -> Decision {
+        if self.next == *self.stored { Decision::Rest } else { self.write(None, true) }
+    }
+
+    fn commit(self, history: Option<HistoryEntry>) -> Decision {
+        self.write(history, false)
+    }
+
+    fn write(self, history: Option<HistoryEntry>, is_last: bool) -> Decision {
+        let (edges_added, edges_removed) = (Vec::new(), Vec::new());
+        Decision::Commit(Box::new(Commit {
+            record: self.next,
+            edges_added,
+            edges_removed,
+            history,
+            pool: self.pool,
+            rollout: self.rollout,
+            is_last,
+        }))
+    }
+}

@@ -1,0 +1,86 @@
+//! Deciding for a record that has a run.
+
+use trimtab_schemas::{Lane, Place, Run, Slot, Timestamp};
+
+use super::{Decision, Need, RunState, Step, Stepped};
+use crate::lease::{self, Turn};
+use crate::{due, run, slots};
+
+const ENDING_LOOK: std::time::Duration = std::time::Duration::from_secs(3);
+
+impl Step<'_> {
+    pub(super) fn follow(mut self, run: Run) -> Result<Decision, Need> {
+        if let (Place::Worker(current), None) = (&run.place, &self.seen.run) {
+            let turn = lease::turn(Some(current), self.seen.holder, self.now);
+            if let Turn::Theirs(until) = turn {
+                return Ok(self.rest_until(until));
+            }
+            let is_paused = run.step.as_ref().is_some_and(|step| step.only_waits()) && self.is_paused()?;
+            let needed = slots::for_next_step(&self.next, &run);
+            let has_job = run.step.as_ref().is_some_and(|step| step.job.is_some());
+            let missing =
+                needed.iter().find(|(name, _)| !has_job && self.next.slots.get(name) != Some(&Slot::Held));
+            if self
+                .give_back(|name, _| slots::is_for_a_run(name) && needed.iter().all(|(own, _)| own != name))?
+            {
+                return Ok(self.commit(None));
+            } else if is_paused {
+                self.next.due = self.timer_while_paused();
+                return Ok(self.rest());
+            } else if let Some((name, size)) = missing {
+                return self.take_slot(name, *size, run.lane);
+            } else if let Turn::Take(lease) = turn {
+                return Ok(self.move_run(run, Place::Worker(lease)));
+            }
+        }
+        let soon = self.now + ENDING_LOOK;
+        match self.seen.run.as_ref().ok_or(Need::RunState)? {
+            RunState::Ended(ending) => {
+                let entry = run::finish(&mut self.next, run, ending, self.now);
+                return Ok(self.commit(Some(entry)));
+            }
+            RunState::Moved(place) => return Ok(self.move_run(run, place.clone())),
+            RunState::Stepped(stepped) => return Ok(self.record_step(run, stepped)),
+            RunState::Ending
+                if self.next.due.is_none_or(|due| due.at > soon || due::has_fallen(&due, self.now)) =>
+            {
+                self.next.due = due::at(soon, Lane::Foreground);
+            }
+            _ if self.next.due.is_none_or(|due| due::has_fallen(&due, self.now)) => {
+                self.next.due = due::next_look(&run, self.now)
+            }
+            _ => {}
+        }
+        Ok(self.rest())
+    }
+
+    fn record_step(mut self, mut run: Run, stepped: &Stepped) -> Decision {
+        (run.step, run.deadline) = (Some(Box::new(stepped.step.clone())), stepped.deadline);
+        self.next.observed.memory = stepped.memory.clone().or(self.next.observed.memory.take());
+        let needed = slots::for_next_step(&self.next, &run);
+        let has_spare_slot = self
+            .next
+            .slots
+            .keys()
+            .any(|name| slots::is_for_a_run(name) && needed.iter().all(|(own, _)| own != name));
+        let is_outdated = run::is_superseded(&self.next, &run) && stepped.step.job.is_none();
+        let (Some(look_at), Place::Worker(lease), false) =
+            (stepped.look_at, &mut run.place, has_spare_slot || is_outdated)
+        else {
+            let place = run.place.clone();
+            return self.move_run(run, place);
+        };
+        // Any worker may take the next step.
+        lease.until = Timestamp::default();
+        self.next.due = due::at(look_at, run.lane);
+        self.next.run = Some(run);
+        self.rest()
+    }
+
+    fn move_run(mut self, run: Run, place: Place) -> Decision {
+        let run = Run { place, ..run };
+        self.next.due = due::next_look(&run, self.now);
+        self.next.run = Some(run);
+        self.commit(None)
+    }
+}

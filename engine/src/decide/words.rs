@@ -1,0 +1,105 @@
+//! What `decide` is told, and what it answers.
+
+use trimtab_schemas::{
+    Content, HistoryEntry, Id, Lane, Module, Pauses, Place, Pool, PoolChange, Record, RolloutState,
+    StatePath, Timestamp,
+};
+
+use crate::delivery;
+use crate::graph::Known;
+use crate::run::Ending;
+
+/// What the worker has learned since it read the record. It is void once the record is written.
+#[derive(Debug, Default)]
+pub struct Observations {
+    /// Names this worker in leases.
+    pub holder: Id,
+    pub flushed: Option<Flushed>,
+    pub run: Option<RunState>,
+    /// How a delivery of outputs went.
+    pub delivered: Option<Result<(), delivery::Undelivered>>,
+    pub ancestors: Known,
+    pub has_dependants: Option<bool>,
+    /// The outputs that the input reads, or why they cannot be had.
+    pub parent_outputs: Option<Result<Content, String>>,
+    pub placement: Option<Placement>,
+    pub pool: Option<(String, Pool)>,
+    pub pauses: Option<Pauses>,
+    pub rollout: Option<RolloutState>,
+}
+
+/// The outbox has been carried out, but for any dependants after `more_after`.
+#[derive(Debug)]
+pub struct Flushed {
+    pub more_after: Option<StatePath>,
+}
+
+#[derive(Debug)]
+pub enum RunState {
+    /// Running, or out of this worker's sight.
+    Going,
+    /// About to end, in a way that nothing will announce.
+    Ending,
+    /// The runner can go on only once this is committed.
+    Moved(Place),
+    Stepped(Box<Stepped>),
+    Ended(Box<Ending>),
+}
+
+/// A built-in type has taken a step, and has more to take.
+#[derive(Debug)]
+pub struct Stepped {
+    pub step: trimtab_schemas::Step,
+    pub deadline: Timestamp,
+    /// `None` leaves it as it is.
+    pub memory: Option<Content>,
+    /// `None` is at once. A message may bring the next step sooner.
+    pub look_at: Option<Timestamp>,
+}
+
+#[derive(Debug)]
+pub enum Placement {
+    At(Place),
+    /// This worker has no room for now.
+    Full,
+    Refused(String),
+}
+
+/// Something to find out, or to do, before deciding again on the same record.
+#[derive(Debug, PartialEq)]
+pub enum Need {
+    Flush,
+    /// Start the run if it has not been, behind the runner's fence, and see how it is.
+    RunState,
+    Deliver,
+    Ancestors(Vec<StatePath>),
+    /// With the size that it is to have, if that matters.
+    Pool(String, Option<usize>),
+    Pauses,
+    Rollout,
+    HasDependants,
+    ParentOutputs,
+    Placement(Box<Module>, Lane),
+}
+
+/// One transaction, conditional on the write id of the record that was decided on.
+#[derive(Debug, PartialEq)]
+pub struct Commit {
+    pub record: Record,
+    pub edges_added: Vec<StatePath>,
+    pub edges_removed: Vec<StatePath>,
+    pub history: Option<HistoryEntry>,
+    pub pool: Option<PoolChange>,
+    /// As it is to be, with the version that was read.
+    pub rollout: Option<RolloutState>,
+    /// The delivery has nothing left to do once this is written.
+    pub is_last: bool,
+}
+
+#[derive(Debug, PartialEq)]
+pub enum Decision {
+    Need(Need),
+    Commit(Box<Commit>),
+    Remove,
+    Rest,
+}

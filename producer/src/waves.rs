@@ -1,0 +1,58 @@
+//! The order in which rollouts let resources change.
+
+use std::collections::{BTreeMap, BTreeSet, HashSet};
+
+use trimtab_schemas::{ModuleType, StatePath};
+
+use crate::{Problem, Resource};
+
+fn wave_of(resource: &Resource) -> Option<(ModuleType, usize)> {
+    resource.pace.filter(|_| !resource.delete).map(|pace| (resource.path.module_type(), pace.wave))
+}
+
+/// Puts earlier waves first, and keeps parents first. So a wave is stored whole before a worker can see the next.
+/// What could never start, since it needs a resource that waits for its own wave, is left out.
+pub(crate) fn order(
+    mut waiting: Vec<Resource>,
+    left_out: &mut BTreeSet<StatePath>,
+    errors: &mut Vec<Problem>,
+) -> Vec<Resource> {
+    let mut counts: BTreeMap<(ModuleType, usize), usize> = BTreeMap::new();
+    waiting.iter().filter_map(wave_of).for_each(|wave| *counts.entry(wave).or_default() += 1);
+    if counts.is_empty() {
+        return waiting;
+    }
+    let is_its_turn = |counts: &BTreeMap<_, _>, resource: &Resource| {
+        wave_of(resource)
+            .is_none_or(|(own, wave)| counts.range((own.clone(), 0)..(own, wave)).all(|(_, left)| *left == 0))
+    };
+    let mut unplaced: HashSet<StatePath> = waiting.iter().map(|resource| resource.path.clone()).collect();
+    let mut ordered = Vec::new();
+    loop {
+        let before = ordered.len();
+        ordered.extend(waiting.extract_if(.., |resource| {
+            let may_go = is_its_turn(&counts, resource)
+                && !resource.parents.iter().any(|parent| unplaced.contains(parent));
+            if may_go {
+                unplaced.remove(&resource.path);
+                wave_of(resource).into_iter().for_each(|wave| *counts.entry(wave).or_default() -= 1);
+            }
+            may_go
+        }));
+        if ordered.len() == before {
+            break;
+        }
+    }
+    for resource in
+        waiting.iter().filter(|resource| wave_of(resource).is_some() && is_its_turn(&counts, resource))
+    {
+        errors.extend(resource.parents.iter().find(|parent| unplaced.contains(*parent)).map(|parent| {
+            let path = &resource.path;
+            resource.location.problem(format!(
+                "{path} could never start: it depends on {parent}, which waits for a later wave"
+            ))
+        }));
+    }
+    left_out.extend(unplaced);
+    ordered
+}
