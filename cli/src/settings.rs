@@ -103,10 +103,6 @@ impl Settings {
         Ok(self.store.open(IfMissing::TreatAsEmpty).await?)
     }
 
-    pub(crate) async fn queue(&self) -> Result<Arc<dyn Queue>> {
-        Ok(self.queue.open(IfMissing::TreatAsEmpty).await?)
-    }
-
     pub(crate) fn secrets(&self) -> Result<Arc<dyn Secrets>> {
         Ok(self.secrets.open(&VaultSettings::from_environment())?)
     }

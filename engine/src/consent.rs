@@ -1,7 +1,7 @@
 //! What `approve` and `unlock` allow.
 
 use trimtab_schemas::terraform::StateLock;
-use trimtab_schemas::{HistoryEntry, HistoryEvent, Place, Record, Run, Timestamp};
+use trimtab_schemas::{HistoryEntry, HistoryEvent, Place, Record, Timestamp};
 
 use crate::request;
 
@@ -23,9 +23,9 @@ pub fn unlock(record: &Record, lock: &StateLock, id: &str, reason: &str, now: Ti
     Some(next)
 }
 
-/// The run that took `lock`: it was going on that host at that time, and failed for another reason. A run is in the
+/// The run that may have taken `lock`: it was going on that host at that time, and failed for another reason. A run is in the
 /// history only once nothing of it lives.
-pub fn lock_taker<'a>(lock: &StateLock, history: &'a [HistoryEntry]) -> Option<&'a Run> {
+pub fn lock_taker<'a>(lock: &StateLock, history: &'a [HistoryEntry]) -> Option<&'a HistoryEntry> {
     let host = lock.who.rsplit('@').next()?;
     history.iter().find_map(|entry| {
         let HistoryEvent::Ran { run, error: Some(error), halt: None, .. } = &entry.event else { return None };
@@ -36,9 +36,20 @@ pub fn lock_taker<'a>(lock: &StateLock, history: &'a [HistoryEntry]) -> Option<&
             Place::Worker(_) => false,
         };
         (ran_there && !error.starts_with(LOCKED) && (run.started_at..=entry.at).contains(&lock.created_at))
-            .then_some(&**run)
+            .then_some(entry)
     })
 }
 
 /// How the cause begins when a run could not take the lock, and so cannot be the one that holds it.
 pub const LOCKED: &str = "its state is locked";
+/// In a run's log, before the time at which a command that takes the lock begins.
+pub const LOCKING: &str = "locking the state at ";
+/// In a run's log, once that command holds no lock.
+pub const UNLOCKED: &str = "the lock is not held";
+
+/// Whether a run's log shows that it began a command by `lock`'s time, and never saw that let go.
+pub fn left_lock(lock: &StateLock, log: &str) -> bool {
+    let last = log.lines().rfind(|line| line.starts_with(LOCKING) || *line == UNLOCKED);
+    last.and_then(|line| line.strip_prefix(LOCKING)?.parse::<Timestamp>().ok())
+        .is_some_and(|began| began <= lock.created_at)
+}

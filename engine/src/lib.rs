@@ -20,7 +20,7 @@ mod status;
 mod tests;
 
 pub use adopt::adopt;
-pub use consent::{LOCKED, approve, held_plan, lock_taker, unlock};
+pub use consent::{LOCKED, LOCKING, UNLOCKED, approve, held_plan, left_lock, lock_taker, unlock};
 pub use decide::{Commit, Decision, Flushed, Need, Observations, Placement, RunState, Stepped, decide};
 pub use declare::{Revision, declare, needs_new_generation, orphan};
 pub use delivery::{Undelivered, redeliver};

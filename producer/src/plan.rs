@@ -274,8 +274,12 @@ fn backend_fault(resource: &Resource, stored: Option<&Record>, is_local: bool) -
         }
         _ => None,
     };
-    let (old, new) =
-        (stored.and_then(|record| place(&record.snapshot.as_ref()?.module)), place(&resource.module)?);
+    // A run that reached its backend leaves a memory.
+    let may_have_state = |record: &&Record| record.observed.memory.is_some() || record.run.is_some();
+    let (old, new) = (
+        stored.filter(may_have_state).and_then(|record| place(&record.snapshot.as_ref()?.module)),
+        place(&resource.module)?,
+    );
     let named = |place: Option<String>| place.unwrap_or_else(|| "trimtab's home".to_owned());
     match old.filter(|old| *old != new) {
         _ if new.is_none() && !is_local => {

@@ -153,7 +153,7 @@ pub struct Failure {
 impl Failure {
     /// The cause, with the module's last words.
     pub fn summary(&self) -> String {
-        match self.log_tail.lines().last() {
+        match self.log_tail.lines().last().filter(|line| !line.ends_with(&self.cause)) {
             Some(line) => format!("{}: {}", self.cause, limits::clip(line.trim(), 200)),
             None => self.cause.clone(),
         }

@@ -18,6 +18,7 @@ mod conformance;
 mod crashes;
 #[cfg(feature = "servers")]
 mod deliveries;
+mod fleet;
 #[cfg(feature = "servers")]
 mod gardener;
 #[cfg(feature = "servers")]
@@ -46,6 +47,7 @@ mod service_limits;
 mod shared_table;
 #[cfg(feature = "servers")]
 mod terraform;
+mod traces;
 mod trees;
 #[cfg(feature = "servers")]
 mod upgrades;

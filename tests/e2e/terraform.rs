@@ -269,6 +269,69 @@ fn a_missing_backend_or_an_invalid_cidr_is_refused_before_anything_is_stored() {
 }
 
 #[test]
+fn state_that_is_missing_or_would_go_elsewhere_is_refused() {
+    let (sandbox, _) = created("");
+    sandbox.write("source/code/z_override.tf", "terraform {\n backend \"local\" {\n }\n}");
+    sandbox
+        .up(1)
+        .says("the backend in z_override.tf is not used")
+        .says("an override file in its folder sets the backend");
+    std::fs::remove_file(sandbox.file("source/code/z_override.tf")).unwrap();
+    sandbox.up(0);
+    std::fs::remove_file(sandbox.file(STATE)).unwrap();
+    sandbox.edit("source/module.yaml", "attempts: 1", "attempts: 5");
+    declare(&sandbox, "name: one, key: a", "delete: true");
+    sandbox.up(1).says("is missing or was replaced");
+    assert_eq!(sandbox.json("status")[0]["attempts"], 1);
+}
+
+#[test]
+fn state_that_the_backend_did_not_take_is_saved_by_the_next_run() {
+    let (sandbox, url) = (with_tofu(), server_variable("AWS_ENDPOINT_URL_SQS"));
+    let module = in_s3(&url).replace("env:\n", &format!("env:\n  CONTROL: {:?}\n", sandbox.file("control")));
+    let bucket = module.split([' ', ',']).find(|word| word.starts_with("state-")).unwrap();
+    let waits = SLOW.replace("exec sleep 600", "until [ -e $CONTROL/go ]; do sleep 0.1; done");
+    declare_module(&sandbox, &module.replace(bucket, "mistyped"), &waits);
+    declare(&sandbox, "name: one, key: a", "");
+    sandbox.up(1).says("init failed");
+    declare_module(&sandbox, &module, &waits);
+    let _worker = sandbox.worker();
+    sandbox.ok("apply source");
+    eventually("its apply", || sandbox.file("control/tofu").exists());
+    let call = |method: &str, what: &str| {
+        let request = reqwest::blocking::Client::new()
+            .request(method.parse().unwrap(), format!("{url}/{bucket}{what}"));
+        request.send().unwrap().error_for_status().unwrap();
+    };
+    [".tflock", ""].iter().for_each(|end| call("DELETE", &format!("/{PATH}/terraform.tfstate{end}")));
+    call("DELETE", "");
+    sandbox.switch("go", true);
+    sandbox.wait(1).says("which is kept in");
+    call("PUT", "");
+    sandbox.ok("request **");
+    sandbox.wait(0);
+    sandbox.ok(&format!("logs {PATH}")).says("saved the state that an earlier run could not");
+    assert!(!sandbox.ok(&format!("logs {PATH}")).out.contains("create terraform_data"));
+}
+
+#[test]
+fn a_secret_in_an_address_or_a_wrapped_error_is_not_stored() {
+    let sandbox = with_tofu();
+    let secret =
+        r#"a "long\ ${phrase} with many words that is wrapped at some column or other by hunter2 himself"#;
+    sandbox.write(".trimtab/secrets.json", &json!({"team": {"name": secret}}).to_string());
+    declare(&sandbox, "name: {$secret: team, field: name}, key: a", "");
+    for code in [
+        "resource \"terraform_data\" \"each\" { for_each = toset([var.name]) }",
+        "output \"number\" { value = tonumber(var.name) }",
+    ] {
+        declare_module(&sandbox, "approval: always", code);
+        let shown = [sandbox.up(1), sandbox.ok(&format!("why {PATH}")), sandbox.ok(&format!("logs {PATH}"))];
+        assert!(!format!("{shown:?}").contains("hunter2") && shown[2].out.contains("***"), "{shown:#?}");
+    }
+}
+
+#[test]
 fn the_example_runs() {
     let sandbox = with_tofu();
     sandbox.ok(&format!("up {}/examples/terraform", env!("CARGO_MANIFEST_DIR"))).says("2 ready");

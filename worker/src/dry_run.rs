@@ -108,15 +108,8 @@ impl DryRunner {
                 jobs.run_attached(invocation).await.unwrap_or_else(|error| Report::failure(error.to_string()))
             }
         };
-        // A Job's dry run returns no outputs, so the driver's last line has to say it.
-        let held = report
-            .log
-            .lines()
-            .last()
-            .and_then(|line| line.strip_prefix("held: "))
-            .filter(|_| is_terraform && report.result.is_ok());
-        if let Some(cause) = held {
-            (report.result, report.halt) = (Err(cause.to_owned()), Some(trimtab_schemas::Halt::Held));
+        if is_terraform {
+            crate::terraform::read_last_words(&mut report);
         }
         Ok(match report.result {
             Ok(_) => DryRun::Passed { log: report.log },

@@ -51,17 +51,36 @@ pub(crate) fn protect_outputs(outputs: &mut Outputs, secrets: &[String]) -> Vec<
     let (long, short): (Vec<_>, Vec<_>) = known.iter().partition(|secret| secret.len() >= SHORTEST_CONTAINED);
     let finder = AhoCorasick::new(long.into_iter().flat_map(|secret| spellings(secret)));
     for output in outputs.values_mut() {
-        output.sensitive |= finder.as_ref().map_or(true, |finder| finder.is_match(&output.value.to_string()))
-            || texts_of(&output.value).iter().any(|text| short.contains(&text));
+        let texts = texts_of(&output.value);
+        output.sensitive |= finder.as_ref().map_or(true, |finder| {
+            texts.iter().chain([&output.value.to_string()]).any(|text| finder.is_match(text))
+        }) || texts.iter().any(|text| short.contains(&text));
     }
     sensitive(outputs)
 }
 
-/// As it is, and as JSON escapes it, as when a module prints its input file.
-fn spellings(secret: &str) -> [String; 3] {
-    let quoted = Value::from(secret);
+/// As it is; as JSON escapes it, as when a module prints its input file; and as Terraform does, also inside JSON.
+fn spellings(secret: &str) -> [String; 5] {
     let inside = |json: String| json[1..json.len() - 1].to_owned();
-    [secret.to_owned(), inside(quoted.to_string()), inside(canonical::to_string(&quoted))]
+    let escaped = |text: &str| inside(Value::from(text).to_string());
+    let in_terraform = escaped(secret).replace("${", "$${").replace("%{", "%%{");
+    [
+        secret.to_owned(),
+        escaped(secret),
+        inside(canonical::to_string(&secret.into())),
+        escaped(&in_terraform),
+        in_terraform,
+    ]
+}
+
+/// With each run of white space as one space, and where each byte came from.
+fn unwrapped(text: &[u8]) -> (Vec<u8>, Vec<usize>) {
+    let is_kept =
+        |at: &usize| *at == 0 || !(text[*at].is_ascii_whitespace() && text[at - 1].is_ascii_whitespace());
+    (0..text.len())
+        .filter(is_kept)
+        .map(|at| (if text[at].is_ascii_whitespace() { b' ' } else { text[at] }, at))
+        .unzip()
 }
 
 /// The end of a masked log, for a record, where JSON would spend six bytes on each control character.
@@ -85,13 +104,16 @@ fn masked_tail(log: &[u8], keep: usize, secrets: &[String]) -> String {
         .filter(|line| line.len() >= SHORTEST_LINE);
     let patterns: BTreeSet<String> =
         secrets.iter().flat_map(|secret| spellings(secret)).chain(lines.map(str::to_owned)).collect();
-    let Ok(finder) = AhoCorasick::new(patterns) else {
+    // A program may wrap a long line at any of a secret's spaces.
+    let Ok(finder) = AhoCorasick::new(patterns.iter().map(|pattern| unwrapped(pattern.as_bytes()).0)) else {
         return UNMASKABLE.to_owned();
     };
-    let start = log.len().saturating_sub(keep);
+    let (start, (text, places)) = (log.len().saturating_sub(keep), unwrapped(log));
     let mut hidden = vec![false; log.len() - start];
-    for found in finder.find_overlapping_iter(log).filter(|found| found.end() > start) {
-        hidden[found.start().saturating_sub(start)..found.end() - start].fill(true);
+    for found in finder.find_overlapping_iter(&text).filter(|found| !found.is_empty()) {
+        let [from, to] =
+            [places[found.start()], places[found.end() - 1] + 1].map(|at| at.saturating_sub(start));
+        hidden[from..to].fill(true);
     }
     let mut shown = Vec::new();
     for (index, byte) in log[start..].iter().enumerate() {
@@ -123,6 +145,7 @@ mod tests {
     #[test]
     fn a_secret_across_the_cut_or_overlapping_another_leaves_no_part() {
         assert_eq!(masked("xx hunter2 yy", 6, &["hunter2"]), "*** yy");
+        assert_eq!(masked("is correct\n  horse, a$${b}", 100, &["correct horse", "a${b}"]), "is ***, ***");
         assert_eq!(masked("abcdef", 100, &["abcd", "cdef"]), "***");
     }
 

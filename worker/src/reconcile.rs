@@ -137,8 +137,9 @@ impl Reconciliation<'_> {
                     .snapshot
                     .as_ref()
                     .is_some_and(|snapshot| matches!(snapshot.module.program, Program::Terraform(_)));
-                let findings =
-                    is_terraform.then(|| crate::terraform::read_verdict(&mut report, run.action)).flatten();
+                let findings = is_terraform
+                    .then(|| crate::terraform::read_verdict(&mut report, &self.record, run.action))
+                    .flatten();
                 let result = match report.result {
                     Ok(outputs) => Ok(engine::Produced {
                         renew_at: report.renew_at,

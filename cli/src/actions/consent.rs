@@ -17,8 +17,13 @@ pub(crate) async fn lock_of(store: &dyn Store, record: &Record) -> Result<Option
     let Some(lock) = record.observed.findings.as_ref().and_then(|findings| findings.lock.clone()) else {
         return Ok(None);
     };
-    let taker = engine::lock_taker(&lock, &history::list(store, &record.path, ENTRIES_SEARCHED).await?)
-        .map(|run| run.id);
+    let taker = match engine::lock_taker(&lock, &history::list(store, &record.path, ENTRIES_SEARCHED).await?)
+    {
+        Some(entry) => {
+            engine::left_lock(&lock, &history::log(store, &record.path, entry).await?).then_some(entry.id)
+        }
+        None => None,
+    };
     Ok(Some((lock, taker)))
 }
 

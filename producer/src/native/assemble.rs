@@ -154,6 +154,12 @@ impl<'a> Assembly<'a> {
                         .extend(read.rollout.clone().map(|rollout| (read.module_type.clone(), rollout)));
                     module::check(read, fallback, node, file, errors)
                 });
+                if let Some(Serving::Program(module::Served { code: Some(code), .. })) = &module {
+                    let place = file.at(node.line_of("terraform"));
+                    self.warnings.extend(
+                        super::terraform::warnings(code).into_iter().map(|warning| place.problem(warning)),
+                    );
+                }
                 if let Some(module_type) = name_in(node, "type") {
                     self.modules.insert(module_type, here, module, errors);
                 }

@@ -14,7 +14,7 @@ use crate::walk;
 pub(super) const FIELDS: [&str; 4] = ["backend", "approval", "deletion", "drift"];
 const LOCK_FILE: &str = ".terraform.lock.hcl";
 
-/// The text of the folder's [`Code`]. Dot-files and state are left out, but for the provider lock file.
+/// The text of the folder's [`Code`]. Dot-files, state and plans are left out, but for the provider lock file.
 pub(super) fn read_code(beside: &Path, folder: &str) -> Result<String, String> {
     let root = parent_of(beside).join(folder);
     let is_code = |file: &Path| {
@@ -31,7 +31,11 @@ pub(super) fn read_code(beside: &Path, folder: &str) -> Result<String, String> {
             return Err(format!("terraform: {folder} holds more than {} MiB", limits::SPEC_BYTES >> 20));
         }
         let name = file.strip_prefix(&root).unwrap_or(&file).to_string_lossy().into_owned();
-        let base64 = BASE64_STANDARD.encode(std::fs::read(&file).map_err(failed)?);
+        let content = std::fs::read(&file).map_err(failed)?;
+        if is_saved_plan(&content) {
+            continue;
+        }
+        let base64 = BASE64_STANDARD.encode(content);
         code.insert(name, CodeFile { base64, is_executable: metadata.permissions().mode() & 0o100 != 0 });
     }
     let is_configuration = |name: &String| {
@@ -41,6 +45,34 @@ pub(super) fn read_code(beside: &Path, folder: &str) -> Result<String, String> {
         return Err(format!("terraform: {folder} holds no .tf file"));
     }
     Ok(serde_json::json!(code).to_string())
+}
+
+/// Under any name, it is a zip archive that holds the state.
+fn is_saved_plan(content: &[u8]) -> bool {
+    content.starts_with(b"PK")
+        && [&b"tfplan"[..], b"tfstate"]
+            .iter()
+            .all(|name| content.windows(name.len()).any(|part| part == *name))
+}
+
+/// About what [`read_code`] gave.
+pub(super) fn warnings(code: &str) -> Vec<String> {
+    let warning = |(name, file): (String, CodeFile)| {
+        let text = String::from_utf8(BASE64_STANDARD.decode(file.base64).ok()?).ok()?;
+        let has_backend = text
+            .lines()
+            .any(|line| line.trim_start().starts_with("backend \"") && !line.trim_end().ends_with("{}"));
+        if name.contains(".tfvars") {
+            Some(format!("terraform: {name} is stored as it is; keep secrets out of it"))
+        } else {
+            (name.ends_with(".tf") && !name.contains('/') && has_backend).then(|| {
+                format!(
+                    "terraform: the backend in {name} is not used; copy any state that it has to the Module's"
+                )
+            })
+        }
+    };
+    serde_json::from_str::<Code>(code).unwrap_or_default().into_iter().filter_map(warning).collect()
 }
 
 pub(super) fn program(

@@ -1,40 +1,36 @@
 //! One run of a `terraform:` module, under the module contract. What it prints is the run's log.
 
 use std::fs;
-use std::io::Write;
-use std::os::unix::fs::PermissionsExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::Deserialize;
 use serde_json::{Value, json};
-use trimtab_backends::{Clock, SystemClock, files};
-use trimtab_schemas::aws::{ACCOUNT_ID, OTHER, OWN};
+use trimtab_backends::{Clock, SystemClock};
 use trimtab_schemas::terraform::Findings;
 use trimtab_schemas::{Halt, canonical};
 
-use super::aws::{Aws, Profiles};
-use super::order::{HOME_VARIABLE, Order, VERDICT, Verdict};
+use super::aws::Aws;
+use super::order::{HOME_VARIABLE, LAST_WORDS, Memory, Mending, Order, VERDICT, Verdict};
 use super::plan::Plan;
+use super::prepare::VARIABLES_FILE;
 use super::tool::Tool;
-use super::{guard, rds, tgw};
+use super::{guard, rds};
 
 const PLAN_FILE: &str = "trimtab.plan";
-const VARIABLES_FILE: &str = "trimtab.tfvars.json";
 
 #[derive(Deserialize)]
-struct Input {
-    data: Value,
-    terraform: Order,
+pub(super) struct Input {
+    pub(super) data: Value,
+    pub(super) terraform: Order,
 }
 
-struct Driver {
-    input: Input,
-    path: String,
-    is_destroy: bool,
-    dry_run: bool,
-    home: Option<PathBuf>,
-    dir: PathBuf,
+pub(super) struct Driver {
+    pub(super) input: Input,
+    pub(super) path: String,
+    pub(super) is_destroy: bool,
+    pub(super) dry_run: bool,
+    pub(super) home: Option<PathBuf>,
+    pub(super) dir: PathBuf,
 }
 
 pub(super) fn refused(cause: String) -> Verdict {
@@ -61,123 +57,43 @@ pub async fn run_terraform() -> Result<bool, String> {
     };
     let (mut outputs, verdict) = driver.run().await.unwrap_or_else(|verdict| (json!({}), verdict));
     if let Some(cause) = &verdict.cause {
-        println!("{}{cause}", if verdict.halt == Some(Halt::Held) { "held: " } else { "" });
+        let start = LAST_WORDS.iter().find(|(halt, _)| *halt == verdict.halt).map_or("", |(_, start)| start);
+        println!("{start}{cause}");
     }
     outputs[VERDICT] = json!({"value": json!(verdict).to_string()});
     fs::write(work.join("output.json"), outputs.to_string()).map_err(|error| error.to_string())?;
     Ok(verdict.cause.is_none() || verdict.halt == Some(Halt::Held) || !(driver.is_destroy || driver.dry_run))
 }
 
-async fn check_account(aws: Option<&Aws>, prefix: &str) -> Result<(), Verdict> {
-    let Ok(expected) = std::env::var(format!("{prefix}{ACCOUNT_ID}")) else { return Ok(()) };
-    let found = aws
-        .ok_or_else(|| refused(format!("it has no credentials to show that it is in account {expected}")))?
-        .account_id()
-        .await?;
-    if found == expected {
-        Ok(())
-    } else {
-        Err(refused(format!("its credentials belong to account {found}, not {expected}")))
-    }
-}
-
-fn parsed(json: &[u8]) -> Value {
+pub(super) fn parsed(json: &[u8]) -> Value {
     serde_json::from_slice(json).unwrap_or_default()
 }
 
 impl Driver {
-    fn write(&self, name: &str, content: &[u8]) -> std::io::Result<PathBuf> {
-        if !Path::new(name).components().all(|part| matches!(part, std::path::Component::Normal(_))) {
-            return Err(std::io::Error::other(format!("`{name}` is not inside the module")));
-        }
-        let file = self.dir.join(name);
-        files::create_private_dir(files::parent_of(&file))?;
-        files::open_private(&file)?.write_all(content).map(|()| file)
-    }
-
-    fn backend(&self) -> Result<Value, Verdict> {
-        Ok(match (&self.input.terraform.backend, &self.home) {
-            (Some(backend), _) => {
-                let mut settings = json!(backend.s3);
-                settings["key"] = json!(format!("{}/terraform.tfstate", self.path));
-                if settings.get("dynamodb_table").is_none() {
-                    settings["use_lockfile"] = json!(true);
-                }
-                json!({"s3": settings})
-            }
-            (None, Some(home)) => {
-                let folder = home.join("state").join(&self.path);
-                files::create_private_dir(&folder)?;
-                json!({"local": {"path": folder.join("terraform.tfstate")}})
-            }
-            (None, None) => {
-                return Err(refused(
-                    "a Job has nowhere to keep its state; give its Module a `backend`".to_owned(),
-                ));
-            }
-        })
-    }
-
-    /// Writes the configuration and initialises it.
-    async fn prepare(&self) -> Result<(Tool, Option<Aws>), Verdict> {
-        let (order, data) = (&self.input.terraform, &self.input.data);
-        files::create_private_dir(&self.dir)?;
-        let other_role = data["cluster"]["assume_role"].as_str().filter(|_| order.code.is_none());
-        let profiles = Profiles::write(files::parent_of(&self.dir), other_role)?;
-        let aws = profiles.client(false).await;
-        check_account(aws.as_ref(), OWN).await?;
-        for (name, file) in order.code.iter().flatten() {
-            let written =
-                self.write(name, &BASE64_STANDARD.decode(&file.base64).map_err(|error| error.to_string())?)?;
-            fs::set_permissions(
-                written,
-                fs::Permissions::from_mode(if file.is_executable { 0o700 } else { 0o600 }),
-            )?;
-        }
-        if order.code.is_none() {
-            let other = if profiles.has_other() { profiles.client(true).await } else { None };
-            check_account(other.as_ref().or(aws.as_ref()), OTHER).await?;
-            let configuration =
-                tgw::configuration(&self.path, data, aws.as_ref(), other.as_ref(), self.is_destroy).await?;
-            self.write("main.tf.json", configuration.to_string().as_bytes())?;
-        }
-        self.write(
-            VARIABLES_FILE,
-            if order.code.is_some() { data.to_string() } else { "{}".to_owned() }.as_bytes(),
-        )?;
-        self.write(
-            "trimtab_override.tf.json",
-            json!({"terraform": {"backend": self.backend()?}}).to_string().as_bytes(),
-        )?;
-
-        let mut env = profiles.variables();
-        let cache = std::env::var_os("TF_PLUGIN_CACHE_DIR")
-            .map(PathBuf::from)
-            .or_else(|| Some(self.home.as_ref()?.join("providers")));
-        // The cache is not safe for two at once.
-        let mut _cache_lock = None;
-        if let Some(cache) = cache {
-            files::create_private_dir(&cache)?;
-            _cache_lock.insert(files::open_private(&cache.join(".trimtab-lock"))?).lock()?;
-            env.push(("TF_PLUGIN_CACHE_DIR", cache.into()));
-            env.extend(
-                (!self.dir.join(".terraform.lock.hcl").exists())
-                    .then(|| ("TF_PLUGIN_CACHE_MAY_BREAK_DEPENDENCY_LOCK_FILE", "true".into())),
-            );
-        }
-        let mut tool = Tool::find(self.dir.clone(), env)?;
-        tool.run(&["init", "-no-color"]).await?;
-        Ok((tool, aws))
-    }
-
     async fn run(&self) -> Result<(Value, Verdict), Verdict> {
-        let (order, (mut tool, aws)) = (&self.input.terraform, self.prepare().await?);
+        let ((mut tool, aws), mut memory) = (self.prepare().await?, self.input.terraform.memory.clone());
+        let result = self.plan_and_apply(&mut tool, aws.as_ref(), &mut memory).await;
+        let (outputs, verdict) = result.unwrap_or_else(|verdict| (json!({}), verdict));
+        Ok((outputs, Verdict { memory: Some(memory), ..verdict }))
+    }
+
+    async fn plan_and_apply(
+        &self,
+        tool: &mut Tool,
+        aws: Option<&Aws>,
+        memory: &mut Memory,
+    ) -> Result<(Value, Verdict), Verdict> {
+        let order = &self.input.terraform;
         // It frees only the lock with that id, so one that is gone already is no matter.
         if let Some(id) = &order.consent.lock_id
             && tool.run(&["force-unlock", "-force", "--", id]).await.is_ok()
         {
             println!("freed lock {id}");
         }
+        let state = self.read_state(tool, memory).await?;
+        let inputs = Some(canonical::sha256_hex(
+            canonical::to_string(&json!([self.path, self.input.data])).as_bytes(),
+        ));
         let (out, variables) = (format!("-out={PLAN_FILE}"), format!("-var-file={VARIABLES_FILE}"));
         let modes = [self.is_destroy.then_some("-destroy"), self.dry_run.then_some("-lock=false")];
         tool.run(&Vec::from_iter(
@@ -186,8 +102,12 @@ impl Driver {
         .await?;
         let mut plan = Plan::parse(&tool.run(&["show", "-json", PLAN_FILE]).await?).map_err(refused)?;
         let outputs = parsed(&tool.run(&["output", "-json"]).await?);
-        let reviewed = rds::review(&mut plan, aws.as_ref()).await;
+        let reviewed = rds::review(&mut plan, aws).await;
         let changes = plan.changes(&outputs);
+        let given = self.input.data.as_object().filter(|_| order.code.is_some()).into_iter().flatten();
+        given
+            .filter(|(name, _)| !plan.variables.contains_key(*name))
+            .for_each(|(name, _)| println!("warning: the module has no variable `{name}`"));
         changes
             .lines
             .iter()
@@ -197,26 +117,27 @@ impl Driver {
 
         if changes.lines.is_empty() {
             println!("no changes");
+            memory.inputs = inputs;
             return Ok((outputs, Verdict::default()));
-        } else if order.only_reports {
+        } else if order.mending == Mending::Never
+            || (order.mending == Mending::IfInputsChanged && memory.inputs == inputs)
+        {
             let findings =
                 Findings { drift: Some(changes.totals()), summary: changes.summary(), ..Findings::default() };
             return Ok((outputs, Verdict { findings: Box::new(findings), ..Verdict::default() }));
         }
         let notes =
             reviewed.and_then(|notes| guard::protected(&plan).map_or(Ok(notes), Err)).map_err(refused)?;
+        let unsaved = memory.is_unsaved.then(|| "its state may lack what an earlier run made".to_owned());
         if let Some(objection) =
-            guard::objection(&plan, &order.guard, SystemClock.now()).filter(|_| !self.is_destroy)
+            unsaved.or(guard::objection(&plan, &order.guard, SystemClock.now())).filter(|_| !self.is_destroy)
         {
-            // With no state yet, Terraform fails where OpenTofu prints nothing.
-            let state =
-                if plan.has_state() { parsed(&tool.run(&["state", "pull"]).await?) } else { Value::Null };
             let basis = json!([
                 self.path,
                 self.input.data,
                 order.code,
-                state["lineage"],
-                state["serial"],
+                memory.lineage,
+                memory.lineage.as_ref().map(|_| &state["serial"]),
                 changes.whole
             ]);
             let id = canonical::sha256_hex(canonical::to_string(&basis).as_bytes())[..16].to_owned();
@@ -229,12 +150,16 @@ impl Driver {
                     cause: Some(cause),
                     halt: Some(Halt::Held),
                     findings: Box::new(Findings { plan_id: Some(id), summary, ..Findings::default() }),
+                    memory: None,
                 });
             }
             println!("plan {id} is approved");
         }
         if !self.dry_run {
-            tool.run(&["apply", "-no-color", PLAN_FILE]).await?;
+            let applied = tool.run(&["apply", "-no-color", PLAN_FILE]).await;
+            self.save_state(tool, memory).await?;
+            applied?;
+            (memory.inputs, memory.is_unsaved) = (inputs, false);
             println!("applied: {}", changes.totals());
         }
         Ok((parsed(&tool.run(&["output", "-json"]).await?), Verdict::default()))

@@ -6,11 +6,13 @@ mod driver;
 mod guard;
 mod order;
 mod plan;
+mod prepare;
 mod rds;
+mod state;
 mod tgw;
 mod tool;
 
 pub use self::driver::run_terraform;
 pub use self::order::TERRAFORM_ARGUMENT;
-pub(crate) use self::order::{HOME_VARIABLE, add_order, is_passed_on, read_verdict};
+pub(crate) use self::order::{HOME_VARIABLE, add_order, is_passed_on, read_last_words, read_verdict};
 pub(crate) use self::tgw::TgwAttachment;

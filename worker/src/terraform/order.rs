@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use trimtab_backends::Store;
 use trimtab_backends::store::contents;
 use trimtab_schemas::terraform::{Backend, Code, Consent, DriftMode, Findings, Guard};
-use trimtab_schemas::{Action, Cause, Halt, Lane, Program, Record};
+use trimtab_schemas::{Action, Cause, Content, Halt, Program, Record, Run};
 
 use crate::error::Result;
 use crate::runners::{Invocation, Report};
@@ -28,7 +28,28 @@ pub(super) struct Order {
     pub(super) backend: Option<Backend>,
     pub(super) guard: Guard,
     pub(super) consent: Consent,
-    pub(super) only_reports: bool,
+    pub(super) mending: Mending,
+    pub(super) memory: Memory,
+}
+
+/// Whether a plan that is not empty is to be applied, or only reported.
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub(super) enum Mending {
+    Always,
+    IfInputsChanged,
+    Never,
+}
+
+/// What the record keeps from run to run.
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub(super) struct Memory {
+    /// Names its state. A state that is missing or another's would plan to create everything again.
+    pub(super) lineage: Option<String>,
+    /// A digest of the variables that were last applied.
+    pub(super) inputs: Option<String>,
+    /// A run made changes that its state may lack.
+    pub(super) is_unsaved: bool,
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -37,6 +58,8 @@ pub(super) struct Verdict {
     pub(super) cause: Option<String>,
     pub(super) halt: Option<Halt>,
     pub(super) findings: Box<Findings>,
+    /// `None` if it did not get as far as its state.
+    pub(super) memory: Option<Memory>,
 }
 
 /// `unstored` is code that `apply` has yet to store.
@@ -48,38 +71,61 @@ pub(crate) async fn add_order(
 ) -> Result<()> {
     let Program::Terraform(terraform) = &invocation.module.program else { return Ok(()) };
     let code = match (&terraform.code, unstored) {
-        (Some(code), Some(text)) if *code == trimtab_schemas::Content::of(text) => {
-            serde_json::from_str(text).ok()
-        }
+        (Some(code), Some(text)) if *code == Content::of(text) => serde_json::from_str(text).ok(),
         (Some(code), _) => Some(contents::load(store, code).await?),
         (None, _) => None,
     };
     let (guard, observed) = (record.desired.declared.guard.clone(), &record.observed);
-    let follows_from_drift = |run: &trimtab_schemas::Run| {
-        run.action == Action::Apply
-            && run.lane == Lane::Background
-            && run.generation == observed.applied_generation
-            && !matches!(run.cause, Cause::Requested(_))
-    };
-    let only_reports = guard.drift == DriftMode::Report
-        && !invocation.dry_run
-        && record.run.as_ref().is_some_and(follows_from_drift);
     let consent = observed.consent.clone().filter(|_| !invocation.dry_run).unwrap_or_default();
+    let is_a_check = |run: &&Run| {
+        guard.drift == DriftMode::Report
+            && !invocation.dry_run
+            && run.action == Action::Apply
+            && run.generation == observed.applied_generation
+    };
+    let mending = match record.run.as_ref().filter(is_a_check).map(Run::first_cause) {
+        Some(Cause::Drift) => Mending::Never,
+        Some(Cause::Parent(_)) => Mending::IfInputsChanged,
+        Some(_) if consent.lock_id.is_some() && consent.plan_id.is_none() => Mending::IfInputsChanged,
+        _ => Mending::Always,
+    };
+    let memory = match &observed.memory {
+        Some(memory) => contents::load(store, memory).await?,
+        None => Memory::default(),
+    };
     let mut input: Value = invocation.resolved.input.parse().unwrap_or_default();
     input["terraform"] =
-        json!(Order { code, backend: terraform.backend.clone(), guard, consent, only_reports });
+        json!(Order { code, backend: terraform.backend.clone(), guard, consent, mending, memory });
     invocation.resolved.input = input.to_string();
     Ok(())
 }
 
+/// The last line of the driver's log says this, and then the cause.
+pub(super) const LAST_WORDS: [(Option<Halt>, &str); 3] =
+    [(Some(Halt::Held), "held: "), (Some(Halt::Refused), "refused: "), (None, "failed: ")];
+
+/// For a run that has no outputs: a Destroy, or a dry run.
+pub(crate) fn read_last_words(report: &mut Report) {
+    let last = report.log.lines().last().unwrap_or_default();
+    let said = LAST_WORDS.into_iter().find_map(|(halt, start)| Some((halt, last.strip_prefix(start)?)));
+    if let Some((halt, cause)) = said.filter(|_| report.result.is_ok() || report.exit_code == Some(1)) {
+        (report.result, report.halt) = (Err(cause.to_owned()), halt);
+    }
+}
+
 /// Takes the driver's verdict out of the outputs, and makes it the report's.
-pub(crate) fn read_verdict(report: &mut Report, action: Action) -> Option<Findings> {
+pub(crate) fn read_verdict(report: &mut Report, record: &Record, action: Action) -> Option<Findings> {
+    if action == Action::Destroy {
+        read_last_words(report);
+    }
     let Ok(outputs) = &mut report.result else {
-        // A Destroy has no outputs, so the lock that kept it out is read from its log.
-        let Verdict { cause, findings, .. } =
-            super::tool::locked_out(&report.log).filter(|_| action == Action::Destroy)?;
-        report.result = Err(cause?);
-        return Some(*findings);
+        // It was cut off, perhaps after writing its first state.
+        if record.observed.memory.is_none() && report.executed {
+            report.memory = Some(Content::of("{}"));
+        }
+        return super::tool::locked_out(&report.log)
+            .filter(|_| action == Action::Destroy)
+            .map(|verdict| *verdict.findings);
     };
     let output = outputs.remove(VERDICT).filter(|_| action == Action::Apply);
     let read =
@@ -91,6 +137,7 @@ pub(crate) fn read_verdict(report: &mut Report, action: Action) -> Option<Findin
         }
         return None;
     };
+    report.memory = verdict.memory.map(|memory| Content::of(&json!(memory).to_string()));
     // An address can hold a key that came from a secret.
     if output.sensitive {
         verdict.findings.summary =

@@ -14,6 +14,8 @@ pub(super) struct Plan {
     output_changes: Map<String, Value>,
     #[serde(default)]
     prior_state: Value,
+    #[serde(default)]
+    pub(super) variables: Map<String, Value>,
 }
 
 #[derive(Deserialize)]
@@ -82,10 +84,6 @@ impl Plan {
             ));
         }
         Self::deserialize(document).map_err(|_| "the plan lacks a field that every change has".to_owned())
-    }
-
-    pub(super) fn has_state(&self) -> bool {
-        self.resource_changes.iter().any(|entry| !entry.change["before"].is_null())
     }
 
     /// `current` is the state's outputs. The plan's own `before` is not to be trusted.

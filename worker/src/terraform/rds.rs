@@ -64,6 +64,9 @@ fn check(entry: &Entry, facts: &Facts, unchecked: &mut Vec<&'static str>) -> Res
     }
     match facts.targets.as_ref().map(|targets| targets.iter().find(|target| target["EngineVersion"] == new)) {
         None => unchecked.push("upgrade targets and major versions"),
+        Some(None) if facts.targets.as_ref().is_some_and(Vec::is_empty) => {
+            return Err(format!("AWS lists no upgrade target of {engine} {old}"));
+        }
         Some(None) => return Err(format!("{new} is not an upgrade target of {engine} {old}")),
         Some(Some(target)) => {
             let is_major = target["IsMajorVersionUpgrade"] == "true";

@@ -8,6 +8,7 @@ use rustix::process::{Pid, Signal, kill_process};
 use tokio::io::{AsyncRead, AsyncReadExt};
 use tokio::process::Command;
 use tokio::signal::unix::{self, SignalKind};
+use trimtab_backends::{Clock, SystemClock};
 use trimtab_schemas::terraform::{Findings, StateLock};
 
 use super::order::Verdict;
@@ -20,6 +21,7 @@ pub(super) struct Tool {
     dir: PathBuf,
     env: Vec<(&'static str, OsString)>,
     stops: [unix::Signal; 2],
+    was_stopped: bool,
 }
 
 impl From<String> for Verdict {
@@ -85,12 +87,21 @@ impl Tool {
             program,
             dir,
             env,
+            was_stopped: false,
             stops: [unix::signal(SignalKind::terminate())?, unix::signal(SignalKind::interrupt())?],
         })
     }
 
     /// Its standard output is kept from the log, since a plan shows values.
     pub(super) async fn run(&mut self, arguments: &[&str]) -> Result<Vec<u8>, Verdict> {
+        // Saving the state is all that may follow a stop.
+        if self.was_stopped && arguments[0] != "state" {
+            return Err("interrupted".to_owned().into());
+        }
+        let is_locking = ["plan", "apply"].contains(&arguments[0]) && !arguments.contains(&"-lock=false");
+        if is_locking {
+            println!("{}{}", trimtab_engine::LOCKING, SystemClock.now());
+        }
         let mut command = Command::new(&self.program);
         command
             .args(arguments)
@@ -99,6 +110,7 @@ impl Tool {
             .stdin(Stdio::null())
             .stderr(Stdio::piped());
         command.envs([("TF_IN_AUTOMATION", "1"), ("TF_INPUT", "0"), ("CHECKPOINT_DISABLE", "1")]);
+        command.env_remove("TF_WORKSPACE").env_remove("TF_DATA_DIR");
         let mut child = command.stdout(Stdio::piped()).spawn()?;
         let (pid, streams) =
             (child.id().and_then(|id| Pid::from_raw(id as i32)), (child.stdout.take(), child.stderr.take()));
@@ -120,10 +132,15 @@ impl Tool {
             }
             ended = &mut ended => (ended, false),
         };
-        if status?.success() && !was_stopped {
+        let (status, errors) = (status?, String::from_utf8_lossy(&errors));
+        self.was_stopped |= was_stopped;
+        if is_locking && matches!(status.code(), Some(0 | 1)) && !errors.contains("releasing the state lock")
+        {
+            println!("{}", trimtab_engine::UNLOCKED);
+        }
+        if status.success() && !was_stopped {
             return Ok(output);
         }
-        let errors = String::from_utf8_lossy(&errors);
         println!("{}", errors.trim());
         Err(match (locked_out(&errors), errors.lines().find_map(|line| line.strip_prefix("Error: "))) {
             (Some(verdict), _) => verdict,

@@ -65,7 +65,8 @@ impl Aws {
             format!("{}/{route}", endpoint.trim_end_matches('/')),
             if form.is_some() { reqwest::Method::POST } else { reqwest::Method::GET },
         );
-        let (body, kind) = (form.unwrap_or_default(), ("content-type", "application/x-www-form-urlencoded"));
+        let kind = form.is_some().then_some(("content-type", "application/x-www-form-urlencoded"));
+        let body = form.unwrap_or_default();
         let provider = self.config.credentials_provider().ok_or("it has no AWS credentials")?;
         let identity = provider.provide_credentials().await.map_err(|error| chain(&error))?.into();
         let params =
@@ -79,7 +80,7 @@ impl Aws {
         let signable = SignableRequest::new(
             method.as_str(),
             &url,
-            [kind].into_iter(),
+            kind.into_iter(),
             SignableBody::Bytes(body.as_bytes()),
         );
         let (signature, _) =
@@ -90,23 +91,28 @@ impl Aws {
             let request = self.http.request(method.clone(), &url).timeout(CALL_TIMEOUT).body(body.clone());
             let request = signature
                 .headers()
-                .chain([kind])
+                .chain(kind)
                 .fold(request, |request, (name, value)| request.header(name, value));
-            let reply = async { request.send().await?.text().await }.await.map_err(|error| chain(&error));
-            let reply = reply.and_then(|text| {
-                Ok(json_of(
-                    roxmltree::Document::parse(&text).map_err(|_| "the reply is not XML")?.root_element(),
-                ))
+            let reply = async {
+                let reply = request.send().await?;
+                Ok::<_, reqwest::Error>((reply.status(), reply.text().await?))
+            };
+            let reply = reply.await.map_err(|error| chain(&error)).and_then(|(status, text)| {
+                let document = roxmltree::Document::parse(&text)
+                    .map_err(|_| format!("its reply, {status}, is not XML"))?;
+                Ok((status, json_of(document.root_element())))
             });
-            let result = reply.and_then(|reply| match reply.get("Error").or(reply["Errors"].get("Error")) {
-                Some(error) if error["Code"] == "DBInstanceNotFound" => Ok(Value::Null),
-                Some(error) => Err(format!(
-                    "{}: {}",
-                    error["Code"].as_str().unwrap_or_default(),
-                    error["Message"].as_str().unwrap_or_default()
-                )),
-                None => Ok(reply),
-            });
+            let result =
+                reply.and_then(|(status, reply)| match reply.get("Error").or(reply["Errors"].get("Error")) {
+                    Some(error) if error["Code"] == "DBInstanceNotFound" => Ok(Value::Null),
+                    Some(error) => Err(format!(
+                        "{}: {}",
+                        error["Code"].as_str().unwrap_or_default(),
+                        error["Message"].as_str().unwrap_or_default()
+                    )),
+                    None if status.is_success() => Ok(reply),
+                    None => Err(format!("its reply is {status}")),
+                });
             failures += 1;
             if result.is_ok() || failures == RETRY.attempts {
                 return result;
@@ -165,8 +171,10 @@ impl Aws {
     pub(super) async fn hosted_zones(&self) -> Result<Vec<Value>, String> {
         let (mut all, mut query) = (Vec::new(), String::new());
         for _ in 0..MOST_PAGES {
-            let reply =
-                self.send("route53", "us-east-1", &format!("2013-04-01/hostedzone{query}"), None).await?;
+            let reply = self
+                .send("route53", "us-east-1", &format!("2013-04-01/hostedzone{query}"), None)
+                .await
+                .map_err(|cause| format!("ListHostedZones failed: {cause}"))?;
             all.extend(items(&reply["HostedZones"]));
             match reply["NextMarker"].as_str().filter(|_| reply["IsTruncated"] == "true") {
                 Some(marker) => query = format!("?marker={marker}"),

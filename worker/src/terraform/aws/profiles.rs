@@ -87,7 +87,12 @@ impl Profiles {
     /// For Terraform.
     pub(in crate::terraform) fn variables(&self) -> Vec<(&'static str, std::ffi::OsString)> {
         let file = (!self.text.is_empty()).then(|| ("AWS_SHARED_CREDENTIALS_FILE", self.file.clone().into()));
-        file.into_iter().chain(self.has_own.then(|| ("AWS_PROFILE", OWN_PROFILE.into()))).collect()
+        // The provider assumes a profile's role at AWS itself, unless this one is set too.
+        let sts = std::env::var_os("AWS_ENDPOINT_URL_STS").or_else(|| std::env::var_os("AWS_ENDPOINT_URL"));
+        file.into_iter()
+            .chain(sts.map(|url| ("AWS_ENDPOINT_URL_STS", url)))
+            .chain(self.has_own.then(|| ("AWS_PROFILE", OWN_PROFILE.into())))
+            .collect()
     }
 
     /// `None` if it has been given no credentials.

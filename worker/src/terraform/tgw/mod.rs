@@ -40,7 +40,6 @@ struct Cluster {
     account: AccountName,
     region: String,
     vpc_cidr: Cidr,
-    #[expect(dead_code, reason = "the driver has made a profile of it")]
     assume_role: Option<String>,
 }
 
@@ -84,9 +83,15 @@ impl BuiltinType for TgwAttachment {
     fn check_spec(&self, _: &StatePath, written: &Value) -> Result<CheckedSpec, Vec<Fault>> {
         let spec: Spec = typed::strict(written)?;
         let faults = [
+            (
+                spec.cluster.assume_role.as_ref().is_some_and(|role| !role.starts_with("arn:")),
+                "cluster",
+                "its assume_role is not an ARN",
+            ),
             (spec.tags.is_empty(), "tags", "with none it would attach to every gateway"),
             (
-                !trimtab_schemas::job::is_kubernetes_name(&spec.cluster.region, false),
+                !trimtab_schemas::job::is_kubernetes_name(&spec.cluster.region, false)
+                    || spec.cluster.region.split('-').count() < 3,
                 "cluster",
                 "its region is not one",
             ),
