@@ -199,6 +199,8 @@ pub(crate) enum Command {
     /// Return a module's outputs from inside its Job
     #[command(name = trimtab_worker::WRITE_OUTPUTS_ARGUMENT, hide = true)]
     WriteOutputs,
+    /// Serve the HTTP API and the web page; TRIMTAB_API_TOKEN sets their token
+    Serve(crate::serve::Options),
     /// Print a shell's completion script
     Completions { shell: clap_complete::Shell },
 }

@@ -11,7 +11,7 @@ pub(crate) fn init(cli: &Cli) {
     let asked = ["TRIMTAB_LOG", "RUST_LOG"].into_iter().find_map(|name| std::env::var(name).ok());
     // Other commands tell their own story; a level alone is not meant for the libraries' chatter.
     let level = asked.unwrap_or_else(|| {
-        if matches!(cli.command, Command::Worker(_)) { "info" } else { "warn" }.to_owned()
+        if matches!(cli.command, Command::Worker(_) | Command::Serve(_)) { "info" } else { "warn" }.to_owned()
     });
     let filter = if level.contains(['=', ',']) { level } else { format!("trimtab={level}") };
     let logs = tracing_subscriber::fmt()

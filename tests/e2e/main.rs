@@ -40,6 +40,7 @@ mod producer;
 mod quickstart;
 mod reconciling;
 mod secrets;
+mod serve;
 #[cfg(feature = "servers")]
 mod service_limits;
 #[cfg(feature = "servers")]

@@ -42,3 +42,20 @@ from_debian() (
   apt-get download -qq "${@:2}" 2>/dev/null
   for package in *.deb; do dpkg -x "$package" . && rm "$package"; done
 )
+
+# A browser needs its libraries and fonts, so unlike the rest it is installed on the machine.
+install_browser() {
+  once playwright from_pypi playwright
+  command -v "${TEST_CHROMIUM:-chromium}" >/dev/null && return
+  if [ "$(id -u)" != 0 ] || ! command -v apt-get >/dev/null; then
+    echo "the page's test needs Chromium: put it on PATH, or name it in TEST_CHROMIUM" >&2
+    return 1
+  fi
+  echo "installing Debian's chromium" >&2
+  apt-get update -qq
+  DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends chromium fonts-dejavu-core >/dev/null
+}
+
+from_npm() {
+  npm install --silent --no-audit --no-fund --prefix "$@"
+}

@@ -5,7 +5,7 @@ mod declarations;
 mod dlq;
 mod operate;
 mod plan;
-mod resource;
+pub(crate) mod resource;
 
 mod status;
 mod takeover;
@@ -50,6 +50,7 @@ pub(crate) async fn dispatch(cli: Cli) -> Result<Exit> {
         Command::Dlq(command) => dlq::dlq(settings, command).await,
         Command::Adopt { dir, only, dry_run } => takeover::adopt(settings, &dir, only, dry_run).await,
         Command::Release { glob } => takeover::release(settings, &glob).await,
+        Command::Serve(options) => crate::serve::serve(settings, options).await,
         Command::WriteOutputs => Ok(trimtab_worker::write_outputs().await.map(|()| Exit::Success)?),
         Command::Completions { shell } => {
             let mut script = Vec::new();

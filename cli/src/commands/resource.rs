@@ -3,7 +3,8 @@
 use anyhow::{Context, Result, anyhow};
 use serde_json::{Map, Value, json};
 use trimtab_backends::store::{history, records};
-use trimtab_schemas::{Halt, HistoryEntry, HistoryEvent, Id, StatePath};
+use trimtab_backends::{Secrets, Store};
+use trimtab_schemas::{Halt, HistoryEntry, HistoryEvent, Id, Output, StatePath, Success};
 
 use crate::Exit;
 use crate::args::Format;
@@ -34,7 +35,7 @@ pub(super) async fn history(settings: &Settings, path: &StatePath, limit: usize)
     Ok(Exit::Success)
 }
 
-fn json_row(entry: &HistoryEntry) -> Value {
+pub(crate) fn json_row(entry: &HistoryEntry) -> Value {
     let mut row = match &entry.event {
         HistoryEvent::Ran { run, exit_code, error, halt } => {
             let mut row = run_json(run);
@@ -101,27 +102,47 @@ fn table_row(entry: &HistoryEntry) -> [String; 7] {
     }
 }
 
+/// The latest, unless one is named.
+pub(crate) async fn ended_run(
+    store: &dyn Store,
+    path: &StatePath,
+    run: Option<Id>,
+) -> Result<Option<HistoryEntry>> {
+    let is_wanted = |entry: &HistoryEntry| {
+        matches!(entry.event, HistoryEvent::Ran { .. }) && run.is_none_or(|run| run == entry.id)
+    };
+    Ok(history::list(store, path, ENTRIES_SEARCHED).await?.into_iter().find(is_wanted))
+}
+
 pub(super) async fn logs(settings: &Settings, path: &StatePath, run: Option<Id>) -> Result<Exit> {
     let store = settings.store().await?;
     let record = records::get(&*store, path).await?;
     if let Some(current) = record.as_ref().and_then(|record| record.run.as_ref()) {
         output::note(format_args!("run {} is going on; its log is stored when it ends", current.id));
     }
-    let entries = history::list(&*store, path, ENTRIES_SEARCHED).await?;
-    let is_wanted = |entry: &&HistoryEntry| {
-        matches!(entry.event, HistoryEvent::Ran { .. }) && run.is_none_or(|run| run == entry.id)
-    };
-    let entry = entries.iter().find(is_wanted).ok_or_else(|| match (run, &record) {
+    let entry = ended_run(&*store, path, run).await?.ok_or_else(|| match (run, &record) {
         (Some(run), _) => anyhow!("run {run} is not in the history of {path}"),
         (None, Some(_)) => anyhow!("no run of {path} has ended yet"),
         (None, None) => no_record(settings, path),
     })?;
-    let log = history::log(&*store, path, entry).await?;
+    let log = history::log(&*store, path, &entry).await?;
     match settings.format {
         Format::Json => output::json(&json!({"run_id": entry.id, "log": log})),
         Format::Table => output::raw(log.as_bytes()),
     }
     Ok(Exit::Success)
+}
+
+/// Sensitive values are masked unless `secrets` is given.
+pub(crate) async fn output_values(
+    success: &Success,
+    store: &dyn Store,
+    secrets: Option<&dyn Secrets>,
+) -> Result<Map<String, Value>> {
+    let outputs = trimtab_worker::read_outputs(success, store, secrets).await?;
+    let shown =
+        |output: Output| if output.sensitive && secrets.is_none() { MASKED.into() } else { output.value };
+    Ok(outputs.into_iter().map(|(name, output)| (name, shown(output))).collect())
 }
 
 pub(super) async fn outputs(settings: &Settings, path: &StatePath, show_secrets: bool) -> Result<Exit> {
@@ -135,12 +156,7 @@ pub(super) async fn outputs(settings: &Settings, path: &StatePath, show_secrets:
         output::note(format_args!("{path} was adopted; its outputs are known after its next run"));
     }
     let secrets = show_secrets.then(|| settings.secrets()).transpose()?;
-    let outputs = trimtab_worker::read_outputs(&success, &*store, secrets.as_deref()).await?;
-    let shown = |output: trimtab_schemas::Output| {
-        if output.sensitive && !show_secrets { MASKED.into() } else { output.value }
-    };
-    let values: Map<String, Value> =
-        outputs.into_iter().map(|(name, output)| (name, shown(output))).collect();
+    let values = output_values(&success, &*store, secrets.as_deref()).await?;
     match settings.format {
         Format::Json => output::json(&values),
         Format::Table => {

@@ -1,0 +1,68 @@
+//! Paths, parameters and bodies, checked at the edge and refused as an [`ApiError`].
+
+use std::fmt::Display;
+use std::str::FromStr;
+
+use axum::extract::{FromRequest, FromRequestParts, Path, Query, Request};
+use axum::http::request::Parts;
+use serde::de::{DeserializeOwned, Error};
+use serde::{Deserialize, Deserializer};
+use trimtab_schemas::StatePath;
+
+use super::error::ApiError;
+
+/// The four segments after `/resources/`.
+pub(super) struct ResourcePath(pub(super) StatePath);
+
+impl<S: Send + Sync> FromRequestParts<S> for ResourcePath {
+    type Rejection = ApiError;
+
+    async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self, ApiError> {
+        let Path(segments) = Path::<Vec<String>>::from_request_parts(parts, state).await?;
+        segments.join("/").parse().map(Self).map_err(|error| ApiError::Invalid(error.to_string()))
+    }
+}
+
+pub(super) struct Parameters<T>(pub(super) T);
+
+impl<S: Send + Sync, T: DeserializeOwned> FromRequestParts<S> for Parameters<T> {
+    type Rejection = ApiError;
+
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, ApiError> {
+        Ok(Self(Query::try_from_uri(&parts.uri)?.0))
+    }
+}
+
+/// It must be sent as JSON, which a form on another site cannot do.
+pub(super) struct Body<T>(pub(super) T);
+
+impl<S: Send + Sync, T: DeserializeOwned> FromRequest<S> for Body<T> {
+    type Rejection = ApiError;
+
+    async fn from_request(request: Request, state: &S) -> Result<Self, ApiError> {
+        Ok(Self(axum::Json::from_request(request, state).await?.0))
+    }
+}
+
+/// Text that is read as the command line reads it.
+pub(super) struct Parsed<T>(pub(super) T);
+
+impl<'de, T: FromStr<Err: Display>> Deserialize<'de> for Parsed<T> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        String::deserialize(deserializer)?.parse().map(Self).map_err(D::Error::custom)
+    }
+}
+
+pub(super) fn comma_separated<'de, D: Deserializer<'de>, T: FromStr<Err: Display>>(
+    deserializer: D,
+) -> Result<Vec<T>, D::Error> {
+    String::deserialize(deserializer)?.split(',').map(|item| item.parse().map_err(D::Error::custom)).collect()
+}
+
+pub(super) fn limit(given: Option<usize>, default: usize, most: usize) -> Result<usize, ApiError> {
+    match given {
+        None => Ok(default),
+        Some(limit) if (1..=most).contains(&limit) => Ok(limit),
+        Some(_) => Err(ApiError::Invalid(format!("limit: it must be from 1 to {most}"))),
+    }
+}

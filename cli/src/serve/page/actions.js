@@ -1,0 +1,113 @@
+// Each action asks who and why, and says what it will do, before it does it.
+
+import { json, messageOf } from "./api.js";
+import { byId, html } from "./dom.js";
+import { button, counted, log } from "./parts.js";
+
+/** @import { Child } from "./dom.js" */
+
+const NAME_KEY = "trimtab-name";
+const NOTICE_MS = 8000;
+
+/** Sent to the window once an action has changed something. */
+export const CHANGED = "trimtab-changed";
+
+let noticeTimer = 0;
+
+/** @param {string} text */
+function announce(text) {
+  byId("notice").textContent = text;
+  clearTimeout(noticeTimer);
+  noticeTimer = setTimeout(() => byId("notice").replaceChildren(), NOTICE_MS);
+}
+
+/**
+ * @param {string} verb
+ * @param {Child[]} content
+ * @param {(signature: {by: string, reason?: string}) => Promise<string>} act Gives what to announce.
+ */
+function confirm(verb, content, act) {
+  const name = html("input", { required: true, maxlength: 100, value: localStorage.getItem(NAME_KEY) });
+  const reason = html("input", { maxlength: 500 });
+  const failure = html("p", { class: "failure", role: "alert" });
+  const submit = html("button", { class: "primary" }, verb);
+  const form = html(
+    "form",
+    {},
+    html("h2", {}, verb),
+    content,
+    html("label", {}, "Reason", reason),
+    html("label", {}, "Your name", name),
+    failure,
+    html("div", { class: "tools" }, button("Cancel", () => dialog.close()), submit),
+  );
+  const dialog = html("dialog", { "aria-label": verb }, form);
+  dialog.onclose = () => dialog.remove();
+  form.onsubmit = async (event) => {
+    event.preventDefault();
+    submit.disabled = true;
+    localStorage.setItem(NAME_KEY, name.value);
+    try {
+      announce(await act({ by: name.value, reason: reason.value || undefined }));
+      dialog.close();
+    } catch (error) {
+      if (dialog.open) failure.textContent = messageOf(error);
+      else announce(messageOf(error));
+    }
+    submit.disabled = false;
+    dispatchEvent(new Event(CHANGED));
+  };
+  document.body.append(dialog);
+  dialog.showModal();
+}
+
+/**
+ * @param {string} glob
+ * @param {string[]} phase
+ * @param {number} count
+ */
+export function request(glob, phase, count) {
+  const which = phase.length > 0 ? `, if ${phase.join(" or ")}` : "";
+  const text = html("p", {}, "Runs ", html("code", {}, glob), `${which}: ${counted(count, "resource")} now. Dependants follow.`);
+  confirm("Run again", [text], async (signature) => {
+    const { requested } = await json("request", { glob, phase, ...signature });
+    return `Requested ${counted(requested.length, "run")}.`;
+  });
+}
+
+/** @param {string} glob */
+export function pause(glob) {
+  const field = html("input", { required: true, value: glob, placeholder: "aws/prod/**", spellcheck: "false" });
+  const text = html("p", {}, "No new run starts for what matches, even if it is declared later. Runs that have started go on.");
+  confirm("Pause", [text, html("label", {}, "Glob", field)], async (signature) => {
+    await json("pause", { glob: field.value.trim(), ...signature });
+    return `Paused ${field.value}.`;
+  });
+}
+
+/** @param {string} glob */
+export function resume(glob) {
+  const text = html("p", {}, "Lifts the pause on ", html("code", {}, glob), ". The runs that it kept back then start.");
+  confirm("Resume", [text], async (signature) => {
+    await json("resume", { glob, ...signature });
+    return `Resumed ${glob}.`;
+  });
+}
+
+/** @param {Plan} plan */
+export function approve({ path, plan_id, plan }) {
+  const text = html("p", {}, "The next run of ", html("code", {}, path), " applies this, if it plans the same again.");
+  confirm("Approve", [text, log(plan.join("\n"))], async (signature) => {
+    await json(`resources/${path}/approve`, { plan_id, ...signature });
+    return `Approved the plan of ${path}.`;
+  });
+}
+
+/** @param {DeadLetterGroup} group */
+export function redrive({ cause, count }) {
+  const text = html("p", {}, `Sends ${counted(count, "dead letter")} back to the queue, which revives the resources that are parked.`);
+  confirm("Redrive", [text, log(cause)], async (signature) => {
+    const { redriven } = await json("dead-letters/redrive", { group: cause, ...signature });
+    return `Redrove ${counted(redriven, "dead letter")}.`;
+  });
+}

@@ -1,0 +1,84 @@
+// One resource: why it is as it is, what it depends on, and its runs.
+
+import { pause, request } from "./actions.js";
+import { json, optional } from "./api.js";
+import { html } from "./dom.js";
+import { graph } from "./graph.js";
+import { badge, button, card, heading, log, moment, quiet, resourceLink, table } from "./parts.js";
+import { planCard } from "./plans.js";
+import { timeline } from "./timeline.js";
+
+/** @import { Child } from "./dom.js" */
+
+/**
+ * An ended run's log never changes, so it is fetched once.
+ * @type {{run_id: string, log: string} | null}
+ */
+let lastLog = null;
+
+/**
+ * @param {string} path
+ * @param {Context} context
+ */
+export async function resourceView(path, { query }) {
+  const base = `resources/${path.split("/").map(encodeURIComponent).join("/")}`;
+  /** @type {[Detail | null, HistoryEntry[], GraphNode[] | null, Record<string, unknown> | null]} */
+  const [detail, history, nodes, outputs] = await Promise.all([
+    optional(base),
+    json(`${base}/history`),
+    optional(`${base}/graph`),
+    optional(`${base}/outputs`),
+  ]);
+  const run = query.get("run") ?? history.find((entry) => entry.run_id)?.run_id;
+  if (run && lastLog?.run_id !== run) lastLog = await optional(`${base}/logs?run=${encodeURIComponent(run)}`);
+  const text = run && lastLog?.run_id === run ? lastLog.log : null;
+
+  const title = [html("span", { class: "path" }, path), badge(detail?.phase ?? "gone")];
+  const canRun = detail !== null && detail.phase !== "orphaned";
+  return [
+    heading(title, canRun && button("Run again", () => request(path, [], 1)), canRun && button("Pause", () => pause(path))),
+    detail ? summary(detail) : quiet("It has no record now. This is what is left of its history."),
+    html("div", {}, detail?.plan_id && planCard({ ...detail, plan_id: detail.plan_id }, "Held plan")),
+    html("div", {}, nodes && nodes.length > 1 && card("Dependencies", graph(nodes, path))),
+    html(
+      "div",
+      { class: "columns" },
+      card("Timeline", timeline(path, detail?.run ?? null, history, run)),
+      html(
+        "div",
+        {},
+        card(
+          ["Log", run && html("span", { class: "quiet path" }, `run ${run}`)],
+          text ? log(text) : quiet(text === null ? "A log is stored when its run ends." : "The run printed nothing."),
+        ),
+        outputs && Object.keys(outputs).length > 0 && card("Outputs", outputTable(outputs)),
+      ),
+    ),
+  ];
+}
+
+/** @param {Detail} detail */
+function summary(detail) {
+  // Backticks mark a command.
+  const next = detail.next.split("`").flatMap(/** @returns {Child[]} */ (part, place) => [place % 2 ? html("code", {}, part) : part]);
+  /** @type {[string, Child | Child[]][]} */
+  const facts = [
+    ["Next", [...next, detail.next_at && html("span", { class: "quiet" }, " (", moment(detail.next_at), ")")]],
+    ["Waits for", detail.waiting_on && resourceLink(detail.waiting_on)],
+    ["Step", detail.step],
+    ["Caused by", (detail.run ?? detail.last_run)?.cause],
+    ["Generation", `${detail.generation} (applied: ${detail.applied_generation})`],
+    ["Failures in a row", detail.attempts],
+    ["Source", `${detail.source}${detail.revision ? `, commit ${detail.revision}` : ""}`],
+    ["Plan", !detail.plan_id && detail.plan.length > 0 && log(detail.plan.join("\n"))],
+  ];
+  const rows = facts.filter(([, value]) => value).flatMap(([name, value]) => [html("dt", {}, name), html("dd", {}, value)]);
+  return html("section", { class: `card summary ${detail.phase}` }, html("p", { class: "reason" }, detail.reason), html("dl", {}, rows));
+}
+
+/** @param {Record<string, unknown>} outputs */
+function outputTable(outputs) {
+  const shown = (/** @type {unknown} */ value) => (typeof value === "string" ? value : JSON.stringify(value));
+  const rows = Object.entries(outputs).map(([name, value]) => [name, html("span", { class: "path" }, shown(value))]);
+  return table("outputs", ["Name", "Value"], rows);
+}

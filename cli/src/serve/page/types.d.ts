@@ -1,0 +1,99 @@
+// What the page reads of the API's answers; openapi.json describes them whole.
+
+type Counts = Record<string, number | undefined>;
+
+interface Overview {
+  store: string;
+  read_at: string;
+  total: number;
+  phases: Counts;
+  accounts: { account: string; total: number; phases: Counts }[];
+  problems: { phase: string; reason: string; count: number; example: string }[];
+  more_problems: number;
+  held_plans: number;
+  unreadable: string[];
+}
+
+interface Row {
+  path: string;
+  phase: string;
+  generation: number;
+  applied_generation: number;
+  attempts: number;
+  reason: string;
+}
+
+interface Run {
+  run_id: string;
+  action: string;
+  generation: number;
+  attempt: number;
+  cause: string;
+  revision: string | null;
+  started_at: string;
+}
+
+interface Detail extends Row {
+  source: string;
+  revision: string | null;
+  run: Run | null;
+  last_run: Run | null;
+  step: string | null;
+  plan_id: string | null;
+  plan: string[];
+  waiting_on: string | null;
+  next: string;
+  next_at: string | null;
+}
+
+interface HistoryEntry extends Partial<Run> {
+  result: string;
+  ended_at: string;
+  error?: string | null;
+  what?: string;
+  by?: string;
+  reason?: string | null;
+}
+
+interface GraphNode {
+  path: string;
+  phase: string | null;
+  parents: string[];
+  more: number;
+}
+
+interface Plan {
+  path: string;
+  reason: string;
+  plan_id: string;
+  plan: string[];
+  held_at?: string | null;
+}
+
+interface Pause {
+  glob: string;
+  by: string;
+  reason: string | null;
+  at: string;
+}
+
+interface DeadLetterGroup {
+  cause: string;
+  count: number;
+  resolved: number;
+  letters: { id: string; path: string | null; cause: string; body: string; resolved: boolean }[];
+}
+
+interface DeadLetters {
+  read_at: string;
+  total: number;
+  whole: boolean;
+  groups: DeadLetterGroup[];
+}
+
+/** What a view is drawn from. */
+interface Context {
+  overview: Overview;
+  pauses: Pause[];
+  query: URLSearchParams;
+}

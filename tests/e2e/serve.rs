@@ -1,0 +1,300 @@
+//! `serve`: the API, its guards, and the page in a browser.
+
+use reqwest::Method;
+use reqwest::blocking::{Client, RequestBuilder};
+use serde_json::{Value, json};
+
+use crate::support::{Process, Sandbox, Setup, after, eventually, path, resource};
+
+const TOKEN: &str = "open-sesame";
+
+struct Server {
+    process: Process,
+    client: Client,
+}
+
+impl Server {
+    fn start(sandbox: &Sandbox) -> Self {
+        let client = Client::builder().no_proxy().timeout(None).build().unwrap();
+        Self { process: sandbox.spawn("serve --listen 127.0.0.1:0"), client }
+    }
+
+    /// A route that does not start with `/` is the API's.
+    fn call(&self, method: Method, route: &str) -> RequestBuilder {
+        let prefix = if route.starts_with('/') { "" } else { "/api/v1/" };
+        self.client.request(method, format!("{}{prefix}{route}", self.process.url()))
+    }
+
+    fn status(&self, route: &str, headers: &[(&str, &str)]) -> u16 {
+        let with = |call: RequestBuilder, (name, value): &(&str, &str)| call.header(*name, *value);
+        headers.iter().fold(self.call(Method::GET, route), with).send().unwrap().status().as_u16()
+    }
+
+    #[track_caller]
+    fn get(&self, route: &str) -> Value {
+        answer(200, self.call(Method::GET, route))
+    }
+
+    #[track_caller]
+    fn post(&self, status: u16, route: &str, body: Value) -> Value {
+        answer(status, self.call(Method::POST, route).json(&body))
+    }
+
+    /// The last segment of each row's path.
+    #[track_caller]
+    fn names(&self, route: &str) -> Vec<String> {
+        let name = |row: &Value| row["path"].as_str().unwrap().rsplit('/').next().unwrap().to_owned();
+        self.get(route).as_array().unwrap().iter().map(name).collect()
+    }
+}
+
+#[track_caller]
+fn answer(status: u16, call: RequestBuilder) -> Value {
+    let response = call.send().unwrap();
+    let (found, text) = (response.status().as_u16(), response.text().unwrap());
+    assert_eq!(found, status, "{text}");
+    text.parse().unwrap()
+}
+
+fn of(name: &str, part: &str) -> String {
+    format!("resources/{}{part}", path(name))
+}
+
+/// `net` is ready, `db` is parked, and `app` is blocked by it.
+fn troubled(sandbox: Sandbox) -> Sandbox {
+    sandbox.declare(&[resource("net", ""), resource("db", &after("net")), resource("app", &after("db"))]);
+    sandbox.switch("fail-db", true);
+    sandbox.up(1);
+    sandbox
+}
+
+/// The method and route of each, for the resource `db`.
+fn documented_operations() -> Vec<(Method, String)> {
+    let document: Value = include_str!("../../cli/src/serve/openapi.json").parse().unwrap();
+    let operation = |(route, item): (&String, &Value)| {
+        let method = if item["post"].is_object() { Method::POST } else { Method::GET };
+        (method, route[1..].replace("{provider}/{account}/{type}/{identifier}", &path("db")))
+    };
+    document["paths"].as_object().unwrap().iter().map(operation).collect()
+}
+
+#[test]
+fn the_api_gives_what_the_commands_give() {
+    let sandbox = troubled(Sandbox::local());
+    let mut server = Server::start(&sandbox);
+    assert_eq!(server.get("resources"), sandbox.json("status"));
+    for (part, command) in [("", "why"), ("/history", "history"), ("/logs", "logs")] {
+        assert_eq!(server.get(&of("db", part)), sandbox.json(&format!("{command} {}", path("db"))));
+        assert_eq!(server.status(&of("absent", part), &[]), 404);
+    }
+    let first = &server.get(&of("db", "/history"))[1]["run_id"];
+    assert_eq!(&server.get(&of("db", &format!("/logs?run={}", first.as_str().unwrap())))["run_id"], first);
+
+    let overview = server.get("overview");
+    let phases = json!({"ready": 1, "parked": 1, "blocked": 1});
+    assert_eq!(overview["accounts"], json!([{"account": "test/dev", "total": 3, "phases": phases}]));
+    assert_eq!(overview["problems"][0]["example"], path("db"));
+    server.process.await_metric(r#"trimtab_resources{phase="parked"} 1"#);
+    assert_eq!(server.process.terminate(), Some(0));
+}
+
+#[test]
+fn a_server_that_started_before_the_first_apply_sees_it() {
+    let sandbox = Sandbox::local();
+    let server = Server::start(&sandbox);
+    assert_eq!(server.get("resources"), json!([]));
+    sandbox.declare(&[resource("db", "")]);
+    sandbox.ok("apply source");
+    eventually("db is listed", || server.names("resources") == ["db"]);
+}
+
+#[test]
+fn the_list_is_filtered_and_paged() {
+    let sandbox = troubled(Sandbox::local());
+    let server = Server::start(&sandbox);
+    assert_eq!(server.names("resources?phase=parked,ready"), ["db", "net"]);
+    assert_eq!(server.names("resources?glob=**/n*"), ["net"]);
+    assert_eq!(server.names("resources?search=QUOTA+thing"), ["db"]);
+    assert_eq!(server.names("resources?reason=up+to+date"), ["net"]);
+
+    let first = server.call(Method::GET, "resources?limit=2").send().unwrap();
+    assert_eq!(first.headers()["x-total-count"], "3");
+    let rest = format!("resources?limit=1&after={}", first.headers()["x-next-after"].to_str().unwrap());
+    assert_eq!(server.names(&rest), ["net"]);
+    assert!(!server.call(Method::GET, &rest).send().unwrap().headers().contains_key("x-next-after"));
+}
+
+#[test]
+fn bad_input_is_refused_with_its_cause() {
+    let sandbox = Sandbox::local();
+    let server = Server::start(&sandbox);
+    for (route, cause) in [
+        ("resources?phase=broken", "the phases are"),
+        ("resources?glob=a/b", "four segments"),
+        ("resources?limit=0", "limit"),
+        ("resources?phaze=ready", "phaze"),
+        ("resources/a/b/c/d%2Fe", "a/b/c/d/e"),
+        ("resources/a/b/c/d/logs?run=last", "run"),
+    ] {
+        let refusal = answer(400, server.call(Method::GET, route));
+        assert!(refusal["error"].as_str().unwrap().contains(cause), "{route}: {refusal}");
+    }
+    server.post(400, "pause", json!({"glob": "**", "dry_run": true}));
+    server.post(400, "pause", json!({"glob": "**", "by": "two\nlines"}));
+    server.post(400, "dead-letters/redrive", json!({}));
+    server.post(404, "request", json!({"glob": "**"}));
+    answer(415, server.call(Method::POST, "pause").body(r#"{"glob": "**"}"#));
+    assert_eq!(server.get("pauses"), json!([]));
+}
+
+#[test]
+fn a_wide_graph_is_cut_and_keeps_what_is_in_trouble() {
+    let sandbox = Sandbox::local();
+    let leaves = (10..22).map(|number| resource(&format!("leaf{number}"), &after("net")));
+    sandbox.declare(&leaves.chain([resource("net", ""), resource("other", "")]).collect::<Vec<_>>());
+    sandbox.switch("fail-leaf21", true);
+    sandbox.up(1);
+    let server = Server::start(&sandbox);
+    let nodes = server.get(&of("net", "/graph"));
+    assert_eq!(
+        nodes[7],
+        json!({"path": path("leaf21"), "phase": "parked", "parents": [path("net")], "more": 0})
+    );
+    assert_eq!(nodes[8], json!({"path": path("net"), "phase": "ready", "parents": [], "more": 4}));
+    assert_eq!(server.names(&of("leaf10", "/graph")), ["leaf10", "net"]);
+}
+
+#[test]
+fn every_documented_route_answers_and_none_gives_a_sensitive_output() {
+    let sandbox = Sandbox::local();
+    sandbox.declare(&[resource("db", "")]);
+    sandbox.script(
+        "db",
+        r#"echo '{"key": {"value": "hunter2-key", "sensitive": true}}' | tee "$WORK/output.json""#,
+    );
+    sandbox.up(0);
+    let server = Server::start(&sandbox);
+    assert_eq!(server.get(&of("db", "/outputs")), json!({"key": "<sensitive>"}));
+    for (method, route) in documented_operations() {
+        let status = if method == Method::POST { 415 } else { 200 };
+        assert!(!answer(status, server.call(method, &route)).to_string().contains("hunter2"), "{route}");
+    }
+}
+
+#[test]
+fn with_a_token_only_the_probes_and_the_pages_files_are_open() {
+    let mut sandbox = Sandbox::local();
+    sandbox.set("TRIMTAB_API_TOKEN", format!("{TOKEN}\n"));
+    let server = Server::start(&sandbox);
+    for (method, route) in documented_operations().into_iter().chain([(Method::GET, "/metrics".to_owned())]) {
+        answer(401, server.call(method.clone(), &route));
+        answer(401, server.call(method, &route).bearer_auth(&TOKEN[1..]));
+    }
+    answer(200, server.call(Method::GET, "resources").bearer_auth(TOKEN));
+    for route in ["/", "/main.js", "/healthz", "/readyz"] {
+        assert_eq!(server.status(route, &[]), 200, "{route}");
+    }
+    let page = server.call(Method::GET, "/").send().unwrap();
+    assert!(page.headers()["content-security-policy"].to_str().unwrap().starts_with("default-src 'none'"));
+    assert!(!server.process.log().contains(TOKEN));
+}
+
+#[test]
+fn an_empty_token_or_a_malformed_host_name_stops_it_from_starting() {
+    let mut sandbox = Sandbox::local();
+    assert_eq!(
+        sandbox.spawn("serve --listen 127.0.0.1:0 --allowed-hosts https://a.test").exit_code(),
+        Some(2)
+    );
+    sandbox.set("TRIMTAB_API_TOKEN", "");
+    assert_eq!(sandbox.spawn("serve --listen 127.0.0.1:0").exit_code(), Some(2));
+}
+
+#[test]
+fn other_origins_and_host_names_are_refused() {
+    let mut sandbox = Sandbox::local();
+    sandbox.set("TRIMTAB_ALLOWED_HOSTS", "one.test, two.test");
+    let server = Server::start(&sandbox);
+    let own = server.process.url();
+    let cases: [(u16, &[(&str, &str)]); 10] = [
+        (200, &[("origin", &own)]),
+        (200, &[("host", "localhost:8080")]),
+        (200, &[("host", "TWO.test:8443"), ("origin", "https://two.test:8443")]),
+        (200, &[("origin", "https://one.test")]),
+        (403, &[("host", "other.test"), ("origin", "http://other.test")]),
+        (403, &[("host", "localhost.other.test")]),
+        (403, &[("origin", "http://other.test")]),
+        (403, &[("origin", "http://127.0.0.1:1")]),
+        (403, &[("origin", "null")]),
+        (403, &[("sec-fetch-site", "cross-site")]),
+    ];
+    for (status, headers) in cases {
+        assert_eq!(server.status("resources", headers), status, "{headers:?}");
+    }
+    for (route, status) in [("/", 403), ("/metrics", 403), ("/healthz", 200), ("/readyz", 200)] {
+        assert_eq!(server.status(route, &[("host", "other.test")]), status, "{route}");
+    }
+    assert_eq!(server.status("/", &[("sec-fetch-site", "cross-site")]), 200, "a link in an alert must open");
+    let forged = server.call(Method::POST, "pause").header("origin", "http://other.test");
+    answer(403, forged.json(&json!({"glob": "**"})));
+    assert_eq!(server.get("pauses"), json!([]));
+}
+
+#[test]
+fn a_request_waits_out_a_pause_and_both_record_who_asked() {
+    let sandbox = Sandbox::local();
+    sandbox.declare(&[resource("db", "")]);
+    sandbox.up(0);
+    let server = Server::start(&sandbox);
+    assert_eq!(server.names("resources?phase=ready"), ["db"]);
+    server.post(200, "pause", json!({"glob": "test/**", "by": "on-call", "reason": "a freeze"}));
+    assert_eq!(server.get("pauses")[0]["by"], "on-call through the API from 127.0.0.1");
+    let requested = server.post(200, "request", json!({"glob": "**", "by": "ci", "reason": "a check"}));
+    assert_eq!(requested["requested"], json!([path("db")]));
+    assert_eq!(server.names("resources?phase=paused"), ["db"]);
+    server.post(409, &of("db", "/approve"), json!({"plan_id": "none"}));
+
+    server.post(200, "resume", json!({"glob": "test/**"}));
+    sandbox.up(0);
+    let cause = &server.get(&of("db", ""))["last_run"]["cause"];
+    assert_eq!(cause, "requested: a check (by ci through the API from 127.0.0.1)");
+}
+
+fn viewers_at_once_see_every_dead_letter_and_a_redrive_revives_its_group(setup: Setup) {
+    let sandbox = troubled(Sandbox::new(setup));
+    let server = Server::start(&sandbox);
+    let listings = std::thread::scope(|scope| {
+        [(); 4].map(|()| scope.spawn(|| server.get("dead-letters"))).map(|viewer| viewer.join().unwrap())
+    });
+    for listing in &listings {
+        assert_eq!(listing["groups"][0]["letters"][0]["path"], path("db"), "{listing}");
+    }
+    sandbox.switch("fail-db", false);
+    let group = json!({"group": listings[0]["groups"][0]["cause"]});
+    assert_eq!(server.post(200, "dead-letters/redrive", group)["redriven"], 1);
+    assert_eq!(server.get("dead-letters")["total"], 0);
+    sandbox.up(0);
+}
+
+on_every_setup!(viewers_at_once_see_every_dead_letter_and_a_redrive_revives_its_group);
+
+#[cfg(feature = "servers")]
+#[test]
+fn without_its_table_it_lives_but_is_not_ready() {
+    let sandbox = Sandbox::uninitialised(Setup::Sqs);
+    let server = Server::start(&sandbox);
+    assert_eq!(["/healthz", "/readyz", "resources"].map(|route| server.status(route, &[])), [200, 503, 503]);
+    sandbox.ok("init");
+    eventually("it is ready", || server.status("/readyz", &[]) == 200);
+}
+
+#[cfg(feature = "servers")]
+#[test]
+fn the_page_works_in_chromium() {
+    let ran = std::process::Command::new(crate::support::server_variable("TEST_PLAYWRIGHT_PYTHON"))
+        .args(["-B", concat!(env!("CARGO_MANIFEST_DIR"), "/tests/page/test_page.py")])
+        .env("TEST_TRIMTAB", env!("CARGO_BIN_EXE_trimtab"))
+        .output()
+        .unwrap();
+    assert!(ran.status.success(), "{}", String::from_utf8_lossy(&ran.stderr));
+}
