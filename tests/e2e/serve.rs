@@ -270,10 +270,27 @@ fn viewers_at_once_see_every_dead_letter_and_a_redrive_revives_its_group(setup: 
         assert_eq!(listing["groups"][0]["letters"][0]["path"], path("db"), "{listing}");
     }
     sandbox.switch("fail-db", false);
+    server.post(404, "dead-letters/redrive", json!({"ids": []}));
+    server.post(404, "dead-letters/redrive", json!({"group": "exit code"}));
     let group = json!({"group": listings[0]["groups"][0]["cause"]});
     assert_eq!(server.post(200, "dead-letters/redrive", group)["redriven"], 1);
     assert_eq!(server.get("dead-letters")["total"], 0);
+    server.process.await_log("someone through the API from 127.0.0.1");
     sandbox.up(0);
+}
+
+#[test]
+fn redriving_a_group_only_removes_a_letter_whose_resource_has_become_ready() {
+    let sandbox = troubled(Sandbox::local());
+    sandbox.switch("fail-db", false);
+    sandbox.ok(&format!("request {}", path("db")));
+    sandbox.up(0);
+    let server = Server::start(&sandbox);
+    let group = &server.get("dead-letters")["groups"][0];
+    assert_eq!(group["resolved"], 1);
+    let settled = server.post(200, "dead-letters/redrive", json!({"group": group["cause"]}));
+    assert_eq!(settled, json!({"redriven": 0, "removed": 1}));
+    assert_eq!(sandbox.json("dlq list"), json!([]));
 }
 
 on_every_setup!(viewers_at_once_see_every_dead_letter_and_a_redrive_revives_its_group);

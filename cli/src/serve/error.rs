@@ -7,6 +7,8 @@ use axum::response::{IntoResponse, Response};
 use serde_json::json;
 use trimtab_backends::BackendError;
 
+use crate::actions::Refusal;
+
 #[derive(Debug, thiserror::Error)]
 pub(super) enum ApiError {
     #[error("{0}")]
@@ -65,9 +67,12 @@ impl From<BackendError> for ApiError {
     }
 }
 
-/// What only reads can fail only because a backend did.
 impl From<anyhow::Error> for ApiError {
     fn from(error: anyhow::Error) -> Self {
-        Self::Unavailable(format!("{error:#}"))
+        match error.downcast() {
+            Ok(Refusal::NotFound(cause)) => Self::NotFound(cause),
+            Ok(Refusal::Conflict(cause)) => Self::Refused(cause),
+            Err(error) => Self::Unavailable(format!("{error:#}")),
+        }
     }
 }

@@ -1,9 +1,9 @@
-//! Paths, parameters and bodies, checked at the edge and refused as an [`ApiError`].
+//! Paths and parameters, checked at the edge and refused as an [`ApiError`].
 
 use std::fmt::Display;
 use std::str::FromStr;
 
-use axum::extract::{FromRequest, FromRequestParts, Path, Query, Request};
+use axum::extract::{FromRequestParts, Path, Query};
 use axum::http::request::Parts;
 use serde::de::{DeserializeOwned, Error};
 use serde::{Deserialize, Deserializer};
@@ -30,17 +30,6 @@ impl<S: Send + Sync, T: DeserializeOwned> FromRequestParts<S> for Parameters<T> 
 
     async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, ApiError> {
         Ok(Self(Query::try_from_uri(&parts.uri)?.0))
-    }
-}
-
-/// It must be sent as JSON, which a form on another site cannot do.
-pub(super) struct Body<T>(pub(super) T);
-
-impl<S: Send + Sync, T: DeserializeOwned> FromRequest<S> for Body<T> {
-    type Rejection = ApiError;
-
-    async fn from_request(request: Request, state: &S) -> Result<Self, ApiError> {
-        Ok(Self(axum::Json::from_request(request, state).await?.0))
     }
 }
 

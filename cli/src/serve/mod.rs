@@ -1,12 +1,15 @@
 //! `serve`: the HTTP API and the web page.
 
 mod access;
+mod actor;
 mod assets;
+mod dead_letters;
 mod error;
 mod graph;
 mod input;
 mod list;
 mod monitoring;
+mod operate;
 mod overview;
 mod resource;
 mod routes;
@@ -46,6 +49,7 @@ type App = Arc<Sources>;
 struct Sources {
     backends: Backends,
     fleet: FleetCache,
+    dead_letters: dead_letters::DeadLetterDesk,
     readiness: SharedReading<()>,
 }
 
@@ -66,6 +70,7 @@ pub(crate) async fn serve(settings: &Settings, options: Options) -> Result<Exit>
     let backends = settings.backends(IfMissing::Create).await?;
     let app = Arc::new(Sources {
         fleet: FleetCache::new(backends.store.clone(), REST_PER_SCAN),
+        dead_letters: Default::default(),
         readiness: SharedReading::default(),
         backends: backends.clone(),
     });

@@ -11,7 +11,7 @@ use super::App;
 use super::error::ApiError;
 use super::input::{self, Parameters, ResourcePath};
 use crate::commands::resource::{ended_run, json_row, output_values};
-use crate::view::{Scope, View};
+use crate::explain::explain;
 
 const USUAL_ENTRIES: usize = 50;
 const MOST_ENTRIES: usize = 1000;
@@ -24,8 +24,8 @@ pub(super) async fn detail(
     State(app): State<App>,
     ResourcePath(path): ResourcePath,
 ) -> Result<Json<Value>, ApiError> {
-    let view = View::load(&*app.backends.store, &Scope::Paths([path.clone()].into())).await?;
-    Ok(Json(json!(view.entries.first().ok_or_else(|| missing(&path))?.row())))
+    let explanation = explain(&*app.backends.store, &path).await?;
+    Ok(Json(explanation.ok_or_else(|| missing(&path))?.json()))
 }
 
 #[derive(Deserialize)]

@@ -8,12 +8,12 @@ use axum::extract::{DefaultBodyLimit, Request, State};
 use axum::http::header;
 use axum::middleware::{Next, from_fn_with_state, map_response};
 use axum::response::Response;
-use axum::routing::get;
+use axum::routing::{get, post};
 use tokio::sync::Semaphore;
 
 use super::access::{self, Access};
 use super::error::ApiError;
-use super::{App, assets, graph, list, monitoring, overview, resource};
+use super::{App, assets, dead_letters, graph, list, monitoring, operate, overview, resource};
 
 const BODY_BYTES: usize = 64 * 1024;
 const REQUESTS_AT_ONCE: usize = 512;
@@ -43,13 +43,20 @@ fn api() -> Router<App> {
         .route("/history", get(resource::history))
         .route("/logs", get(resource::logs))
         .route("/outputs", get(resource::outputs))
-        .route("/graph", get(graph::graph));
+        .route("/graph", get(graph::graph))
+        .route("/approve", post(operate::approve));
     Router::new()
         .route(
             "/openapi.json",
             get(([(header::CONTENT_TYPE, "application/json")], include_str!("openapi.json"))),
         )
         .route("/overview", get(overview::overview))
+        .route("/request", post(operate::request))
+        .route("/pauses", get(operate::pauses))
+        .route("/pause", post(operate::pause))
+        .route("/resume", post(operate::resume))
+        .route("/dead-letters", get(dead_letters::list))
+        .route("/dead-letters/redrive", post(dead_letters::redrive))
         .route("/plans", get(overview::plans))
         .route("/resources", get(list::resources))
         .nest("/resources/{provider}/{account}/{type}/{identifier}", one_resource)

@@ -27,7 +27,7 @@ function announce(text) {
  * @param {(signature: {by: string, reason?: string}) => Promise<string>} act Gives what to announce.
  */
 function confirm(verb, content, act) {
-  const name = html("input", { required: true, maxlength: 100, value: localStorage.getItem(NAME_KEY) });
+  const name = html("input", { required: true, maxlength: 60, value: localStorage.getItem(NAME_KEY) });
   const reason = html("input", { maxlength: 500 });
   const failure = html("p", { class: "failure", role: "alert" });
   const submit = html("button", { class: "primary" }, verb);
@@ -80,17 +80,17 @@ export function pause(glob) {
   const field = html("input", { required: true, value: glob, placeholder: "aws/prod/**", spellcheck: "false" });
   const text = html("p", {}, "No new run starts for what matches, even if it is declared later. Runs that have started go on.");
   confirm("Pause", [text, html("label", {}, "Glob", field)], async (signature) => {
-    await json("pause", { glob: field.value.trim(), ...signature });
-    return `Paused ${field.value}.`;
+    const { paused } = await json("pause", { glob: field.value.trim(), ...signature });
+    return `Paused ${field.value}: ${counted(paused.length, "resource")} now.`;
   });
 }
 
 /** @param {string} glob */
 export function resume(glob) {
-  const text = html("p", {}, "Lifts the pause on ", html("code", {}, glob), ". The runs that it kept back then start.");
+  const text = html("p", {}, "Lifts pauses and halted rollouts in ", html("code", {}, glob), ". The runs that they kept back then start.");
   confirm("Resume", [text], async (signature) => {
-    await json("resume", { glob, ...signature });
-    return `Resumed ${glob}.`;
+    const { warnings } = await json("resume", { glob, ...signature });
+    return [`Resumed ${glob}`, ...warnings].join("; ");
   });
 }
 
@@ -104,10 +104,10 @@ export function approve({ path, plan_id, plan }) {
 }
 
 /** @param {DeadLetterGroup} group */
-export function redrive({ cause, count }) {
-  const text = html("p", {}, `Sends ${counted(count, "dead letter")} back to the queue, which revives the resources that are parked.`);
+export function redrive({ cause, count, resolved }) {
+  const text = html("p", {}, `Sends ${counted(count - resolved, "dead letter")} back to the queue, which revives the resources that are parked.`, resolved > 0 && ` Removes the ${resolved} resolved.`);
   confirm("Redrive", [text, log(cause)], async (signature) => {
-    const { redriven } = await json("dead-letters/redrive", { group: cause, ...signature });
-    return `Redrove ${counted(redriven, "dead letter")}.`;
+    const { redriven, removed } = await json("dead-letters/redrive", { group: cause, ...signature });
+    return `Redrove ${counted(redriven, "dead letter")}${removed > 0 ? `, and removed ${removed} resolved` : ""}.`;
   });
 }

@@ -21,7 +21,7 @@ const TABS = [
   { route: "", title: "Overview", view: overviewView },
   { route: "resources", title: "Resources", view: listView },
   { route: "plans", title: "Held plans", view: plansView, count: ({ overview }) => overview.held_plans },
-  { route: "pauses", title: "Pauses", view: pausesView, count: ({ pauses }) => pauses.length },
+  { route: "pauses", title: "Pauses", view: pausesView, count: ({ pauses }) => pauses.filter((rule) => rule.paused).length },
   { route: "dead-letters", title: "Dead letters", view: deadLettersView },
 ];
 

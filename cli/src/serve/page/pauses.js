@@ -6,15 +6,15 @@ import { button, counted, heading, listHref, moment, quiet, table } from "./part
 
 /** @param {Context} context */
 export function pausesView({ pauses }) {
-  const rows = pauses.map(({ glob, by, reason, at }) => [
+  const rows = pauses.map(({ glob, paused, by, reason, at }) => [
     html("a", { class: "path", href: listHref({ glob }) }, glob),
     reason,
     by,
     moment(at),
-    button("Resume", () => resume(glob)),
+    paused ? button("Resume", () => resume(glob)) : html("span", { class: "badge ready" }, "resumed, as an exception"),
   ]);
   return [
-    heading(counted(pauses.length, "pause"), button("New pause", () => pause(""))),
+    heading(counted(pauses.filter((rule) => rule.paused).length, "pause"), button("New pause", () => pause(""))),
     rows.length === 0
       ? quiet("Nothing is paused.")
       : html("section", { class: "card" }, table("pauses", ["Glob", "Reason", "By", "Since", ""], rows)),

@@ -1,12 +1,12 @@
 // One resource: why it is as it is, what it depends on, and its runs.
 
-import { pause, request } from "./actions.js";
+import { pause, request, resume } from "./actions.js";
 import { json, optional } from "./api.js";
 import { html } from "./dom.js";
 import { graph } from "./graph.js";
 import { badge, button, card, heading, log, moment, quiet, resourceLink, table } from "./parts.js";
 import { planCard } from "./plans.js";
-import { timeline } from "./timeline.js";
+import { causeOf, timeline } from "./timeline.js";
 
 /** @import { Child } from "./dom.js" */
 
@@ -34,9 +34,8 @@ export async function resourceView(path, { query }) {
   const text = run && lastLog?.run_id === run ? lastLog.log : null;
 
   const title = [html("span", { class: "path" }, path), badge(detail?.phase ?? "gone")];
-  const canRun = detail !== null && detail.phase !== "orphaned";
   return [
-    heading(title, canRun && button("Run again", () => request(path, [], 1)), canRun && button("Pause", () => pause(path))),
+    heading(title, ...(detail ? tools(detail) : [])),
     detail ? summary(detail) : quiet("It has no record now. This is what is left of its history."),
     html("div", {}, detail?.plan_id && planCard({ ...detail, plan_id: detail.plan_id }, "Held plan")),
     html("div", {}, nodes && nodes.length > 1 && card("Dependencies", graph(nodes, path))),
@@ -58,7 +57,21 @@ export async function resourceView(path, { query }) {
 }
 
 /** @param {Detail} detail */
+function tools({ path, phase, waiting_on }) {
+  if (phase === "orphaned") return [];
+  const [provider, , type] = path.split("/");
+  const isHalted = phase === "held" && waiting_on !== null;
+  return [
+    isHalted && button("Resume the rollout", () => resume(`${provider}/*/${type}/*`)),
+    button("Run again", () => request(path, [], 1)),
+    phase === "paused" ? button("Resume", () => resume(path)) : button("Pause", () => pause(path)),
+  ];
+}
+
+/** @param {Detail} detail */
 function summary(detail) {
+  const latest = detail.run ?? detail.last_run;
+  const chain = detail.chain.map((run) => html("div", {}, resourceLink(run.path), `: ${causeOf(run)}`));
   // Backticks mark a command.
   const next = detail.next.split("`").flatMap(/** @returns {Child[]} */ (part, place) => [place % 2 ? html("code", {}, part) : part]);
   /** @type {[string, Child | Child[]][]} */
@@ -66,7 +79,8 @@ function summary(detail) {
     ["Next", [...next, detail.next_at && html("span", { class: "quiet" }, " (", moment(detail.next_at), ")")]],
     ["Waits for", detail.waiting_on && resourceLink(detail.waiting_on)],
     ["Step", detail.step],
-    ["Caused by", (detail.run ?? detail.last_run)?.cause],
+    ["Caused by", latest && [causeOf(latest), ...chain]],
+    ["Wave", detail.wave],
     ["Generation", `${detail.generation} (applied: ${detail.applied_generation})`],
     ["Failures in a row", detail.attempts],
     ["Source", `${detail.source}${detail.revision ? `, commit ${detail.revision}` : ""}`],

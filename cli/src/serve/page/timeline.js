@@ -15,10 +15,15 @@ function describe({ action, generation, attempt, revision }) {
   return `${action} of generation ${generation}${again}${revision ? `, commit ${revision.slice(0, 10)}` : ""}`;
 }
 
+/** @param {Partial<Run>} run */
+export function causeOf({ cause, first_cause: first, fields }) {
+  return `${cause}${first === cause ? "" : ` of: ${first}`}${fields?.length ? ` (${fields.join(", ")})` : ""}`;
+}
+
 /** @param {Run} run */
 function going(run) {
   const top = html("div", { class: "top" }, html("b", {}, "running"), html("span", {}, "started ", moment(run.started_at)));
-  return html("li", { class: "running" }, html("div", {}, top, html("div", {}, describe(run)), quiet(run.cause)));
+  return html("li", { class: "running" }, html("div", {}, top, html("div", {}, describe(run)), quiet(causeOf(run))));
 }
 
 /**
@@ -33,7 +38,7 @@ function ended(path, entry, isChosen) {
     entry.run_id && html("div", {}, describe(entry)),
     entry.by && html("div", {}, `${entry.what ?? entry.result} by ${entry.by}`),
     entry.error && html("div", { class: "failure" }, entry.error),
-    (entry.cause || entry.reason) && quiet(entry.cause ?? entry.reason),
+    (entry.cause || entry.reason) && quiet(entry.cause ? causeOf(entry) : entry.reason),
   ];
   const link = { href: `${resourceHref(path)}?run=${entry.run_id}`, "aria-current": isChosen && "true" };
   const body = entry.run_id ? html("a", link, content) : html("div", {}, content);
@@ -48,6 +53,6 @@ function ended(path, entry, isChosen) {
  */
 export function timeline(path, current, history, chosenRun) {
   if (!current && history.length === 0) return quiet("Nothing has run yet.");
-  const past = history.map((entry) => ended(path, entry, entry.run_id === chosenRun));
+  const past = history.map((entry) => ended(path, entry, Boolean(chosenRun) && entry.run_id === chosenRun));
   return html("ol", { class: "timeline" }, current && going(current), past);
 }

@@ -29,6 +29,8 @@ interface Run {
   generation: number;
   attempt: number;
   cause: string;
+  first_cause: string;
+  fields: string[];
   revision: string | null;
   started_at: string;
 }
@@ -38,6 +40,8 @@ interface Detail extends Row {
   revision: string | null;
   run: Run | null;
   last_run: Run | null;
+  chain: (Run & { path: string })[];
+  wave: number | null;
   step: string | null;
   plan_id: string | null;
   plan: string[];
@@ -72,6 +76,7 @@ interface Plan {
 
 interface Pause {
   glob: string;
+  paused: boolean;
   by: string;
   reason: string | null;
   at: string;

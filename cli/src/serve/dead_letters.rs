@@ -1,0 +1,110 @@
+//! Dead letters by cause, and their redrive.
+
+use anyhow::{Result, bail};
+use axum::Json;
+use axum::extract::State;
+use serde::Deserialize;
+use serde_json::{Value, json};
+use tokio::sync::Mutex;
+use trimtab_backends::Backends;
+use trimtab_schemas::limits;
+
+use super::App;
+use super::actor::Signed;
+use super::error::ApiError;
+use super::operate::audited;
+use crate::actions::Refusal;
+use crate::actions::dead_letters::{self, DEFAULT_RATE, Letter, Listing, Selection};
+use crate::shared_reading::SharedReading;
+
+/// A listing hides the letters from `trimtab dlq` while it lasts, so it is made seldom.
+const REST_PER_LISTING: u32 = 30;
+const MOST_GROUPS: usize = 100;
+const LETTERS_PER_GROUP: usize = 20;
+const BODY_BYTES: usize = 1000;
+
+#[derive(Default)]
+pub(super) struct DeadLetterDesk {
+    listing: SharedReading<Value>,
+    /// Two who read the queue at once would each get only some of its letters.
+    turn: Mutex<()>,
+}
+
+pub(super) async fn list(State(app): State<App>) -> Result<Json<Value>, ApiError> {
+    let reader = app.clone();
+    let read = async move {
+        let _turn = reader.dead_letters.turn.lock().await;
+        let mut summary = summary(&dead_letters::list(&reader.backends, &Selection::default()).await?);
+        summary["read_at"] = json!(reader.backends.clock.now());
+        Ok(summary)
+    };
+    let summary = app.dead_letters.listing.get(REST_PER_LISTING, read).await.map_err(anyhow::Error::from)?;
+    Ok(Json(Value::clone(&summary)))
+}
+
+fn summary(listing: &Listing) -> Value {
+    let letter = |Letter { letter, path, resolved, .. }: &Letter| {
+        let body = limits::clip(&String::from_utf8_lossy(&letter.body), BODY_BYTES);
+        json!({"id": letter.id, "path": path, "cause": letter.cause, "body": body, "resolved": resolved})
+    };
+    let group = |(cause, letters): &(&str, Vec<&Letter>)| {
+        json!({
+            "cause": cause,
+            "count": letters.len(),
+            "resolved": letters.iter().filter(|letter| letter.resolved).count(),
+            "letters": Vec::from_iter(letters.iter().copied().take(LETTERS_PER_GROUP).map(letter)),
+        })
+    };
+    let groups = listing.groups();
+    json!({
+        "total": listing.letters.len(),
+        "whole": listing.is_whole && groups.len() <= MOST_GROUPS,
+        "groups": Vec::from_iter(groups.iter().take(MOST_GROUPS).map(group)),
+    })
+}
+
+/// Exactly one of these, so that no omission can mean "all".
+#[derive(Debug, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum Which {
+    Group(String),
+    Ids(Vec<String>),
+}
+
+pub(super) async fn redrive(
+    State(app): State<App>,
+    Signed(which, who): Signed<Which>,
+) -> Result<Json<Value>, ApiError> {
+    let desk = &app.dead_letters;
+    let _turn = desk.turn.lock().await;
+    let outcome = audited(&app, format!("redrive {which:?}"), &who, settle(&app.backends, which)).await;
+    desk.listing.discard();
+    outcome.map(Json)
+}
+
+/// A group's letters are picked by id, since `Selection::cause` would also take causes that only contain its own.
+async fn settle(backends: &Backends, which: Which) -> Result<Value> {
+    let (mut to_send, mut to_remove) = (Selection::default(), Selection::default());
+    match which {
+        Which::Ids(ids) => to_send.ids = ids,
+        Which::Group(cause) => {
+            let letters = dead_letters::list(backends, &Selection::default()).await?.letters;
+            for Letter { letter, resolved, .. } in letters.into_iter().filter(|letter| letter.group == cause)
+            {
+                if resolved { &mut to_remove } else { &mut to_send }.ids.push(letter.id);
+            }
+        }
+    }
+    // A selection with no ids would be every letter.
+    if to_send.ids.is_empty() && to_remove.ids.is_empty() {
+        bail!(Refusal::NotFound("no dead letter matches".to_owned()));
+    }
+    let (mut removed, mut redriven) = (0, 0);
+    if !to_remove.ids.is_empty() {
+        removed = dead_letters::purge(backends, &to_remove).await?.letters.len();
+    }
+    if !to_send.ids.is_empty() {
+        redriven = dead_letters::redrive(backends, &to_send, DEFAULT_RATE).await?.letters.len();
+    }
+    Ok(json!({"redriven": redriven, "removed": removed}))
+}
