@@ -1,0 +1,61 @@
+# IAM knows a batch or a transaction by the single actions in it.
+locals {
+  arns = merge(
+    {
+      state = aws_dynamodb_table.state.arn
+      due   = "${aws_dynamodb_table.state.arn}/index/trimtab-due"
+      aux   = aws_dynamodb_table.aux.arn
+    },
+    { for lane, queue in aws_sqs_queue.lane : lane => queue.arn },
+    { for queue in aws_sqs_queue.dead_letters : "dead_letters" => queue.arn },
+  )
+
+  read_state = ["dynamodb:GetItem", "dynamodb:BatchGetItem", "dynamodb:Scan"]
+  read_aux   = ["dynamodb:GetItem", "dynamodb:Query"]
+  put        = ["dynamodb:PutItem"]
+  delete     = ["dynamodb:DeleteItem"]
+  check      = ["dynamodb:ConditionCheckItem"]
+  send       = ["sqs:GetQueueUrl", "sqs:SendMessage"]
+  consume    = ["sqs:GetQueueUrl", "sqs:ReceiveMessage", "sqs:DeleteMessage", "sqs:ChangeMessageVisibility"]
+
+  # Who may do what, on which of `arns`.
+  grants = {
+    worker = {
+      state        = concat(local.read_state, local.put, local.delete)
+      due          = ["dynamodb:Query"]
+      aux          = concat(local.read_aux, local.put, local.delete, local.check)
+      foreground   = concat(local.send, local.consume)
+      background   = concat(local.send, local.consume)
+      dead_letters = local.send
+    }
+    producer = {
+      state      = concat(local.read_state, local.put)
+      aux        = concat(local.read_aux, local.put, local.check)
+      foreground = local.send
+    }
+    page = {
+      state        = concat(local.read_state, local.put)
+      aux          = concat(local.read_aux, local.put, local.delete, local.check)
+      foreground   = local.send
+      dead_letters = local.consume
+    }
+    publisher = { foreground = local.send }
+    scaler    = { foreground = ["sqs:GetQueueAttributes"] }
+  }
+}
+
+resource "aws_iam_policy" "this" {
+  for_each = toset(local.has_queues ? keys(local.grants) : ["worker", "producer", "page"])
+
+  name = "${var.name}-${each.key}"
+  tags = var.tags
+
+  policy = jsonencode({
+    Version = "2012-10-17"
+    Statement = [
+      for target, actions in local.grants[each.key] :
+      { Effect = "Allow", Action = distinct(actions), Resource = local.arns[target] }
+      if contains(keys(local.arns), target)
+    ]
+  })
+}
