@@ -19,6 +19,10 @@ mod crashes;
 #[cfg(feature = "servers")]
 mod deliveries;
 #[cfg(feature = "servers")]
+mod deploy;
+#[cfg(feature = "aws-provider")]
+mod deploy_aws;
+#[cfg(feature = "servers")]
 mod gardener;
 #[cfg(feature = "servers")]
 mod job_fencing;

@@ -32,6 +32,7 @@ make_certificates() {
 
 install_cluster() {
   once cluster from_conda_forge kubernetes-server=1.34 kubernetes-client=1.34 etcd vault
+  once helm from_conda_forge kubernetes-helm
 }
 
 # In development mode, with KV version 2 at `secret/`.
@@ -60,7 +61,7 @@ contexts: [{name: test, context: {cluster: test, user: admin}}]
 END
   cat >>"$dir/env" <<END
 export TEST_KUBECONFIG='$dir/kubeconfig' TEST_KUBECTL='$bin/kubectl' TEST_KUBERNETES_URL=$server TEST_CA_FILE='$dir/ca.pem'
-export TEST_KUBERNETES_TOKEN=$token
+export TEST_KUBERNETES_TOKEN=$token TEST_HELM='$tools/helm/bin/helm'
 END
   spawn etcd "$bin/etcd" --data-dir "$dir/etcd" --listen-client-urls "$etcd" --advertise-client-urls "$etcd" \
     --listen-peer-urls "$peer" --initial-advertise-peer-urls "$peer" --initial-cluster "default=$peer" --unsafe-no-fsync

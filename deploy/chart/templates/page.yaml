@@ -29,14 +29,8 @@ spec:
         - args: [serve, --listen, "0.0.0.0:8080"]
           {{- include "trimtab.container" $part | nindent 10 }}
           ports: [{name: http, containerPort: 8080}]
-          # The kubelet would name the Pod's address, which is no allowed host.
-          livenessProbe:
-            httpGet: {path: /healthz, port: http, httpHeaders: [{name: Host, value: localhost}]}
-            timeoutSeconds: 5
-            failureThreshold: 6
-          readinessProbe:
-            httpGet: {path: /readyz, port: http, httpHeaders: [{name: Host, value: localhost}]}
-            timeoutSeconds: 5
+          livenessProbe: {httpGet: {path: /healthz, port: http}, timeoutSeconds: 5, failureThreshold: 6}
+          readinessProbe: {httpGet: {path: /readyz, port: http}, timeoutSeconds: 5}
 ---
 apiVersion: v1
 kind: Service
