@@ -20,6 +20,10 @@ mod crashes;
 mod deliveries;
 mod fleet;
 #[cfg(feature = "servers")]
+mod deploy;
+#[cfg(feature = "aws-provider")]
+mod deploy_aws;
+#[cfg(feature = "servers")]
 mod gardener;
 #[cfg(feature = "servers")]
 mod job_fencing;
