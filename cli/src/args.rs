@@ -57,6 +57,9 @@ pub(crate) struct Global {
         value_name = "DURATION"
     )]
     pub(crate) job_start_timeout: Interval,
+    /// Add qontract-reconcile's `external_resources_*` series, which name each resource, to /metrics
+    #[arg(long, global = true, env = "TRIMTAB_QONTRACT_METRICS", value_parser = BoolishValueParser::new())]
+    pub(crate) qontract_metrics: bool,
     /// The form of results
     #[arg(short, long, global = true, env = "TRIMTAB_OUTPUT", default_value = "table", value_name = "FORM")]
     pub(crate) output: Format,

@@ -18,17 +18,27 @@ use crate::metrics;
 struct Sources {
     telemetry: Arc<Telemetry>,
     fleet: FleetCache,
+    qontract_metrics: bool,
 }
 
 /// It serves until the process ends.
-pub(crate) async fn start(address: &str, telemetry: Arc<Telemetry>, store: Arc<dyn Store>) -> Result<()> {
+pub(crate) async fn start(
+    address: &str,
+    telemetry: Arc<Telemetry>,
+    store: Arc<dyn Store>,
+    qontract_metrics: bool,
+) -> Result<()> {
     let listener = TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address}"))?;
     tracing::info!(address = %listener.local_addr()?, "listening");
     let routes = Router::new()
         .route("/healthz", get("ok\n"))
         .route("/readyz", get(readiness))
         .route("/metrics", get(scrape));
-    let sources = Arc::new(Sources { telemetry, fleet: FleetCache::new(store, metrics::REST_PER_SCAN) });
+    let sources = Arc::new(Sources {
+        telemetry,
+        fleet: FleetCache::new(store, metrics::REST_PER_SCAN),
+        qontract_metrics,
+    });
     tokio::spawn(axum::serve(listener, routes.with_state(sources)).into_future());
     Ok(())
 }
@@ -45,6 +55,6 @@ async fn scrape(State(sources): State<Arc<Sources>>) -> impl IntoResponse {
     let view = if sources.telemetry.unready().is_none() { sources.fleet.view().await.ok() } else { None };
     (
         [(header::CONTENT_TYPE, metrics::CONTENT_TYPE)],
-        metrics::text(Some(&sources.telemetry), view.as_deref()),
+        metrics::text(Some(&sources.telemetry), view.as_deref(), sources.qontract_metrics),
     )
 }

@@ -3,10 +3,13 @@
 use std::collections::BTreeMap;
 
 use prometheus_client::encoding::text::{encode_eof, encode_registry};
+use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::Registry;
 use trimtab_engine::Phase;
+use trimtab_schemas::job::job_name;
+use trimtab_schemas::{Program, TheirStatus};
 use trimtab_worker::Telemetry;
 
 use crate::view::View;
@@ -49,9 +52,36 @@ fn of_records(view: &View) -> Registry {
     registry
 }
 
-pub(crate) fn text(telemetry: Option<&Telemetry>, view: Option<&View>) -> String {
+/// qontract-reconcile's series, for the dashboards and alerts that were written for it.
+fn as_qontract_reconcile(view: &View) -> Registry {
+    let (errors, times, statuses) = (Family::<_, Counter>::default(), Gauges::default(), Gauges::default());
+    let records = view.entries.iter().map(|entry| &entry.record);
+    for record in
+        records.filter(|record| !matches!(record.desired.declared.module.program, Program::Builtin { .. }))
+    {
+        let (observed, job) = (&record.observed, job_name(&record.path, &record.desired.declared.module));
+        let names = ["provision_provider", "provisioner_name", "provider", "identifier"];
+        let labels = names.into_iter().zip(record.path.segments());
+        let labels = labels.chain([("integration", "external_resources"), ("job_name", &job)]);
+        let mut labels = Vec::from_iter(labels.map(|(name, value)| (name.to_owned(), value.to_owned())));
+        errors.get_or_create(&labels).inc_by(observed.attempts.into());
+        if let Some((run, ended_at)) = observed.last_run.as_ref().zip(observed.ended_at) {
+            times.get_or_create(&labels).set(ended_at.since(run.started_at).as_secs() as i64);
+        }
+        labels.push(("status".to_owned(), TheirStatus::of(record, false).to_string()));
+        statuses.get_or_create(&labels).set(1);
+    }
+    let mut registry = Registry::with_prefix("external_resources");
+    registry.register("reconcile_errors", "Failures since the last success or change", errors);
+    registry.register("reconcile_time", "Seconds that the last run took", times);
+    registry.register("resource_status", "1 for the status that its row has", statuses);
+    registry
+}
+
+pub(crate) fn text(telemetry: Option<&Telemetry>, view: Option<&View>, with_qontract: bool) -> String {
     let mut text = String::new();
-    for registry in telemetry.map(Telemetry::registry).into_iter().chain(view.map(of_records).as_ref()) {
+    let of_view = [view.map(of_records), view.filter(|_| with_qontract).map(as_qontract_reconcile)];
+    for registry in telemetry.map(Telemetry::registry).into_iter().chain(of_view.iter().flatten()) {
         let _ = encode_registry(&mut text, registry);
     }
     let _ = encode_eof(&mut text);

@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use trimtab_backends::secrets::VaultSettings;
 use trimtab_backends::{
-    AddressError, Backends, IfMissing, Queue, QueueAddress, Secrets, SecretsAddress, Store, StoreAddress,
+    AddressError, Backends, IfMissing, QueueAddress, Secrets, SecretsAddress, Store, StoreAddress,
     SystemClock, files,
 };
 use trimtab_schemas::Interval;
@@ -34,6 +34,7 @@ pub(crate) struct Settings {
     job_start_timeout: Duration,
     rosa: Rosa,
     pub(crate) format: Format,
+    pub(crate) qontract_metrics: bool,
 }
 
 impl Settings {
@@ -66,6 +67,7 @@ impl Settings {
             job_start_timeout: global.job_start_timeout.duration(),
             rosa,
             format: global.output,
+            qontract_metrics: global.qontract_metrics,
             home,
             store,
             queue,
@@ -127,7 +129,8 @@ impl Settings {
         let telemetry =
             Arc::new(Telemetry::with_tracer(Tracer::from_environment().map_err(anyhow::Error::msg)?));
         if let Some(address) = &work.listen {
-            crate::listen::start(address, telemetry.clone(), backends.store.clone()).await?;
+            crate::listen::start(address, telemetry.clone(), backends.store.clone(), self.qontract_metrics)
+                .await?;
         }
         if self.allow_commands {
             self.home.to_str().context("--home must be UTF-8")?;

@@ -27,16 +27,17 @@ pub fn unlock(record: &Record, lock: &StateLock, id: &str, reason: &str, now: Ti
 /// history only once nothing of it lives.
 pub fn lock_taker<'a>(lock: &StateLock, history: &'a [HistoryEntry]) -> Option<&'a HistoryEntry> {
     let host = lock.who.rsplit('@').next()?;
-    history.iter().find_map(|entry| {
-        let HistoryEvent::Ran { run, error: Some(error), halt: None, .. } = &entry.event else { return None };
+    history.iter().find(|entry| {
+        let HistoryEvent::Ran { run, error: Some(error), halt: None, .. } = &entry.event else {
+            return false;
+        };
         let ran_there = match &run.place {
             Place::Process { host: own, .. } => own == host,
             // A Pod is named as the start of its Job's name and a suffix.
             Place::Job(job) => host.starts_with(&format!("{:.57}", job.name)),
             Place::Worker(_) => false,
         };
-        (ran_there && !error.starts_with(LOCKED) && (run.started_at..=entry.at).contains(&lock.created_at))
-            .then_some(entry)
+        ran_there && !error.starts_with(LOCKED) && (run.started_at..=entry.at).contains(&lock.created_at)
     })
 }
 

@@ -76,6 +76,11 @@ pub fn image_name(image: &str, version: &str) -> String {
     format!("{image}{}{version}", if version.starts_with("sha256:") { '@' } else { ':' })
 }
 
+pub fn job_name(path: &StatePath, module: &crate::Module) -> String {
+    let theirs = module.tree.as_ref().map(|_| tree_job_name(path));
+    theirs.filter(|name| is_kubernetes_name(name, false)).unwrap_or_else(|| native_job_name(path))
+}
+
 /// The name that qontract-reconcile gives the resource's Job.
 pub fn tree_job_name(path: &StatePath) -> String {
     let hash = |text: &str| sha256_hex(format!("str:{text}").as_bytes());

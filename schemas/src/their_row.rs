@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Action, Resources, StatePath, Timestamp};
+use crate::{Action, Record, Resources, StatePath, Timestamp};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "SCREAMING_SNAKE_CASE")]
@@ -16,6 +16,29 @@ pub enum TheirStatus {
     Error,
     PendingSecretSync,
     ReconciliationRequested,
+}
+
+impl TheirStatus {
+    /// What the record's row says. `is_behind` is that a run is due for a reason which the record does not show.
+    pub fn of(record: &Record, is_behind: bool) -> Self {
+        use TheirStatus::*;
+        let observed = &record.observed;
+        let pending = is_behind
+            || record.covered.generation != record.desired.generation
+            || record.covered.requests != record.requests.count;
+        let adopted = observed.adopted.as_ref().map(|adopted| adopted.status);
+        match (record.run.as_ref().map(|run| run.action), adopted) {
+            (Some(Action::Apply), _) => InProgress,
+            (Some(Action::Destroy), _) => DeleteInProgress,
+            (None, Some(NotExists)) => NotExists,
+            _ if pending && !record.desired.declared.delete => ReconciliationRequested,
+            (None, Some(status)) => status,
+            _ if observed.failure.is_some() || observed.held.is_some() => Error,
+            _ if observed.delivery.as_ref().is_some_and(|delivery| delivery.pending) => PendingSecretSync,
+            _ if record.snapshot.is_some() => Created,
+            _ => NotExists,
+        }
+    }
 }
 
 impl std::fmt::Display for TheirStatus {

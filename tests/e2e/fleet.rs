@@ -118,3 +118,28 @@ fn new_account_credentials_revive_what_is_parked() {
         sandbox.up(code);
     }
 }
+
+#[test]
+fn the_series_of_qontract_reconcile_are_given_only_when_asked_for() {
+    let mut sandbox = Sandbox::local();
+    sandbox.declare(&[resource("a", "")]);
+    sandbox.switch("fail-a", true);
+    sandbox.up(1);
+    let scrape = |sandbox: &Sandbox| {
+        let worker = sandbox.worker();
+        worker.await_metric(r#"trimtab_resources{phase="parked"} 1"#);
+        reqwest::blocking::get(worker.url() + "/metrics").unwrap().text().unwrap()
+    };
+    assert!(!scrape(&sandbox).contains(r#""a""#));
+    sandbox.set("TRIMTAB_QONTRACT_METRICS", true);
+    let text = scrape(&sandbox);
+    let labels = r#"{provision_provider="test",provisioner_name="dev",provider="thing",identifier="a","#;
+    for (name, end) in [
+        ("reconcile_errors_total", "} 2"),
+        ("resource_status", r#"status="ERROR"} 1"#),
+        ("reconcile_time", ""),
+    ] {
+        let start = format!("external_resources_{name}{labels}");
+        assert!(text.lines().any(|line| line.starts_with(&start) && line.ends_with(end)), "{name} in {text}");
+    }
+}

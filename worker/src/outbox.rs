@@ -52,7 +52,7 @@ pub(crate) async fn flush(backends: &Backends, runners: &Runners, record: &Recor
         }
     }
     if let Some(call) = outbox.wave {
-        call_wave(backends, &record.rollout(), call).await?;
+        call_wave(backends, record, call).await?;
     }
     let mut more_after = None;
     if let Some(fanout) = &outbox.dependants {
@@ -84,14 +84,16 @@ pub(crate) async fn flush(backends: &Backends, runners: &Runners, record: &Recor
 }
 
 /// Makes the earliest wave due. Its members only leave meanwhile, unless an `apply` adds some, so the pages end.
-async fn call_wave(backends: &Backends, name: &str, call: WaveCall) -> Result<()> {
-    let store = &*backends.store;
+async fn call_wave(backends: &Backends, caller: &Record, call: WaveCall) -> Result<()> {
+    let (store, name) = (&*backends.store, &caller.rollout());
     let Some((wave, _)) = rollouts::members(store, name, None, 1).await?.pop() else { return Ok(()) };
     let mut after = None;
     while call < WaveCall::IfAfter(wave) {
         let mut page = rollouts::members(store, name, after.as_ref(), DEPENDANTS_PER_PAGE).await?;
         page.retain(|(own, _)| *own <= wave);
-        let paths = Vec::from_iter(page.iter().map(|(_, path)| path.clone()));
+        // The caller looks again anyway, and a write to its record would fail its own commit.
+        let paths =
+            Vec::from_iter(page.iter().map(|(_, path)| path.clone()).filter(|path| *path != caller.path));
         let nudge =
             |member: &Record| Some(engine::nudge(member, Lane::Foreground, None, backends.clock.now()));
         signal(backends, &paths, Lane::Foreground, ("its wave has come", None), nudge).await?;

@@ -51,6 +51,7 @@ struct Sources {
     fleet: FleetCache,
     dead_letters: dead_letters::DeadLetterDesk,
     readiness: SharedReading<()>,
+    qontract_metrics: bool,
 }
 
 pub(crate) async fn serve(settings: &Settings, options: Options) -> Result<Exit> {
@@ -72,6 +73,7 @@ pub(crate) async fn serve(settings: &Settings, options: Options) -> Result<Exit>
         fleet: FleetCache::new(backends.store.clone(), REST_PER_SCAN),
         dead_letters: Default::default(),
         readiness: SharedReading::default(),
+        qontract_metrics: settings.qontract_metrics,
         backends: backends.clone(),
     });
     let listener =

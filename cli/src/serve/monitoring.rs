@@ -33,5 +33,8 @@ pub(super) async fn readiness(State(app): State<App>) -> (StatusCode, &'static s
 
 pub(super) async fn scrape(State(app): State<App>) -> Result<impl IntoResponse, ApiError> {
     let view = app.fleet.with_rest(metrics::REST_PER_SCAN).view().await?;
-    Ok(([(header::CONTENT_TYPE, metrics::CONTENT_TYPE)], metrics::text(None, Some(&view))))
+    Ok((
+        [(header::CONTENT_TYPE, metrics::CONTENT_TYPE)],
+        metrics::text(None, Some(&view), app.qontract_metrics),
+    ))
 }

@@ -312,7 +312,7 @@ impl World {
         {
             self.members()
                 .iter()
-                .filter(|(wave, _)| wave == first)
+                .filter(|(wave, path)| wave == first && *path != record.path)
                 .for_each(|(_, path)| self.nudge(path, Lane::Foreground, None));
         }
         let more_after = outbox.dependants.as_ref().and_then(|fanout| {

@@ -37,33 +37,13 @@ pub(super) fn encode(Handback { record, data, is_behind }: Handback<'_>) -> Attr
     attributes([
         (KEY, text(&record.path)),
         (TIME_STAMP, text(stamp)),
-        (STATUS, text(status(record, is_behind))),
+        (STATUS, text(TheirStatus::of(record, is_behind))),
         (
             "external_resource_key",
             map::<4>(std::array::from_fn(|index| (NAMES[index], text(segments[index])))),
         ),
         ("reconciliation", reconciliation(record, data)),
     ])
-}
-
-fn status(record: &Record, is_behind: bool) -> TheirStatus {
-    use TheirStatus::*;
-    let observed = &record.observed;
-    let pending = is_behind
-        || record.covered.generation != record.desired.generation
-        || record.covered.requests != record.requests.count;
-    let adopted = observed.adopted.as_ref().map(|adopted| adopted.status);
-    match (record.run.as_ref().map(|run| run.action), adopted) {
-        (Some(Action::Apply), _) => InProgress,
-        (Some(Action::Destroy), _) => DeleteInProgress,
-        (None, Some(NotExists)) => NotExists,
-        _ if pending && !record.desired.declared.delete => ReconciliationRequested,
-        (None, Some(status)) => status,
-        _ if observed.failure.is_some() || observed.held.is_some() => Error,
-        _ if observed.delivery.as_ref().is_some_and(|delivery| delivery.pending) => PendingSecretSync,
-        _ if record.snapshot.is_some() => Created,
-        _ => NotExists,
-    }
 }
 
 /// The last started run. Before the first, the fields are empty, as in their placeholder.

@@ -20,7 +20,7 @@ impl JobRunner {
     pub(crate) async fn run_attached(&self, invocation: Invocation) -> Result<Report, ClusterError> {
         let namespace = self.namespace(None);
         let name = &random_name(
-            &manifest::job_name(&invocation.path, &invocation.module),
+            &trimtab_schemas::job::job_name(&invocation.path, &invocation.module),
             "dry",
             &*self.backends.clock,
         );

@@ -1,7 +1,7 @@
 //! The Pod that runs a module. A tree's is the one that qontract-reconcile would make.
 
 use serde_json::{Value, json};
-use trimtab_schemas::job::{is_kubernetes_name, native_job_name, outputs_secret_name, tree_job_name};
+use trimtab_schemas::job::{is_kubernetes_name, outputs_secret_name};
 use trimtab_schemas::{Action, EnvValue, Module, Program, StatePath};
 
 use super::frame::{Frame, Launch, MODULE_CONTAINER, literal};
@@ -12,11 +12,6 @@ pub(super) const OUTPUTS_CONTAINER: &str = "outputs";
 /// For it to finish its calls and save its state.
 const TERRAFORM_GRACE_SECONDS: u32 = 120;
 const INPUT: &str = "input.json";
-
-pub(super) fn job_name(path: &StatePath, module: &Module) -> String {
-    let theirs = module.tree.as_ref().map(|_| tree_job_name(path));
-    theirs.filter(|name| is_kubernetes_name(name, false)).unwrap_or_else(|| native_job_name(path))
-}
 
 pub(super) fn has_outputs_container(module: &Module, action: Action) -> bool {
     action == Action::Apply && !module.job.without_outputs

@@ -168,7 +168,11 @@ fn unless_cluster_failed<T>(result: Result<T>, fallback: T) -> Result<T> {
 impl Runner for JobRunner {
     fn place(&self, path: &StatePath, module: &Module) -> Place {
         let namespace = Some(self.settings.namespace.clone());
-        Place::Job(JobPlace { name: manifest::job_name(path, module), namespace, ..JobPlace::default() })
+        Place::Job(JobPlace {
+            name: trimtab_schemas::job::job_name(path, module),
+            namespace,
+            ..JobPlace::default()
+        })
     }
 
     async fn advance(&self, record: &Record, run: &Run, _: Option<Slot>) -> Result<Progress> {
