@@ -73,6 +73,7 @@ async fn settle(worker: &Worker, lane: Lane, delivery: Delivery) {
     };
     let settle = async {
         let handled = tokio::select! {
+            biased;
             handled = handle => handled,
             never = keep_hidden(&delivery) => match never {},
         };

@@ -46,7 +46,8 @@ impl DryRunner {
         settings: HandlerSettings,
         terraform_home: std::path::PathBuf,
     ) -> Result<Self> {
-        let jobs = JobRunner::if_set(jobs, settings.job_start_timeout, backends).await?;
+        let cluster = JobRunner::connect(jobs.as_ref()).await?;
+        let jobs = JobRunner::if_set(jobs.zip(cluster), settings.job_start_timeout, backends);
         let handlers = HandlerRunner {
             backends: backends.clone(),
             services: Services::new(settings).into(),

@@ -1,9 +1,10 @@
 //! Stops the worker from receiving while the store is down, so that an outage uses up no message's
 //! deliveries.
 
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
-use tokio::sync::watch;
+use tokio::sync::Notify;
 use tracing::{error, info};
 use trimtab_backends::store::sources;
 use trimtab_backends::{BackendError, Backends, Store};
@@ -12,17 +13,22 @@ use trimtab_schemas::RetryPolicy;
 /// For a store or broker that does not answer. A worker never gives up on one.
 pub(crate) const RECONNECT: RetryPolicy = RetryPolicy::from_millis(250, 10_000, u32::MAX);
 
-/// Starts out in doubt.
-pub(crate) struct StoreHealth(watch::Sender<bool>);
+/// Starts out in doubt. It is no `watch` channel, since that wakes in a random order, which a seed could not replay.
+#[derive(Default)]
+pub(crate) struct StoreHealth {
+    is_up: AtomicBool,
+    changed: Notify,
+}
 
 impl StoreHealth {
-    pub(crate) fn new() -> Self {
-        Self(watch::Sender::new(false))
+    fn set(&self, is_up: bool) {
+        self.is_up.store(is_up, SeqCst);
+        self.changed.notify_waiters();
     }
 
     /// Something failed, and it may have been the store.
     pub(crate) fn doubt(&self) {
-        self.0.send_replace(false);
+        self.set(false);
     }
 
     pub(crate) async fn until_up(&self) {
@@ -30,7 +36,11 @@ impl StoreHealth {
     }
 
     async fn until(&self, wanted: bool) {
-        let _ = self.0.subscribe().wait_for(|is_up| *is_up == wanted).await;
+        let mut changed = self.changed.notified();
+        while self.is_up.load(SeqCst) != wanted {
+            changed.await;
+            changed = self.changed.notified();
+        }
     }
 
     pub(crate) async fn watch(&self, backends: &Backends, telemetry: &crate::Telemetry) {
@@ -47,7 +57,7 @@ impl StoreHealth {
                 info!("{} answers again", backends.store.name());
             }
             telemetry.store_is_up.store(true, Relaxed);
-            self.0.send_replace(true);
+            self.set(true);
         }
     }
 }

@@ -70,6 +70,17 @@ fn capacity(concurrency: usize, lane: Lane) -> usize {
 
 /// Works until `stop` completes, then finishes its deliveries. Runs go on without it.
 pub async fn run(backends: Backends, settings: WorkerSettings, stop: impl Future<Output = ()>) -> Result<()> {
+    let cluster = JobRunner::connect(settings.jobs.as_ref()).await?;
+    run_on(backends, settings, cluster, stop).await
+}
+
+/// `cluster` is where its Jobs run.
+pub(crate) async fn run_on(
+    backends: Backends,
+    settings: WorkerSettings,
+    cluster: Option<kube::Client>,
+    stop: impl Future<Output = ()>,
+) -> Result<()> {
     let (ended, mut endings) = mpsc::channel(settings.concurrency);
     let mut worker = Worker::new(backends.clone(), settings.concurrency, settings.max_processes);
     worker.services = Arc::new(Services::new(settings.handlers));
@@ -79,7 +90,11 @@ pub async fn run(backends: Backends, settings: WorkerSettings, stop: impl Future
             .processes
             .map(|settings| ProcessRunner::new(settings, &backends, ended.clone()))
             .transpose()?,
-        jobs: JobRunner::if_set(settings.jobs, worker.services.settings.job_start_timeout, &backends).await?,
+        jobs: JobRunner::if_set(
+            settings.jobs.zip(cluster),
+            worker.services.settings.job_start_timeout,
+            &backends,
+        ),
         handlers: Some(HandlerRunner { backends, services: worker.services.clone(), holder: worker.id }),
     };
     let worker = Arc::new(worker);
@@ -102,8 +117,9 @@ pub async fn run(backends: Backends, settings: WorkerSettings, stop: impl Future
         )
     };
     tokio::select! {
-        _ = work => {}
+        biased;
         () = stop => {}
+        _ = work => {}
     }
     // From here on, a supervisor sends its own wake-up.
     endings.close();
@@ -124,7 +140,7 @@ impl Worker {
             runners: Runners::default(),
             room: Room::new(max_processes),
             timers: Timers::default(),
-            health: StoreHealth::new(),
+            health: StoreHealth::default(),
             path_locks: PathLocks::default(),
             tasks: TaskTracker::new(),
             foreground: permits(Lane::Foreground),

@@ -26,8 +26,12 @@ pub struct Entries {
 }
 
 impl Entries {
+    pub fn new(store: &str, found: BTreeMap<SecretEntry, Fields>) -> Self {
+        Self { store: store.to_owned(), found, forbidden: BTreeSet::new() }
+    }
+
     fn of(store: &str) -> Self {
-        Self { store: store.to_owned(), ..Self::default() }
+        Self::new(store, BTreeMap::new())
     }
 
     pub fn fields(&self, entry: &SecretEntry) -> Option<&Fields> {

@@ -95,14 +95,17 @@ fn random_name(job: &str, purpose: &str, clock: &dyn trimtab_backends::Clock) ->
 }
 
 impl JobRunner {
-    pub(crate) async fn if_set(
-        settings: Option<JobsSettings>,
+    pub(crate) async fn connect(settings: Option<&JobsSettings>) -> Result<Option<Client>> {
+        let Some(settings) = settings else { return Ok(None) };
+        Ok(Some(Connection::of_context(settings.context.clone()).client().await?))
+    }
+
+    pub(crate) fn if_set(
+        place: Option<(JobsSettings, Client)>,
         start_timeout: Duration,
         backends: &Backends,
-    ) -> Result<Option<Self>> {
-        let Some(settings) = settings else { return Ok(None) };
-        let client = Connection::of_context(settings.context.clone()).client().await?;
-        Ok(Some(Self { settings, start_timeout, client, backends: backends.clone() }))
+    ) -> Option<Self> {
+        place.map(|(settings, client)| Self { settings, start_timeout, client, backends: backends.clone() })
     }
 
     /// A run stays in the namespace where it began.

@@ -1,0 +1,52 @@
+//! How likely each fault is. A seed leaves some out altogether, since one kind can hide another.
+
+use std::time::Duration;
+
+use fastrand::Rng;
+
+pub(super) const LONGEST_DELAY: Duration = Duration::from_secs(240);
+/// Of each clock, either way.
+pub(super) const MOST_SKEW: Duration = Duration::from_secs(20);
+
+/// The default is none.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Faults {
+    // For each call to the store, queue, secret store or cluster.
+    pub(super) throttled: f64,
+    pub(super) lost_reply: f64,
+    /// The caller gives up, and the call lands afterwards.
+    pub(super) late: f64,
+    // Before and after each such call.
+    pub(super) stall: f64,
+    pub(super) freeze: f64,
+    pub(super) crash: f64,
+    // For each message and watch event.
+    pub(super) lost_message: f64,
+    pub(super) duplicate: f64,
+    pub(super) delayed_message: f64,
+    // For each write.
+    pub(super) index_lag: f64,
+    // For each run.
+    pub(super) failure: f64,
+    pub(super) hang: f64,
+}
+
+impl Faults {
+    pub(super) fn draw(rng: &mut Rng) -> Self {
+        let mut up_to = |most: f64| if rng.u8(..3) == 0 { 0.0 } else { most * rng.f64() };
+        Self {
+            throttled: up_to(0.04),
+            lost_reply: up_to(0.04),
+            late: up_to(0.03),
+            stall: up_to(0.06),
+            freeze: up_to(0.01),
+            crash: up_to(0.01),
+            lost_message: up_to(1.2),
+            duplicate: up_to(1.0),
+            delayed_message: up_to(0.5),
+            index_lag: up_to(1.0),
+            failure: up_to(0.4),
+            hang: up_to(0.05),
+        }
+    }
+}

@@ -1,0 +1,360 @@
+//! Checks the promises at each write to the store and at each start and end of a module.
+//!
+//! It keeps its own account of what the modules did, and holds the records against that.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde_json::Value;
+use trimtab_backends::queue::DeadLetter;
+use trimtab_backends::store::Item;
+use trimtab_schemas::{Action, Content, Glob, Id, Program, Record, Run, Slot, StatePath, Timestamp};
+
+use super::declarations::{CAPPED_ACCOUNT, Rules, SOAK, is_in_first_wave};
+use super::faults::MOST_SKEW;
+use super::process::Role;
+use super::secrets::MARKER;
+
+/// A module, as its Pod saw it.
+pub(super) struct Execution {
+    pub(super) path: StatePath,
+    pub(super) action: Action,
+    pub(super) generation: u64,
+    pub(super) image: String,
+    pub(super) spec: Value,
+    pub(super) started_at: Timestamp,
+    pub(super) end: Option<End>,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct End {
+    pub(super) succeeded: bool,
+    pub(super) has_outputs: bool,
+    pub(super) at: Timestamp,
+}
+
+/// A run, as it was committed.
+struct Committed {
+    parents: BTreeSet<StatePath>,
+    deadline: Timestamp,
+    is_paced: bool,
+}
+
+/// What `apply` wrote for one generation.
+struct Generation {
+    edit: Value,
+    image: String,
+    delete: bool,
+}
+
+/// One record's lifetime.
+#[derive(Default)]
+pub(super) struct Life {
+    generations: BTreeMap<u64, Generation>,
+    /// Of the latest apply that wrote it.
+    epoch: u64,
+    pub(super) last_executed: Option<Id>,
+    /// When the latest request that was accepted began.
+    pub(super) requested_at: Option<Timestamp>,
+    pub(super) created_at: Timestamp,
+    /// The parents that what exists may rely on.
+    relies_on: BTreeSet<StatePath>,
+    change: Option<Change>,
+}
+
+/// A change that a later wave must wait for.
+struct Change {
+    epoch: u64,
+    generation: u64,
+    succeeded_at: Option<Timestamp>,
+}
+
+pub(super) struct Judge {
+    rules: Rules,
+    pub(super) breach: Option<String>,
+    pub(super) lives: BTreeMap<StatePath, Life>,
+    pub(super) executions: BTreeMap<Id, Execution>,
+    committed: BTreeMap<Id, Committed>,
+    /// Runs whose Job a person deleted, or that were past their deadline.
+    pub(super) cut_short: BTreeSet<Id>,
+    /// Applies, in the order in which they raised the epoch.
+    pub(super) epochs: Vec<Role>,
+    /// Pauses that have returned, and that no resume can have touched.
+    pub(super) paused: Vec<Glob>,
+}
+
+macro_rules! demand {
+    ($judge:ident, $holds:expr, $($breach:tt)+) => {
+        if !$holds {
+            let breach = format!($($breach)+);
+            $judge.breach.get_or_insert(breach);
+        }
+    };
+}
+
+pub(super) fn inline(content: &Content) -> Value {
+    content.inline().unwrap().parse().unwrap()
+}
+
+impl Judge {
+    pub(super) fn new(rules: Rules) -> Self {
+        let (lives, executions, committed, cut_short, epochs, paused) = Default::default();
+        Self { rules, breach: None, lives, executions, committed, cut_short, epochs, paused }
+    }
+
+    pub(super) fn is_public(&mut self, what: &str, bytes: &[u8]) {
+        demand!(self, !String::from_utf8_lossy(bytes).contains(MARKER), "promise 8: a secret is in {what}");
+    }
+
+    pub(super) fn item_written(&mut self, by: Role, item: &Item) {
+        self.is_public(&item.key.partition, &item.body);
+        if item.key.partition == "source" {
+            self.epochs.push(by);
+        }
+    }
+
+    pub(super) fn dead_lettered(&mut self, letter: &DeadLetter) {
+        self.is_public("a dead letter", letter.cause.as_bytes());
+        demand!(
+            self,
+            letter.cause.contains(" failed after "),
+            "a dead letter that no failure explains: {}",
+            letter.cause
+        );
+    }
+
+    /// Names the event, if it is one that the seeds must not miss.
+    pub(super) fn record_written(
+        &mut self,
+        by: Role,
+        old: Option<&Record>,
+        new: Option<&Record>,
+        now: Timestamp,
+    ) -> Option<&'static str> {
+        let Some(new) = new else {
+            self.removed(old?);
+            return None;
+        };
+        if matches!(by, Role::Apply(_)) {
+            self.declared(by, new, now);
+        }
+        let (old, path) = (old?, &new.path);
+        if matches!(by, Role::Operator(_)) && new.member.is_none() {
+            self.lives.get_mut(path)?.change = None;
+        }
+        if let Some(run) =
+            old.run.as_ref().filter(|run| new.run.as_ref().is_none_or(|next| next.id != run.id))
+        {
+            self.finished(old, run, new);
+        } else {
+            demand!(
+                self,
+                new.observed.attempts <= old.observed.attempts,
+                "promise 9: {path} spent an attempt with no run"
+            );
+            demand!(
+                self,
+                new.observed.success == old.observed.success,
+                "promise 4: {path} has a result that no run gave"
+            );
+        }
+        if let Some(run) = new.run.as_ref().filter(|run| !self.committed.contains_key(&run.id)) {
+            self.run_committed(old, run, new, now);
+        }
+        let waits = |record: &Record| record.slots.values().any(|slot| matches!(slot, Slot::Waiting(_)));
+        let has_failed = |record: &Record| record.member.is_some_and(|member| member.failed);
+        let events = [
+            (old.desired.declared.delete && !new.desired.declared.delete, "withdrawn deletion"),
+            (waits(new) && !waits(old), "wait for a slot"),
+            (has_failed(new) && !has_failed(old), "halt"),
+        ];
+        events.into_iter().find_map(|(happened, event)| happened.then_some(event))
+    }
+
+    fn declared(&mut self, by: Role, record: &Record, now: Timestamp) {
+        let (path, desired) = (&record.path, &record.desired);
+        let epoch = self.epochs.iter().rposition(|apply| *apply == by).unwrap() as u64;
+        let life =
+            self.lives.entry(path.clone()).or_insert_with(|| Life { created_at: now, ..Life::default() });
+        demand!(
+            self,
+            epoch + 1 == self.epochs.len() as u64,
+            "promise 3: {by:?} wrote {path} after a later apply began"
+        );
+        life.epoch = epoch;
+        let Program::Image { image, version } = &desired.declared.module.program else { unreachable!() };
+        let (edit, delete) = (inline(&desired.declared.input)["edit"].take(), desired.declared.delete);
+        let written = Generation { edit, image: format!("{image}:{version}"), delete };
+        let differs = |last: &Generation| {
+            (&last.edit, &last.image, last.delete) != (&written.edit, &written.image, delete)
+        };
+        if delete || desired.orphaned {
+            life.change = None;
+        } else if life.generations.values().last().is_none_or(differs) {
+            life.change = Some(Change { epoch, generation: desired.generation, succeeded_at: None });
+        }
+        life.generations.entry(desired.generation).or_insert(written);
+    }
+
+    fn removed(&mut self, record: &Record) {
+        let (path, life) = (&record.path, self.lives.remove(&record.path).unwrap());
+        let is_gone = |run: Id| {
+            let last = &self.executions[&run];
+            last.action == Action::Destroy && last.end.is_some_and(|end| end.succeeded)
+        };
+        demand!(
+            self,
+            life.last_executed.is_none_or(is_gone),
+            "promise 4: {path} was removed, but not destroyed"
+        );
+        demand!(self, record.desired.declared.delete, "promise 1: {path} was removed, though it is wanted");
+    }
+
+    fn run_committed(&mut self, old: &Record, run: &Run, new: &Record, now: Timestamp) {
+        let path = &new.path;
+        demand!(self, !self.paused.iter().any(|glob| glob.matches(path)), "{path} began a run while paused");
+        let is_paced = run.action == Action::Apply && new.member.is_some_and(|member| member.started);
+        if is_paced && old.member.is_some_and(|member| !member.started) && !is_in_first_wave(path) {
+            let earlier = self.lives.iter().filter(|(other, _)| is_in_first_wave(other));
+            for (other, change) in earlier.filter_map(|(other, life)| Some((other, life.change.as_ref()?))) {
+                let has_soaked = change.succeeded_at.is_some_and(|at| at + SOAK <= now + MOST_SKEW * 2);
+                demand!(
+                    self,
+                    has_soaked || change.epoch > self.lives[path].epoch,
+                    "{path} began before {other} had soaked"
+                );
+            }
+        }
+        let parents = new.covered.parents.keys().cloned().collect();
+        self.committed.insert(run.id, Committed { parents, deadline: run.deadline, is_paced });
+    }
+
+    fn finished(&mut self, old: &Record, run: &Run, new: &Record) {
+        let (path, execution) = (&new.path, self.executions.get(&run.id));
+        demand!(
+            self,
+            execution.is_none_or(|execution| execution.end.is_some()),
+            "promise 2: the run of {path} was ended while its Pod lives"
+        );
+        let end = execution.and_then(|execution| execution.end).filter(|end| end.succeeded);
+        let is_taken_for_success = new.observed.failure.is_none();
+        demand!(
+            self,
+            end.is_some() || !is_taken_for_success,
+            "promise 4: a failed run of {path} was taken for a success"
+        );
+        let may_be_lost = self.cut_short.contains(&run.id) || new.observed.ended_at >= Some(run.deadline);
+        demand!(
+            self,
+            end.is_none() || is_taken_for_success || may_be_lost,
+            "promise 5: a success of {path} was lost: {:?}",
+            new.observed.failure
+        );
+        if let Some(success) =
+            new.observed.success.as_ref().filter(|success| Some(*success) != old.observed.success.as_ref())
+        {
+            let own = end.filter(|end| end.has_outputs).map(|_| run.id.to_string());
+            let outputs = inline(&success.outputs);
+            demand!(
+                self,
+                outputs["run"]["value"].as_str() == own.as_deref(),
+                "promise 4: run {} of {path} has the outputs {outputs}",
+                run.id
+            );
+            demand!(
+                self,
+                run.action == Action::Apply && new.observed.applied_generation == run.generation,
+                "promise 4: {path} is applied at a generation that did not run"
+            );
+        }
+        self.is_public("a record", new.encode().as_bytes());
+    }
+
+    pub(super) fn started(&mut self, run: Id, new: Execution) {
+        let path = &new.path;
+        let living = Vec::from_iter(self.executions.iter().filter(|(_, other)| other.end.is_none()));
+        demand!(
+            self,
+            living.iter().all(|(_, other)| other.path != *path),
+            "promise 2: {path} runs twice at once"
+        );
+        demand!(self, !self.executions.contains_key(&run), "promise 5: run {run} of {path} was repeated");
+        let is_capped = |path: &StatePath| path.as_str().starts_with(CAPPED_ACCOUNT);
+        let in_account = living.iter().filter(|(_, other)| is_capped(&other.path)).count();
+        demand!(
+            self,
+            !is_capped(path) || self.rules.cap.is_none_or(|cap| in_account < cap),
+            "{path} runs beyond its account's cap"
+        );
+        let committed = &self.committed[&run];
+        let paced = living.iter().filter(|(run, _)| self.committed[run].is_paced).count();
+        demand!(
+            self,
+            !committed.is_paced || self.rules.max_concurrent.is_none_or(|most| paced < most),
+            "{path} runs beyond its rollout's limit"
+        );
+        let needs_it =
+            self.lives.iter().find(|(_, life)| life.relies_on.contains(path)).map(|(other, _)| other);
+        demand!(
+            self,
+            new.action == Action::Apply || needs_it.is_none(),
+            "{path} is destroyed under {needs_it:?}"
+        );
+
+        let life = self.lives.get_mut(path);
+        demand!(
+            self,
+            life.as_ref().is_some_and(|life| life.generations.contains_key(&new.generation)),
+            "promise 3: {path} runs from an earlier lifetime"
+        );
+        if let Some((life, true)) = life.map(|life| (life, self.breach.is_none())) {
+            let (written, last) = (&life.generations[&new.generation], life.last_executed.replace(run));
+            demand!(
+                self,
+                last.is_none_or(|last| self.executions[&last].generation <= new.generation),
+                "promise 3: {path} went back to generation {}",
+                new.generation
+            );
+            demand!(
+                self,
+                written.delete == (new.action == Action::Destroy),
+                "promise 7: {path} got a {} that no one declared",
+                new.action
+            );
+            if new.action == Action::Apply {
+                demand!(
+                    self,
+                    (&written.edit, &written.image) == (&new.spec["edit"], &new.image),
+                    "promise 3: {path} has another generation's input"
+                );
+                life.relies_on.extend(committed.parents.iter().cloned());
+            }
+        }
+        self.executions.insert(run, new);
+    }
+
+    pub(super) fn ended(&mut self, run: Id, succeeded: bool, has_outputs: bool, at: Timestamp) {
+        let execution = self.executions.get_mut(&run).unwrap();
+        execution.end = Some(End { succeeded, has_outputs, at });
+        let Some(life) = self.lives.get_mut(&execution.path).filter(|_| succeeded) else { return };
+        life.relies_on.retain(|parent| {
+            execution.action == Action::Apply && self.committed[&run].parents.contains(parent)
+        });
+        if let Some(change) = life.change.as_mut().filter(|change| change.generation <= execution.generation)
+        {
+            change.succeeded_at.get_or_insert(at);
+        }
+    }
+
+    pub(super) fn stopped_by_a_worker(&mut self, run: Id, now: Timestamp) {
+        if now + MOST_SKEW >= self.committed[&run].deadline {
+            self.cut_short.insert(run);
+        }
+        let execution = &self.executions[&run];
+        demand!(
+            self,
+            execution.end.is_some() || self.cut_short.contains(&run),
+            "promise 5: a worker stopped the run of {}",
+            execution.path
+        );
+    }
+}

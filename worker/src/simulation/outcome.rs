@@ -1,0 +1,166 @@
+//! What must hold once the faults have stopped and all has settled.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use trimtab_backends::Clock;
+use trimtab_backends::store::{pauses, rollouts};
+use trimtab_engine::{Controls, Fleet, Known, Phase, Status};
+use trimtab_schemas::StatePath;
+
+use super::declarations::Declarations;
+use super::judge::{Execution, inline};
+use super::process::Process;
+use super::world::World;
+
+const LOOK_INTERVAL: Duration = Duration::from_secs(15);
+/// Six hours.
+const MOST_LOOKS: usize = 1440;
+
+pub(super) type Statuses = BTreeMap<StatePath, Status>;
+
+fn demand(holds: bool, breach: impl FnOnce() -> String) -> Result<(), String> {
+    if holds { Ok(()) } else { Err(breach()) }
+}
+
+/// `None` if something was written while they were being read.
+async fn statuses(reader: &Process) -> Option<Statuses> {
+    let records = reader.world.lock().tables.records.clone();
+    let mut controls = Controls { pauses: pauses::get(reader).await.ok()?.0, ..Controls::default() };
+    if let Some(name) = records.values().next().map(|record| record.rollout()) {
+        controls.rollouts.insert(name.clone(), rollouts::get(reader, &name).await.ok()?);
+    }
+    let known: Known = records.iter().map(|(path, record)| (path.clone(), Some(record.clone()))).collect();
+    let mut fleet = Fleet::new(&known, &controls, reader.now());
+    let statuses = records.iter().map(|(path, record)| (path.clone(), fleet.status(record))).collect();
+    (records == reader.world.lock().tables.records).then_some(statuses)
+}
+
+/// Waits until nothing is left to do. Only drift checks may keep a timer, so waiting is seen to be free.
+pub(super) async fn settle(reader: &Process) -> Result<Statuses, String> {
+    for _ in 0..MOST_LOOKS {
+        tokio::time::sleep(LOOK_INTERVAL).await;
+        let has_timer = {
+            let world = reader.world.lock();
+            world.judge.breach.clone().map_or(Ok(()), Err)?;
+            let has_timer = world.tables.records.values().any(|record| record.due.is_some());
+            if has_timer && !world.rules.has_drift {
+                continue;
+            }
+            has_timer
+        };
+        let Some(statuses) = statuses(reader).await else { continue };
+        match statuses.iter().find(|(_, status)| !status.at_rest) {
+            None => return Ok(statuses),
+            Some((path, status)) => demand(has_timer, || {
+                format!("promise 1: nothing will wake {path}, which is {}: {}", status.phase, status.reason)
+            })?,
+        }
+    }
+    Err(format!("it never settles: {:#?}", statuses(reader).await))
+}
+
+impl World {
+    fn last_execution(&self, path: &StatePath) -> Option<(String, &Execution)> {
+        let run = self.judge.lives.get(path)?.last_executed?;
+        Some((run.to_string(), &self.judge.executions[&run]))
+    }
+
+    /// For the last apply to begin, if it returned.
+    pub(super) fn holds_what_was_accepted(
+        &self,
+        accepted: &Declarations,
+        left_out: &BTreeSet<StatePath>,
+    ) -> Result<(), String> {
+        for (path, wish) in
+            accepted.wishes.iter().filter(|(path, wish)| wish.is_declared && !left_out.contains(*path))
+        {
+            let is_stored = self.tables.records.get(path).map_or(wish.delete, |record| {
+                let declared = &record.desired.declared;
+                declared.delete == wish.delete
+                    && (wish.delete
+                        || (inline(&declared.input)["edit"] == wish.edit && declared.parents == wish.parents))
+            });
+            demand(is_stored, || format!("promise 1: {path} is not stored as the last apply declared it"))?;
+        }
+        Ok(())
+    }
+
+    /// Whatever is parked, paused or held meanwhile.
+    pub(super) fn bears_out(&self, statuses: &Statuses) -> Result<(), String> {
+        for (path, status) in statuses {
+            let record = &self.tables.records[path];
+            let has_letter =
+                self.broker.dead_letters.iter().any(|letter| letter.path().as_ref() == Some(path));
+            demand(status.phase != Phase::Parked || has_letter, || {
+                format!("{path} is parked with no dead letter")
+            })?;
+            if status.phase != Phase::Ready {
+                continue;
+            }
+            let (run, last) = self
+                .last_execution(path)
+                .ok_or_else(|| format!("promise 4: {path} is ready and never ran"))?;
+            let end = last.end.filter(|end| end.succeeded && last.generation == record.desired.generation);
+            let end = end
+                .ok_or_else(|| format!("promise 4: {path} is ready, but its last run did not make it so"))?;
+            let requested_at = self.judge.lives[path].requested_at;
+            demand(requested_at <= Some(last.started_at), || {
+                format!("promise 1: a request for {path} started no run")
+            })?;
+            let entry = record
+                .observed
+                .success
+                .as_ref()
+                .and_then(|success| self.vault.get(success.sensitive_outputs.as_ref()?));
+            let is_kept = entry.is_some_and(|fields| fields["key"].as_str().unwrap().ends_with(&run));
+            demand(is_kept == end.has_outputs, || format!("promise 4: {path} lacks its sensitive output"))?;
+            for parent in record
+                .desired
+                .declared
+                .parents
+                .iter()
+                .filter(|parent| statuses.get(*parent).is_some_and(|status| status.phase == Phase::Ready))
+            {
+                let (run, of_parent) = self.last_execution(parent).unwrap();
+                let has_followed = of_parent.end.is_some_and(|end| end.at <= last.started_at)
+                    && (!self.rules.reads_outputs || last.spec[parent.as_str()] == run);
+                demand(has_followed, || format!("promise 6: {path} has not followed {parent}"))?;
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn has_converged(&self, wanted: &Declarations, statuses: &Statuses) -> Result<(), String> {
+        for (path, wish) in &wanted.wishes {
+            let status = statuses.get(path);
+            let is_made = status.is_some_and(|status| status.phase == Phase::Ready)
+                && self
+                    .last_execution(path)
+                    .is_some_and(|(_, last)| last.spec["edit"] == wish.edit && last.image == wanted.image());
+            demand(if wish.delete { status.is_none() } else { is_made }, || {
+                format!("{path} did not converge: {status:?}")
+            })?;
+        }
+        let edges = wanted.wishes.values().filter(|wish| !wish.delete).map(|wish| wish.parents.len()).sum();
+        for (kind, expected) in [("edge#", edges), ("line#", 0), ("waves#", 0)] {
+            let rows: usize = self
+                .tables
+                .items
+                .iter()
+                .filter(|(name, _)| name.starts_with(kind))
+                .map(|(_, rows)| rows.len())
+                .sum();
+            demand(rows == expected, || format!("there are {rows} {kind} rows, not {expected}"))?;
+        }
+        let pools = self
+            .tables
+            .items
+            .iter()
+            .filter(|(name, _)| name.starts_with("pool#"))
+            .flat_map(|(_, rows)| rows.values());
+        demand(pools.into_iter().all(|pool| !String::from_utf8_lossy(&pool.body).contains("/thing/")), || {
+            "a slot was never given back".to_owned()
+        })
+    }
+}

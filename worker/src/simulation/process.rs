@@ -1,0 +1,130 @@
+//! One process's view of the world. It acts only through calls, so a crash or a freeze before and after each call
+//! stands for one at any instruction.
+
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use tokio::time::{Instant, sleep, sleep_until};
+use tokio_util::sync::CancellationToken;
+use trimtab_backends::{BackendError, Backends, Clock, Result};
+use trimtab_schemas::{Id, Timestamp};
+
+use super::faults::{LONGEST_DELAY, MOST_SKEW};
+use super::world::{Shared, World};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Role {
+    Worker(usize),
+    Apply(usize),
+    Operator(usize),
+}
+
+#[derive(Clone)]
+pub(super) struct Process {
+    pub(super) world: Shared,
+    pub(super) role: Role,
+    pub(super) death: CancellationToken,
+    skew_millis: i64,
+    frozen_until: Arc<Mutex<Instant>>,
+}
+
+impl Process {
+    pub(super) fn new(shared: &Shared, role: Role) -> Self {
+        let mut world = shared.lock();
+        let most = if world.rules.has_skew { MOST_SKEW.as_millis() as i64 } else { 0 };
+        Self {
+            world: shared.clone(),
+            role,
+            death: CancellationToken::new(),
+            skew_millis: world.rng.i64(-most..=most),
+            frozen_until: Arc::new(Instant::now().into()),
+        }
+    }
+
+    pub(super) fn backends(&self) -> Backends {
+        let own = Arc::new(self.clone());
+        Backends { store: own.clone(), queue: own.clone(), secrets: own.clone(), clock: own }
+    }
+
+    /// Draws what befalls the process here, and gives how long this one call is held up.
+    fn draw_hazard(&self) -> Duration {
+        let mut world = self.world.lock();
+        let (faults, role) = (world.faults, self.role);
+        if world.befalls("crash", faults.crash) {
+            world.note(format_args!("{role:?} crashes"));
+            self.death.cancel();
+        }
+        let is_frozen = world.befalls("freeze", faults.freeze);
+        if !is_frozen && !world.befalls("stall", faults.stall) {
+            return Duration::from_millis(world.rng.u64(..8));
+        }
+        let delay = disturbance(&mut world);
+        world.note(format_args!("{role:?} {} for {delay:?}", if is_frozen { "freezes" } else { "stalls" }));
+        if is_frozen {
+            let mut until = self.frozen_until.lock().unwrap();
+            *until = until.max(Instant::now() + delay);
+        }
+        delay
+    }
+
+    pub(super) async fn hazard(&self) {
+        self.while_stopped().await;
+        sleep(self.draw_hazard()).await;
+        self.while_stopped().await;
+    }
+
+    async fn while_stopped(&self) {
+        let thaw = || Some(*self.frozen_until.lock().unwrap()).filter(|until| *until > Instant::now());
+        while let Some(until) = thaw() {
+            sleep_until(until).await;
+        }
+        if self.death.is_cancelled() {
+            std::future::pending::<()>().await;
+        }
+    }
+
+    /// After an error `effect` may have happened, or may yet.
+    pub(super) async fn call<T: Send>(
+        &self,
+        effect: impl FnOnce(&mut World) -> T + Send + 'static,
+    ) -> Result<T> {
+        self.hazard().await;
+        let answer = {
+            let mut world = self.world.lock();
+            let faults = world.faults;
+            world.count("call");
+            if world.befalls("throttled call", faults.throttled) {
+                Err("throttled")
+            } else if world.befalls("late call", faults.late) {
+                let delay = disturbance(&mut world);
+                world.later(delay, |world| drop(effect(world)));
+                Err("timed out")
+            } else {
+                let answer = effect(&mut world);
+                if world.befalls("lost reply", faults.lost_reply) {
+                    Err("the reply was lost")
+                } else {
+                    Ok(answer)
+                }
+            }
+        };
+        self.hazard().await;
+        answer.map_err(|cause| BackendError::new("simulated", "call", cause))
+    }
+}
+
+fn disturbance(world: &mut World) -> Duration {
+    let delay = world.a_while(LONGEST_DELAY);
+    world.disturbed_until = world.disturbed_until.max(Instant::now() + delay);
+    delay
+}
+
+impl Clock for Process {
+    fn now(&self) -> Timestamp {
+        Timestamp::from_millis(self.world.lock().now().millis() + self.skew_millis)
+    }
+
+    fn fresh_id(&self) -> Id {
+        self.world.lock().fresh_id()
+    }
+}

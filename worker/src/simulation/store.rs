@@ -1,0 +1,222 @@
+//! A store with DynamoDB's manners: batches are no snapshots, the index lags, and a write that landed may be
+//! reported as a conflict.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Bound::{Excluded, Unbounded};
+use std::time::Duration;
+
+use async_trait::async_trait;
+use tokio::time::Instant;
+use trimtab_backends::store::{Expect, Item, ItemKey, Order, Outcome, Page, Row, WRITES_PER_COMMIT, Write};
+use trimtab_backends::{BackendError, Result, Store};
+use trimtab_schemas::{Due, Lane, Record, StatePath, Timestamp};
+
+use super::process::{Process, Role};
+use super::world::World;
+
+const ROWS_PER_CALL: usize = 3;
+const LONGEST_LAG: Duration = Duration::from_secs(60);
+
+#[derive(Default)]
+pub(super) struct Tables {
+    pub(super) records: BTreeMap<StatePath, Record>,
+    pub(super) items: BTreeMap<String, BTreeMap<String, Item>>,
+    pub(super) down_until: Option<Instant>,
+    /// What the index shows, and which write that came from.
+    index: BTreeMap<StatePath, (u64, Option<Due>)>,
+    writes: u64,
+}
+
+impl Tables {
+    fn item(&self, key: &ItemKey) -> Option<&Item> {
+        self.items.get(&key.partition)?.get(&key.sort)
+    }
+
+    fn allows(&self, write: &Write) -> bool {
+        let of_record = |path| self.records.get(path).map(|record| record.write_id);
+        let of_item = |key| self.item(key).map(|item| item.version);
+        match write {
+            Write::PutRecord(record, expected) => of_record(&record.path) == *expected,
+            Write::DeleteRecord(path, expected) => of_record(path) == Some(*expected),
+            Write::PutItem(_, Expect::Anything) | Write::DeleteItem(_) => true,
+            Write::PutItem(item, Expect::Absent) => of_item(&item.key).is_none(),
+            Write::PutItem(Item { key, .. }, Expect::Version(expected)) | Write::CheckItem(key, expected) => {
+                of_item(key) == Some(*expected)
+            }
+        }
+    }
+}
+
+fn row_of(write: &Write) -> (&str, &str) {
+    match write {
+        Write::PutRecord(record, _) => ("", record.path.as_str()),
+        Write::DeleteRecord(path, _) => ("", path.as_str()),
+        Write::PutItem(Item { key, .. }, _) | Write::DeleteItem(key) | Write::CheckItem(key, _) => {
+            (&key.partition, &key.sort)
+        }
+    }
+}
+
+impl World {
+    fn commit(&mut self, by: Role, writes: Vec<Write>) -> Outcome {
+        let rows = BTreeSet::from_iter(writes.iter().map(row_of));
+        assert!(rows.len() == writes.len() && rows.len() <= WRITES_PER_COMMIT, "DynamoDB refuses {writes:?}");
+        // Transactions that meet may both be turned away.
+        if !writes.iter().all(|write| self.tables.allows(write))
+            || (writes.len() > 1 && self.chance(self.faults.throttled))
+        {
+            return Outcome::Conflict;
+        }
+        self.count("commit");
+        for write in writes {
+            match write {
+                Write::PutRecord(record, _) => self.put(by, record.path.clone(), Some(*record)),
+                Write::DeleteRecord(path, _) => self.put(by, path, None),
+                Write::PutItem(item, _) => {
+                    self.judge.item_written(by, &item);
+                    self.tables
+                        .items
+                        .entry(item.key.partition.clone())
+                        .or_default()
+                        .insert(item.key.sort.clone(), item);
+                }
+                Write::DeleteItem(key) => {
+                    drop(self.tables.items.entry(key.partition).or_default().remove(&key.sort))
+                }
+                Write::CheckItem(..) => {}
+            }
+        }
+        // The SDK sent it again.
+        if self.befalls("lost reply", self.faults.lost_reply) { Outcome::Conflict } else { Outcome::Written }
+    }
+
+    fn put(&mut self, by: Role, path: StatePath, new: Option<Record>) {
+        let (old, now) = (self.tables.records.remove(&path), self.now());
+        self.note(format_args!("{by:?} writes {path}: {}", Summary(new.as_ref(), now)));
+        if let Some(event) = self.judge.record_written(by, old.as_ref(), new.as_ref(), now) {
+            self.count(event);
+        }
+        self.tables.writes += 1;
+        let entry = (self.tables.writes, new.as_ref().and_then(|record| record.due));
+        self.tables.records.extend(new.map(|record| (path.clone(), record)));
+        let index = move |world: &mut Self| {
+            let shown = world.tables.index.entry(path).or_default();
+            if shown.0 < entry.0 {
+                *shown = entry;
+            }
+        };
+        if self.befalls("index lag", self.faults.index_lag) {
+            let lag = self.a_while(LONGEST_LAG);
+            self.later(lag, index);
+        } else {
+            index(self);
+        }
+    }
+}
+
+struct Summary<'a>(Option<&'a Record>, Timestamp);
+
+impl std::fmt::Display for Summary<'_> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let Some(Record { desired, observed, run, due, outbox, slots, member, .. }) = self.0 else {
+            return f.write_str("removed");
+        };
+        let flags = [
+            (desired.declared.delete, " delete"),
+            (desired.orphaned, " orphaned"),
+            (observed.parked, " parked"),
+            (!outbox.is_empty(), " outbox"),
+        ];
+        write!(f, "generation {}/{}", observed.applied_generation, desired.generation)?;
+        flags.iter().filter(|(is_set, _)| *is_set).try_for_each(|(_, name)| f.write_str(name))?;
+        run.iter().try_for_each(|run| write!(f, " run {:.8}", run.id.to_string()))?;
+        slots.iter().try_for_each(|slot| write!(f, " {slot:?}"))?;
+        member.iter().try_for_each(|member| write!(f, " {member:?}"))?;
+        due.iter().try_for_each(|due| write!(f, " due in {:?}", due.at.since(self.1)))
+    }
+}
+
+impl Process {
+    async fn ask_store<T: Send>(&self, effect: impl FnOnce(&mut World) -> T + Send + 'static) -> Result<T> {
+        let unless_down = |world: &mut World| {
+            world.tables.down_until.is_none_or(|until| until <= Instant::now()).then(|| effect(world))
+        };
+        self.call(unless_down)
+            .await?
+            .ok_or_else(|| BackendError::new("simulated", "reach the store", "it is down"))
+    }
+}
+
+#[async_trait]
+impl Store for Process {
+    fn name(&self) -> &str {
+        "the simulated store"
+    }
+
+    async fn init(&self) -> Result<Vec<String>> {
+        Ok(Vec::new())
+    }
+
+    async fn get(&self, path: &StatePath) -> Result<Option<Row>> {
+        let path = path.clone();
+        self.ask_store(move |world| world.tables.records.get(&path).cloned().map(Ok)).await
+    }
+
+    async fn get_many(&self, paths: &[StatePath]) -> Result<Vec<Row>> {
+        let (mut paths, mut rows) = (Vec::from_iter(BTreeSet::from_iter(paths)), Vec::new());
+        self.world.lock().rng.shuffle(&mut paths);
+        for path in paths {
+            rows.extend(self.get(path).await?);
+        }
+        Ok(rows)
+    }
+
+    async fn scan(&self, after: Option<String>) -> Result<Page> {
+        self.ask_store(move |world| {
+            let from = after.map_or(Unbounded, |after| Excluded(after.parse::<StatePath>().unwrap()));
+            let records = Vec::from_iter(world.tables.records.range((from, Unbounded)).take(ROWS_PER_CALL));
+            let next = records.get(ROWS_PER_CALL - 1).map(|(path, _)| path.to_string());
+            Page { rows: records.into_iter().map(|(_, record)| Ok(record.clone())).collect(), next }
+        })
+        .await
+    }
+
+    async fn due(&self, lane: Lane, until: Timestamp, limit: usize) -> Result<Vec<StatePath>> {
+        self.ask_store(move |world| {
+            let due = world
+                .tables
+                .index
+                .iter()
+                .filter(|(_, (_, due))| due.is_some_and(|due| due.lane == lane && due.at <= until));
+            due.map(|(path, _)| path.clone()).take(limit).collect()
+        })
+        .await
+    }
+
+    async fn commit(&self, writes: Vec<Write>) -> Result<Outcome> {
+        let by = self.role;
+        self.ask_store(move |world| world.commit(by, writes)).await
+    }
+
+    async fn get_item(&self, key: &ItemKey) -> Result<Option<Item>> {
+        let key = key.clone();
+        self.ask_store(move |world| world.tables.item(&key).cloned()).await
+    }
+
+    async fn list_items(
+        &self,
+        partition: &str,
+        after: Option<&str>,
+        order: Order,
+        limit: usize,
+    ) -> Result<Vec<Item>> {
+        assert_eq!(order, Order::Ascending, "only history is read backwards, and only by commands");
+        let (partition, from) =
+            (partition.to_owned(), after.map_or(Unbounded, |after| Excluded(after.to_owned())));
+        self.ask_store(move |world| {
+            let items = world.tables.items.get(&partition).map(|items| items.range((from, Unbounded)));
+            items.into_iter().flatten().map(|(_, item)| item.clone()).take(limit).collect()
+        })
+        .await
+    }
+}

@@ -1,0 +1,323 @@
+//! One seed's story: people and faults have their way, the faults stop, people mend what they broke, and one last
+//! change is made in peace.
+
+use std::cell::{Cell, RefCell};
+use std::collections::{BTreeMap, BTreeSet};
+use std::rc::Rc;
+use std::time::Duration;
+
+use serde_json::json;
+use tokio::task::{JoinHandle, spawn_local};
+use tokio::time::{Instant, sleep, sleep_until};
+use tokio_util::sync::CancellationToken;
+use trimtab_backends::store::{pauses, records};
+use trimtab_backends::{Clock, queue};
+use trimtab_engine::{self as engine, Phase};
+use trimtab_producer::{ApplyError, ApplyOptions};
+use trimtab_schemas::{Glob, Lane, PauseRule, Record, StatePath};
+
+use super::cluster_api::{self, NAMESPACE};
+use super::declarations::{Declarations, SECRET_ENTRY};
+use super::faults::{Faults, LONGEST_DELAY};
+use super::outcome::{Statuses, settle};
+use super::process::{Process, Role};
+use super::secrets::MARKER;
+use super::world::Shared;
+use crate::{HandlerSettings, JobsSettings, WorkerSettings};
+
+const LONGEST_PAUSE: Duration = Duration::from_secs(90);
+const LONGEST_RESTART: Duration = Duration::from_secs(30);
+/// A refusal or a halt may stand behind another.
+const MENDING_ROUNDS: usize = 4;
+
+/// What the commands that have returned were told.
+#[derive(Default)]
+struct Answers {
+    /// With what each apply left out.
+    accepted: RefCell<BTreeMap<Role, (Declarations, BTreeSet<StatePath>)>>,
+    resumes_begun: Cell<usize>,
+    resumes_ended: Cell<usize>,
+}
+
+struct Story {
+    shared: Shared,
+    folder: tempfile::TempDir,
+    declarations: Declarations,
+    answers: Rc<Answers>,
+    commands: Vec<JoinHandle<()>>,
+    processes: usize,
+    /// Each one's SIGKILL and SIGTERM.
+    workers: Rc<RefCell<BTreeMap<usize, [CancellationToken; 2]>>>,
+}
+
+pub(super) async fn tell(shared: &Shared) -> Result<(), String> {
+    let (declarations, workers, steps) = {
+        let world = &mut *shared.lock();
+        world.note(format_args!("{:?} {:?}", world.rules, world.faults));
+        (Declarations::draw(world.rules, &mut world.rng), world.rng.usize(2..=3), world.rng.usize(4..=16))
+    };
+    let (answers, commands, signals) = Default::default();
+    let folder = tempfile::tempdir().unwrap();
+    let mut story = Story {
+        shared: shared.clone(),
+        folder,
+        declarations,
+        answers,
+        commands,
+        processes: 0,
+        workers: signals,
+    };
+    (0..workers).for_each(|number| story.keep_a_worker(number));
+    story.change_password();
+    story.apply();
+    for _ in 0..steps {
+        let pause = shared.lock().a_while(LONGEST_PAUSE);
+        sleep(pause).await;
+        story.meddle();
+    }
+    let pause = shared.lock().a_while(LONGEST_DELAY);
+    sleep(pause).await;
+    let reader = Process::new(shared, Role::Operator(0));
+    let statuses = story.stop_the_faults(&reader).await?;
+    story.mend(&reader, statuses).await?;
+    story.change_in_peace(&reader).await
+}
+
+impl Story {
+    fn keep_a_worker(&self, number: usize) {
+        let (shared, workers) = (self.shared.clone(), self.workers.clone());
+        spawn_local(async move {
+            loop {
+                let (process, stop) = (Process::new(&shared, Role::Worker(number)), CancellationToken::new());
+                workers.borrow_mut().insert(number, [process.death.clone(), stop.clone()]);
+                let settings = WorkerSettings {
+                    concurrency: shared.lock().rng.usize(1..=4),
+                    max_processes: 1,
+                    sweep_interval: Duration::from_secs(30),
+                    processes: None,
+                    jobs: Some(JobsSettings {
+                        context: None,
+                        namespace: NAMESPACE.to_owned(),
+                        outputs_image: "trimtab".to_owned(),
+                    }),
+                    handlers: HandlerSettings {
+                        job_start_timeout: Duration::from_secs(600),
+                        ..HandlerSettings::default()
+                    },
+                    telemetry: Default::default(),
+                };
+                let work = crate::worker::run_on(
+                    process.backends(),
+                    settings,
+                    Some(cluster_api::client(&process)),
+                    stop.cancelled(),
+                );
+                process.death.run_until_cancelled(work).await.transpose().unwrap();
+                process.death.cancel();
+                let pause = shared.lock().a_while(LONGEST_RESTART);
+                sleep(pause).await;
+            }
+        });
+    }
+
+    /// Commands overlap, and may die like any process.
+    fn command(
+        &mut self,
+        role: fn(usize) -> Role,
+        what: &str,
+        work: impl AsyncFnOnce(&Process, &Answers) + 'static,
+    ) {
+        self.processes += 1;
+        let (process, answers) = (Process::new(&self.shared, role(self.processes)), self.answers.clone());
+        self.shared.lock().note(format_args!("{:?} begins: {what}", process.role));
+        self.commands.push(spawn_local(async move {
+            process.death.run_until_cancelled(work(&process, &answers)).await;
+        }));
+    }
+
+    async fn until_commands_end(&mut self) {
+        for command in self.commands.drain(..) {
+            command.await.unwrap();
+        }
+    }
+
+    fn apply(&mut self) {
+        let (declarations, text) = (self.declarations.clone(), self.declarations.to_json().to_string());
+        std::fs::write(self.folder.path().join("all.json"), &text).unwrap();
+        let source = trimtab_producer::load(self.folder.path(), &[], &[]).unwrap();
+        assert!(source.errors.is_empty(), "{:?}", source.errors);
+        self.command(Role::Apply, &text, async move |process, answers| {
+            let options =
+                ApplyOptions { only: None, max_deletes: 10, force: false, checkout: None, trace: None };
+            match trimtab_producer::apply(&source, &options, &process.backends()).await {
+                Ok(applied) => drop(
+                    answers.accepted.borrow_mut().insert(process.role, (declarations, applied.plan.left_out)),
+                ),
+                Err(ApplyError::Overtaken(_)) => process.world.lock().count("overtaken apply"),
+                Err(error) => process.world.lock().note(format_args!("{:?} fails: {error}", process.role)),
+            }
+        });
+    }
+
+    fn request(&mut self, path: StatePath) {
+        self.command(Role::Operator, &format!("request {path}"), async move |process, _| {
+            let (id, began_at) = (process.fresh_id().to_string(), process.world.lock().now());
+            let Ok(Some(record)) = records::get(process, &path).await else { return };
+            let count = |record: &Record| engine::request(record, &id, None, process.now());
+            let Ok(Some(_)) = records::update(process, process, record, count).await else { return };
+            if let Some(life) =
+                process.world.lock().judge.lives.get_mut(&path).filter(|life| life.created_at < began_at)
+            {
+                life.requested_at = life.requested_at.max(Some(began_at));
+            }
+            let _ = queue::wake(process, Lane::Foreground, [&path], "request").await;
+        });
+    }
+
+    fn pause_or_resume(&mut self, glob: Glob, paused: bool) {
+        self.command(
+            Role::Operator,
+            &format!("{} {glob}", if paused { "pause" } else { "resume" }),
+            async move |process, answers| {
+                let rule = PauseRule {
+                    glob: glob.clone(),
+                    paused,
+                    by: "sim".to_owned(),
+                    reason: None,
+                    at: process.now(),
+                };
+                if paused {
+                    let ended_before = answers.resumes_ended.get();
+                    if crate::pause(&process.backends(), rule).await.is_ok()
+                        && answers.resumes_begun.get() == ended_before
+                    {
+                        process.world.lock().judge.paused.push(glob);
+                    }
+                } else {
+                    answers.resumes_begun.update(|count| count + 1);
+                    process.world.lock().judge.paused.retain(|other| !other.overlaps(&glob));
+                    if crate::resume(&process.backends(), rule).await.is_ok() {
+                        answers.resumes_ended.update(|count| count + 1);
+                    }
+                }
+            },
+        );
+    }
+
+    fn change_password(&self) {
+        let mut world = self.shared.lock();
+        let password = json!(format!("{MARKER}-{}", world.fresh_id()));
+        world
+            .vault
+            .insert(SECRET_ENTRY.to_owned(), [("password".to_owned(), password)].into_iter().collect());
+    }
+
+    fn meddle(&mut self) {
+        let mut rng = self.shared.lock().rng.fork();
+        let path = self.declarations.any_path(&mut rng);
+        let glob: Glob = if rng.bool() { path.as_str() } else { "**" }.parse().unwrap();
+        match rng.u8(..24) {
+            0..11 => {
+                (0..rng.u8(1..=3)).for_each(|_| self.declarations.edit(&mut rng));
+                self.apply();
+            }
+            11..14 => self.request(path),
+            14 => self.pause_or_resume(glob, true),
+            15..17 => self.pause_or_resume(glob, false),
+            17 => {
+                self.change_password();
+                self.apply();
+            }
+            18 => drop(self.shared.lock().cluster.broken.insert(path)),
+            19 => self.shared.lock().broker.messages.clear(),
+            20 => {
+                let mut world = self.shared.lock();
+                let until = Instant::now() + world.a_while(LONGEST_DELAY);
+                (world.tables.down_until, world.disturbed_until) =
+                    (Some(until), world.disturbed_until.max(until));
+            }
+            21 => self.workers.borrow().values().for_each(|signals| signals[rng.usize(..2)].cancel()),
+            _ => {
+                let mut world = self.shared.lock();
+                let Some((name, job)) = rng.choice(&world.cluster.jobs) else { return };
+                let (name, run) = (
+                    name.clone(),
+                    job["metadata"]["annotations"]["trimtab/run-id"].as_str().unwrap().parse().unwrap(),
+                );
+                world.note(format_args!("someone deletes Job {name}"));
+                world.judge.cut_short.insert(run);
+                world.delete_job(&name, rng.bool());
+            }
+        }
+    }
+
+    /// Nothing is mended yet, so that no further wake-up can hide one that was lost.
+    async fn stop_the_faults(&mut self, reader: &Process) -> Result<Statuses, String> {
+        self.shared.lock().faults = Faults::default();
+        self.shared.lock().note(format_args!("the faults stop"));
+        self.until_commands_end().await;
+        let calm = self.shared.lock().disturbed_until;
+        sleep_until(calm + Duration::from_secs(1)).await;
+        // A resume that was interrupted is to be run again.
+        for (_, glob) in pauses::get(reader).await.unwrap().0.resuming {
+            self.pause_or_resume(glob, false);
+            self.until_commands_end().await;
+        }
+        let statuses = settle(reader).await?;
+        let (world, accepted) = (self.shared.lock(), self.answers.accepted.borrow());
+        if let Some((declarations, left_out)) = world.judge.epochs.last().and_then(|last| accepted.get(last))
+        {
+            world.holds_what_was_accepted(declarations, left_out)?;
+        }
+        world.bears_out(&statuses).map(|()| statuses)
+    }
+
+    async fn mend(&mut self, reader: &Process, mut statuses: Statuses) -> Result<(), String> {
+        self.shared.lock().cluster.broken.clear();
+        self.declarations.wishes.values_mut().for_each(|wish| wish.is_declared = true);
+        let mut converged = Ok(());
+        for _ in 0..MENDING_ROUNDS {
+            self.apply();
+            self.pause_or_resume("**".parse().unwrap(), false);
+            statuses
+                .iter()
+                .filter(|(_, status)| status.phase == Phase::Parked)
+                .for_each(|(path, _)| self.request(path.clone()));
+            self.until_commands_end().await;
+            statuses = settle(reader).await?;
+            let world = self.shared.lock();
+            world.bears_out(&statuses)?;
+            converged = world.has_converged(&self.declarations, &statuses);
+            if converged.is_ok() {
+                break;
+            }
+        }
+        converged
+    }
+
+    /// One change runs each descendant exactly once, and nothing else.
+    async fn change_in_peace(&mut self, reader: &Process) -> Result<(), String> {
+        let (path, since) = {
+            let mut world = self.shared.lock();
+            (self.declarations.any_path(&mut world.rng), world.now())
+        };
+        if self.shared.lock().rules.has_drift || self.declarations.wishes[&path].delete {
+            return Ok(());
+        }
+        self.declarations.wishes.entry(path.clone()).and_modify(|wish| wish.edit += 1);
+        self.apply();
+        self.until_commands_end().await;
+        let statuses = settle(reader).await?;
+        let world = self.shared.lock();
+        world.bears_out(&statuses)?;
+        let mut ran = Vec::from_iter(
+            world.judge.executions.values().filter(|run| run.started_at >= since).map(|run| &run.path),
+        );
+        ran.sort();
+        let expected = self.declarations.descendants(&path);
+        if !ran.iter().copied().eq(expected.iter().filter(|path| !self.declarations.wishes[*path].delete)) {
+            return Err(format!("promise 6: a change to {path} ran {ran:?}"));
+        }
+        world.has_converged(&self.declarations, &statuses)
+    }
+}
