@@ -92,7 +92,7 @@ impl World {
         let mounted =
             pod["volumes"].as_array().unwrap().last().unwrap()["secret"]["secretName"].as_str().unwrap();
         let Some(secret) = self.cluster.secrets.get(mounted) else {
-            return self.react(move |world| world.start_pod(job_uid));
+            return self.judge.fail(format!("a Job was started without its input, {mounted}"));
         };
         let input = BASE64_STANDARD.decode(secret["data"]["input.json"].as_str().unwrap()).unwrap();
         let (run, path): (Id, StatePath) =

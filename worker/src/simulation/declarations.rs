@@ -54,6 +54,8 @@ pub(super) struct Declarations {
     rules: Rules,
     pub(super) version: u64,
     pub(super) wishes: BTreeMap<StatePath, Wish>,
+    /// By mistake, this one depends on a descendant.
+    pub(super) in_a_cycle: Option<StatePath>,
     /// Parents come before their dependants.
     order: Vec<StatePath>,
 }
@@ -72,7 +74,7 @@ impl Declarations {
         let order: Vec<StatePath> = (0..rules.resources).map(path).collect();
         let wishes =
             order.iter().map(|path| (path.clone(), Wish { is_declared: true, ..Wish::default() })).collect();
-        let mut own = Self { rules, version: 1, wishes, order };
+        let mut own = Self { rules, version: 1, wishes, in_a_cycle: None, order };
         own.redraw_graph(rng);
         own
     }
@@ -126,6 +128,16 @@ impl Declarations {
             9 => self.redraw_parents(rng.usize(..self.order.len()), rng),
             _ => self.version += 1,
         }
+    }
+
+    pub(super) fn make_a_cycle(&mut self, path: &StatePath, rng: &mut Rng) {
+        let is_live = |path: &StatePath| self.wishes[path].is_declared && !self.wishes[path].delete;
+        let Some(descendant) = rng.choice(Vec::from_iter(self.descendants(path).into_iter().filter(is_live)))
+        else {
+            return;
+        };
+        self.wishes.get_mut(path).unwrap().parents.insert(descendant);
+        self.in_a_cycle = Some(path.clone());
     }
 
     pub(super) fn image(&self) -> String {

@@ -33,20 +33,22 @@ pub(super) struct Faults {
 
 impl Faults {
     pub(super) fn draw(rng: &mut Rng) -> Self {
+        // Where calls fail often, little gets far enough to go wrong.
+        let harshness = rng.f64().powi(2);
         let mut up_to = |most: f64| if rng.u8(..3) == 0 { 0.0 } else { most * rng.f64() };
         Self {
-            throttled: up_to(0.04),
-            lost_reply: up_to(0.04),
-            late: up_to(0.03),
-            stall: up_to(0.06),
-            freeze: up_to(0.01),
-            crash: up_to(0.01),
+            throttled: up_to(0.04 * harshness),
+            lost_reply: up_to(0.04 * harshness),
+            late: up_to(0.03 * harshness),
+            stall: up_to(0.06 * harshness.sqrt()),
+            freeze: up_to(0.01 * harshness),
+            crash: up_to(0.01 * harshness),
             lost_message: up_to(1.2),
             duplicate: up_to(1.0),
             delayed_message: up_to(0.5),
             index_lag: up_to(1.0),
             failure: up_to(0.4),
-            hang: up_to(0.05),
+            hang: up_to(0.06),
         }
     }
 }

@@ -9,7 +9,7 @@ use trimtab_backends::queue::DeadLetter;
 use trimtab_backends::store::Item;
 use trimtab_schemas::{Action, Content, Glob, Id, Program, Record, Run, Slot, StatePath, Timestamp};
 
-use super::declarations::{CAPPED_ACCOUNT, Rules, SOAK, is_in_first_wave};
+use super::declarations::{CAPPED_ACCOUNT, Declarations, Rules, SOAK, is_in_first_wave};
 use super::faults::MOST_SKEW;
 use super::process::Role;
 use super::secrets::MARKER;
@@ -56,6 +56,8 @@ pub(super) struct Life {
     /// When the latest request that was accepted began.
     pub(super) requested_at: Option<Timestamp>,
     pub(super) created_at: Timestamp,
+    /// The parents that are stored for it.
+    needs: BTreeSet<StatePath>,
     /// The parents that what exists may rely on.
     relies_on: BTreeSet<StatePath>,
     change: Option<Change>,
@@ -76,6 +78,7 @@ pub(super) struct Judge {
     committed: BTreeMap<Id, Committed>,
     /// Runs whose Job a person deleted, or that were past their deadline.
     pub(super) cut_short: BTreeSet<Id>,
+    pub(super) sources: BTreeMap<Role, Declarations>,
     /// Applies, in the order in which they raised the epoch.
     pub(super) epochs: Vec<Role>,
     /// Pauses that have returned, and that no resume can have touched.
@@ -97,12 +100,16 @@ pub(super) fn inline(content: &Content) -> Value {
 
 impl Judge {
     pub(super) fn new(rules: Rules) -> Self {
-        let (lives, executions, committed, cut_short, epochs, paused) = Default::default();
-        Self { rules, breach: None, lives, executions, committed, cut_short, epochs, paused }
+        let (lives, executions, committed, cut_short, sources, epochs, paused) = Default::default();
+        Self { rules, breach: None, lives, executions, committed, cut_short, sources, epochs, paused }
     }
 
     pub(super) fn is_public(&mut self, what: &str, bytes: &[u8]) {
         demand!(self, !String::from_utf8_lossy(bytes).contains(MARKER), "promise 8: a secret is in {what}");
+    }
+
+    pub(super) fn fail(&mut self, breach: String) {
+        self.breach.get_or_insert(breach);
     }
 
     pub(super) fn item_written(&mut self, by: Role, item: &Item) {
@@ -173,13 +180,23 @@ impl Judge {
     fn declared(&mut self, by: Role, record: &Record, now: Timestamp) {
         let (path, desired) = (&record.path, &record.desired);
         let epoch = self.epochs.iter().rposition(|apply| *apply == by).unwrap() as u64;
+        let source = &self.sources[&by];
+        demand!(self, source.in_a_cycle.as_ref() != Some(path), "{by:?} stored a cycle at {path}");
+        let stays_under_it = |(other, life): &(&StatePath, &Life)| {
+            !source.wishes[*other].is_declared && life.needs.contains(path)
+        };
+        let stranded = self.lives.iter().find(stays_under_it).map(|(other, _)| other.clone());
         let life =
             self.lives.entry(path.clone()).or_insert_with(|| Life { created_at: now, ..Life::default() });
+        let is_newly_deleted =
+            desired.declared.delete && life.generations.values().last().is_some_and(|last| !last.delete);
         demand!(
             self,
-            epoch + 1 == self.epochs.len() as u64,
-            "promise 3: {by:?} wrote {path} after a later apply began"
+            !is_newly_deleted || stranded.is_none(),
+            "{by:?} deleted {path}, which {stranded:?} needs"
         );
+        life.needs = desired.declared.parents.iter().filter(|_| !desired.declared.delete).cloned().collect();
+        demand!(self, epoch >= life.epoch, "promise 3: {by:?} wrote {path} over a later apply");
         life.epoch = epoch;
         let Program::Image { image, version } = &desired.declared.module.program else { unreachable!() };
         let (edit, delete) = (inline(&desired.declared.input)["edit"].take(), desired.declared.delete);
@@ -223,6 +240,24 @@ impl Judge {
                     "{path} began before {other} had soaked"
                 );
             }
+        }
+        let (epoch, is_of_change) = (
+            self.lives[path].epoch,
+            run.action == Action::Apply && new.covered.generation != old.covered.generation,
+        );
+        let source = &self.sources[&self.epochs[epoch as usize]];
+        for (parent, life) in self
+            .lives
+            .iter()
+            .filter(|(parent, _)| is_of_change && new.desired.declared.parents.contains(*parent))
+        {
+            let is_stored =
+                life.generations.values().last().is_some_and(|last| last.edit == source.wishes[parent].edit);
+            demand!(
+                self,
+                is_stored || life.epoch > epoch,
+                "{path} began before the change that its apply makes to {parent}"
+            );
         }
         let parents = new.covered.parents.keys().cloned().collect();
         self.committed.insert(run.id, Committed { parents, deadline: run.deadline, is_paced });

@@ -153,6 +153,11 @@ impl World {
                 .sum();
             demand(rows == expected, || format!("there are {rows} {kind} rows, not {expected}"))?;
         }
+        // One that a late worker made stays, suspended, until the next run.
+        let of_jobs = BTreeSet::from_iter(
+            self.cluster.jobs.values().map(|job| job["metadata"]["annotations"]["identifier"].as_str()),
+        );
+        demand(of_jobs.len() == self.cluster.jobs.len(), || "a resource's Jobs pile up".to_owned())?;
         let pools = self
             .tables
             .items

@@ -25,7 +25,7 @@ use super::secrets::MARKER;
 use super::world::Shared;
 use crate::{HandlerSettings, JobsSettings, WorkerSettings};
 
-const LONGEST_PAUSE: Duration = Duration::from_secs(90);
+const LONGEST_PAUSE: Duration = Duration::from_secs(150);
 const LONGEST_RESTART: Duration = Duration::from_secs(30);
 /// A refusal or a halt may stand behind another.
 const MENDING_ROUNDS: usize = 4;
@@ -33,8 +33,8 @@ const MENDING_ROUNDS: usize = 4;
 /// What the commands that have returned were told.
 #[derive(Default)]
 struct Answers {
-    /// With what each apply left out.
-    accepted: RefCell<BTreeMap<Role, (Declarations, BTreeSet<StatePath>)>>,
+    /// What each apply left out.
+    accepted: RefCell<BTreeMap<Role, BTreeSet<StatePath>>>,
     resumes_begun: Cell<usize>,
     resumes_ended: Cell<usize>,
 }
@@ -71,7 +71,8 @@ pub(super) async fn tell(shared: &Shared) -> Result<(), String> {
     story.change_password();
     story.apply();
     for _ in 0..steps {
-        let pause = shared.lock().a_while(LONGEST_PAUSE);
+        // Some steps race each other, and some find the last one's work half done.
+        let pause = (0..2).map(|_| shared.lock().a_while(LONGEST_PAUSE)).max().unwrap_or_default();
         sleep(pause).await;
         story.meddle();
     }
@@ -145,13 +146,16 @@ impl Story {
         let (declarations, text) = (self.declarations.clone(), self.declarations.to_json().to_string());
         std::fs::write(self.folder.path().join("all.json"), &text).unwrap();
         let source = trimtab_producer::load(self.folder.path(), &[], &[]).unwrap();
-        assert!(source.errors.is_empty(), "{:?}", source.errors);
+        self.shared.lock().judge.sources.insert(Role::Apply(self.processes + 1), declarations);
         self.command(Role::Apply, &text, async move |process, answers| {
             let options =
                 ApplyOptions { only: None, max_deletes: 10, force: false, checkout: None, trace: None };
             match trimtab_producer::apply(&source, &options, &process.backends()).await {
                 Ok(applied) => drop(
-                    answers.accepted.borrow_mut().insert(process.role, (declarations, applied.plan.left_out)),
+                    answers
+                        .accepted
+                        .borrow_mut()
+                        .insert(process.role, &applied.plan.left_out | &source.left_out),
                 ),
                 Err(ApplyError::Overtaken(_)) => process.world.lock().count("overtaken apply"),
                 Err(error) => process.world.lock().note(format_args!("{:?} fails: {error}", process.role)),
@@ -216,7 +220,7 @@ impl Story {
         let mut rng = self.shared.lock().rng.fork();
         let path = self.declarations.any_path(&mut rng);
         let glob: Glob = if rng.bool() { path.as_str() } else { "**" }.parse().unwrap();
-        match rng.u8(..24) {
+        match rng.u8(..25) {
             0..11 => {
                 (0..rng.u8(1..=3)).for_each(|_| self.declarations.edit(&mut rng));
                 self.apply();
@@ -235,6 +239,12 @@ impl Story {
                 let until = Instant::now() + world.a_while(LONGEST_DELAY);
                 (world.tables.down_until, world.disturbed_until) =
                     (Some(until), world.disturbed_until.max(until));
+            }
+            22 => {
+                let sound = self.declarations.clone();
+                self.declarations.make_a_cycle(&path, &mut rng);
+                self.apply();
+                self.declarations = sound;
             }
             21 => self.workers.borrow().values().for_each(|signals| signals[rng.usize(..2)].cancel()),
             _ => {
@@ -265,9 +275,10 @@ impl Story {
         }
         let statuses = settle(reader).await?;
         let (world, accepted) = (self.shared.lock(), self.answers.accepted.borrow());
-        if let Some((declarations, left_out)) = world.judge.epochs.last().and_then(|last| accepted.get(last))
+        if let Some((last, left_out)) =
+            world.judge.epochs.last().and_then(|last| accepted.get_key_value(last))
         {
-            world.holds_what_was_accepted(declarations, left_out)?;
+            world.holds_what_was_accepted(&world.judge.sources[last], left_out)?;
         }
         world.bears_out(&statuses).map(|()| statuses)
     }
