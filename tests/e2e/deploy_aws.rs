@@ -161,7 +161,7 @@ fn it_makes_what_init_does_and_each_part_works_with_only_its_policy() {
     sandbox.switch("fail-c", false);
     sandbox.ok("dlq redrive --all");
     sandbox.await_phase(&path("c"), "ready");
-    for verb in ["why", "history", "logs", "request"] {
+    for verb in ["why", "history", "logs", "pause", "request", "resume"] {
         sandbox.ok(&format!("{verb} {}", path("a")));
     }
     sandbox.wait(0);

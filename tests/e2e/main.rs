@@ -18,11 +18,11 @@ mod conformance;
 mod crashes;
 #[cfg(feature = "servers")]
 mod deliveries;
-mod fleet;
 #[cfg(feature = "servers")]
 mod deploy;
 #[cfg(feature = "aws-provider")]
 mod deploy_aws;
+mod fleet;
 #[cfg(feature = "servers")]
 mod gardener;
 #[cfg(feature = "servers")]

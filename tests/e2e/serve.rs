@@ -68,14 +68,64 @@ fn troubled(sandbox: Sandbox) -> Sandbox {
     sandbox
 }
 
+fn document() -> Value {
+    include_str!("../../cli/src/serve/openapi.json").parse().unwrap()
+}
+
 /// The method and route of each, for the resource `db`.
 fn documented_operations() -> Vec<(Method, String)> {
-    let document: Value = include_str!("../../cli/src/serve/openapi.json").parse().unwrap();
     let operation = |(route, item): (&String, &Value)| {
         let method = if item["post"].is_object() { Method::POST } else { Method::GET };
         (method, route[1..].replace("{provider}/{account}/{type}/{identifier}", &path("db")))
     };
-    document["paths"].as_object().unwrap().iter().map(operation).collect()
+    document()["paths"].as_object().unwrap().iter().map(operation).collect()
+}
+
+/// Understands the keywords that the document's answers use.
+fn conforms(document: &Value, schema: &Value, value: &Value) -> bool {
+    let fits = |schema: &Value, value: &Value| conforms(document, schema, value);
+    let each = |keyword: &str| schema[keyword].as_array().into_iter().flatten();
+    let kind = json!(match value {
+        Value::Null => "null",
+        Value::Bool(_) => "boolean",
+        Value::Number(_) => "integer",
+        Value::String(_) => "string",
+        Value::Array(_) => "array",
+        Value::Object(_) => "object",
+    });
+    let fields_fit = |fields: &serde_json::Map<String, Value>| {
+        each("required").all(|name| fields.contains_key(name.as_str().unwrap()))
+            && fields.iter().all(|(name, field)| fits(&schema["properties"][name], field))
+    };
+    schema["$ref"].as_str().is_none_or(|target| fits(document.pointer(&target[1..]).unwrap(), value))
+        && (schema["type"].is_null() || schema["type"] == kind || each("type").any(|one| *one == kind))
+        && (schema["enum"].is_null() || each("enum").any(|one| one == value))
+        && (schema["oneOf"].is_null() || each("oneOf").any(|one| fits(one, value)))
+        && each("allOf").all(|one| fits(one, value))
+        && value.as_array().is_none_or(|items| items.iter().all(|item| fits(&schema["items"], item)))
+        && value.as_object().is_none_or(fields_fit)
+}
+
+#[test]
+fn answers_are_as_the_openapi_document_describes_them() {
+    let sandbox = troubled(Sandbox::local());
+    let (server, document) = (Server::start(&sandbox), document());
+    let check = |method: &str, route: &str, answer: Value| {
+        let route = format!("/{}", route.replace(&path("db"), "{provider}/{account}/{type}/{identifier}"));
+        let schema =
+            &document["paths"][&route][method]["responses"]["200"]["content"]["application/json"]["schema"];
+        assert!(conforms(&document, schema, &answer), "{route}: {answer}");
+        assert!(!conforms(&document, schema, &json!(1)), "{route} has no schema");
+    };
+    let post = |route: &str, body: Value| check("post", route, server.post(200, route, body));
+    post("pause", json!({"glob": path("net")}));
+    for (_, route) in documented_operations().into_iter().filter(|(method, _)| *method == Method::GET) {
+        check("get", &route, server.get(&route));
+    }
+    post("resume", json!({"glob": path("net")}));
+    post("request", json!({"glob": "**", "phase": ["ready"]}));
+    let letter = &server.get("dead-letters")["groups"][0]["letters"][0];
+    post("dead-letters/redrive", json!({"ids": [letter["id"]]}));
 }
 
 #[test]
@@ -303,6 +353,37 @@ fn without_its_table_it_lives_but_is_not_ready() {
     assert_eq!(["/healthz", "/readyz", "resources"].map(|route| server.status(route, &[])), [200, 503, 503]);
     sandbox.ok("init");
     eventually("it is ready", || server.status("/readyz", &[]) == 200);
+}
+
+#[cfg(feature = "servers")]
+#[test]
+fn viewers_share_a_scan_and_one_resource_needs_none() {
+    use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+    use crate::support::{proxy::tamper, server_variable};
+
+    static SCANS: AtomicU64 = AtomicU64::new(0);
+    let mut sandbox = troubled(Sandbox::new(Setup::Sqs));
+    let counting = tamper(&server_variable("AWS_ENDPOINT_URL_DYNAMODB"), |call| {
+        // A parallel scan is one reading.
+        let is_first_segment = call.body["Segment"].as_u64().unwrap_or(0) == 0;
+        SCANS.fetch_add(u64::from(call.operation == "Scan" && is_first_segment), Relaxed);
+        call.forward()
+    });
+    sandbox.set("AWS_ENDPOINT_URL_DYNAMODB", counting);
+    let server = Server::start(&sandbox);
+    for part in ["", "/history", "/logs", "/outputs"] {
+        server.get(&of("db", part));
+    }
+    assert_eq!(SCANS.load(Relaxed), 0);
+
+    let started = std::time::Instant::now();
+    for route in ["overview", "resources", "plans", "pauses", &of("db", "/graph")].repeat(10) {
+        server.get(route);
+    }
+    // A reading serves for at least a second.
+    let (scans, most) = (SCANS.load(Relaxed), started.elapsed().as_secs() + 1);
+    assert!((1..=most).contains(&scans), "{scans} scans");
 }
 
 #[cfg(feature = "servers")]

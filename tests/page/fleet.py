@@ -31,11 +31,11 @@ cp "$CONTROL/output.json" "$WORK"
 
 
 class Fleet:
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, binary: Path) -> None:
         self.folder = folder
-        self.binary = os.environ["TEST_TRIMTAB"]
+        self.binary = str(binary.resolve())
         self.env = {
-            "PATH": f"{os.environ['TEST_TOFU_DIR']}:{os.environ['PATH']}",
+            "PATH": os.environ["PATH"],
             "AWS_EC2_METADATA_DISABLED": "true",
             "TRIMTAB_API_TOKEN": TOKEN,
         }
@@ -78,6 +78,7 @@ class Fleet:
         (self.folder / "source/fleet.yaml").write_text("\n---\n".join(map(json.dumps, documents)))
 
     def hold_a_plan(self) -> None:
+        self.env["PATH"] = f"{os.environ['TEST_TOFU_DIR']}:{self.env['PATH']}"
         shutil.copytree(Path(__file__).parents[2] / "examples/terraform", self.folder / "terraform")
         self.run("up", "terraform")
         resources = self.folder / "terraform/resources.yaml"

@@ -22,7 +22,8 @@ class PageTest(unittest.TestCase):
 
     @classmethod
     def setUpClass(cls) -> None:
-        cls.fleet = Fleet(Path(cls.enterClassContext(tempfile.TemporaryDirectory())))
+        folder = Path(cls.enterClassContext(tempfile.TemporaryDirectory()))
+        cls.fleet = Fleet(folder, Path(os.environ["TEST_TRIMTAB"]))
         cls.fleet.hold_a_plan()
         cls.fleet.declare()
         cls.fleet.run("apply", "source")
