@@ -48,7 +48,9 @@ class PageTest(unittest.TestCase):
         self.page.on("request", lambda request: self.requested.append(request.url))
 
     def tearDown(self) -> None:
-        self.assertEqual([fault for fault in self.faults if "Failed to load resource" not in fault], [])
+        # Chromium reports each 401, and advises a user name beside the token.
+        expected = ("Failed to load resource", "[DOM] Password forms")
+        self.assertEqual([fault for fault in self.faults if not fault.startswith(expected)], [])
         self.assertEqual([url for url in self.requested if not url.startswith(self.url)], [])
 
     def open(self, route: str, token: str = TOKEN) -> None:
