@@ -55,6 +55,6 @@ async fn scrape(State(sources): State<Arc<Sources>>) -> impl IntoResponse {
     let view = if sources.telemetry.unready().is_none() { sources.fleet.view().await.ok() } else { None };
     (
         [(header::CONTENT_TYPE, metrics::CONTENT_TYPE)],
-        metrics::text(Some(&sources.telemetry), view.as_deref(), sources.qontract_metrics),
+        metrics::text(Some(sources.telemetry.registry()), view.as_deref(), sources.qontract_metrics),
     )
 }

@@ -2,6 +2,7 @@
 
 mod actions;
 mod args;
+mod causes;
 mod commands;
 mod explain;
 mod fleet_cache;

@@ -5,12 +5,11 @@ use std::collections::BTreeMap;
 use prometheus_client::encoding::text::{encode_eof, encode_registry};
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
-use prometheus_client::metrics::gauge::Gauge;
+use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
 use prometheus_client::registry::Registry;
 use trimtab_engine::Phase;
 use trimtab_schemas::job::job_name;
 use trimtab_schemas::{Program, TheirStatus};
-use trimtab_worker::Telemetry;
 
 use crate::view::View;
 
@@ -78,10 +77,16 @@ fn as_qontract_reconcile(view: &View) -> Registry {
     registry
 }
 
-pub(crate) fn text(telemetry: Option<&Telemetry>, view: Option<&View>, with_qontract: bool) -> String {
+pub(crate) fn of_queue(dead_letters: u32) -> Registry {
+    let mut registry = Registry::with_prefix("trimtab");
+    registry.register("dead_letters_waiting", "In the dead-letter queue", ConstGauge::new(dead_letters));
+    registry
+}
+
+pub(crate) fn text(own: Option<&Registry>, view: Option<&View>, with_qontract: bool) -> String {
     let mut text = String::new();
     let of_view = [view.map(of_records), view.filter(|_| with_qontract).map(as_qontract_reconcile)];
-    for registry in telemetry.map(Telemetry::registry).into_iter().chain(of_view.iter().flatten()) {
+    for registry in own.into_iter().chain(of_view.iter().flatten()) {
         let _ = encode_registry(&mut text, registry);
     }
     let _ = encode_eof(&mut text);

@@ -118,6 +118,18 @@ tests:
           - exp_labels: {severity: warning, namespace: a, cause: parked}
             exp_annotations: {summary: Dead letters are piling up (parked)., runbook: a-dead-letter-pile}
 
+  - name: a pile that has stopped growing
+    interval: 1m
+    input_series:
+      - {series: 'trimtab_dead_letters_waiting{namespace="a"}', values: 40x70}
+    alert_rule_test:
+      - {eval_time: 50m, alertname: TrimtabDeadLettersWaiting, exp_alerts: []}
+      - eval_time: 70m
+        alertname: TrimtabDeadLettersWaiting
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: a}
+            exp_annotations: {summary: Dead letters have been waiting for an hour., runbook: a-dead-letter-pile}
+
   - name: two workers report the same parked resources
     interval: 1m
     input_series:

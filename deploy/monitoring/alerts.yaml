@@ -78,6 +78,14 @@ groups:
           summary: Dead letters are piling up ({{ $labels.cause }}).
           runbook: a-dead-letter-pile
 
+      - alert: TrimtabDeadLettersWaiting
+        expr: max by (namespace) (trimtab_dead_letters_waiting) >= 10
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: Dead letters have been waiting for an hour.
+          runbook: a-dead-letter-pile
+
       - alert: TrimtabResourcesParked
         expr: max by (namespace) (trimtab_resources{phase="parked"}) > 0
         for: 30m

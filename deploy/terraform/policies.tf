@@ -30,14 +30,14 @@ locals {
     }
     producer = {
       state      = concat(local.read_state, local.put)
-      aux        = concat(local.read_aux, local.put, local.check)
+      aux        = concat(local.read_aux, local.put, local.delete, local.check)
       foreground = local.send
     }
     page = {
       state        = concat(local.read_state, local.put)
       aux          = concat(local.read_aux, local.put, local.delete, local.check)
       foreground   = local.send
-      dead_letters = local.consume
+      dead_letters = concat(local.consume, ["sqs:GetQueueAttributes"])
     }
     publisher = { foreground = local.send }
     scaler    = { foreground = ["sqs:GetQueueAttributes"] }

@@ -26,7 +26,7 @@ pub use declare::{Revision, declare, needs_new_generation, orphan};
 pub use delivery::{Undelivered, redeliver};
 pub use due::sweep;
 pub use graph::Known;
-pub use rollout::{excuse, is_halted, lift_halt};
+pub use rollout::{excuse, is_halted, is_paced, lift_halt};
 pub use run::{Ending, Produced, is_superseded, next_module};
 pub use signal::{forget, hurry, nudge, request};
 pub use status::{Controls, Fleet, Phase, Status};

@@ -16,7 +16,7 @@ pub(crate) fn pool(record: &Record) -> String {
 }
 
 /// New credentials alone are not held up, since the old ones may have stopped working.
-fn is_paced(old: &Declared, new: &Declared) -> bool {
+pub fn is_paced(old: &Declared, new: &Declared) -> bool {
     let is_builtin = |declared: &Declared| matches!(declared.module.program, Program::Builtin { .. });
     let has_same_module =
         old.module.program == new.module.program && old.module.does_the_same_as(&new.module);
@@ -77,7 +77,9 @@ pub(crate) fn tell(record: &mut Record, news: News, mut state: RolloutState, now
     }
     state.failures = state.failures.saturating_sub(member.failed.into());
     state.ready_at.extend((news == News::Ready).then_some((member.wave, now)));
-    call(record, WaveCall::IfAfter(member.wave));
+    // A halt that holds nothing would go unseen until it caught the next change.
+    let ends_halt = state.failures == 0 && !state.has_several && state.halted_by.take().is_some();
+    call(record, if ends_halt { WaveCall::Always } else { WaveCall::IfAfter(member.wave) });
     state
 }
 
@@ -106,11 +108,14 @@ pub(crate) enum Hold<'a> {
     Soaking(Timestamp),
 }
 
-/// A member that failed may try a new generation during a halt, or no mend could be shown to work.
+/// A member that failed may try a new generation during a halt, or no mend could be shown to work. The one that
+/// caused the halt goes ahead of earlier waves too, since they are held.
 pub(crate) fn hold<'a>(record: &Record, state: &'a RolloutState, now: Timestamp) -> Option<Hold<'a>> {
     let member = record.member.filter(|member| !member.started)?;
     if let Some(failed) = state.halted_by.as_ref().filter(|_| !member.failed) {
         return Some(Hold::Halted(failed));
+    } else if state.halted_by.as_ref() == Some(&record.path) {
+        return None;
     } else if let Some((wave, path)) = state.first.as_ref().filter(|(wave, _)| *wave < member.wave) {
         return Some(Hold::Behind(*wave, path));
     }

@@ -10,7 +10,7 @@ use trimtab_backends::{Result, Secrets, Store};
 use trimtab_schemas::{Declared, Glob, Record, StatePath};
 
 use crate::graph::{self, Parents};
-use crate::{Problem, Resource, Source, tree};
+use crate::{Problem, Resource, Source, tree, waves};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum ChangeKind {
@@ -153,6 +153,15 @@ fn compare<'a>(
         plan.drop_left_out(&mut chosen);
         let before = plan.left_out.len();
         plan.check_against_what_stays(&chosen, &stored);
+        for (resource, earlier) in waves::skipping(source, &chosen, &stored, &plan.left_out, entries) {
+            plan.refuse(
+                resource,
+                format!(
+                    "{} is left as it is, since {earlier}, in an earlier wave, is left out",
+                    resource.path
+                ),
+            );
+        }
         if plan.left_out.len() == before {
             break;
         }

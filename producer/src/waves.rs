@@ -2,9 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
-use trimtab_schemas::{ModuleType, StatePath};
+use trimtab_backends::secrets::Entries;
+use trimtab_schemas::{ModuleType, Record, StatePath};
 
-use crate::{Problem, Resource};
+use crate::{Problem, Resource, Source};
 
 fn wave_of(resource: &Resource) -> Option<(ModuleType, usize)> {
     resource.pace.filter(|_| !resource.delete).map(|pace| (resource.path.module_type(), pace.wave))
@@ -55,4 +56,38 @@ pub(crate) fn order(
     }
     left_out.extend(unplaced);
     ordered
+}
+
+/// The changes that would go ahead of a broken resource in an earlier wave, each with that resource.
+pub(crate) fn skipping<'a>(
+    source: &Source,
+    chosen: &[&'a Resource],
+    stored: &BTreeMap<StatePath, Record>,
+    left_out: &BTreeSet<StatePath>,
+    entries: &Entries,
+) -> Vec<(&'a Resource, StatePath)> {
+    let sound: HashSet<&StatePath> =
+        source.resources.iter().filter(|_| !source.is_complete).map(|resource| &resource.path).collect();
+    let is_broken = |path| {
+        left_out.contains(path)
+            || source.left_out.contains(path)
+            || !(source.is_complete || sound.contains(path))
+    };
+    let mut earliest: BTreeMap<ModuleType, (usize, &StatePath)> = BTreeMap::new();
+    for (path, Record { desired, .. }) in stored {
+        let is_live = desired.declared.source == source.name && !desired.orphaned && !desired.declared.delete;
+        if let Some(pace) = desired.declared.pace.filter(|_| is_live && is_broken(path)) {
+            let found = earliest.entry(path.module_type()).or_insert((pace.wave, path));
+            *found = (*found).min((pace.wave, path));
+        }
+    }
+    let skips = |resource: &&'a Resource| {
+        let (own, wave) = wave_of(resource)?;
+        let (_, earlier) = earliest.get(&own).filter(|(earlier, _)| *earlier < wave)?;
+        let changes = |old: &Record| {
+            trimtab_engine::is_paced(&old.desired.declared, &source.declared(resource, entries))
+        };
+        stored.get(&resource.path).is_none_or(changes).then(|| (*resource, (*earlier).clone()))
+    };
+    chosen.iter().filter_map(skips).collect()
 }

@@ -67,6 +67,9 @@ pub struct RolloutState {
     /// A member of its earliest wave that has any.
     #[serde(skip)]
     pub first: Option<(usize, StatePath)>,
+    /// It has more members than that.
+    #[serde(skip)]
+    pub has_several: bool,
 }
 
 /// Which members are to look again.

@@ -181,11 +181,19 @@ fn it_makes_what_init_does_and_each_part_works_with_only_its_policy() {
     ]);
     sandbox.ok("apply source --wait --timeout 120s");
     worker.await_metric(r#"trimtab_resources{phase="ready"} 2"#);
+    // A change that waits moves to another wave.
+    sandbox.switch("hold-a", true);
+    for waves in ["'**/a'", "'**/c', '**/a'"] {
+        sandbox.module(&format!("  VERSION: 2\nrollout: {{waves: [{waves}]}}"));
+        sandbox.ok("apply source");
+    }
+    sandbox.switch("hold-a", false);
+    sandbox.wait(0);
     assert_eq!(*iam.refused.lock().unwrap(), BTreeSet::new());
 
     sandbox.exits(1, &format!("forget {}", path("c"))).says("dynamodb:DeleteItem");
     sandbox.set("AWS_ENDPOINT_URL", &publisher);
-    sandbox.exits(1, "status").says("dynamodb:Scan");
+    sandbox.exits(1, "status").says("AccessDenied");
 }
 
 #[test]

@@ -54,6 +54,8 @@ fn a_bad_version_stops_in_its_first_wave_until_it_is_resumed(setup: Setup) {
     version(3);
     sandbox.exits(1, "apply source --wait --timeout 120s");
     assert_eq!(sandbox.column("status", "phase"), ["held", "held", "ready"]);
+    sandbox.ok("pause test/**");
+    sandbox.ok("resume test/**").says("stays halted; resume again");
     sandbox.exits(1, "resume **/a-prod").says("it also holds test/dev/thing/b-prod");
     sandbox.ok("resume **/*-prod").says("goes on");
     sandbox.wait(0);
@@ -77,6 +79,9 @@ fn dead_letters_are_grouped_and_those_of_ready_resources_are_resolved(setup: Set
     names.iter().for_each(|name| sandbox.script(name, ""));
     sandbox.ok("request **/one");
     sandbox.up(1);
+    assert_eq!(sandbox.column("status --phase parked --group-by reason", "count"), [2, 1]);
+    let serve = sandbox.spawn("serve --listen 127.0.0.1:0");
+    serve.await_metric("trimtab_dead_letters_waiting 4");
     let groups = sandbox.json("dlq list --group-by cause");
     assert_eq!([&groups[0]["count"], &groups[0]["resolved"], &groups[1]["count"]], [3, 1, 1]);
     assert!(groups[0]["cause"].as_str().unwrap().ends_with("no quota for …"));
@@ -142,4 +147,17 @@ fn the_series_of_qontract_reconcile_are_given_only_when_asked_for() {
         let start = format!("external_resources_{name}{labels}");
         assert!(text.lines().any(|line| line.starts_with(&start) && line.ends_with(end)), "{name} in {text}");
     }
+}
+
+#[test]
+fn a_broken_file_in_the_first_wave_keeps_a_change_from_the_later_ones() {
+    let sandbox = Sandbox::local();
+    sandbox.module("rollout: {waves: ['**/stage', '**/mistyped']}");
+    sandbox.write("source/stage.yaml", &resource("stage", ""));
+    sandbox.declare(&[resource("prod", "")]);
+    sandbox.up(0).says("wave `**/mistyped` matches no resource");
+    sandbox.module("  VERSION: 2\nrollout: {waves: ['**/stage']}");
+    sandbox.write("source/stage.yaml", "kind: [");
+    sandbox.up(1).says("prod is left as it is, since test/dev/thing/stage, in an earlier wave, is left out");
+    assert_eq!(sandbox.runs(), ["stage Apply 1", "prod Apply 1"]);
 }

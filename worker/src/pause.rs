@@ -31,11 +31,12 @@ pub struct Resumed {
     pub had_pause: bool,
     /// The rollouts that were halted and go on.
     pub rollouts: Vec<String>,
-    /// Those that stay halted, each with a resource that it holds and the glob does not match.
-    pub still_halted: Vec<(String, StatePath)>,
+    /// Those that stay halted, each with why.
+    pub still_halted: Vec<String>,
 }
 
-/// `rule.paused` is false. A rollout's halt is lifted if the glob matches all that it holds.
+/// `rule.paused` is false. A rollout's halt is lifted if the glob matches all that it holds, but not by a resume
+/// that ends a pause: the end of a freeze must not let a bad version through.
 pub async fn resume(backends: &Backends, rule: PauseRule) -> Result<Resumed> {
     let (store, clock, glob) = (&*backends.store, &*backends.clock, &rule.glob);
     let mut resumed = Resumed { had_pause: pauses::get(store).await?.0.touches(glob), ..Resumed::default() };
@@ -109,7 +110,14 @@ async fn resume_rollouts(backends: &Backends, rule: &PauseRule, resumed: &mut Re
         if let Some(held) =
             records.iter().find(|record| engine::is_halted(record, &state) && !matches(&rule.glob, record))
         {
-            resumed.still_halted.push((name, held.path.clone()));
+            let held = &held.path;
+            resumed.still_halted.push(format!(
+                "the rollout of {name} stays halted: it also holds {held}, which the glob does not match"
+            ));
+            continue;
+        } else if !resumed.paths.is_empty() {
+            let stays = format!("the rollout of {name} stays halted; resume again to let it go on");
+            resumed.still_halted.extend(state.halted_by.map(|_| stays));
             continue;
         }
         // Too few failures to halt it still keep their waves from ending.

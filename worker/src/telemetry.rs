@@ -103,6 +103,15 @@ impl Telemetry {
     }
 
     pub(crate) fn committed(&self, old: &Record, new: &Record, entry: Option<&HistoryEntry>) {
+        if let (None, Some(run)) = (&old.run, &new.run) {
+            // A first burst of failures must show as an increase too.
+            let labels = [
+                ("type", new.path.module_type().to_string()),
+                ("action", run.action.to_string()),
+                ("result", "failed".to_owned()),
+            ];
+            drop(self.runs.get_or_create(&labels.into()));
+        }
         if let (None, Some(run)) = (&old.run, &new.run)
             && matches!(run.cause, Cause::Created | Cause::Changed | Cause::Deleted)
         {

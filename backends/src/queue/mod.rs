@@ -110,6 +110,9 @@ pub trait Queue: Send + Sync {
     /// Up to 10,000.
     async fn dead_letters(&self) -> Result<Box<dyn DeadLetters>>;
 
+    /// The broker's own figure, which takes no letter out. It may lag.
+    async fn dead_letter_count(&self) -> Result<u32>;
+
     /// Says goodbye to the broker, after what has been acked has reached it.
     async fn close(&self) {}
 }

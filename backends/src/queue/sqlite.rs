@@ -65,6 +65,13 @@ impl Queue for SqliteQueue {
         self.database.call("send a dead letter", move |connection| bury(connection, &letter)).await
     }
 
+    async fn dead_letter_count(&self) -> Result<u32> {
+        let count = |connection: &mut Connection| {
+            connection.query_row("SELECT count(*) FROM dead_letters", [], |row| row.get(0))
+        };
+        self.database.call("count dead letters", count).await
+    }
+
     async fn dead_letters(&self) -> Result<Box<dyn DeadLetters>> {
         let list = |connection: &mut Connection| {
             let mut select =

@@ -15,10 +15,11 @@ fn row(name: &str, wave: usize, path: &str) -> ItemKey {
 
 /// The members come first: one that is seen to have left has then been seen to start the soak.
 pub async fn get(store: &dyn Store, name: &str) -> Result<RolloutState> {
-    let first = members(store, name, None, 1).await?.pop();
+    let head = members(store, name, None, 2).await?;
+    let (has_several, first) = (head.len() > 1, head.into_iter().next());
     let item = store.get_item(&key(name)).await?;
     let stored: RolloutState = item.as_ref().map(|item| item.json(store)).transpose()?.unwrap_or_default();
-    Ok(RolloutState { first, version: item.map(|item| item.version), ..stored })
+    Ok(RolloutState { first, has_several, version: item.map(|item| item.version), ..stored })
 }
 
 pub async fn members(

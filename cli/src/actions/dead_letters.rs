@@ -13,6 +13,7 @@ use trimtab_engine::Phase;
 use trimtab_schemas::{Glob, Lane, Message, Record, StatePath};
 
 use super::Refusal;
+use crate::causes::group_of;
 use crate::view::{Scope, View};
 
 pub(crate) const DEFAULT_RATE: usize = 50;
@@ -76,21 +77,6 @@ impl Selection {
             && self.cause.as_ref().is_none_or(|text| letter.cause.contains(text) || group.contains(text))
             && self.path.as_ref().is_none_or(|glob| path.as_ref().is_some_and(|path| glob.matches(path)))
     }
-}
-
-/// Paths, the resource's own name and what looks like an id become `…`.
-fn group_of(cause: &str, path: Option<&StatePath>) -> String {
-    let is_in_word = |c: char| c.is_alphanumeric() || "-_/.".contains(c);
-    let is_particular = |word: &str| {
-        word.parse::<StatePath>().is_ok()
-            || path.is_some_and(|path| path.segments()[3] == word && word.len() > 1)
-            || (word.len() >= 8 && word.bytes().filter(u8::is_ascii_digit).count() >= 4)
-    };
-    let general = |part: &str| {
-        let word = part.trim_end_matches(|c| !is_in_word(c) || c == '.');
-        if is_particular(word) { format!("…{}", &part[word.len()..]) } else { part.to_owned() }
-    };
-    cause.split_inclusive(|c| !is_in_word(c)).map(general).collect()
 }
 
 /// Dead letters matter most when the store is down, so then none counts as resolved.

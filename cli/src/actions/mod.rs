@@ -100,14 +100,10 @@ pub(crate) async fn pause(backends: &Backends, glob: &Glob, who: &Who) -> Result
 
 pub(crate) async fn resume(backends: &Backends, glob: &Glob, who: &Who) -> Result<Resumed> {
     let resumed = trimtab_worker::resume(backends, who.rule(backends, glob, false)).await?;
-    if let Some((name, held)) =
+    if let Some(cause) =
         resumed.still_halted.first().filter(|_| !resumed.had_pause && resumed.rollouts.is_empty())
     {
-        bail!(Refusal::Conflict(still_halted(name, held)));
+        bail!(Refusal::Conflict(cause.clone()));
     }
     Ok(resumed)
-}
-
-pub(crate) fn still_halted(rollout: &str, held: &StatePath) -> String {
-    format!("the rollout of {rollout} stays halted: it also holds {held}, which the glob does not match")
 }

@@ -80,7 +80,7 @@ pub(super) async fn resume(settings: &Settings, glob: &Glob, reason: Option<Stri
     backends.queue.close().await;
     print_paths(settings.format, "resumed", &resumed.paths);
     resumed.rollouts.iter().for_each(|name| output::note(format_args!("the rollout of {name} goes on")));
-    resumed.still_halted.iter().for_each(|(name, held)| output::warning(actions::still_halted(name, held)));
+    resumed.still_halted.iter().for_each(output::warning);
     if !resumed.had_pause && resumed.rollouts.is_empty() {
         output::note(format_args!("nothing in {glob} was paused or halted"));
     }

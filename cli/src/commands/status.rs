@@ -1,14 +1,13 @@
 //! `status` and `wait`.
 
-use std::collections::BTreeMap;
-
 use anyhow::Result;
 use serde_json::json;
 use trimtab_backends::Store;
 use trimtab_engine::Phase;
-use trimtab_schemas::{Glob, Interval, StatePath};
+use trimtab_schemas::{Glob, Interval};
 
 use crate::args::{Format, GroupBy, Status};
+use crate::causes::{self, Group};
 use crate::output::{self, coloured, plain};
 use crate::progress::Follower;
 use crate::settings::Settings;
@@ -49,20 +48,15 @@ pub(super) async fn status(settings: &Settings, args: Status) -> Result<Exit> {
 }
 
 fn print_groups(entries: &[Entry], format: Format) {
-    let mut groups: BTreeMap<(Phase, &str), Vec<&StatePath>> = BTreeMap::new();
-    for Entry { record, status } in entries {
-        groups.entry((status.phase, &status.reason)).or_default().push(&record.path);
-    }
-    let mut groups = Vec::from_iter(groups);
-    groups.sort_by_key(|(_, paths)| std::cmp::Reverse(paths.len()));
+    let groups = causes::by_reason(entries);
     match format {
         Format::Json => {
-            let row = |((phase, reason), paths): &((Phase, &str), Vec<&StatePath>)| json!({"count": paths.len(), "phase": phase.to_string(), "reason": reason, "paths": paths});
+            let row = |Group { phase, reason, paths }: &Group<'_>| json!({"count": paths.len(), "phase": phase.to_string(), "reason": reason, "paths": paths});
             output::json(&groups.iter().map(row).collect::<Vec<_>>());
         }
         Format::Table => output::table(
             ["COUNT", "PHASE", "FOR EXAMPLE", "REASON"],
-            groups.iter().map(|((phase, reason), paths)| {
+            groups.iter().map(|Group { phase, reason, paths }| {
                 [paths.len().to_string(), coloured(*phase).to_string(), paths[0].to_string(), plain(reason)]
             }),
         ),

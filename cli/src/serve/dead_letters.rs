@@ -1,5 +1,7 @@
 //! Dead letters by cause, and their redrive.
 
+use std::num::NonZeroU16;
+
 use anyhow::{Result, bail};
 use axum::Json;
 use axum::extract::State;
@@ -63,18 +65,22 @@ fn summary(listing: &Listing) -> Value {
     })
 }
 
-/// Exactly one of these, so that no omission can mean "all".
+/// Exactly one of `group` and `ids`, so that no omission can mean "all".
 #[derive(Debug, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub(super) enum Which {
-    Group(String),
-    Ids(Vec<String>),
+#[serde(deny_unknown_fields)]
+pub(super) struct Which {
+    group: Option<String>,
+    ids: Option<Vec<String>>,
+    rate: Option<NonZeroU16>,
 }
 
 pub(super) async fn redrive(
     State(app): State<App>,
     Signed(which, who): Signed<Which>,
 ) -> Result<Json<Value>, ApiError> {
+    if which.group.is_some() == which.ids.is_some() {
+        return Err(ApiError::Invalid("give either `group` or `ids`".to_owned()));
+    }
     let desk = &app.dead_letters;
     let _turn = desk.turn.lock().await;
     let outcome = audited(&app, format!("redrive {which:?}"), &who, settle(&app.backends, which)).await;
@@ -85,9 +91,9 @@ pub(super) async fn redrive(
 /// A group's letters are picked by id, since `Selection::cause` would also take causes that only contain its own.
 async fn settle(backends: &Backends, which: Which) -> Result<Value> {
     let (mut to_send, mut to_remove) = (Selection::default(), Selection::default());
-    match which {
-        Which::Ids(ids) => to_send.ids = ids,
-        Which::Group(cause) => {
+    match which.group {
+        None => to_send.ids = which.ids.unwrap_or_default(),
+        Some(cause) => {
             let letters = dead_letters::list(backends, &Selection::default()).await?.letters;
             for Letter { letter, resolved, .. } in letters.into_iter().filter(|letter| letter.group == cause)
             {
@@ -104,7 +110,14 @@ async fn settle(backends: &Backends, which: Which) -> Result<Value> {
         removed = dead_letters::purge(backends, &to_remove).await?.letters.len();
     }
     if !to_send.ids.is_empty() {
-        redriven = dead_letters::redrive(backends, &to_send, DEFAULT_RATE).await?.letters.len();
+        redriven = dead_letters::redrive(
+            backends,
+            &to_send,
+            which.rate.map_or(DEFAULT_RATE, |rate| rate.get().into()),
+        )
+        .await?
+        .letters
+        .len();
     }
     Ok(json!({"redriven": redriven, "removed": removed}))
 }

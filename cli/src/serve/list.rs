@@ -40,7 +40,9 @@ pub(super) async fn resources(
     let words: Vec<&str> = search.split_whitespace().collect();
     let is_wanted = |entry: &&Entry| {
         (filter.phase.is_empty() || filter.phase.contains(&entry.status.phase))
-            && filter.reason.as_ref().is_none_or(|reason| *reason == entry.status.reason)
+            && filter.reason.as_ref().is_none_or(|reason| {
+                *reason == entry.status.reason || *reason == crate::causes::general_reason(entry)
+            })
             && filter.glob.as_ref().is_none_or(|glob| glob.0.matches(&entry.record.path))
             && (words.is_empty() || mentions(entry, &words))
     };

@@ -73,7 +73,7 @@ pub(super) async fn resume(
 ) -> Result<Json<Value>, ApiError> {
     let resumed =
         audited(&app, format!("resume {glob}"), &who, actions::resume(&app.backends, &glob, &who)).await?;
-    let warnings = resumed.still_halted.iter().map(|(name, held)| actions::still_halted(name, held));
+    let warnings = resumed.still_halted.iter().cloned();
     Ok(Json(
         json!({"resumed": resumed.paths, "rollouts": resumed.rollouts, "warnings": Vec::from_iter(warnings)}),
     ))

@@ -1,6 +1,5 @@
 //! `/overview` and `/plans`: the fleet in a few kilobytes, whatever its size.
 
-use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use axum::Json;
@@ -10,6 +9,7 @@ use trimtab_engine::Phase;
 
 use super::App;
 use super::error::ApiError;
+use crate::causes::{self, Group};
 use crate::view::Entry;
 
 const MOST_PROBLEMS: usize = 20;
@@ -50,18 +50,9 @@ fn count_phases<'a>(entries: impl IntoIterator<Item = &'a Entry>) -> BTreeMap<St
 
 /// The worst groups of resources with one reason, and how many groups are left out.
 fn problems(entries: &[Entry]) -> (Vec<Value>, usize) {
-    let mut groups: BTreeMap<(usize, &str), Vec<&Entry>> = BTreeMap::new();
-    for entry in entries {
-        if let Some(rank) = TROUBLE.iter().position(|phase| *phase == entry.status.phase) {
-            groups.entry((rank, &entry.status.reason)).or_default().push(entry);
-        }
-    }
-    let mut groups = Vec::from_iter(groups);
-    groups.sort_by_key(|((rank, _), members)| (*rank, Reverse(members.len())));
-    let row = |((rank, reason), members): &((usize, &str), Vec<&Entry>)| {
-        let (phase, example) = (TROUBLE[*rank].to_string(), &members[0].record.path);
-        json!({"phase": phase, "reason": reason, "count": members.len(), "example": example})
-    };
+    let mut groups = causes::by_reason(entries.iter().filter(|entry| TROUBLE.contains(&entry.status.phase)));
+    groups.sort_by_key(|group| TROUBLE.iter().position(|phase| *phase == group.phase));
+    let row = |Group { phase, reason, paths }: &Group<'_>| json!({"phase": phase.to_string(), "reason": reason, "count": paths.len(), "example": paths[0]});
     (groups.iter().take(MOST_PROBLEMS).map(row).collect(), groups.len().saturating_sub(MOST_PROBLEMS))
 }
 

@@ -108,3 +108,31 @@ fn a_paused_resource_starts_nothing_and_holds_its_dependants_only_if_it_has_some
     );
     assert_eq!(world.record("a").due, None);
 }
+
+#[test]
+fn a_mend_runs_ahead_of_the_held_earlier_waves_where_it_halted_the_rollout() {
+    let mut world = changed(0, Some(1));
+    for name in ["a", "b"] {
+        world.succeed(name);
+    }
+    park(&mut world, "c");
+    WAVES.iter().for_each(|(name, _)| world.change(name));
+    world.converge();
+    assert_eq!(
+        WAVES.map(|(name, _)| world.phase(name)),
+        [Phase::Held, Phase::Held, Phase::Ready, Phase::Held]
+    );
+}
+
+#[test]
+fn a_halt_ends_with_its_failure_if_it_holds_nothing() {
+    let mut world = changed(0, None);
+    world.converge();
+    world.change("a");
+    park(&mut world, "a");
+    for name in ["a", "c"] {
+        world.change(name);
+        world.converge();
+        assert_eq!(world.phase(name), Phase::Ready);
+    }
+}

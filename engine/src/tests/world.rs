@@ -95,7 +95,11 @@ impl World {
     }
 
     fn read_rollout(&self) -> RolloutState {
-        RolloutState { first: self.members().pop_first(), ..self.rollout.clone() }
+        RolloutState {
+            first: self.members().pop_first(),
+            has_several: self.members().len() > 1,
+            ..self.rollout.clone()
+        }
     }
 
     pub(super) fn put_and_wake(&mut self, record: Option<Record>) {

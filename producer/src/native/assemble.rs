@@ -8,7 +8,7 @@ use trimtab_backends::StoreAddress;
 use trimtab_backends::files::parent_of;
 use trimtab_schemas::declaration::{AccountDeclaration, ModuleDeclaration, SourceDeclaration};
 use trimtab_schemas::typed::suggestion;
-use trimtab_schemas::{AccountName, BuiltinType, ModuleType, Rollout, StatePath, limits};
+use trimtab_schemas::{AccountName, BuiltinType, Glob, ModuleType, Rollout, StatePath, limits};
 
 use super::complete::Completion;
 use super::module::{Fallback, Serving};
@@ -41,7 +41,7 @@ pub(crate) struct Assembly<'a> {
     modules: Named<ModuleType, Serving>,
     accounts: Named<AccountName, account::Written>,
     caps: BTreeMap<AccountName, usize>,
-    rollouts: BTreeMap<ModuleType, Rollout>,
+    rollouts: BTreeMap<ModuleType, (Rollout, Location)>,
     resources: Named<StatePath, Found>,
     identity: Named<&'static str, Identity>,
     manifests: ManifestFiles,
@@ -150,8 +150,9 @@ impl<'a> Assembly<'a> {
             Some("Module") => {
                 let fallback = self.fallback(node.get("type").and_then(Node::as_str).unwrap_or_default());
                 let module = typed::read(node, file, errors).and_then(|read: ModuleDeclaration| {
-                    self.rollouts
-                        .extend(read.rollout.clone().map(|rollout| (read.module_type.clone(), rollout)));
+                    self.rollouts.extend(read.rollout.clone().map(|rollout| {
+                        (read.module_type.clone(), (rollout, file.at(node.line_of("rollout"))))
+                    }));
                     module::check(read, fallback, node, file, errors)
                 });
                 if let Some(Serving::Program(module::Served { code: Some(code), .. })) = &module {
@@ -241,11 +242,20 @@ impl<'a> Assembly<'a> {
             });
             match resource {
                 Some(resource) => {
-                    let pace = self.rollouts.get(&path.module_type()).map(|rollout| rollout.pace_of(&path));
+                    let pace =
+                        self.rollouts.get(&path.module_type()).map(|(rollout, _)| rollout.pace_of(&path));
                     sound.insert(path, Resource { pace, ..resource });
                 }
                 None => drop(left_out.insert(path)),
             }
+        }
+        for (own, (rollout, location)) in self.rollouts.iter().filter(|_| !self.has_unreadable) {
+            let paths =
+                Vec::from_iter(sound.keys().chain(&left_out).filter(|path| path.module_type() == *own));
+            let is_empty = |wave: &&Glob| !paths.is_empty() && !paths.iter().any(|path| wave.matches(path));
+            let empty = rollout.waves.iter().filter(is_empty);
+            self.warnings
+                .extend(empty.map(|wave| location.problem(format!("wave `{wave}` matches no resource"))));
         }
         let resources = graph::check(sound, &mut left_out, &mut self.errors);
         let resources = waves::order(resources, &mut left_out, &mut self.errors);

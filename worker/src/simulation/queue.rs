@@ -150,6 +150,10 @@ impl Queue for Process {
         .await
     }
 
+    async fn dead_letter_count(&self) -> Result<u32> {
+        unreachable!("only `serve` counts dead letters")
+    }
+
     async fn dead_letters(&self) -> Result<Box<dyn DeadLetters>> {
         unreachable!("only commands read dead letters")
     }

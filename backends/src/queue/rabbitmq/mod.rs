@@ -131,6 +131,16 @@ impl Queue for RabbitQueue {
         self.publish(Role::Dead, &[letter.body], headers).await
     }
 
+    async fn dead_letter_count(&self) -> Result<u32> {
+        let (channel, name) = (self.0.channel().await?, Role::Dead.queue_name(&self.0.address.queue));
+        let look = channel.queue_declare(
+            name.as_str().into(),
+            QueueDeclareOptions { passive: true, ..Default::default() },
+            FieldTable::default(),
+        );
+        Ok(self.0.call("count dead letters", look).await?.message_count())
+    }
+
     async fn dead_letters(&self) -> Result<Box<dyn DeadLetters>> {
         Ok(Box::new(dead_letters::Held::take(self.0.clone()).await?))
     }

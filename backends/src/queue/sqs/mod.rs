@@ -89,7 +89,7 @@ impl Sqs {
         }
         if let Role::Lane(_) = role {
             let policy = serde_json::json!({
-                "deadLetterTargetArn": self.dead_letter_arn().await?,
+                "deadLetterTargetArn": self.of_dead_letters(Attribute::QueueArn).await?,
                 "maxReceiveCount": DELIVERY_LIMIT.to_string(),
             });
             create = create.attributes(Attribute::RedrivePolicy, policy.to_string());
@@ -102,17 +102,14 @@ impl Sqs {
         Ok(name)
     }
 
-    async fn dead_letter_arn(&self) -> Result<String> {
+    async fn of_dead_letters(&self, attribute: Attribute) -> Result<String> {
         let call = self.client.get_queue_attributes().queue_url(self.url(Role::Dead).await?);
         let reply = call
-            .attribute_names(Attribute::QueueArn)
+            .attribute_names(attribute.clone())
             .send()
             .await
-            .map_err(self.failed("read a queue's ARN"))?;
-        Ok(reply
-            .attributes
-            .and_then(|mut attributes| attributes.remove(&Attribute::QueueArn))
-            .unwrap_or_default())
+            .map_err(self.failed("look at the dead-letter queue"))?;
+        Ok(reply.attributes.and_then(|mut attributes| attributes.remove(&attribute)).unwrap_or_default())
     }
 
     fn text_of(&self, body: Vec<u8>) -> Result<String> {
@@ -170,6 +167,10 @@ impl Queue for SqsQueue {
             message.attributes.clear();
         }
         self.0.send_all(Role::Dead, vec![message]).await
+    }
+
+    async fn dead_letter_count(&self) -> Result<u32> {
+        Ok(self.0.of_dead_letters(Attribute::ApproximateNumberOfMessages).await?.parse().unwrap_or(0))
     }
 
     async fn dead_letters(&self) -> Result<Box<dyn DeadLetters>> {
