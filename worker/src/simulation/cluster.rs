@@ -28,6 +28,8 @@ pub(super) struct Pod {
 #[derive(Default)]
 pub(super) struct Cluster {
     pub(super) jobs: BTreeMap<String, Value>,
+    /// Each Job's Pod template, by uid. Workers never read it back, and it is most of the text to parse.
+    pub(super) templates: BTreeMap<String, Value>,
     /// By name, which is also the uid.
     pub(super) pods: BTreeMap<String, Pod>,
     pub(super) secrets: BTreeMap<String, Value>,
@@ -76,14 +78,10 @@ impl World {
     }
 
     fn start_pod(&mut self, job_uid: String) {
-        let Some(job) = self
-            .job_named_by(&job_uid)
-            .map(|name| &self.cluster.jobs[&name])
-            .filter(|job| !is_being_deleted(job))
-        else {
+        if self.job_named_by(&job_uid).is_none_or(|name| is_being_deleted(&self.cluster.jobs[&name])) {
             return;
-        };
-        let pod = &job["spec"]["template"]["spec"];
+        }
+        let pod = &self.cluster.templates[&job_uid]["spec"];
         let module = pod["initContainers"].get(0).unwrap_or(&pod["containers"][0]);
         let variable = |name: &str| {
             let found = module["env"].as_array().unwrap().iter().find(|variable| variable["name"] == name);

@@ -101,8 +101,11 @@ impl World {
                 return refusal(404, "NotFound");
             }
             (body["metadata"]["uid"], body["metadata"]["resourceVersion"]) = (json!(fresh), json!("1"));
+            let template =
+                body.pointer_mut("/spec/template").map(|template| std::mem::replace(template, json!({})));
             objects.insert(name, body.clone());
-            if is_job {
+            if let Some(template) = template {
+                self.cluster.templates.insert(fresh.to_string(), template);
                 self.admit(&body);
             }
             return reply(201, body);

@@ -56,7 +56,7 @@ impl Process {
         }
         let is_frozen = world.befalls("freeze", faults.freeze);
         if !is_frozen && !world.befalls("stall", faults.stall) {
-            return Duration::from_millis(world.rng.u64(..8));
+            return Duration::ZERO;
         }
         let delay = disturbance(&mut world);
         world.note(format_args!("{role:?} {} for {delay:?}", if is_frozen { "freezes" } else { "stalls" }));
@@ -67,9 +67,12 @@ impl Process {
         delay
     }
 
-    pub(super) async fn hazard(&self) {
+    async fn hazard(&self, latency: Duration) {
         self.while_stopped().await;
-        sleep(self.draw_hazard()).await;
+        let delay = self.draw_hazard() + latency;
+        if !delay.is_zero() {
+            sleep(delay).await;
+        }
         self.while_stopped().await;
     }
 
@@ -88,7 +91,8 @@ impl Process {
         &self,
         effect: impl FnOnce(&mut World) -> T + Send + 'static,
     ) -> Result<T> {
-        self.hazard().await;
+        let latency = Duration::from_millis(self.world.lock().rng.u64(1..16));
+        self.hazard(latency).await;
         let answer = {
             let mut world = self.world.lock();
             let faults = world.faults;
@@ -108,7 +112,7 @@ impl Process {
                 }
             }
         };
-        self.hazard().await;
+        self.hazard(Duration::ZERO).await;
         answer.map_err(|cause| BackendError::new("simulated", "call", cause))
     }
 }

@@ -94,7 +94,7 @@ impl Story {
                 let settings = WorkerSettings {
                     concurrency: shared.lock().rng.usize(1..=4),
                     max_processes: 1,
-                    sweep_interval: Duration::from_secs(30),
+                    sweep_interval: Duration::from_secs(45),
                     processes: None,
                     jobs: Some(JobsSettings {
                         context: None,

@@ -13,7 +13,7 @@ use super::manifest::has_outputs_container;
 use super::{JobRun, status};
 use crate::cluster::{self, annotation};
 use crate::error::Result;
-use crate::runners::{self, Progress, Report, timed_out};
+use crate::runners::{self, Progress, Report, Resolved, timed_out};
 use crate::{inputs, mask};
 
 const DELETED: &str = "interrupted: its Job was deleted";
@@ -101,9 +101,10 @@ impl JobRun<'_> {
             return Ok(None);
         }
         let invocation = inputs::invocation_to_mask(self.backends, self.record, self.run).await?;
-        Ok(invocation
-            .ok()
-            .map(|invocation| (invocation.resolved.secrets, invocation.resolved.former_outputs)))
+        // A secret may have been changed since the Job was given it, and today's value would mask nothing.
+        let resolved = invocation.ok().map(|invocation| invocation.resolved);
+        let is_sure = |resolved: &Resolved| resolved.secrets.is_empty() || self.place.is_adopted();
+        Ok(resolved.filter(is_sure).map(|resolved| (resolved.secrets, resolved.former_outputs)))
     }
 
     async fn finish(&self, job: &Job, pods: &[Pod]) -> Result<Progress> {
