@@ -9,7 +9,7 @@ use axum::http::{StatusCode, header};
 use axum::response::IntoResponse;
 use axum::routing::get;
 use tokio::net::TcpListener;
-use trimtab_backends::Store;
+use trimtab_backends::{Backends, Queue};
 use trimtab_worker::Telemetry;
 
 use crate::fleet_cache::FleetCache;
@@ -18,6 +18,7 @@ use crate::metrics;
 struct Sources {
     telemetry: Arc<Telemetry>,
     fleet: FleetCache,
+    queue: Arc<dyn Queue>,
     qontract_metrics: bool,
 }
 
@@ -25,7 +26,7 @@ struct Sources {
 pub(crate) async fn start(
     address: &str,
     telemetry: Arc<Telemetry>,
-    store: Arc<dyn Store>,
+    backends: &Backends,
     qontract_metrics: bool,
 ) -> Result<()> {
     let listener = TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address}"))?;
@@ -36,7 +37,8 @@ pub(crate) async fn start(
         .route("/metrics", get(scrape));
     let sources = Arc::new(Sources {
         telemetry,
-        fleet: FleetCache::new(store, metrics::REST_PER_SCAN),
+        queue: backends.queue.clone(),
+        fleet: FleetCache::new(backends.store.clone(), metrics::REST_PER_SCAN),
         qontract_metrics,
     });
     tokio::spawn(axum::serve(listener, routes.with_state(sources)).into_future());
@@ -51,10 +53,11 @@ async fn readiness(State(sources): State<Arc<Sources>>) -> (StatusCode, String) 
 }
 
 async fn scrape(State(sources): State<Arc<Sources>>) -> impl IntoResponse {
+    let of_queue = metrics::of_queue(&*sources.queue).await;
     // The worker's own series matter most when the store is down.
     let view = if sources.telemetry.unready().is_none() { sources.fleet.view().await.ok() } else { None };
     (
         [(header::CONTENT_TYPE, metrics::CONTENT_TYPE)],
-        metrics::text(Some(sources.telemetry.registry()), view.as_deref(), sources.qontract_metrics),
+        metrics::text(&[sources.telemetry.registry(), &of_queue], view.as_deref(), sources.qontract_metrics),
     )
 }

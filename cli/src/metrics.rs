@@ -1,12 +1,14 @@
 //! The text of `/metrics`: a worker's own series, and those that the records give.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use prometheus_client::encoding::text::{encode_eof, encode_registry};
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
 use prometheus_client::registry::Registry;
+use trimtab_backends::Queue;
 use trimtab_engine::Phase;
 use trimtab_schemas::job::job_name;
 use trimtab_schemas::{Program, TheirStatus};
@@ -15,6 +17,7 @@ use crate::view::View;
 
 pub(crate) const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 pub(crate) const REST_PER_SCAN: u32 = 100;
+const QUEUE_WAIT: Duration = Duration::from_secs(2);
 
 type Gauges = Family<Vec<(String, String)>, Gauge>;
 
@@ -77,16 +80,19 @@ fn as_qontract_reconcile(view: &View) -> Registry {
     registry
 }
 
-pub(crate) fn of_queue(dead_letters: u32) -> Registry {
+/// Empty if the queue does not answer.
+pub(crate) async fn of_queue(queue: &dyn Queue) -> Registry {
     let mut registry = Registry::with_prefix("trimtab");
-    registry.register("dead_letters_waiting", "In the dead-letter queue", ConstGauge::new(dead_letters));
+    if let Ok(Ok(count)) = tokio::time::timeout(QUEUE_WAIT, queue.dead_letter_count()).await {
+        registry.register("dead_letters_waiting", "In the dead-letter queue", ConstGauge::new(count));
+    }
     registry
 }
 
-pub(crate) fn text(own: Option<&Registry>, view: Option<&View>, with_qontract: bool) -> String {
+pub(crate) fn text(own: &[&Registry], view: Option<&View>, with_qontract: bool) -> String {
     let mut text = String::new();
     let of_view = [view.map(of_records), view.filter(|_| with_qontract).map(as_qontract_reconcile)];
-    for registry in own.into_iter().chain(of_view.iter().flatten()) {
+    for registry in own.iter().copied().chain(of_view.iter().flatten()) {
         let _ = encode_registry(&mut text, registry);
     }
     let _ = encode_eof(&mut text);

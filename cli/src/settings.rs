@@ -129,8 +129,7 @@ impl Settings {
         let telemetry =
             Arc::new(Telemetry::with_tracer(Tracer::from_environment().map_err(anyhow::Error::msg)?));
         if let Some(address) = &work.listen {
-            crate::listen::start(address, telemetry.clone(), backends.store.clone(), self.qontract_metrics)
-                .await?;
+            crate::listen::start(address, telemetry.clone(), backends, self.qontract_metrics).await?;
         }
         if self.allow_commands {
             self.home.to_str().context("--home must be UTF-8")?;

@@ -26,7 +26,7 @@ locals {
       aux          = concat(local.read_aux, local.put, local.delete, local.check)
       foreground   = concat(local.send, local.consume)
       background   = concat(local.send, local.consume)
-      dead_letters = local.send
+      dead_letters = concat(local.send, ["sqs:GetQueueAttributes"])
     }
     producer = {
       state      = concat(local.read_state, local.put)

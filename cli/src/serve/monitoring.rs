@@ -32,11 +32,10 @@ pub(super) async fn readiness(State(app): State<App>) -> (StatusCode, &'static s
 }
 
 pub(super) async fn scrape(State(app): State<App>) -> Result<impl IntoResponse, ApiError> {
-    let count = tokio::time::timeout(PROBE_TIME, app.backends.queue.dead_letter_count()).await;
-    let of_queue = count.ok().and_then(Result::ok).map(metrics::of_queue);
+    let of_queue = metrics::of_queue(&*app.backends.queue).await;
     let view = app.fleet.with_rest(metrics::REST_PER_SCAN).view().await?;
     Ok((
         [(header::CONTENT_TYPE, metrics::CONTENT_TYPE)],
-        metrics::text(of_queue.as_ref(), Some(&view), app.qontract_metrics),
+        metrics::text(&[&of_queue], Some(&view), app.qontract_metrics),
     ))
 }

@@ -74,7 +74,7 @@ fn selections(text: &str) -> Vec<(String, String)> {
 }
 
 #[test]
-fn a_worker_and_the_page_serve_every_series_that_the_alerts_and_the_dashboard_name() {
+fn a_real_worker_serves_every_series_that_the_alerts_and_the_dashboard_name() {
     let mut sandbox = Sandbox::new(Setup::Sqs);
     sandbox.declare(&[resource("fails", ""), resource("works", "")]);
     sandbox.switch("fail-fails", true);
@@ -95,14 +95,11 @@ fn a_worker_and_the_page_serve_every_series_that_the_alerts_and_the_dashboard_na
     worker.await_metric("handed_back");
     IS_MENDED.store(true, Relaxed);
     sandbox.wait(1);
-    let page = sandbox.spawn("serve --listen 127.0.0.1:0");
     let wanted = selections(&(read("monitoring/alerts.yaml") + &queries().join("\n")));
     assert!(wanted.contains(&("trimtab_resources".to_owned(), r#"phase="paused""#.to_owned())));
     for (name, label) in wanted {
         eventually(&format!("{name} {label}"), || {
-            let served = [&worker, &page]
-                .map(|own| reqwest::blocking::get(own.url() + "/metrics").unwrap().text().unwrap())
-                .concat();
+            let served = reqwest::blocking::get(worker.url() + "/metrics").unwrap().text().unwrap();
             served.lines().any(|line| line.split(['{', ' ']).next() == Some(&name) && line.contains(&label))
         });
     }
