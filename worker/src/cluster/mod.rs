@@ -56,6 +56,11 @@ impl ClusterError {
         }
     }
 
+    /// The cluster may quote what it was sent.
+    pub(crate) fn masked(self, secrets: &[String]) -> Self {
+        Self { cause: crate::mask::masked_log(self.cause.as_bytes(), secrets), ..self }
+    }
+
     pub(crate) fn is_conflict(&self) -> bool {
         self.has_code(&[409])
     }

@@ -28,9 +28,11 @@ pub(crate) async fn deliver(worker: &Worker, record: &Record) -> Result<(), Unde
             Some(templates) => format::render(templates, &values).map_err(Failed::new)?,
             None => values,
         };
+        // A template may have made a value into another.
+        secrets.extend(data.values().flat_map(|value| mask::telling_text(value)));
         to_secret_store(&worker.backends, &delivery.secret_store_path, &data).await?;
         is_stored = true;
-        to_namespace(worker, &record.path, delivery, data).await
+        to_namespace(worker, &record.path, delivery, data, &mut secrets).await
     };
     let result = tokio::time::timeout(lease::STEP, steps)
         .await
@@ -86,18 +88,21 @@ async fn to_secret_store(backends: &Backends, path: &str, data: &Texts) -> Resul
     Ok(())
 }
 
+/// Adds the cluster's token to `secrets`.
 async fn to_namespace(
     worker: &Worker,
     path: &StatePath,
     delivery: &Delivery,
     data: Texts,
+    secrets: &mut Vec<String>,
 ) -> Result<(), Failed> {
     let cluster = &delivery.cluster;
-    let connection = delivery.connection.as_ref().ok_or_else(|| {
+    let declared = delivery.connection.as_ref().ok_or_else(|| {
         Failed::new(format!("cluster {cluster} has no serverUrl and automationToken, and no Account is named kubernetes/{cluster}"))
     })?;
     let connection =
-        inputs::resolve_secrets(&*worker.backends.secrets, connection).await?.map_err(Failed::new)?;
+        inputs::resolve_secrets(&*worker.backends.secrets, declared).await?.map_err(Failed::new)?;
+    secrets.extend(mask::resolved_texts(declared, &connection));
 
     let names = ["provision_provider", "provisioner_name", "provider", "identifier"]
         .map(|name| format!("external-resources/{name}"));

@@ -9,9 +9,9 @@ use trimtab_schemas::{JobPlace, Place, StepJob};
 use super::Turn;
 use crate::error::{Result, WorkerError};
 use crate::handlers::{Failed, JobOrder, Next};
-use crate::inputs;
-use crate::runners::Progress;
 use crate::runners::job::{Frame, JobRun, Launch, Namespace, step_job_name};
+use crate::runners::{Progress, Report};
+use crate::{inputs, mask};
 
 /// No watch covers these Jobs, which may be in any cluster.
 const LONGEST_PAUSE: Duration = Duration::from_secs(15);
@@ -52,7 +52,7 @@ impl Turn<'_> {
         };
         let timeout = self.deadline.since(self.runner.backends.clock.now());
         let frame = Frame { name: &place.name, path, run_id: self.run.id, timeout, dry_run: false };
-        let launch = async { Ok(Ok(Launch { frame, pod, input, masks: (secrets, Vec::new()) })) };
+        let launch = async { Ok(Ok(Launch { frame, pod, input, masks: (secrets.clone(), Vec::new()) })) };
         let prepared = match self.look(&connection, &place).await? {
             Ok(look) => look.prepare(launch).await,
             Err(cause) => return Ok(self.fail(Failed::new(cause))),
@@ -62,9 +62,10 @@ impl Turn<'_> {
                 Next { lock, ..Next::at_once(label) },
                 Some(StepJob { purpose: purpose.to_owned(), connection, place, result: None }),
             ),
-            Ok(Progress::Ended(report)) => self.fail(Failed::new(report.result.err().unwrap_or_default())),
+            Ok(Progress::Ended(Report { result, .. })) => self
+                .fail(Failed::new(mask::masked_log(result.err().unwrap_or_default().as_bytes(), &secrets))),
             Ok(_) => self.go_on(Next { lock, ..Next::polling(label, LONGEST_PAUSE) }, None),
-            Err(WorkerError::Cluster(error)) => self.fail(error.into()),
+            Err(WorkerError::Cluster(error)) => self.fail(error.masked(&secrets).into()),
             Err(error) => return Err(error),
         })
     }
@@ -80,7 +81,12 @@ impl Turn<'_> {
         };
         let progress = match progress {
             Err(WorkerError::Cluster(error)) => {
-                warn!("{error}");
+                let connection =
+                    inputs::resolve_secrets(&*self.runner.backends.secrets, &job.connection).await?;
+                warn!(
+                    "{}",
+                    error.masked(&mask::resolved_texts(&job.connection, &connection.unwrap_or_default()))
+                );
                 Progress::Going
             }
             other => other?,

@@ -115,7 +115,8 @@ impl Turn<'_> {
             self.memory = Some(contents::save(&*backends.store, &memory.to_string()).await?);
         }
         match answer.outcome {
-            Ok(Outcome::Done(Done { outputs, mut gauges, renew_at })) => {
+            Ok(Outcome::Done(Done { mut outputs, mut gauges, renew_at })) => {
+                mask::protect_outputs(&mut outputs, &answer.secrets);
                 gauges.truncate(MOST_GAUGES);
                 Ok(Progress::Ended(Report {
                     log: self.log,

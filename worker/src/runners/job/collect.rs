@@ -27,9 +27,9 @@ pub(super) fn deciding_pod(pods: &[Pod]) -> Option<&Pod> {
 pub(super) async fn log(namespace: &Namespace, pod: Option<&Pod>, secrets: Option<&[String]>) -> String {
     let Some(pod) = pod else { return String::new() };
     let Some(secrets) = secrets else { return mask::UNMASKABLE.to_owned() };
-    let mut log = namespace.log(pod, MODULE_CONTAINER).await;
+    let mut log = namespace.log(pod, MODULE_CONTAINER, secrets).await;
     for container in status::failed_containers(pod) {
-        log.extend(namespace.log(pod, container).await);
+        log.extend(namespace.log(pod, container, secrets).await);
     }
     mask::masked_log(&log, secrets)
 }

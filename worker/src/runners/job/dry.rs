@@ -12,6 +12,7 @@ use super::manifest;
 use super::namespace::Namespace;
 use super::{JobRunner, collect, random_name, status};
 use crate::cluster::{self, ClusterError};
+use crate::mask;
 use crate::runners::{Invocation, Report, timed_out};
 
 const LOOK_PAUSE: Duration = Duration::from_secs(1);
@@ -62,8 +63,9 @@ impl JobRunner {
             } else {
                 continue;
             };
-            let log =
-                collect::log(namespace, pod, Some(&[&launch.masks.0[..], &launch.masks.1].concat())).await;
+            let secrets = launch.secrets();
+            let log = collect::log(namespace, pod, Some(&secrets)).await;
+            let result = result.map_err(|cause| mask::masked_log(cause.as_bytes(), &secrets));
             return Ok(Report { exit_code: pod.and_then(status::exit_code), log, ..Report::of(result) });
         }
     }

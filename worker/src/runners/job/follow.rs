@@ -63,6 +63,7 @@ impl JobRun<'_> {
         let secrets = self.masks(job).await?.map(|(inputs, former)| [inputs, former].concat());
         let log = collect::log(&self.namespace, collect::deciding_pod(pods), secrets.as_deref()).await;
         let log = mask::for_the_record(&log);
+        let cause = mask::masked_log(cause.as_bytes(), secrets.as_deref().unwrap_or_default());
         Ok(self.moved(JobPlace {
             abort: Some(JobAbort { cause: limits::clip(&cause, 1000), log }),
             ..self.place.clone()

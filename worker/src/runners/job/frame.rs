@@ -57,6 +57,10 @@ pub(crate) fn step_job_name(path: &StatePath, purpose: &str) -> String {
 }
 
 impl Launch<'_> {
+    pub(super) fn secrets(&self) -> Vec<String> {
+        [&self.masks.0[..], &self.masks.1].concat()
+    }
+
     /// It is suspended.
     pub(super) fn job(&self, input_secret: &str) -> serde_json::Result<Job> {
         let Frame { name, path, run_id, timeout, dry_run } = self.frame;

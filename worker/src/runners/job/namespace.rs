@@ -68,7 +68,7 @@ impl Namespace {
     pub(super) async fn create_input(&self, job: &Job, launch: &Launch<'_>) -> Result<(), ClusterError> {
         let secret = launch.input_secret(job);
         match call("create its input Secret", self.secrets.create(&PostParams::default(), &secret)).await {
-            Err(error) if !error.is_conflict() => Err(error),
+            Err(error) if !error.is_conflict() => Err(error.masked(&launch.secrets())),
             _ => Ok(()),
         }
     }
@@ -86,7 +86,7 @@ impl Namespace {
     }
 
     /// The end of a container's log. A run's result does not wait for a log that cannot be had.
-    pub(super) async fn log(&self, pod: &Pod, container: &str) -> Vec<u8> {
+    pub(super) async fn log(&self, pod: &Pod, container: &str, secrets: &[String]) -> Vec<u8> {
         let params = LogParams {
             container: Some(container.to_owned()),
             tail_lines: Some(LOG_LINES),
@@ -104,7 +104,7 @@ impl Namespace {
         call("read its log", read).await.unwrap_or_else(|error| {
             // 400 is a container that never started.
             if !error.has_code(&[400]) {
-                warn!("{error}");
+                warn!("{}", error.masked(secrets));
             }
             Vec::new()
         })
