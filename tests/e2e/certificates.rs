@@ -16,9 +16,9 @@ use crate::support::{Sandbox, eventually};
 const PATH: &str = "rhcs/test/certificate/orders";
 
 #[derive(Default)]
-struct Authority {
+pub(crate) struct Authority {
     issued: usize,
-    is_refusing: bool,
+    pub(crate) is_refusing: bool,
     refused: usize,
 }
 
@@ -30,7 +30,7 @@ fn openssl(dir: &Path, line: &str) -> String {
 }
 
 /// Its certificates are good for a day.
-fn with_authority() -> (Sandbox, Arc<Mutex<Authority>>) {
+pub(crate) fn with_authority() -> (Sandbox, Arc<Mutex<Authority>>) {
     let (sandbox, state) = (Sandbox::local(), Arc::<Mutex<Authority>>::default());
     let (dir, shared) = (sandbox.file(""), state.clone());
     openssl(
@@ -47,7 +47,8 @@ fn with_authority() -> (Sandbox, Arc<Mutex<Authority>>) {
                 != ["hunter2&marker", "caDirAppUserCert", "pkcs10"]
         {
             state.refused += 1;
-            r#"<script>errorReason="Invalid Credential.";</script>"#.to_owned()
+            let sent = String::from_utf8_lossy(&body);
+            format!(r#"<script>errorReason="Invalid Credential. {} in {sent}";</script>"#, form["pwd"])
         } else {
             std::fs::write(dir.join("request.pem"), &form["cert_request"]).unwrap();
             state.issued += 1;
@@ -73,11 +74,11 @@ fn with_authority() -> (Sandbox, Arc<Mutex<Authority>>) {
     (sandbox, state)
 }
 
-fn declare(sandbox: &Sandbox, more: &str) {
+pub(crate) fn declare(sandbox: &Sandbox, more: &str) {
     sandbox.declare(&[format!("kind: Resource\npath: {PATH}\nspec: {{service_account_password: {{$secret: rhcs, field: password}}, {more}}}")]);
 }
 
-fn outputs(sandbox: &Sandbox) -> Value {
+pub(crate) fn outputs(sandbox: &Sandbox) -> Value {
     sandbox.json(&format!("outputs {PATH} --show-secrets"))
 }
 

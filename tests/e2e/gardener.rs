@@ -18,7 +18,7 @@ const REACHED: &str = "89e7871a154fd3d0";
 const KINDS: [(&str, &str, &str); 2] =
     [("core.gardener.cloud", "v1beta1", "Shoot"), ("extensions.gardener.cloud", "v1alpha1", "Worker")];
 
-struct Garden {
+pub(crate) struct Garden {
     cluster: Cluster,
     shoot: String,
     worker: String,
@@ -26,7 +26,7 @@ struct Garden {
 
 impl Garden {
     /// Pools `a` and `b` are pending, and so is `gone`, which no longer exists.
-    fn new(sandbox: &mut Sandbox, more_status: Value) -> Self {
+    pub(crate) fn new(sandbox: &mut Sandbox, more_status: Value) -> Self {
         static DEFINED: Once = Once::new();
         let cluster = Cluster::new(sandbox);
         DEFINED.call_once(|| {

@@ -10,7 +10,7 @@ pub(crate) const IMAGE_MODULE: &str =
     "kind: Module\ntype: test/thing\nimage: test.invalid/thing\nversion: '1'\n";
 
 /// One resource, `a`, which is parked after one failure. `rest` is more of its Module.
-fn applied(rest: &str) -> (Sandbox, Cluster, String) {
+pub(crate) fn applied(rest: &str) -> (Sandbox, Cluster, String) {
     let mut sandbox = Sandbox::local();
     let cluster = Cluster::new(&mut sandbox);
     sandbox.write("source/module.yaml", &format!("{IMAGE_MODULE}retry: {{attempts: 1}}\n{rest}"));

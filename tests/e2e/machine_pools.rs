@@ -7,7 +7,7 @@ use crate::support::ocm::Ocm;
 
 const PATH: &str = "ocm/test/machine-pools/a";
 
-fn with_cluster(kind: &str, pools: Value) -> (Sandbox, Ocm, String) {
+pub(crate) fn with_cluster(kind: &str, pools: Value) -> (Sandbox, Ocm, String) {
     let sandbox = Sandbox::local();
     let ocm = Ocm::start(&sandbox, "");
     ocm.add_cluster("a", kind, "prefix");
@@ -16,7 +16,7 @@ fn with_cluster(kind: &str, pools: Value) -> (Sandbox, Ocm, String) {
     (sandbox, ocm, route)
 }
 
-fn declare(sandbox: &Sandbox, spec: &str) {
+pub(crate) fn declare(sandbox: &Sandbox, spec: &str) {
     sandbox.declare(&[format!("kind: Resource\npath: {PATH}\nspec: {{{spec}}}")]);
 }
 

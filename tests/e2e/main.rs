@@ -31,6 +31,7 @@ mod job_fencing;
 mod jobs;
 #[cfg(feature = "servers")]
 mod kubernetes_secrets;
+mod leaks;
 #[cfg(feature = "servers")]
 mod machine_pools;
 #[cfg(feature = "servers")]

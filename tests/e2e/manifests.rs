@@ -9,7 +9,7 @@ use crate::support::{Sandbox, eventually};
 const PATH: &str = "kubernetes/test/manifests/app";
 const KINDS: &str = "kinds: [ConfigMap, Secret, Service, Deployment.apps, StatefulSet]";
 
-fn setup() -> (Sandbox, Cluster) {
+pub(crate) fn setup() -> (Sandbox, Cluster) {
     let mut sandbox = Sandbox::local();
     let cluster = Cluster::new(&mut sandbox);
     let module = "kind: Module\ntype: kubernetes/manifests\nretry: {attempts: 1}";
@@ -20,7 +20,7 @@ fn setup() -> (Sandbox, Cluster) {
     (sandbox, cluster)
 }
 
-fn declare(sandbox: &Sandbox, namespace: &str, more: &str, objects: &[Value]) {
+pub(crate) fn declare(sandbox: &Sandbox, namespace: &str, more: &str, objects: &[Value]) {
     let kinds = if more.contains("kinds:") { "" } else { KINDS };
     sandbox.declare(&[format!("kind: Resource\npath: {PATH}\nspec:\n  namespace: {namespace}\n  files: [./app]\n  {kinds}\n  {more}\n")]);
     sandbox.write(
@@ -35,7 +35,7 @@ fn again(sandbox: &Sandbox) {
     sandbox.up(0);
 }
 
-fn config(name: &str, data: Value) -> Value {
+pub(crate) fn config(name: &str, data: Value) -> Value {
     json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name}, "data": data})
 }
 

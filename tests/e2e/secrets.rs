@@ -1,19 +1,16 @@
-//! Secret values reach modules and nothing else.
-
-use std::fs;
+//! Secret values reach modules. `leaks` shows that they reach nothing else.
 
 use serde_json::json;
 
-use crate::support::{Sandbox, path, resource};
+use crate::support::{Sandbox, Setup, path, resource};
 
 const PASSWORD: &str = "marker-password-5c1e";
 const TOKEN: &str = "marker-token-77ab";
 const GENERATED: &str = "marker-generated-90fd";
 
-fn sandbox() -> Sandbox {
-    let mut sandbox = Sandbox::local();
+pub(crate) fn sandbox(setup: Setup) -> Sandbox {
+    let mut sandbox = Sandbox::new(setup);
     sandbox.set("TRIMTAB_SECRETS", "file://secrets.json");
-    sandbox.set("TRIMTAB_LOG", "trace");
     sandbox.write(
         "secrets.json",
         &json!({"team/db": {"password": PASSWORD, "token": TOKEN, "unused": "1"}}).to_string(),
@@ -33,33 +30,10 @@ fn sandbox() -> Sandbox {
 }
 
 #[test]
-fn values_reach_the_modules_and_are_in_no_store_message_log_or_result() {
-    let sandbox = sandbox();
-    let mut seen = Vec::new();
+fn values_reach_the_modules_and_are_shown_only_when_asked_for() {
+    let sandbox = sandbox(Setup::Sqlite);
     let (db, app) = (path("db"), path("app"));
-    for line in ["plan source --run", "up source", "render source", "status", "dlq list"]
-        .map(str::to_owned)
-        .into_iter()
-        .chain(
-            ["why", "history", "logs", "outputs"]
-                .into_iter()
-                .flat_map(|command| [format!("{command} {db}"), format!("{command} {app}")]),
-        )
-    {
-        let ran = sandbox.run(&format!("{line} -o json"));
-        seen.push((line, ran.out + &ran.err));
-    }
-    let files = sandbox.program("find").args([".trimtab", "-type", "f"]).output().unwrap().stdout;
-    for file in String::from_utf8(files).unwrap().lines() {
-        seen.push((
-            file.to_owned(),
-            String::from_utf8_lossy(&fs::read(sandbox.file(file)).unwrap()).into_owned(),
-        ));
-    }
-    for (place, text) in &seen {
-        assert!(!text.contains("marker-"), "a secret is in {place}");
-    }
-
+    sandbox.up(1);
     assert_eq!(
         (&sandbox.input("db")["data"]["password"], &sandbox.input("app")["data"]["key"]),
         (&json!(PASSWORD), &json!(GENERATED))
@@ -75,7 +49,7 @@ fn values_reach_the_modules_and_are_in_no_store_message_log_or_result() {
 
 #[test]
 fn a_changed_value_makes_a_new_generation_and_an_unread_one_does_not() {
-    let sandbox = sandbox();
+    let sandbox = sandbox(Setup::Sqlite);
     sandbox.script("app", "");
     sandbox.up(0);
     let edit =
@@ -96,7 +70,7 @@ fn a_changed_value_makes_a_new_generation_and_an_unread_one_does_not() {
 
 #[test]
 fn a_missing_secret_stops_its_resource_at_apply_or_fails_its_run() {
-    let sandbox = sandbox();
+    let sandbox = sandbox(Setup::Sqlite);
     let whole = sandbox.read("secrets.json");
     let without = whole.replace("\"password\"", "\"renamed\"");
     sandbox.write("secrets.json", &without);
@@ -115,7 +89,7 @@ fn a_missing_secret_stops_its_resource_at_apply_or_fails_its_run() {
 
 #[test]
 fn a_destroy_still_gets_a_sensitive_output_that_its_parent_no_longer_gives() {
-    let sandbox = sandbox();
+    let sandbox = sandbox(Setup::Sqlite);
     sandbox.script("app", "");
     sandbox.up(0);
     sandbox.script("db", "");

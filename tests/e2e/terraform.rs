@@ -315,23 +315,6 @@ fn state_that_the_backend_did_not_take_is_saved_by_the_next_run() {
 }
 
 #[test]
-fn a_secret_in_an_address_or_a_wrapped_error_is_not_stored() {
-    let sandbox = with_tofu();
-    let secret =
-        r#"a "long\ ${phrase} with many words that is wrapped at some column or other by hunter2 himself"#;
-    sandbox.write(".trimtab/secrets.json", &json!({"team": {"name": secret}}).to_string());
-    declare(&sandbox, "name: {$secret: team, field: name}, key: a", "");
-    for code in [
-        "resource \"terraform_data\" \"each\" { for_each = toset([var.name]) }",
-        "output \"number\" { value = tonumber(var.name) }",
-    ] {
-        declare_module(&sandbox, "approval: always", code);
-        let shown = [sandbox.up(1), sandbox.ok(&format!("why {PATH}")), sandbox.ok(&format!("logs {PATH}"))];
-        assert!(!format!("{shown:?}").contains("hunter2") && shown[2].out.contains("***"), "{shown:#?}");
-    }
-}
-
-#[test]
 fn the_example_runs() {
     let sandbox = with_tofu();
     sandbox.ok(&format!("up {}/examples/terraform", env!("CARGO_MANIFEST_DIR"))).says("2 ready");

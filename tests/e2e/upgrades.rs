@@ -10,12 +10,12 @@ use crate::support::cluster::{Cluster, ended, name};
 use crate::support::ocm::{GATES, Ocm};
 use crate::support::{Sandbox, eventually};
 
-fn path(name: &str) -> String {
+pub(crate) fn path(name: &str) -> String {
     format!("ocm/test/cluster-upgrade/{name}")
 }
 
 /// It agrees to the OCP and STS gates; `more` is more of its spec.
-fn upgrade(name: &str, version: &str, more: &str) -> String {
+pub(crate) fn upgrade(name: &str, version: &str, more: &str) -> String {
     format!(
         "kind: Resource\npath: {}\nspec: {{version: '{version}', agree_gates: [{}, {}], {more}}}\n---\n",
         path(name),
@@ -24,7 +24,7 @@ fn upgrade(name: &str, version: &str, more: &str) -> String {
     )
 }
 
-fn with_clusters(clusters: &[(&str, &str)]) -> (Sandbox, Cluster, Ocm) {
+pub(crate) fn with_clusters(clusters: &[(&str, &str)]) -> (Sandbox, Cluster, Ocm) {
     let mut sandbox = Sandbox::local();
     let cluster = Cluster::new(&mut sandbox);
     sandbox.env.remove("TRIMTAB_JOBS");
@@ -79,7 +79,7 @@ fn a_classic_sts_cluster_gets_gates_then_roles_then_its_policy() {
     assert_eq!((ocm.writes().len(), cluster.list("jobs").len()), (0, 0));
 
     sandbox.ok("apply source");
-    let worker = sandbox.worker();
+    let _worker = sandbox.worker();
     let pod = cluster.await_pod(&path("a"));
     assert_eq!(
         command_of(&pod),
@@ -116,7 +116,6 @@ fn a_classic_sts_cluster_gets_gates_then_roles_then_its_policy() {
         sandbox.json(&format!("outputs {}", path("a"))),
         json!({"version": "4.19.7", "cluster_id": "a-id"})
     );
-    assert!(!(sandbox.ok(&format!("logs {}", path("a"))).out + &worker.log()).contains("marker"));
     sandbox.ok("request **");
     sandbox.wait(0);
     assert_eq!((ocm.writes().len(), cluster.list("jobs").len()), (3, 0));

@@ -1,4 +1,4 @@
-//! Stands between trimtab and the real API server, to hold a call back or to fail them all.
+//! Stands between trimtab and the real API server, to hold a call back, fail it or answer it.
 
 use std::io::{self, Write};
 use std::sync::{Arc, Mutex};
@@ -12,12 +12,20 @@ pub(crate) type Moment<'a> = (&'a str, Option<u16>);
 pub(crate) struct ClusterProxy {
     /// Each request that has been answered, with its status.
     pub(crate) calls: Arc<Mutex<Vec<(String, u16)>>>,
-    address: String,
+    pub(crate) address: String,
 }
 
 impl ClusterProxy {
     /// `admit` is asked before a request is passed on and before its reply is; false drops the connection.
     pub(crate) fn start(admit: impl Fn(Moment<'_>) -> bool + Send + Sync + 'static) -> Self {
+        Self::answering(admit, |_, _| None)
+    }
+
+    /// `answer` gets a request's head and body, and may give a status and a body in the server's place.
+    pub(crate) fn answering(
+        admit: impl Fn(Moment<'_>) -> bool + Send + Sync + 'static,
+        answer: impl Fn(&[String], &[u8]) -> Option<(u16, String)> + Send + Sync + 'static,
+    ) -> Self {
         let (calls, client) = (Arc::<Mutex<Vec<_>>>::default(), cluster::client());
         let seen = calls.clone();
         let address = listen(move |mut stream| {
@@ -25,6 +33,8 @@ impl ClusterProxy {
             let line = head[0].rsplit_once(' ').unwrap().0;
             if !admit((line, None)) {
                 return;
+            } else if let Some((status, text)) = answer(&head, &body) {
+                return drop(write!(stream, "HTTP/1.1 {status} X\r\nconnection: close\r\n\r\n{text}"));
             }
             let (method, route) = line.split_once(' ').unwrap();
             let request =

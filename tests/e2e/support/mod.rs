@@ -18,7 +18,7 @@ mod vault;
 
 use std::time::{Duration, Instant};
 
-pub(crate) use sandbox::{Process, Sandbox, signal};
+pub(crate) use sandbox::{Process, Ran, Sandbox, signal};
 pub(crate) use setup::Setup;
 #[cfg(feature = "servers")]
 pub(crate) use setup::server_variable;

@@ -30,6 +30,8 @@ pub(crate) struct State {
     /// Statuses to answer the next calls with.
     pub(crate) faults: VecDeque<u16>,
     pub(crate) is_down: bool,
+    /// Requests whose first line holds this are refused, and quoted.
+    pub(crate) quotes: Option<&'static str>,
     /// The reply to the write with this number, counted from 1, never comes.
     pub(crate) hangs_at: Option<usize>,
 }
@@ -130,7 +132,10 @@ impl State {
         let [method, target, _] = head[0].split(' ').collect::<Vec<_>>()[..] else { panic!("{head:?}") };
         let (route, query) = target.split_once('?').unwrap_or((target, ""));
         let pairs = |text: &[u8]| url::form_urlencoded::parse(text).into_owned().collect::<BTreeMap<_, _>>();
-        if route == "/token" {
+        if self.quotes.is_some_and(|part| head[0].contains(part)) {
+            let token = header(head, "authorization").unwrap_or_default();
+            return Some(refusal(403, &format!("denied: {token} {}", String::from_utf8_lossy(body))));
+        } else if route == "/token" {
             let form = pairs(body);
             if (&*form["grant_type"], &*form["client_secret"]) != ("client_credentials", SECRET) {
                 return Some((
