@@ -51,6 +51,7 @@ mod serve;
 mod service_limits;
 #[cfg(feature = "servers")]
 mod shared_table;
+mod stored_data;
 #[cfg(feature = "servers")]
 mod terraform;
 mod traces;

@@ -25,3 +25,15 @@ pub(crate) fn dynamodb(sandbox: &Sandbox, method: &str, mut arguments: Value) ->
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
     serde_json::from_slice(&output.stdout).unwrap()
 }
+
+/// Puts items, in the JSON of DynamoDB's API, into the table whose name ends in `suffix`.
+pub(crate) fn put_items(sandbox: &Sandbox, suffix: &str, items: &[Value]) {
+    let script = "import base64, boto3, json, sys; client = boto3.client('dynamodb'); \
+                  binary = lambda part: {'B': base64.b64decode(part['B'])} if 'B' in part else part; \
+                  items = json.load(open('items.json'), object_hook=binary); \
+                  [client.put_item(TableName=sys.argv[1], Item=item) for item in items]";
+    sandbox.write("items.json", &json!(items).to_string());
+    let mut python = sandbox.program(server_variable("TEST_PYTHON"));
+    let output = python.args(["-c", script, &format!("{}{suffix}", sandbox.name)]).output().unwrap();
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+}
