@@ -7,6 +7,7 @@ use serde_path_to_error::Segment;
 use crate::Fault;
 
 const MOST_ERRORS: usize = 50;
+const MOST_SLIPS: usize = 3;
 
 /// serde stops at the first error, so the field at fault is taken out and the rest is read again.
 /// A result beside faults is only good for finding more faults.
@@ -50,10 +51,11 @@ pub fn strict<T: DeserializeOwned>(value: &Value) -> Result<T, Vec<Fault>> {
 /// ``; did you mean `x`?`` for the nearest of `known`, if one is near enough to be a slip.
 pub fn suggestion<'a>(found: &str, known: impl IntoIterator<Item = &'a str>) -> Option<String> {
     let found = found.to_lowercase();
-    let scored =
-        known.into_iter().map(|name| (strsim::damerau_levenshtein(&found, &name.to_lowercase()), name));
+    // Measuring takes time for each pair of letters, so what is too long to be near is left out.
+    let known = known.into_iter().filter(|name| found.chars().nth(name.len() + MOST_SLIPS).is_none());
+    let scored = known.map(|name| (strsim::damerau_levenshtein(&found, &name.to_lowercase()), name));
     let (distance, name) = scored.min()?;
-    (distance <= (found.len() / 3).clamp(1, 3)).then(|| format!("; did you mean `{name}`?"))
+    (distance <= (found.len() / 3).clamp(1, MOST_SLIPS)).then(|| format!("; did you mean `{name}`?"))
 }
 
 fn remove(value: &mut Value, keys: &[String]) -> bool {

@@ -110,7 +110,7 @@ impl<'a> Assembly<'a> {
             Ok(text) => text,
             Err(cause) => return self.unreadable(location.problem(cause), ""),
         };
-        match yaml::parse(&text, Dialect::Native) {
+        match yaml::parse(&text, Dialect::Native.or_json(file)) {
             Ok(documents) => owned::each_document(&documents).for_each(|node| self.add(node, &location)),
             Err(error) => {
                 self.unreadable(Location { line: error.line, ..location }.problem(error.cause), &text)

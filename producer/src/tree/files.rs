@@ -62,11 +62,8 @@ impl DataFile {
     }
 
     pub(super) fn node(&self) -> Read<&Node> {
-        let is_json =
-            self.location.file.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("json"));
-        let node = self
-            .node
-            .get_or_init(|| parse(&self.location, if is_json { Dialect::Native } else { Dialect::Tree }));
+        let node =
+            self.node.get_or_init(|| parse(&self.location, Dialect::Tree.or_json(&self.location.file)));
         node.as_ref().map_err(Clone::clone)
     }
 }

@@ -111,6 +111,14 @@ impl<'a> Inventory<'a> {
                 self.declarations.push(Declaration { path, kind, fields, account, namespace });
                 return Ok(());
             }
+            // Counting a slip as another type would orphan the resource without a word.
+            let tidy = |name: &str| name.trim_matches(|c: char| !c.is_alphanumeric()).to_lowercase();
+            let meant = format!("{}/{}", tidy(&provider), tidy(&type_name));
+            if types::find(&meant).is_some() {
+                let slip = if tidy(&provider) == provider { fields } else { group };
+                let cause = format!("unknown type `{provider}/{type_name}`; did you mean `{meant}`?");
+                return Err(slip.need("provider")?.problem(cause));
+            }
         }
         self.ignored += 1;
         Ok(())

@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use granit_parser::{Event, Parser, ScalarStyle, StrInput, Tag};
+use granit_parser::{ErrorKind, Event, Parser, ScalarStyle, StrInput, Tag};
 use serde_json::Value;
 use trimtab_schemas::{canonical, limits};
 
@@ -10,11 +10,16 @@ use super::{Body, Dialect, Node, SyntaxError, scalar};
 
 /// Text counts as one more node for each of this many bytes, or aliases of one long string would be free.
 const BYTES_PER_NODE: usize = 32;
+/// Once it is JSON, even a mapping of one key takes the memory of about this many scalars.
+const NODES_PER_MAP: usize = 8;
 
 /// The documents of a file, less the empty ones.
 pub(crate) fn parse(text: &str, dialect: Dialect) -> Result<Vec<Node>, SyntaxError> {
+    // Python adds no line feed to a block that ends a file without one, and a tree's hashes depend on that.
+    let options = granit_parser::options! { block_scalar_eof_without_line_feed: dialect == Dialect::Tree };
+    let parser = Parser::new_from_str_with_options(text, options);
     let mut builder =
-        Builder { parser: Parser::new_from_str(text), dialect, anchors: HashMap::new(), nodes: 0, line: 1 };
+        Builder { text, parser, dialect, anchors: HashMap::new(), nodes: 0, line: 1, trusted_to: 1 };
     let mut documents = Vec::new();
     loop {
         match builder.event()? {
@@ -34,12 +39,15 @@ struct Anchored {
 }
 
 struct Builder<'a> {
+    text: &'a str,
     parser: Parser<'a, StrInput<'a>>,
     dialect: Dialect,
     anchors: HashMap<usize, Anchored>,
     nodes: usize,
     /// Of the latest event.
     line: u32,
+    /// The cause of an error is on this line or a later one.
+    trusted_to: u32,
 }
 
 fn height(node: &Node) -> usize {
@@ -50,6 +58,25 @@ fn height(node: &Node) -> usize {
     }
 }
 
+fn too_deep() -> String {
+    format!("it is nested more than {} deep", limits::NESTING)
+}
+
+/// What came from a web page or another format, between these lines. The parser takes it for text, and
+/// stumbles only later.
+fn pasted(text: &str, first: u32, last: u32) -> Option<SyntaxError> {
+    (1..=last).zip(text.lines()).skip_while(|(line, _)| *line < first).find_map(|(line, text)| {
+        let cause = match text.trim_start_matches([' ', '\t']) {
+            text if text.starts_with('#') => return None,
+            text if text.starts_with("//") => "`//` does not start a comment; use `#`",
+            text if text.starts_with("```") => "this is Markdown's code fence; remove it",
+            text if scalar::is_misspaced(text) => scalar::NO_BREAK_SPACE,
+            _ => return None,
+        };
+        Some(SyntaxError { line: Some(line), cause: cause.to_owned() })
+    })
+}
+
 impl<'a> Builder<'a> {
     fn refuse<T>(&self, cause: impl Into<String>) -> Result<T, SyntaxError> {
         Err(SyntaxError { line: Some(self.line), cause: cause.into() })
@@ -58,11 +85,20 @@ impl<'a> Builder<'a> {
     fn event(&mut self) -> Result<Event<'a>, SyntaxError> {
         loop {
             let Some(next) = self.parser.next_event() else { return self.refuse("the file ends too soon") };
-            let (event, span) = next.map_err(|error| SyntaxError {
-                line: Some(error.marker().line() as u32),
-                cause: format!("{} at column {}", error.info(), error.marker().col() + 1),
+            let (event, span) = next.map_err(|error| {
+                let line = error.marker().line() as u32;
+                // The parser reads ahead, so it may meet its own, higher limit first.
+                if matches!(error.kind(), ErrorKind::RecursionLimitExceeded) {
+                    return SyntaxError { line: Some(line), cause: too_deep() };
+                }
+                pasted(self.text, self.trusted_to.min(line), line).unwrap_or_else(|| SyntaxError {
+                    line: Some(line),
+                    cause: format!("{} at column {}", error.info(), error.marker().col() + 1),
+                })
             })?;
             self.line = span.start.line() as u32;
+            let is_plain = matches!(event.scalar(), Some((_, ScalarStyle::Plain { .. })));
+            self.trusted_to = if is_plain { self.line } else { span.end.line() as u32 };
             if !matches!(event, Event::Anchor { .. }) {
                 return Ok(event);
             }
@@ -73,7 +109,7 @@ impl<'a> Builder<'a> {
         self.nodes += nodes;
         if self.nodes > limits::FILE_NODES {
             return self.refuse(format!(
-                "with its aliases expanded, the file has over {} values",
+                "with its aliases expanded, the file has over {} values, counting a mapping as {NODES_PER_MAP}; split it",
                 limits::FILE_NODES
             ));
         }
@@ -82,7 +118,7 @@ impl<'a> Builder<'a> {
 
     fn check_depth(&self, depth: usize) -> Result<(), SyntaxError> {
         if depth > limits::NESTING {
-            return self.refuse(format!("it is nested more than {} deep", limits::NESTING));
+            return self.refuse(too_deep());
         }
         Ok(())
     }
@@ -142,6 +178,7 @@ impl<'a> Builder<'a> {
 
     fn map(&mut self, depth: usize) -> Result<Body, SyntaxError> {
         self.check_depth(depth)?;
+        self.count(NODES_PER_MAP - 1)?;
         let (mut own, mut merged, mut keys) = (Vec::new(), Vec::new(), HashSet::new());
         loop {
             let event = self.event()?;
@@ -172,7 +209,9 @@ impl<'a> Builder<'a> {
     fn key(&mut self, event: Event<'a>, depth: usize) -> Result<String, SyntaxError> {
         let written = event.scalar().map(|(text, _)| text.to_owned());
         match (self.node(event, depth)?.body, written, self.dialect) {
-            (Body::Unusable(_), Some(written), _) | (_, Some(written), Dialect::Native) => Ok(written),
+            (Body::Unusable(_), Some(written), _) | (_, Some(written), Dialect::Native | Dialect::Json) => {
+                Ok(written)
+            }
             (Body::Scalar(Value::String(text)), ..) => Ok(text),
             (Body::Scalar(other), ..) => Ok(canonical::to_string(&other)),
             _ => self.refuse("a key must be text; quote a value that starts with `{`"),

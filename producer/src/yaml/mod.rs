@@ -3,6 +3,8 @@
 mod build;
 mod scalar;
 
+use std::path::Path;
+
 use serde_json::Value;
 
 pub(crate) use self::build::parse;
@@ -11,10 +13,23 @@ pub(crate) use self::build::parse;
 pub(crate) enum Dialect {
     /// YAML 1.2, in which `NO` is a country, but with `0644` as a file mode.
     Native,
+    /// The same in a `.json` file, where a bare `NaN` is a number that went wrong and not text.
+    Json,
     /// YAML 1.1, as qontract-reconcile reads it.
     Tree,
     /// The same, but a date is text, as it is to `kubectl`.
     Manifest,
+}
+
+impl Dialect {
+    pub(crate) fn or_json(self, file: &Path) -> Self {
+        let is_json = file.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("json"));
+        if is_json { Self::Json } else { self }
+    }
+
+    fn is_native(self) -> bool {
+        matches!(self, Self::Native | Self::Json)
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -134,6 +149,40 @@ mod tests {
                 "{text}"
             );
         }
+    }
+
+    #[test]
+    fn what_was_pasted_from_elsewhere_is_named_with_its_line() {
+        for (text, line, cause) in [
+            ("a:\u{a0}1\nb: 2", 1, "no-break space"),
+            ("a: 1\nb:\u{a0}2\nc: 3", 2, "no-break space"),
+            ("a:\n  b:\u{a0}2", 2, "no-break space"),
+            ("a:\n  -\u{a0}b", 2, "no-break space"),
+            ("a:\n\u{a0}\u{a0}b: 2", 2, "no-break space"),
+            ("// exported\n[\n{\n\"a\": 1}]", 1, "`//` does not start a comment"),
+            ("```yaml\na: 1\n```", 1, "Markdown"),
+        ] {
+            let error = parse(text, Dialect::Native).unwrap_err();
+            assert!(error.line == Some(line) && error.cause.contains(cause), "{text}: {error:?}");
+        }
+        let error = parse("a: |\n  // code\n  more\nb\nc: 1", Dialect::Native).unwrap_err();
+        assert!(error.line >= Some(4) && !error.cause.contains("//"), "{error:?}");
+        assert_eq!(json("[10\u{a0}kg, 'a:\u{a0}b']"), r#"["10\u00a0kg", "a:\u00a0b"]"#);
+    }
+
+    #[test]
+    fn a_bare_nan_is_refused_in_json_and_is_text_in_yaml() {
+        for text in ["[NaN]", "[Infinity]", "[-Infinity]"] {
+            assert!(parse(text, Dialect::Json).unwrap_err().cause.contains("not a number"), "{text}");
+        }
+        assert!(parse(r#"["NaN"]"#, Dialect::Json).is_ok());
+        assert_eq!(json("[NaN]"), r#"["NaN"]"#);
+    }
+
+    #[test]
+    fn a_missing_last_line_feed_shows_only_in_a_tree() {
+        let read = |dialect| parse("|\n  text", dialect).unwrap()[0].to_value();
+        assert_eq!([Dialect::Native, Dialect::Tree].map(read), ["text\n", "text"]);
     }
 
     #[test]

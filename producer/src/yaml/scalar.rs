@@ -11,6 +11,9 @@ use super::Dialect;
 /// Converting between bases takes quadratic time.
 const MOST_DIGITS: usize = 4300;
 
+pub(super) const NO_BREAK_SPACE: &str =
+    "a no-break space (U+00A0) is not a space to YAML; type a plain one, or quote the text";
+
 struct Patterns {
     integer: Regex,
     float: Regex,
@@ -37,13 +40,19 @@ static TREE: LazyLock<Patterns> = LazyLock::new(|| Patterns {
 
 /// The value, or why JSON cannot hold it.
 pub(super) fn plain(text: &str, dialect: Dialect) -> Result<Value, String> {
-    let patterns: &Patterns = if dialect == Dialect::Native { &NATIVE } else { &TREE };
+    let patterns: &Patterns = if dialect.is_native() { &NATIVE } else { &TREE };
     Ok(match (text, dialect) {
         ("" | "~" | "null" | "Null" | "NULL", _) => Value::Null,
         ("true" | "True" | "TRUE", _)
         | ("yes" | "Yes" | "YES" | "on" | "On" | "ON", Dialect::Tree | Dialect::Manifest) => true.into(),
         ("false" | "False" | "FALSE", _)
         | ("no" | "No" | "NO" | "off" | "Off" | "OFF", Dialect::Tree | Dialect::Manifest) => false.into(),
+        ("NaN" | "Infinity" | "-Infinity", Dialect::Json) => return Err(not_finite(text)),
+        _ if dialect.is_native() && is_misspaced(text) => return Err(NO_BREAK_SPACE.to_owned()),
+        // Most numbers are these, and the patterns are slow.
+        _ if let Some(small) = text.parse::<u64>().ok().filter(|_| !text.starts_with(['0', '+'])) => {
+            small.into()
+        }
         _ if !text.starts_with(|c: char| c.is_ascii_digit() || "+-.".contains(c)) => text.into(),
         _ if matches!(unsigned(text), ".inf" | ".Inf" | ".INF" | ".nan" | ".NaN" | ".NAN") => {
             return Err(not_finite(text));
@@ -66,6 +75,12 @@ pub(super) fn tagged(text: &str, tag: &str, dialect: Dialect) -> Result<Value, S
         ("bool", Ok(value @ Value::Bool(_))) | ("null", Ok(value @ Value::Null)) => Ok(value),
         _ => Err(format!("`{text}` cannot be read as !!{tag}")),
     }
+}
+
+/// Whether a no-break space stands where a plain one would have been syntax.
+pub(super) fn is_misspaced(text: &str) -> bool {
+    !text.is_ascii()
+        && (text.strip_prefix('-').unwrap_or(text).starts_with('\u{a0}') || text.contains(":\u{a0}"))
 }
 
 fn unsigned(text: &str) -> &str {
