@@ -167,6 +167,22 @@ pub(crate) async fn resolve(
     if found.is_err() {
         found = read_hidden(backends, record, purpose, &hidden).await?;
     }
+    // A small spec may name one large value many times.
+    let found = found.and_then(|hidden| {
+        let fits = references_in(spec).iter().try_fold(limits::SPEC_BYTES, |room, reference| {
+            let value = match reference {
+                Reference::Output(output) if let Some(value) = plain_value(output) => Some(value),
+                _ => hidden.values.get(reference),
+            };
+            room.checked_sub(value.map_or(0, |value| value.to_string().len()))
+        });
+        fits.map(|_| hidden).ok_or_else(|| {
+            format!(
+                "the values that its references stand for come to more than {} MiB",
+                limits::SPEC_BYTES >> 20
+            )
+        })
+    });
     Ok(found.map(|Hidden { values, former_outputs }| {
         let value_of = |reference: &Reference| match reference {
             Reference::Output(output) if let Some(value) = plain_value(output) => Some(value.clone()),

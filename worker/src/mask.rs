@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use aho_corasick::AhoCorasick;
+use aho_corasick::{AhoCorasick, AhoCorasickKind, BuildError};
 use serde_json::Value;
 use trimtab_schemas::{Outputs, canonical, limits};
 
@@ -49,7 +49,7 @@ pub(crate) fn protect_outputs(outputs: &mut Outputs, secrets: &[String]) -> Vec<
     };
     let known = [secrets, &sensitive(outputs)].concat();
     let (long, short): (Vec<_>, Vec<_>) = known.iter().partition(|secret| secret.len() >= SHORTEST_CONTAINED);
-    let finder = AhoCorasick::new(long.into_iter().flat_map(|secret| spellings(secret)));
+    let finder = finder_of(long.into_iter().flat_map(|secret| spellings(secret)));
     for output in outputs.values_mut() {
         let texts = texts_of(&output.value);
         output.sensitive |= finder.as_ref().map_or(true, |finder| {
@@ -57,6 +57,11 @@ pub(crate) fn protect_outputs(outputs: &mut Outputs, secrets: &[String]) -> Vec<
         }) || texts.iter().any(|text| short.contains(&text));
     }
     sensitive(outputs)
+}
+
+/// Left to choose, the crate builds a table that takes up to a kilobyte for each byte of a secret.
+fn finder_of(patterns: impl Iterator<Item = impl AsRef<[u8]>>) -> Result<AhoCorasick, BuildError> {
+    AhoCorasick::builder().kind(Some(AhoCorasickKind::NoncontiguousNFA)).build(patterns)
 }
 
 /// As it is; as JSON escapes it, as when a module prints its input file; and as Terraform does, also inside JSON.
@@ -105,7 +110,7 @@ fn masked_tail(log: &[u8], keep: usize, secrets: &[String]) -> String {
     let patterns: BTreeSet<String> =
         secrets.iter().flat_map(|secret| spellings(secret)).chain(lines.map(str::to_owned)).collect();
     // A program may wrap a long line at any of a secret's spaces.
-    let Ok(finder) = AhoCorasick::new(patterns.iter().map(|pattern| unwrapped(pattern.as_bytes()).0)) else {
+    let Ok(finder) = finder_of(patterns.iter().map(|pattern| unwrapped(pattern.as_bytes()).0)) else {
         return UNMASKABLE.to_owned();
     };
     let (start, (text, places)) = (log.len().saturating_sub(keep), unwrapped(log));
