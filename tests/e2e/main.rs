@@ -10,6 +10,7 @@ mod support;
 mod adoption;
 #[cfg(feature = "aws-provider")]
 mod aws_provider;
+mod bad_input;
 mod caps;
 #[cfg(feature = "servers")]
 mod certificates;
