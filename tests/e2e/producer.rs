@@ -121,7 +121,7 @@ fn above_max_deletes_nothing_at_all_is_written() {
     let sandbox = applied(&declare(""));
     sandbox.declare(&[declare("delete: true"), vec![resource("new", "")]].concat());
     let before = fs::read(sandbox.file(".trimtab/trimtab.db")).unwrap();
-    sandbox.exits(1, "apply source").says("delete 11 resources, more than --max-deletes 10");
+    sandbox.exits(1, "apply source").says("delete 11 resources or pools, more than --max-deletes 10");
     assert_eq!(sandbox.column("status", "phase"), ["ready"; 11]);
     assert!(fs::read(sandbox.file(".trimtab/trimtab.db")).unwrap() == before);
     sandbox.ok("up source --max-deletes 11").says("1 ready, 11 deleted");
