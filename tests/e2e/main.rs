@@ -22,6 +22,8 @@ mod deliveries;
 mod deploy;
 #[cfg(feature = "aws-provider")]
 mod deploy_aws;
+#[cfg(feature = "servers")]
+mod faults;
 mod fleet;
 #[cfg(feature = "servers")]
 mod gardener;

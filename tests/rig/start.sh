@@ -1,5 +1,5 @@
 # shellcheck shell=bash disable=SC2154
-# Starts servers, for `servers` and `node`. They set $dir, which holds each server's files, log and pid.
+# Starts servers, for `servers`, `node` and `broker`. They set $dir, which holds each server's files, log and pid.
 
 # spawn NAME COMMAND...
 spawn() {
@@ -21,6 +21,40 @@ await() {
 }
 
 port_open() { (exec 3<>"/dev/tcp/127.0.0.1/$1"); }
+
+# Below the range that the kernel hands to clients, so none is taken before its server binds it.
+free_ports() {
+  local port=$((10000 + RANDOM % 20000)) found=0
+  while ((found < $1)); do
+    port=$((port + 1))
+    port_open "$port" 2>/dev/null || { printf '%s ' "$port"; found=$((found + 1)); }
+  done
+  echo
+}
+
+start_rabbitmq() (
+  local amqp=$1 amqps=$2 distribution=$3 epmd=$4
+  cat >"$dir/rabbitmq.conf" <<END
+listeners.tcp.1 = 127.0.0.1:$amqp
+listeners.ssl.1 = 127.0.0.1:$amqps
+ssl_options.cacertfile = $dir/ca.pem
+ssl_options.certfile = $dir/server.pem
+ssl_options.keyfile = $dir/server.key
+ssl_options.verify = verify_none
+distribution.listener.interface = 127.0.0.1
+END
+  echo '[].' >"$dir/rabbitmq.plugins"
+  export PATH="$tools/rabbitmq/lib/rabbitmq/sbin:$tools/rabbitmq/bin:$PATH" HOME=$dir LANG=C.UTF-8
+  export ERL_EPMD_ADDRESS=127.0.0.1 ERL_EPMD_PORT=$epmd ERL_AFLAGS='-kernel inet_dist_use_interface {127,0,0,1}'
+  export RABBITMQ_NODENAME=test$amqp@localhost RABBITMQ_DIST_PORT=$distribution RABBITMQ_PID_FILE=$dir/beam.pid
+  export RABBITMQ_CONFIG_FILE=$dir/rabbitmq.conf RABBITMQ_ENABLED_PLUGINS_FILE=$dir/rabbitmq.plugins
+  export RABBITMQ_MNESIA_BASE=$dir/rabbitmq RABBITMQ_LOG_BASE=$dir/rabbitmq
+  export RABBITMQ_SERVER_ADDITIONAL_ERL_ARGS='+sbwt none +sbwtdcpu none +sbwtdio none'
+  # Erlang would start an epmd of its own, detached, and leave it behind.
+  spawn epmd epmd -address 127.0.0.1 -port "$epmd"
+  await epmd port_open "$epmd"
+  spawn rabbitmq rabbitmq-server
+)
 
 make_certificates() {
   local key=(-newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 30)

@@ -133,7 +133,9 @@ impl Sandbox {
     }
 
     pub(crate) fn journal(&self) -> Vec<String> {
-        self.read("control/journal").lines().map(str::to_owned).collect()
+        // A line that is being appended may be seen in part.
+        let text = self.read("control/journal");
+        text.split_inclusive('\n').filter_map(|line| line.strip_suffix('\n')).map(str::to_owned).collect()
     }
 
     /// Each run as `name Action generation`, in the order of starting.
