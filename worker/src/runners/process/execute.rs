@@ -13,6 +13,7 @@ use trimtab_backends::files;
 use trimtab_schemas::{Action, Outputs, Program, aws};
 
 use super::group::Group;
+use super::ledger::is_disk_full;
 use crate::error::WorkerError;
 use crate::mask::{self, CAPTURED_BYTES};
 use crate::runners::{Invocation, Report, output_file, timed_out};
@@ -28,7 +29,7 @@ const LOG_WAIT: Duration = Duration::from_secs(1);
 /// supervisor dies first, the read fails and nothing runs. The arguments are passed on, never parsed.
 const GATE: &str = r#"read -r _ && exec "$@" </dev/null"#;
 
-/// An error means that the module may still be alive, so no end must be recorded.
+/// After an error no end must be recorded: the module may still be alive, or is yet to be started.
 pub(super) fn execute(
     invocation: &Invocation,
     scratch: &Path,
@@ -36,6 +37,8 @@ pub(super) fn execute(
 ) -> io::Result<Report> {
     let (mut child, pipe) = match spawn(invocation, scratch) {
         Ok(spawned) => spawned,
+        // The host's trouble must not spend the resource's attempts. The run stays unstarted.
+        Err(error) if is_disk_full(&error) => return Err(error),
         Err(error) => return Ok(Report::not_started(format!("cannot start the module: {error}"))),
     };
     let group = Group::led_by(child.id());

@@ -25,6 +25,10 @@ const LOCK_PAUSE: Duration = Duration::from_millis(5);
 /// By this long after the timeout, a working supervisor has ended its run.
 const SUPERVISOR_GRACE: Duration = Duration::from_secs(120);
 
+pub(super) fn is_disk_full(error: &io::Error) -> bool {
+    matches!(error.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded)
+}
+
 pub(super) fn dir_id(runs_dir: &Path) -> Option<Id> {
     fs::read_to_string(runs_dir.join("id")).ok()?.trim().parse().ok()
 }

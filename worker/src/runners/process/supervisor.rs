@@ -9,7 +9,7 @@ use trimtab_backends::{IfMissing, queue};
 use trimtab_schemas::Lane;
 
 use super::execute::execute;
-use super::ledger::Ledger;
+use super::ledger::{Ledger, is_disk_full};
 use super::protocol::{self, FromSupervisor, Order, ToSupervisor};
 use crate::runners::Report;
 
@@ -18,6 +18,9 @@ const ANSWER_WAIT: Duration = Duration::from_secs(10);
 const HEARD_WAIT: Duration = Duration::from_secs(2);
 /// A wake-up that is not sent by then is left to the sweep.
 const WAKE_WAIT: Duration = Duration::from_secs(20);
+/// A day's worth. A worker ends the wait sooner if the run's deadline passes.
+const SAVE_TRIES: u32 = 86_400;
+const SAVE_PAUSE: Duration = Duration::from_secs(1);
 
 pub fn supervise() -> ExitCode {
     // Its own session puts it beyond the reach of Ctrl-C and of signals to the worker's group.
@@ -55,8 +58,19 @@ fn run(order: &Order, worker: &Receiver<ToSupervisor>) -> io::Result<bool> {
         })?,
         Err(cause) => Report::not_started(cause),
     };
-    ledger.record_end(&report)?;
+    save(&ledger, &report)?;
     Ok(true)
+}
+
+/// Waits out a full disk, since only this process knows the result, and without it the run is repeated.
+fn save(ledger: &Ledger, report: &Report) -> io::Result<()> {
+    for _ in 1..SAVE_TRIES {
+        match ledger.record_end(report) {
+            Err(error) if report.executed && is_disk_full(&error) => std::thread::sleep(SAVE_PAUSE),
+            saved => return saved,
+        }
+    }
+    ledger.record_end(report)
 }
 
 fn listen() -> Receiver<ToSupervisor> {
