@@ -9,7 +9,8 @@ spawn() {
 
 # await NAME COMMAND...
 await() {
-  local deadline=$((SECONDS + 120))
+  # RabbitMQ has taken over two minutes on a busy machine.
+  local deadline=$((SECONDS + 600))
   until "${@:2}" >/dev/null 2>&1; do
     if ((SECONDS > deadline)) || ! kill -0 "$(cat "$dir/$1.pid")" 2>/dev/null; then
       echo "$1 did not start:" >&2
