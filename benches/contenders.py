@@ -1,0 +1,170 @@
+"""The contenders, behind one interface: start a worker, send work, and say how much is done."""
+
+import asyncio
+import json
+import os
+import socket
+import subprocess
+import sys
+import uuid
+from collections.abc import Iterable, Sequence
+from contextlib import AbstractContextManager, suppress
+from typing import Any, Protocol
+
+import pika
+from rig import Bench, Process, free_port, until
+from temporalio.client import Client
+
+PERSISTENT = pika.BasicProperties(delivery_mode=2)
+CONCURRENCY = 32
+
+
+def path(number: int, kind: str = "thing") -> str:
+    return f"bench/account-{number % 40}/{kind}/item-{number}"
+
+
+class Contender(Protocol):
+    """It is made with `keys` resources. With no `command`, a message needs one read and nothing more."""
+
+    # Besides the worker, and the servers that all share.
+    servers: Sequence[int]
+
+    def worker(self) -> AbstractContextManager[Process]: ...
+    def send(self, key: int) -> None: ...
+    def done(self, worker: Process, sent: int) -> int: ...
+
+
+class Floor:
+    servers: Sequence[int] = ()
+
+    def __init__(self, bench: Bench, keys: int, command: list[str]) -> None:
+        self.bench, self.command = bench, command
+        bench.env["BENCH_COMMAND"] = json.dumps(command)
+        bench.channel.queue_declare(bench.name, durable=True, arguments={"x-queue-type": "quorum"})
+        bench.dynamodb.create_table(
+            TableName=bench.name,
+            BillingMode="PAY_PER_REQUEST",
+            KeySchema=[{"AttributeName": "key", "KeyType": "HASH"}],
+            AttributeDefinitions=[{"AttributeName": "key", "AttributeType": "S"}],
+        )
+        puts = [
+            {"PutRequest": {"Item": {"key": {"S": path(key)}, "version": {"N": "0"}}}} for key in range(keys)
+        ]
+        for first in range(0, keys, 25):
+            bench.dynamodb.batch_write_item(RequestItems={bench.name: puts[first : first + 25]})
+
+    def worker(self) -> AbstractContextManager[Process]:
+        address = (os.environ["TEST_AMQP_URL"], self.bench.name)
+        return self.bench.process(os.environ["BENCH_FLOOR"], *address, str(2 * CONCURRENCY), *self.command)
+
+    def send(self, key: int) -> None:
+        self.bench.channel.basic_publish("", self.bench.name, path(key), PERSISTENT)
+
+    def done(self, worker: Process, sent: int) -> int:
+        return sent - self.bench.depth()
+
+
+class Celery(Floor):
+    def worker(self) -> AbstractContextManager[Process]:
+        self.bench.env["C_FORCE_ROOT"] = "1"
+        quiet = [f"--without-{chatter}" for chatter in ["gossip", "mingle", "heartbeat"]]
+        command = (
+            f"-m celery -A celery_worker worker --pool prefork --concurrency {2 * (os.cpu_count() or 1)}"
+        )
+        return self.bench.process(sys.executable, *command.split(), *quiet)
+
+    def send(self, key: int) -> None:
+        """As Celery's own client would, without its cost."""
+        headers = {"task": "handle", "id": str(uuid.uuid4()), "lang": "py"}
+        properties = pika.BasicProperties("application/json", "utf-8", headers, delivery_mode=2)
+        self.bench.channel.basic_publish("", self.bench.name, json.dumps([[path(key)], {}, {}]), properties)
+
+
+class Temporal(Floor):
+    def __init__(self, bench: Bench, keys: int, command: list[str]) -> None:
+        super().__init__(bench, keys, command)
+        port = free_port()
+        flags = f"server start-dev --headless --ip 127.0.0.1 --port {port} --db-filename temporal.db"
+        self.servers = [bench.enter_context(bench.process(os.environ["BENCH_TEMPORAL"], *flags.split())).pid]
+        bench.env["BENCH_ADDRESS"] = f"127.0.0.1:{port}"
+
+        def listens() -> bool:
+            with suppress(OSError), socket.create_connection(("127.0.0.1", port)):
+                return True
+            return False
+
+        until("Temporal listens", listens)
+        self.loop = bench.enter_context(asyncio.Runner())
+        self.client = self.loop.run(Client.connect(bench.env["BENCH_ADDRESS"]))
+
+    def worker(self) -> AbstractContextManager[Process]:
+        return self.bench.process(sys.executable, "-m", "temporal_worker")
+
+    def send(self, key: int) -> None:
+        self.loop.run(
+            self.client.start_workflow("Reconcile", path(key), id=path(key), task_queue=self.bench.name)
+        )
+
+    def done(self, worker: Process, sent: int) -> int:
+        return worker.count(b"done")
+
+
+class Trimtab:
+    """The real binary, on RabbitMQ and DynamoDB or else on SQLite."""
+
+    def __init__(self, bench: Bench, on_sqlite: bool = False) -> None:
+        self.bench = bench
+        (bench.folder / "source").mkdir()
+        if not on_sqlite:
+            bench.env["TRIMTAB_STORE"] = f"dynamodb://{bench.name}"
+            bench.env["TRIMTAB_QUEUE"] = f"{os.environ['TEST_AMQP_URL']}?queue={bench.name}"
+            bench.env["TRIMTAB_ALLOW_COMMANDS"] = "true"
+            self.run("init")
+
+    def run(self, line: str) -> Any:
+        command = [os.environ["BENCH_TRIMTAB"], *line.split(), "-o", "json"]
+        ran = subprocess.run(command, cwd=self.bench.folder, env=self.bench.env, capture_output=True)
+        if ran.returncode:
+            raise RuntimeError(f"trimtab {line}: {ran.stderr[-2000:].decode()}")
+        return json.loads(ran.stdout)
+
+    def write(self, file: str, documents: Iterable[object]) -> None:
+        (self.bench.folder / f"source/{file}.yaml").write_text("\n---\n".join(map(json.dumps, documents)))
+
+    def declare(self, count: int, kind: str = "thing", **module: object) -> None:
+        self.write(f"{kind}-module", [{"kind": "Module", "type": f"bench/{kind}", **module}])
+        spec = {"engine": "postgres", "size": 100, "tags": {"team": "platform", "stage": "prod"}}
+        for first in range(0, count, 1000):
+            numbers = range(first, min(first + 1000, count))
+            self.write(
+                f"{kind}-{first}",
+                ({"kind": "Resource", "path": path(n, kind), "spec": spec} for n in numbers),
+            )
+
+    def worker(self, concurrency: int = CONCURRENCY) -> AbstractContextManager[Process]:
+        return self.bench.process(os.environ["BENCH_TRIMTAB"], "worker", "--concurrency", str(concurrency))
+
+    def make_ready(self) -> None:
+        count = len(self.run("apply source"))
+        with self.worker() as worker:
+            until("all has run", lambda: worker.count(b"run succeeded") >= count)
+            self.run("wait --timeout 10m")
+
+
+class ReadyTrimtab(Trimtab):
+    """Its resources are ready. With a command, each message asks for a run."""
+
+    servers: Sequence[int] = ()
+
+    def __init__(self, bench: Bench, keys: int, command: list[str]) -> None:
+        super().__init__(bench)
+        self.is_request = bool(command)
+        self.declare(keys, command=command or ["/bin/true"])
+        self.make_ready()
+
+    def send(self, key: int) -> None:
+        body = json.dumps({"state_path": path(key), "request": self.is_request})
+        self.bench.channel.basic_publish("", self.bench.name, body, PERSISTENT)
+
+    def done(self, worker: Process, sent: int) -> int:
+        return sent - self.bench.depth()
