@@ -123,7 +123,7 @@ class Trimtab:
 
     def run(self, line: str) -> Any:
         command = [os.environ["BENCH_TRIMTAB"], *line.split(), "-o", "json"]
-        ran = subprocess.run(command, cwd=self.bench.folder, env=self.bench.env, capture_output=True)
+        ran = subprocess.run(command, cwd=self.bench.folder, env=self.bench.env, capture_output=True, check=False)
         if ran.returncode:
             raise RuntimeError(f"trimtab {line}: {ran.stderr[-2000:].decode()}")
         return json.loads(ran.stdout)

@@ -70,7 +70,7 @@ def runs() -> None:
     def peer(make: Maker, count: int) -> Callable[[], tuple[float, float, float]]:
         return partial(backlog, make, count, count, ["/bin/true"])
 
-    entries = {
+    entries: dict[str, Callable[[], tuple[float, float, float]]] = {
         "floor": peer(Floor, 12_000),
         "trimtab": partial(first_runs, False),
         "Celery": peer(Celery, 4000),

@@ -31,6 +31,7 @@ mod job_fencing;
 mod jobs;
 #[cfg(feature = "servers")]
 mod kubernetes_secrets;
+mod leaks;
 #[cfg(feature = "servers")]
 mod machine_pools;
 #[cfg(feature = "servers")]
@@ -50,6 +51,7 @@ mod serve;
 mod service_limits;
 #[cfg(feature = "servers")]
 mod shared_table;
+mod stored_data;
 #[cfg(feature = "servers")]
 mod terraform;
 mod traces;

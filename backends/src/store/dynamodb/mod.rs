@@ -127,6 +127,8 @@ impl Store for DynamoStore {
     async fn get(&self, path: &StatePath) -> Result<Option<Row>> {
         let call =
             self.client.get_item().table_name(&self.state_table).set_key(Some(row::key(path.as_str())));
+        // The other attributes would only have to be parsed.
+        let call = call.projection_expression(format!("{}, {}", row::KEY, row::RECORD));
         let reply = call.consistent_read(true).send().await.map_err(self.failed("read a record"))?;
         Ok(reply.item.as_ref().map(row::decode))
     }

@@ -3,17 +3,14 @@
 mod execute;
 mod group;
 mod ledger;
+mod pool;
 mod protocol;
 mod supervisor;
 
 use std::io;
 use std::path::{Path, PathBuf};
-use std::process::Stdio;
-use std::time::Duration;
 
 use async_trait::async_trait;
-use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
-use tokio::process::{Child, ChildStdin, ChildStdout, Command};
 use tokio::sync::mpsc;
 use tracing::debug;
 use trimtab_backends::{Backends, QueueAddress};
@@ -21,7 +18,8 @@ use trimtab_schemas::{Id, Module, Place, Record, Run, StatePath};
 
 pub(crate) use self::execute::run_attached;
 use self::ledger::Ledger;
-use self::protocol::{FromSupervisor, Order, ToSupervisor};
+use self::pool::Supervisors;
+use self::protocol::{Order, ToSupervisor};
 pub use self::supervisor::supervise;
 use super::{Progress, Runner, is_current};
 use crate::error::{Result, WorkerError};
@@ -30,8 +28,6 @@ use crate::room::Slot;
 
 /// The binary must call [`supervise`] when this is its first argument.
 pub const SUPERVISE_ARGUMENT: &str = "__supervise";
-
-const HANDSHAKE_WAIT: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Debug)]
 pub struct ProcessSettings {
@@ -47,7 +43,7 @@ pub(crate) struct ProcessRunner {
     settings: ProcessSettings,
     dir_id: Id,
     host: String,
-    program: PathBuf,
+    supervisors: Supervisors,
     backends: Backends,
     ended: mpsc::Sender<StatePath>,
 }
@@ -68,7 +64,7 @@ impl ProcessRunner {
             settings,
             dir_id,
             host: rustix::system::uname().nodename().to_string_lossy().into_owned(),
-            program: program.map_err(WorkerError::host("find trimtab's own program"))?,
+            supervisors: Supervisors::new(program.map_err(WorkerError::host("find trimtab's own program"))?),
             backends: backends.clone(),
             ended,
         })
@@ -106,17 +102,16 @@ impl ProcessRunner {
             .for_each(|invocation| invocation.set_terraform_home(&self.settings.terraform_home));
         let order =
             Order { runs_dir, path: path.clone(), run_id: run.id, queue: self.settings.queue.clone() };
-        let mut supervisor = Supervisor::spawn(&self.program).map_err(failed())?;
-        if supervisor.ask(&ToSupervisor::Order(order)).await.map_err(failed())? != FromSupervisor::Locked {
+        let Some(mut supervisor) = self.supervisors.lock(order).await.map_err(failed())? else {
             debug!(run_id = %run.id, "another supervisor has the path");
             return Ok(());
-        }
+        };
         // The supervisor holds the lock during this read, and starts nothing without the answer.
         if !is_current(&*self.backends.store, path, run).await? {
             return Ok(());
         }
         let reply = supervisor.ask(&ToSupervisor::Start(invocation.map(Box::new))).await.map_err(failed())?;
-        tokio::spawn(supervisor.follow(reply, path.clone(), slot, self.ended.clone()));
+        self.supervisors.follow(supervisor, reply, path.clone(), slot, self.ended.clone());
         Ok(())
     }
 }
@@ -137,72 +132,5 @@ impl Runner for ProcessRunner {
 
     async fn clean_up(&self, path: &StatePath, run: &Run) -> Result<()> {
         self.with_ledger(path, run, Ledger::remove).await.map(drop)
-    }
-}
-
-/// The worker's end of the conversation. Dropping it closes the pipes and leaves the supervisor be.
-struct Supervisor {
-    child: Child,
-    input: ChildStdin,
-    output: BufReader<ChildStdout>,
-}
-
-impl Supervisor {
-    fn spawn(program: &Path) -> io::Result<Self> {
-        let mut command = Command::new(program);
-        // An inherited stream would keep whoever reads the worker's output waiting for the run.
-        command
-            .arg0("trimtab")
-            .arg(SUPERVISE_ARGUMENT)
-            .stdin(Stdio::piped())
-            .stdout(Stdio::piped())
-            .stderr(Stdio::null());
-        let mut child = command.spawn()?;
-        let (input, output) =
-            child.stdin.take().zip(child.stdout.take()).ok_or_else(|| io::Error::other("it has no pipes"))?;
-        Ok(Self { child, input, output: BufReader::new(output) })
-    }
-
-    async fn tell(&mut self, message: &ToSupervisor) -> io::Result<()> {
-        self.input.write_all(&protocol::line(message)?).await
-    }
-
-    async fn hear(&mut self) -> io::Result<FromSupervisor> {
-        let mut line = String::new();
-        self.output.read_line(&mut line).await?;
-        match serde_json::from_str(&line) {
-            Ok(FromSupervisor::Failed(cause)) => Err(io::Error::other(cause)),
-            Ok(message) => Ok(message),
-            Err(_) => Err(io::Error::other("it ended without a word")),
-        }
-    }
-
-    async fn ask(&mut self, message: &ToSupervisor) -> io::Result<FromSupervisor> {
-        let exchange = async {
-            self.tell(message).await?;
-            self.hear().await
-        };
-        tokio::time::timeout(HANDSHAKE_WAIT, exchange).await?
-    }
-
-    /// Passes on the run's end, or the supervisor's death.
-    async fn follow(
-        mut self,
-        last: FromSupervisor,
-        path: StatePath,
-        slot: Option<Slot>,
-        ended: mpsc::Sender<StatePath>,
-    ) {
-        if last == FromSupervisor::Started
-            && let Err(error) = self.hear().await
-        {
-            tracing::warn!(path = path.as_str(), "a supervisor failed: {error}");
-            // Its lock is free only once it has gone.
-            let _ = tokio::time::timeout(HANDSHAKE_WAIT, self.child.wait()).await;
-        }
-        drop(slot);
-        if ended.send(path).await.is_ok() {
-            let _ = self.tell(&ToSupervisor::Heard).await;
-        }
     }
 }

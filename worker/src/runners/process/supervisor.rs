@@ -1,4 +1,5 @@
-//! The process that sees one run through, whatever becomes of the worker.
+//! The process that sees a run through, whatever becomes of the worker. Starting one costs more than a short run,
+//! so it takes another order if one comes soon.
 
 use std::io::{self, BufRead, Write};
 use std::process::ExitCode;
@@ -15,6 +16,8 @@ use crate::runners::Report;
 
 /// How long a frozen worker can keep the path locked.
 const ANSWER_WAIT: Duration = Duration::from_secs(10);
+/// A process that escapes a run and keeps its log open keeps a thread too.
+const MOST_RUNS: u32 = 200;
 const HEARD_WAIT: Duration = Duration::from_secs(2);
 /// A wake-up that is not sent by then is left to the sweep.
 const WAKE_WAIT: Duration = Duration::from_secs(20);
@@ -23,18 +26,22 @@ pub fn supervise() -> ExitCode {
     // Its own session puts it beyond the reach of Ctrl-C and of signals to the worker's group.
     let _ = rustix::process::setsid();
     let worker = listen();
-    let Ok(ToSupervisor::Order(order)) = worker.recv_timeout(ANSWER_WAIT) else { return ExitCode::FAILURE };
-    match run(&order, &worker) {
-        Ok(false) => say(&FromSupervisor::Declined),
-        Ok(true) => {
-            say(&FromSupervisor::Ended);
-            if worker.recv_timeout(HEARD_WAIT).is_err() {
-                send_wake_up(&order);
+    for _ in 0..MOST_RUNS {
+        let Ok(ToSupervisor::Order(order)) = worker.recv_timeout(ANSWER_WAIT) else { break };
+        match run(&order, &worker) {
+            Ok(true) => say(&FromSupervisor::Ended),
+            Ok(false) => {
+                say(&FromSupervisor::Declined);
+                break;
+            }
+            Err(error) => {
+                say(&FromSupervisor::Failed(error.to_string()));
+                return ExitCode::FAILURE;
             }
         }
-        Err(error) => {
-            say(&FromSupervisor::Failed(error.to_string()));
-            return ExitCode::FAILURE;
+        if worker.recv_timeout(HEARD_WAIT).is_err() {
+            send_wake_up(&order);
+            break;
         }
     }
     ExitCode::SUCCESS
