@@ -1,0 +1,126 @@
+//! A worker's supervisors: starting them, talking to them, and keeping idle ones for a moment.
+
+use std::io;
+use std::path::{Path, PathBuf};
+use std::process::Stdio;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
+use tokio::process::{Child, ChildStdin, ChildStdout, Command};
+use tokio::sync::mpsc;
+use tokio::time::Instant;
+use trimtab_schemas::StatePath;
+
+use super::SUPERVISE_ARGUMENT;
+use super::protocol::{self, FromSupervisor, Order, ToSupervisor};
+use crate::room::Slot;
+
+const HANDSHAKE_WAIT: Duration = Duration::from_secs(30);
+/// Well under the time that a supervisor waits for an order.
+const IDLE_TIME: Duration = Duration::from_secs(3);
+
+#[derive(Clone)]
+pub(super) struct Supervisors {
+    program: Arc<Path>,
+    /// Each with when it is to go. There are no more than have been busy at once.
+    idle: Arc<Mutex<Vec<(Instant, Supervisor)>>>,
+}
+
+impl Supervisors {
+    pub(super) fn new(program: PathBuf) -> Self {
+        Self { program: program.into(), idle: Arc::default() }
+    }
+
+    fn idle(&self) -> MutexGuard<'_, Vec<(Instant, Supervisor)>> {
+        self.idle.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// One that holds the path's lock, or `None` if the run is another's.
+    pub(super) async fn lock(&self, order: Order) -> io::Result<Option<Supervisor>> {
+        let (order, idle) = (ToSupervisor::Order(order), self.idle().pop());
+        // An idle one may have ended meanwhile.
+        if let Some((_, mut supervisor)) = idle
+            && let Ok(reply) = supervisor.ask(&order).await
+        {
+            return Ok((reply == FromSupervisor::Locked).then_some(supervisor));
+        }
+        let mut supervisor = Supervisor::spawn(&self.program)?;
+        Ok((supervisor.ask(&order).await? == FromSupervisor::Locked).then_some(supervisor))
+    }
+
+    /// Passes on the run's end, or the supervisor's death.
+    pub(super) fn follow(
+        &self,
+        mut supervisor: Supervisor,
+        last: FromSupervisor,
+        path: StatePath,
+        slot: Option<Slot>,
+        ended: mpsc::Sender<StatePath>,
+    ) {
+        let own = self.clone();
+        tokio::spawn(async move {
+            let last = if last == FromSupervisor::Started { supervisor.hear().await } else { Ok(last) };
+            if let Err(error) = &last {
+                tracing::warn!(path = path.as_str(), "a supervisor failed: {error}");
+                // Its lock is free only once it has gone.
+                let _ = tokio::time::timeout(HANDSHAKE_WAIT, supervisor.child.wait()).await;
+            }
+            // The slot is kept until then, or the next run would find no supervisor idle.
+            let is_heard =
+                ended.send(path).await.is_ok() && supervisor.tell(&ToSupervisor::Heard).await.is_ok();
+            if is_heard && matches!(last, Ok(FromSupervisor::Ended)) {
+                own.idle().push((Instant::now() + IDLE_TIME, supervisor));
+                drop(slot);
+                tokio::time::sleep(IDLE_TIME).await;
+                own.idle().retain(|(until, _)| *until > Instant::now());
+            }
+        });
+    }
+}
+
+/// The worker's end of the conversation. Dropping it closes the pipes and leaves the supervisor be.
+pub(super) struct Supervisor {
+    child: Child,
+    input: ChildStdin,
+    output: BufReader<ChildStdout>,
+}
+
+impl Supervisor {
+    fn spawn(program: &Path) -> io::Result<Self> {
+        let mut command = Command::new(program);
+        // An inherited stream would keep whoever reads the worker's output waiting for the run.
+        command
+            .arg0("trimtab")
+            .arg(SUPERVISE_ARGUMENT)
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::null());
+        let mut child = command.spawn()?;
+        let (input, output) =
+            child.stdin.take().zip(child.stdout.take()).ok_or_else(|| io::Error::other("it has no pipes"))?;
+        Ok(Self { child, input, output: BufReader::new(output) })
+    }
+
+    async fn tell(&mut self, message: &ToSupervisor) -> io::Result<()> {
+        self.input.write_all(&protocol::line(message)?).await
+    }
+
+    async fn hear(&mut self) -> io::Result<FromSupervisor> {
+        let mut line = String::new();
+        self.output.read_line(&mut line).await?;
+        match serde_json::from_str(&line) {
+            Ok(FromSupervisor::Failed(cause)) => Err(io::Error::other(cause)),
+            Ok(message) => Ok(message),
+            Err(_) => Err(io::Error::other("it ended without a word")),
+        }
+    }
+
+    pub(super) async fn ask(&mut self, message: &ToSupervisor) -> io::Result<FromSupervisor> {
+        let exchange = async {
+            self.tell(message).await?;
+            self.hear().await
+        };
+        tokio::time::timeout(HANDSHAKE_WAIT, exchange).await?
+    }
+}
