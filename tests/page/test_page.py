@@ -69,6 +69,8 @@ class PageTest(unittest.TestCase):
 
     def picture(self, name: str) -> None:
         if folder := os.environ.get("TEST_SCREENSHOTS"):
+            store = self.page.get_by_text("sqlite://")
+            store.evaluate_all("all => all.forEach(one => one.textContent = 'sqlite://.trimtab/trimtab.db')")
             self.page.screenshot(path=f"{folder}/{name}.png")
 
     def test_a_first_look_leads_from_the_overview_to_the_log_of_a_failure(self) -> None:
