@@ -7,7 +7,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde_json::Value;
 use trimtab_backends::queue::DeadLetter;
 use trimtab_backends::store::Item;
-use trimtab_schemas::{Action, Content, Glob, Id, Program, Record, Run, Slot, StatePath, Timestamp};
+use trimtab_schemas::{
+    Action, Content, Glob, Id, Member, Program, Record, RolloutState, Run, Slot, StatePath, Timestamp,
+};
 
 use super::declarations::{CAPPED_ACCOUNT, Declarations, Rules, SOAK, is_in_first_wave};
 use super::faults::MOST_SKEW;
@@ -81,6 +83,8 @@ pub(super) struct Judge {
     pub(super) sources: BTreeMap<Role, Declarations>,
     /// Applies, in the order in which they raised the epoch.
     pub(super) epochs: Vec<Role>,
+    /// Resources whose failure has halted the rollout.
+    have_halted: BTreeSet<StatePath>,
     /// Pauses that have returned, and that no resume can have touched.
     pub(super) paused: Vec<Glob>,
 }
@@ -100,8 +104,20 @@ pub(super) fn inline(content: &Content) -> Value {
 
 impl Judge {
     pub(super) fn new(rules: Rules) -> Self {
-        let (lives, executions, committed, cut_short, sources, epochs, paused) = Default::default();
-        Self { rules, breach: None, lives, executions, committed, cut_short, sources, epochs, paused }
+        let (lives, executions, committed, cut_short, sources, epochs, have_halted, paused) =
+            Default::default();
+        Self {
+            rules,
+            breach: None,
+            lives,
+            executions,
+            committed,
+            cut_short,
+            sources,
+            epochs,
+            have_halted,
+            paused,
+        }
     }
 
     pub(super) fn is_public(&mut self, what: &str, bytes: &[u8]) {
@@ -116,6 +132,8 @@ impl Judge {
         self.is_public(&item.key.partition, &item.body);
         if item.key.partition == "source" {
             self.epochs.push(by);
+        } else if item.key.partition.starts_with("rollout#") {
+            self.have_halted.extend(serde_json::from_slice::<RolloutState>(&item.body).unwrap().halted_by);
         }
     }
 
@@ -230,7 +248,11 @@ impl Judge {
         let path = &new.path;
         demand!(self, !self.paused.iter().any(|glob| glob.matches(path)), "{path} began a run while paused");
         let is_paced = run.action == Action::Apply && new.member.is_some_and(|member| member.started);
-        if is_paced && old.member.is_some_and(|member| !member.started) && !is_in_first_wave(path) {
+        let tries_a_mend = |member: Member| member.failed && self.have_halted.contains(path);
+        if is_paced
+            && old.member.is_some_and(|member| !member.started && !tries_a_mend(member))
+            && !is_in_first_wave(path)
+        {
             let earlier = self.lives.iter().filter(|(other, _)| is_in_first_wave(other));
             for (other, change) in earlier.filter_map(|(other, life)| Some((other, life.change.as_ref()?))) {
                 let has_soaked = change.succeeded_at.is_some_and(|at| at + SOAK <= now + MOST_SKEW * 2);
