@@ -187,7 +187,8 @@ fn a_deleted_job_is_interrupted_but_only_once_its_pod_has_gone() {
     assert_eq!((sandbox.status("a")["phase"].as_str(), cluster.list("jobs").len()), (Some("running"), 0));
 
     hold(&cluster, &pod, false);
-    assert_eq!(sandbox.await_phase(&a, "parked"), "interrupted: its Job was deleted");
+    // Whether its log is kept depends on how soon its input Secret was collected.
+    assert!(sandbox.await_phase(&a, "parked").starts_with("interrupted: its Job was deleted"));
     sandbox.exits(1, &format!("outputs {a}"));
 }
 

@@ -309,8 +309,10 @@ impl Judge {
         if let Some(success) =
             new.observed.success.as_ref().filter(|success| Some(*success) != old.observed.success.as_ref())
         {
-            let own = end.filter(|end| end.has_outputs).map(|_| run.id.to_string());
             let outputs = inline(&success.outputs);
+            // If its Job's input has gone, every output is taken for a sensitive one.
+            let is_hidden = outputs["run"]["sensitive"] == true && self.cut_short.contains(&run.id);
+            let own = end.filter(|end| end.has_outputs && !is_hidden).map(|_| run.id.to_string());
             demand!(
                 self,
                 outputs["run"]["value"].as_str() == own.as_deref(),

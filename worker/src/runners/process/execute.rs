@@ -14,6 +14,7 @@ use trimtab_schemas::{Action, Outputs, Program, aws};
 
 use super::group::Group;
 use super::ledger::is_disk_full;
+use super::orphans;
 use crate::error::WorkerError;
 use crate::mask::{self, CAPTURED_BYTES};
 use crate::runners::{Invocation, Report, output_file, timed_out};
@@ -49,8 +50,6 @@ pub(super) fn execute(
     let _ = gate.write_all(b"\n");
     let capture = Capture::start(pipe);
     let status = wait(child, &group, invocation)?;
-    // Whatever it left behind would overlap the next run.
-    group.kill()?;
 
     let (mut outputs, marked) = output_file::read(&scratch.join("work/output.json"));
     let resolved = &invocation.resolved;
@@ -127,11 +126,15 @@ fn spawn(invocation: &Invocation, scratch: &Path) -> io::Result<(Child, PipeRead
     Ok((command.stdin(Stdio::piped()).stdout(writer.try_clone()?).stderr(writer).spawn()?, reader))
 }
 
-/// `None` if the time ran out.
+/// `None` if the time ran out. Whatever it left behind is killed, since that would overlap the next run.
 fn wait(mut child: Child, group: &Group, invocation: &Invocation) -> io::Result<Option<ExitStatus>> {
     let (exited, exit) = mpsc::channel();
-    std::thread::spawn(move || exited.send(child.wait()));
+    let adopts = !invocation.dry_run && orphans::are_adopted();
+    std::thread::spawn(move || exited.send(if adopts { orphans::wait_for(&child) } else { child.wait() }));
     if let Ok(status) = exit.recv_timeout(invocation.timeout) {
+        if !(adopts && orphans::none_lives()) {
+            group.kill()?;
+        }
         return status.map(Some);
     }
     // A signal to the whole group would end Terraform's providers under it.
@@ -142,6 +145,9 @@ fn wait(mut child: Child, group: &Group, invocation: &Invocation) -> io::Result<
         group.ask_to_stop()
     }
     let _ = exit.recv_timeout(if is_terraform { TERRAFORM_GRACE } else { STOP_GRACE });
+    group.kill()?;
+    // The thread must not be there to take the next run's status.
+    let _ = exit.recv_timeout(STOP_GRACE);
     Ok(None)
 }
 

@@ -6,7 +6,6 @@ use std::io;
 use std::process::Command;
 use std::time::Duration;
 
-use nix::unistd::{getpgid, getsid};
 use rustix::process::{Pid, Signal, kill_process_group};
 use serde::{Deserialize, Serialize};
 
@@ -80,16 +79,8 @@ impl Group {
                 session.is_some() && process.session == session && Some(process.group) != session;
             !process.is_zombie && (in_session || Some(process.group) == own)
         };
-        // Reading every process's status would cost more than the rest of a short run.
-        let may_belong = |pid: u32| {
-            let pid = Some(nix::unistd::Pid::from_raw(pid as i32));
-            let is = |found: nix::Result<nix::unistd::Pid>, wanted| {
-                found.map_or(true, |found| Some(found.as_raw() as u32) == wanted)
-            };
-            is(getpgid(pid), own) || is(getsid(pid), session)
-        };
         let groups: BTreeSet<u32> =
-            processes(may_belong)?.into_iter().filter(belongs).map(|process| process.group).collect();
+            processes()?.into_iter().filter(belongs).map(|process| process.group).collect();
         Ok(groups.into_iter().filter_map(pid_of).collect())
     }
 
@@ -136,15 +127,12 @@ fn process(pid: u32) -> Option<Process> {
     }
 }
 
-/// At least those that are `wanted`.
-fn processes(wanted: impl Fn(u32) -> bool) -> io::Result<Vec<Process>> {
+fn processes() -> io::Result<Vec<Process>> {
     if !cfg!(target_os = "linux") {
         return from_ps();
     }
     Ok(fs::read_dir("/proc")?
-        .filter_map(|entry| {
-            from_proc(entry.ok()?.file_name().to_str()?.parse().ok().filter(|pid| wanted(*pid))?)
-        })
+        .filter_map(|entry| from_proc(entry.ok()?.file_name().to_str()?.parse().ok()?))
         .collect())
 }
 

@@ -3,6 +3,7 @@
 mod execute;
 mod group;
 mod ledger;
+mod orphans;
 mod pool;
 mod protocol;
 mod supervisor;

@@ -28,6 +28,7 @@ const SAVE_PAUSE: Duration = Duration::from_secs(1);
 pub fn supervise() -> ExitCode {
     // Its own session puts it beyond the reach of Ctrl-C and of signals to the worker's group.
     let _ = rustix::process::setsid();
+    super::orphans::adopt();
     let worker = listen();
     for _ in 0..MOST_RUNS {
         let Ok(ToSupervisor::Order(order)) = worker.recv_timeout(ANSWER_WAIT) else { break };
