@@ -117,6 +117,7 @@ def publish_to_start(make: Maker, drift_checks: int = 0) -> list[float]:
             contender.run("apply source")
         with contender.worker() as worker:
             until("each has run once", lambda: worker.count(b"newly declared") >= drift_checks)
+            one()
             percentiles()
             return medians(percentiles)
 

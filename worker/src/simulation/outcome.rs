@@ -9,6 +9,7 @@ use trimtab_engine::{Controls, Fleet, Known, Phase, Status};
 use trimtab_schemas::StatePath;
 
 use super::declarations::Declarations;
+use super::faults::MOST_SKEW;
 use super::judge::{Execution, inline};
 use super::process::Process;
 use super::world::World;
@@ -31,7 +32,9 @@ async fn statuses(reader: &Process) -> Option<Statuses> {
         controls.rollouts.insert(name.clone(), rollouts::get(reader, &name).await.ok()?);
     }
     let known: Known = records.iter().map(|(path, record)| (path.clone(), Some(record.clone()))).collect();
-    let mut fleet = Fleet::new(&known, &controls, reader.now());
+    // What a worker with a fast clock has found due must count as due here.
+    let lead = if reader.world.lock().rules.has_drift { Duration::ZERO } else { MOST_SKEW * 2 };
+    let mut fleet = Fleet::new(&known, &controls, reader.now() + lead);
     let statuses = records.iter().map(|(path, record)| (path.clone(), fleet.status(record))).collect();
     (records == reader.world.lock().tables.records).then_some(statuses)
 }
