@@ -17,6 +17,7 @@ from temporalio.client import Client
 
 PERSISTENT = pika.BasicProperties(delivery_mode=2)
 CONCURRENCY = 32
+CELERY_PROCESSES = os.environ.get("BENCH_CELERY_PROCESSES", str(2 * (os.cpu_count() or 1)))
 
 
 def path(number: int, kind: str = "thing") -> str:
@@ -68,9 +69,7 @@ class Celery(Floor):
     def worker(self) -> AbstractContextManager[Process]:
         self.bench.env["C_FORCE_ROOT"] = "1"
         quiet = [f"--without-{chatter}" for chatter in ["gossip", "mingle", "heartbeat"]]
-        command = (
-            f"-m celery -A celery_worker worker --pool prefork --concurrency {2 * (os.cpu_count() or 1)}"
-        )
+        command = f"-m celery -A celery_worker worker --pool prefork --concurrency {CELERY_PROCESSES}"
         return self.bench.process(sys.executable, *command.split(), *quiet)
 
     def send(self, key: int) -> None:
@@ -123,7 +122,9 @@ class Trimtab:
 
     def run(self, line: str) -> Any:
         command = [os.environ["BENCH_TRIMTAB"], *line.split(), "-o", "json"]
-        ran = subprocess.run(command, cwd=self.bench.folder, env=self.bench.env, capture_output=True, check=False)
+        ran = subprocess.run(
+            command, cwd=self.bench.folder, env=self.bench.env, capture_output=True, check=False
+        )
         if ran.returncode:
             raise RuntimeError(f"trimtab {line}: {ran.stderr[-2000:].decode()}")
         return json.loads(ran.stdout)

@@ -16,16 +16,17 @@ COMMANDS = ["validate source", "apply source", "status"]
 
 
 def timed(bench: Bench, line: str) -> tuple[float, float]:
-    """Seconds, and peak MiB."""
-    began, command = time.perf_counter(), [os.environ["BENCH_TRIMTAB"], *line.split()]
-    child = subprocess.Popen(
-        command, cwd=bench.folder, env=bench.env, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
+    """Seconds, and peak MiB. A child of this process would count this process's peak as its own."""
+    began, command = time.perf_counter(), [os.environ["BENCH_TIME"], "-f", "%M", os.environ["BENCH_TRIMTAB"]]
+    ran = subprocess.run(
+        command + line.split(),
+        cwd=bench.folder,
+        env=bench.env,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.PIPE,
+        check=True,
     )
-    _, status, usage = os.wait4(child.pid, 0)
-    child.returncode = status
-    if status:
-        raise RuntimeError(f"trimtab {line} failed")
-    return time.perf_counter() - began, usage.ru_maxrss / 1024
+    return time.perf_counter() - began, int(ran.stderr.split()[-1]) / 1024
 
 
 def commands_at(count: int) -> list[float]:

@@ -85,7 +85,7 @@ def runs() -> None:
     report("runs: ratios", f"{of_celery:.2f}x Celery; on SQLite {of_temporal:.1f}x Temporal")
 
 
-def publish_to_start(make: Maker, drift_checks: int = 0) -> list[float]:
+def publish_to_start(make: Maker, drift_checks: int = 0, pause: float = 0.02) -> list[float]:
     """The median and the 99th percentile, in milliseconds. The module says when it starts, through a pipe."""
     with Bench() as bench:
         os.mkfifo(bench.folder / "started")
@@ -97,7 +97,7 @@ def publish_to_start(make: Maker, drift_checks: int = 0) -> list[float]:
         keys = (number % KEYS for number in range(sys.maxsize))
 
         def one() -> float:
-            time.sleep(0.02)
+            time.sleep(pause)
             began = time.perf_counter()
             contender.send(next(keys))
             if not select.select([pipe], [], [], 120)[0]:
@@ -107,7 +107,7 @@ def publish_to_start(make: Maker, drift_checks: int = 0) -> list[float]:
 
         def percentiles() -> tuple[float, float]:
             times, end = [], time.monotonic() + SECONDS
-            while time.monotonic() < end:
+            while time.monotonic() < end or len(times) < 2:
                 times.append(one())
             cuts = statistics.quantiles(times, n=100, method="inclusive")
             return cuts[49], cuts[98]
@@ -130,6 +130,8 @@ def latency() -> None:
         "Temporal": Temporal,
     }
     found = {name: publish_to_start(make) for name, make in makers.items()}
+    # By then no supervisor is idle.
+    found["trimtab, after a rest"] = publish_to_start(ReadyTrimtab, pause=3.2)
     busy = found["trimtab, 10,000 drift checks due"] = publish_to_start(ReadyTrimtab, 10_000)
     for name, (median, worst) in found.items():
         report(f"latency: {name}", f"p50 {median:.1f} ms, p99 {worst:.1f} ms")

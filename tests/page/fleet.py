@@ -74,7 +74,9 @@ class Fleet:
             }
             for name, needs in parents.items():
                 depends_on = [f"aws/{account}/{parent}" for parent in needs]
-                documents.append({"kind": "Resource", "path": f"aws/{account}/{name}", "depends_on": depends_on})
+                documents.append(
+                    {"kind": "Resource", "path": f"aws/{account}/{name}", "depends_on": depends_on}
+                )
         (self.folder / "source/fleet.yaml").write_text("\n---\n".join(map(json.dumps, documents)))
 
     def hold_a_plan(self) -> None:

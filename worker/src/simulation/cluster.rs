@@ -57,7 +57,7 @@ impl World {
     }
 
     fn announce(&mut self, kind: &str, job: &Value) {
-        if !self.chance(self.faults.lost_message) {
+        if !self.chance(self.faults.lost_event) {
             let line = format!("{{\"type\":\"{kind}\",\"object\":{job}}}\n");
             self.cluster.watchers.retain(|watcher| watcher.unbounded_send(line.clone()).is_ok());
         }

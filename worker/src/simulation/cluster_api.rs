@@ -26,6 +26,9 @@ pub(super) fn client(process: &Process) -> kube::Client {
         let answered = tokio::spawn(async move {
             let (head, body) = request.into_parts();
             let body = serde_json::from_slice(&body.collect_bytes().await.unwrap()).unwrap_or_default();
+            if head.method != http::Method::GET {
+                process.before_a_write().await;
+            }
             let answer = move |world: &mut World| {
                 world.answer(
                     head.method.as_str(),

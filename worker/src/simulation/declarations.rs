@@ -23,10 +23,11 @@ pub(super) struct Rules {
     pub(super) has_skew: bool,
     /// If not, some runs leave no outputs.
     pub(super) reads_outputs: bool,
+    pub(super) is_pointed: bool,
 }
 
 impl Rules {
-    pub(super) fn draw(rng: &mut Rng) -> Self {
+    pub(super) fn draw(rng: &mut Rng, is_pointed: bool) -> Self {
         let has_rollout = rng.u8(..3) == 0;
         Self {
             resources: rng.usize(1..=5),
@@ -36,6 +37,7 @@ impl Rules {
             has_drift: rng.u8(..6) == 0,
             has_skew: rng.bool(),
             reads_outputs: rng.bool(),
+            is_pointed,
         }
     }
 }
@@ -110,7 +112,7 @@ impl Declarations {
         self.wishes.iter_mut().filter(|(path, _)| paths.contains(*path)).for_each(|(_, wish)| change(wish));
     }
 
-    /// The source stays valid by itself, though `apply` may refuse part of it for what is stored.
+    /// `apply` may refuse part of the result.
     pub(super) fn edit(&mut self, rng: &mut Rng) {
         let path = self.any_path(rng);
         let ancestors = BTreeSet::from_iter(
@@ -121,6 +123,7 @@ impl Declarations {
             0..8 if is_gone => {
                 self.change(&ancestors, |wish| (wish.delete, wish.is_declared) = (false, true))
             }
+            0..2 if self.rules.is_pointed => self.change(&[path].into(), |wish| wish.is_declared = false),
             0..4 => self.change(&[path].into(), |wish| wish.edit += 1),
             4..7 => self.change(&self.descendants(&path), |wish| wish.delete = true),
             7 => self.change(&self.descendants(&path), |wish| wish.is_declared = false),

@@ -20,7 +20,10 @@ pub(super) struct Faults {
     pub(super) stall: f64,
     pub(super) freeze: f64,
     pub(super) crash: f64,
-    // For each message and watch event.
+    /// Before each write to the store or the cluster.
+    pub(super) slow_write: f64,
+    pub(super) lost_event: f64,
+    // For each message.
     pub(super) lost_message: f64,
     pub(super) duplicate: f64,
     pub(super) delayed_message: f64,
@@ -36,7 +39,7 @@ impl Faults {
         // Where calls fail often, little gets far enough to go wrong.
         let harshness = rng.f64().powi(2);
         let mut up_to = |most: f64| if rng.u8(..3) == 0 { 0.0 } else { most * rng.f64() };
-        Self {
+        let faults = Self {
             throttled: up_to(0.04 * harshness),
             lost_reply: up_to(0.04 * harshness),
             late: up_to(0.03 * harshness),
@@ -49,6 +52,19 @@ impl Faults {
             index_lag: up_to(1.0),
             failure: up_to(0.4),
             hang: up_to(0.06),
+            ..Self::default()
+        };
+        Self { lost_event: faults.lost_message, ..faults }
+    }
+
+    pub(super) fn draw_pointed(rng: &mut Rng) -> Self {
+        let lost_message = if rng.bool() { 0.8 } else { 0.0 };
+        Self {
+            slow_write: 0.1 + 0.2 * rng.f64(),
+            lost_message,
+            duplicate: 1.0,
+            failure: 0.1,
+            ..Self::default()
         }
     }
 }

@@ -159,6 +159,10 @@ impl Judge {
             self.removed(old?);
             return None;
         };
+        // Most writes only move the timer, and encoding is the slowest part of a seed.
+        if old.is_none_or(|old| Record { due: old.due, write_id: old.write_id, ..new.clone() } != *old) {
+            self.is_public("a record", new.encode().as_bytes());
+        }
         if matches!(by, Role::Apply(_)) {
             self.declared(by, new, now);
         }
@@ -325,7 +329,6 @@ impl Judge {
                 "promise 4: {path} is applied at a generation that did not run"
             );
         }
-        self.is_public("a record", new.encode().as_bytes());
     }
 
     pub(super) fn started(&mut self, run: Id, new: Execution) {

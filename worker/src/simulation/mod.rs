@@ -23,7 +23,10 @@ use std::sync::Once;
 
 use self::world::Shared;
 
-const QUICK_SEEDS: Range<u64> = 0..200;
+/// From this seed on, stories are short and nearly the only fault is a write that lands late. That finds races
+/// which the general mix reaches too seldom.
+const FIRST_POINTED_SEED: u64 = 1_000_000;
+const QUICK_SEEDS: Range<u64> = FIRST_POINTED_SEED - 150..FIRST_POINTED_SEED + 50;
 
 /// How often each kind of event happened.
 type Tally = BTreeMap<&'static str, u64>;
@@ -79,13 +82,13 @@ fn the_promises_hold_under_faults_and_all_converges_once_they_stop() {
                 .finish(),
         )
     });
-    for seed in seeds {
+    for seed in seeds.clone() {
         let tally =
             simulate(seed, count == 1).unwrap_or_else(|breach| panic!("SEEDS={seed} fails: {breach}"));
         tally.into_iter().for_each(|(event, times)| *total.entry(event).or_default() += times);
     }
     println!("{count} seeds: {total:#?}");
-    if count >= QUICK_SEEDS.end {
+    if seeds == QUICK_SEEDS {
         let rare = [
             "crash",
             "freeze",

@@ -86,6 +86,20 @@ impl Process {
         }
     }
 
+    /// A write may be a long time on its way, while its process goes on with other work.
+    pub(super) async fn before_a_write(&self) {
+        let delay = {
+            let world = &mut *self.world.lock();
+            if !world.befalls("slow write", world.faults.slow_write) {
+                return;
+            }
+            let delay = Duration::from_millis(world.rng.u64(..60_000));
+            world.disturbed_until = world.disturbed_until.max(Instant::now() + delay);
+            delay
+        };
+        sleep(delay).await;
+    }
+
     /// After an error `effect` may have happened, or may yet.
     pub(super) async fn call<T: Send>(
         &self,

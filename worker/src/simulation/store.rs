@@ -195,6 +195,7 @@ impl Store for Process {
 
     async fn commit(&self, writes: Vec<Write>) -> Result<Outcome> {
         let by = self.role;
+        self.before_a_write().await;
         self.ask_store(move |world| world.commit(by, writes)).await
     }
 

@@ -54,7 +54,11 @@ pub(super) async fn tell(shared: &Shared) -> Result<(), String> {
     let (declarations, workers, steps) = {
         let world = &mut *shared.lock();
         world.note(format_args!("{:?} {:?}", world.rules, world.faults));
-        (Declarations::draw(world.rules, &mut world.rng), world.rng.usize(2..=3), world.rng.usize(4..=16))
+        (
+            Declarations::draw(world.rules, &mut world.rng),
+            world.rng.usize(2..=3),
+            world.rng.usize(if world.rules.is_pointed { 0..=8 } else { 4..=16 }),
+        )
     };
     let (answers, commands, signals) = Default::default();
     let folder = tempfile::tempdir().unwrap();

@@ -43,7 +43,8 @@ pub(super) struct Shared(Arc<Mutex<World>>);
 impl Shared {
     pub(super) fn new(seed: u64, is_verbose: bool) -> Self {
         let mut rng = Rng::with_seed(seed);
-        let (rules, faults) = (Rules::draw(&mut rng), Faults::draw(&mut rng));
+        let rules = Rules::draw(&mut rng, seed >= super::FIRST_POINTED_SEED);
+        let faults = if rules.is_pointed { Faults::draw_pointed(&mut rng) } else { Faults::draw(&mut rng) };
         Self(Arc::new_cyclic(|own| {
             Mutex::new(World {
                 rng,

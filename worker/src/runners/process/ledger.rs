@@ -117,7 +117,7 @@ impl Ledger {
                 continue;
             };
             let other = Self { dir: self.dir.clone(), run: run.to_owned() };
-            if let (Some(started), false) = (other.started()?, other.file("ended").try_exists()?) {
+            if let Some(started) = other.unended()? {
                 started.module.kill()?;
             }
             other.remove()?;
@@ -154,6 +154,12 @@ impl Ledger {
         Ok(files::read_if_present(&self.file("ended"))?.map(read))
     }
 
+    /// Only then may its processes be killed, since after its end its supervisor takes other runs. The files are read
+    /// in the reverse of the order in which they are removed, so a run that is being cleaned up is not mistaken.
+    fn unended(&self) -> io::Result<Option<Started>> {
+        if self.file("ended").try_exists()? { Ok(None) } else { self.started() }
+    }
+
     /// `None` if it has not been started.
     pub(super) fn progress(&self) -> io::Result<Option<Progress>> {
         if let Some(report) = self.ended()? {
@@ -161,13 +167,14 @@ impl Ledger {
         }
         let Some(started) = self.started()? else { return Ok(None) };
         let Some(_lock) = self.try_lock()? else {
-            if SystemClock.now() > started.deadline + SUPERVISOR_GRACE {
+            // A supervisor that is this late takes no other run.
+            if SystemClock.now() > started.deadline + SUPERVISOR_GRACE && self.unended()?.is_some() {
                 started.supervisor.kill()?;
             }
             return Ok(Some(Progress::Going));
         };
-        if let Some(report) = self.ended()? {
-            return Ok(Some(Progress::Ended(report)));
+        if self.unended()?.is_none() {
+            return Ok(Some(self.ended()?.map_or(Progress::Going, Progress::Ended)));
         }
         started.module.kill()?;
         let report = Report::failure("interrupted: its supervisor died");
@@ -182,5 +189,34 @@ impl Ledger {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
             removed => removed,
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::process::CommandExt;
+    use std::process::Command;
+
+    use super::*;
+
+    /// Named pipes hold the worker at its read of `started`, and then at the lock.
+    #[test]
+    fn a_worker_that_froze_while_a_run_ended_and_was_cleaned_up_kills_nothing() {
+        let dir = tempfile::tempdir().unwrap();
+        let ledger = Ledger { dir: dir.path().to_owned(), run: Id::default().to_string() };
+        let (file, lock) = (ledger.file("started"), dir.path().join("lock"));
+        assert!(Command::new("mkfifo").args([&file, &lock]).status().unwrap().success());
+        let mut next_run = Command::new("sleep").arg("60").process_group(0).spawn().unwrap();
+        let group = Group::led_by(next_run.id());
+        let started = Started { module: group.clone(), supervisor: group, deadline: SystemClock.now() };
+
+        let worker = std::thread::spawn(move || ledger.progress());
+        fs::write(&file, serde_json::to_vec(&started).unwrap()).unwrap();
+        fs::remove_file(&file).unwrap();
+        let _reader = File::open(lock).unwrap();
+        assert!(matches!(worker.join().unwrap(), Ok(Some(Progress::Going))));
+        assert!(next_run.try_wait().unwrap().is_none());
+        next_run.kill().unwrap();
+        next_run.wait().unwrap();
     }
 }

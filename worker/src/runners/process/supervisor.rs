@@ -6,8 +6,8 @@ use std::process::ExitCode;
 use std::sync::mpsc::{self, Receiver};
 use std::time::Duration;
 
-use trimtab_backends::{IfMissing, queue};
-use trimtab_schemas::Lane;
+use trimtab_backends::{Clock, IfMissing, SystemClock, queue};
+use trimtab_schemas::{Lane, Timestamp};
 
 use super::execute::execute;
 use super::ledger::{Ledger, is_disk_full};
@@ -32,9 +32,9 @@ pub fn supervise() -> ExitCode {
     let worker = listen();
     for _ in 0..MOST_RUNS {
         let Ok(ToSupervisor::Order(order)) = worker.recv_timeout(ANSWER_WAIT) else { break };
-        match run(&order, &worker) {
-            Ok(true) => say(&FromSupervisor::Ended),
-            Ok(false) => {
+        let deadline = match run(&order, &worker) {
+            Ok(Some(deadline)) => deadline,
+            Ok(None) => {
                 say(&FromSupervisor::Declined);
                 break;
             }
@@ -42,24 +42,30 @@ pub fn supervise() -> ExitCode {
                 say(&FromSupervisor::Failed(error.to_string()));
                 return ExitCode::FAILURE;
             }
-        }
+        };
+        say(&FromSupervisor::Ended);
         if worker.recv_timeout(HEARD_WAIT).is_err() {
             send_wake_up(&order);
+            break;
+        } else if SystemClock.now() > deadline {
+            // A worker may have decided to kill it.
             break;
         }
     }
     ExitCode::SUCCESS
 }
 
-/// Whether the run was this supervisor's to end.
-fn run(order: &Order, worker: &Receiver<ToSupervisor>) -> io::Result<bool> {
+/// Gives the run's deadline, if it was this supervisor's to end.
+fn run(order: &Order, worker: &Receiver<ToSupervisor>) -> io::Result<Option<Timestamp>> {
     let ledger = Ledger::new(&order.runs_dir, &order.path, order.run_id);
     // "Not started" is checked before "current". The other way round, the run could finish and be
     // cleaned up in between, and then look new.
-    let Some(_lock) = ledger.lock_unstarted()? else { return Ok(false) };
+    let Some(_lock) = ledger.lock_unstarted()? else { return Ok(None) };
     say(&FromSupervisor::Locked);
-    let Ok(ToSupervisor::Start(invocation)) = worker.recv_timeout(ANSWER_WAIT) else { return Ok(false) };
+    let Ok(ToSupervisor::Start(invocation)) = worker.recv_timeout(ANSWER_WAIT) else { return Ok(None) };
     ledger.clear_other_runs()?;
+    let deadline =
+        SystemClock.now() + invocation.as_ref().map_or(Duration::ZERO, |invocation| invocation.timeout);
     let report = match invocation {
         Ok(invocation) => execute(&invocation, &ledger.scratch(), |group| {
             ledger.record_start(group, invocation.timeout).map(|()| say(&FromSupervisor::Started))
@@ -67,7 +73,7 @@ fn run(order: &Order, worker: &Receiver<ToSupervisor>) -> io::Result<bool> {
         Err(cause) => Report::not_started(cause),
     };
     save(&ledger, &report)?;
-    Ok(true)
+    Ok(Some(deadline))
 }
 
 /// Waits out a full disk, since only this process knows the result, and without it the run is repeated.
