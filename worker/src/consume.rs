@@ -138,12 +138,12 @@ async fn handle(worker: &Worker, message: &Message, delivery: &Delivery) -> Resu
         Some(Err(row)) => return Ok(Some(row.to_string())),
     };
     let record = if message.is_request() {
-        count_request(worker, record, message, delivery).await?
+        Box::pin(count_request(worker, record, message, delivery)).await?
     } else {
         Some(record)
     };
     if let Some(record) = record {
-        reconcile(worker, record, None).await?;
+        Box::pin(reconcile(worker, record, None)).await?;
     }
     Ok(None)
 }

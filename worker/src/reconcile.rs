@@ -37,20 +37,21 @@ struct Reconciliation<'a> {
 }
 
 impl Reconciliation<'_> {
+    /// The steps are boxed, or a delivery that needs none would still allocate and move their tens of kilobytes.
     async fn run(mut self) -> Result<()> {
         let Backends { store, clock, queue, .. } = self.backends;
         let mut conflicts = 0;
         for _ in 0..MOST_STEPS {
             let (outcome, is_last) = match decide(&self.record, &self.seen, clock.now(), clock.fresh_id()) {
                 Decision::Need(need) => {
-                    self.observe(need).await?;
+                    Box::pin(self.observe(need)).await?;
                     continue;
                 }
                 Decision::Rest => return Ok(()),
                 Decision::Remove => (self.remove().await?, true),
                 Decision::Commit(commit) => {
                     let is_last = commit.is_last;
-                    (self.commit(*commit).await?, is_last)
+                    (Box::pin(self.commit(*commit)).await?, is_last)
                 }
             };
             let seen = std::mem::replace(&mut self.seen, nothing_seen(self.worker));
@@ -60,7 +61,7 @@ impl Reconciliation<'_> {
                 Outcome::Conflict => {
                     conflicts += 1;
                     pause_after_conflict(&**store, &**clock, self.record.path.as_str(), conflicts).await?;
-                    let Some(record) = self.read_again(&seen).await? else { return Ok(()) };
+                    let Some(record) = Box::pin(self.read_again(&seen)).await? else { return Ok(()) };
                     self.record = record;
                 }
             }
