@@ -58,13 +58,7 @@ impl Faults {
     }
 
     pub(super) fn draw_pointed(rng: &mut Rng) -> Self {
-        let lost_message = if rng.bool() { 0.8 } else { 0.0 };
-        Self {
-            slow_write: 0.1 + 0.2 * rng.f64(),
-            lost_message,
-            duplicate: 1.0,
-            failure: 0.1,
-            ..Self::default()
-        }
+        let (lost_message, duplicate) = if rng.bool() { (0.5, 0.0) } else { (0.0, 1.0) };
+        Self { slow_write: 0.1 + 0.2 * rng.f64(), lost_message, duplicate, failure: 0.1, ..Self::default() }
     }
 }

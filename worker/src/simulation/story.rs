@@ -81,7 +81,8 @@ pub(super) async fn tell(shared: &Shared) -> Result<(), String> {
         story.meddle();
     }
     let pause = shared.lock().a_while(LONGEST_DELAY);
-    sleep(pause).await;
+    let is_pointed = shared.lock().rules.is_pointed;
+    sleep(if is_pointed { LONGEST_DELAY } else { pause }).await;
     let reader = Process::new(shared, Role::Operator(0));
     let statuses = story.stop_the_faults(&reader).await?;
     story.mend(&reader, statuses).await?;
@@ -95,10 +96,15 @@ impl Story {
             loop {
                 let (process, stop) = (Process::new(&shared, Role::Worker(number)), CancellationToken::new());
                 workers.borrow_mut().insert(number, [process.death.clone(), stop.clone()]);
+                // A sweep writes the record, which spoils a race by failing the slow commit.
+                let is_seldom = {
+                    let world = shared.lock();
+                    world.rules.is_pointed && world.faults.duplicate == 0.0
+                };
                 let settings = WorkerSettings {
                     concurrency: shared.lock().rng.usize(1..=4),
                     max_processes: 1,
-                    sweep_interval: Duration::from_secs(45),
+                    sweep_interval: Duration::from_secs(if is_seldom { 300 } else { 45 }),
                     processes: None,
                     jobs: Some(JobsSettings {
                         context: None,
