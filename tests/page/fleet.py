@@ -42,7 +42,9 @@ class Fleet:
 
     def run(self, *arguments: str) -> Any:
         command = [self.binary, *arguments, "-o", "json"]
-        ran = subprocess.run(command, cwd=self.folder, env=self.env, capture_output=True, timeout=120)
+        ran = subprocess.run(
+            command, cwd=self.folder, env=self.env, capture_output=True, timeout=120, check=False
+        )
         assert ran.stdout, ran.stderr
         return json.loads(ran.stdout)
 
