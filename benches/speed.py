@@ -106,7 +106,8 @@ def publish_to_start(make: Maker, drift_checks: int = 0, pause: float = 0.02) ->
             return (time.perf_counter() - began) * 1000
 
         def percentiles() -> tuple[float, float]:
-            times, end = [], time.monotonic() + SECONDS
+            times: list[float] = []
+            end = time.monotonic() + SECONDS
             while time.monotonic() < end or len(times) < 2:
                 times.append(one())
             cuts = statistics.quantiles(times, n=100, method="inclusive")
