@@ -3,6 +3,7 @@
 use std::error::Error;
 use std::time::Duration;
 
+use aws_config::stalled_stream_protection::StalledStreamProtectionConfig;
 use aws_config::timeout::TimeoutConfig;
 use aws_config::{BehaviorVersion, SdkConfig};
 use aws_sdk_dynamodb::error::{ProvideErrorMetadata, SdkError};
@@ -21,7 +22,9 @@ pub(crate) async fn config(service: &str, attempt_timeout: Duration) -> Result<S
         .operation_attempt_timeout(attempt_timeout)
         .operation_timeout(2 * attempt_timeout)
         .build();
-    let config = aws_config::defaults(BehaviorVersion::v2026_12_14()).timeout_config(timeouts).load().await;
+    // The timeouts bound a reply's body too, so the SDK's own watch on it would only cost time.
+    let config = aws_config::defaults(BehaviorVersion::v2026_12_14()).timeout_config(timeouts);
+    let config = config.stalled_stream_protection(StalledStreamProtectionConfig::disabled()).load().await;
     match config.region() {
         Some(_) => Ok(config),
         None => Err(BackendError::new(service, "choose a region", "set AWS_REGION or a profile's region")),

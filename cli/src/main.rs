@@ -26,6 +26,10 @@ use clap::Parser;
 use crate::args::Cli;
 use crate::settings::UsageError;
 
+/// The AWS SDK allocates so much that the system's allocator takes a fifth of a worker's time.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 /// Whether a command that ran to its end found all well. It has said why not.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Exit {
@@ -40,7 +44,7 @@ impl Exit {
 }
 
 fn main() -> ExitCode {
-    // A supervisor starts for every run, so it skips the runtime and the parser.
+    // A run waits for its supervisor to start, so that skips the runtime and the parser.
     if std::env::args_os().nth(1).is_some_and(|first| first == trimtab_worker::SUPERVISE_ARGUMENT) {
         return trimtab_worker::supervise();
     }
