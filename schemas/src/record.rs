@@ -14,6 +14,11 @@ use crate::{
 
 pub const FORMAT_VERSION: u32 = 1;
 
+/// What is unset is not stored, since DynamoDB charges by the kilobyte.
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Record {
     pub format: u32,
@@ -26,18 +31,24 @@ pub struct Record {
     /// `run`, so whatever lands in mid-run earns exactly one more run.
     pub covered: Coverage,
     /// What the last Apply was started with. `None` means that there is nothing to destroy.
+    #[serde(default, skip_serializing_if = "is_default")]
     pub snapshot: Option<Snapshot>,
     /// What a running Apply replaced. It comes back if the module never executes.
+    #[serde(default, skip_serializing_if = "is_default")]
     pub snapshot_before_run: Option<Snapshot>,
+    #[serde(default, skip_serializing_if = "is_default")]
     pub run: Option<Run>,
+    #[serde(default, skip_serializing_if = "is_default")]
     pub requests: Requests,
     /// The edge rows that exist for this dependant; both change in one transaction.
+    #[serde(default, skip_serializing_if = "is_default")]
     pub links: BTreeMap<StatePath, Link>,
     /// By pool. Each changes in one transaction with its pool.
-    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    #[serde(default, skip_serializing_if = "is_default")]
     pub slots: BTreeMap<String, Slot>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[serde(default, skip_serializing_if = "is_default")]
     pub member: Option<Member>,
+    #[serde(default, skip_serializing_if = "is_default")]
     pub outbox: Outbox,
     /// When to look again if no message comes. `None` while waiting only for something else.
     pub due: Option<Due>,
@@ -51,19 +62,21 @@ pub struct Declared {
     pub input: Content,
     #[serde(default, skip_serializing_if = "Provision::is_empty")]
     pub provision: Provision,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[serde(default, skip_serializing_if = "is_default")]
     pub delivery: Option<Delivery>,
     pub module: Module,
     pub policy: Policy,
     /// On its account's runs at one time.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[serde(default, skip_serializing_if = "is_default")]
     pub cap: Option<usize>,
-    #[serde(default, skip_serializing_if = "Guard::is_default")]
+    #[serde(default, skip_serializing_if = "is_default")]
     pub guard: Guard,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[serde(default, skip_serializing_if = "is_default")]
     pub pace: Option<Pace>,
+    #[serde(default, skip_serializing_if = "is_default")]
     pub parents: BTreeSet<StatePath>,
     /// Changes when a secret that the resource reads changes.
+    #[serde(default, skip_serializing_if = "is_default")]
     pub secrets_digest: Option<String>,
     pub delete: bool,
 }
@@ -79,8 +92,10 @@ pub struct Desired {
     /// Of the generations since the last that was run.
     #[serde(default, skip_serializing_if = "Origin::is_empty")]
     pub origin: Origin,
+    #[serde(default, skip_serializing_if = "is_default")]
     pub orphaned: bool,
     /// The Module changed after `delete` was set, or the last Apply's could not be started.
+    #[serde(default, skip_serializing_if = "is_default")]
     pub destroy_with_declared_module: bool,
 }
 
@@ -88,33 +103,42 @@ pub struct Desired {
 pub struct Observed {
     /// 0 until an Apply succeeds.
     pub applied_generation: u64,
+    #[serde(default, skip_serializing_if = "is_default")]
     pub success: Option<Success>,
     /// Failures in a row.
+    #[serde(default, skip_serializing_if = "is_default")]
     pub attempts: u32,
+    #[serde(default, skip_serializing_if = "is_default")]
     pub failure: Option<Failure>,
+    #[serde(default, skip_serializing_if = "is_default")]
     pub retry_at: Option<Timestamp>,
+    #[serde(default, skip_serializing_if = "is_default")]
     pub parked: bool,
     /// The latest run that has ended.
+    #[serde(default, skip_serializing_if = "is_default")]
     pub last_run: Option<Run>,
     /// When the latest attempt ended; the drift interval counts from here.
+    #[serde(default, skip_serializing_if = "is_default")]
     pub ended_at: Option<Timestamp>,
     /// A change waits for this resource, so its next run does not queue in the background.
+    #[serde(default, skip_serializing_if = "is_default")]
     pub hurried: bool,
     /// The last [`Fanout::relay`] passed on.
+    #[serde(default, skip_serializing_if = "is_default")]
     pub relayed: Option<Id>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[serde(default, skip_serializing_if = "is_default")]
     pub delivery: Option<DeliveryState>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[serde(default, skip_serializing_if = "is_default")]
     pub adopted: Option<Adopted>,
     /// Why its last run stopped short, to wait for a person.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[serde(default, skip_serializing_if = "is_default")]
     pub held: Option<String>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[serde(default, skip_serializing_if = "is_default")]
     pub findings: Option<Findings>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[serde(default, skip_serializing_if = "is_default")]
     pub consent: Option<Consent>,
     /// What a built-in type keeps from step to step, and from run to run.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[serde(default, skip_serializing_if = "is_default")]
     pub memory: Option<Content>,
 }
 
@@ -127,11 +151,12 @@ pub struct Success {
     pub outputs: Content,
     /// The entry in the secret store that holds those values. It is the run's own, so a slow worker
     /// cannot overwrite a later run's.
+    #[serde(default, skip_serializing_if = "is_default")]
     pub sensitive_outputs: Option<String>,
     /// When what it made must be renewed. Failing to is retried for ever.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[serde(default, skip_serializing_if = "is_default")]
     pub renew_at: Option<Timestamp>,
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[serde(default, skip_serializing_if = "is_default")]
     pub gauges: Vec<crate::Gauge>,
 }
 
@@ -165,6 +190,7 @@ pub struct Coverage {
     pub generation: u64,
     pub requests: u64,
     /// Each parent's last successful run.
+    #[serde(default, skip_serializing_if = "is_default")]
     pub parents: BTreeMap<StatePath, Id>,
 }
 
@@ -176,7 +202,7 @@ pub struct Snapshot {
     #[serde(default, skip_serializing_if = "Provision::is_empty")]
     pub provision: Provision,
     /// An adopted row's hash, which covers the secret values that `input` only names.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[serde(default, skip_serializing_if = "is_default")]
     pub adopted_hash: Option<String>,
     pub module: Module,
 }
@@ -195,7 +221,7 @@ pub struct Run {
     pub started_at: Timestamp,
     pub deadline: Timestamp,
     pub place: Place,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[serde(default, skip_serializing_if = "is_default")]
     pub step: Option<Box<Step>>,
 }
 
@@ -310,7 +336,7 @@ pub struct Requests {
     /// The latest ids, so that a redelivery counts once.
     pub recent: VecDeque<String>,
     pub last_reason: Option<String>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[serde(default, skip_serializing_if = "is_default")]
     pub last_trace: Option<TraceParent>,
 }
 
@@ -326,20 +352,26 @@ pub enum Link {
 /// What must still follow a commit. Each part is safe to repeat.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Outbox {
+    #[serde(default, skip_serializing_if = "is_default")]
     pub dependants: Option<Fanout>,
     /// Former parents, whose Destroy may be waiting for this edge to go.
+    #[serde(default, skip_serializing_if = "is_default")]
     pub parents: BTreeSet<StatePath>,
     /// The parents are to be told that a change waits for them.
+    #[serde(default, skip_serializing_if = "is_default")]
     pub hurry: bool,
     /// Pools in which a waiter's turn may have come.
-    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    #[serde(default, skip_serializing_if = "is_default")]
     pub pools: BTreeSet<String>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[serde(default, skip_serializing_if = "is_default")]
     pub wave: Option<WaveCall>,
+    #[serde(default, skip_serializing_if = "is_default")]
     pub dead_letter: Option<ParkedNotice>,
     /// An entry of sensitive outputs that a later run has replaced.
+    #[serde(default, skip_serializing_if = "is_default")]
     pub stale_secret: Option<String>,
     /// The latest run's files are still to be removed.
+    #[serde(default, skip_serializing_if = "is_default")]
     pub clean_up: bool,
 }
 
@@ -370,6 +402,7 @@ pub struct Due {
     pub at: Timestamp,
     pub lane: Lane,
     /// When a sweep first found it due and put it off.
+    #[serde(default, skip_serializing_if = "is_default")]
     pub swept_since: Option<Timestamp>,
 }
 

@@ -51,12 +51,6 @@ pub struct Guard {
     pub drift: DriftMode,
 }
 
-impl Guard {
-    pub fn is_default(&self) -> bool {
-        *self == Self::default()
-    }
-}
-
 /// Which plans wait for `trimtab approve`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]

@@ -8,7 +8,7 @@ use super::{Outcome, Row, Store, UnreadableRow, Write};
 use crate::{BackendError, Clock, Result};
 
 /// For a compare-and-swap that keeps losing.
-pub const CONFLICT_RETRY: RetryPolicy = RetryPolicy::from_millis(2, 250, 30);
+pub(super) const CONFLICT_RETRY: RetryPolicy = RetryPolicy::from_millis(2, 250, 30);
 
 /// Stamps `record` with a fresh write id, and gives the write that replaces the version it came from.
 pub fn replace(record: &mut Record, clock: &dyn Clock) -> Write {
