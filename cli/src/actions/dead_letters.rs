@@ -67,13 +67,21 @@ pub(crate) struct Selection {
     pub(crate) path: Option<Glob>,
     /// Part of its cause, or of its group.
     pub(crate) cause: Option<String>,
+    /// The whole of its group.
+    pub(crate) group: Option<String>,
     pub(crate) only_resolved: bool,
 }
 
 impl Selection {
+    /// A redrive only removes a resolved letter, unless it was named by its id.
+    pub(crate) fn sends(&self, letter: &Letter) -> bool {
+        !letter.resolved || !self.ids.is_empty()
+    }
+
     fn holds(&self, Letter { letter, path, group, resolved }: &Letter) -> bool {
         (self.ids.is_empty() || self.ids.contains(&letter.id))
             && (*resolved || !self.only_resolved)
+            && self.group.as_ref().is_none_or(|own| own == group)
             && self.cause.as_ref().is_none_or(|text| letter.cause.contains(text) || group.contains(text))
             && self.path.as_ref().is_none_or(|glob| path.as_ref().is_some_and(|path| glob.matches(path)))
     }
@@ -140,7 +148,7 @@ pub(crate) async fn purge(backends: &Backends, selection: &Selection) -> Result<
     settle(backends, selection, None).await
 }
 
-/// Sends `rate` a second. A resolved letter is only removed, unless it was named by its id.
+/// Sends `rate` a second.
 pub(crate) async fn redrive(backends: &Backends, selection: &Selection, rate: usize) -> Result<Listing> {
     settle(backends, selection, Some(rate.max(1))).await
 }
@@ -164,11 +172,8 @@ async fn settle(backends: &Backends, selection: &Selection, rate: Option<usize>)
         }
         // Sent before they are removed, so a crash in between repeats a letter and loses none.
         let settled = async {
-            let wanted = Vec::from_iter(
-                letters
-                    .iter()
-                    .filter(|letter| rate.is_some() && (!letter.resolved || !selection.ids.is_empty())),
-            );
+            let wanted =
+                Vec::from_iter(letters.iter().filter(|letter| rate.is_some() && selection.sends(letter)));
             for batch in wanted.chunks(rate.unwrap_or(1)) {
                 seconds.tick().await;
                 backends

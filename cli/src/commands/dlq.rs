@@ -15,6 +15,7 @@ fn selection(args: &args::Selection) -> Selection {
         ids: args.ids.clone(),
         path: args.path.clone(),
         cause: args.cause.clone(),
+        group: None,
         only_resolved: args.resolved,
     }
 }
@@ -41,7 +42,7 @@ pub(super) async fn dlq(settings: &Settings, command: Dlq) -> Result<Exit> {
         (Format::Json, Dlq::Show { .. }, [letter]) => output::json(&letter.row()),
         (Format::Json, ..) => output::json(&letters.iter().map(Letter::row).collect::<Vec<_>>()),
         (_, Dlq::Redrive { which, .. }, _) => {
-            let resolved = letters.iter().filter(|letter| letter.resolved && which.ids.is_empty()).count();
+            let resolved = letters.iter().filter(|letter| !selection(which).sends(letter)).count();
             let and = if resolved > 0 { format!(", and removed {resolved} resolved") } else { String::new() };
             output::line(format_args!("redrove {}{and}", counted(letters.len() - resolved, "dead letter")));
         }

@@ -88,36 +88,17 @@ pub(super) async fn redrive(
     outcome.map(Json)
 }
 
-/// A group's letters are picked by id, since `Selection::cause` would also take causes that only contain its own.
-async fn settle(backends: &Backends, which: Which) -> Result<Value> {
-    let (mut to_send, mut to_remove) = (Selection::default(), Selection::default());
-    match which.group {
-        None => to_send.ids = which.ids.unwrap_or_default(),
-        Some(cause) => {
-            let letters = dead_letters::list(backends, &Selection::default()).await?.letters;
-            for Letter { letter, resolved, .. } in letters.into_iter().filter(|letter| letter.group == cause)
-            {
-                if resolved { &mut to_remove } else { &mut to_send }.ids.push(letter.id);
-            }
-        }
-    }
-    // A selection with no ids would be every letter.
-    if to_send.ids.is_empty() && to_remove.ids.is_empty() {
+async fn settle(backends: &Backends, Which { group, ids, rate }: Which) -> Result<Value> {
+    let selection = Selection { ids: ids.unwrap_or_default(), group, ..Selection::default() };
+    let rate = rate.map_or(DEFAULT_RATE, |rate| rate.get().into());
+    // A selection with neither would be every letter.
+    let letters = match selection.ids.is_empty() && selection.group.is_none() {
+        true => Vec::new(),
+        false => dead_letters::redrive(backends, &selection, rate).await?.letters,
+    };
+    if letters.is_empty() {
         bail!(Refusal::NotFound("no dead letter matches".to_owned()));
     }
-    let (mut removed, mut redriven) = (0, 0);
-    if !to_remove.ids.is_empty() {
-        removed = dead_letters::purge(backends, &to_remove).await?.letters.len();
-    }
-    if !to_send.ids.is_empty() {
-        redriven = dead_letters::redrive(
-            backends,
-            &to_send,
-            which.rate.map_or(DEFAULT_RATE, |rate| rate.get().into()),
-        )
-        .await?
-        .letters
-        .len();
-    }
-    Ok(json!({"redriven": redriven, "removed": removed}))
+    let redriven = letters.iter().filter(|letter| selection.sends(letter)).count();
+    Ok(json!({"redriven": redriven, "removed": letters.len() - redriven}))
 }
