@@ -7,7 +7,7 @@ use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::Registry;
-use trimtab_schemas::{Cause, Halt, HistoryEntry, HistoryEvent, Lane, Record};
+use trimtab_schemas::{Cause, Halt, HistoryEntry, HistoryEvent, Lane, Record, Run};
 
 use crate::{Span, Tracer};
 
@@ -103,30 +103,23 @@ impl Telemetry {
     }
 
     pub(crate) fn committed(&self, old: &Record, new: &Record, entry: Option<&HistoryEntry>) {
+        let of_type = || vec![("type", new.path.module_type().to_string())];
+        let of_run = |run: &Run, result: &str| {
+            [of_type(), vec![("action", run.action.to_string()), ("result", result.to_owned())]].concat()
+        };
         if let (None, Some(run)) = (&old.run, &new.run) {
             // A first burst of failures must show as an increase too.
-            let labels = [
-                ("type", new.path.module_type().to_string()),
-                ("action", run.action.to_string()),
-                ("result", "failed".to_owned()),
-            ];
-            drop(self.runs.get_or_create(&labels.into()));
-        }
-        if let (None, Some(run)) = (&old.run, &new.run)
-            && matches!(run.cause, Cause::Created | Cause::Changed | Cause::Deleted)
-        {
-            self.change_to_start.observe(run.started_at.since(new.desired.changed_at).as_secs_f64());
+            drop(self.runs.get_or_create(&of_run(run, "failed")));
+            if matches!(run.cause, Cause::Created | Cause::Changed | Cause::Deleted) {
+                self.change_to_start.observe(run.started_at.since(new.desired.changed_at).as_secs_f64());
+            }
         }
         if old.outbox.dead_letter.is_none() && new.outbox.dead_letter.is_some() {
             self.dead_lettered("parked");
         }
         if let Some(HistoryEntry { at, event: HistoryEvent::Ran { run, error, halt, .. }, .. }) = entry {
-            let mut labels = vec![("type", new.path.module_type().to_string())];
-            self.run_time.get_or_create(&labels).observe(at.since(run.started_at).as_secs_f64());
-            labels.extend([
-                ("action", run.action.to_string()),
-                ("result", Halt::result(*halt, error.is_some()).to_owned()),
-            ]);
+            self.run_time.get_or_create(&of_type()).observe(at.since(run.started_at).as_secs_f64());
+            let mut labels = of_run(run, Halt::result(*halt, error.is_some()));
             self.runs.get_or_create(&labels).inc();
             if let Some(tracer) = &self.tracer {
                 labels.extend([
