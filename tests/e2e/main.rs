@@ -54,6 +54,8 @@ mod serve;
 mod service_limits;
 #[cfg(feature = "servers")]
 mod shared_table;
+#[cfg(feature = "servers")]
+mod store_calls;
 mod stored_data;
 #[cfg(feature = "servers")]
 mod terraform;

@@ -1,5 +1,8 @@
 //! The module contract, and modules that misbehave.
 
+use std::fs::Permissions;
+use std::os::unix::fs::PermissionsExt;
+
 use serde_json::json;
 
 use crate::support::{Sandbox, path, resource};
@@ -99,6 +102,25 @@ fn each_way_of_failing_has_its_own_cause() {
         "kind: Module\ntype: test/thing\ncommand: [no-such-program]\nretry: {attempts: 1}",
     );
     sandbox.up(1).says("there is no program no-such-program");
+}
+
+#[test]
+fn a_program_is_started_as_a_shell_would_or_the_cause_says_why_not() {
+    for (text, mode, cause) in [
+        ("echo \"ran with $1\"; exit 3", 0o755, "exit code 3: ran with a b"),
+        ("#!/no/such/interpreter", 0o755, "the interpreter that"),
+        ("#!/bin/sh", 0o644, "tool is not executable"),
+    ] {
+        let (sandbox, bin) = (one("", ""), tempfile::tempdir().unwrap());
+        std::fs::write(bin.path().join("tool"), text).unwrap();
+        std::fs::set_permissions(bin.path().join("tool"), Permissions::from_mode(mode)).unwrap();
+        let module = json!({
+            "kind": "Module", "type": "test/thing", "command": ["tool", "a b"],
+            "env": {"PATH": bin.path()}, "retry": {"attempts": 1},
+        });
+        sandbox.write("source/module.yaml", &module.to_string());
+        sandbox.up(1).says(cause);
+    }
 }
 
 #[test]

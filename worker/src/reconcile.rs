@@ -7,7 +7,9 @@ use trimtab_backends::{Backends, queue};
 use trimtab_engine::{
     self as engine, Commit, Decision, Ending, Flushed, Need, Observations, Placement, RunState, decide,
 };
-use trimtab_schemas::{Content, HistoryEntry, HistoryEvent, Lane, Module, Place, Program, Record, Run};
+use trimtab_schemas::{
+    Content, HistoryEntry, HistoryEvent, Lane, Module, Place, Program, Record, Run, StatePath,
+};
 
 use crate::error::Result;
 use crate::room::Slot;
@@ -96,7 +98,7 @@ impl Reconciliation<'_> {
             Need::Flush => self.seen.flushed = Some(self.flush().await?),
             Need::RunState => self.seen.run = Some(self.run_state().await?),
             Need::Deliver => self.seen.delivered = Some(delivery::deliver(self.worker, &self.record).await),
-            Need::Ancestors(paths) => self.seen.ancestors.extend(records::get_each(store, &paths).await?),
+            Need::Ancestors(paths) => self.read_ancestors(paths).await?,
             Need::Pool(name, size) => {
                 self.seen.pool = Some((name.clone(), pools::get(store, &name, size).await?))
             }
@@ -109,6 +111,18 @@ impl Reconciliation<'_> {
             Need::ParentOutputs => self.seen.parent_outputs = Some(self.parent_outputs().await?),
             Need::Placement(module, lane) => self.seen.placement = Some(self.placement(&module, lane)),
         }
+        Ok(())
+    }
+
+    async fn read_ancestors(&mut self, paths: Vec<StatePath>) -> Result<()> {
+        let (lineage, known) = (&self.worker.lineage, &mut self.seen.ancestors);
+        // The parents come first and alone, since they mostly show that no run can start.
+        let paths = if known.is_empty() { paths } else { lineage.with_ancestors(paths, known) };
+        let found = records::get_each(&*self.backends.store, &paths).await?;
+        for record in paths.iter().filter_map(|path| found.get(path)?.as_ref()) {
+            lineage.learn(&record.path, &record.desired.declared.parents);
+        }
+        known.extend(found);
         Ok(())
     }
 

@@ -14,6 +14,7 @@ use crate::consume::consume;
 use crate::error::Result;
 use crate::handlers::{HandlerSettings, Services};
 use crate::health::StoreHealth;
+use crate::lineage::Lineage;
 use crate::path_locks::PathLocks;
 use crate::reconcile::reconcile;
 use crate::room::{Room, Slot};
@@ -54,10 +55,12 @@ pub(crate) struct Worker {
     pub(crate) timers: Timers,
     pub(crate) health: StoreHealth,
     pub(crate) path_locks: PathLocks,
+    pub(crate) lineage: Lineage,
     pub(crate) tasks: TaskTracker,
     foreground: Arc<Semaphore>,
+    /// For all background work, so that little of it is ever in a change's way.
     background: Arc<Semaphore>,
-    /// For work that this worker learns of without a message.
+    /// For foreground work that this worker learns of without a message.
     local: Arc<Semaphore>,
 }
 
@@ -81,14 +84,16 @@ pub(crate) async fn run_on(
     cluster: Option<kube::Client>,
     stop: impl Future<Output = ()>,
 ) -> Result<()> {
-    let (ended, mut endings) = mpsc::channel(settings.concurrency);
+    let [(ended, foreground), (drift_ended, background)] =
+        Lane::ALL.map(|_| mpsc::channel(settings.concurrency));
+    let mut endings = [(Lane::Foreground, foreground), (Lane::Background, background)];
     let mut worker = Worker::new(backends.clone(), settings.concurrency, settings.max_processes);
     worker.services = Arc::new(Services::new(settings.handlers));
     worker.telemetry = settings.telemetry;
     worker.runners = Runners {
         process: settings
             .processes
-            .map(|settings| ProcessRunner::new(settings, &backends, ended.clone()))
+            .map(|settings| ProcessRunner::new(settings, &backends, [ended.clone(), drift_ended]))
             .transpose()?,
         jobs: JobRunner::if_set(
             settings.jobs.zip(cluster),
@@ -111,7 +116,7 @@ pub(crate) async fn run_on(
             sweeper::fire_timers(&worker),
             worker.health.watch(&worker.backends, &worker.telemetry),
             crate::watches::keep_watching(&worker),
-            worker.record_endings(&mut endings),
+            join_all(endings.iter_mut().map(|(lane, paths)| worker.record_endings(*lane, paths))),
             join_all(worker.runners.jobs.iter().map(|jobs| jobs.announce_ends(ended.clone()))),
             worker.backends.secrets.keep_alive(),
         )
@@ -122,8 +127,8 @@ pub(crate) async fn run_on(
         _ = work => {}
     }
     // From here on, a supervisor sends its own wake-up.
-    endings.close();
-    worker.wind_down(&mut endings).await;
+    endings.iter_mut().for_each(|(_, paths)| paths.close());
+    worker.wind_down(endings.map(|(_, paths)| paths)).await;
     worker.telemetry.tracer.iter().for_each(crate::Tracer::close);
     Ok(())
 }
@@ -142,6 +147,7 @@ impl Worker {
             timers: Timers::default(),
             health: StoreHealth::default(),
             path_locks: PathLocks::default(),
+            lineage: Lineage::default(),
             tasks: TaskTracker::new(),
             foreground: permits(Lane::Foreground),
             background: permits(Lane::Background),
@@ -160,22 +166,23 @@ impl Worker {
         self.deliveries(lane).available_permits() == 0 || self.room.has_line(lane)
     }
 
-    async fn record_endings(self: &Arc<Self>, endings: &mut mpsc::Receiver<StatePath>) {
+    async fn record_endings(self: &Arc<Self>, lane: Lane, endings: &mut mpsc::Receiver<StatePath>) {
         while let Some(path) = endings.recv().await {
-            self.wake_here(path, None).await;
+            self.wake_here(lane, path, None).await;
         }
     }
 
     async fn serve_line(self: &Arc<Self>, lane: Lane) {
         while let Some((path, slot)) = self.room.next(lane).await {
-            self.wake_here(path, Some(slot)).await;
+            self.wake_here(lane, path, Some(slot)).await;
         }
     }
 
     /// The record is due or will be, so after a failure a sweep takes over.
-    async fn wake_here(self: &Arc<Self>, path: StatePath, slot: Option<Slot>) {
+    async fn wake_here(self: &Arc<Self>, lane: Lane, path: StatePath, slot: Option<Slot>) {
         self.health.until_up().await;
-        let (permit, worker) = (self.local.clone().acquire_owned().await, self.clone());
+        let permits = if lane == Lane::Foreground { &self.local } else { &self.background };
+        let (permit, worker) = (permits.clone().acquire_owned().await, self.clone());
         let span = error_span!("wake", path = path.as_str());
         let wake = async move {
             if let Err(error) = worker.wake(&path, slot).await {
@@ -198,13 +205,15 @@ impl Worker {
     }
 
     /// Finishes what is in hand, and passes on what only this worker knew to be waiting.
-    async fn wind_down(&self, endings: &mut mpsc::Receiver<StatePath>) {
+    async fn wind_down(&self, endings: [mpsc::Receiver<StatePath>; 2]) {
         self.tasks.close();
         if tokio::time::timeout(SHUTDOWN_WAIT, self.tasks.wait()).await.is_err() {
             warn!(count = self.tasks.len(), "gave up waiting for deliveries; they will come again");
         }
         let [mut foreground, background] = Lane::ALL.map(|lane| self.room.take_line(lane));
-        foreground.extend(std::iter::from_fn(|| endings.try_recv().ok()));
+        foreground.extend(
+            endings.into_iter().flat_map(|mut paths| std::iter::from_fn(move || paths.try_recv().ok())),
+        );
         let queue = &*self.backends.queue;
         let pass_on = async {
             queue::wake(queue, Lane::Foreground, &foreground, "a worker stopped").await?;

@@ -4,17 +4,26 @@ use std::collections::BTreeSet;
 use std::fs;
 use std::io;
 use std::process::Command;
+use std::sync::LazyLock;
 use std::time::Duration;
 
-use rustix::process::{Pid, Signal, kill_process_group};
+use rustix::process::{Pid, Signal, getpid, getsid, kill_process_group};
 use serde::{Deserialize, Serialize};
 
 const KILL_TRIES: u32 = 1000;
 const KILL_PAUSE: Duration = Duration::from_millis(20);
 
+static WORLD: LazyLock<String> = LazyLock::new(|| {
+    let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default();
+    format!("{} {}", boot.trim(), fs::read_link("/proc/self/ns/pid").unwrap_or_default().display())
+});
+/// A supervisor makes its session before all else.
+static OWN_SESSION: LazyLock<Option<Leader>> =
+    LazyLock::new(|| (getsid(None) == Ok(getpid())).then(|| Leader::of(std::process::id())));
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) struct Group {
-    leader: Leader,
+    leader: Option<Leader>,
     /// The supervisor. Tools such as `timeout` leave the group, but they stay in its session.
     session: Option<Leader>,
     /// The boot and the PID namespace, outside which the numbers mean nothing.
@@ -31,7 +40,6 @@ struct Leader {
 struct Process {
     pid: u32,
     group: u32,
-    /// Only Linux tells.
     session: Option<u32>,
     is_zombie: bool,
     started: String,
@@ -55,25 +63,27 @@ impl Leader {
 
 impl Group {
     pub(super) fn led_by(pid: u32) -> Self {
-        Self { leader: Leader::of(pid), session: None, world: world() }
+        Self { leader: Some(Leader::of(pid)), session: None, world: WORLD.clone() }
+    }
+
+    /// All that this process will start. It can be named before any of it exists.
+    pub(super) fn own_session() -> io::Result<Self> {
+        let session = OWN_SESSION.clone().ok_or_else(|| io::Error::other("it leads no session"))?;
+        Ok(Self { leader: None, session: Some(session), world: WORLD.clone() })
     }
 
     /// Takes in all else in the session, if this process leads one.
     pub(super) fn with_own_session(self) -> Self {
-        let own = std::process::id();
-        Self {
-            session: process(own).is_some_and(|found| found.session == Some(own)).then(|| Leader::of(own)),
-            ..self
-        }
+        Self { session: OWN_SESSION.clone(), ..self }
     }
 
     /// The process groups that have a living member. Zombies count as dead, since a container may have
     /// no reaper.
     fn living(&self) -> io::Result<Vec<Pid>> {
-        if self.world != world() {
+        if self.world != *WORLD {
             return Ok(Vec::new());
         }
-        let (own, session) = (self.leader.id(), self.session.as_ref().and_then(Leader::id));
+        let [own, session] = [&self.leader, &self.session].map(|leader| leader.as_ref()?.id());
         let belongs = |process: &Process| {
             let in_session =
                 session.is_some() && process.session == session && Some(process.group) != session;
@@ -93,7 +103,8 @@ impl Group {
     pub(super) fn ask_leader_to_stop(&self) {
         let _ = self
             .leader
-            .id()
+            .as_ref()
+            .and_then(Leader::id)
             .and_then(pid_of)
             .map(|leader| rustix::process::kill_process(leader, Signal::TERM));
     }
@@ -110,13 +121,8 @@ impl Group {
             }
             std::thread::sleep(KILL_PAUSE);
         }
-        Err(io::Error::other(format!("process group {} does not die", self.leader.pid)))
+        Err(io::Error::other(format!("process groups {:?} do not die", self.living()?)))
     }
-}
-
-fn world() -> String {
-    let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default();
-    format!("{} {}", boot.trim(), fs::read_link("/proc/self/ns/pid").unwrap_or_default().display())
 }
 
 fn process(pid: u32) -> Option<Process> {
@@ -165,7 +171,7 @@ fn from_ps() -> io::Result<Vec<Process>> {
         Some(Process {
             pid,
             group,
-            session: None,
+            session: pid_of(pid).and_then(|pid| u32::try_from(getsid(Some(pid)).ok()?.as_raw_pid()).ok()),
             is_zombie: words.next()?.starts_with('Z'),
             started: words.collect::<Vec<_>>().join(" "),
         })
@@ -185,7 +191,7 @@ mod tests {
         let group = Group::led_by(child.id());
         assert!(from_ps().unwrap().iter().any(|process| process.pid == child.id() && !process.is_zombie));
 
-        Group { leader: Leader { pid: child.id(), started: Some("earlier".into()) }, ..group.clone() }
+        Group { leader: Some(Leader { pid: child.id(), started: Some("earlier".into()) }), ..group.clone() }
             .kill()
             .unwrap();
         Group { world: "another boot".into(), ..group.clone() }.kill().unwrap();

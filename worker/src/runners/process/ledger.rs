@@ -5,7 +5,7 @@
 //! runs/<path digest>/lock       held by the supervisor for the whole run
 //! runs/<path digest>/<run>/     the input file and $WORK
 //! runs/<path digest>/<run>.started   written before the module executes
-//! runs/<path digest>/<run>.ended     written after its group is empty
+//! runs/<path digest>/<run>.ended     written after its processes are gone
 //! ```
 
 use std::fs::{self, File, TryLockError};
@@ -125,11 +125,12 @@ impl Ledger {
         Ok(())
     }
 
-    pub(super) fn record_start(&self, module: &Group, timeout: Duration) -> io::Result<()> {
+    /// A child keeps its copy of the lock until it executes, so whoever gets the lock next finds it in the session.
+    pub(super) fn record_start(&self, deadline: Timestamp) -> io::Result<()> {
         let started = Started {
-            module: module.clone(),
+            module: Group::own_session()?,
             supervisor: Group::led_by(std::process::id()),
-            deadline: SystemClock.now() + timeout,
+            deadline,
         };
         files::write_durably(&self.file("started"), &serde_json::to_vec(&started)?)
     }

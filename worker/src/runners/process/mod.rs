@@ -1,5 +1,6 @@
 //! Runs a module as a process on this host, under a supervisor that outlives the worker.
 
+mod command;
 mod execute;
 mod group;
 mod ledger;
@@ -46,14 +47,15 @@ pub(crate) struct ProcessRunner {
     host: String,
     supervisors: Supervisors,
     backends: Backends,
-    ended: mpsc::Sender<StatePath>,
+    /// By lane.
+    ended: [mpsc::Sender<StatePath>; 2],
 }
 
 impl ProcessRunner {
     pub(crate) fn new(
         settings: ProcessSettings,
         backends: &Backends,
-        ended: mpsc::Sender<StatePath>,
+        ended: [mpsc::Sender<StatePath>; 2],
     ) -> Result<Self> {
         let dir = &settings.runs_dir;
         let dir_id = ledger::claim_dir(dir, backends.clock.fresh_id())
@@ -112,7 +114,7 @@ impl ProcessRunner {
             return Ok(());
         }
         let reply = supervisor.ask(&ToSupervisor::Start(invocation.map(Box::new))).await.map_err(failed())?;
-        self.supervisors.follow(supervisor, reply, path.clone(), slot, self.ended.clone());
+        self.supervisors.follow(supervisor, reply, path.clone(), slot, self.ended[run.lane as usize].clone());
         Ok(())
     }
 }

@@ -67,9 +67,10 @@ fn run(order: &Order, worker: &Receiver<ToSupervisor>) -> io::Result<Option<Time
     let deadline =
         SystemClock.now() + invocation.as_ref().map_or(Duration::ZERO, |invocation| invocation.timeout);
     let report = match invocation {
-        Ok(invocation) => execute(&invocation, &ledger.scratch(), |group| {
-            ledger.record_start(group, invocation.timeout).map(|()| say(&FromSupervisor::Started))
-        })?,
+        Ok(invocation) => {
+            let started = |_: &_| say(&FromSupervisor::Started);
+            execute(&invocation, &ledger.scratch(), || ledger.record_start(deadline), started)?
+        }
         Err(cause) => Report::not_started(cause),
     };
     save(&ledger, &report)?;

@@ -1,0 +1,107 @@
+//! Makes a module's files and command line, as the module contract gives them.
+
+use std::ffi::OsString;
+use std::io::{self, PipeReader, Write};
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+
+use rustix::fs::{Access, access};
+use rustix::io::Errno;
+use trimtab_backends::files;
+use trimtab_schemas::{Program, aws};
+
+use crate::runners::Invocation;
+
+/// A module that is ready to be started.
+pub(super) struct Prepared {
+    program: PathBuf,
+    argv: Vec<String>,
+    dir: PathBuf,
+    env: Vec<(OsString, OsString)>,
+}
+
+impl Prepared {
+    pub(super) fn new(invocation: &Invocation, scratch: &Path) -> io::Result<Self> {
+        let (argv, dir, is_terraform) = match &invocation.module.program {
+            Program::Command { argv, dir } => (argv.clone(), dir.clone(), false),
+            Program::Terraform(_) => (terraform_driver()?, PathBuf::from("/"), true),
+            _ => return Err(io::Error::other("it is not a command")),
+        };
+        if !dir.is_dir() {
+            return Err(io::Error::other(format!("its folder {} is not on this host", dir.display())));
+        }
+        let declared = &invocation.resolved.env;
+        let search = declared.get("PATH").map(OsString::from).or_else(|| std::env::var_os("PATH"));
+        let program = find(argv.first().map_or("", String::as_str), &dir, search)?;
+
+        let (input, work) = (scratch.join("input.json"), scratch.join("work"));
+        files::create_private_dir(&work)?;
+        files::open_private(&input)?.write_all(invocation.resolved.input.as_bytes())?;
+
+        let is_passed =
+            |name: &str| is_inherited(name) || (is_terraform && crate::terraform::is_passed_on(name));
+        let mut env =
+            Vec::from_iter(std::env::vars_os().filter(|(name, _)| name.to_str().is_some_and(is_passed)));
+        if let Some(text) = declared.get(&[aws::OWN, aws::CREDENTIALS].concat()) {
+            files::open_private(&scratch.join("credentials"))?.write_all(text.as_bytes())?;
+            env.push(("AWS_SHARED_CREDENTIALS_FILE".into(), scratch.join("credentials").into()));
+        }
+        env.extend(declared.iter().map(|(name, value)| (name.into(), value.into())));
+        env.extend(invocation.contract().map(|(name, value)| (name.into(), value.into())));
+        env.extend([("INPUT_FILE".into(), input.into()), ("WORK".into(), work.into())]);
+        Ok(Self { program, argv, dir, env })
+    }
+
+    /// It leads a new process group. The pipe has all that it prints.
+    pub(super) fn start(&self) -> io::Result<(Child, PipeReader)> {
+        match self.spawn(&mut Command::new(&self.program)) {
+            // A script with no `#!` line, which a shell would run too.
+            Err(error) if Errno::from_io_error(&error) == Some(Errno::NOEXEC) => {
+                self.spawn(Command::new("/bin/sh").arg(&self.program))
+            }
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Err(io::Error::other(format!(
+                "the interpreter that {} names is not on this host",
+                self.program.display()
+            ))),
+            started => started,
+        }
+    }
+
+    fn spawn(&self, command: &mut Command) -> io::Result<(Child, PipeReader)> {
+        let (reader, writer) = io::pipe()?;
+        command.args(self.argv.iter().skip(1)).current_dir(&self.dir).process_group(0);
+        command.env_clear().envs(self.env.iter().cloned());
+        Ok((command.stdin(Stdio::null()).stdout(writer.try_clone()?).stderr(writer).spawn()?, reader))
+    }
+}
+
+fn is_inherited(name: &str) -> bool {
+    matches!(name, "PATH" | "HOME" | "LANG" | "LANGUAGE") || name.starts_with("LC_")
+}
+
+fn terraform_driver() -> io::Result<Vec<String>> {
+    // This link still leads to the running version after an upgrade has replaced the file.
+    let link = PathBuf::from(format!("/proc/{}/exe", std::process::id()));
+    let own = if link.exists() { link } else { std::env::current_exe()? };
+    Ok(vec![own.display().to_string(), crate::TERRAFORM_ARGUMENT.to_owned()])
+}
+
+/// The file that a shell in `dir` would run.
+fn find(program: &str, dir: &Path, search: Option<OsString>) -> io::Result<PathBuf> {
+    let search = search.unwrap_or_else(|| "/usr/local/bin:/usr/bin:/bin".into());
+    let mut found = match program.contains('/') {
+        true => vec![dir.join(program)],
+        false => std::env::split_paths(&search).map(|folder| dir.join(folder).join(program)).collect(),
+    };
+    found.retain(|file| file.is_file());
+    let cause = if found.is_empty() {
+        format!("there is no program {program}")
+    } else {
+        format!("{program} is not executable")
+    };
+    found
+        .into_iter()
+        .find(|file| access(file, Access::EXEC_OK).is_ok())
+        .ok_or_else(|| io::Error::other(cause))
+}
