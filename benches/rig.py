@@ -27,8 +27,17 @@ def until(what: str, holds: Callable[[], bool], pause: float = 0.05) -> None:
         time.sleep(pause)
 
 
+def lasting(measure: Callable[[], Sequence[float]]) -> list[float]:
+    """One run: the means of as many measurements as it takes to fill its time."""
+    end, found = time.monotonic() + SECONDS, [measure()]
+    while time.monotonic() < end:
+        found.append(measure())
+    return [statistics.fmean(column) for column in zip(*found, strict=True)]
+
+
 def medians(measure: Callable[[], Sequence[float]]) -> list[float]:
-    return [statistics.median(column) for column in zip(*(measure() for _ in range(REPEATS)), strict=True)]
+    runs = (lasting(measure) for _ in range(REPEATS))
+    return [statistics.median(column) for column in zip(*runs, strict=True)]
 
 
 def report(what: str, figures: str) -> None:

@@ -46,7 +46,7 @@ def size() -> None:
 def spreading(parent_of: dict[int, int]) -> float:
     """Seconds from a change of resource 0 until all have followed it."""
     with Bench() as bench:
-        trimtab = Trimtab(bench, on_sqlite=True)
+        trimtab = Trimtab(bench)
         trimtab.declare(0, command=["/bin/true"])
         dependants = (
             {"kind": "Resource", "path": path(n), "depends_on": [path(parent_of[n])]} for n in parent_of
