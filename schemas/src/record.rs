@@ -87,6 +87,7 @@ pub struct Desired {
     /// Starts at 1 and only rises.
     pub generation: u64,
     /// The commit that made this generation, and when it was applied.
+    #[serde(default, skip_serializing_if = "is_default")]
     pub revision: Option<String>,
     pub changed_at: Timestamp,
     /// Of the generations since the last that was run.
@@ -216,6 +217,7 @@ pub struct Run {
     pub cause: Cause,
     #[serde(default, skip_serializing_if = "Origin::is_empty")]
     pub origin: Origin,
+    #[serde(default, skip_serializing_if = "is_default")]
     pub revision: Option<String>,
     pub lane: Lane,
     pub started_at: Timestamp,
@@ -335,6 +337,7 @@ pub struct Requests {
     pub count: u64,
     /// The latest ids, so that a redelivery counts once.
     pub recent: VecDeque<String>,
+    #[serde(default, skip_serializing_if = "is_default")]
     pub last_reason: Option<String>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub last_trace: Option<TraceParent>,

@@ -45,12 +45,14 @@ fn states(sandbox: &Sandbox) -> Vec<String> {
     sandbox.json("status").as_array().unwrap().iter().map(state).collect()
 }
 
+fn loses_no_field(text: &str) {
+    let again = Record::decode(text).unwrap().encode();
+    assert!(is_kept(&text.parse().unwrap(), &again.parse().unwrap()), "{text}\nbecame\n{again}");
+}
+
 /// `stored` is each record's text in the fixture.
 fn reads_whole(sandbox: &Sandbox, stored: &[String]) {
-    for text in stored {
-        let again = Record::decode(text).unwrap().encode();
-        assert!(is_kept(&text.parse().unwrap(), &again.parse().unwrap()), "{text}\nbecame\n{again}");
-    }
+    stored.iter().for_each(|text| loses_no_field(text));
     block_on(async {
         let store = &*sandbox.store().await;
         let table = records::scan_all(store).await.unwrap();
@@ -130,6 +132,13 @@ fn work_goes_on(sandbox: &Sandbox) {
     sandbox.run("wait --timeout 120s");
     assert_eq!(states(sandbox), expected);
     assert_eq!([runs("large"), runs("ready")], [["succeeded"; 2]; 2]);
+}
+
+/// These come from other scenarios: Jobs in flight, trees, adoption, and held and approved plans.
+#[test]
+fn records_of_other_kinds_lose_no_field() {
+    let records = std::fs::read_to_string(fixture("records.jsonl")).unwrap();
+    assert_eq!(records.lines().inspect(|text| loses_no_field(text)).count(), 17);
 }
 
 #[test]
