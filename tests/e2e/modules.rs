@@ -109,6 +109,7 @@ fn a_program_is_started_as_a_shell_would_or_the_cause_says_why_not() {
     for (text, mode, cause) in [
         ("echo \"ran with $1\"; exit 3", 0o755, "exit code 3: ran with a b"),
         ("#!/no/such/interpreter", 0o755, "the interpreter that"),
+        ("\0for another machine", 0o755, "Exec format error"),
         ("#!/bin/sh", 0o644, "tool is not executable"),
     ] {
         let (sandbox, bin) = (one("", ""), tempfile::tempdir().unwrap());

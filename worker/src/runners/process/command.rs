@@ -1,7 +1,8 @@
 //! Makes a module's files and command line, as the module contract gives them.
 
 use std::ffi::OsString;
-use std::io::{self, PipeReader, Write};
+use std::fs::File;
+use std::io::{self, PipeReader, Read, Write};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
@@ -47,6 +48,7 @@ impl Prepared {
             files::open_private(&scratch.join("credentials"))?.write_all(text.as_bytes())?;
             env.push(("AWS_SHARED_CREDENTIALS_FILE".into(), scratch.join("credentials").into()));
         }
+        env.push(("PWD".into(), dir.clone().into()));
         env.extend(declared.iter().map(|(name, value)| (name.into(), value.into())));
         env.extend(invocation.contract().map(|(name, value)| (name.into(), value.into())));
         env.extend([("INPUT_FILE".into(), input.into()), ("WORK".into(), work.into())]);
@@ -57,7 +59,7 @@ impl Prepared {
     pub(super) fn start(&self) -> io::Result<(Child, PipeReader)> {
         match self.spawn(&mut Command::new(&self.program)) {
             // A script with no `#!` line, which a shell would run too.
-            Err(error) if Errno::from_io_error(&error) == Some(Errno::NOEXEC) => {
+            Err(error) if Errno::from_io_error(&error) == Some(Errno::NOEXEC) && is_text(&self.program) => {
                 self.spawn(Command::new("/bin/sh").arg(&self.program))
             }
             Err(error) if error.kind() == io::ErrorKind::NotFound => Err(io::Error::other(format!(
@@ -76,22 +78,30 @@ impl Prepared {
     }
 }
 
+fn is_text(file: &Path) -> bool {
+    let mut start = Vec::new();
+    File::open(file).and_then(|file| file.take(256).read_to_end(&mut start)).is_ok() && !start.contains(&0)
+}
+
 fn is_inherited(name: &str) -> bool {
     matches!(name, "PATH" | "HOME" | "LANG" | "LANGUAGE") || name.starts_with("LC_")
 }
 
 fn terraform_driver() -> io::Result<Vec<String>> {
+    Ok(vec![own_program()?.display().to_string(), crate::TERRAFORM_ARGUMENT.to_owned()])
+}
+
+pub(super) fn own_program() -> io::Result<PathBuf> {
     // This link still leads to the running version after an upgrade has replaced the file.
-    let link = PathBuf::from(format!("/proc/{}/exe", std::process::id()));
-    let own = if link.exists() { link } else { std::env::current_exe()? };
-    Ok(vec![own.display().to_string(), crate::TERRAFORM_ARGUMENT.to_owned()])
+    let link = Path::new("/proc/self/exe");
+    if link.exists() { Ok(link.to_owned()) } else { std::env::current_exe() }
 }
 
 /// The file that a shell in `dir` would run.
 fn find(program: &str, dir: &Path, search: Option<OsString>) -> io::Result<PathBuf> {
     let search = search.unwrap_or_else(|| "/usr/local/bin:/usr/bin:/bin".into());
-    let mut found = match program.contains('/') {
-        true => vec![dir.join(program)],
+    let mut found: Vec<PathBuf> = match program.contains('/') {
+        true => vec![dir.join(program).components().collect()],
         false => std::env::split_paths(&search).map(|folder| dir.join(folder).join(program)).collect(),
     };
     found.retain(|file| file.is_file());

@@ -22,7 +22,7 @@ use crate::runners::{Invocation, Report, output_file, timed_out};
 const STOP_GRACE: Duration = Duration::from_secs(10);
 /// Terraform finishes its calls and saves its state. It is less than a supervisor is given.
 const TERRAFORM_GRACE: Duration = Duration::from_secs(100);
-/// A process that left the group can hold the log's pipe open for ever.
+/// A process that escaped can hold the log's pipe open for ever.
 const LOG_WAIT: Duration = Duration::from_secs(1);
 
 /// `before_start` is called once nothing is left to do but start it, and `started` right after. After an error no
@@ -46,7 +46,7 @@ pub(super) fn execute(
         Err(error) => return not_started(error),
     };
     let group = Group::led_by(child.id());
-    let group = if invocation.dry_run { group } else { group.with_own_session() };
+    let group = if invocation.dry_run { group } else { group.with_own_session()? };
     started(&group);
     let capture = Capture::start(pipe);
     let status = wait(child, &group, invocation)?;

@@ -7,7 +7,7 @@ use std::process::Command;
 use std::sync::LazyLock;
 use std::time::Duration;
 
-use rustix::process::{Pid, Signal, getpid, getsid, kill_process_group};
+use rustix::process::{Pid, Signal, getsid, kill_process_group};
 use serde::{Deserialize, Serialize};
 
 const KILL_TRIES: u32 = 1000;
@@ -18,8 +18,10 @@ static WORLD: LazyLock<String> = LazyLock::new(|| {
     format!("{} {}", boot.trim(), fs::read_link("/proc/self/ns/pid").unwrap_or_default().display())
 });
 /// A supervisor makes its session before all else.
-static OWN_SESSION: LazyLock<Option<Leader>> =
-    LazyLock::new(|| (getsid(None) == Ok(getpid())).then(|| Leader::of(std::process::id())));
+static OWN_SESSION: LazyLock<Option<Leader>> = LazyLock::new(|| {
+    let own = std::process::id();
+    process(own).filter(|found| found.session == Some(own)).map(|_| Leader::of(own))
+});
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) struct Group {
@@ -72,9 +74,9 @@ impl Group {
         Ok(Self { leader: None, session: Some(session), world: WORLD.clone() })
     }
 
-    /// Takes in all else in the session, if this process leads one.
-    pub(super) fn with_own_session(self) -> Self {
-        Self { session: OWN_SESSION.clone(), ..self }
+    /// Takes in all else in this process's session.
+    pub(super) fn with_own_session(self) -> io::Result<Self> {
+        Ok(Self { leader: self.leader, ..Self::own_session()? })
     }
 
     /// The process groups that have a living member. Zombies count as dead, since a container may have
@@ -171,7 +173,10 @@ fn from_ps() -> io::Result<Vec<Process>> {
         Some(Process {
             pid,
             group,
-            session: pid_of(pid).and_then(|pid| u32::try_from(getsid(Some(pid)).ok()?.as_raw_pid()).ok()),
+            // On Linux a session may be 0, which `getsid` cannot give.
+            session: pid_of(pid)
+                .filter(|_| !cfg!(target_os = "linux"))
+                .and_then(|pid| u32::try_from(getsid(Some(pid)).ok()?.as_raw_pid()).ok()),
             is_zombie: words.next()?.starts_with('Z'),
             started: words.collect::<Vec<_>>().join(" "),
         })

@@ -10,7 +10,7 @@ mod protocol;
 mod supervisor;
 
 use std::io;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use async_trait::async_trait;
 use tokio::sync::mpsc;
@@ -60,9 +60,7 @@ impl ProcessRunner {
         let dir = &settings.runs_dir;
         let dir_id = ledger::claim_dir(dir, backends.clock.fresh_id())
             .map_err(WorkerError::host(format!("use {}", dir.display())))?;
-        // This link still leads to the running version after an upgrade has replaced the file.
-        let own = Path::new("/proc/self/exe");
-        let program = if own.exists() { Ok(own.to_owned()) } else { std::env::current_exe() };
+        let program = command::own_program();
         Ok(Self {
             settings,
             dir_id,
