@@ -44,7 +44,9 @@ pub fn request(record: &Record, id: &str, reason: Option<&str>, now: Timestamp) 
 /// fails the commit of a worker that read the neighbour too early and is about to clear the timer.
 pub fn nudge(record: &Record, lane: Lane, relay: Option<Id>, now: Timestamp) -> Record {
     let mut next = record.clone();
-    next.due = due::now_or_sooner(record.due, now, lane);
+    // It is a change, or one waits for it.
+    let own_lane = if record.observed.hurried { Lane::Foreground } else { lane };
+    next.due = due::now_or_sooner(record.due, now, own_lane);
     if relay.is_some() && relay != record.observed.relayed {
         next.observed.relayed = relay;
         next.outbox.dependants = Some(Fanout { lane, after: None, relay });

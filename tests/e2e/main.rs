@@ -34,6 +34,8 @@ mod job_fencing;
 mod jobs;
 #[cfg(feature = "servers")]
 mod kubernetes_secrets;
+#[cfg(feature = "servers")]
+mod lanes;
 mod leaks;
 #[cfg(feature = "servers")]
 mod machine_pools;

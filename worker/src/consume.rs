@@ -26,7 +26,7 @@ pub(crate) async fn consume(worker: &Arc<Worker>, lane: Lane, consumer: &mut dyn
         worker.health.until_up().await;
         // After a failure the next wait is short, so that the queue's return is soon known.
         let wait = if failures > 0 { Duration::from_secs(1) } else { RECEIVE_WAIT };
-        let received = consumer.receive(capacity.available_permits().max(1), wait).await;
+        let received = consumer.receive(capacity.available_permits(), wait).await;
         worker.telemetry.queue_is_up.store(received.is_ok(), std::sync::atomic::Ordering::Relaxed);
         let deliveries = match received {
             Ok(deliveries) => deliveries,

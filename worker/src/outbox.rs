@@ -105,7 +105,7 @@ async fn call_wave(backends: &Backends, caller: &Record, call: WaveCall) -> Resu
     Ok(())
 }
 
-/// Changes each neighbour's record, then wakes it.
+/// Changes each neighbour's record, then wakes it: in `lane`, unless it is due in the foreground.
 async fn signal(
     backends: &Backends,
     paths: &[StatePath],
@@ -120,9 +120,16 @@ async fn signal(
     let found = records::get_known_formats(&**store, paths).await?;
     let updates: Vec<_> =
         found.into_iter().map(|record| records::update(&**store, &**clock, record, change)).collect();
-    stream::iter(updates).buffer_unordered(NUDGES_AT_ONCE).map_ok(drop).try_collect::<()>().await?;
-    if let Err(error) = queue::wake_in_trace(&*backends.queue, lane, paths, reason, trace).await {
-        warn!("{error}; a sweep will wake them");
+    let changed: Vec<Option<Record>> =
+        stream::iter(updates).buffer_unordered(NUDGES_AT_ONCE).try_collect().await?;
+    let lane_of = |record: &Record| record.due.map_or(lane, |due| due.lane.min(lane));
+    for lane in Lane::ALL {
+        let paths = Vec::from_iter(
+            changed.iter().flatten().filter(|record| lane_of(record) == lane).map(|record| &record.path),
+        );
+        if let Err(error) = queue::wake_in_trace(&*backends.queue, lane, paths, reason, trace).await {
+            warn!("{error}; a sweep will wake them");
+        }
     }
     Ok(())
 }

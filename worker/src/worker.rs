@@ -58,10 +58,10 @@ pub(crate) struct Worker {
     pub(crate) lineage: Lineage,
     pub(crate) tasks: TaskTracker,
     foreground: Arc<Semaphore>,
-    /// For all background work, so that little of it is ever in a change's way.
     background: Arc<Semaphore>,
-    /// For foreground work that this worker learns of without a message.
-    local: Arc<Semaphore>,
+    /// By lane, for work that this worker learns of without a message. The background has few, so that little of it is
+    /// ever in a change's way. They are not the deliveries', which a slow built-in step may hold.
+    local: [Arc<Semaphore>; 2],
 }
 
 fn capacity(concurrency: usize, lane: Lane) -> usize {
@@ -151,7 +151,7 @@ impl Worker {
             tasks: TaskTracker::new(),
             foreground: permits(Lane::Foreground),
             background: permits(Lane::Background),
-            local: permits(Lane::Foreground),
+            local: [concurrency, concurrency.div_ceil(8)].map(|count| Arc::new(Semaphore::new(count))),
         }
     }
 
@@ -181,8 +181,7 @@ impl Worker {
     /// The record is due or will be, so after a failure a sweep takes over.
     async fn wake_here(self: &Arc<Self>, lane: Lane, path: StatePath, slot: Option<Slot>) {
         self.health.until_up().await;
-        let permits = if lane == Lane::Foreground { &self.local } else { &self.background };
-        let (permit, worker) = (permits.clone().acquire_owned().await, self.clone());
+        let (permit, worker) = (self.local[lane as usize].clone().acquire_owned().await, self.clone());
         let span = error_span!("wake", path = path.as_str());
         let wake = async move {
             if let Err(error) = worker.wake(&path, slot).await {

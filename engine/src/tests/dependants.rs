@@ -1,7 +1,7 @@
 use trimtab_schemas::Lane;
 
 use super::world::{World, declared};
-use crate::{Phase, forget, orphan};
+use crate::{Phase, forget, nudge, orphan};
 
 #[test]
 fn a_parent_and_its_dependant_added_together_run_in_order() {
@@ -116,4 +116,16 @@ fn a_change_brings_the_runs_that_it_waits_for_into_the_foreground() {
     assert_eq!(lanes, [Lane::Foreground, Lane::Background]);
     world.converge();
     assert_eq!(world.started.len(), 5);
+}
+
+#[test]
+fn a_change_that_waits_for_a_drift_check_is_woken_in_the_foreground() {
+    let mut world = World::ready(&[("a", &[]), ("changed", &["a"]), ("aside", &["a"])]);
+    world.advance(200_000);
+    world.change("changed");
+    world.drain();
+    let now = world.record("a").run.as_ref().unwrap().started_at;
+    let lanes = ["changed", "aside"]
+        .map(|name| nudge(world.record(name), Lane::Background, None, now).due.unwrap().lane);
+    assert_eq!(lanes, [Lane::Foreground, Lane::Background]);
 }
