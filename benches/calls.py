@@ -80,7 +80,8 @@ def dollars(tally: Tally) -> float:
 def calls() -> None:
     with Bench() as bench:
         trimtab, tally = Trimtab(bench), Tally()
-        trimtab.declare(RESOURCES - 1, command=["/bin/true"])
+        trimtab.declare(RESOURCES - 2, command=["/bin/true"])
+        trimtab.declare(1, "slow", command=["/bin/sh", "-c", "[ ! -e slow ] || sleep 60"])
         trimtab.declare(1, "single", command=["/bin/echo", "one"])
         trimtab.make_ready()
         bench.env["AWS_ENDPOINT_URL_DYNAMODB"] = counting_proxy(bench, tally)
@@ -100,34 +101,44 @@ def calls() -> None:
             report(f"calls: {what}", f"{shown}; ${dollars(spent) * 1e6:.2f} a million")
             return spent
 
-        def change() -> None:
-            trimtab.declare(1, "single", command=["/bin/echo", "two"])
+        def declare(command: list[str], drift_interval: str = "24h") -> None:
+            trimtab.declare(1, "single", command=command, drift_interval=drift_interval)
             trimtab.run("apply source")
-            until("it has run", lambda: worker.count(b"run succeeded") == 1)
 
-        def drift() -> None:
-            until("it has drifted", lambda: worker.count(b"run succeeded") == 2)
+        def await_run(number: int) -> None:
+            until("it has run", lambda: worker.count(b"run succeeded") == number)
+
+        def change() -> None:
+            declare(["/bin/echo", "two"])
+            await_run(1)
+
+        def slow_run() -> None:
+            request = json.dumps({"state_path": path(0, "slow"), "request": True})
+            bench.channel.basic_publish("", bench.name, request, PERSISTENT)
+            await_run(3)
 
         time.sleep(2)
         wake_up = json.dumps({"state_path": path(0)})
         during("a needless wake-up", lambda: bench.channel.basic_publish("", bench.name, wake_up, PERSISTENT))
         applied = during("one change, up to ready", change)
-        trimtab.declare(1, "single", command=["/bin/echo", "two"], drift_interval="12s")
-        trimtab.run("apply source")
+        declare(["/bin/echo", "two"], "20s")
         time.sleep(1)
-        checked = during("one drift check", drift)
-        trimtab.declare(1, "single", command=["/bin/echo", "two"])
-        trimtab.run("apply source")
+        checked = during("one drift check", lambda: await_run(2))
+        declare(["/bin/echo", "two"])
+        (bench.folder / "source/slow").touch()
         time.sleep(1)
+        slow = during("a requested run of a minute", slow_run)
+        during("a reading of the table", lambda: trimtab.run("status"))
         idle = during("an idle worker's minute", lambda: time.sleep(59), with_sweeps=True)
 
-    minutes, checks = WORKERS * DAYS * 24 * 60, RESOURCES * DAYS
+    minutes, checks, changes = WORKERS * DAYS * 24 * 60, RESOURCES * DAYS, CHANGES_A_DAY * DAYS
     # Each lane's long poll lasts 20 seconds, and a message is sent, received and deleted.
-    sqs = (minutes * 6 + 3 * (checks + CHANGES_A_DAY * DAYS)) * SQS_REQUEST / 1e6
+    sqs = (minutes * 6 + 3 * (checks + changes)) * SQS_REQUEST / 1e6
     parts = {
         "daily drift checks": dollars(checked) * checks,
-        f"{CHANGES_A_DAY} applies a day": dollars(applied) * CHANGES_A_DAY * DAYS,
+        f"{CHANGES_A_DAY} changes a day": dollars(applied) * changes,
         f"{WORKERS} idle workers": dollars(idle) * minutes,
         "SQS": sqs,
     }
     report("calls: a month", ", ".join(f"{what} ${cost:.2f}" for what, cost in parts.items()))
+    report("calls: a month's checks, if each takes a minute", f"${dollars(slow) * checks:.2f}")
