@@ -67,7 +67,7 @@ pub struct RolloutState {
     /// A member of its earliest wave that has any.
     #[serde(skip)]
     pub first: Option<(usize, StatePath)>,
-    /// It has more members than that.
+    /// It is halted, and has more than one member.
     #[serde(skip)]
     pub has_several: bool,
 }

@@ -105,7 +105,8 @@ async fn resume_rollouts(backends: &Backends, rule: &PauseRule, resumed: &mut Re
     }
     let matches = |glob: &Glob, record: &Record| glob.matches(&record.path);
     for (name, records) in by_rollout {
-        let Some(carrier) = records.iter().find(|record| matches(&rule.glob, record)) else { continue };
+        let named = Vec::from_iter(records.iter().filter(|record| matches(&rule.glob, record)));
+        let Some(mut carrier) = named.first().copied() else { continue };
         let state = rollouts::get(store, &name).await?;
         if let Some(held) =
             records.iter().find(|record| engine::is_halted(record, &state) && !matches(&rule.glob, record))
@@ -134,11 +135,16 @@ async fn resume_rollouts(backends: &Backends, rule: &PauseRule, resumed: &mut Re
             })
             .await?;
         }
-        if state.halted_by.is_some() {
+        for next in named.into_iter().filter(|_| state.halted_by.is_some()) {
+            carrier = next;
             change_rollout(backends, &carrier.path, rule, |record, state| {
                 state.halted_by.as_ref().map(|_| engine::lift_halt(record, state, clock.now()))
             })
             .await?;
+            // One that was removed meanwhile may have carried nothing.
+            if records::get(store, &carrier.path).await?.is_some() {
+                break;
+            }
         }
         if state.halted_by.is_some() || !failed.is_empty() {
             wake(backends, failed.into_iter().chain([carrier]).map(|record| &record.path).collect()).await;

@@ -13,12 +13,13 @@ fn row(name: &str, wave: usize, path: &str) -> ItemKey {
     ItemKey { partition: format!("waves#{name}"), sort: format!("{wave:03}#{path}") }
 }
 
-/// The members come first: one that is seen to have left has then been seen to start the soak.
+/// The first member is read first: one that is seen to have left has then been seen to start the soak.
 pub async fn get(store: &dyn Store, name: &str) -> Result<RolloutState> {
-    let head = members(store, name, None, 2).await?;
-    let (has_several, first) = (head.len() > 1, head.into_iter().next());
+    let first = members(store, name, None, 1).await?.pop();
     let item = store.get_item(&key(name)).await?;
     let stored: RolloutState = item.as_ref().map(|item| item.json(store)).transpose()?.unwrap_or_default();
+    // This comes last, so that the version vouches for it. Two that leave together must not each leave the halt to the other.
+    let has_several = stored.halted_by.is_some() && members(store, name, None, 2).await?.len() > 1;
     Ok(RolloutState { first, has_several, version: item.map(|item| item.version), ..stored })
 }
 
@@ -51,4 +52,67 @@ pub fn membership(old: Option<Member>, record: &Record) -> Vec<Write> {
     }
     let joins = new.map(|key| Write::PutItem(Item::new(key, Vec::new()), Expect::Anything));
     old.map(Write::DeleteItem).into_iter().chain(joins).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use async_trait::async_trait;
+    use trimtab_schemas::{Lane, Timestamp};
+
+    use super::*;
+    use crate::IfMissing;
+    use crate::store::{Outcome, Page, Row, SqliteStore};
+
+    /// A member leaves just before the state is read.
+    struct Racing(SqliteStore);
+
+    #[async_trait]
+    impl Store for Racing {
+        async fn get_item(&self, key: &ItemKey) -> Result<Option<Item>> {
+            let _ = self.commit(vec![Write::DeleteItem(row("r", 0, "t/a/k/one"))]).await?;
+            self.0.get_item(key).await
+        }
+        async fn list_items(
+            &self,
+            of: &str,
+            after: Option<&str>,
+            order: Order,
+            limit: usize,
+        ) -> Result<Vec<Item>> {
+            self.0.list_items(of, after, order, limit).await
+        }
+        async fn commit(&self, writes: Vec<Write>) -> Result<Outcome> {
+            self.0.commit(writes).await
+        }
+        fn name(&self) -> &str {
+            self.0.name()
+        }
+        async fn init(&self) -> Result<Vec<String>> {
+            unreachable!()
+        }
+        async fn get(&self, _: &StatePath) -> Result<Option<Row>> {
+            unreachable!()
+        }
+        async fn get_many(&self, _: &[StatePath]) -> Result<Vec<Row>> {
+            unreachable!()
+        }
+        async fn scan(&self, _: Option<String>) -> Result<Page> {
+            unreachable!()
+        }
+        async fn due(&self, _: Lane, _: Timestamp, _: usize) -> Result<Vec<StatePath>> {
+            unreachable!()
+        }
+    }
+
+    #[tokio::test]
+    async fn the_last_member_of_a_halted_rollout_knows_it_although_another_left_during_its_reading() {
+        let dir = tempfile::tempdir().unwrap();
+        let store = Racing(SqliteStore::open(&dir.path().join("db"), IfMissing::Create).await.unwrap());
+        let halted = RolloutState { halted_by: "t/a/k/one".parse().ok(), ..RolloutState::default() };
+        let join = |path| Write::PutItem(Item::new(row("r", 0, path), Vec::new()), Expect::Anything);
+        let writes = vec![replace("r", &halted, Id::default()), join("t/a/k/one"), join("t/a/k/two")];
+        assert_eq!(store.commit(writes).await.unwrap(), Outcome::Written);
+        let state = get(&store, "r").await.unwrap();
+        assert!(state.halted_by.is_some() && !state.has_several);
+    }
 }
