@@ -147,16 +147,20 @@ pub(crate) async fn output_values(
 
 pub(super) async fn outputs(settings: &Settings, path: &StatePath, show_secrets: bool) -> Result<Exit> {
     let store = settings.store().await?;
-    let record = records::get(&*store, path).await?.ok_or_else(|| no_record(settings, path))?;
-    let success = record
-        .observed
-        .success
-        .with_context(|| format!("{path} has no outputs yet: no Apply has succeeded"))?;
+    let latest = async || -> Result<_> {
+        let record = records::get(&*store, path).await?.ok_or_else(|| no_record(settings, path))?;
+        record.observed.success.with_context(|| format!("{path} has no outputs yet: no Apply has succeeded"))
+    };
+    let success = latest().await?;
     if success.is_adopted() {
         output::note(format_args!("{path} was adopted; its outputs are known after its next run"));
     }
     let secrets = show_secrets.then(|| settings.secrets()).transpose()?;
-    let values = output_values(&success, &*store, secrets.as_deref()).await?;
+    let values = match output_values(&success, &*store, secrets.as_deref()).await {
+        Ok(values) => values,
+        // A run that succeeded meanwhile has removed the earlier one's sensitive values.
+        Err(_) => output_values(&latest().await?, &*store, secrets.as_deref()).await?,
+    };
     match settings.format {
         Format::Json => output::json(&values),
         Format::Table => {
