@@ -154,3 +154,16 @@ tests:
         exp_alerts:
           - exp_labels: {severity: info, namespace: a, phase: paused}
             exp_annotations: {summary: Resources have been paused for a day., runbook: held-and-paused-resources}
+
+  - name: rows cannot be read, or could not during an upgrade
+    interval: 1m
+    input_series:
+      - {series: 'trimtab_unreadable_due_rows{namespace="a", pod="1", lane="foreground"}', values: 3x30}
+      - {series: 'trimtab_unreadable_due_rows{namespace="a", pod="2", lane="foreground"}', values: 3x30}
+      - {series: 'trimtab_unreadable_due_rows{namespace="b", pod="1", lane="foreground"}', values: 3x5 0x25}
+    alert_rule_test:
+      - eval_time: 20m
+        alertname: TrimtabUnreadableRows
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: a}
+            exp_annotations: {summary: 3 rows are due and cannot be read., runbook: unreadable-rows}

@@ -94,6 +94,14 @@ groups:
           summary: "{{ $value }} resources are parked."
           runbook: a-dead-letter-pile
 
+      - alert: TrimtabUnreadableRows
+        expr: sum by (namespace) (max by (namespace, lane) (trimtab_unreadable_due_rows)) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} rows are due and cannot be read."
+          runbook: unreadable-rows
+
       - alert: TrimtabWaitingForPeople
         expr: max by (namespace, phase) (trimtab_resources{phase=~"held|paused"}) > 0
         for: 24h

@@ -206,3 +206,20 @@ fn a_run_is_still_recorded_after_its_home_has_moved() {
     sandbox.ok("up source --home after --timeout 120s");
     assert_eq!(sandbox.runs().len(), 1);
 }
+
+#[test]
+fn rows_that_cannot_be_read_do_not_keep_the_sweep_from_the_others() {
+    let sandbox = Sandbox::local();
+    sandbox.declare(&[resource("a", "")]);
+    sandbox.ok("apply source");
+    // More than one sweep reads, and all due before the healthy record, whose message is lost.
+    let damage = r#"
+        WITH RECURSIVE numbers(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM numbers WHERE n < 4500)
+        INSERT INTO records SELECT 'new/er/format/' || n, '', 'foreground', 1, '{"format": 99}' FROM numbers;
+        DELETE FROM messages;"#;
+    rusqlite::Connection::open(sandbox.file(".trimtab/trimtab.db")).unwrap().execute_batch(damage).unwrap();
+    let worker = sandbox.worker();
+    sandbox.await_runs(1);
+    worker.await_log("4500 rows are due and cannot be read");
+    worker.await_metric(r#"trimtab_unreadable_due_rows{lane="foreground"} 4500"#);
+}

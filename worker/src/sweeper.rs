@@ -4,10 +4,10 @@ use std::time::Duration;
 
 use futures::{StreamExt, TryStreamExt, stream};
 use tracing::{debug, warn};
-use trimtab_backends::store::{Outcome, records};
+use trimtab_backends::store::{DueCursor, Outcome, Row, UnreadableRow, records};
 use trimtab_backends::{BackendError, Backends, queue};
 use trimtab_engine as engine;
-use trimtab_schemas::{Lane, Record, StatePath};
+use trimtab_schemas::{Lane, Record, StatePath, Timestamp};
 
 use crate::worker::Worker;
 
@@ -20,8 +20,19 @@ const WRITES_AT_ONCE: usize = 8;
 /// supervisor would go unnoticed for as long as the backlog lasts.
 const MOST_SKIPPED: u32 = 12;
 
+/// One reading of a lane's timers from the oldest on, which may take several sweeps.
+///
+/// The timer of a row that cannot be read cannot be put off either, so such rows stay at the head of the
+/// index. A sweep that always began there would never get past enough of them.
+struct Pass {
+    until: Timestamp,
+    cursor: Option<DueCursor>,
+    unreadable: usize,
+    first_unreadable: Option<UnreadableRow>,
+}
+
 pub(crate) async fn sweep_lane(worker: &Worker, lane: Lane, interval: Duration) {
-    let mut skipped = 0;
+    let (mut skipped, mut unfinished) = (0, None);
     loop {
         // Workers that started together drift apart.
         let jitter = interval / 1000 * (worker.backends.clock.fresh_id().seed() % 200) as u32;
@@ -32,19 +43,34 @@ pub(crate) async fn sweep_lane(worker: &Worker, lane: Lane, interval: Duration) 
             continue;
         }
         skipped = 0;
-        if let Err(error) = sweep(worker, lane).await {
+        if let Err(error) = sweep(worker, lane, &mut unfinished).await {
             warn!("the sweep failed: {error}");
             worker.health.doubt();
         }
     }
 }
 
-async fn sweep(worker: &Worker, lane: Lane) -> Result<(), BackendError> {
+async fn sweep(worker: &Worker, lane: Lane, unfinished: &mut Option<Pass>) -> Result<(), BackendError> {
     let backends = &worker.backends;
+    let until = backends.clock.now() - GRACE;
+    let pass = unfinished.get_or_insert(Pass { until, cursor: None, unreadable: 0, first_unreadable: None });
     for _ in 0..PAGES_PER_SWEEP {
-        let paths = backends.store.due(lane, backends.clock.now() - GRACE, PATHS_PER_PAGE).await?;
-        if wake_if_due(backends, &paths).await? < PATHS_PER_PAGE / 2 || worker.is_busy(lane) {
+        let page = backends.store.due(lane, pass.until, pass.cursor.clone(), PATHS_PER_PAGE).await?;
+        let unreadable = wake_if_due(backends, &page.paths).await?;
+        pass.unreadable += unreadable.len();
+        pass.first_unreadable = pass.first_unreadable.take().or(unreadable.into_iter().next());
+        pass.cursor = page.next;
+        if pass.cursor.is_none() || worker.is_busy(lane) {
             break;
+        }
+    }
+    if let Some(pass) = unfinished.take_if(|pass| pass.cursor.is_none()) {
+        let count_before = worker.telemetry.set_unreadable_due_rows(lane, pass.unreadable);
+        if let Some(row) = pass.first_unreadable.filter(|_| count_before != pass.unreadable) {
+            warn!(
+                "{} rows are due and cannot be read, so their work waits. The first is {row}",
+                pass.unreadable
+            );
         }
     }
     Ok(())
@@ -60,9 +86,10 @@ pub(crate) async fn fire_timers(worker: &Worker) {
 }
 
 /// The index may lag, so each record is read. Only the sweeper that puts off its timer sends.
-async fn wake_if_due(backends: &Backends, paths: &[StatePath]) -> Result<usize, BackendError> {
+/// Returns the rows that could not be read.
+async fn wake_if_due(backends: &Backends, paths: &[StatePath]) -> Result<Vec<UnreadableRow>, BackendError> {
     if paths.is_empty() {
-        return Ok(0);
+        return Ok(Vec::new());
     }
     let rows = backends.store.get_many(paths).await?;
     let due = rows.iter().flatten().filter_map(|record| engine::sweep(record, backends.clock.now()));
@@ -76,7 +103,7 @@ async fn wake_if_due(backends: &Backends, paths: &[StatePath]) -> Result<usize, 
         queue::wake(&*backends.queue, lane, paths, "due").await?;
     }
     debug!(count = claimed.len(), "woke what was due");
-    Ok(claimed.len())
+    Ok(rows.into_iter().filter_map(Row::err).collect())
 }
 
 async fn claim(backends: &Backends, mut record: Record) -> Result<Option<Record>, BackendError> {

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::Registry;
 use trimtab_schemas::{Cause, Halt, HistoryEntry, HistoryEvent, Lane, Record, Run};
@@ -25,6 +26,7 @@ pub struct Telemetry {
     queue_lag: Family<Labels, Histogram>,
     run_time: Family<Labels, Histogram>,
     change_to_start: Histogram,
+    unreadable_due_rows: Family<Labels, Gauge>,
 }
 
 /// From 10 ms to nearly twelve hours.
@@ -45,6 +47,7 @@ impl Default for Telemetry {
             queue_lag: Family::new_with_constructor(seconds),
             run_time: Family::new_with_constructor(seconds),
             change_to_start: seconds(),
+            unreadable_due_rows: Family::default(),
         };
         own.registry.register("messages", "Deliveries, by how they were settled", own.messages.clone());
         own.registry.register("dead_letters", "Dead letters that this worker sent", own.dead_letters.clone());
@@ -59,6 +62,11 @@ impl Default for Telemetry {
             "change_to_start_seconds",
             "From apply to the first run of what it changed",
             own.change_to_start.clone(),
+        );
+        own.registry.register(
+            "unreadable_due_rows",
+            "Rows that are due and that this worker cannot read",
+            own.unreadable_due_rows.clone(),
         );
         // A series that is born at 1 shows no increase.
         ["bad_message", "parked"]
@@ -92,6 +100,12 @@ impl Telemetry {
 
     pub(crate) fn received(&self, lane: Lane, lag: Duration) {
         self.queue_lag.get_or_create(&vec![("lane", lane.as_str().to_owned())]).observe(lag.as_secs_f64());
+    }
+
+    /// Returns the count that this one replaces.
+    pub(crate) fn set_unreadable_due_rows(&self, lane: Lane, count: usize) -> usize {
+        let labels = vec![("lane", lane.as_str().to_owned())];
+        self.unreadable_due_rows.get_or_create(&labels).set(count as i64) as usize
     }
 
     pub(crate) fn settled(&self, result: &str) {

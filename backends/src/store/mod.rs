@@ -13,6 +13,8 @@ pub mod sources;
 mod sqlite;
 pub mod watched;
 
+use std::collections::BTreeMap;
+
 use async_trait::async_trait;
 use serde::de::DeserializeOwned;
 use trimtab_schemas::{Id, Lane, Record, RecordError, StatePath, Timestamp};
@@ -41,6 +43,18 @@ pub struct Page {
     pub rows: Vec<Row>,
     pub next: Option<String>,
 }
+
+/// One page of the index of timers.
+#[derive(Debug)]
+pub struct DuePage {
+    pub paths: Vec<StatePath>,
+    /// `None` once the index has been read to its end.
+    pub next: Option<DueCursor>,
+}
+
+/// For each shard of the index that has more to give: the time and key of the last entry that it gave.
+#[derive(Clone, Debug, Default)]
+pub struct DueCursor(pub BTreeMap<u64, (Timestamp, String)>);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ItemKey {
@@ -129,8 +143,14 @@ pub trait Store: Send + Sync {
         None
     }
 
-    /// About `limit` of the paths due by `until`. It may lag, so it can only justify a wake-up.
-    async fn due(&self, lane: Lane, until: Timestamp, limit: usize) -> Result<Vec<StatePath>>;
+    /// About `limit` of the paths due by `until`, oldest first. It may lag, so it can only justify a wake-up.
+    async fn due(
+        &self,
+        lane: Lane,
+        until: Timestamp,
+        after: Option<DueCursor>,
+        limit: usize,
+    ) -> Result<DuePage>;
 
     /// All or nothing: up to [`WRITES_PER_COMMIT`] writes, each to another row.
     async fn commit(&self, writes: Vec<Write>) -> Result<Outcome>;

@@ -61,7 +61,7 @@ mod tests {
 
     use super::*;
     use crate::IfMissing;
-    use crate::store::{Outcome, Page, Row, SqliteStore};
+    use crate::store::{DueCursor, DuePage, Outcome, Page, Row, SqliteStore};
 
     /// A member leaves just before the state is read.
     struct Racing(SqliteStore);
@@ -99,7 +99,7 @@ mod tests {
         async fn scan(&self, _: Option<String>) -> Result<Page> {
             unreachable!()
         }
-        async fn due(&self, _: Lane, _: Timestamp, _: usize) -> Result<Vec<StatePath>> {
+        async fn due(&self, _: Lane, _: Timestamp, _: Option<DueCursor>, _: usize) -> Result<DuePage> {
             unreachable!()
         }
     }

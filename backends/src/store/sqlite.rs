@@ -4,7 +4,10 @@ use async_trait::async_trait;
 use rusqlite::{Connection, OptionalExtension, params};
 use trimtab_schemas::{Lane, StatePath, Timestamp};
 
-use super::{Expect, Item, ItemKey, Order, Outcome, Page, Row, Store, WRITES_PER_COMMIT, Write, decode_row};
+use super::{
+    DueCursor, DuePage, Expect, Item, ItemKey, Order, Outcome, Page, Row, Store, WRITES_PER_COMMIT, Write,
+    decode_row,
+};
 use crate::sqlite::{Database, begin};
 use crate::{BackendError, Clock, IfMissing, Result, SystemClock};
 
@@ -57,16 +60,32 @@ impl Store for SqliteStore {
         Ok(Page { rows, next })
     }
 
-    async fn due(&self, lane: Lane, until: Timestamp, limit: usize) -> Result<Vec<StatePath>> {
+    /// The index has one shard, and a row's id is its key.
+    async fn due(
+        &self,
+        lane: Lane,
+        until: Timestamp,
+        after: Option<DueCursor>,
+        limit: usize,
+    ) -> Result<DuePage> {
+        let last = after.and_then(|cursor| cursor.0.into_values().next());
+        let (last_at, last_row) =
+            last.map_or((i64::MIN, 0), |(at, row)| (at.millis(), row.parse().unwrap_or(0i64)));
         let read = move |connection: &mut Connection| {
-            let sql =
-                "SELECT path FROM records WHERE due_lane = ?1 AND due_at <= ?2 ORDER BY due_at LIMIT ?3";
+            let sql = "SELECT path, due_at, rowid FROM records WHERE due_lane = ?1 AND due_at <= ?2 \
+                       AND (due_at, rowid) > (?3, ?4) ORDER BY due_at, rowid LIMIT ?5";
             let mut select = connection.prepare_cached(sql)?;
-            let paths =
-                select.query_map(params![lane.as_str(), until.millis(), limit as i64], |row| row.get(0))?;
-            paths.collect::<rusqlite::Result<Vec<String>>>()
+            let values = params![lane.as_str(), until.millis(), last_at, last_row, limit as i64];
+            let rows = select.query_map(values, |row| row.try_into())?;
+            rows.collect::<rusqlite::Result<Vec<(String, i64, i64)>>>()
         };
-        Ok(self.0.call("list what is due", read).await?.iter().filter_map(|path| path.parse().ok()).collect())
+        let rows = self.0.call("list what is due", read).await?;
+        let last = rows.last().filter(|_| rows.len() == limit);
+        Ok(DuePage {
+            paths: rows.iter().filter_map(|(path, ..)| path.parse().ok()).collect(),
+            next: last
+                .map(|(_, at, row)| DueCursor([(0, (Timestamp::from_millis(*at), row.to_string()))].into())),
+        })
     }
 
     async fn commit(&self, writes: Vec<Write>) -> Result<Outcome> {

@@ -31,6 +31,7 @@ on_every_store!(
     a_transaction_holds_a_hundred_writes_and_no_more,
     batch_reads_and_scans_miss_nothing,
     the_due_index_follows_the_timer_and_the_lane,
+    the_due_index_is_read_whole_in_pages_although_timers_are_equal,
     items_are_listed_in_order_across_pages,
     a_large_content_comes_back_whole,
     the_largest_record_allowed_fits,
@@ -172,7 +173,7 @@ async fn the_due_index_follows_the_timer_and_the_lane(store: &dyn Store) {
         timed("drift", 5, Lane::Background),
     ];
     assert!(written(store, all.iter().map(create).collect()).await);
-    let due = async |lane| store.due(lane, Timestamp::from_millis(1000), 100).await.unwrap();
+    let due = async |lane| store.due(lane, Timestamp::from_millis(1000), None, 100).await.unwrap().paths;
     assert_eq!(
         [due(Lane::Foreground).await, due(Lane::Background).await],
         [[all[0].path.clone()], [all[2].path.clone()]]
@@ -180,6 +181,27 @@ async fn the_due_index_follows_the_timer_and_the_lane(store: &dyn Store) {
     all[0].due = None;
     assert!(written(store, vec![records::replace(&mut all[0], &SystemClock)]).await);
     assert_eq!(due(Lane::Foreground).await, []);
+}
+
+async fn the_due_index_is_read_whole_in_pages_although_timers_are_equal(store: &dyn Store) {
+    let timed = |number: i64| Record {
+        due: Some(Due { at: Timestamp::from_millis(number % 3), lane: Lane::Foreground, swept_since: None }),
+        ..record(&format!("r{number:02}"))
+    };
+    let all = Vec::from_iter((0..60).map(timed));
+    assert!(written(store, all.iter().map(create).collect()).await);
+    let (mut found, mut after) = (Vec::new(), None);
+    for _ in 0..all.len() {
+        let page = store.due(Lane::Foreground, Timestamp::from_millis(2), after, 16).await.unwrap();
+        assert!(page.paths.len() <= 16);
+        found.extend(page.paths);
+        after = page.next;
+        if after.is_none() {
+            break;
+        }
+    }
+    found.sort();
+    assert_eq!(found, Vec::from_iter(all.into_iter().map(|record| record.path)));
 }
 
 async fn items_are_listed_in_order_across_pages(store: &dyn Store) {

@@ -7,7 +7,9 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use tokio::time::Instant;
-use trimtab_backends::store::{Expect, Item, ItemKey, Order, Outcome, Page, Row, WRITES_PER_COMMIT, Write};
+use trimtab_backends::store::{
+    DueCursor, DuePage, Expect, Item, ItemKey, Order, Outcome, Page, Row, WRITES_PER_COMMIT, Write,
+};
 use trimtab_backends::{BackendError, Result, Store};
 use trimtab_schemas::{Due, Lane, Record, StatePath, Timestamp};
 
@@ -181,14 +183,17 @@ impl Store for Process {
         .await
     }
 
-    async fn due(&self, lane: Lane, until: Timestamp, limit: usize) -> Result<Vec<StatePath>> {
+    async fn due(&self, lane: Lane, until: Timestamp, after: Option<DueCursor>, _: usize) -> Result<DuePage> {
+        let last = after.and_then(|cursor| cursor.0.into_values().next());
         self.ask_store(move |world| {
-            let due = world
-                .tables
-                .index
-                .iter()
-                .filter(|(_, (_, due))| due.is_some_and(|due| due.lane == lane && due.at <= until));
-            due.map(|(path, _)| path.clone()).take(limit).collect()
+            let timers = world.tables.index.iter().filter_map(|(path, (_, due))| Some((path, (*due)?)));
+            let due = timers.filter(|(_, due)| due.lane == lane && due.at <= until);
+            let mut entries = Vec::from_iter(due.map(|(path, due)| (due.at, path.to_string())));
+            entries.retain(|entry| Some(entry) > last.as_ref());
+            entries.sort();
+            entries.truncate(ROWS_PER_CALL);
+            let next = entries.get(ROWS_PER_CALL - 1).map(|last| DueCursor([(0, last.clone())].into()));
+            DuePage { paths: entries.iter().map(|(_, path)| path.parse().unwrap()).collect(), next }
         })
         .await
     }

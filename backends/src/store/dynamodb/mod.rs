@@ -19,7 +19,7 @@ use futures::{StreamExt, TryStreamExt, future, stream};
 use trimtab_schemas::{Lane, StatePath, Timestamp};
 
 use self::row::{Attributes, number, text};
-use super::{Item, ItemKey, Order, Outcome, Page, Row, SharedTable, Store, Write};
+use super::{DueCursor, DuePage, Item, ItemKey, Order, Outcome, Page, Row, SharedTable, Store, Write};
 use crate::aws::{self, PARTIAL_BATCH_RETRY};
 use crate::{BackendError, Result};
 
@@ -94,11 +94,11 @@ impl DynamoStore {
     async fn query(
         &self,
         query: QueryFluentBuilder,
+        mut start: Option<Attributes>,
         limit: usize,
         action: &'static str,
     ) -> Result<Vec<Attributes>> {
         let mut items = Vec::new();
-        let mut start = None;
         while items.len() < limit {
             let wanted = i32::try_from(limit - items.len()).unwrap_or(i32::MAX);
             let call = query.clone().limit(wanted).set_exclusive_start_key(start).send();
@@ -151,20 +151,54 @@ impl Store for DynamoStore {
         Some(self)
     }
 
-    async fn due(&self, lane: Lane, until: Timestamp, limit: usize) -> Result<Vec<StatePath>> {
-        let shards = (0..row::DUE_SHARDS).map(|shard| {
+    async fn due(
+        &self,
+        lane: Lane,
+        until: Timestamp,
+        after: Option<DueCursor>,
+        limit: usize,
+    ) -> Result<DuePage> {
+        let per_shard = limit.div_ceil(row::DUE_SHARDS as usize);
+        let starts: Vec<_> = match after {
+            Some(cursor) => cursor.0.into_iter().map(|(shard, last)| (shard, Some(last))).collect(),
+            None => (0..row::DUE_SHARDS).map(|shard| (shard, None)).collect(),
+        };
+        let queries = starts.iter().map(|(shard, last)| {
+            let shard = text(row::due_shard(lane, *shard));
+            let start = last.as_ref().map(|(at, key)| {
+                row::attributes([
+                    (row::KEY, text(key)),
+                    (row::DUE_SHARD, shard.clone()),
+                    (row::DUE_AT, number(at.millis())),
+                ])
+            });
             let query = (self.client.query().table_name(&self.state_table).index_name(tables::DUE_INDEX))
                 .key_condition_expression(format!(
                     "{} = :shard AND {} <= :until",
                     row::DUE_SHARD,
                     row::DUE_AT
                 ))
-                .expression_attribute_values(":shard", text(row::due_shard(lane, shard)))
+                .expression_attribute_values(":shard", shard)
                 .expression_attribute_values(":until", number(until.millis()));
-            self.query(query, limit.div_ceil(row::DUE_SHARDS as usize), "list what is due")
+            self.query(query, start, per_shard, "list what is due")
         });
-        let items = future::try_join_all(shards).await?;
-        Ok(items.iter().flatten().filter_map(|item| row::text_at(item, row::KEY)?.parse().ok()).collect())
+        let shards = future::try_join_all(queries).await?;
+        let position = |item: &Attributes| {
+            let at = Timestamp::from_millis(item.get(row::DUE_AT)?.as_n().ok()?.parse().ok()?);
+            Some((at, row::text_at(item, row::KEY)?.to_owned()))
+        };
+        let unfinished = starts.iter().zip(&shards).filter(|(_, items)| items.len() == per_shard);
+        let next = DueCursor(
+            unfinished.filter_map(|((shard, _), items)| Some((*shard, position(items.last()?)?))).collect(),
+        );
+        Ok(DuePage {
+            paths: shards
+                .iter()
+                .flatten()
+                .filter_map(|item| row::text_at(item, row::KEY)?.parse().ok())
+                .collect(),
+            next: Some(next).filter(|next| !next.0.is_empty()),
+        })
     }
 
     async fn commit(&self, writes: Vec<Write>) -> Result<Outcome> {
@@ -193,7 +227,7 @@ impl Store for DynamoStore {
             condition = format!("{condition} AND {} {beyond} :after", row::SORT);
             query = query.expression_attribute_values(":after", text(after));
         }
-        let items = self.query(query.key_condition_expression(condition), limit, "list items").await?;
+        let items = self.query(query.key_condition_expression(condition), None, limit, "list items").await?;
         Ok(items.iter().map(row::decode_item).collect())
     }
 }
