@@ -8,7 +8,8 @@ use rusqlite::{Connection, ErrorCode, TransactionBehavior};
 
 use crate::{BackendError, Result, files};
 
-const SCHEMA_VERSION: u32 = 1;
+/// Formats 1 and 2 have the same tables, and differ in what the rows hold.
+const SCHEMA_VERSION: u32 = 2;
 const BUSY_TIMEOUT: Duration = Duration::from_secs(10);
 
 const SCHEMA: &str = "
@@ -75,6 +76,16 @@ impl Database {
 /// Takes the write lock up front: a lock that is upgraded later can fail without waiting.
 pub(crate) fn begin(connection: &mut Connection) -> rusqlite::Result<rusqlite::Transaction<'_>> {
     connection.transaction_with_behavior(TransactionBehavior::Immediate)
+}
+
+/// Shuts out earlier versions, which would drop what they do not know from each row that they rewrite.
+pub(crate) fn mark_as_current_format(connection: &Connection) -> rusqlite::Result<()> {
+    if connection.prepare_cached("PRAGMA user_version")?.query_row([], |row| row.get::<_, u32>(0))?
+        < SCHEMA_VERSION
+    {
+        connection.pragma_update(None, "user_version", SCHEMA_VERSION)?;
+    }
+    Ok(())
 }
 
 fn connect(

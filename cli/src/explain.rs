@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use trimtab_backends::Store;
 use trimtab_backends::store::history;
 use trimtab_engine::Phase;
-use trimtab_schemas::terraform::StateLock;
+use trimtab_schemas::terraform::{Memory, StateLock};
 use trimtab_schemas::{Cause, HistoryEvent, Id, Run, StatePath, Timestamp, limits};
 
 use crate::view::{Entry, Scope, View};
@@ -74,6 +74,12 @@ pub(crate) fn plan_summary(record: &trimtab_schemas::Record) -> &[String] {
         .map_or(&[], |findings| &findings.summary)
 }
 
+/// Where its Terraform state was last seen, or else where it is to be.
+pub(crate) fn terraform_state(record: &trimtab_schemas::Record) -> Option<String> {
+    let wanted = &record.desired.declared.module.program.terraform()?.state;
+    Some(Memory::of(record).and_then(|memory| memory.location).as_ref().unwrap_or(wanted).to_string())
+}
+
 impl Explanation {
     pub(crate) fn json(&self) -> Value {
         let Entry { record, status } = &self.entry;
@@ -86,6 +92,8 @@ impl Explanation {
         let mut value = json!(self.entry.row());
         let details = [
             ("source", json!(record.desired.declared.source)),
+            ("former_paths", json!(record.former_paths)),
+            ("terraform_state", json!(terraform_state(record))),
             ("revision", json!(record.desired.revision)),
             ("parents", json!(record.desired.declared.parents)),
             ("wave", json!(record.desired.declared.pace.map(|pace| pace.wave + 1))),

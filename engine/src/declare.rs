@@ -22,12 +22,11 @@ pub struct Revision {
 pub fn needs_new_generation(old: &Declared, new: &Declared) -> bool {
     if old.delete || new.delete {
         // A Destroy reads the last input that was run, so editing the spec tells it nothing.
-        let is_of_tree = old.module.tree.is_some();
-        return old.delete != new.delete
-            || if is_of_tree { !old.module.does_the_same_as(&new.module) } else { old.module != new.module };
+        let has_new_job_settings = old.module.tree.is_none() && old.module.job != new.module.job;
+        return old.delete != new.delete || has_new_job_settings || !old.module.does_the_same_as(&new.module);
     }
     // Without a generation, a tree's new image would reach every wave at its next drift check.
-    (new.pace.is_some() && old.module.program != new.module.program)
+    (new.pace.is_some() && !old.module.program.does_the_same_as(&new.module.program))
         || !old.module.does_the_same_as(&new.module)
         || (&old.input, &old.provision, &old.parents, &old.secrets_digest)
             != (&new.input, &new.provision, &new.parents, &new.secrets_digest)
@@ -102,6 +101,7 @@ pub(crate) fn created(path: &StatePath, desired: Desired, now: Timestamp) -> Rec
     Record {
         format: FORMAT_VERSION,
         path: path.clone(),
+        former_paths: Vec::new(),
         write_id: Id::default(),
         desired,
         observed: Default::default(),

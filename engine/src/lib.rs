@@ -10,6 +10,7 @@ mod due;
 mod graph;
 pub mod lease;
 mod links;
+pub mod moves;
 mod need;
 mod rollout;
 mod run;

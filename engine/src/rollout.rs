@@ -19,7 +19,7 @@ pub(crate) fn pool(record: &Record) -> String {
 pub fn is_paced(old: &Declared, new: &Declared) -> bool {
     let is_builtin = |declared: &Declared| matches!(declared.module.program, Program::Builtin { .. });
     let has_same_module =
-        old.module.program == new.module.program && old.module.does_the_same_as(&new.module);
+        old.module.program.does_the_same_as(&new.module.program) && old.module.does_the_same_as(&new.module);
     old.delete
         || (&old.input, &old.provision, &old.parents) != (&new.input, &new.provision, &new.parents)
         || !(has_same_module || is_builtin(old) && is_builtin(new))

@@ -1,5 +1,7 @@
 //! Writes a plan: raise the epoch, write records under it with parents first, then wake.
 
+mod moves;
+
 use trimtab_backends::store::records::{self, pause_after_conflict};
 use trimtab_backends::store::sources::{self, SourceState};
 use trimtab_backends::store::{Outcome, Write, contents, rollouts};
@@ -48,6 +50,12 @@ pub enum ApplyError {
     Overtaken(String),
     #[error("{path} was taken by source `{owner}` during this apply")]
     Taken { path: String, owner: String },
+    #[error("{path} {cause}; nothing after it was written")]
+    CannotMove { path: String, cause: String },
+    #[error(
+        "source `{former}` cannot be renamed while {path} is in one of its rollouts; finish that under the old name first"
+    )]
+    RenamedInRollout { former: String, path: String },
     #[error(transparent)]
     Backend(#[from] BackendError),
 }
@@ -67,6 +75,9 @@ pub async fn apply<'a>(
         }) {
             return Err(ApplyError::NothingChosen(only.clone()));
         }
+        if let Some((former, path)) = plan.moves.former_source.as_ref().zip(plan.in_former_rollouts.first()) {
+            return Err(ApplyError::RenamedInRollout { former: former.clone(), path: path.to_string() });
+        }
         match plan.guarded_count(ChangeKind::Delete) {
             count if count > options.max_deletes => {
                 Err(ApplyError::TooManyDeletes { count, max: options.max_deletes })
@@ -81,7 +92,7 @@ pub async fn apply<'a>(
         guarded_plan().await?;
     }
     // The table is read after the raise, so no older apply can change what was found unchanged.
-    let epoch = raise_epoch(&source.name, options, backends).await?;
+    let epoch = raise_epoch(source, options, backends).await?;
     let plan = guarded_plan().await?;
     let writer = Writer {
         source: &source.name,
@@ -90,21 +101,33 @@ pub async fn apply<'a>(
         epoch,
         backends,
     };
+    writer.make_moves(&plan.moves).await?;
     writer.write_all(&plan.changes).await?;
 
-    let paths = plan.changes.iter().map(|change| &change.path);
+    let relinked = plan.moves.relinks.iter().map(|relink| &relink.dependant);
+    let paths = plan.changes.iter().map(|change| &change.path).chain(relinked);
     let wake_error =
         queue::wake_in_trace(&*backends.queue, Lane::Foreground, paths, "apply", options.trace).await.err();
     Ok(Applied { plan, wake_error })
 }
 
-async fn raise_epoch(source: &str, options: &ApplyOptions, backends: &Backends) -> Result<Id, ApplyError> {
+/// While a source is being renamed, the epoch of its former name is raised too, and that name's last commit counts.
+async fn raise_epoch(source: &Source, options: &ApplyOptions, backends: &Backends) -> Result<Id, ApplyError> {
+    let (source, former_name) = (&source.name, source.moved_from.as_ref());
     let Backends { store, clock, .. } = backends;
     let clean = options.checkout.as_ref().and_then(|checkout| Some((checkout, checkout.clean_commit()?)));
     let mut conflicts = 0;
     loop {
         let (last, version) = sources::get(&**store, source).await?.unzip();
-        let last = last.unwrap_or_default();
+        let mut last = last.unwrap_or_default();
+        let mut writes = Vec::new();
+        if let Some(name) = former_name.filter(|name| last.moved_from.as_ref() != Some(name))
+            && let Some((mut former, version)) = sources::get(&**store, name).await?
+        {
+            last.commit = last.commit.or(former.commit.clone());
+            former.epoch += 1;
+            writes.push(sources::raise(name, &former, Some(version), clock.fresh_id()));
+        }
         if let (Some((checkout, head)), Some(applied), false) = (clean, &last.commit, options.force)
             && checkout.is_older_than(applied).await
         {
@@ -119,9 +142,11 @@ async fn raise_epoch(source: &str, options: &ApplyOptions, backends: &Backends) 
         let next = SourceState {
             epoch: last.epoch + 1,
             commit: clean.map(|(_, head)| head.clone()).or(last.commit),
+            moved_from: last.moved_from.filter(|name| Some(name) == former_name),
         };
         let epoch = clock.fresh_id();
-        if store.commit(vec![sources::raise(source, &next, version, epoch)]).await? == Outcome::Written {
+        writes.push(sources::raise(source, &next, version, epoch));
+        if store.commit(writes).await? == Outcome::Written {
             return Ok(epoch);
         }
         conflicts += 1;
@@ -149,8 +174,7 @@ impl Writer<'_> {
                 if let Some((resource, _)) = &change.wanted {
                     contents::save(&*self.backends.store, &resource.data).await?;
                     if let Some(code) = resource
-                        .code
-                        .as_ref()
+                        .code()
                         .filter(|code| !saved_code.iter().any(|saved| std::sync::Arc::ptr_eq(saved, code)))
                     {
                         contents::save(&*self.backends.store, code).await?;
@@ -203,7 +227,7 @@ impl Writer<'_> {
             return Ok(stored.and_then(|stored| engine::orphan(stored, clock.now())));
         };
         let mut origin = Origin { trace: self.trace, ..Origin::default() };
-        if change.kind == ChangeKind::Update && change.makes_generation() {
+        if matches!(change.kind, ChangeKind::Update | ChangeKind::Move) && change.makes_generation() {
             origin.fields =
                 changed_fields(change, &**store).await?.into_iter().map(|changed| changed.field).collect();
         }

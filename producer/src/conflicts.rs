@@ -13,6 +13,8 @@ use crate::{Problem, Resource};
 pub struct Conflict {
     pub paths: Vec<StatePath>,
     pub problem: Problem,
+    /// What the resources already have may clear it, so `plan` judges it again.
+    pub(crate) depends_on_records: bool,
 }
 
 pub(crate) fn find(resources: &[Resource]) -> Vec<Conflict> {
@@ -22,12 +24,13 @@ pub(crate) fn find(resources: &[Resource]) -> Vec<Conflict> {
         .map(|resource| (&resource.path, resource))
         .collect();
     let mut claims: HashMap<String, &Resource> = HashMap::new();
-    let mut conflicts = Vec::new();
+    let mut conflicts = crate::terraform::conflicts(resources);
     for resource in resources.iter().filter(|resource| !resource.delete) {
         let path = &resource.path;
         conflicts.extend(resource.parents.iter().filter_map(|parent| deleted.get(parent)).map(|parent| {
             Conflict {
                 paths: vec![parent.path.clone()],
+                depends_on_records: false,
                 problem: parent
                     .location
                     .problem(format!("{} cannot be deleted: {path} still depends on it", parent.path)),
@@ -37,7 +40,8 @@ pub(crate) fn find(resources: &[Resource]) -> Vec<Conflict> {
         let is_job = matches!(resource.module.program, Program::Image { .. })
             || matches!(&resource.module.program, Program::Terraform(terraform) if terraform.image.is_some());
         let outputs = is_job.then(|| format!("the outputs Secret {}", outputs_secret_name(path)));
-        for claim in resource.claims.iter().cloned().chain(outputs) {
+        let former_record = resource.moved_from.as_ref().map(|former| format!("`moved_from: {former}`"));
+        for claim in resource.claims.iter().cloned().chain(outputs).chain(former_record) {
             match claims.entry(claim) {
                 Entry::Occupied(first) => {
                     let (claim, other) = (first.key(), first.get());
@@ -45,7 +49,11 @@ pub(crate) fn find(resources: &[Resource]) -> Vec<Conflict> {
                         "{path} and {} ({}) both write {claim}",
                         other.path, other.location
                     ));
-                    conflicts.push(Conflict { paths: vec![other.path.clone(), path.clone()], problem });
+                    conflicts.push(Conflict {
+                        paths: vec![other.path.clone(), path.clone()],
+                        problem,
+                        depends_on_records: false,
+                    });
                 }
                 Entry::Vacant(entry) => drop(entry.insert(resource)),
             }

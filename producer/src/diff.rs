@@ -65,7 +65,14 @@ fn outline(declared: &Declared, spec: Value, orphaned: bool) -> Value {
         Program::Command { argv, dir } => json!({"command": argv, "folder": dir}),
         Program::Image { image, version } => json!({"image": image, "version": version}),
         Program::Terraform(terraform) => {
-            json!({"terraform": terraform.code.as_ref().map(|code| code.digest()), "backend": terraform.backend, "image": terraform.image})
+            json!({
+                "terraform": terraform.code_version(),
+                "backend": terraform.backend,
+                "state": terraform.state.to_string(),
+                "tool": terraform.tool,
+                "var_files": terraform.var_files,
+                "image": terraform.image,
+            })
         }
         Program::Builtin { connection } => json!({"connection": connection}),
     };
@@ -78,6 +85,7 @@ fn outline(declared: &Declared, spec: Value, orphaned: bool) -> Value {
     module["rollout"] = json!(declared.pace.map(|pace| Pace { wave: pace.wave + 1, ..pace }));
     json!({
         "spec": spec,
+        "moved_from": declared.moved_from,
         "provision": declared.provision,
         "delivery": declared.delivery,
         "depends_on": declared.parents,

@@ -33,7 +33,7 @@ pub fn load(
         None => dir.to_owned(),
     };
     if native_dir.symlink_metadata().is_ok() {
-        assembly.add_files(walk::files(&native_dir, ignored, walk::is_declaration));
+        assembly.add_files(walk::files(&native_dir, ignored, walk::is_declaration), ignored);
     }
     // An empty checkout is far likelier a mistake than a wish to orphan everything.
     assembly

@@ -4,13 +4,14 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use serde_json::Value;
 use trimtab_backends::secrets::Entries;
-use trimtab_backends::store::contents;
-use trimtab_backends::store::records::{self, Table};
+use trimtab_backends::store::{UnreadableRow, contents, records};
 use trimtab_backends::{Result, Secrets, Store};
-use trimtab_schemas::{Declared, Glob, Record, StatePath};
+use trimtab_schemas::{Declared, Glob, Program, Record, StatePath};
 
 use crate::graph::{self, Parents};
-use crate::{Problem, Resource, Source, tree, waves};
+use crate::moves::{self, Moves};
+use crate::terraform::{self, Settled};
+use crate::{Problem, Resource, Source, copies, tree, waves};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum ChangeKind {
@@ -18,10 +19,12 @@ pub enum ChangeKind {
     Update,
     Delete,
     Orphan,
+    /// Its record comes from another path or source, and may be updated too.
+    Move,
 }
 
 impl ChangeKind {
-    pub const ALL: [Self; 4] = [Self::Create, Self::Update, Self::Delete, Self::Orphan];
+    pub const ALL: [Self; 5] = [Self::Create, Self::Update, Self::Delete, Self::Orphan, Self::Move];
 
     pub fn as_str(self) -> &'static str {
         match self {
@@ -29,6 +32,7 @@ impl ChangeKind {
             Self::Update => "update",
             Self::Delete => "delete",
             Self::Orphan => "orphan",
+            Self::Move => "move",
         }
     }
 }
@@ -43,6 +47,10 @@ pub struct Change<'a> {
 }
 
 impl Change<'_> {
+    pub fn moved_from(&self) -> Option<&StatePath> {
+        self.wanted.as_ref().filter(|_| self.kind == ChangeKind::Move)?.1.moved_from.as_ref()
+    }
+
     /// False for a change of policy, or of being an orphan, which starts no run.
     pub fn makes_generation(&self) -> bool {
         self.wanted.as_ref().is_some_and(|(_, new)| {
@@ -67,6 +75,9 @@ pub struct Plan<'a> {
     pub warnings: Vec<Problem>,
     /// Parts of resources, such as machine pools, that its changes delete.
     pub deleted_parts: usize,
+    /// Paths that the source's former name has in a rollout. Until there are none, nothing can be applied.
+    pub(crate) in_former_rollouts: Vec<StatePath>,
+    pub(crate) moves: Moves,
 }
 
 /// Reads the whole table once, and writes nothing.
@@ -80,7 +91,18 @@ pub async fn plan<'a>(
     let live = source.resources.iter().filter(|resource| is_chosen(&resource.path) && !resource.delete);
     let entries = secrets.read(live.flat_map(|resource| resource.secrets.entries()).collect()).await?;
     let table = records::scan_all(store).await?;
-    let mut plan = compare(source, &is_chosen, table, &entries, store.shared().is_none());
+    let chosen = Vec::from_iter(source.resources.iter().filter(|resource| is_chosen(&resource.path)));
+    let mut stored =
+        BTreeMap::from_iter(table.records.into_iter().map(|record| (record.path.clone(), record)));
+    let (moves, refusals) = moves::plan(source, &chosen, &mut stored, store).await?;
+    let in_rollout = |path: &&StatePath| stored.get(*path).is_some_and(trimtab_engine::moves::is_in_rollout);
+    let in_former_rollouts = moves.of_former_source.iter().filter(in_rollout).cloned().collect();
+    let mut plan = Plan { moves, in_former_rollouts, ..Plan::default() };
+    refusals.into_iter().for_each(|(resource, cause)| plan.refuse(resource, cause));
+    let settled = terraform::settle(&chosen, &stored, store.shared().is_none(), store).await?;
+    plan.check_each(source, &chosen, &stored, &table.unreadable, &entries);
+    plan.check_for_copies(source, &chosen, &stored, &settled);
+    let mut plan = compare(plan, source, &is_chosen, stored, &entries, &settled);
     for change in &plan.changes {
         let Some((resource, _)) = change.wanted.as_ref().filter(|(resource, _)| !resource.delete) else {
             continue;
@@ -103,48 +125,23 @@ pub async fn plan<'a>(
 }
 
 fn compare<'a>(
+    mut plan: Plan<'a>,
     source: &'a Source,
     is_chosen: &dyn Fn(&StatePath) -> bool,
-    table: Table,
+    mut stored: BTreeMap<StatePath, Record>,
     entries: &Entries,
-    is_local: bool,
+    settled: &HashMap<&StatePath, Settled>,
 ) -> Plan<'a> {
-    let unreadable: HashMap<&str, _> =
-        table.unreadable.iter().map(|row| (row.key.as_str(), &row.cause)).collect();
-    let mut stored: BTreeMap<StatePath, Record> =
-        table.records.into_iter().map(|record| (record.path.clone(), record)).collect();
-    let mut plan = Plan::default();
-    let mut chosen: Vec<&Resource> =
-        source.resources.iter().filter(|resource| is_chosen(&resource.path)).collect();
-
-    for resource in &chosen {
-        let path = &resource.path;
-        // A superseded legacy row may lie beside the record.
-        if let Some(cause) = unreadable.get(path.as_str()).filter(|_| !stored.contains_key(path)) {
-            plan.refuse(resource, format!("{path}: {cause}"));
+    let mut chosen = Vec::from_iter(source.resources.iter().filter(|resource| is_chosen(&resource.path)));
+    let wanted = |resource: &Resource| {
+        let mut declared = source.declared(resource, entries);
+        if let Some(settled) = settled.get(&resource.path) {
+            declared.module.program = Program::Terraform(Box::new(settled.terraform.clone()));
         }
-        if let Some(owner) = stored
-            .get(path)
-            .map(|record| &record.desired.declared.source)
-            .filter(|owner| **owner != source.name)
-        {
-            plan.refuse(
-                resource,
-                format!("{path} belongs to source `{owner}`; to move it, `trimtab forget` it first"),
-            );
-        }
-        if let Some(cause) = backend_fault(resource, stored.get(path), is_local) {
-            plan.refuse(resource, format!("{path}: {cause}"));
-        }
-        if !resource.delete {
-            let faults =
-                resource.secrets.faults(entries, false).into_iter().map(|fault| format!("{path} {fault}"));
-            for cause in faults.chain(stored.get(path).and_then(|record| moved_state(resource, record))) {
-                plan.refuse(resource, cause);
-            }
-        }
-    }
-    for conflict in source.conflicts.iter().filter(|conflict| conflict.paths.iter().any(is_chosen)) {
+        declared
+    };
+    let conflicts = source.conflicts.iter().filter(|conflict| !conflict.depends_on_records);
+    for conflict in conflicts.filter(|conflict| conflict.paths.iter().any(is_chosen)) {
         plan.left_out.extend(conflict.paths.iter().cloned());
         plan.errors.push(conflict.problem.clone());
     }
@@ -153,7 +150,7 @@ fn compare<'a>(
         plan.drop_left_out(&mut chosen);
         let before = plan.left_out.len();
         plan.check_against_what_stays(&chosen, &stored);
-        for (resource, earlier) in waves::skipping(source, &chosen, &stored, &plan.left_out, entries) {
+        for (resource, earlier) in waves::skipping(source, &chosen, &stored, &plan.left_out, &wanted) {
             plan.refuse(
                 resource,
                 format!(
@@ -168,10 +165,14 @@ fn compare<'a>(
     }
 
     for resource in chosen {
-        plan.add(resource, source.declared(resource, entries), stored.remove(&resource.path));
+        plan.add(resource, wanted(resource), stored.remove(&resource.path));
     }
-    let declared_paths: BTreeSet<&StatePath> =
-        source.resources.iter().map(|r| &r.path).chain(&source.left_out).collect();
+    let dropped = BTreeMap::from_iter(plan.moves.paths.extract_if(.., |to, _| plan.left_out.contains(to)));
+    plan.moves.relinks.retain(|relink| !dropped.contains_key(&relink.to));
+    for relink in &mut plan.moves.relinks {
+        relink.dependant = dropped.get(&relink.dependant).unwrap_or(&relink.dependant).clone();
+    }
+    let declared_paths = source.declared_paths();
     for (path, record) in stored {
         let desired = &record.desired;
         if desired.declared.source != source.name || !is_chosen(&path) || declared_paths.contains(&path) {
@@ -193,6 +194,81 @@ impl<'a> Plan<'a> {
     /// For guards, to which a deleted part is a deletion too.
     pub fn guarded_count(&self, kind: ChangeKind) -> usize {
         self.count(kind) + if kind == ChangeKind::Delete { self.deleted_parts } else { 0 }
+    }
+
+    /// The source's former name, and how many records pass from it.
+    pub fn former_source(&self) -> Option<(&str, usize)> {
+        let count = self.moves.of_former_source.len();
+        self.moves.former_source.as_deref().filter(|_| count > 0).map(|name| (name, count))
+    }
+
+    /// What only the store or the secret store can show to be wrong with a resource.
+    fn check_each(
+        &mut self,
+        source: &Source,
+        chosen: &[&Resource],
+        stored: &BTreeMap<StatePath, Record>,
+        unreadable: &[UnreadableRow],
+        entries: &Entries,
+    ) {
+        let unreadable: HashMap<&str, _> =
+            unreadable.iter().map(|row| (row.key.as_str(), &row.cause)).collect();
+        for resource in chosen {
+            let path = &resource.path;
+            // A superseded legacy row may lie beside the record.
+            for row in [path].into_iter().chain(&resource.moved_from).filter(|_| !stored.contains_key(path)) {
+                if let Some(cause) = unreadable.get(row.as_str()) {
+                    self.refuse(resource, format!("{row}: {cause}"));
+                }
+            }
+            let owner = stored.get(path).map(|record| &record.desired.declared.source);
+            if let Some(owner) = owner.filter(|owner| **owner != source.name && !self.left_out.contains(path))
+            {
+                self.refuse(resource, format!(
+                    "{path} belongs to source `{owner}`. To take it, give it `moved_from: {path}`; to rename that whole source, give the Source `moved_from: {owner}`"
+                ));
+            }
+            if !resource.delete {
+                let faults = resource
+                    .secrets
+                    .faults(entries, false)
+                    .into_iter()
+                    .map(|fault| format!("{path} {fault}"));
+                for cause in faults.chain(stored.get(path).and_then(|record| moved_state(resource, record))) {
+                    self.refuse(resource, cause);
+                }
+            }
+        }
+    }
+
+    /// What would make a second copy of something, or take another resource's state. Each gets one error at most.
+    fn check_for_copies(
+        &mut self,
+        source: &Source,
+        chosen: &[&Resource],
+        stored: &BTreeMap<StatePath, Record>,
+        settled: &HashMap<&StatePath, Settled>,
+    ) {
+        let (mut refusals, mut states) = (Vec::new(), Vec::new());
+        for resource in
+            chosen.iter().filter(|resource| !resource.delete || stored.contains_key(&resource.path))
+        {
+            match settled.get(&resource.path) {
+                Some(Settled { fault: Some(fault), .. }) => refusals.push((*resource, fault.clone())),
+                Some(Settled { terraform, .. }) => states.push((*resource, &terraform.state)),
+                None => {}
+            }
+        }
+        refusals.extend(terraform::shared_states(&states, stored));
+        let of_states =
+            refusals.into_iter().map(|(resource, cause)| (resource, format!("{}: {cause}", resource.path)));
+        for (resource, cause) in
+            copies::refusals(source, chosen, stored, &self.moves).into_iter().chain(of_states)
+        {
+            if !self.left_out.contains(&resource.path) {
+                self.refuse(resource, cause);
+            }
+        }
     }
 
     fn refuse(&mut self, resource: &Resource, cause: String) {
@@ -250,6 +326,8 @@ impl<'a> Plan<'a> {
         let kind = match stored.as_ref().map(|record| &record.desired) {
             None if new.delete => return,
             None => ChangeKind::Create,
+            // A deletion must count towards the guards, whatever else it is.
+            Some(_) if self.moves.paths.contains_key(&resource.path) && !new.delete => ChangeKind::Move,
             Some(old) if old.declared == new && !old.orphaned => return self.unchanged += 1,
             Some(old) if new.delete && !old.declared.delete => ChangeKind::Delete,
             Some(_) => ChangeKind::Update,
@@ -274,31 +352,4 @@ fn moved_state(resource: &Resource, stored: &Record) -> Option<String> {
         "{}: {name} was {} and is now {}, which would lose its Terraform state; if that has been moved, `trimtab forget` the resource first",
         resource.path, old[name], new[name]
     ))
-}
-
-fn backend_fault(resource: &Resource, stored: Option<&Record>, is_local: bool) -> Option<String> {
-    let place = |module: &trimtab_schemas::Module| match &module.program {
-        trimtab_schemas::Program::Terraform(terraform) => {
-            Some(terraform.backend.as_ref().map(|backend| format!("bucket {}", backend.s3.bucket)))
-        }
-        _ => None,
-    };
-    // A run that reached its backend leaves a memory.
-    let may_have_state = |record: &&Record| record.observed.memory.is_some() || record.run.is_some();
-    let (old, new) = (
-        stored.filter(may_have_state).and_then(|record| place(&record.snapshot.as_ref()?.module)),
-        place(&resource.module)?,
-    );
-    let named = |place: Option<String>| place.unwrap_or_else(|| "trimtab's home".to_owned());
-    match old.filter(|old| *old != new) {
-        _ if new.is_none() && !is_local => {
-            Some("its Module needs a `backend`, since the store is not SQLite".to_owned())
-        }
-        Some(old) => Some(format!(
-            "its Terraform state is in {}, not in {}; if it has been moved, `trimtab forget` the resource first",
-            named(old),
-            named(new)
-        )),
-        None => None,
-    }
 }

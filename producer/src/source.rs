@@ -1,6 +1,6 @@
 //! A source as read: the resources that are sound, and what is wrong with the rest.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::sync::Arc;
 
 use trimtab_backends::StoreAddress;
@@ -27,11 +27,21 @@ pub struct Resource {
     pub cap: Option<usize>,
     pub pace: Option<trimtab_schemas::Pace>,
     pub guard: trimtab_schemas::terraform::Guard,
-    /// What its module's `code` names.
-    pub code: Option<Arc<str>>,
+    pub moved_from: Option<StatePath>,
+    /// Its Module's Terraform folder.
+    pub(crate) root: Option<Arc<crate::terraform::Root>>,
+    /// Why the declarations give its Terraform state no sound place.
+    pub(crate) state_fault: Option<String>,
     /// The type that is to review its changes.
     pub(crate) reviewer: Option<&'static dyn BuiltinType>,
     pub delete: bool,
+}
+
+impl Resource {
+    /// The text that its module's `code` names.
+    pub fn code(&self) -> Option<&Arc<str>> {
+        self.root.as_ref().map(|root| &root.code)
+    }
 }
 
 /// What an app-interface tree holds that is not trimtab's to manage.
@@ -44,6 +54,10 @@ pub struct Ignored {
 #[derive(Debug)]
 pub struct Source {
     pub name: String,
+    /// Its former name.
+    pub moved_from: Option<String>,
+    /// The files of Terraform code that were read, inside the source's folder or not.
+    pub files_read: BTreeSet<std::path::PathBuf>,
     /// The only store that it may be applied to, and where that is said.
     pub store: Option<(StoreAddress, Location)>,
     /// Parents come before their dependants.
@@ -71,17 +85,19 @@ impl Source {
         }
     }
 
+    /// Those of broken resources too.
+    pub(crate) fn declared_paths(&self) -> HashSet<&StatePath> {
+        self.resources.iter().map(|resource| &resource.path).chain(&self.left_out).collect()
+    }
+
     pub fn declares_any(&self, glob: &Glob) -> bool {
-        self.resources
-            .iter()
-            .map(|resource| &resource.path)
-            .chain(&self.left_out)
-            .any(|path| glob.matches(path))
+        self.declared_paths().into_iter().any(|path| glob.matches(path))
     }
 
     pub(crate) fn declared(&self, resource: &Resource, entries: &Entries) -> Declared {
         Declared {
             source: self.name.clone(),
+            moved_from: resource.moved_from.clone(),
             input: Content::of(&resource.data),
             provision: resource.provision.clone(),
             delivery: resource.delivery.clone(),

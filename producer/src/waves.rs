@@ -2,8 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
-use trimtab_backends::secrets::Entries;
-use trimtab_schemas::{ModuleType, Record, StatePath};
+use trimtab_schemas::{Declared, ModuleType, Record, StatePath};
 
 use crate::{Problem, Resource, Source};
 
@@ -64,7 +63,7 @@ pub(crate) fn skipping<'a>(
     chosen: &[&'a Resource],
     stored: &BTreeMap<StatePath, Record>,
     left_out: &BTreeSet<StatePath>,
-    entries: &Entries,
+    wanted: &dyn Fn(&Resource) -> Declared,
 ) -> Vec<(&'a Resource, StatePath)> {
     let sound: HashSet<&StatePath> =
         source.resources.iter().filter(|_| !source.is_complete).map(|resource| &resource.path).collect();
@@ -84,9 +83,7 @@ pub(crate) fn skipping<'a>(
     let skips = |resource: &&'a Resource| {
         let (own, wave) = wave_of(resource)?;
         let (_, earlier) = earliest.get(&own).filter(|(earlier, _)| *earlier < wave)?;
-        let changes = |old: &Record| {
-            trimtab_engine::is_paced(&old.desired.declared, &source.declared(resource, entries))
-        };
+        let changes = |old: &Record| trimtab_engine::is_paced(&old.desired.declared, &wanted(resource));
         stored.get(&resource.path).is_none_or(changes).then(|| (*resource, (*earlier).clone()))
     };
     chosen.iter().filter_map(skips).collect()

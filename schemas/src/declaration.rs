@@ -8,12 +8,14 @@ use serde::{Deserialize, Deserializer, de};
 use serde_json::{Map, Value};
 
 use crate::path::is_segment;
-use crate::terraform::{Approval, Backend, DeletionApproval, DeletionRules, DriftMode, Guard};
+use crate::terraform::{Approval, Backend, DeletionApproval, DeletionRules, DriftMode, Guard, ToolName};
 use crate::time::scalar_text;
 use crate::{
     AccountName, EnvValue, Interval, JobSettings, ModuleType, Policy, PullPolicy, Resources, RetryPolicy,
     StatePath, limits,
 };
+
+pub const KINDS: [&str; 4] = ["Module", "Account", "Source", "Resource"];
 
 /// One document of a trimtab source.
 #[derive(Debug, Deserialize, JsonSchema)]
@@ -41,8 +43,17 @@ pub struct ModuleDeclaration {
     pub version: Option<String>,
     /// A folder of Terraform or OpenTofu code. With `image` and `version` it runs as a Job.
     pub terraform: Option<String>,
-    /// For Terraform: where its state is kept. Required unless the store is SQLite.
+    /// For Terraform: where its state is kept, or the settings that the folder's own `backend` block lacks.
+    /// Text may hold `{path}`, `{account}` and `{identifier}`.
     pub backend: Option<Backend>,
+    /// For Terraform: the workspace, which must exist. It may hold `{account}` and `{identifier}`.
+    pub workspace: Option<String>,
+    /// For Terraform: what `-var-file` would be given, relative to the folder.
+    pub var_files: Option<Vec<String>>,
+    /// For Terraform: more files and folders that the code reads, relative to this file.
+    pub files: Option<Vec<String>>,
+    /// For Terraform. Default: `tofu` if it is installed, and otherwise `terraform`.
+    pub tool: Option<ToolName>,
     /// For Terraform. Default `destructive`.
     pub approval: Option<Approval>,
     /// For Terraform.
@@ -133,6 +144,9 @@ pub struct SourceDeclaration {
     /// Sources cannot take each other's paths. Default `default`.
     #[serde(default, deserialize_with = "source_name")]
     pub name: Option<String>,
+    /// The source's former name. The next apply takes over all that was stored under it.
+    #[serde(default, deserialize_with = "source_name")]
+    pub moved_from: Option<String>,
     /// If set, `up`, `plan` and `apply` refuse any other store.
     pub store: Option<String>,
 }
@@ -151,6 +165,8 @@ fn source_name<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Stri
 #[serde(deny_unknown_fields)]
 pub struct ResourceDeclaration {
     pub path: StatePath,
+    /// Its former path. Its record, history, outputs and state move here. Its own path takes it from another source.
+    pub moved_from: Option<StatePath>,
     /// Resources that must be ready first. This one runs again after each of their successful runs.
     pub depends_on: Option<Vec<StatePath>>,
     /// `true` destroys the resource. Nothing else does.

@@ -35,6 +35,11 @@ pub enum HistoryEvent {
         status: TheirStatus,
     },
     Released,
+    /// `moved_from` gave the resource another path. The history of both paths has this entry.
+    Moved {
+        from: crate::StatePath,
+        to: crate::StatePath,
+    },
     /// An approval, an unlock, a pause or a resume.
     Consented {
         what: String,

@@ -20,12 +20,6 @@ pub struct JobSettings {
     pub without_outputs: bool,
 }
 
-impl JobSettings {
-    pub(crate) fn is_default(&self) -> bool {
-        *self == Self::default()
-    }
-}
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum PullPolicy {
     Always,

@@ -6,6 +6,7 @@ pub mod canonical;
 mod content;
 pub mod declaration;
 mod delivery;
+mod format_1;
 mod glob;
 mod history;
 mod id;

@@ -9,6 +9,12 @@ pub const NESTING: usize = 64;
 /// YAML nodes in one file, with aliases expanded.
 pub const FILE_NODES: usize = 2_000_000;
 pub const SPEC_BYTES: usize = 4 * MIB;
+/// The files of a Terraform root and of its local modules, together.
+pub const CODE_BYTES: usize = 16 * MIB;
+/// The settings of a Terraform backend. A record's memory holds them, and must stay inline.
+pub const BACKEND_BYTES: usize = 4 * KIB;
+/// A move rewrites two rows for each parent, in one transaction of at most 100 writes.
+pub const PARENTS_OF_MOVED: usize = 45;
 pub const OUTPUT_BYTES: usize = MIB;
 pub const LOG_BYTES: usize = 64 * KIB;
 pub const MESSAGE_BYTES: usize = MIB;

@@ -48,6 +48,18 @@ pub enum Program {
 }
 
 impl Program {
+    /// If not, going from one to the other makes a new generation.
+    pub fn does_the_same_as(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::Terraform(own), Self::Terraform(other)) => own.does_the_same_as(other),
+            _ => self == other,
+        }
+    }
+
+    pub fn terraform(&self) -> Option<&crate::terraform::Terraform> {
+        if let Self::Terraform(terraform) = self { Some(terraform) } else { None }
+    }
+
     /// Whether it runs on the worker's own host.
     pub fn is_process(&self) -> bool {
         matches!(self, Self::Command { .. })
@@ -91,7 +103,7 @@ pub struct Module {
     pub program: Program,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub env: BTreeMap<String, EnvValue>,
-    #[serde(default, skip_serializing_if = "JobSettings::is_default")]
+    #[serde(default, skip_serializing_if = "crate::record::is_default")]
     pub job: JobSettings,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub tree: Option<TreeModule>,
@@ -106,7 +118,7 @@ impl Module {
     pub fn does_the_same_as(&self, other: &Self) -> bool {
         match (&self.tree, &other.tree) {
             (Some(own), Some(other)) => own.overrides == other.overrides,
-            (None, None) => self.program == other.program && self.env == other.env,
+            (None, None) => self.program.does_the_same_as(&other.program) && self.env == other.env,
             _ => false,
         }
     }

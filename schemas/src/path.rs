@@ -132,6 +132,12 @@ impl StatePath {
         ModuleType(format!("{provider}/{kind}").into())
     }
 
+    /// Replaces `{path}`, `{account}` and `{identifier}` in `text`.
+    pub fn fill_in(&self, text: &str) -> String {
+        let [_, account, _, identifier] = self.segments();
+        text.replace("{path}", &self.0).replace("{account}", account).replace("{identifier}", identifier)
+    }
+
     /// A fixed-length stand-in for places that cannot hold the path itself.
     pub fn digest(&self) -> String {
         sha256_hex(self.0.as_bytes())

@@ -12,10 +12,10 @@ use crate::{
     Provision, Slot, StatePath, Step, Timestamp, TraceParent, WaveCall, limits,
 };
 
-pub const FORMAT_VERSION: u32 = 1;
+pub const FORMAT_VERSION: u32 = 2;
 
 /// What is unset is not stored, since DynamoDB charges by the kilobyte.
-fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+pub(crate) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
 }
 
@@ -23,6 +23,9 @@ fn is_default<T: Default + PartialEq>(value: &T) -> bool {
 pub struct Record {
     pub format: u32,
     pub path: StatePath,
+    /// The paths that it was moved from, oldest first. The oldest is always kept.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub former_paths: Vec<StatePath>,
     /// New at every write; the compare-and-swap token.
     pub write_id: Id,
     pub desired: Desired,
@@ -58,6 +61,8 @@ pub struct Record {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Declared {
     pub source: String,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub moved_from: Option<StatePath>,
     /// The canonical spec with its references unresolved. Its digest is the resource hash.
     pub input: Content,
     #[serde(default, skip_serializing_if = "Provision::is_empty")]
@@ -278,6 +283,9 @@ impl JobPlace {
 pub struct JobAbort {
     pub cause: String,
     pub log: String,
+    /// No container of the Job had started.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub was_stuck: bool,
 }
 
 /// One worker's turn at a step that runs inside it.
@@ -343,7 +351,7 @@ pub struct Requests {
     pub last_trace: Option<TraceParent>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Link {
     /// No run has relied on this parent yet.
@@ -373,6 +381,9 @@ pub struct Outbox {
     /// An entry of sensitive outputs that a later run has replaced.
     #[serde(default, skip_serializing_if = "is_default")]
     pub stale_secret: Option<String>,
+    /// The former path under which its copy of its parents' sensitive outputs still lies.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub input_copy_from: Option<StatePath>,
     /// The latest run's files are still to be removed.
     #[serde(default, skip_serializing_if = "is_default")]
     pub clean_up: bool,
@@ -425,6 +436,11 @@ impl Record {
         format!("{} of source {}", self.path.module_type(), self.desired.declared.source)
     }
 
+    /// The path that modules know it by. They name what they make after it, so a move does not change it.
+    pub fn original_path(&self) -> &StatePath {
+        self.former_paths.first().unwrap_or(&self.path)
+    }
+
     pub fn encode(&self) -> String {
         serde_json::to_string(self).expect("a record has only string keys and UTF-8 paths")
     }
@@ -441,7 +457,13 @@ impl Record {
         };
         match format {
             Some(format) if format > FORMAT_VERSION => Err(RecordError::NewerFormat(format)),
-            _ => decoded.map_err(|error| RecordError::Malformed(error.to_string())),
+            _ => {
+                let mut record = decoded.map_err(|error| RecordError::Malformed(error.to_string()))?;
+                if record.format == 1 {
+                    crate::format_1::upgrade(&mut record);
+                }
+                Ok(record)
+            }
         }
     }
 }

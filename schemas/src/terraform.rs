@@ -1,14 +1,18 @@
 //! `terraform:` modules: their code, where their state is, and what their plans may do.
 
+mod location;
+
 use std::collections::BTreeMap;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize, de};
-use serde_json::{Map, Value};
 
+pub use self::location::{Backend, StateLocation};
+use crate::record::is_default;
 use crate::{Content, Timestamp};
 
-/// A module's folder: relative path → file.
+/// The files of a root and of the local modules that it uses, by their path from the root, such as
+/// `main.tf` or `../../modules/app/main.tf`.
 pub type Code = BTreeMap<String, CodeFile>;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -17,29 +21,134 @@ pub struct CodeFile {
     pub is_executable: bool,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+/// Whether Terraform reads a file of this name in the root without being told to.
+pub fn is_automatic_var_file(name: &str) -> bool {
+    let name = name.strip_suffix(".json").unwrap_or(name);
+    name == "terraform.tfvars" || name.ends_with(".auto.tfvars")
+}
+
+/// A `terraform:` Module, as it is for one resource.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Terraform {
     /// Its [`Code`]. `None` for a built-in type, which writes its own at each run.
     pub code: Option<Content>,
-    /// `None` keeps the state under the worker's home.
+    /// The Module's `backend`, as written.
     pub backend: Option<Backend>,
     /// With its tag. If set, it runs as a Job.
     pub image: Option<String>,
+    /// `None` takes the first that is installed.
+    #[serde(skip_serializing_if = "is_default")]
+    pub tool: Option<ToolName>,
+    /// Names in its code, in rising order of precedence.
+    #[serde(skip_serializing_if = "is_default")]
+    pub var_files: Vec<String>,
+    /// Where its state is to be.
+    pub state: StateLocation,
+    /// `state` is what the root's own `backend` or `cloud` block says, with the Module's settings added.
+    /// Otherwise a run writes a block for it.
+    #[serde(skip_serializing_if = "is_default")]
+    pub uses_own_block: bool,
+    /// The root's own block is for S3 and nothing names its key, so `state` has trimtab's default.
+    #[serde(skip_serializing_if = "is_default")]
+    pub has_guessed_key: bool,
+    /// A state that lay in the root when it was read, if that is not `state` itself.
+    #[serde(skip_serializing_if = "is_default")]
+    pub state_in_root: Option<StateLocation>,
+    pub work_folder: WorkFolder,
+    #[serde(skip_serializing_if = "is_default")]
+    pub inherited: Option<Inherited>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields, expecting = "a mapping such as {s3: {bucket: NAME, region: REGION}}")]
-pub struct Backend {
-    pub s3: S3Backend,
+impl Terraform {
+    /// If not, going from one to the other makes a new generation.
+    pub fn does_the_same_as(&self, other: &Self) -> bool {
+        self.code_version() == other.code_version()
+            && (&self.image, self.tool, &self.var_files, &self.state)
+                == (&other.image, other.tool, &other.var_files, &other.state)
+    }
+
+    /// A digest that changes when the code is edited.
+    pub fn code_version(&self) -> Option<&str> {
+        let inherited = self.inherited.as_ref().and_then(|inherited| inherited.code_version.as_deref());
+        inherited.or(self.code.as_ref().map(Content::digest))
+    }
 }
 
-/// Other settings of Terraform's S3 backend are passed on.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-pub struct S3Backend {
-    pub bucket: String,
-    pub region: String,
-    #[serde(flatten)]
-    pub more: Map<String, Value>,
+/// The program that plans and applies.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum ToolName {
+    Tofu,
+    Terraform,
+}
+
+/// Where runs put the code. Code can read this through `path.cwd`, so a resource keeps the one that it got first.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct WorkFolder {
+    /// Tells the resource's folder from others on one host.
+    pub id: String,
+    /// The root's path inside it. It ends as the root's path in the checkout does.
+    pub root: String,
+}
+
+/// What a resource keeps from format 1, which chose a folder's files by other rules and ignored its `backend` block.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Inherited {
+    /// No `apply` has yet compared the record with its folder.
+    pub is_uncompared: bool,
+    /// Format 1's digest of the code, until the code is edited.
+    pub code_version: Option<String>,
+    /// A digest of the root's block and the Module's `backend`. The block stays unused until either is edited.
+    pub unused_block: Option<String>,
+}
+
+/// What the record of a Terraform resource keeps from run to run.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Memory {
+    /// Names its state. A state that is missing or another's would plan to create everything again.
+    pub lineage: Option<String>,
+    /// Where its state was last seen.
+    pub location: Option<StateLocation>,
+    /// A digest of the variables that were last applied. `None` until a run has succeeded.
+    pub inputs: Option<String>,
+    /// Where the things in its state were made.
+    pub scope: Option<Scope>,
+    /// A run may have created things that its state lacks.
+    pub is_unsaved: bool,
+}
+
+impl Memory {
+    /// `None` unless a run of the record has got as far as its state, or was cut off.
+    pub fn of(record: &crate::Record) -> Option<Self> {
+        serde_json::from_str(record.observed.memory.as_ref()?.inline()?).ok()
+    }
+
+    /// The limit on a backend's settings keeps it small enough for the record itself.
+    pub fn to_content(&self) -> Content {
+        Content::of(&serde_json::json!(self).to_string())
+    }
+}
+
+/// The account and region that a run acts in, as far as declarations say.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Scope {
+    pub account: crate::AccountName,
+    pub account_id: Option<String>,
+    pub region: Option<String>,
+}
+
+impl Scope {
+    pub fn of(path: &crate::StatePath, module: &crate::Module) -> Self {
+        let variable =
+            |name: &str| Some(module.env.get(name)?.text().to_owned()).filter(|text| !text.is_empty());
+        Self {
+            account: path.account(),
+            account_id: variable(&[crate::aws::OWN, crate::aws::ACCOUNT_ID].concat()),
+            region: variable("AWS_REGION").or_else(|| variable("AWS_DEFAULT_REGION")),
+        }
+    }
 }
 
 /// Changing it starts no run, but has a held or parked resource looked at again.

@@ -89,6 +89,7 @@ impl DryRunner {
                 Err(cause) => return Ok(DryRun::Failed { cause, log: String::new() }),
                 Ok(resolved) => Invocation {
                     path: record.path.clone(),
+                    original_path: record.original_path().clone(),
                     run_id: self.backends.clock.fresh_id(),
                     generation: record.desired.generation,
                     action,
@@ -110,7 +111,7 @@ impl DryRunner {
             }
         };
         if is_terraform {
-            crate::terraform::read_last_words(&mut report);
+            crate::terraform::read_logged_verdict(&mut report);
         }
         Ok(match report.result {
             Ok(_) => DryRun::Passed { log: report.log },

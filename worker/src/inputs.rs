@@ -107,6 +107,7 @@ async fn of_snapshot(
     let input = Input::of(&*backends.store, snapshot).await?;
     Ok(resolve(backends, record, purpose, &input, &snapshot.module).await?.map(|resolved| Invocation {
         path: record.path.clone(),
+        original_path: record.original_path().clone(),
         run_id: run.id,
         generation: run.generation,
         action: run.action,
@@ -210,7 +211,7 @@ pub(crate) async fn resolve(
         let keys = keys.filter_map(|line| telling_text(line.split_once('=')?.1));
         Resolved {
             input: input_document(
-                &record.path,
+                record.original_path(),
                 &canonical::to_string(&resolve_references(spec, &value_of)),
                 provision,
             ),

@@ -4,10 +4,12 @@ use std::time::Duration;
 
 use trimtab_schemas::{HistoryEntry, StatePath};
 
-use super::{Expect, Item, ItemKey, Order, Store, Write};
-use crate::Result;
+use super::{Expect, Item, ItemKey, Order, Outcome, Store, Write};
+use crate::{BackendError, Result};
 
 const RETENTION: Duration = Duration::from_secs(90 * 86_400);
+/// A log is up to 64 KiB, and a transaction up to 4 MB.
+const ITEMS_PER_COPY: usize = 25;
 
 fn key(kind: &str, path: &StatePath, entry: &HistoryEntry) -> ItemKey {
     ItemKey { partition: partition(kind, path), sort: format!("{:013}#{}", entry.at.millis(), entry.id) }
@@ -26,6 +28,33 @@ pub fn add(path: &StatePath, entry: &HistoryEntry, log: &str) -> Vec<Write> {
     let mut writes = vec![put("history", serde_json::to_vec(entry).expect("an entry has only string keys"))];
     writes.extend((!log.is_empty()).then(|| put("log", log.as_bytes().to_vec())));
     writes
+}
+
+/// Gives `to` the entries and logs that `from` has. It is safe to repeat.
+pub async fn copy(store: &dyn Store, from: &StatePath, to: &StatePath) -> Result<()> {
+    for kind in ["history", "log"] {
+        let mut after = None;
+        loop {
+            let page = store
+                .list_items(&partition(kind, from), after.as_deref(), Order::Ascending, ITEMS_PER_COPY)
+                .await?;
+            after = page.get(ITEMS_PER_COPY - 1).map(|last| last.key.sort.clone());
+            let copied = |mut item: Item| {
+                item.key.partition = partition(kind, to);
+                Write::PutItem(item, Expect::Anything)
+            };
+            if !page.is_empty()
+                && store.commit(page.into_iter().map(copied).collect()).await? == Outcome::Conflict
+            {
+                let action = format!("copy the history of {from}");
+                return Err(BackendError::new(store.name(), action, "another writer got in first"));
+            }
+            if after.is_none() {
+                break;
+            }
+        }
+    }
+    Ok(())
 }
 
 /// Newest first.

@@ -11,6 +11,9 @@ pub struct SourceState {
     pub epoch: u64,
     /// The last clean checkout that was applied.
     pub commit: Option<GitCommit>,
+    /// The former name whose resources it has all taken over. Another source may use that name since.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub moved_from: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

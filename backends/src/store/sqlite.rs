@@ -8,7 +8,7 @@ use super::{
     DueCursor, DuePage, Expect, Item, ItemKey, Order, Outcome, Page, Row, Store, WRITES_PER_COMMIT, Write,
     decode_row,
 };
-use crate::sqlite::{Database, begin};
+use crate::sqlite::{Database, begin, mark_as_current_format};
 use crate::{BackendError, Clock, IfMissing, Result, SystemClock};
 
 const PAGE_ROWS: usize = 1000;
@@ -94,6 +94,7 @@ impl Store for SqliteStore {
         }
         let commit = move |connection: &mut Connection| {
             let transaction = begin(connection)?;
+            mark_as_current_format(&transaction)?;
             for write in &writes {
                 if !apply(&transaction, write)? {
                     return Ok(Outcome::Conflict);

@@ -4,21 +4,20 @@ use std::collections::BTreeSet;
 use std::path::Path;
 
 use anyhow::{Result, bail};
-use serde_json::json;
 use trimtab_backends::{Backends, IfMissing};
 use trimtab_producer::{ApplyOptions, ChangeKind, Checkout, Plan, Source};
 use trimtab_schemas::{Glob, StatePath, TraceParent};
 use trimtab_worker::{Span, Tracer};
 
 use super::declarations::load;
-use super::plan::{headline, report_problems, totals};
+use super::plan::{change_json, headline, report_problems, totals};
 use crate::args::{Apply, Format, Guards};
 use crate::progress::Follower;
 use crate::settings::Settings;
 use crate::view::Scope;
 use crate::{Exit, output, summary};
 
-pub(super) const DONE: [&str; 4] = ["created", "updated", "marked for deletion", "orphaned"];
+pub(super) const DONE: [&str; 5] = ["created", "updated", "marked for deletion", "orphaned", "moved"];
 
 pub(super) async fn apply(settings: &Settings, args: Apply) -> Result<Exit> {
     let (source, checkout) = load_checkout(settings, &args.dir).await?;
@@ -26,15 +25,7 @@ pub(super) async fn apply(settings: &Settings, args: Apply) -> Result<Exit> {
     let (plan, mut all_well) = write(&source, checkout, args.only, &args.guards, &backends).await?;
     backends.queue.close().await;
     match settings.format {
-        Format::Json => {
-            output::json(
-                &plan
-                    .changes
-                    .iter()
-                    .map(|change| json!({"path": change.path, "change": change.kind.as_str()}))
-                    .collect::<Vec<_>>(),
-            );
-        }
+        Format::Json => output::json(&Vec::from_iter(plan.changes.iter().map(change_json))),
         Format::Table => {
             plan.changes.iter().for_each(|change| output::line(headline(change)));
             output::line(totals(&plan, DONE));

@@ -61,7 +61,7 @@ pub(super) async fn plan(settings: &Settings, args: args::Plan) -> Result<Exit> 
         Format::Json => output::json(&rows.iter().map(json_of).collect::<Vec<_>>()),
         Format::Table => {
             rows.iter().for_each(print);
-            output::line(totals(&plan, ["to create", "to update", "to delete", "to orphan"]));
+            output::line(totals(&plan, ["to create", "to update", "to delete", "to orphan", "to move"]));
         }
     }
     let refused: Vec<_> = args.fail_on.iter().filter(|kind| plan.guarded_count(**kind) > 0).collect();
@@ -93,6 +93,13 @@ pub(super) fn require_commands(settings: &Settings, source: &Source) -> Result<(
 pub(super) fn report_problems(source: &Source, plan: &Plan<'_>) {
     plan.warnings.iter().for_each(output::warning);
     plan.errors.iter().for_each(output::error);
+    if let Some((former, count)) = plan.former_source() {
+        output::note(format_args!(
+            "source `{}` takes over {} from its former name `{former}`",
+            source.name,
+            counted(count, "resource")
+        ));
+    }
     let left_out = source.left_out.len() + plan.left_out.len();
     if left_out > 0 {
         output::note(format_args!("{} left out, keeping any stored state", counted(left_out, "resource")));
@@ -114,7 +121,7 @@ pub(super) fn report_problems(source: &Source, plan: &Plan<'_>) {
 }
 
 /// `words` are for the kinds in the order of [`ChangeKind::ALL`].
-pub(super) fn totals(plan: &Plan<'_>, words: [&str; 4]) -> String {
+pub(super) fn totals(plan: &Plan<'_>, words: [&str; 5]) -> String {
     let counts = ChangeKind::ALL.into_iter().map(|kind| plan.count(kind)).zip(words);
     let parts = counts.chain([(plan.unchanged, "unchanged")]).filter(|(count, _)| *count > 0);
     let parts: Vec<String> = parts.map(|(count, word)| format!("{count} {word}")).collect();
@@ -125,12 +132,17 @@ pub(super) fn headline(change: &Change<'_>) -> String {
     let kind = style(change.kind.as_str());
     let kind = match change.kind {
         ChangeKind::Create => kind.green(),
-        ChangeKind::Update | ChangeKind::Orphan => kind.yellow(),
+        ChangeKind::Update | ChangeKind::Orphan | ChangeKind::Move => kind.yellow(),
         ChangeKind::Delete => kind.red(),
     };
     let idle =
         if change.kind == ChangeKind::Update && !change.makes_generation() { " (starts no run)" } else { "" };
-    format!("{kind} {}{idle}", change.path)
+    let from = match change.moved_from() {
+        Some(from) if *from == change.path => " from another source".to_owned(),
+        Some(from) => format!(" from {from}"),
+        None => String::new(),
+    };
+    format!("{kind} {}{from}{idle}", change.path)
 }
 
 async fn row<'a>(backends: &Backends, change: &'a Change<'a>, runner: Option<&DryRunner>) -> Result<Row<'a>> {
@@ -149,7 +161,8 @@ async fn row<'a>(backends: &Backends, change: &'a Change<'a>, runner: Option<&Dr
             clock.fresh_id(),
         );
         if let Some(record) = record {
-            dry_run = Some(runner.run(&record, resource.data.parse()?, resource.code.as_deref()).await?);
+            dry_run =
+                Some(runner.run(&record, resource.data.parse()?, resource.code().map(|code| &**code)).await?);
         }
     }
     Ok(Row { change, fields, dry_run })
@@ -165,9 +178,17 @@ fn outcome(dry_run: &DryRun) -> (&'static str, Option<&str>, &str) {
     }
 }
 
+pub(super) fn change_json(change: &Change<'_>) -> Value {
+    let mut value = json!({"path": change.path, "change": change.kind.as_str()});
+    if let Some(from) = change.moved_from() {
+        value["moved_from"] = json!(from);
+    }
+    value
+}
+
 fn json_of(row: &Row<'_>) -> Value {
-    let mut value =
-        json!({"path": row.change.path, "change": row.change.kind.as_str(), "fields": row.fields});
+    let mut value = change_json(row.change);
+    value["fields"] = json!(row.fields);
     if let Some((result, cause, log)) = row.dry_run.as_ref().map(outcome) {
         value["dry_run"] = json!({"result": result, "cause": cause, "log": log});
     }

@@ -53,6 +53,7 @@ pub(crate) fn json_row(entry: &HistoryEntry) -> Value {
         HistoryEvent::Consented { what, by, reason } => {
             json!({"result": what.split(' ').next(), "what": what, "by": by, "reason": reason})
         }
+        HistoryEvent::Moved { from, to } => json!({"result": "moved", "from": from, "to": to}),
         HistoryEvent::Released => json!({"result": "released"}),
         HistoryEvent::Forgotten { by, reason } => json!({"result": "forgotten", "by": by, "reason": reason}),
     };
@@ -89,6 +90,7 @@ fn table_row(entry: &HistoryEntry) -> [String; 7] {
             "{what} by {by}{}",
             reason.as_ref().map(|reason| format!(": {reason}")).unwrap_or_default()
         ))),
+        HistoryEvent::Moved { from, to } => only(format!("moved from {from} to {to}")),
         HistoryEvent::Released => only("released".to_owned()),
         HistoryEvent::Forgotten { by, reason } => [
             at,

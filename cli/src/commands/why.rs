@@ -7,7 +7,7 @@ use trimtab_schemas::{Cause, Run, StatePath, secret_claim};
 use super::resource::no_record;
 use crate::Exit;
 use crate::args::Format;
-use crate::explain::{Explanation, explain, latest_run, next, plan_summary};
+use crate::explain::{Explanation, explain, latest_run, next, plan_summary, terraform_state};
 use crate::output::{self, coloured, moment, plain};
 use crate::settings::Settings;
 use crate::view::Entry;
@@ -59,6 +59,8 @@ fn print(Explanation { entry, chain, lock, now }: &Explanation) {
             desired.generation, observed.applied_generation, desired.declared.source
         ),
     )];
+    rows.extend(record.former_paths.last().map(|former| ("moved from", former.to_string())));
+    rows.extend(terraform_state(record).map(|state| ("state", state)));
     rows.extend(desired.declared.parents.iter().map(|parent| ("depends on", parent.to_string())));
     if let Some(run) = latest_run(entry) {
         rows.push((if record.run.is_some() { "running" } else { "last run" }, describe(run)));

@@ -13,6 +13,7 @@ pub(super) fn path(name: &str) -> StatePath {
 
 pub(super) fn declared(spec: &str, parents: &[&str]) -> Declared {
     Declared {
+        moved_from: None,
         cap: None,
         pace: None,
         guard: Default::default(),

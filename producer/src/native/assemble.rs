@@ -1,12 +1,12 @@
 //! Gathers the documents of all files into one source.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
 use trimtab_backends::StoreAddress;
 use trimtab_backends::files::parent_of;
-use trimtab_schemas::declaration::{AccountDeclaration, ModuleDeclaration, SourceDeclaration};
+use trimtab_schemas::declaration::{AccountDeclaration, KINDS, ModuleDeclaration, SourceDeclaration};
 use trimtab_schemas::typed::suggestion;
 use trimtab_schemas::{AccountName, BuiltinType, Glob, ModuleType, Rollout, StatePath, limits};
 
@@ -15,12 +15,12 @@ use super::module::{Fallback, Serving};
 use super::named::Named;
 use super::owned::{self, ManifestFiles};
 use super::resource::Draft;
+use super::terraform::Roots;
 use super::{account, module, resource, typed};
 use crate::tree::{self, Tree};
 use crate::yaml::{self, Body, Dialect, Node};
 use crate::{Ignored, Location, Problem, Resource, Source, conflicts, graph, text, waves};
 
-const KINDS: [&str; 4] = ["Module", "Account", "Source", "Resource"];
 const DEFAULT_SOURCE: &str = "default";
 
 enum Found {
@@ -28,8 +28,10 @@ enum Found {
     OfTree(Box<Resource>),
 }
 
+#[derive(Default)]
 struct Identity {
     name: Option<String>,
+    moved_from: Option<String>,
     store: Option<(StoreAddress, Location)>,
 }
 
@@ -45,6 +47,7 @@ pub(crate) struct Assembly<'a> {
     resources: Named<StatePath, Found>,
     identity: Named<&'static str, Identity>,
     manifests: ManifestFiles,
+    roots: Roots,
     documents: usize,
     has_unreadable: bool,
     may_hide_resources: bool,
@@ -83,12 +86,14 @@ impl<'a> Assembly<'a> {
     }
 
     /// Those that another of them names as its own are left out.
-    pub(crate) fn add_files(&mut self, files: Vec<Result<std::path::PathBuf, Problem>>) {
+    pub(crate) fn add_files(&mut self, files: Vec<Result<PathBuf, Problem>>, own_files: &[PathBuf]) {
+        self.roots = Roots::read(files.iter().flatten(), own_files);
         let owned = owned::owned_by(files.iter().flatten(), |path| self.reads_manifests(path));
         for file in files {
             match file {
                 Ok(file)
                     if !owned.is_empty() && file.canonicalize().is_ok_and(|file| owned.contains(&file)) => {}
+                Ok(file) if self.roots.checkouts.is_code(&file) => {}
                 Ok(file) => self.add_file(&file),
                 Err(problem) => self.unreadable(problem, ""),
             }
@@ -153,14 +158,8 @@ impl<'a> Assembly<'a> {
                     self.rollouts.extend(read.rollout.clone().map(|rollout| {
                         (read.module_type.clone(), (rollout, file.at(node.line_of("rollout"))))
                     }));
-                    module::check(read, fallback, node, file, errors)
+                    module::check(read, fallback, node, file, &mut self.roots, errors)
                 });
-                if let Some(Serving::Program(module::Served { code: Some(code), .. })) = &module {
-                    let place = file.at(node.line_of("terraform"));
-                    self.warnings.extend(
-                        super::terraform::warnings(code).into_iter().map(|warning| place.problem(warning)),
-                    );
-                }
                 if let Some(module_type) = name_in(node, "type") {
                     self.modules.insert(module_type, here, module, errors);
                 }
@@ -261,14 +260,16 @@ impl<'a> Assembly<'a> {
         let resources = waves::order(resources, &mut left_out, &mut self.errors);
         let identity = self.identity.0.into_values().next().map(|(_, identity)| identity);
         let is_identified = identity.as_ref().map_or(!self.may_hide_source, Option::is_some);
-        let (name, store) =
-            identity.flatten().map_or((None, None), |identity| (identity.name, identity.store));
+        let Identity { name, moved_from, store } = identity.flatten().unwrap_or_default();
+        let name = name.unwrap_or_else(|| DEFAULT_SOURCE.to_owned());
         for problems in [&mut self.errors, &mut self.warnings] {
             problems.sort();
             problems.dedup();
         }
         Some(Source {
-            name: name.unwrap_or_else(|| DEFAULT_SOURCE.to_owned()),
+            moved_from: moved_from.filter(|former| *former != name),
+            name,
+            files_read: self.roots.checkouts.files_read,
             store,
             conflicts: conflicts::find(&resources),
             ignored: self.ignored,
@@ -295,7 +296,11 @@ fn identity(
             .map_err(|error| errors.push(location.problem(format!("store: {error}"))))
             .ok()
     });
-    Identity { name: declaration.name, store: store.map(|store| (store, location)) }
+    Identity {
+        name: declaration.name,
+        moved_from: declaration.moved_from,
+        store: store.map(|store| (store, location)),
+    }
 }
 
 fn unknown_kind(node: &Node, kind: Option<&str>) -> String {

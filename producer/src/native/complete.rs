@@ -75,7 +75,7 @@ impl<'a> Completion<'a> {
     ) -> Option<Resource> {
         let connections = self.connections(&path.account())?;
         let writes_its_code = |served: &Served| matches!(&served.module.program, Program::Terraform(terraform) if terraform.code.is_none());
-        let Served { mut module, policy, mut guard, code } = match self.serving(path)? {
+        let Served { mut module, policy, mut guard, root } = match self.serving(path)? {
             Some(Serving::Program(served)) if !writes_its_code(served) => served.clone(),
             serving => self.builtin(path, &location, &mut draft, connections, serving)?,
         };
@@ -104,6 +104,23 @@ impl<'a> Completion<'a> {
             );
             return None;
         }
+        if let Some(root) = root.as_ref().filter(|_| !draft.delete) {
+            let unknown = draft
+                .keys
+                .iter()
+                .filter_map(|(key, line)| Some(location.at(*line).problem(root.unknown_variable(key)?)));
+            let count_before = self.errors.len();
+            self.errors.extend(unknown);
+            if self.errors.len() > count_before {
+                return None;
+            }
+        }
+        let mut state_fault = None;
+        if module.program.terraform().is_some()
+            && let Program::Terraform(terraform) = &mut Arc::make_mut(&mut module).program
+        {
+            state_fault = crate::terraform::locate(terraform, root.as_deref(), path, &draft.data).err();
+        }
         draft.secrets.extend(module.secrets());
         Some(Resource {
             path: path.clone(),
@@ -117,7 +134,9 @@ impl<'a> Completion<'a> {
             secrets: SecretNeeds { present: draft.secrets, ..SecretNeeds::default() },
             claims: draft.claims,
             guard,
-            code,
+            root,
+            state_fault,
+            moved_from: draft.moved_from,
             cap: self.caps.get(&path.account()).copied(),
             pace: None,
             reviewer: draft.reviewer,
@@ -185,7 +204,7 @@ impl<'a> Completion<'a> {
             Some(Serving::Program(served)) => served.clone(),
             _ => {
                 let program = if builtin.runs_terraform() {
-                    super::terraform::program(None, None).ok()?
+                    Program::Terraform(Box::default())
                 } else {
                     Program::Builtin { connection }
                 };
@@ -193,7 +212,7 @@ impl<'a> Completion<'a> {
                     module: Arc::new(Module::new(program)),
                     policy,
                     guard: Default::default(),
-                    code: None,
+                    root: None,
                 }
             }
         };

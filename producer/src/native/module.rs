@@ -9,12 +9,21 @@ use trimtab_backends::files::parent_of;
 use trimtab_schemas::declaration::ModuleDeclaration;
 use trimtab_schemas::{EnvValue, JobSettings, Module, Policy, Program, Rollout, limits};
 
-use super::terraform;
+use super::terraform::{self, Roots};
+use crate::terraform::Root;
 use crate::yaml::Node;
 use crate::{Location, Problem};
 
-const CONTRACT_VARIABLES: [&str; 7] =
-    ["ACTION", "DRY_RUN", "INPUT_FILE", "WORK", "TRIMTAB_PATH", "TRIMTAB_RUN_ID", "TRIMTAB_GENERATION"];
+const CONTRACT_VARIABLES: [&str; 8] = [
+    "ACTION",
+    "DRY_RUN",
+    "INPUT_FILE",
+    "WORK",
+    "TRIMTAB_PATH",
+    "TRIMTAB_CURRENT_PATH",
+    "TRIMTAB_RUN_ID",
+    "TRIMTAB_GENERATION",
+];
 
 const JOB_FIELDS: [&str; 5] = ["service_account", "pull_policy", "pull_secrets", "resources", "outputs"];
 
@@ -23,7 +32,7 @@ pub(super) struct Served {
     pub(super) module: Arc<Module>,
     pub(super) policy: Policy,
     pub(super) guard: trimtab_schemas::terraform::Guard,
-    pub(super) code: Option<Arc<str>>,
+    pub(super) root: Option<Arc<Root>>,
 }
 
 pub(super) enum Serving {
@@ -46,6 +55,7 @@ pub(super) fn check(
     fallback: Fallback,
     node: &Node,
     file: &Location,
+    roots: &mut Roots,
     errors: &mut Vec<Problem>,
 ) -> Option<Serving> {
     let (policy, job) =
@@ -88,9 +98,8 @@ pub(super) fn check(
         return Some(Serving::Tuning(Box::new(declaration)));
     }
     let (env, guard) = (declaration.env.clone().unwrap_or_default(), declaration.guard());
-    let code =
-        declaration.terraform.as_ref().map(|folder| terraform::read_code(&file.file, folder)).transpose();
-    let of_terraform = code.clone().and_then(|code| terraform::program(Some(&declaration), code.as_deref()));
+    let root = roots.of(&declaration, node, file).transpose().map_err(|problem| errors.push(problem)).ok()?;
+    let of_terraform = terraform::program(&declaration, root.as_deref());
     for (name, value) in &env {
         if let Some(cause) = variable_fault(name, value) {
             errors.push(
@@ -103,7 +112,7 @@ pub(super) fn check(
         (Some(_), ..) if is_terraform => {
             Err(("command", "give `command` or `terraform`, not both".to_owned()))
         }
-        _ if is_terraform => of_terraform.map_err(|cause| ("terraform", cause)),
+        _ if is_terraform => of_terraform,
         (Some(argv), None, None) => command(argv, &file.file).map_err(|cause| ("command", cause)),
         (None, Some(image), Some(version)) => image_of(image, version).map_err(|cause| ("image", cause)),
         (Some(_), ..) => Err(("command", "give `command`, or `image` and `version`, not both".to_owned())),
@@ -119,12 +128,7 @@ pub(super) fn check(
         let cause = format!("a Module's command and env are limited to {} KiB", limits::MODULE_BYTES >> 10);
         errors.push(file.at(node.line).problem(cause));
     }
-    Some(Serving::Program(Served {
-        module: Arc::new(module),
-        policy,
-        guard,
-        code: code.ok().flatten().map(Into::into),
-    }))
+    Some(Serving::Program(Served { module: Arc::new(module), policy, guard, root }))
 }
 
 fn variable_fault(name: &str, value: &EnvValue) -> Option<&'static str> {

@@ -57,7 +57,7 @@ pub(super) fn owned_by<'a>(
 ) -> BTreeSet<PathBuf> {
     let mut owned = BTreeSet::new();
     for file in files {
-        let text = text::read(file).ok().filter(|text| text.contains("files") || text.contains("terraform"));
+        let text = text::read(file).ok().filter(|text| text.contains("files"));
         let documents = text.and_then(|text| yaml::parse(&text, Dialect::Native).ok()).unwrap_or_default();
         for node in each_document(&documents) {
             let field = |name| node.get(name).and_then(Node::as_str);
@@ -69,9 +69,8 @@ pub(super) fn owned_by<'a>(
                 .into_iter()
                 .flat_map(|list| list.items().iter().chain([list]))
                 .filter_map(Node::as_str);
-            let patterns = listed.chain(field("terraform").filter(|_| field("kind") == Some("Module")));
             owned.extend(
-                patterns
+                listed
                     .flat_map(|pattern| matches(file, pattern))
                     .flatten()
                     .filter_map(|file| file.canonicalize().ok()),

@@ -1,102 +1,84 @@
-//! A Module's Terraform settings, and its folder.
+//! A Module's Terraform settings.
 
-use std::os::unix::fs::PermissionsExt;
-use std::path::Path;
+use std::collections::HashMap;
+use std::path::PathBuf;
+use std::sync::Arc;
 
-use base64::prelude::{BASE64_STANDARD, Engine};
-use trimtab_backends::files::parent_of;
+use trimtab_schemas::Program;
 use trimtab_schemas::declaration::ModuleDeclaration;
-use trimtab_schemas::terraform::{Code, CodeFile, Terraform};
-use trimtab_schemas::{Content, Program, limits};
+use trimtab_schemas::terraform::{StateLocation, Terraform};
 
-use crate::walk;
+use super::{owned, typed};
+use crate::terraform::{Checkouts, Root, check_backend};
+use crate::yaml::{self, Dialect, Node};
+use crate::{Location, Problem, text};
 
-pub(super) const FIELDS: [&str; 4] = ["backend", "approval", "deletion", "drift"];
-const LOCK_FILE: &str = ".terraform.lock.hcl";
+pub(super) const FIELDS: [&str; 8] =
+    ["backend", "workspace", "var_files", "files", "tool", "approval", "deletion", "drift"];
 
-/// The text of the folder's [`Code`]. Dot-files, state and plans are left out, but for the provider lock file.
-pub(super) fn read_code(beside: &Path, folder: &str) -> Result<String, String> {
-    let root = parent_of(beside).join(folder);
-    let is_code = |file: &Path| {
-        !file.to_string_lossy().contains(".tfstate") && file.canonicalize().ok() != beside.canonicalize().ok()
-    };
-    let lock_file = Some(root.join(LOCK_FILE)).filter(|file| file.is_file());
-    let (mut code, mut bytes) = (Code::new(), 0);
-    for file in walk::files(&root, &[], is_code).into_iter().chain(lock_file.map(Ok)) {
-        let file = file.map_err(|problem| format!("terraform: {problem}"))?;
-        let failed = |error: std::io::Error| format!("terraform: cannot read {}: {error}", file.display());
-        let metadata = file.metadata().map_err(failed)?;
-        bytes += metadata.len();
-        if bytes > limits::SPEC_BYTES as u64 {
-            return Err(format!("terraform: {folder} holds more than {} MiB", limits::SPEC_BYTES >> 20));
+/// The roots that a source's Modules name. They are read before the declarations, since their files may lie among those.
+#[derive(Default)]
+pub(super) struct Roots {
+    pub(super) checkouts: Checkouts,
+    /// By the Module's file and type.
+    read: HashMap<(Arc<PathBuf>, String), Result<Arc<Root>, Problem>>,
+}
+
+impl Roots {
+    pub(super) fn read<'a>(files: impl Iterator<Item = &'a PathBuf>, own_files: &[PathBuf]) -> Self {
+        let mut roots = Self { checkouts: Checkouts::new(own_files), read: HashMap::new() };
+        for file in files {
+            let text = text::read(file).ok().filter(|text| text.contains("terraform"));
+            let documents =
+                text.and_then(|text| yaml::parse(&text, Dialect::Native).ok()).unwrap_or_default();
+            let is_module = |node: &&Node| node.get("kind").and_then(Node::as_str) == Some("Module");
+            for node in owned::each_document(&documents).filter(is_module) {
+                let file = Location::whole(file);
+                if let Some(module) = typed::read(node, &file, &mut Vec::new()) {
+                    roots.of(&module, node, &file);
+                }
+            }
         }
-        let name = file.strip_prefix(&root).unwrap_or(&file).to_string_lossy().into_owned();
-        let content = std::fs::read(&file).map_err(failed)?;
-        if is_saved_plan(&content) {
-            continue;
-        }
-        let base64 = BASE64_STANDARD.encode(content);
-        code.insert(name, CodeFile { base64, is_executable: metadata.permissions().mode() & 0o100 != 0 });
+        roots
     }
-    let is_configuration = |name: &String| {
-        !name.contains('/') && [".tf", ".tf.json", ".tofu"].iter().any(|end| name.ends_with(end))
-    };
-    if !code.keys().any(is_configuration) {
-        return Err(format!("terraform: {folder} holds no .tf file"));
+
+    /// `None` if the Module names no folder.
+    pub(super) fn of(
+        &mut self,
+        module: &ModuleDeclaration,
+        node: &Node,
+        file: &Location,
+    ) -> Option<Result<Arc<Root>, Problem>> {
+        let (folder, place) = (module.terraform.as_ref()?, file.at(node.line_of("terraform")));
+        let entry = self.read.entry((file.file.clone(), module.module_type.to_string()));
+        Some(
+            entry
+                .or_insert_with(|| Root::read(module, folder, &place, &mut self.checkouts).map(Arc::new))
+                .clone(),
+        )
     }
-    Ok(serde_json::json!(code).to_string())
 }
 
-/// Under any name, it is a zip archive that holds the state.
-fn is_saved_plan(content: &[u8]) -> bool {
-    content.starts_with(b"PK")
-        && [&b"tfplan"[..], b"tfstate"]
-            .iter()
-            .all(|name| content.windows(name.len()).any(|part| part == *name))
-}
-
-/// About what [`read_code`] gave.
-pub(super) fn warnings(code: &str) -> Vec<String> {
-    let warning = |(name, file): (String, CodeFile)| {
-        let text = String::from_utf8(BASE64_STANDARD.decode(file.base64).ok()?).ok()?;
-        let has_backend = text
-            .lines()
-            .any(|line| line.trim_start().starts_with("backend \"") && !line.trim_end().ends_with("{}"));
-        if name.contains(".tfvars") {
-            Some(format!("terraform: {name} is stored as it is; keep secrets out of it"))
-        } else {
-            (name.ends_with(".tf") && !name.contains('/') && has_backend).then(|| {
-                format!(
-                    "terraform: the backend in {name} is not used; copy any state that it has to the Module's"
-                )
-            })
-        }
-    };
-    serde_json::from_str::<Code>(code).unwrap_or_default().into_iter().filter_map(warning).collect()
-}
-
+/// What all of the Module's resources share. [`locate`](crate::terraform::locate) adds what is each one's own.
 pub(super) fn program(
-    declaration: Option<&ModuleDeclaration>,
-    code: Option<&str>,
-) -> Result<Program, String> {
-    let backend = declaration.and_then(|declaration| declaration.backend.clone());
-    let reserved = ["key", "access_key", "secret_key", "token", "sse_customer_key"];
-    if let Some(name) = reserved
-        .iter()
-        .find(|name| backend.as_ref().is_some_and(|backend| backend.s3.more.contains_key(**name)))
-    {
-        return Err(format!(
-            "backend: `{name}` is not for a declaration; the key is the path, and credentials are the Account's"
-        ));
+    module: &ModuleDeclaration,
+    root: Option<&Root>,
+) -> Result<Program, (&'static str, String)> {
+    if let Some(backend) = &module.backend {
+        check_backend(backend, root).map_err(|cause| ("backend", cause))?;
     }
-    let image = match declaration
-        .map_or((None, None), |declaration| (declaration.image.as_ref(), declaration.version.as_ref()))
-    {
+    let image = match (&module.image, &module.version) {
         (None, None) => None,
-        (Some(image), Some(version)) if backend.is_some() => {
-            Some(trimtab_schemas::job::image_name(image, version))
-        }
-        _ => return Err("to run as a Job it needs `image`, `version` and `backend`".to_owned()),
+        (Some(image), Some(version)) => Some(trimtab_schemas::job::image_name(image, version)),
+        _ => return Err(("terraform", "to run as a Job it needs both `image` and `version`".to_owned())),
     };
-    Ok(Program::Terraform(Box::new(Terraform { code: code.map(Content::of), backend, image })))
+    Ok(Program::Terraform(Box::new(Terraform {
+        code: root.map(|root| root.content.clone()),
+        backend: module.backend.clone(),
+        image,
+        tool: module.tool,
+        var_files: root.map(|root| root.var_files.clone()).unwrap_or_default(),
+        state: StateLocation { workspace: module.workspace.clone(), ..StateLocation::default() },
+        ..Terraform::default()
+    })))
 }

@@ -48,6 +48,7 @@ fn with_store(setup: Setup, test: impl AsyncFnOnce(&dyn Store)) {
 
 fn record(name: &str) -> Record {
     let declared = Declared {
+        moved_from: None,
         pace: None,
         source: "default".into(),
         input: Content::of("{}"),
@@ -258,7 +259,8 @@ async fn the_largest_record_allowed_fits(store: &dyn Store) {
     // Only a running record has this, and it has no outbox and no surplus links.
     big.snapshot_before_run = big.snapshot.clone();
     big.links = (0..2 * limits::PARENTS).map(|n| (long(n), Link::Declared)).collect();
-    let abort = Some(JobAbort { cause: "x".repeat(1024), log: "\\".repeat(limits::INLINE_BYTES) });
+    let abort =
+        Some(JobAbort { was_stuck: true, cause: "x".repeat(1024), log: "\\".repeat(limits::INLINE_BYTES) });
     big.run = Some(Run {
         origin: Default::default(),
         id: Id::default(),

@@ -47,6 +47,8 @@ impl Resolved {
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Invocation {
     pub(crate) path: StatePath,
+    /// What the module is told, so that it finds what it made before the resource was moved.
+    pub(crate) original_path: StatePath,
     pub(crate) run_id: Id,
     pub(crate) generation: u64,
     pub(crate) action: Action,
@@ -67,11 +69,12 @@ impl Invocation {
     }
 
     /// The module contract's variables, less the two that name files.
-    pub(crate) fn contract(&self) -> [(&'static str, String); 5] {
+    pub(crate) fn contract(&self) -> [(&'static str, String); 6] {
         [
             ("ACTION", self.action.to_string()),
             ("DRY_RUN", if self.dry_run { "True" } else { "False" }.to_owned()),
-            ("TRIMTAB_PATH", self.path.to_string()),
+            ("TRIMTAB_PATH", self.original_path.to_string()),
+            ("TRIMTAB_CURRENT_PATH", self.path.to_string()),
             ("TRIMTAB_RUN_ID", self.run_id.to_string()),
             ("TRIMTAB_GENERATION", self.generation.to_string()),
         ]
@@ -84,6 +87,9 @@ pub(crate) struct Report {
     pub(crate) result: Result<Outputs, String>,
     /// False only if the module certainly did nothing.
     pub(crate) executed: bool,
+    /// Its Job was given up because no Pod would start.
+    #[serde(default)]
+    pub(crate) was_stuck: bool,
     pub(crate) exit_code: Option<i32>,
     pub(crate) log: String,
     #[serde(default)]
@@ -102,6 +108,7 @@ impl Report {
         Self {
             result,
             executed: true,
+            was_stuck: false,
             exit_code: None,
             log: String::new(),
             halt: None,

@@ -6,30 +6,31 @@ use std::path::PathBuf;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use trimtab_backends::{Clock, SystemClock};
-use trimtab_schemas::terraform::Findings;
-use trimtab_schemas::{Halt, canonical};
+use trimtab_schemas::terraform::{Approval, Findings, Memory};
+use trimtab_schemas::{Halt, StatePath, canonical};
 
 use super::aws::Aws;
-use super::order::{HOME_VARIABLE, LAST_WORDS, Memory, Mending, Order, VERDICT, Verdict};
-use super::plan::Plan;
-use super::prepare::VARIABLES_FILE;
+use super::copies::Circumstances;
+use super::order::{CREATING, HOME_VARIABLE, Mending, ORDER, Order, STARTED, VERDICT, Verdict};
+use super::plan::{Changes, Plan};
+use super::state::State;
 use super::tool::Tool;
+use super::work_folder::FixedName;
 use super::{guard, rds};
 
-const PLAN_FILE: &str = "trimtab.plan";
-
-#[derive(Deserialize)]
-pub(super) struct Input {
-    pub(super) data: Value,
-    pub(super) terraform: Order,
-}
-
 pub(super) struct Driver {
-    pub(super) input: Input,
-    pub(super) path: String,
+    pub(super) order: Order,
+    /// The spec, with its references resolved.
+    pub(super) data: Value,
+    pub(super) path: StatePath,
+    pub(super) original_path: String,
     pub(super) is_destroy: bool,
     pub(super) dry_run: bool,
+    /// `None` in a Job.
     pub(super) home: Option<PathBuf>,
+    /// The scratch folder.
+    pub(super) work: PathBuf,
+    /// The root, inside the scratch folder.
     pub(super) dir: PathBuf,
 }
 
@@ -37,7 +38,7 @@ pub(super) fn refused(cause: String) -> Verdict {
     Verdict { halt: Some(Halt::Refused), ..cause.into() }
 }
 
-/// Whether to exit 0. An Apply does, and says in its outputs how it went; nothing else has outputs.
+/// Whether to exit 0. An Apply always does, and says in its outputs how it went. Other runs have no outputs.
 pub async fn run_terraform() -> Result<bool, String> {
     let variable = |name| {
         std::env::var(name).map_err(|_| format!("{name} is not set; this command is for trimtab's own runs"))
@@ -46,32 +47,52 @@ pub async fn run_terraform() -> Result<bool, String> {
         PathBuf::from(variable("WORK")?),
         fs::read(variable("INPUT_FILE")?).map_err(|error| error.to_string())?,
     );
+    println!("{STARTED}");
+    let mut input = parsed(&text);
+    let order = Order::deserialize(&input[ORDER]).map_err(
+        |_| "its input is not one that this version of trimtab reads; use the workers' version in the image",
+    )?;
     let driver = Driver {
-        input: serde_json::from_slice(&text)
-            .map_err(|_| "its input is not one that this version of trimtab reads")?,
-        path: variable("TRIMTAB_PATH")?,
+        data: input["data"].take(),
+        path: variable("TRIMTAB_CURRENT_PATH")?.parse().map_err(|error| format!("{error}"))?,
+        original_path: variable("TRIMTAB_PATH")?,
         is_destroy: variable("ACTION")? == "Destroy",
         dry_run: variable("DRY_RUN")? == "True",
         home: std::env::var_os(HOME_VARIABLE).map(PathBuf::from),
-        dir: work.join("module"),
+        dir: work.join(&order.settings.work_folder.root),
+        work,
+        order,
     };
     let (mut outputs, verdict) = driver.run().await.unwrap_or_else(|verdict| (json!({}), verdict));
     if let Some(cause) = &verdict.cause {
-        let start = LAST_WORDS.iter().find(|(halt, _)| *halt == verdict.halt).map_or("", |(_, start)| start);
-        println!("{start}{cause}");
+        println!("{}: {cause}", Halt::result(verdict.halt, true));
+        if driver.is_destroy || driver.dry_run {
+            println!("{VERDICT} {}", json!(Verdict { memory: None, ..verdict }));
+            return Ok(false);
+        }
     }
     outputs[VERDICT] = json!({"value": json!(verdict).to_string()});
-    fs::write(work.join("output.json"), outputs.to_string()).map_err(|error| error.to_string())?;
-    Ok(verdict.cause.is_none() || verdict.halt == Some(Halt::Held) || !(driver.is_destroy || driver.dry_run))
+    fs::write(driver.work.join("output.json"), outputs.to_string()).map_err(|error| error.to_string())?;
+    Ok(true)
 }
 
-pub(super) fn parsed(json: &[u8]) -> Value {
+fn parsed(json: &[u8]) -> Value {
     serde_json::from_slice(json).unwrap_or_default()
+}
+
+fn digest(value: &Value) -> String {
+    canonical::sha256_hex(canonical::to_string(value).as_bytes())
 }
 
 impl Driver {
     async fn run(&self) -> Result<(Value, Verdict), Verdict> {
-        let ((mut tool, aws), mut memory) = (self.prepare().await?, self.input.terraform.memory.clone());
+        let folder = &self.order.settings.work_folder;
+        // A Job's scratch folder has a fixed name already, and a built-in type's code does not ask for it.
+        let needs_fixed_name = self.home.is_some() && self.order.code.is_some();
+        let fixed_name = needs_fixed_name.then(|| FixedName::take(&folder.id, &self.work)).transpose()?;
+        let seen_as = fixed_name.as_ref().map_or(&self.work, |name| &name.link).join(&folder.root);
+
+        let ((mut tool, aws), mut memory) = (self.prepare(&seen_as).await?, self.order.memory.clone());
         let result = self.plan_and_apply(&mut tool, aws.as_ref(), &mut memory).await;
         let (outputs, verdict) = result.unwrap_or_else(|verdict| (json!({}), verdict));
         Ok((outputs, Verdict { memory: Some(memory), ..verdict }))
@@ -83,31 +104,25 @@ impl Driver {
         aws: Option<&Aws>,
         memory: &mut Memory,
     ) -> Result<(Value, Verdict), Verdict> {
-        let order = &self.input.terraform;
+        let order = &self.order;
         // It frees only the lock with that id, so one that is gone already is no matter.
-        if let Some(id) = &order.consent.lock_id
-            && tool.run(&["force-unlock", "-force", "--", id]).await.is_ok()
-        {
-            println!("freed lock {id}");
+        if let Some(id) = &order.consent.lock_id {
+            self.open(tool, memory.location.as_ref().unwrap_or(&order.settings.state)).await?;
+            if tool.run(&["force-unlock", "-force", "--", id]).await.is_ok() {
+                println!("freed lock {id}");
+            }
         }
-        let state = self.read_state(tool, memory).await?;
-        let inputs = Some(canonical::sha256_hex(
-            canonical::to_string(&json!([self.path, self.input.data])).as_bytes(),
-        ));
-        let (out, variables) = (format!("-out={PLAN_FILE}"), format!("-var-file={VARIABLES_FILE}"));
+        let state = self.find_state(tool, memory).await?;
+        let inputs = Some(digest(&json!([self.original_path, self.data])));
+        let plan_file = self.work.join("trimtab.plan").to_string_lossy().into_owned();
+        let out = format!("-out={plan_file}");
         let modes = [self.is_destroy.then_some("-destroy"), self.dry_run.then_some("-lock=false")];
-        tool.run(&Vec::from_iter(
-            ["plan", "-no-color", &out, &variables].into_iter().chain(modes.into_iter().flatten()),
-        ))
-        .await?;
-        let mut plan = Plan::parse(&tool.run(&["show", "-json", PLAN_FILE]).await?).map_err(refused)?;
+        tool.run(&Vec::from_iter(["plan", "-no-color", &out].into_iter().chain(modes.into_iter().flatten())))
+            .await?;
+        let mut plan = Plan::parse(&tool.run(&["show", "-json", &plan_file]).await?).map_err(refused)?;
         let outputs = parsed(&tool.run(&["output", "-json"]).await?);
         let reviewed = rds::review(&mut plan, aws).await;
         let changes = plan.changes(&outputs);
-        let given = self.input.data.as_object().filter(|_| order.code.is_some()).into_iter().flatten();
-        given
-            .filter(|(name, _)| !plan.variables.contains_key(*name))
-            .for_each(|(name, _)| println!("warning: the module has no variable `{name}`"));
         changes
             .lines
             .iter()
@@ -115,53 +130,128 @@ impl Driver {
             .chain(reviewed.iter().flatten())
             .for_each(|line| println!("{line}"));
 
-        if changes.lines.is_empty() {
-            println!("no changes");
-            memory.inputs = inputs;
-            return Ok((outputs, Verdict::default()));
-        } else if order.mending == Mending::Never
-            || (order.mending == Mending::IfInputsChanged && memory.inputs == inputs)
-        {
+        let is_empty = changes.lines.is_empty();
+        let only_reports = order.mending == Mending::Never
+            || (order.mending == Mending::IfInputsChanged && memory.inputs == inputs);
+        let doubt =
+            if self.is_destroy { None } else { self.doubt(tool, memory, &state, &plan, is_empty).await };
+        if only_reports && !is_empty && doubt.is_none() {
             let findings =
                 Findings { drift: Some(changes.totals()), summary: changes.summary(), ..Findings::default() };
             return Ok((outputs, Verdict { findings: Box::new(findings), ..Verdict::default() }));
         }
         let notes =
             reviewed.and_then(|notes| guard::protected(&plan).map_or(Ok(notes), Err)).map_err(refused)?;
-        let unsaved = memory.is_unsaved.then(|| "its state may lack what an earlier run made".to_owned());
-        if let Some(objection) =
-            unsaved.or(guard::objection(&plan, &order.guard, SystemClock.now())).filter(|_| !self.is_destroy)
-        {
-            let basis = json!([
-                self.path,
-                self.input.data,
-                order.code,
-                memory.lineage,
-                memory.lineage.as_ref().map(|_| &state["serial"]),
-                changes.whole
-            ]);
-            let id = canonical::sha256_hex(canonical::to_string(&basis).as_bytes())[..16].to_owned();
-            if order.consent.plan_id.as_ref() != Some(&id) {
-                let stale =
-                    if order.consent.plan_id.is_some() { "the approved plan is out of date; " } else { "" };
-                let cause = format!("{stale}{objection} ({})", changes.totals());
-                let summary = changes.summary().into_iter().chain(notes.into_iter().take(5)).collect();
-                return Err(Verdict {
-                    cause: Some(cause),
-                    halt: Some(Halt::Held),
-                    findings: Box::new(Findings { plan_id: Some(id), summary, ..Findings::default() }),
-                    memory: None,
-                });
-            }
-            println!("plan {id} is approved");
+        if let Some(objection) = doubt.or_else(|| self.objection(&plan).filter(|_| !is_empty)) {
+            self.require_approval(&objection, &state, &changes, notes)?;
         }
-        if !self.dry_run {
-            let applied = tool.run(&["apply", "-no-color", PLAN_FILE]).await;
-            self.save_state(tool, memory).await?;
-            applied?;
-            (memory.inputs, memory.is_unsaved) = (inputs, false);
+
+        if is_empty {
+            println!("no changes");
+        } else if !self.dry_run {
+            memory.scope = Some(order.scope.clone());
+            self.apply(tool, memory, &plan, &plan_file).await?;
             println!("applied: {}", changes.totals());
         }
-        Ok((parsed(&tool.run(&["output", "-json"]).await?), Verdict::default()))
+        (memory.inputs, memory.scope, memory.is_unsaved) = (inputs, Some(order.scope.clone()), false);
+        Ok((
+            if is_empty { outputs } else { parsed(&tool.run(&["output", "-json"]).await?) },
+            Verdict::default(),
+        ))
+    }
+
+    async fn doubt(
+        &self,
+        tool: &mut Tool,
+        memory: &Memory,
+        state: &State,
+        plan: &Plan,
+        is_empty: bool,
+    ) -> Option<String> {
+        let Order { settings, code, scope, .. } = &self.order;
+        let mut other_workspaces = Vec::new();
+        // Some backends have no workspaces, and fail to list them.
+        if memory.inputs.is_none()
+            && !state.has_resources()
+            && (settings.state.workspace.is_none() && settings.state.named_after.is_none())
+            && let Ok(list) = tool.run(&["workspace", "list"]).await
+        {
+            let list = String::from_utf8_lossy(&list);
+            let others =
+                list.lines().filter_map(|line| line.strip_prefix("  ")).filter(|name| !name.is_empty());
+            other_workspaces.extend(others.take(10).map(str::to_owned));
+        }
+        let circumstances = Circumstances {
+            settings,
+            code: code.as_ref(),
+            scope,
+            memory,
+            state,
+            other_workspaces: &other_workspaces,
+        };
+        circumstances.doubt(plan, is_empty)
+    }
+
+    /// Why the Module's rules hold a plan that is not empty.
+    fn objection(&self, plan: &Plan) -> Option<String> {
+        match self.order.guard.approval {
+            _ if !self.is_destroy => guard::objection(plan, &self.order.guard, SystemClock.now()),
+            Approval::Always => {
+                Some("its Destroy needs approval, since its Module has `approval: always`".to_owned())
+            }
+            Approval::Destructive | Approval::Never => None,
+        }
+    }
+
+    /// Holds the run, unless a person has approved this very plan.
+    fn require_approval(
+        &self,
+        objection: &str,
+        state: &State,
+        changes: &Changes,
+        notes: Vec<String>,
+    ) -> Result<(), Verdict> {
+        let order = &self.order;
+        let version = state.lineage.as_ref().map(|_| state.serial);
+        let basis = json!([
+            self.original_path,
+            self.data,
+            order.code,
+            order.scope,
+            state.lineage,
+            version,
+            changes.whole
+        ]);
+        let id = digest(&basis)[..16].to_owned();
+        if order.consent.plan_id.as_ref() == Some(&id) {
+            println!("plan {id} is approved");
+            return Ok(());
+        }
+        let stale = if order.consent.plan_id.is_some() { "the approved plan is out of date; " } else { "" };
+        let totals = if changes.lines.is_empty() { "no changes".to_owned() } else { changes.totals() };
+        let summary = changes.summary().into_iter().chain(notes.into_iter().take(5)).collect();
+        Err(Verdict {
+            cause: Some(format!("{stale}{objection} ({totals})")),
+            halt: Some(Halt::Held),
+            findings: Box::new(Findings { plan_id: Some(id), summary, ..Findings::default() }),
+            memory: None,
+        })
+    }
+
+    async fn apply(
+        &self,
+        tool: &mut Tool,
+        memory: &mut Memory,
+        plan: &Plan,
+        plan_file: &str,
+    ) -> Result<(), Verdict> {
+        let creates = plan.created().next().is_some();
+        if creates {
+            println!("{CREATING}");
+        }
+        let applied = tool.run(&["apply", "-no-color", plan_file]).await;
+        memory.is_unsaved |= creates && tool.has_crashed;
+        self.save_state(tool, memory).await?;
+        applied.map(drop)
     }
 }

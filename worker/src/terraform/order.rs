@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use trimtab_backends::Store;
 use trimtab_backends::store::contents;
-use trimtab_schemas::terraform::{Backend, Code, Consent, DriftMode, Findings, Guard};
+use trimtab_schemas::terraform::{Code, Consent, DriftMode, Findings, Guard, Memory, Scope, Terraform};
 use trimtab_schemas::{Action, Cause, Content, Halt, Program, Record, Run};
 
 use crate::error::Result;
@@ -14,7 +14,14 @@ use crate::runners::{Invocation, Report};
 pub const TERRAFORM_ARGUMENT: &str = "run-terraform";
 /// For a process: where providers are cached and local state is kept.
 pub(crate) const HOME_VARIABLE: &str = "TRIMTAB_TERRAFORM_HOME";
+/// The key of the input that holds the [`Order`]. A Job's image may hold another version of trimtab, which must
+/// fail on an order that it would misread, so the key changes whenever the order's meaning does.
+pub(super) const ORDER: &str = "terraform_order_2";
+/// The output that holds the [`Verdict`]. A run that has no outputs logs it after this name, unless it succeeded.
 pub(super) const VERDICT: &str = "trimtab.verdict";
+/// The first line of the driver's log, and the one before the tool applies a plan that creates something.
+pub(super) const STARTED: &str = "preparing the folder";
+pub(super) const CREATING: &str = "applying a plan that creates resources";
 
 /// Of the worker's variables: those that say where things are, and grant nothing.
 pub(crate) fn is_passed_on(name: &str) -> bool {
@@ -25,7 +32,8 @@ pub(crate) fn is_passed_on(name: &str) -> bool {
 #[derive(Serialize, Deserialize)]
 pub(super) struct Order {
     pub(super) code: Option<Code>,
-    pub(super) backend: Option<Backend>,
+    pub(super) settings: Terraform,
+    pub(super) scope: Scope,
     pub(super) guard: Guard,
     pub(super) consent: Consent,
     pub(super) mending: Mending,
@@ -38,18 +46,6 @@ pub(super) enum Mending {
     Always,
     IfInputsChanged,
     Never,
-}
-
-/// What the record keeps from run to run.
-#[derive(Clone, Default, Serialize, Deserialize)]
-#[serde(default)]
-pub(super) struct Memory {
-    /// Names its state. A state that is missing or another's would plan to create everything again.
-    pub(super) lineage: Option<String>,
-    /// A digest of the variables that were last applied.
-    pub(super) inputs: Option<String>,
-    /// A run made changes that its state may lack.
-    pub(super) is_unsaved: bool,
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -89,55 +85,64 @@ pub(crate) async fn add_order(
         Some(_) if consent.lock_id.is_some() && consent.plan_id.is_none() => Mending::IfInputsChanged,
         _ => Mending::Always,
     };
-    let memory = match &observed.memory {
-        Some(memory) => contents::load(store, memory).await?,
-        None => Memory::default(),
-    };
+    let (settings, memory) = ((**terraform).clone(), Memory::of(record).unwrap_or_default());
+    let scope = Scope::of(&record.path, &invocation.module);
     let mut input: Value = invocation.resolved.input.parse().unwrap_or_default();
-    input["terraform"] =
-        json!(Order { code, backend: terraform.backend.clone(), guard, consent, mending, memory });
+    input[ORDER] = json!(Order { code, settings, scope, guard, consent, mending, memory });
     invocation.resolved.input = input.to_string();
     Ok(())
 }
 
-/// The last line of the driver's log says this, and then the cause.
-pub(super) const LAST_WORDS: [(Option<Halt>, &str); 3] =
-    [(Some(Halt::Held), "held: "), (Some(Halt::Refused), "refused: "), (None, "failed: ")];
+/// For a run that has no outputs: a Destroy, or a dry run. Takes its verdict out of the log, and makes it the report's.
+pub(crate) fn read_logged_verdict(report: &mut Report) -> Option<Findings> {
+    let start = report.log.rfind(&format!("\n{VERDICT} ")).filter(|_| report.exit_code == Some(1))? + 1;
+    let end = report.log[start..].find('\n').map_or(report.log.len(), |length| start + length + 1);
+    let verdict: Verdict = serde_json::from_str(&report.log[start + VERDICT.len()..end]).ok()?;
+    report.log.replace_range(start..end, "");
+    (report.result, report.halt, report.exit_code) = (Err(verdict.cause?), verdict.halt, None);
+    Some(*verdict.findings).filter(|findings| *findings != Findings::default())
+}
 
-/// For a run that has no outputs: a Destroy, or a dry run.
-pub(crate) fn read_last_words(report: &mut Report) {
-    let last = report.log.lines().last().unwrap_or_default();
-    let said = LAST_WORDS.into_iter().find_map(|(halt, start)| Some((halt, last.strip_prefix(start)?)));
-    if let Some((halt, cause)) = said.filter(|_| report.result.is_ok() || report.exit_code == Some(1)) {
-        (report.result, report.halt) = (Err(cause.to_owned()), halt);
+/// The memory after an Apply that ended with no verdict, as when it was killed.
+fn memory_after_cut_off(report: &Report, record: &Record) -> Option<Content> {
+    let module = &record.snapshot.as_ref()?.module;
+    let has_line = |wanted| report.log.lines().any(|line| line == wanted);
+    // Only a log that has its beginning shows that nothing was being created. A Job that never began has none.
+    let may_have_created = has_line(CREATING) || (!has_line(STARTED) && report.executed && !report.was_stuck);
+    let mut memory = Memory::of(record).unwrap_or_default();
+    memory.is_unsaved |= may_have_created;
+    if may_have_created {
+        memory.location.get_or_insert(module.program.terraform()?.state.clone());
     }
+    may_have_created.then(|| memory.to_content())
 }
 
 /// Takes the driver's verdict out of the outputs, and makes it the report's.
 pub(crate) fn read_verdict(report: &mut Report, record: &Record, action: Action) -> Option<Findings> {
     if action == Action::Destroy {
-        read_last_words(report);
+        return read_logged_verdict(report);
     }
-    let Ok(outputs) = &mut report.result else {
-        // It was cut off, perhaps after writing its first state.
-        if record.observed.memory.is_none() && report.executed {
-            report.memory = Some(Content::of("{}"));
-        }
-        return super::tool::locked_out(&report.log)
-            .filter(|_| action == Action::Destroy)
-            .map(|verdict| *verdict.findings);
-    };
-    let output = outputs.remove(VERDICT).filter(|_| action == Action::Apply);
+    let output = report.result.as_mut().ok().and_then(|outputs| outputs.remove(VERDICT));
     let read =
         output.as_ref().and_then(|output| serde_json::from_str::<Verdict>(output.value.as_str()?).ok());
     let (Some(output), Some(mut verdict)) = (output, read) else {
         // Its exit code alone does not say that it applied anything.
-        if action == Action::Apply {
+        if report.result.is_ok() {
             report.result = Err("its outputs did not arrive".to_owned());
         }
+        report.memory = memory_after_cut_off(report, record);
         return None;
     };
-    report.memory = verdict.memory.map(|memory| Content::of(&json!(memory).to_string()));
+    // A driver that an earlier version started names neither location nor scope.
+    let before = Memory::of(record).unwrap_or_default();
+    report.memory = verdict.memory.map(|memory| {
+        Memory {
+            location: memory.location.or(before.location),
+            scope: memory.scope.or(before.scope),
+            ..memory
+        }
+        .to_content()
+    });
     // An address can hold a key that came from a secret.
     if output.sensitive {
         verdict.findings.summary =

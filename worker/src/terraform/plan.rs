@@ -14,8 +14,6 @@ pub(super) struct Plan {
     output_changes: Map<String, Value>,
     #[serde(default)]
     prior_state: Value,
-    #[serde(default)]
-    pub(super) variables: Map<String, Value>,
 }
 
 #[derive(Deserialize)]
@@ -84,6 +82,11 @@ impl Plan {
             ));
         }
         Self::deserialize(document).map_err(|_| "the plan lacks a field that every change has".to_owned())
+    }
+
+    /// Replacements too.
+    pub(super) fn created(&self) -> impl Iterator<Item = &Entry> {
+        self.resource_changes.iter().filter(|entry| entry.does("create"))
     }
 
     /// `current` is the state's outputs. The plan's own `before` is not to be trusted.

@@ -9,7 +9,7 @@ use tokio::io::{AsyncRead, AsyncReadExt};
 use tokio::process::Command;
 use tokio::signal::unix::{self, SignalKind};
 use trimtab_backends::{Clock, SystemClock};
-use trimtab_schemas::terraform::{Findings, StateLock};
+use trimtab_schemas::terraform::{Findings, StateLock, ToolName};
 
 use super::order::Verdict;
 
@@ -22,6 +22,9 @@ pub(super) struct Tool {
     env: Vec<(&'static str, OsString)>,
     stops: [unix::Signal; 2],
     was_stopped: bool,
+    pub(super) workspace: Option<String>,
+    /// The last command, or one of its providers, was killed or crashed, so its state may lack what it did.
+    pub(super) has_crashed: bool,
 }
 
 impl From<String> for Verdict {
@@ -75,19 +78,29 @@ pub(super) fn locked_out(errors: &str) -> Option<Verdict> {
 }
 
 impl Tool {
-    pub(super) fn find(dir: PathBuf, env: Vec<(&'static str, OsString)>) -> Result<Self, Verdict> {
+    pub(super) fn find(
+        name: Option<ToolName>,
+        dir: PathBuf,
+        env: Vec<(&'static str, OsString)>,
+    ) -> Result<Self, Verdict> {
         let folders = Vec::from_iter(std::env::split_paths(&std::env::var_os("PATH").unwrap_or_default()));
-        let mut candidates = ["tofu", "terraform"]
-            .into_iter()
-            .flat_map(|name| folders.iter().map(move |folder| folder.join(name)));
-        let program = candidates
-            .find(|file| file.is_file())
-            .ok_or("neither `tofu` nor `terraform` is on the PATH".to_owned())?;
+        let (names, absence): (&[&str], _) = match name {
+            Some(ToolName::Tofu) => (&["tofu"], "its Module's `tool` is tofu, which is not on the PATH"),
+            Some(ToolName::Terraform) => {
+                (&["terraform"], "its Module's `tool` is terraform, which is not on the PATH")
+            }
+            None => (&["tofu", "terraform"], "neither `tofu` nor `terraform` is on the PATH"),
+        };
+        let mut candidates =
+            names.iter().flat_map(|name| folders.iter().map(move |folder| folder.join(name)));
+        let program = candidates.find(|file| file.is_file()).ok_or(absence.to_owned())?;
         Ok(Self {
             program,
             dir,
             env,
             was_stopped: false,
+            workspace: None,
+            has_crashed: false,
             stops: [unix::signal(SignalKind::terminate())?, unix::signal(SignalKind::interrupt())?],
         })
     }
@@ -111,6 +124,7 @@ impl Tool {
             .stderr(Stdio::piped());
         command.envs([("TF_IN_AUTOMATION", "1"), ("TF_INPUT", "0"), ("CHECKPOINT_DISABLE", "1")]);
         command.env_remove("TF_WORKSPACE").env_remove("TF_DATA_DIR");
+        command.envs(self.workspace.iter().map(|name| ("TF_WORKSPACE", name)));
         let mut child = command.stdout(Stdio::piped()).spawn()?;
         let (pid, streams) =
             (child.id().and_then(|id| Pid::from_raw(id as i32)), (child.stdout.take(), child.stderr.take()));
@@ -134,6 +148,7 @@ impl Tool {
         };
         let (status, errors) = (status?, String::from_utf8_lossy(&errors));
         self.was_stopped |= was_stopped;
+        self.has_crashed = !matches!(status.code(), Some(0 | 1)) || errors.contains("Plugin did not respond");
         if is_locking && matches!(status.code(), Some(0 | 1)) && !errors.contains("releasing the state lock")
         {
             println!("{}", trimtab_engine::UNLOCKED);
@@ -145,6 +160,7 @@ impl Tool {
         Err(match (locked_out(&errors), errors.lines().find_map(|line| line.strip_prefix("Error: "))) {
             (Some(verdict), _) => verdict,
             (None, _) if was_stopped => "interrupted".to_owned().into(),
+            (None, _) if status.code().is_none() => format!("{} ended with {status}", arguments[0]).into(),
             (None, error) => format!("{} failed: {}", arguments[0], error.unwrap_or("see its log")).into(),
         })
     }

@@ -64,8 +64,9 @@ impl JobRun<'_> {
         let log = collect::log(&self.namespace, collect::deciding_pod(pods), secrets.as_deref()).await;
         let log = mask::for_the_record(&log);
         let cause = mask::masked_log(cause.as_bytes(), secrets.as_deref().unwrap_or_default());
+        let was_stuck = job.is_some_and(|job| status::never_started(job, pods));
         Ok(self.moved(JobPlace {
-            abort: Some(JobAbort { cause: limits::clip(&cause, 1000), log }),
+            abort: Some(JobAbort { cause: limits::clip(&cause, 1000), log, was_stuck }),
             ..self.place.clone()
         }))
     }
@@ -75,7 +76,11 @@ impl JobRun<'_> {
         let living: Vec<&Pod> = pods.iter().filter(|pod| status::lives(pod)).collect();
         let Some(abort) = &self.place.abort else { return self.abort(DELETED.to_owned(), None, pods).await };
         if living.is_empty() {
-            return Ok(Progress::Ended(Report { log: abort.log.clone(), ..Report::failure(&abort.cause) }));
+            return Ok(Progress::Ended(Report {
+                log: abort.log.clone(),
+                was_stuck: abort.was_stuck,
+                ..Report::failure(&abort.cause)
+            }));
         }
         let orphans: Vec<&Pod> =
             living.into_iter().filter(|pod| pod.metadata.deletion_timestamp.is_none()).collect();

@@ -65,6 +65,24 @@ pub(super) fn pod_succeeded(pod: &Pod) -> bool {
     phase(pod) == Some("Succeeded")
 }
 
+/// Whether the Job is whole, has lost no Pod, and has started no container.
+pub(super) fn never_started(job: &Job, pods: &[Pod]) -> bool {
+    let has_started = |pod: &Pod| {
+        let statuses = pod
+            .status
+            .iter()
+            .flat_map(|status| [&status.init_container_statuses, &status.container_statuses]);
+        let mut states = statuses
+            .flatten()
+            .flatten()
+            .flat_map(|container| [&container.state, &container.last_state])
+            .flatten();
+        states.any(|state| state.running.is_some() || state.terminated.is_some())
+    };
+    let has_lost_a_pod = job.status.as_ref().is_some_and(|status| status.failed > Some(0));
+    !is_being_deleted(job) && !is_suspended(job) && !has_lost_a_pod && !pods.iter().any(has_started)
+}
+
 pub(super) fn lives(pod: &Pod) -> bool {
     !matches!(phase(pod), Some("Succeeded" | "Failed"))
 }

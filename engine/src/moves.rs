@@ -1,0 +1,99 @@
+//! Giving a record another path or another source.
+//!
+//! Runs, slots and places in a rollout are all kept under the path or the source's name. So a record moves only
+//! while it has none, in one transaction that deletes the old row. A worker that still holds the old row can
+//! then neither commit a run nor pass the fence of one.
+
+use trimtab_schemas::terraform::Memory;
+use trimtab_schemas::{Fanout, Id, Lane, Outbox, Program, Record, StatePath, Timestamp, limits};
+
+use crate::{due, rollout};
+
+const MOST_FORMER_PATHS: usize = 8;
+
+/// What keeps a record from being moved.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Obstacle {
+    /// It has a run, a slot or something in its outbox.
+    Busy,
+    InRollout,
+    BeingDeleted,
+    /// Its last Terraform run may have made things that its state lacks.
+    UnsavedState,
+    TooManyParents,
+}
+
+/// Whether the name of its source is part of the key of rows that it has.
+pub fn is_in_rollout(record: &Record) -> bool {
+    let mut pools = record.slots.keys().chain(&record.outbox.pools);
+    record.member.is_some()
+        || record.outbox.wave.is_some()
+        || pools.any(|name| name.starts_with(rollout::POOL))
+}
+
+/// `to` is its own path if only its source changes.
+pub fn obstacle(record: &Record, to: &StatePath) -> Option<Obstacle> {
+    let changes_path = record.path != *to;
+    // A move wakes the dependants anyway.
+    let outbox = Outbox { dependants: None, ..record.outbox.clone() };
+    let is_busy = record.run.is_some() || !record.slots.is_empty() || !outbox.is_empty();
+    let obstacles = [
+        (record.desired.declared.delete, Obstacle::BeingDeleted),
+        (changes_path && is_busy, Obstacle::Busy),
+        (is_in_rollout(record), Obstacle::InRollout),
+        (changes_path && Memory::of(record).is_some_and(|memory| memory.is_unsaved), Obstacle::UnsavedState),
+        (changes_path && record.links.len() > limits::PARENTS_OF_MOVED, Obstacle::TooManyParents),
+    ];
+    obstacles.into_iter().find_map(|(applies, obstacle)| applies.then_some(obstacle))
+}
+
+/// The record at its new path. It must have no [`obstacle`].
+pub fn moved(record: &Record, to: &StatePath, now: Timestamp, fresh: Id) -> Record {
+    let mut next = record.clone();
+    if record.path == *to {
+        return next;
+    }
+    next.path = to.clone();
+    next.former_paths.push(record.path.clone());
+    if next.former_paths.len() > MOST_FORMER_PATHS {
+        next.former_paths.remove(1);
+    }
+    next.outbox.input_copy_from = (!record.links.is_empty()).then(|| record.path.clone());
+    // Built-in types mark and watch their objects by path, and a run brings that up to date.
+    if matches!(record.desired.declared.module.program, Program::Builtin { .. }) {
+        next.requests.count += 1;
+        next.requests.last_reason = Some(format!("moved from {}", record.path));
+    }
+    wake_descendants(next, now, fresh)
+}
+
+/// A descendant that looked during the move found an ancestor missing, and waits with no timer.
+fn wake_descendants(mut record: Record, now: Timestamp, fresh: Id) -> Record {
+    record.outbox.dependants = Some(Fanout { lane: Lane::Foreground, after: None, relay: Some(fresh) });
+    record.due = due::at(now, Lane::Foreground);
+    record
+}
+
+/// A dependant whose edge to a moved parent names the new path, so that the parent's Destroy still waits for it.
+/// `None` if it does not depend on `from`.
+pub fn relinked(
+    dependant: &Record,
+    from: &StatePath,
+    to: &StatePath,
+    now: Timestamp,
+    fresh: Id,
+) -> Option<Record> {
+    let mut next = dependant.clone();
+    let (link, is_declared) = (next.links.remove(from), next.desired.declared.parents.remove(from));
+    if link.is_none() && !is_declared {
+        return None;
+    }
+    if let Some(link) = link.max(link.and(next.links.get(to).copied())) {
+        next.links.insert(to.clone(), link);
+    }
+    next.desired.declared.parents.extend(is_declared.then(|| to.clone()));
+    if let Some(run) = next.covered.parents.remove(from) {
+        next.covered.parents.entry(to.clone()).or_insert(run);
+    }
+    Some(wake_descendants(next, now, fresh))
+}

@@ -1,0 +1,127 @@
+//! Makes a plan's moves in the store. Each is one transaction, and the next apply makes those that a crash left.
+
+use trimtab_backends::store::records::{self, pause_after_conflict};
+use trimtab_backends::store::{Outcome, Write, edges, history, sources};
+use trimtab_engine::moves as engine;
+use trimtab_schemas::{HistoryEntry, HistoryEvent, Record, StatePath};
+
+use super::{ApplyError, Writer};
+use crate::moves::{self, Moves, Relink};
+
+impl Writer<'_> {
+    pub(super) async fn make_moves(&self, moves: &Moves) -> Result<(), ApplyError> {
+        if let Some(former) = &moves.former_source {
+            for path in &moves.of_former_source {
+                self.take_from_former_source(path, former).await?;
+            }
+            self.note_source_as_renamed(former).await?;
+        }
+        for (to, from) in &moves.paths {
+            self.move_record(from, to).await?;
+        }
+        for relink in &moves.relinks {
+            self.relink(relink).await?;
+        }
+        Ok(())
+    }
+
+    /// Commits what `writes_for` makes of the record as it is now, unless that is nothing or the record is gone.
+    async fn rewrite(
+        &self,
+        path: &StatePath,
+        writes_for: impl AsyncFn(Record) -> Result<Vec<Write>, ApplyError>,
+    ) -> Result<(), ApplyError> {
+        let (store, clock) = (&*self.backends.store, &*self.backends.clock);
+        let mut conflicts = 0;
+        loop {
+            let Some(record) = records::get(store, path).await? else { return Ok(()) };
+            let writes = writes_for(record).await?;
+            if writes.is_empty() || self.commit(writes).await? == Outcome::Written {
+                return Ok(());
+            }
+            conflicts += 1;
+            pause_after_conflict(store, clock, path.as_str(), conflicts).await?;
+        }
+    }
+
+    async fn take_from_former_source(&self, path: &StatePath, former: &str) -> Result<(), ApplyError> {
+        self.rewrite(path, async |mut record| {
+            if record.desired.declared.source != former {
+                return Ok(Vec::new());
+            } else if engine::is_in_rollout(&record) {
+                return Err(ApplyError::RenamedInRollout {
+                    former: former.to_owned(),
+                    path: path.to_string(),
+                });
+            }
+            record.desired.declared.source = self.source.to_owned();
+            Ok(vec![records::replace(&mut record, &*self.backends.clock)])
+        })
+        .await
+    }
+
+    /// The epoch keeps its version, so this write is safe to repeat and fences nothing.
+    async fn note_source_as_renamed(&self, former: &str) -> Result<(), ApplyError> {
+        let store = &*self.backends.store;
+        let (mut state, _) = sources::get(store, self.source).await?.unwrap_or_default();
+        state.moved_from = Some(former.to_owned());
+        match store.commit(vec![sources::raise(self.source, &state, Some(self.epoch), self.epoch)]).await? {
+            Outcome::Written => Ok(()),
+            Outcome::Conflict => Err(ApplyError::Overtaken(self.source.to_owned())),
+        }
+    }
+
+    async fn move_record(&self, from: &StatePath, to: &StatePath) -> Result<(), ApplyError> {
+        let (store, clock) = (&*self.backends.store, &*self.backends.clock);
+        self.rewrite(from, async |old| {
+            if let Some(obstacle) = engine::obstacle(&old, to) {
+                return Err(ApplyError::CannotMove {
+                    path: to.to_string(),
+                    cause: moves::explain(obstacle, from),
+                });
+            }
+            let mut new = moves::taken(&old, to, self.source, clock.now(), clock.fresh_id());
+            if from == to {
+                return Ok(vec![records::replace(&mut new, clock)]);
+            }
+            // An entry that is added after this copy comes with a write to the record, which fails the move.
+            history::copy(store, from, to).await?;
+            new.write_id = clock.fresh_id();
+            let event = HistoryEvent::Moved { from: from.clone(), to: to.clone() };
+            let entry = HistoryEntry { id: new.write_id, at: clock.now(), event };
+            let mut writes = [from, to].map(|path| history::add(path, &entry, "")).concat();
+            writes.extend(
+                old.links.keys().flat_map(|parent| [edges::remove(parent, from), edges::add(parent, to)]),
+            );
+            writes.extend([
+                Write::DeleteRecord(from.clone(), old.write_id),
+                Write::PutRecord(Box::new(new), None),
+            ]);
+            Ok(writes)
+        })
+        .await?;
+        // Declaring it now would create it afresh, although another source may have taken the old record.
+        match store.get(to).await? {
+            Some(_) => Ok(()),
+            None => Err(ApplyError::CannotMove {
+                path: to.to_string(),
+                cause: format!("cannot be moved: {from} has just lost its record"),
+            }),
+        }
+    }
+
+    async fn relink(&self, Relink { dependant, from, to }: &Relink) -> Result<(), ApplyError> {
+        let clock = &*self.backends.clock;
+        self.rewrite(dependant, async |old| {
+            let Some(mut new) = engine::relinked(&old, from, to, clock.now(), clock.fresh_id()) else {
+                return Ok(Vec::new());
+            };
+            let mut writes = vec![records::replace(&mut new, clock)];
+            if old.links.contains_key(from) {
+                writes.extend([edges::remove(from, dependant), edges::add(to, dependant)]);
+            }
+            Ok(writes)
+        })
+        .await
+    }
+}

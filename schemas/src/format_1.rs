@@ -1,0 +1,27 @@
+//! Brings a record of format 1 up to date as it is read. Its next write stores the result.
+
+use crate::terraform::{Inherited, Memory, Scope, StateLocation, WorkFolder};
+use crate::{FORMAT_VERSION, Program, Record};
+
+/// Format 1 did not store where a Terraform state is, since that followed from the path.
+pub(crate) fn upgrade(record: &mut Record) {
+    record.format = FORMAT_VERSION;
+    let path = record.path.clone();
+    let snapshots = [&mut record.snapshot, &mut record.snapshot_before_run].into_iter().flatten();
+    for module in snapshots.map(|snapshot| &mut snapshot.module).chain([&mut record.desired.declared.module])
+    {
+        if let Program::Terraform(terraform) = &mut module.program {
+            terraform.state = StateLocation::of_module(terraform.backend.as_ref(), &path);
+            terraform.work_folder =
+                WorkFolder { id: path.digest()[..16].to_owned(), root: "module".to_owned() };
+            terraform.inherited = Some(Inherited { is_uncompared: true, ..Inherited::default() });
+        }
+    }
+    let Some(module) = record.snapshot.as_ref().map(|snapshot| &snapshot.module) else { return };
+    if let Program::Terraform(terraform) = &module.program
+        && let Some(memory) = Memory::of(record).or_else(|| record.run.as_ref().map(|_| Memory::default()))
+    {
+        let (location, scope) = (Some(terraform.state.clone()), Some(Scope::of(&path, module)));
+        record.observed.memory = Some(Memory { location, scope, ..memory }.to_content());
+    }
+}
