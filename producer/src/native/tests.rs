@@ -63,6 +63,21 @@ fn a_broken_resource_stops_only_itself_and_its_dependants() {
 }
 
 #[test]
+fn each_misread_number_is_listed_and_stops_only_its_own_resource() {
+    let text =
+        resource("bad", "spec:\n  account: 012345670123\n  versions: [1.9, 1.10]") + &resource("good", "");
+    let source = with_module(&text);
+    assert_eq!((names(&source), source.left_out.len(), source.is_complete), (vec!["good"], 1, true));
+    assert_eq!(
+        errors(&source),
+        [
+            r#"4: `012345670123` would be read as 1402433619; quote it as "012345670123" to keep it as typed, or write 1402433619 for that number"#,
+            r#"5: `1.10` would be read as 1.1; quote it as "1.10" to keep it as typed, or write 1.1 for that number"#
+        ]
+    );
+}
+
+#[test]
 fn two_declarations_of_one_path_are_an_error_that_names_both() {
     let one = resource("a", "");
     let source =

@@ -11,6 +11,11 @@ pub(super) fn read<T: DeserializeOwned>(
     file: &Location,
     errors: &mut Vec<Problem>,
 ) -> Option<T> {
+    let misread_numbers = node.all_unusable();
+    if !misread_numbers.is_empty() {
+        errors.extend(misread_numbers.into_iter().map(|(line, cause)| file.at(line).problem(cause)));
+        return None;
+    }
     let mut value = node.to_value();
     value.as_object_mut()?.remove("kind");
     let mut faults = Vec::new();

@@ -133,12 +133,11 @@ impl<'a> Builder<'a> {
             Event::SequenceStart { .. } => Ok(self.list(depth + 1)?),
             Event::MappingStart { .. } => Ok(self.map(depth + 1)?),
             Event::Scalar { value, style, .. } => match (&tag, style) {
-                (Ok(Some(tag)), _) => scalar::tagged(value, tag, self.dialect),
-                (_, ScalarStyle::Plain { implicit: true, .. }) => Ok(Value::Null),
-                (_, ScalarStyle::Plain { .. }) => scalar::plain(value, self.dialect),
-                _ => Ok(value.as_ref().into()),
-            }
-            .map(Body::Scalar),
+                (Ok(Some(tag)), _) => scalar::tagged(value, tag, self.dialect).map(Body::Scalar),
+                (_, ScalarStyle::Plain { implicit: true, .. }) => Ok(Body::Scalar(Value::Null)),
+                (_, ScalarStyle::Plain { .. }) => scalar::bare(value, self.dialect),
+                _ => Ok(Body::Scalar(value.as_ref().into())),
+            },
             _ => return self.refuse("a value is missing"),
         };
         let body = match (tag.and(body), self.dialect) {

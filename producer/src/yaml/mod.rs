@@ -11,9 +11,10 @@ pub(crate) use self::build::parse;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Dialect {
-    /// YAML 1.2, in which `NO` is a country, but with `0644` as a file mode.
+    /// YAML 1.2, in which `NO` is a country. A bare number must be spelled as a module will get it.
     Native,
-    /// The same in a `.json` file, where a bare `NaN` is a number that went wrong and not text.
+    /// The same in a `.json` file, where a number may have any of JSON's spellings, and a bare `NaN` is a
+    /// number that went wrong and not text.
     Json,
     /// YAML 1.1, as qontract-reconcile reads it.
     Tree,
@@ -44,7 +45,8 @@ pub(crate) enum Body {
     Scalar(Value),
     List(Vec<Node>),
     Map(Vec<(String, Node)>),
-    /// What JSON cannot hold, and why. Only a tree has these, since most of its fields are never read.
+    /// A value that must not be used, and why. In a tree it is what JSON cannot hold, which matters only in a field
+    /// that is read. In a native file it is a number that would be misread, which breaks only its own document.
     Unusable(String),
 }
 
@@ -81,13 +83,18 @@ impl Node {
         self.get(key).unwrap_or(self).line
     }
 
-    /// The line and cause of the first thing in it that JSON cannot hold.
+    /// The line and cause of the first unusable value in it.
     pub(crate) fn unusable(&self) -> Option<(u32, &str)> {
+        self.all_unusable().into_iter().next()
+    }
+
+    /// The line and cause of each unusable value in it.
+    pub(crate) fn all_unusable(&self) -> Vec<(u32, &str)> {
         match &self.body {
-            Body::Scalar(_) => None,
-            Body::Unusable(cause) => Some((self.line, cause)),
-            Body::List(items) => items.iter().find_map(Self::unusable),
-            Body::Map(entries) => entries.iter().find_map(|(_, node)| node.unusable()),
+            Body::Scalar(_) => Vec::new(),
+            Body::Unusable(cause) => vec![(self.line, cause.as_str())],
+            Body::List(items) => items.iter().flat_map(Self::all_unusable).collect(),
+            Body::Map(entries) => entries.iter().flat_map(|(_, node)| node.all_unusable()).collect(),
         }
     }
 
@@ -115,10 +122,65 @@ mod tests {
     fn scalars_keep_their_meaning() {
         assert_eq!(
             json(
-                "[NO, on, true, ~, 0644, '0644', 1.0, 2:15, 2026-01-31, 123456789012345678901234567890, \"null\"]"
+                "[NO, on, true, ~, 420, '0644', 1.0, 2:15, 2026-01-31, 123456789012345678901234567890, \"null\"]"
             ),
             r#"["NO", "on", true, null, 420, "0644", 1.0, "2:15", "2026-01-31", 123456789012345678901234567890, "null"]"#
         );
+    }
+
+    fn refusal(text: &str, dialect: Dialect) -> Option<String> {
+        parse(text, dialect).unwrap()[0].unusable().map(|(_, cause)| cause.to_owned())
+    }
+
+    #[test]
+    fn a_number_that_would_not_arrive_as_typed_is_refused_with_two_spellings_that_do() {
+        for (typed, plain) in [
+            ("012345670123", "1402433619"),
+            ("0644", "420"),
+            ("0o17", "15"),
+            ("0x1F", "31"),
+            ("00", "0"),
+            ("-0", "0"),
+            ("+1", "1"),
+            ("1.10", "1.1"),
+            ("1.", "1.0"),
+            (".5", "0.5"),
+            ("1e5", "100000.0"),
+            ("1234e56", "1.234e+59"),
+            ("1e-999", "0.0"),
+            ("0.00001", "1e-05"),
+            ("3.14159265358979323846", "3.141592653589793"),
+        ] {
+            let cause = refusal(typed, Dialect::Native).unwrap();
+            assert!(
+                cause.contains(&format!("\"{typed}\"")) && cause.contains(&format!("write {plain} ")),
+                "{cause}"
+            );
+            assert_eq!(json(&format!("[\"{typed}\", {plain}]")), format!("[\"{typed}\", {plain}]"));
+        }
+        assert!(refusal("12e3456", Dialect::Native).unwrap().contains("quote it as \"12e3456\""));
+    }
+
+    #[test]
+    fn keys_tagged_numbers_and_other_dialects_are_not_held_to_a_spelling() {
+        assert_eq!(
+            json("{1.10: !!int 0644, 012: !!float 1e5, 12e3456: 1.2.30}"),
+            r#"{"012": 100000.0, "1.10": 420, "12e3456": "1.2.30"}"#
+        );
+        for dialect in [Dialect::Tree, Dialect::Manifest] {
+            assert_eq!(
+                canonical::to_string(&parse("[0644, 1.10]", dialect).unwrap()[0].to_value()),
+                "[420, 1.1]"
+            );
+        }
+    }
+
+    #[test]
+    fn a_json_file_may_spell_a_number_as_json_does_unless_a_digit_would_be_lost() {
+        assert_eq!(refusal("[1.50, 1e5, 1E+2, 1e-7, 0.00001, -0, 0.0]", Dialect::Json), None);
+        for text in ["0644", "+1", "0x1F", ".5", "1e-999", "12e3456", "3.14159265358979323846"] {
+            assert!(refusal(text, Dialect::Json).is_some(), "{text}");
+        }
     }
 
     #[test]

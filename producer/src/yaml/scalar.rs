@@ -5,11 +5,14 @@ use std::sync::LazyLock;
 use num_bigint::BigInt;
 use regex_lite::Regex;
 use serde_json::{Number, Value};
+use trimtab_schemas::{canonical, limits};
 
-use super::Dialect;
+use super::{Body, Dialect};
 
 /// Converting between bases takes quadratic time.
 const MOST_DIGITS: usize = 4300;
+/// How much of a number an error repeats.
+const SHOWN_BYTES: usize = 80;
 
 pub(super) const NO_BREAK_SPACE: &str =
     "a no-break space (U+00A0) is not a space to YAML; type a plain one, or quote the text";
@@ -38,8 +41,44 @@ static TREE: LazyLock<Patterns> = LazyLock::new(|| Patterns {
     )),
 });
 
+static JSON_NUMBER: LazyLock<Regex> = LazyLock::new(|| whole(r"-?(?:0|[1-9]\d*)(?:\.\d+)?(?:[eE][-+]?\d+)?"));
+
+/// What a scalar with no quotes and no tag stands for.
+///
+/// A native number that a module would get in another spelling is unusable, because nothing shows whether it was
+/// meant as a number at all: `1.10` may be a version, `012345670123` an account and `12e3456` a commit.
+pub(super) fn bare(text: &str, dialect: Dialect) -> Result<Body, String> {
+    let shown = || limits::clip(text, SHOWN_BYTES);
+    match plain(text, dialect) {
+        Ok(number @ Value::Number(_)) if dialect.is_native() => {
+            let arriving = canonical::to_string(&number);
+            if arriving == text || (dialect == Dialect::Json && is_same_json_number(text, &arriving)) {
+                return Ok(Body::Scalar(number));
+            }
+            let (typed, arriving) = (shown(), limits::clip(&arriving, SHOWN_BYTES));
+            Ok(Body::Unusable(format!(
+                "`{typed}` would be read as {arriving}; quote it as \"{typed}\" to keep it as typed, or write {arriving} for that number"
+            )))
+        }
+        Err(_) if dialect.is_native() && NATIVE.float.is_match(text) => Ok(Body::Unusable(format!(
+            "`{0}` would be read as a number, and is too large for one; quote it as \"{0}\"",
+            shown()
+        ))),
+        other => other.map(Body::Scalar),
+    }
+}
+
+/// JSON quotes all text, so its `1.50` or `1e5` is surely a number, and only a lost digit would change its meaning.
+fn is_same_json_number(typed: &str, arriving: &str) -> bool {
+    let significant_digits = |number: &str| {
+        let mantissa = number.split(['e', 'E']).next().unwrap_or_default();
+        mantissa.replace(['-', '.'], "").trim_matches('0').to_owned()
+    };
+    JSON_NUMBER.is_match(typed) && significant_digits(typed) == significant_digits(arriving)
+}
+
 /// The value, or why JSON cannot hold it.
-pub(super) fn plain(text: &str, dialect: Dialect) -> Result<Value, String> {
+fn plain(text: &str, dialect: Dialect) -> Result<Value, String> {
     let patterns: &Patterns = if dialect.is_native() { &NATIVE } else { &TREE };
     Ok(match (text, dialect) {
         ("" | "~" | "null" | "Null" | "NULL", _) => Value::Null,
