@@ -62,7 +62,9 @@ pub async fn changed_fields(change: &Change<'_>, store: &dyn Store) -> Result<Ve
 fn outline(declared: &Declared, spec: Value, orphaned: bool) -> Value {
     let policy = &declared.policy;
     let mut module = match &declared.module.program {
-        Program::Command { argv, dir } => json!({"command": argv, "folder": dir}),
+        Program::Command { argv, dir } => {
+            json!({"command": argv, "folder": dir, "scripts": declared.module.scripts})
+        }
         Program::Image { image, version } => json!({"image": image, "version": version}),
         Program::Terraform(terraform) => {
             json!({

@@ -107,18 +107,26 @@ pub struct Module {
     pub job: JobSettings,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub tree: Option<TreeModule>,
+    /// A digest of the scripts that a command names. `None` for any other program, and in a record of format 1.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub scripts: Option<String>,
 }
 
 impl Module {
     pub fn new(program: Program) -> Self {
-        Self { program, env: BTreeMap::new(), job: JobSettings::default(), tree: None }
+        Self { program, env: BTreeMap::new(), job: JobSettings::default(), tree: None, scripts: None }
     }
 
     /// If not, going from one to the other makes a new generation.
     pub fn does_the_same_as(&self, other: &Self) -> bool {
         match (&self.tree, &other.tree) {
             (Some(own), Some(other)) => own.overrides == other.overrides,
-            (None, None) => self.program.does_the_same_as(&other.program) && self.env == other.env,
+            (None, None) => {
+                // A record that has no digest of its scripts cannot show that they were edited.
+                let is_edited =
+                    matches!((&self.scripts, &other.scripts), (Some(own), Some(other)) if own != other);
+                self.program.does_the_same_as(&other.program) && self.env == other.env && !is_edited
+            }
             _ => false,
         }
     }

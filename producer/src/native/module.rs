@@ -1,5 +1,7 @@
 //! Checks a Module beyond what its types can.
 
+mod scripts;
+
 use std::io::Read;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
@@ -123,12 +125,22 @@ pub(super) fn check(
     };
     let program =
         program.map_err(|(field, cause)| errors.push(file.at(node.line_of(field)).problem(cause))).ok()?;
-    let module = Module { program, env, job, tree: None };
+    let mut module = Module { env, job, ..Module::new(program) };
     if serde_json::to_string(&module).map_or(true, |text| text.len() > limits::MODULE_BYTES) {
         let cause = format!("a Module's command and env are limited to {} KiB", limits::MODULE_BYTES >> 10);
         errors.push(file.at(node.line).problem(cause));
     }
-    Some(Serving::Program(Served { module: Arc::new(module), policy, guard, root }))
+    if let Program::Command { argv, dir } = &module.program {
+        let digest = scripts::digest(argv, dir);
+        module.scripts =
+            Some(digest.map_err(|cause| errors.push(file.at(node.line_of("command")).problem(cause))).ok()?);
+    }
+    Some(Serving::Program(Served {
+        module: Arc::new(module),
+        policy,
+        guard,
+        root,
+    }))
 }
 
 fn variable_fault(name: &str, value: &EnvValue) -> Option<&'static str> {

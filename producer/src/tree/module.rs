@@ -125,6 +125,7 @@ impl<'a> ModuleFiles<'a> {
                     .unwrap_or_default(),
                 without_outputs: false,
             },
+            scripts: None,
             tree: Some(TreeModule {
                 overrides: overrides.map(digest).transpose()?,
                 outputs_image: format!(
