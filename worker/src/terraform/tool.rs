@@ -125,6 +125,9 @@ impl Tool {
         command.envs([("TF_IN_AUTOMATION", "1"), ("TF_INPUT", "0"), ("CHECKPOINT_DISABLE", "1")]);
         command.env_remove("TF_WORKSPACE").env_remove("TF_DATA_DIR");
         command.envs(self.workspace.iter().map(|name| ("TF_WORKSPACE", name)));
+        for (name, _) in self.env.iter().filter(|(_, value)| value.is_empty()) {
+            command.env_remove(name);
+        }
         let mut child = command.stdout(Stdio::piped()).spawn()?;
         let (pid, streams) =
             (child.id().and_then(|id| Pid::from_raw(id as i32)), (child.stdout.take(), child.stderr.take()));

@@ -1,5 +1,6 @@
 //! The few read-only AWS calls that guards and discovery need. Their SDK crates would double the build.
 
+mod ambient;
 mod profiles;
 
 use std::time::{Duration, SystemTime};
@@ -68,7 +69,9 @@ impl Aws {
         let kind = form.is_some().then_some(("content-type", "application/x-www-form-urlencoded"));
         let body = form.unwrap_or_default();
         let provider = self.config.credentials_provider().ok_or("it has no AWS credentials")?;
-        let identity = provider.provide_credentials().await.map_err(|error| chain(&error))?.into();
+        let credentials = tokio::time::timeout(CALL_TIMEOUT, provider.provide_credentials()).await;
+        let credentials = credentials.map_err(|_| "getting its AWS credentials timed out")?;
+        let identity = credentials.map_err(|error| chain(&error))?.into();
         let params =
             aws_sigv4::sign::v4::SigningParams::builder().identity(&identity).region(region).name(service);
         let params = params
