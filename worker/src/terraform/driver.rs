@@ -140,8 +140,8 @@ impl Driver {
                 Findings { drift: Some(changes.totals()), summary: changes.summary(), ..Findings::default() };
             return Ok((outputs, Verdict { findings: Box::new(findings), ..Verdict::default() }));
         }
-        let notes =
-            reviewed.and_then(|notes| guard::protected(&plan).map_or(Ok(notes), Err)).map_err(refused)?;
+        let notes = if is_empty { Vec::new() } else { reviewed? };
+        guard::protected(&plan).map(refused).map_or(Ok(()), Err)?;
         if let Some(objection) = doubt.or_else(|| self.objection(&plan).filter(|_| !is_empty)) {
             self.require_approval(&objection, &state, &changes, notes)?;
         }

@@ -5,10 +5,6 @@ use trimtab_schemas::terraform::{Approval, Guard};
 
 use super::plan::{Entry, Plan};
 
-/// Replacing these loses nothing.
-const HARMLESS: [&str; 4] =
-    ["random_id", "aws_lb_target_group_attachment", "aws_iam_user_policy", "cloudflare_record"];
-
 /// No approval overrides this, nor does `delete: true`.
 pub(super) fn protected(plan: &Plan) -> Option<String> {
     let is_protected = |entry: &&Entry| {
@@ -23,13 +19,12 @@ pub(super) fn protected(plan: &Plan) -> Option<String> {
 /// Why a plan that is not empty needs approval.
 pub(super) fn objection(plan: &Plan, guard: &Guard, now: Timestamp) -> Option<String> {
     let is_allowed = |entry: &Entry| {
-        HARMLESS.contains(&entry.kind.as_str())
-            || guard.allow_types.contains(&entry.kind)
+        guard.allow_types.contains(&entry.kind)
             || guard.deletion_approvals.iter().any(|approval| {
                 (&approval.kind, &approval.name) == (&entry.kind, &entry.name) && approval.holds_at(now)
             })
     };
-    let destructive = plan.resource_changes.iter().find(|entry| entry.does("delete") && !is_allowed(entry));
+    let destructive = plan.resource_changes.iter().find(|entry| entry.is_destructive() && !is_allowed(entry));
     match (guard.approval, destructive) {
         (Approval::Never, _) | (Approval::Destructive, None) => None,
         (_, Some(entry)) => Some(format!("its plan would {} {}", entry.verb(), entry.address)),
@@ -106,6 +101,43 @@ pub(super) mod tests {
             .iter_mut()
             .for_each(|entry| entry.change["before"]["deletion_protection"] = json!(true));
         assert!(protected(&plan).is_some());
+    }
+
+    fn plan_of(kind: &str, actions: &[&str]) -> Plan {
+        let entry = json!({"address": format!("{kind}.a"), "type": kind, "name": "a", "change": {"actions": actions}});
+        Plan::parse(json!({"format_version": "1.2", "resource_changes": [entry]}).to_string().as_bytes())
+            .unwrap()
+    }
+
+    #[test]
+    fn no_type_may_be_deleted_unless_its_module_allows_it() {
+        for kind in
+            ["random_id", "aws_lb_target_group_attachment", "aws_iam_user_policy", "cloudflare_record"]
+        {
+            let (plan, now) = (plan_of(kind, &["delete"]), Timestamp::default());
+            assert_eq!(
+                objection(&plan, &Guard::default(), now),
+                Some(format!("its plan would delete {kind}.a"))
+            );
+            assert_eq!(
+                objection(&plan, &Guard { allow_types: vec![kind.into()], ..Guard::default() }, now),
+                None
+            );
+        }
+    }
+
+    #[test]
+    fn forgetting_an_object_and_creating_another_is_a_replacement() {
+        let held = |plan: &Plan| objection(plan, &Guard::default(), Timestamp::default());
+        for actions in [["forget", "create"], ["create", "forget"]] {
+            let plan = plan_of("disk", &actions);
+            assert_eq!(held(&plan).as_deref(), Some("its plan would replace disk.a"));
+            assert_eq!(
+                plan.changes(&Value::Null).summary(),
+                ["replace disk.a (the old one is forgotten, not deleted)"]
+            );
+        }
+        assert_eq!(held(&plan_of("disk", &["forget"])), None);
     }
 
     #[test]

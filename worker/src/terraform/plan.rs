@@ -34,6 +34,15 @@ impl Entry {
         self.change["actions"].as_array().is_some_and(|actions| actions.iter().any(|own| own == action))
     }
 
+    /// Whether a new object takes the old one's place. The old one is deleted, or else forgotten and left standing.
+    fn is_replacement(&self) -> bool {
+        self.does("create") && (self.does("delete") || self.does("forget"))
+    }
+
+    pub(super) fn is_destructive(&self) -> bool {
+        self.does("delete") || self.is_replacement()
+    }
+
     pub(super) fn counts(&self) -> bool {
         self.previous_address.is_some()
             || self.change.get("importing").is_some()
@@ -54,7 +63,7 @@ impl Entry {
         let known =
             ["delete", "create", "update", "read", "forget"].into_iter().find(|action| self.does(action));
         match known {
-            Some("delete") if self.does("create") => "replace",
+            _ if self.is_replacement() => "replace",
             Some(verb) => verb,
             None if self.previous_address.is_some() => "move",
             None => "import",
@@ -68,7 +77,9 @@ impl Entry {
         } else {
             String::new()
         };
-        format!("{} {}{moved}{fields}", self.verb(), self.address)
+        let is_left = self.is_replacement() && self.does("forget");
+        let left = if is_left { " (the old one is forgotten, not deleted)" } else { "" };
+        format!("{} {}{moved}{fields}{left}", self.verb(), self.address)
     }
 }
 
@@ -105,7 +116,7 @@ impl Plan {
     pub(super) fn changes(&self, outputs: &Value) -> Changes {
         let mut entries: Vec<&Entry> = self.resource_changes.iter().filter(|entry| entry.counts()).collect();
         // A summary may be cut short, and these must not be what goes.
-        entries.sort_by_key(|entry| !entry.does("delete"));
+        entries.sort_by_key(|entry| !entry.is_destructive());
         let of_outputs = self.changed_outputs(outputs).map(|name| ("output", format!("output {name}")));
         Changes {
             lines: entries.iter().map(|entry| (entry.verb(), entry.line())).chain(of_outputs).collect(),

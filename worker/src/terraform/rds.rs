@@ -3,6 +3,8 @@
 use serde_json::Value;
 
 use super::aws::{Aws, items};
+use super::driver::refused;
+use super::order::Verdict;
 use super::plan::{Entry, Plan};
 
 const LEAST_FOR_BLUE_GREEN: [(&str, &[&[u64]]); 2] = [
@@ -112,8 +114,18 @@ fn is_pending(entry: &Entry, pending: &Value) -> bool {
     !changed.is_empty() && changed.iter().all(is_queued)
 }
 
-/// Marks the updates that are pending already. Gives what could not be checked, or the rule that is broken.
-pub(super) async fn review(plan: &mut Plan, aws: Option<&Aws>) -> Result<Vec<String>, String> {
+/// The instance's ARN is asked first, because a Local Zone's name is more than its region and a letter.
+fn region_of(instance: &Value) -> String {
+    let of_arn = instance["arn"].as_str().and_then(|arn| arn.split(':').nth(3));
+    let of_zone =
+        || instance["availability_zone"].as_str().map(|zone| zone.trim_end_matches(char::is_alphabetic));
+    of_arn.or_else(of_zone).unwrap_or_default().to_owned()
+}
+
+/// Marks the updates that are pending already, and returns a note for each.
+///
+/// A broken rule refuses the run. A rule that AWS could not be asked about fails it, so that it is retried.
+pub(super) async fn review(plan: &mut Plan, aws: Option<&Aws>) -> Result<Vec<String>, Verdict> {
     let mut notes = Vec::new();
     for entry in plan
         .resource_changes
@@ -121,9 +133,8 @@ pub(super) async fn review(plan: &mut Plan, aws: Option<&Aws>) -> Result<Vec<Str
         .filter(|entry| entry.kind == "aws_db_instance" && entry.does("update"))
     {
         let (before, after) = (&entry.change["before"], &entry.change["after"]);
-        let (mut region, mut why) =
-            (text(&before["availability_zone"]), "it has no AWS credentials".to_owned());
-        region.pop();
+        let region = region_of(before);
+        let mut why = "it has no AWS credentials; give its Account `credentials` or a `role_arn`".to_owned();
         let mut ask = async |action, parameters: &[(&str, &str)], list: &str| {
             aws?.query("rds", &region, action, parameters, list).await.map_err(|cause| why = cause).ok()
         };
@@ -168,14 +179,18 @@ pub(super) async fn review(plan: &mut Plan, aws: Option<&Aws>) -> Result<Vec<Str
                 })
             });
         }
-        check(entry, &facts, &mut unchecked).map_err(|cause| format!("{}: {cause}", entry.address))?;
+        check(entry, &facts, &mut unchecked)
+            .map_err(|cause| refused(format!("{}: {cause}", entry.address)))?;
+        if !unchecked.is_empty() {
+            let (address, rules) = (&entry.address, unchecked.join(", "));
+            return Err(format!(
+                "{address} was not updated, because AWS could not be asked about {rules}: {why}"
+            )
+            .into());
+        }
         entry.is_pending =
             instances.iter().flatten().any(|instance| is_pending(entry, &instance["PendingModifiedValues"]));
         notes.extend(entry.is_pending.then(|| format!("{}: its update is pending already", entry.address)));
-        notes.extend(
-            (!unchecked.is_empty())
-                .then(|| format!("{}: not checked for {}, as {why}", entry.address, unchecked.join(", "))),
-        );
     }
     Ok(notes)
 }
@@ -243,20 +258,32 @@ mod tests {
     }
 
     #[tokio::test]
-    async fn without_aws_the_plans_own_rules_still_run_and_the_rest_are_named() {
+    async fn without_aws_a_broken_rule_still_refuses_and_an_unchecked_one_fails_the_run() {
         for tool in ["tofu", "terraform"] {
-            assert!(
-                review(&mut vector(&format!("{tool}-aws-db-bluegreen-storage")), None)
-                    .await
-                    .is_err_and(|cause| cause.contains("allocated_storage"))
-            );
+            let verdict =
+                review(&mut vector(&format!("{tool}-aws-db-bluegreen-storage")), None).await.unwrap_err();
+            assert_eq!(verdict.halt, Some(trimtab_schemas::Halt::Refused));
+            assert!(verdict.cause.unwrap().contains("allocated_storage"));
         }
         let mut plan = vector("tofu-data-noop");
         plan.resource_changes = vec![upgrade(json!({}))];
         plan.resource_changes[0].change["actions"] = json!(["update"]);
+        let verdict = review(&mut plan, None).await.unwrap_err();
+        assert_eq!(verdict.halt, None, "it must be retried");
         assert!(
-            review(&mut plan, None).await.unwrap()[0]
-                .contains("not checked for pending modifications, upgrade targets")
+            verdict
+                .cause
+                .unwrap()
+                .contains("could not be asked about pending modifications, upgrade targets")
+        );
+    }
+
+    #[test]
+    fn an_instance_is_asked_about_in_its_own_region() {
+        let local = json!({"arn": "arn:aws:rds:us-west-2:111122223333:db:a", "availability_zone": "us-west-2-lax-1a"});
+        assert_eq!(
+            [local, json!({"availability_zone": "eu-west-1b"})].map(|db| region_of(&db)),
+            ["us-west-2", "eu-west-1"]
         );
     }
 
