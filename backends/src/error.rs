@@ -20,6 +20,11 @@ impl BackendError {
     pub fn new(service: &str, action: impl Into<String>, cause: impl Display) -> Self {
         Self { service: service.into(), action: action.into(), cause: limits::clip(&cause.to_string(), 1000) }
     }
+
+    /// Whether the call that failed went to the service of this name.
+    pub fn is_from(&self, service: &str) -> bool {
+        *self.service == *service
+    }
 }
 
 pub(crate) const NOT_INITIALISED: &str = "it does not exist; check its name, or run `trimtab init`";

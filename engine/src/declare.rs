@@ -97,6 +97,13 @@ pub fn declare(
     Some(next)
 }
 
+/// The record with another digest of the same secret values, which calls for no run.
+pub fn restate_secrets_digest(stored: &Record, digest: String) -> Record {
+    let mut next = stored.clone();
+    next.desired.declared.secrets_digest = Some(digest);
+    next
+}
+
 pub(crate) fn created(path: &StatePath, desired: Desired, now: Timestamp) -> Record {
     Record {
         format: FORMAT_VERSION,

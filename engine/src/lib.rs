@@ -23,7 +23,7 @@ mod tests;
 pub use adopt::adopt;
 pub use consent::{LOCKED, LOCKING, UNLOCKED, approve, held_plan, left_lock, lock_taker, unlock};
 pub use decide::{Commit, Decision, Flushed, Need, Observations, Placement, RunState, Stepped, decide};
-pub use declare::{Revision, declare, needs_new_generation, orphan};
+pub use declare::{Revision, declare, needs_new_generation, orphan, restate_secrets_digest};
 pub use delivery::{Undelivered, redeliver};
 pub use due::sweep;
 pub use graph::Known;

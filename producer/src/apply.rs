@@ -1,7 +1,9 @@
 //! Writes a plan: raise the epoch, write records under it with parents first, then wake.
 
+mod digests;
 mod moves;
 
+use trimtab_backends::secrets::KEYS_FOLDER;
 use trimtab_backends::store::records::{self, pause_after_conflict};
 use trimtab_backends::store::sources::{self, SourceState};
 use trimtab_backends::store::{Outcome, Write, contents, rollouts};
@@ -9,6 +11,7 @@ use trimtab_backends::{BackendError, Backends, queue};
 use trimtab_engine as engine;
 use trimtab_schemas::{Glob, Id, Lane, Origin, Record, TraceParent};
 
+use crate::git::StaleCheckout;
 use crate::{Change, ChangeKind, Checkout, Plan, Source, changed_fields, plan};
 
 // Transactions that check the same epoch would conflict with each other, so they go one at a time,
@@ -20,7 +23,7 @@ const BYTES_PER_COMMIT: usize = 1024 * 1024;
 pub struct ApplyOptions {
     pub only: Option<Glob>,
     pub max_deletes: usize,
-    /// Applies a checkout that is older than the last one applied.
+    /// Applies a checkout that does not descend from the last one applied.
     pub force: bool,
     pub checkout: Option<Checkout>,
     /// The span that its runs descend from.
@@ -42,8 +45,13 @@ pub enum ApplyError {
         "this would delete {count} resources or pools, more than --max-deletes {max}; nothing was written"
     )]
     TooManyDeletes { count: usize, max: usize },
-    #[error("this checkout ({head}) is older than the last one applied ({applied}); pull, or use --force")]
-    OlderCheckout { head: String, applied: String },
+    #[error(transparent)]
+    StaleCheckout(#[from] StaleCheckout),
+    #[error(
+        "{0}; nothing was applied. To notice changed secrets, this login must be able to read and create entries under `{folder}/` in the secret store",
+        folder = KEYS_FOLDER
+    )]
+    NoDigestKey(BackendError),
     #[error("--only {0} matches nothing that is declared or stored")]
     NothingChosen(Glob),
     #[error("a later apply of source `{0}` began, so this one stopped")]
@@ -101,6 +109,9 @@ pub async fn apply<'a>(
         epoch,
         backends,
     };
+    // Records whose digests were keyed just now are no longer as the plan read them.
+    let mut plan = if writer.key_stored_digests(&plan).await? { guarded_plan().await? } else { plan };
+    writer.key_new_digests(&mut plan).await?;
     writer.make_moves(&plan.moves).await?;
     writer.write_all(&plan.changes).await?;
 
@@ -128,11 +139,8 @@ async fn raise_epoch(source: &Source, options: &ApplyOptions, backends: &Backend
             former.epoch += 1;
             writes.push(sources::raise(name, &former, Some(version), clock.fresh_id()));
         }
-        if let (Some((checkout, head)), Some(applied), false) = (clean, &last.commit, options.force)
-            && checkout.is_older_than(applied).await
-        {
-            let short = |id: &str| id.chars().take(12).collect();
-            return Err(ApplyError::OlderCheckout { head: short(&head.id), applied: short(&applied.id) });
+        if let (Some((checkout, _)), Some(applied), false) = (clean, &last.commit, options.force) {
+            checkout.check_descends_from(applied).await?;
         }
         if options.checkout.is_none() && last.commit.is_some() && conflicts == 0 {
             tracing::warn!(

@@ -16,6 +16,27 @@ pub struct Checkout {
     is_clean: bool,
 }
 
+/// Why a clean checkout is not known to hold all that the last applied commit held.
+#[derive(Debug, thiserror::Error)]
+pub enum StaleCheckout {
+    #[error(
+        "this checkout ({head}) is older than the last one applied ({applied}); pull, or use --force to go back to it"
+    )]
+    Older { head: String, applied: String },
+    #[error(
+        "this checkout ({head}) has diverged from the last one applied ({applied}), and would undo what only that one has; merge that commit, or use --force if it was amended, squashed or abandoned"
+    )]
+    Diverged { head: String, applied: String },
+    #[error(
+        "this clone does not have the last commit applied ({applied}), so its checkout ({head}) may be out of date; fetch and merge that commit, or use --force if it was rewritten or abandoned"
+    )]
+    Unknown { head: String, applied: String },
+    #[error(
+        "this clone is shallow, so git cannot tell whether its checkout ({head}) descends from the last one applied ({applied}); run `git fetch --unshallow`, or have CI clone the whole history"
+    )]
+    Shallow { head: String, applied: String },
+}
+
 /// Git's output, or `None` if it failed or is not installed.
 async fn git(dir: &Path, arguments: &[&str]) -> Option<String> {
     let mut command = Command::new("git");
@@ -53,15 +74,30 @@ impl Checkout {
         self.is_clean.then_some(&self.head)
     }
 
-    /// Ancestry decides where this clone knows it. A stale or shallow clone does not, so then the
-    /// commit times do.
-    pub(crate) async fn is_older_than(&self, applied: &GitCommit) -> bool {
+    /// Refuses a checkout that is neither the commit `applied` nor a descendant of it, since it may lack changes
+    /// that are live. Only ancestry decides: a stale branch can have the newest commit time.
+    pub(crate) async fn check_descends_from(&self, applied: &GitCommit) -> Result<(), StaleCheckout> {
         let is_ancestor = async |old: &str, new: &str| {
             git(&self.dir, &["merge-base", "--is-ancestor", "--end-of-options", old, new]).await.is_some()
         };
         if applied.id == self.head.id || is_ancestor(&applied.id, &self.head.id).await {
-            return false;
+            return Ok(());
         }
-        self.head.time < applied.time || is_ancestor(&self.head.id, &applied.id).await
+        let is_older = is_ancestor(&self.head.id, &applied.id).await;
+        let is_shallow =
+            git(&self.dir, &["rev-parse", "--is-shallow-repository"]).await.as_deref() == Some("true");
+        // Every commit that the clone has is its own ancestor.
+        let is_known = is_ancestor(&applied.id, &applied.id).await;
+        let [head, applied]: [String; 2] =
+            [&self.head, applied].map(|commit| commit.id.chars().take(12).collect());
+        Err(if is_older {
+            StaleCheckout::Older { head, applied }
+        } else if is_shallow {
+            StaleCheckout::Shallow { head, applied }
+        } else if is_known {
+            StaleCheckout::Diverged { head, applied }
+        } else {
+            StaleCheckout::Unknown { head, applied }
+        })
     }
 }

@@ -10,6 +10,7 @@ use trimtab_schemas::{Declared, Glob, Program, Record, StatePath};
 
 use crate::graph::{self, Parents};
 use crate::moves::{self, Moves};
+use crate::secret_needs::digest::{self, Comparison};
 use crate::terraform::{self, Settled};
 use crate::{Problem, Resource, Source, copies, tree, waves};
 
@@ -78,6 +79,8 @@ pub struct Plan<'a> {
     /// Paths that the source's former name has in a rollout. Until there are none, nothing can be applied.
     pub(crate) in_former_rollouts: Vec<StatePath>,
     pub(crate) moves: Moves,
+    /// The records whose digest of secrets is still format 1's, which `apply` keys.
+    pub(crate) unkeyed: BTreeSet<StatePath>,
 }
 
 /// Reads the whole table once, and writes nothing.
@@ -89,8 +92,12 @@ pub async fn plan<'a>(
 ) -> Result<Plan<'a>> {
     let is_chosen = |path: &StatePath| only.is_none_or(|glob| glob.matches(path));
     let live = source.resources.iter().filter(|resource| is_chosen(&resource.path) && !resource.delete);
-    let entries = secrets.read(live.flat_map(|resource| resource.secrets.entries()).collect()).await?;
     let table = records::scan_all(store).await?;
+    let mut wanted: BTreeSet<_> = live.clone().flat_map(|resource| resource.secrets.entries()).collect();
+    if !wanted.is_empty() {
+        wanted.extend(table.records.iter().filter_map(digest::key_entry));
+    }
+    let entries = secrets.read(wanted).await?;
     let chosen = Vec::from_iter(source.resources.iter().filter(|resource| is_chosen(&resource.path)));
     let mut stored =
         BTreeMap::from_iter(table.records.into_iter().map(|record| (record.path.clone(), record)));
@@ -102,6 +109,12 @@ pub async fn plan<'a>(
     let settled = terraform::settle(&chosen, &stored, store.shared().is_none(), store).await?;
     plan.check_each(source, &chosen, &stored, &table.unreadable, &entries);
     plan.check_for_copies(source, &chosen, &stored, &settled);
+    // A secret store that has none of the secrets is likely the wrong one, and a key made there would be lost.
+    if live.flat_map(|resource| &resource.secrets.present).any(|secret| entries.get(secret).is_some()) {
+        let own = stored.values().filter(|record| record.desired.declared.source == source.name && is_chosen(&record.path));
+        let unkeyed = own.filter(|record| digest::unkeyed(&record.desired.declared).is_some());
+        plan.unkeyed = unkeyed.map(|record| plan.moves.paths.get(&record.path).unwrap_or(&record.path).clone()).collect();
+    }
     let mut plan = compare(plan, source, &is_chosen, stored, &entries, &settled);
     for change in &plan.changes {
         let Some((resource, _)) = change.wanted.as_ref().filter(|(resource, _)| !resource.delete) else {
@@ -165,7 +178,7 @@ fn compare<'a>(
     }
 
     for resource in chosen {
-        plan.add(resource, wanted(resource), stored.remove(&resource.path));
+        plan.add(resource, wanted(resource), stored.remove(&resource.path), entries);
     }
     let dropped = BTreeMap::from_iter(plan.moves.paths.extract_if(.., |to, _| plan.left_out.contains(to)));
     plan.moves.relinks.retain(|relink| !dropped.contains_key(&relink.to));
@@ -236,6 +249,12 @@ impl<'a> Plan<'a> {
                     .map(|fault| format!("{path} {fault}"));
                 for cause in faults.chain(stored.get(path).and_then(|record| moved_state(resource, record))) {
                     self.refuse(resource, cause);
+                }
+                if let Some(Comparison::KeyForbidden(key)) =
+                    stored.get(path).map(|record| digest::compare(record, &resource.secrets.present, entries))
+                {
+                    let (name, absence) = (&key.path, entries.absence(&key));
+                    self.refuse(resource, format!("{path} needs the key `{name}` to notice a changed secret, and that {absence}; let this login read it"));
                 }
             }
         }
@@ -322,7 +341,19 @@ impl<'a> Plan<'a> {
         }
     }
 
-    fn add(&mut self, resource: &'a Resource, new: Declared, stored: Option<Record>) {
+    fn add(&mut self, resource: &'a Resource, mut new: Declared, stored: Option<Record>, entries: &Entries) {
+        if let Some(record) = stored.as_ref().filter(|_| new.secrets_digest.is_some()) {
+            match digest::compare(record, &resource.secrets.present, entries) {
+                Comparison::Same => new.secrets_digest.clone_from(&record.desired.declared.secrets_digest),
+                Comparison::KeyLost(key) => self.warnings.push(resource.location.problem(format!(
+                    "{}: its secrets count as changed, because the key `{}` of their digest {}",
+                    resource.path,
+                    key.path,
+                    entries.absence(&key)
+                ))),
+                Comparison::Changed | Comparison::KeyForbidden(_) => {}
+            }
+        }
         let kind = match stored.as_ref().map(|record| &record.desired) {
             None if new.delete => return,
             None => ChangeKind::Create,

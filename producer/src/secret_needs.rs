@@ -1,10 +1,12 @@
 //! What a resource needs of the secret store.
 
+pub(crate) mod digest;
+
 use std::collections::BTreeSet;
 
-use serde_json::{Value, json};
+use serde_json::Value;
 use trimtab_backends::secrets::Entries;
-use trimtab_schemas::{Reference, SecretEntry, SecretRef, StatePath, canonical, resolve_references};
+use trimtab_schemas::{Reference, SecretEntry, SecretRef, canonical, resolve_references};
 
 #[derive(Clone, Debug, Default)]
 pub struct SecretNeeds {
@@ -39,13 +41,6 @@ impl SecretNeeds {
         let wanted = self.present.iter().chain(self.late.iter().filter(|_| with_late));
         wanted.filter_map(fault).chain(self.exact.iter().filter_map(extra)).collect()
     }
-}
-
-/// Salted with the path, so that equal secrets do not show as equal digests.
-pub(crate) fn digest(path: &StatePath, secrets: &BTreeSet<SecretRef>, entries: &Entries) -> Option<String> {
-    let values: Vec<_> = secrets.iter().map(|secret| json!([secret, entries.get(secret)])).collect();
-    (!values.is_empty())
-        .then(|| canonical::sha256_hex(canonical::to_string(&json!([path, values])).as_bytes()))
 }
 
 /// The canonical text of `data`, with the values of its secrets.

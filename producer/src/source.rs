@@ -94,6 +94,7 @@ impl Source {
         self.declared_paths().into_iter().any(|path| glob.matches(path))
     }
 
+    /// Its digest of secrets is a plain one, which must be keyed before it is stored.
     pub(crate) fn declared(&self, resource: &Resource, entries: &Entries) -> Declared {
         Declared {
             source: self.name.clone(),
@@ -107,8 +108,12 @@ impl Source {
             pace: resource.pace,
             guard: resource.guard.clone(),
             parents: resource.parents.clone(),
-            secrets_digest: secret_needs::digest(&resource.path, &resource.secrets.present, entries)
-                .filter(|_| !resource.delete),
+            secrets_digest: secret_needs::digest::plain(
+                resource.path.as_str(),
+                &resource.secrets.present,
+                entries,
+            )
+            .filter(|_| !resource.delete),
             delete: resource.delete,
         }
     }

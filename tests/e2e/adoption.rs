@@ -67,6 +67,14 @@ fn after_adoption_the_plan_is_the_one_deletion_and_no_password_is_stored() {
     assert_eq!(changes(&sandbox, "plan source"), ["delete loadtest-db"]);
     assert_eq!(sandbox.column("status --group-by reason", "reason"), ["up to date"]);
     assert!(!json!(table(&sandbox)).to_string().contains("FAKE"));
+    let records =
+        table(&sandbox).into_values().map(|row| row["trimtab_record"]["S"].as_str().unwrap().to_owned());
+    let digests =
+        Vec::from_iter(records.filter_map(|text| {
+            trimtab_schemas::Record::decode(&text).unwrap().desired.declared.secrets_digest
+        }));
+    let is_keyed = |digest: &String| digest.split(':').count() == 3;
+    assert!(!digests.is_empty() && digests.iter().all(is_keyed), "{digests:?}");
     sandbox.ok("adopt source").says("no row is left to adopt");
 }
 

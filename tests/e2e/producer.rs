@@ -1,5 +1,8 @@
 //! What `plan` and `apply` do, and refuse to do.
 
+mod checkouts;
+mod scripts;
+
 use std::fs;
 
 use serde_json::json;
@@ -85,6 +88,17 @@ fn an_invalid_resource_keeps_its_state_and_stops_only_its_dependants() {
     sandbox.up(1).says("source/resources.yaml:3: unknown field `spce`; did you mean `spec`?");
     assert_eq!(sandbox.runs()[3..], ["other Apply 2"]);
     assert_eq!(sandbox.column("status", "phase"), ["ready"; 3]);
+}
+
+#[test]
+fn an_account_id_reaches_the_module_with_its_digits_or_not_at_all() {
+    let sandbox = Sandbox::local();
+    sandbox.declare(&[resource("db", "spec: {account: 012345670123}")]);
+    sandbox.up(1).says("resources.yaml:3: `012345670123` would be read as 1402433619; quote it");
+    assert!(sandbox.runs().is_empty());
+    sandbox.declare(&[resource("db", r#"spec: {account: "012345670123", other: 098765432109}"#)]);
+    sandbox.up(0);
+    assert_eq!(sandbox.input("db")["data"], json!({"account": "012345670123", "other": "098765432109"}));
 }
 
 #[test]
@@ -179,39 +193,6 @@ fn only_what_changes_a_run_makes_a_generation() {
     );
     assert_eq!(generation("there", "version: '2'", "spec: {a: 1, b: 2}"), 2);
     assert_eq!(generation("there", "version: '2'\nenv: {A: b}", "spec: {a: 1, b: 2}"), 3);
-}
-
-#[test]
-fn a_clean_checkout_older_than_the_last_applied_is_refused() {
-    let sandbox = Sandbox::local();
-    let git = |line: &str, day: u32| {
-        let mut git = sandbox.program("git");
-        git.args(["-c", "user.name=test", "-c", "user.email=test@example.test"]).args(line.split(' '));
-        assert!(
-            git.env("GIT_COMMITTER_DATE", format!("2026-01-0{day}T00:00:00Z"))
-                .output()
-                .unwrap()
-                .status
-                .success(),
-            "git {line}"
-        );
-    };
-    let commit = |size: u32, day| {
-        sandbox.declare(&[resource("db", &format!("spec: {{size: {size}}}"))]);
-        ["-C source add .", "-C source commit -m change"].into_iter().for_each(|line| git(line, day));
-    };
-    git("init source", 1);
-    commit(1, 1);
-    git("clone source stale", 1);
-    commit(2, 2);
-    commit(3, 2);
-    sandbox.ok("apply source");
-    sandbox.exits(1, "apply stale").says("older than the last one applied");
-    git("-C source checkout HEAD~1", 2);
-    sandbox.exits(1, "apply source").says("older than the last one applied");
-    assert_eq!(sandbox.status("db")["generation"], 1);
-    sandbox.ok("apply source --force");
-    assert_eq!(sandbox.status("db")["generation"], 2);
 }
 
 #[test]

@@ -1,5 +1,9 @@
 //! Secret values reach modules. `leaks` shows that they reach nothing else.
 
+#[cfg(feature = "servers")]
+mod aws_identity;
+mod digests;
+
 use serde_json::json;
 
 use crate::support::{Sandbox, Setup, path, resource};

@@ -101,9 +101,13 @@ fn a_service_account_logs_in() {
 #[test]
 fn a_version_is_pinned_and_a_forbidden_path_stops_only_its_reader() {
     let (mut sandbox, vault) = reading(2);
+    // With `vault://`, the key of the secrets' digests is kept in a mount named `trimtab`.
+    post("sys/mounts/trimtab", json!({"type": "kv"}));
+    let keys = json!({"path": {"trimtab/digest-keys/*": {"capabilities": ["create", "read"]}}});
+    post("sys/policies/acl/digest-keys", json!({"policy": keys.to_string()}));
     sandbox.set(
         "VAULT_TOKEN",
-        post("auth/token/create", json!({"policies": [vault.mount]}))["auth"]["client_token"]
+        post("auth/token/create", json!({"policies": [vault.mount, "digest-keys"]}))["auth"]["client_token"]
             .as_str()
             .unwrap(),
     );

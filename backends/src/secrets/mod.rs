@@ -1,5 +1,6 @@
 //! Secret stores: entries by path, each a map of fields.
 
+mod digest_key;
 mod file;
 mod vault;
 
@@ -9,6 +10,7 @@ use async_trait::async_trait;
 use serde_json::{Map, Value};
 use trimtab_schemas::{SecretEntry, SecretRef};
 
+pub use self::digest_key::{DigestKey, KEYS_FOLDER};
 pub(crate) use self::file::FileSecrets;
 pub(crate) use self::vault::VaultSecrets;
 pub use self::vault::VaultSettings;
@@ -42,9 +44,14 @@ impl Entries {
         self.fields(&secret.entry())?.get(&secret.field)
     }
 
+    /// Whether the store's policy kept the entry from being read, so that it may exist all the same.
+    pub fn is_forbidden(&self, entry: &SecretEntry) -> bool {
+        self.forbidden.contains(entry)
+    }
+
     /// Why an entry or its field was not found, as in `is not in vault://team`.
     pub fn absence(&self, entry: &SecretEntry) -> String {
-        let verb = if self.forbidden.contains(entry) { "may not be read from" } else { "is not in" };
+        let verb = if self.is_forbidden(entry) { "may not be read from" } else { "is not in" };
         format!("{verb} {}", self.store)
     }
 

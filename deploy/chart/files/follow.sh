@@ -17,7 +17,7 @@ use_credentials() {
     GIT_SSH_COMMAND='ssh -i "$FOLLOW_CREDENTIALS/ssh-privatekey" -o UserKnownHostsFile="$FOLLOW_CREDENTIALS/known_hosts" -o BatchMode=yes'
 }
 
-# With its history, by which `apply` tells an older commit from a newer one.
+# Fetches the whole history, because `apply` refuses a commit that it cannot trace back to the last one applied.
 fetch() {
   timeout 600 git -C "$checkout" fetch --quiet --no-tags -- "$FOLLOW_REPOSITORY" "$FOLLOW_REF" &&
     git -C "$checkout" checkout --quiet --force --detach FETCH_HEAD &&

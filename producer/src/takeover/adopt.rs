@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use trimtab_backends::secrets::Entries;
+use trimtab_backends::secrets::{DigestKey, Entries};
 use trimtab_backends::store::{Outcome, contents, edges, history, records};
 use trimtab_backends::{Clock, Result, Secrets, Store};
 use trimtab_engine as engine;
@@ -11,6 +11,7 @@ use trimtab_schemas::{Glob, HistoryEntry, HistoryEvent, Lane, Record, StatePath,
 use super::RowResult::{Adopted, Failed, Skipped};
 use super::as_last_run::restate;
 use super::{RowReport, shared_table};
+use crate::secret_needs::digest;
 use crate::{Resource, Source};
 
 const MOST_DEPENDANTS: usize = 10_000;
@@ -42,7 +43,12 @@ pub async fn adopt(
         .iter()
         .filter_map(|row| resources.get(&row.path))
         .flat_map(|resource| resource.secrets.entries());
-    let adopter = Adopter { source, entries: secrets.read(wanted.collect()).await?, dry_run, store, clock };
+    let entries = secrets.read(wanted.collect()).await?;
+    // The key is made before any row is taken, so that a login that may not make it leaves all rows as they were.
+    let reads_secrets = |resource: &&Resource| !resource.delete && !resource.secrets.present.is_empty();
+    let needs_key = !dry_run && rows.iter().filter_map(|row| resources.get(&row.path)).any(reads_secrets);
+    let key = if needs_key { Some(DigestKey::obtain(store, secrets, clock).await?) } else { None };
+    let adopter = Adopter { source, entries, key, dry_run, store, clock };
 
     // Of two rows for one resource, the one under its path is the one that the old loop reads.
     let legacy: Vec<StatePath> =
@@ -70,6 +76,8 @@ fn is_legacy(row: &TheirRow) -> bool {
 struct Adopter<'a> {
     source: &'a Source,
     entries: Entries,
+    /// `None` if no digest of secrets is to be stored.
+    key: Option<DigestKey>,
     dry_run: bool,
     store: &'a dyn Store,
     clock: &'a dyn Clock,
@@ -101,7 +109,10 @@ impl Adopter<'_> {
 
     async fn take(&self, row: &TheirRow, resource: &Resource) -> Result<RowReport> {
         let (path, now) = (&row.path, self.clock.now());
-        let declared = self.source.declared(resource, &self.entries);
+        let mut declared = self.source.declared(resource, &self.entries);
+        if let Some(key) = &self.key {
+            digest::add_key(&mut declared, path, key);
+        }
         let (declared, snapshot, data) = if row.input.is_empty() {
             (declared, None, resource.data.clone())
         } else if let Some(fault) = resource.secrets.faults(&self.entries, false).first() {

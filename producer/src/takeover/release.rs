@@ -13,6 +13,7 @@ use trimtab_schemas::{
 use super::RowResult::{Failed, Released, Skipped};
 use super::{RowReport, shared_table};
 use crate::secret_needs;
+use crate::secret_needs::digest::{self, Comparison};
 
 /// Reports on each record that matches, sorted by path.
 pub async fn release(glob: &Glob, backends: &Backends) -> Result<Vec<RowReport>> {
@@ -70,9 +71,19 @@ async fn give_back(record: &Record, phase: Phase, backends: &Backends) -> Result
         let spec: Value = contents::load(store, &snapshot.input).await?;
         let secrets: BTreeSet<SecretRef> =
             references_in(&spec).into_iter().filter_map(Reference::into_secret).collect();
-        let entries = backends.secrets.read(secrets.iter().map(SecretRef::entry).collect()).await?;
-        let digest = &record.desired.declared.secrets_digest;
-        is_behind |= digest.is_some() && *digest != secret_needs::digest(path, &secrets, &entries);
+        let wanted = secrets.iter().map(SecretRef::entry).chain(digest::key_entry(record));
+        let entries = backends.secrets.read(wanted.collect()).await?;
+        match digest::compare(record, &secrets, &entries) {
+            Comparison::Same => {}
+            Comparison::KeyForbidden(key) => {
+                let cause =
+                    format!("the key `{}` of its secrets' digest {}", key.path, entries.absence(&key));
+                return Ok(Failed.of(path, cause));
+            }
+            Comparison::Changed | Comparison::KeyLost(_) => {
+                is_behind |= record.desired.declared.secrets_digest.is_some();
+            }
+        }
         let hash = || canonical::sha256_hex(secret_needs::revealed(&spec, &entries).as_bytes());
         data = Some((canonical::to_string(&spec), snapshot.adopted_hash.clone().unwrap_or_else(hash)));
     }

@@ -1,0 +1,62 @@
+//! Makes sure that `apply` leaves only [keyed digests](crate::secret_needs::digest) of secrets in the store.
+
+use trimtab_backends::secrets::DigestKey;
+use trimtab_backends::store::Outcome;
+use trimtab_backends::store::records::{self, pause_after_conflict};
+use trimtab_backends::{BackendError, Backends};
+use trimtab_engine as engine;
+use trimtab_schemas::StatePath;
+
+use super::{ApplyError, Writer};
+use crate::Plan;
+use crate::secret_needs::digest;
+
+impl Writer<'_> {
+    async fn key(&self) -> Result<DigestKey, ApplyError> {
+        let Backends { store, secrets, clock, .. } = self.backends;
+        let explained = |error: BackendError| {
+            if error.is_from(secrets.name()) { ApplyError::NoDigestKey(error) } else { error.into() }
+        };
+        DigestKey::obtain(&**store, &**secrets, &**clock).await.map_err(explained)
+    }
+
+    /// Keys the digests that format 1 stored, which starts no run. Returns whether there were any.
+    pub(super) async fn key_stored_digests(&self, plan: &Plan<'_>) -> Result<bool, ApplyError> {
+        if plan.unkeyed.is_empty() {
+            return Ok(false);
+        }
+        let key = self.key().await?;
+        for path in &plan.unkeyed {
+            self.key_stored_digest(path, &key).await?;
+        }
+        Ok(true)
+    }
+
+    async fn key_stored_digest(&self, path: &StatePath, key: &DigestKey) -> Result<(), ApplyError> {
+        let Backends { store, clock, .. } = self.backends;
+        let mut conflicts = 0;
+        loop {
+            let Some(stored) = records::get(&**store, path).await? else { return Ok(()) };
+            let Some(plain) = digest::unkeyed(&stored.desired.declared) else { return Ok(()) };
+            let record = engine::restate_secrets_digest(&stored, digest::keyed(plain, stored.original_path(), key));
+            if self.commit(self.put(record, Some(&stored))).await? == Outcome::Written {
+                return Ok(());
+            }
+            conflicts += 1;
+            pause_after_conflict(&**store, &**clock, path.as_str(), conflicts).await?;
+        }
+    }
+
+    /// Keys the digests of new and changed secrets. A plan leaves them plain, since it may not create a key.
+    pub(super) async fn key_new_digests(&self, plan: &mut Plan<'_>) -> Result<(), ApplyError> {
+        let mut wanted = plan.changes.iter().filter_map(|change| change.wanted.as_ref());
+        if !wanted.any(|(_, declared)| digest::unkeyed(declared).is_some()) {
+            return Ok(());
+        }
+        let key = self.key().await?;
+        for (resource, declared) in plan.changes.iter_mut().filter_map(|change| change.wanted.as_mut()) {
+            digest::add_key(declared, &resource.path, &key);
+        }
+        Ok(())
+    }
+}
