@@ -14,6 +14,7 @@ pub mod job;
 pub mod limits;
 mod message;
 mod module;
+pub mod objects;
 mod origin;
 mod path;
 mod pause;

@@ -1,5 +1,9 @@
 //! `kubernetes/*/manifests/*`, on the real control plane.
 
+mod as_published;
+mod moves;
+mod volumes;
+
 use reqwest::Method;
 use serde_json::{Value, json};
 
@@ -133,7 +137,7 @@ fn what_qontract_reconcile_applied_is_recognised_and_loses_only_what_is_no_longe
         })
         .unwrap();
     let (mut declared, mut theirs) = (vector["manifest"].clone(), vector["manifest"].clone());
-    theirs["metadata"]["annotations"] = json!({"qontract.integration": "openshift-resources", "qontract.integration_version": "1.0.0", "qontract.sha256sum": vector["sha256"]});
+    theirs["metadata"]["annotations"] = json!({"qontract.integration": "openshift_resources", "qontract.integration_version": "1.0.0", "qontract.sha256sum": vector["sha256"]});
     sandbox.write("theirs.json", &theirs.to_string());
     cluster.kubectl(&sandbox, "apply -f theirs.json");
     let what = format!("configmaps/{}", name(&theirs));
@@ -159,7 +163,7 @@ fn what_qontract_reconcile_applied_is_recognised_and_loses_only_what_is_no_longe
 fn anothers_object_is_a_conflict_until_it_is_taken_over() {
     let (sandbox, cluster) = setup();
     for (name, integration, caller) in
-        [("theirs", "other", "none"), ("callers", "openshift-resources", "known")]
+        [("theirs", "other", "none"), ("callers", "openshift_resources", "known")]
     {
         let annotations = json!({"qontract.integration": integration, "qontract.caller_name": caller});
         cluster.create(

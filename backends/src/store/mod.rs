@@ -4,6 +4,7 @@ pub mod contents;
 mod dynamodb;
 pub mod edges;
 pub mod history;
+pub mod objects;
 pub mod pauses;
 pub mod pools;
 pub mod records;

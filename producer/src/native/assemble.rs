@@ -190,8 +190,7 @@ impl<'a> Assembly<'a> {
             Some("Resource") => {
                 let has_files =
                     node.get("path").and_then(Node::as_str).is_some_and(|path| self.reads_manifests(path));
-                let manifests =
-                    has_files.then(|| self.manifests.of(node.get("spec").unwrap_or(node), file, errors));
+                let manifests = has_files.then(|| self.manifests.of(node, file, errors));
                 let draft = typed::read(node, file, errors)
                     .map(|read| resource::check(read, manifests, node, file, errors));
                 match name_in::<StatePath>(node, "path") {

@@ -95,11 +95,33 @@ fn read(file: &Location) -> Result<Rc<Vec<Node>>, Problem> {
     let text = text::read(&file.file).map_err(|cause| file.problem(cause))?;
     let documents = yaml::parse(&text, Dialect::Manifest)
         .map_err(|error| Location { line: error.line, ..file.clone() }.problem(error.cause))?;
-    let is_list = |node: &Node| node.get("kind").and_then(Node::as_str) == Some("List");
-    let objects = each_document(&documents).flat_map(|node| {
-        node.get("items").filter(|_| is_list(node)).map_or(std::slice::from_ref(node), Node::items)
-    });
-    Ok(Rc::new(objects.cloned().collect()))
+    Ok(Rc::new(each_document(&documents).cloned().flat_map(objects_in).collect()))
+}
+
+/// Returns the items of a `List` or of a typed list such as `RoleList`, and any other manifest as it is.
+fn objects_in(node: Node) -> Vec<Node> {
+    let item_kind = node.get("kind").and_then(Node::as_str).and_then(|kind| kind.strip_suffix("List"));
+    // A custom kind may end in `List` too, but its objects have names.
+    let has_name = node.get("metadata").is_some_and(|metadata| metadata.get("name").is_some());
+    let item_kind = item_kind.filter(|kind| kind.is_empty() || !has_name);
+    let (Some(item_kind), Some(items)) = (item_kind, node.get("items")) else { return vec![node] };
+    if !matches!(items.body, Body::List(_) | Body::Scalar(Value::Null)) {
+        return vec![node];
+    }
+    // The API server leaves the type out of a typed list's items.
+    let with_type = |item: &Node| {
+        let mut item = item.clone();
+        let is_untyped = item.get("kind").is_none() && item.get("apiVersion").is_none();
+        if let (Body::Map(fields), Some(version)) = (&mut item.body, node.get("apiVersion"))
+            && is_untyped
+            && !item_kind.is_empty()
+        {
+            let kind = Node { line: item.line, body: Body::Scalar(item_kind.into()) };
+            fields.extend([("apiVersion".to_owned(), version.clone()), ("kind".to_owned(), kind)]);
+        }
+        item
+    };
+    items.items().iter().map(with_type).flat_map(objects_in).collect()
 }
 
 fn key_of(node: &Node) -> Option<String> {
@@ -118,8 +140,16 @@ fn key_of(node: &Node) -> Option<String> {
 }
 
 impl ManifestFiles {
-    /// `spec` is declared in `here`.
-    pub(super) fn of(&mut self, spec: &Node, here: &Location, errors: &mut Vec<Problem>) -> Vec<Manifest> {
+    /// Reads the manifests of `resource`, which is declared in `here`.
+    pub(super) fn of(
+        &mut self,
+        resource: &Node,
+        here: &Location,
+        errors: &mut Vec<Problem>,
+    ) -> Vec<Manifest> {
+        let spec = resource.get("spec").unwrap_or(resource);
+        // A Destroy works from what was applied, so the files may have moved to another resource.
+        let needs_manifests = resource.get("delete").is_none_or(|delete| delete.to_value() != true);
         let (patterns, mut files) = (spec.get("files").map_or(&[][..], Node::items), BTreeSet::new());
         if patterns.is_empty() || spec.get(OBJECTS).is_some() {
             errors.push(
@@ -129,7 +159,7 @@ impl ManifestFiles {
         }
         for pattern in patterns {
             let found = pattern.as_str().map(|pattern| matches(&here.file, pattern)).unwrap_or_default();
-            if found.is_empty() {
+            if found.is_empty() && needs_manifests {
                 errors.push(
                     here.at(pattern.line)
                         .problem(format!("files: {} matches no manifest", pattern.to_value())),
@@ -143,7 +173,10 @@ impl ManifestFiles {
         for file in files {
             let location = Location::whole(&file);
             let nodes = self.0.entry(file).or_insert_with(|| read(&location)).clone();
-            if nodes.as_ref().is_ok_and(|nodes| nodes.is_empty()) && spec.get("prune").is_some() {
+            if nodes.as_ref().is_ok_and(|nodes| nodes.is_empty())
+                && spec.get("prune").is_some()
+                && needs_manifests
+            {
                 errors.push(location.problem("it holds no manifest; to prune what it held, remove the file"));
             }
             for node in nodes.map_err(|problem| errors.push(problem)).unwrap_or_default().iter() {
@@ -167,7 +200,7 @@ impl ManifestFiles {
             }
         }
         // With pruning on, a file emptied by mistake would otherwise delete everything.
-        if manifests.is_empty() && errors.is_empty() {
+        if manifests.is_empty() && errors.is_empty() && needs_manifests {
             errors.push(here.at(spec.line_of("files")).problem("files: they hold no manifest"));
         }
         manifests.into_values().collect()

@@ -4,14 +4,16 @@ mod certificate;
 mod gardener;
 mod manifests;
 mod ocm;
+mod ownership;
 mod secret;
 mod step;
 
 use async_trait::async_trait;
-use trimtab_schemas::{BuiltinType, StatePath};
+use trimtab_schemas::objects::DeclaredObjects;
+use trimtab_schemas::{BuiltinType, Record, StatePath};
 
 pub use self::ocm::{OcmSettings, RoleJobs};
-pub(crate) use self::step::{Done, Failed, JobOrder, Next, Outcome, Step};
+pub(crate) use self::step::{Deletion, Done, Failed, JobOrder, Next, Outcome, Step};
 use crate::cluster::Clusters;
 
 static HANDLERS: &[&dyn Handler] = &[
@@ -36,6 +38,11 @@ pub(crate) fn of(path: &StatePath) -> Option<&'static dyn Handler> {
     HANDLERS.iter().copied().find(|handler| handler.module_type() == path.module_type().as_str())
 }
 
+/// The paths that a resource had before it was renamed, oldest first. Objects may still be marked with them.
+pub(crate) fn former_paths(_record: &Record) -> Vec<StatePath> {
+    Vec::new()
+}
+
 #[derive(Clone, Debug, Default)]
 pub struct HandlerSettings {
     /// How long a Pod may take to be scheduled, pull its image and start.
@@ -49,6 +56,8 @@ pub(crate) struct Services {
     pub(crate) settings: HandlerSettings,
     pub(crate) clusters: Clusters,
     pub(crate) newly_watched: tokio::sync::Notify,
+    /// For dry runs: the list that an apply of their source would store.
+    planned_objects: Option<DeclaredObjects>,
     rewatched: std::sync::Mutex<std::collections::HashSet<StatePath>>,
     ocm_tokens: ocm::Tokens,
     http: std::sync::OnceLock<reqwest::Result<reqwest::Client>>,
@@ -57,6 +66,10 @@ pub(crate) struct Services {
 impl Services {
     pub(crate) fn new(settings: HandlerSettings) -> Self {
         Self { settings, ..Self::default() }
+    }
+
+    pub(crate) fn for_dry_runs(settings: HandlerSettings, planned_objects: DeclaredObjects) -> Self {
+        Self { planned_objects: Some(planned_objects), ..Self::new(settings) }
     }
 
     /// Has this worker begin its watch of `path` afresh.

@@ -7,18 +7,27 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use trimtab_backends::Backends;
-use trimtab_schemas::{Action, Gauge, Halt, Output, Outputs, StatePath, Timestamp};
+use trimtab_schemas::terraform::Findings;
+use trimtab_schemas::{Action, Gauge, Halt, Output, Outputs, StatePath, Timestamp, canonical, limits};
 
 use super::Services;
 
 /// Enough for one more call, with its retries.
 const TIME_FOR_A_CALL: Duration = Duration::from_secs(15);
+/// A held plan's lines lie in the record. The run's log has them all.
+const MOST_PLAN_LINES: usize = 40;
+const PLAN_LINE_BYTES: usize = 400;
+const PLAN_ID_DIGITS: usize = 16;
 
 /// It has no `Debug`, since `spec` and `connection` hold the values of their references.
 pub(crate) struct Step<'a> {
     pub(crate) backends: &'a Backends,
     pub(crate) services: &'a Services,
     pub(crate) path: &'a StatePath,
+    /// The paths that the resource had before it was renamed, oldest first.
+    pub(crate) former_paths: Vec<StatePath>,
+    /// The name of the source that declares the resource.
+    pub(crate) source: &'a str,
     pub(crate) action: Action,
     pub(crate) dry_run: bool,
     pub(crate) spec: Value,
@@ -36,6 +45,30 @@ pub(crate) struct Step<'a> {
     /// Texts to mask. A handler adds those that it reads by itself.
     pub(crate) secrets: Vec<String>,
     pub(crate) log: Vec<String>,
+    /// The id of the plan that a person has approved.
+    pub(crate) approved_plan: Option<&'a str>,
+    /// Set by [`require_approval`](Self::require_approval) when it holds the run.
+    pub(crate) held_plan: Option<Findings>,
+}
+
+/// One line of a plan that may need approval.
+pub(crate) struct Deletion {
+    /// Tells the object from a later one of the same name, which an approval does not cover.
+    pub(crate) uid: String,
+    /// Such as `prune PersistentVolumeClaim data`.
+    pub(crate) what: String,
+    /// Why a person must approve it. `None` for an object that is only deleted along with such a one.
+    pub(crate) risk: Option<String>,
+}
+
+impl Deletion {
+    pub(crate) fn of(live: &Value, what: String, risk: Option<String>) -> Self {
+        Self { uid: live["metadata"]["uid"].as_str().unwrap_or_default().to_owned(), what, risk }
+    }
+
+    fn line(&self) -> String {
+        self.risk.as_ref().map_or_else(|| self.what.clone(), |risk| format!("{}: {risk}", self.what))
+    }
 }
 
 impl Step<'_> {
@@ -62,6 +95,29 @@ impl Step<'_> {
     /// If so, the rest belongs in another step.
     pub(crate) fn is_late(&self) -> bool {
         !self.dry_run && self.now() + TIME_FOR_A_CALL > self.ends_by
+    }
+
+    /// Holds the run for `trimtab approve`, unless a person has approved exactly these deletions.
+    pub(crate) fn require_approval(&mut self, deletions: &[Deletion]) -> Result<(), Failed> {
+        let mut deletions = Vec::from_iter(deletions);
+        deletions.sort_by_key(|deletion| (deletion.risk.is_none(), &deletion.what, &deletion.uid));
+        let objects = Vec::from_iter(deletions.iter().map(|deletion| [&deletion.what, &deletion.uid]));
+        let mut id = canonical::sha256_hex(serde_json::json!(objects).to_string().as_bytes());
+        id.truncate(PLAN_ID_DIGITS);
+        if self.approved_plan == Some(id.as_str()) {
+            return Ok(());
+        }
+        let lines = Vec::from_iter(deletions.iter().map(|deletion| deletion.line()));
+        let shown = lines.iter().take(MOST_PLAN_LINES);
+        let mut summary = Vec::from_iter(shown.map(|line| limits::clip(&self.masked(line), PLAN_LINE_BYTES)));
+        if lines.len() > MOST_PLAN_LINES {
+            summary.push(format!("and {} more, which `trimtab logs` lists", lines.len() - MOST_PLAN_LINES));
+        }
+        self.log.extend(lines.iter().map(|line| format!("with approval, it would {line}")));
+        self.held_plan = Some(Findings { plan_id: Some(id), summary, ..Findings::default() });
+        let outdated = if self.approved_plan.is_some() { "the approved plan is not this one; " } else { "" };
+        let first = lines.first().map_or("", String::as_str);
+        Err(Failed::held(format!("{outdated}it needs approval to {first}")))
     }
 
     pub(crate) fn holds(&self, lock: &str) -> bool {

@@ -101,6 +101,9 @@ pub(crate) struct Report {
     pub(crate) gauges: Vec<trimtab_schemas::Gauge>,
     #[serde(default)]
     pub(crate) renew_at: Option<trimtab_schemas::Timestamp>,
+    /// The plan for which a built-in type's run is held.
+    #[serde(default)]
+    pub(crate) held_plan: Option<Box<trimtab_schemas::terraform::Findings>>,
 }
 
 impl Report {
@@ -115,6 +118,7 @@ impl Report {
             memory: None,
             gauges: Vec::new(),
             renew_at: None,
+            held_plan: None,
         }
     }
 

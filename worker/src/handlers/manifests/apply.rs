@@ -1,6 +1,7 @@
 //! Brings one object to its manifest.
 
 use serde_json::{Value, json};
+use trimtab_schemas::objects::ObjectId;
 
 use super::hash::{self, annotation};
 use super::spec::ObjectRef;
@@ -8,8 +9,9 @@ use super::verdict::{self, Ownership, Verdict};
 use super::{Manifests, Verb, request};
 use crate::cluster::ClusterError;
 use crate::cluster::consumers::RESTART_PENDING;
-use crate::cluster::objects::{Objects, each};
+use crate::cluster::objects::Objects;
 use crate::handlers::Failed;
+use crate::handlers::ownership::{Mark, Standing};
 
 /// Controllers write a workload's status all the time, and each write is a conflict.
 pub(super) const TRIES: usize = 8;
@@ -29,6 +31,16 @@ impl From<ClusterError> for Trouble {
     fn from(error: ClusterError) -> Self {
         Self::Cluster(error)
     }
+}
+
+impl From<Failed> for Trouble {
+    fn from(failed: Failed) -> Self {
+        Self::Other(failed)
+    }
+}
+
+fn managed_by(object: &ObjectRef, other: &str) -> Trouble {
+    Failed::refused(format!("{object} is managed by {other}; `take_over: true` claims it")).into()
 }
 
 impl Manifests<'_, '_> {
@@ -63,30 +75,6 @@ impl Manifests<'_, '_> {
         Ok(Applied::Done)
     }
 
-    async fn is_autoscaled(&self, object: &ObjectRef, live: &Value) -> Result<bool, ClusterError> {
-        if live["spec"].get("replicas").is_none() {
-            return Ok(false);
-        }
-        let scales_it = |scaler: &Value| {
-            scaler["spec"]["scaleTargetRef"]["kind"] == object.kind
-                && scaler["spec"]["scaleTargetRef"]["name"] == object.name
-        };
-        let was_scaled = each(&live["metadata"]["managedFields"])
-            .any(|entry| entry["subresource"] == "scale" && entry["manager"] == "kube-controller-manager");
-        match Objects::new(
-            &self.client,
-            "autoscaling/v2",
-            "horizontalpodautoscalers",
-            object.namespace.as_deref(),
-        )
-        .list()
-        .await
-        {
-            Err(error) if error.has_code(&[403, 404]) => Ok(was_scaled),
-            scalers => Ok(scalers?.iter().any(scales_it)),
-        }
-    }
-
     async fn apply_once(
         &mut self,
         api: &Objects,
@@ -114,14 +102,24 @@ impl Manifests<'_, '_> {
         if live["metadata"]["deletionTimestamp"].is_string() && !dry_run {
             return Ok(Applied::Later(format!("waiting for the former {object} to go")));
         }
-        let is_autoscaled = self.is_autoscaled(object, &live).await?;
-        let verdict = verdict::of(declared, &live, &spec.integration, is_autoscaled);
-        let must_claim = match verdict::ownership(spec, path, &live, verdict) {
-            Ownership::Theirs(other) => {
-                return Err(Trouble::Other(Failed::refused(format!(
-                    "{object} is managed by {other}; `take_over: true` claims it"
-                ))));
+        let mark = Mark::of(&live, self.step);
+        if let Mark::Theirs { path: owner, is_offer } = mark {
+            match self.declarations.standing(self.step, &ObjectId::of(&live), owner, is_offer).await? {
+                Standing::MovedAway => {
+                    self.step.log.push(format!("{object} is left as it is: it has moved to {owner}"));
+                    return Ok(Applied::Done);
+                }
+                Standing::Contested(other) if !spec.take_over => return Err(managed_by(object, &other)),
+                Standing::Contested(_) | Standing::Free => {}
             }
+        }
+        // Only an object's former resource knows whether it has held a secret.
+        let hides_old_values =
+            !matches!(mark, Mark::Absent | Mark::Ours) || self.memory.confidential.contains(object);
+        let keeps_replicas = self.keeps_replicas(object, declared, &live).await?;
+        let verdict = verdict::of(declared, &live, &spec.integration, keeps_replicas);
+        let must_claim = match verdict::ownership(spec, mark, &live, verdict) {
+            Ownership::Theirs(other) => return Err(managed_by(object, &other)),
             ownership => ownership == Ownership::ToClaim,
         };
         if let Some(patch) =
@@ -130,7 +128,7 @@ impl Manifests<'_, '_> {
             live = if dry_run { live } else { api.patch(&live, None, patch).await? };
             self.note(Verb::Strip, object);
         }
-        let mut body = request::body(spec, path, declared, Some(&live), is_autoscaled, self.step.now());
+        let mut body = request::body(spec, path, declared, Some(&live), keeps_replicas, self.step.now());
         let needs_no_write = match verdict {
             _ if must_claim => false,
             Verdict::Same => true,
@@ -169,11 +167,7 @@ impl Manifests<'_, '_> {
         };
         self.note(Verb::Apply, object);
         if dry_run {
-            self.step.log.extend(request::differences(
-                &live,
-                &result,
-                self.memory.confidential.contains(object),
-            ));
+            self.step.log.extend(request::differences(&live, &result, hides_old_values));
         }
         self.follow_up(object, &result).await
     }

@@ -3,13 +3,16 @@
 mod apply;
 mod checks;
 mod hash;
+mod moves;
 mod prune;
 mod recover;
 mod recycle;
+mod replicas;
 mod request;
 mod rollout;
 mod spec;
 mod verdict;
+mod volumes;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::time::Duration;
@@ -19,10 +22,12 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::APIResource;
 use kube::Client;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use trimtab_schemas::objects::MANIFESTS_TYPE;
 use trimtab_schemas::{Action, BuiltinType, CheckedSpec, Fault, Gauge, Halt, StatePath};
 
 use self::apply::Applied;
 use self::spec::{ObjectRef, Spec};
+use super::ownership::Declarations;
 use super::{Done, Failed, Handler, Next, Outcome, Step};
 use crate::cluster::objects::Objects;
 use crate::cluster::{Connection, call};
@@ -43,6 +48,10 @@ struct Memory {
     finished: BTreeSet<(ObjectRef, String)>,
     /// This run's Secrets and ConfigMaps whose readers are yet to be restarted, with their stamps.
     recycled: BTreeSet<(String, ObjectRef)>,
+    /// This run's workloads that read a Secret or ConfigMap which one of its Jobs may be about to make.
+    awaiting_jobs: BTreeSet<ObjectRef>,
+    /// The uids of the objects that a person has allowed this run to delete.
+    approved: BTreeSet<String>,
     /// How many objects this run has been through, once its checks have passed.
     applied: Option<usize>,
     /// This run's.
@@ -57,6 +66,7 @@ enum Verb {
     Recreate,
     Strip,
     Delete,
+    HandOver,
 }
 
 impl Verb {
@@ -67,6 +77,7 @@ impl Verb {
             Self::Recreate => "deleted and created",
             Self::Strip => "rid of others' metadata",
             Self::Delete => "deleted",
+            Self::HandOver => "handed over",
         };
         format!("{} {word}", if dry_run { "would be" } else { "was" })
     }
@@ -80,11 +91,14 @@ struct Manifests<'a, 'b> {
     memory: Memory,
     /// By API version.
     served: HashMap<String, Vec<APIResource>>,
+    /// By namespace; `None` is the whole cluster.
+    claims: HashMap<Option<String>, volumes::Claims>,
+    declarations: Declarations,
 }
 
 impl BuiltinType for ManifestsHandler {
     fn module_type(&self) -> &'static str {
-        "kubernetes/manifests"
+        MANIFESTS_TYPE
     }
 
     fn reads_manifests(&self) -> bool {
@@ -124,8 +138,16 @@ impl Handler for ManifestsHandler {
             return Err(Failed::refused(format!("with its references resolved, {cause}")));
         }
         let client = step.services.clusters.client(&step.connection).await?;
-        let mut manifests =
-            Manifests { step, spec: &spec, declared: &declared, client, memory, served: HashMap::new() };
+        let mut manifests = Manifests {
+            step,
+            spec: &spec,
+            declared: &declared,
+            client,
+            memory,
+            served: HashMap::new(),
+            claims: HashMap::new(),
+            declarations: Declarations::default(),
+        };
         let outcome = if manifests.step.action == Action::Apply {
             manifests.apply_all().await
         } else {
@@ -195,9 +217,10 @@ impl Manifests<'_, '_> {
             }
         }
         for (object, manifest) in &declared[self.memory.applied.unwrap_or(0).min(declared.len())..] {
-            match self.apply(object, manifest).await {
+            match self.apply_unless_awaiting(object, manifest).await {
                 Ok(Applied::Done) => {}
                 Ok(Applied::Later(label)) => return Ok(Next::polling(label, LONGEST_PAUSE).into()),
+                Err(failed) if failed.halt == Some(Halt::Held) => return Err(failed),
                 Err(failed) => {
                     self.memory.may_pass |= failed.halt.is_none();
                     self.memory.errors.extend(
@@ -216,10 +239,15 @@ impl Manifests<'_, '_> {
                 cause: self.memory.errors.join("; "),
                 halt: (!self.memory.may_pass).then_some(Halt::Refused),
             });
+        } else if let Some(label) = self.apply_awaiting().await? {
+            return Ok(Next::polling(label, LONGEST_PAUSE).into());
         } else if let Some(object) = self.unfinished().await? {
             return Ok(Next::polling(format!("waiting for {object} to roll out"), LONGEST_PAUSE).into());
         }
-        let leftovers = self.leftovers().await?;
+        let mut leftovers = self.leftovers().await?;
+        if let Some(next) = self.give_away(&mut leftovers).await? {
+            return Ok(next.into());
+        }
         match &self.spec.prune {
             Some(prune) if let Some(next) = self.delete(leftovers.clone(), prune.max).await? => {
                 return Ok(next.into());
@@ -260,7 +288,11 @@ impl Manifests<'_, '_> {
     /// What is no longer declared goes only if it would have been pruned.
     async fn destroy(&mut self) -> Result<Outcome, Failed> {
         let spared = if self.spec.prune.is_some() { Vec::new() } else { self.leftovers().await? };
-        let doomed = self.memory.inventory.iter().filter(|entry| !spared.contains(entry)).cloned().collect();
+        let mut doomed = Vec::from_iter(self.memory.inventory.iter().cloned());
+        if let Some(next) = self.give_away(&mut doomed).await? {
+            return Ok(next.into());
+        }
+        doomed.retain(|entry| !spared.contains(entry));
         Ok(self.delete(doomed, usize::MAX).await?.map_or(Outcome::done([]), Outcome::Next))
     }
 

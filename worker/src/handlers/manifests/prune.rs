@@ -1,12 +1,16 @@
 //! Deletes from the inventory, and only from it. An entry stays until its object is seen to be gone.
 
 use kube::api::PropagationPolicy;
+use serde_json::Value;
+use trimtab_schemas::Action;
+use trimtab_schemas::objects::ObjectId;
 
 use super::spec::ObjectRef;
 use super::{LONGEST_PAUSE, Manifests, Verb, verdict};
 use crate::cluster::call;
 use crate::cluster::objects::Objects;
-use crate::handlers::{Failed, Next};
+use crate::handlers::ownership::{Mark, may_have_moved_to};
+use crate::handlers::{Deletion, Failed, Next};
 
 impl Manifests<'_, '_> {
     /// The entries of the inventory that are no longer declared.
@@ -56,6 +60,24 @@ impl Manifests<'_, '_> {
         Ok(None)
     }
 
+    /// Reads an entry's object, if it exists.
+    pub(super) async fn find(&mut self, entry: &ObjectRef) -> Result<Option<(Objects, Value)>, Failed> {
+        let Some(api) = self.locate(entry).await? else { return Ok(None) };
+        Ok(api.get(&entry.name).await?.map(|live| (api, live)))
+    }
+
+    /// Describes the deletion of `live`, with the reason why it needs approval if there is one.
+    async fn deletion(&mut self, entry: &ObjectRef, live: &Value) -> Result<Deletion, Failed> {
+        // `delete: true` is itself the consent to losing the resource's volumes.
+        let (verb, loss) = match self.step.action {
+            Action::Apply => ("prune", self.data_loss(live).await?),
+            Action::Destroy => ("delete", None),
+        };
+        let broken = self.declarations.possible_receiver(self.step, &ObjectId::of(live)).await?;
+        let risks = Vec::from_iter(loss.into_iter().chain(broken.as_deref().map(may_have_moved_to)));
+        Ok(Deletion::of(live, format!("{verb} {entry}"), (!risks.is_empty()).then(|| risks.join("; "))))
+    }
+
     /// More than `most` holds the run. `None` once they have all gone.
     pub(super) async fn delete(
         &mut self,
@@ -65,13 +87,10 @@ impl Manifests<'_, '_> {
         entries.sort_by_key(|entry| std::cmp::Reverse(entry.rank()));
         let mut doomed = Vec::new();
         for entry in entries {
-            let found = match self.locate(&entry).await? {
-                Some(api) => api.get(&entry.name).await?.map(|live| (api, live)),
-                None => None,
-            };
+            let found = self.find(&entry).await?;
             let protection = found
                 .as_ref()
-                .and_then(|(_, live)| verdict::protection(self.spec, self.step.path.as_str(), live));
+                .and_then(|(_, live)| verdict::protection(self.spec, Mark::of(live, self.step), live));
             self.step.log.extend(protection.map(|reason| format!("kept {entry}: {reason}")));
             match found.filter(|_| protection.is_none()) {
                 Some((api, live)) => doomed.push((entry, api, live)),
@@ -88,6 +107,13 @@ impl Manifests<'_, '_> {
                 doomed.len()
             )));
         }
+        let mut deletions = Vec::new();
+        for (entry, _, live) in &doomed {
+            if live["metadata"]["deletionTimestamp"].is_null() {
+                deletions.push(self.deletion(entry, live).await?);
+            }
+        }
+        self.require_approval(&deletions)?;
         for (entry, api, live) in &doomed {
             if live["metadata"]["deletionTimestamp"].is_null() {
                 match if self.step.dry_run {

@@ -12,7 +12,7 @@ use super::{Manifests, Verb};
 use crate::cluster::ClusterError;
 use crate::cluster::objects::{Objects, each, name_of};
 use crate::cluster::quantity::Quantity;
-use crate::handlers::Failed;
+use crate::handlers::{Deletion, Failed};
 
 /// On a ReplicaSet: the Deployment that is to take it once that has been made anew.
 const HAND_OVER: &str = "trimtab/hand-over-to";
@@ -61,6 +61,11 @@ impl Manifests<'_, '_> {
             let cause =
                 format!("{object} is not recreated: Service {holder} has its new address or node port");
             return Err(Trouble::Other(Failed::refused(cause)));
+        }
+        // A StatefulSet is deleted without its dependants, so its claims stay.
+        if object.kind != "StatefulSet" {
+            let risk = self.data_loss(live).await?;
+            self.require_approval(&[Deletion::of(live, format!("delete and create {object}"), risk)])?;
         }
         if self.step.dry_run {
             self.note(Verb::Recreate, object);

@@ -30,7 +30,7 @@ pub(super) fn body(
     path: &str,
     declared: &Value,
     live: Option<&Value>,
-    is_autoscaled: bool,
+    keeps_replicas: bool,
     now: Timestamp,
 ) -> Value {
     let mut body = hash::bare(&with_restart_marks(declared, live.unwrap_or(&Value::Null)));
@@ -44,7 +44,7 @@ pub(super) fn body(
     marks.into_iter().chain(more).for_each(|(key, value)| body["metadata"]["annotations"][key] = value);
     if let Some(live) = live {
         body["metadata"]["resourceVersion"] = live["metadata"]["resourceVersion"].clone();
-        if is_autoscaled && body["spec"].is_object() {
+        if keeps_replicas && body["spec"].is_object() {
             body["spec"]["replicas"] = live["spec"]["replicas"].clone();
         }
     }
@@ -69,8 +69,12 @@ fn union(into: &mut Value, fields: &Value) {
 pub(super) fn inherited_fields(live: &Value) -> Option<Value> {
     let is_former = |entry: &&Value| {
         let annotations = &entry["fieldsV1"]["f:metadata"]["f:annotations"];
+        let has_written = |key: &str| annotations.get(format!("f:{key}")).is_some();
+        // A `kubernetes/secret` resource writes only the last of these.
         entry["operation"] == "Update"
-            && [HASH, LAST_APPLIED].iter().any(|key| annotations.get(format!("f:{key}")).is_some())
+            && (has_written(HASH)
+                || has_written(LAST_APPLIED)
+                || (live["kind"] == "Secret" && has_written(OWNER)))
     };
     let entries = || each(&live["metadata"]["managedFields"]);
     let mut fields = json!({});

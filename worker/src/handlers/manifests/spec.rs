@@ -3,9 +3,20 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use trimtab_schemas::job::is_kubernetes_name;
+use trimtab_schemas::objects::ObjectId;
 use trimtab_schemas::{CheckedSpec, Fault, Reference, StatePath, typed};
 
 use crate::cluster::objects::{each, name_of};
+
+/// The name with which qontract-reconcile's openshift-resources annotates its objects.
+const DEFAULT_INTEGRATION: &str = "openshift_resources";
+/// trimtab's first release wrote this by default, and objects in clusters still carry it.
+const OLD_DEFAULT_INTEGRATION: &str = "openshift-resources";
+
+/// Whether an object that is annotated with `written` belongs to the integration `own`.
+pub(super) fn is_integration(own: &str, written: Option<&str>) -> bool {
+    written == Some(own) || (own == DEFAULT_INTEGRATION && written == Some(OLD_DEFAULT_INTEGRATION))
+}
 
 /// Where others must be first, or last. Any other kind goes at `*`.
 const ORDER: [&str; 23] = [
@@ -67,7 +78,7 @@ fn yes() -> bool {
 }
 
 fn default_integration() -> String {
-    "openshift-resources".to_owned()
+    DEFAULT_INTEGRATION.to_owned()
 }
 
 fn default_version() -> String {
@@ -98,6 +109,15 @@ impl std::fmt::Display for ObjectRef {
 impl ObjectRef {
     pub(super) fn group(&self) -> &str {
         self.api_version.rsplit_once('/').map_or("", |(group, _)| group)
+    }
+
+    pub(super) fn id(&self) -> ObjectId {
+        ObjectId {
+            group: self.group().to_owned(),
+            kind: self.kind.clone(),
+            name: self.name.clone(),
+            namespace: self.namespace.clone(),
+        }
     }
 
     /// But for its namespace.

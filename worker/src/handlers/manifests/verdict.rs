@@ -3,10 +3,10 @@
 use serde_json::{Value, json};
 
 use super::hash::{self, CALLER, HASH, INTEGRATION, VERSION, annotation};
-use super::spec::Spec;
-use crate::cluster::OWNER;
+use super::spec::{Spec, is_integration};
 use crate::cluster::consumers::{RESTARTED_AT, is_restartable};
 use crate::cluster::quantity::Quantity;
+use crate::handlers::ownership::Mark;
 
 pub(super) const RESTART_KEYS: [&str; 2] = [RESTARTED_AT, "openshift.openshift.io/restartedAt"];
 /// The server respells the values of these mappings.
@@ -45,17 +45,18 @@ pub(super) fn with_restart_marks(desired: &Value, live: &Value) -> Value {
     desired
 }
 
-pub(super) fn of(declared: &Value, live: &Value, integration: &str, is_autoscaled: bool) -> Verdict {
+pub(super) fn of(declared: &Value, live: &Value, integration: &str, keeps_replicas: bool) -> Verdict {
     // qontract-reconcile hashes the marks too.
     let is_its_hash = |stored: &str| {
         stored == hash::of(declared) || stored == hash::of(&with_restart_marks(declared, live))
     };
-    if annotation(live, INTEGRATION) != Some(integration) || !annotation(live, HASH).is_some_and(is_its_hash)
+    if !is_integration(integration, annotation(live, INTEGRATION))
+        || !annotation(live, HASH).is_some_and(is_its_hash)
     {
         return Verdict::Outdated;
     }
     let [mut declared, mut live] = [declared, live].map(hash::bare);
-    if is_autoscaled {
+    if keeps_replicas {
         hash::remove(&mut declared, "/spec", &["replicas"]);
     }
     if declared["kind"] == "Role" {
@@ -104,14 +105,17 @@ pub(super) enum Ownership {
     Theirs(String),
 }
 
-pub(super) fn ownership(spec: &Spec, path: &str, live: &Value, verdict: Verdict) -> Ownership {
+/// Decides by qontract-reconcile's annotations, for an object that no other trimtab resource declares.
+pub(super) fn ownership(spec: &Spec, mark: Mark<'_>, live: &Value, verdict: Verdict) -> Ownership {
     let caller = annotation(live, CALLER);
     let is_known = caller.is_some_and(|caller| spec.known_callers.iter().any(|known| known == caller));
-    let other = match (annotation(live, OWNER), annotation(live, INTEGRATION)) {
-        (Some(owner), _) if owner != path => owner.to_owned(),
-        (Some(_), _) if caller == spec.caller.as_deref() => return Ownership::Ours,
-        (Some(_), _) if !is_known => return Ownership::ToClaim,
-        (None, Some(integration)) if integration != spec.integration => format!("integration {integration}"),
+    let other = match (mark, annotation(live, INTEGRATION)) {
+        (Mark::Inherited | Mark::Theirs { .. }, _) => return Ownership::ToClaim,
+        (Mark::Ours, _) if caller == spec.caller.as_deref() => return Ownership::Ours,
+        (Mark::Ours, _) if !is_known => return Ownership::ToClaim,
+        (Mark::Absent, Some(integration)) if !is_integration(&spec.integration, Some(integration)) => {
+            format!("integration {integration}")
+        }
         _ if (spec.caller.is_none() && !is_known) || caller == spec.caller.as_deref() => {
             return Ownership::Ours;
         }
@@ -123,21 +127,24 @@ pub(super) fn ownership(spec: &Spec, path: &str, live: &Value, verdict: Verdict)
     if spec.take_over { Ownership::ToClaim } else { Ownership::Theirs(other) }
 }
 
-/// Why an object in the inventory must not be deleted. Controllers copy annotations to what they own.
-pub(super) fn protection(spec: &Spec, path: &str, live: &Value) -> Option<&'static str> {
+/// Whether an object in the inventory still carries this resource's annotations.
+pub(super) fn is_ours(spec: &Spec, mark: Mark<'_>, live: &Value) -> bool {
     let major = |version: &str| version.parse::<semver::Version>().ok().map(|version| version.major);
-    let is_managed = annotation(live, INTEGRATION) == Some(&spec.integration)
-        && (annotation(live, OWNER) == Some(path)
-            || annotation(live, VERSION).and_then(major) == major(&spec.integration_version))
-        && annotation(live, HASH).is_some();
-    let is_our_callers = spec.caller.is_none() || annotation(live, CALLER) == spec.caller.as_deref();
+    let has_our_version = annotation(live, VERSION).and_then(major) == major(&spec.integration_version);
+    (mark.is_ours() || (mark == Mark::Absent && has_our_version))
+        && is_integration(&spec.integration, annotation(live, INTEGRATION))
+        && annotation(live, HASH).is_some()
+        && (spec.caller.is_none() || annotation(live, CALLER) == spec.caller.as_deref())
+}
+
+/// Why an object in the inventory must not be deleted. Controllers copy annotations to what they own.
+pub(super) fn protection(spec: &Spec, mark: Mark<'_>, live: &Value) -> Option<&'static str> {
     if live["metadata"]["ownerReferences"].get(0).is_some() {
         Some("it has an owner")
     } else if live["kind"] == "Namespace" || live["kind"] == "CustomResourceDefinition" {
         Some("others' objects would go with it; delete it by hand")
     } else {
-        (!is_managed || !is_our_callers || annotation(live, OWNER).is_some_and(|owner| owner != path))
-            .then_some("it is not this resource's")
+        (!is_ours(spec, mark, live)).then_some("it is not this resource's")
     }
 }
 

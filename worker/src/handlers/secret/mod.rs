@@ -2,26 +2,30 @@
 
 mod spec;
 
+use std::time::Duration;
+
 use async_trait::async_trait;
-use k8s_openapi::api::core::v1::Secret;
+use kube::Client;
 use kube::api::PropagationPolicy;
-use kube::{Api, Client};
 use serde::Deserialize;
 use serde_json::Value;
 use trimtab_backends::store::records;
+use trimtab_schemas::objects::{ObjectId, SECRET_TYPE};
 use trimtab_schemas::{Action, BuiltinType, CheckedSpec, Fault, Outputs, StatePath};
 
 use self::spec::Spec;
-use super::{Failed, Handler, Outcome, Step};
+use super::ownership::{self, Declarations, Mark};
+use super::{Deletion, Failed, Handler, Next, Outcome, Step};
+use crate::cluster::objects::Objects;
 use crate::cluster::secret::{Wanted, text_of};
-use crate::cluster::{self, Connection, OWNER, annotation, call};
+use crate::cluster::{Connection, OWNER};
 use crate::{mask, read_outputs};
 
 pub(super) struct SecretHandler;
 
 impl BuiltinType for SecretHandler {
     fn module_type(&self) -> &'static str {
-        "kubernetes/secret"
+        SECRET_TYPE
     }
 
     fn check_connection(&self, connection: &Value) -> Result<Value, Vec<Fault>> {
@@ -39,10 +43,9 @@ impl Handler for SecretHandler {
         let spec = Spec::deserialize(&step.spec)?;
         let client = step.services.clusters.client(&step.connection).await?;
         match step.action {
-            Action::Apply => apply(step, spec, &client).await?,
-            Action::Destroy => destroy(step, &spec, client).await?,
+            Action::Apply => apply(step, spec, &client).await.map(|()| Outcome::done([])),
+            Action::Destroy => destroy(step, &spec, &client).await,
         }
-        Ok(Outcome::done([]))
     }
 }
 
@@ -74,21 +77,40 @@ async fn apply(step: &mut Step<'_>, spec: Spec, client: &Client) -> Result<(), F
     Ok(())
 }
 
-async fn destroy(step: &mut Step<'_>, spec: &Spec, client: Client) -> Result<(), Failed> {
-    let (api, what) = (
-        Api::<Secret>::namespaced(client, &spec.namespace),
-        format!("Secret {}/{}", spec.namespace, spec.name),
-    );
-    let outcome = match call(&format!("read {what}"), api.get_opt(&spec.name)).await? {
-        None => "already gone",
-        Some(secret) if annotation(&secret, OWNER) != Some(step.path.as_str()) => {
-            "kept, as it is another's now"
-        }
-        Some(_) if step.dry_run => "to be deleted",
-        Some(secret) => {
-            cluster::delete(&api, &secret, PropagationPolicy::Background).await.map(|()| "deleted")?
-        }
+async fn destroy(step: &mut Step<'_>, spec: &Spec, client: &Client) -> Result<Outcome, Failed> {
+    let api = Objects::new(client, "v1", "secrets", Some(&spec.namespace));
+    let what = format!("Secret {}/{}", spec.namespace, spec.name);
+    let done = |step: &mut Step<'_>, outcome: &str| {
+        step.log.push(format!("{what}: {outcome}"));
+        Ok(Outcome::done([]))
     };
-    step.log.push(format!("{what}: {outcome}"));
-    Ok(())
+    let Some(live) = api.get(&spec.name).await? else { return done(step, "already gone") };
+    if !Mark::of(&live, step).is_ours() {
+        return done(step, "kept, as it is another's now");
+    }
+    let (declarations, id) = (Declarations::default(), ObjectId::secret(&spec.namespace, &spec.name));
+    let receiver = declarations.receiver(step, &id).await?;
+    if receiver.is_none()
+        && let Some(broken) = declarations.possible_receiver(step, &id).await?
+    {
+        let risk = ownership::may_have_moved_to(&broken);
+        step.require_approval(&[Deletion::of(&live, format!("delete {what}"), Some(risk))])?;
+    }
+    let written = match &receiver {
+        _ if step.dry_run => Ok(()),
+        Some(receiver) => ownership::offer(&api, &live, receiver).await,
+        None => api.delete(&live, PropagationPolicy::Background).await,
+    };
+    match written {
+        Err(error) if error.is_conflict() => {
+            return Ok(Next::polling(format!("reading {what} again"), Duration::from_secs(1)).into());
+        }
+        written => written?,
+    }
+    let tense = if step.dry_run { "to be " } else { "" };
+    let Some(receiver) = receiver else { return done(step, &format!("{tense}deleted")) };
+    if !step.dry_run {
+        ownership::revive(step, &receiver).await?;
+    }
+    done(step, &format!("{tense}handed over to {receiver}"))
 }

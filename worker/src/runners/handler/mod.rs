@@ -12,6 +12,7 @@ use serde_json::Value;
 use trimtab_backends::Backends;
 use trimtab_backends::store::{contents, watched};
 use trimtab_engine::{Stepped, is_superseded, lease};
+use trimtab_schemas::terraform::Findings;
 use trimtab_schemas::{
     Cause, Content, Halt, Id, Module, Place, Program, Record, Run, StatePath, StepJob, Timestamp,
 };
@@ -38,6 +39,7 @@ struct Answer {
     /// If it has changed.
     memory: Option<Value>,
     secrets: Vec<String>,
+    held_plan: Option<Findings>,
 }
 
 /// One look at one run.
@@ -128,7 +130,10 @@ impl Turn<'_> {
             }
             Ok(Outcome::Next(next)) => Ok(self.go_on(next, None)),
             Ok(Outcome::Job(order)) => self.start_job(*order, answer.secrets).await,
-            Err(failed) => Ok(self.fail(failed)),
+            Err(failed) => {
+                let held_plan = answer.held_plan.map(Box::new);
+                Ok(Progress::Ended(Report { held_plan, ..self.report(failed) }))
+            }
         }
     }
 
@@ -160,8 +165,12 @@ impl Turn<'_> {
         }))
     }
 
-    fn fail(self, Failed { cause, halt }: Failed) -> Progress {
-        Progress::Ended(Report { halt, log: self.log, memory: self.memory, ..Report::failure(cause) })
+    fn fail(self, failed: Failed) -> Progress {
+        Progress::Ended(self.report(failed))
+    }
+
+    fn report(self, Failed { cause, halt }: Failed) -> Report {
+        Report { halt, log: self.log, memory: self.memory, ..Report::failure(cause) }
     }
 
     fn go_on(self, next: Next, job: Option<StepJob>) -> Progress {
@@ -218,6 +227,8 @@ impl HandlerRunner {
             backends: &self.backends,
             services: &self.services,
             path: &record.path,
+            former_paths: handlers::former_paths(record),
+            source: &record.desired.declared.source,
             action,
             dry_run,
             spec: resolved.input.parse::<Value>().unwrap_or_default()["data"].take(),
@@ -237,6 +248,13 @@ impl HandlerRunner {
                     .is_some_and(|run| matches!(run.cause, Cause::Requested(_) | Cause::Changed)),
             ends_by,
             log: Vec::new(),
+            approved_plan: record
+                .observed
+                .consent
+                .as_ref()
+                .and_then(|consent| consent.plan_id.as_deref())
+                .filter(|_| !dry_run),
+            held_plan: None,
         })
     }
 
@@ -272,6 +290,7 @@ impl HandlerRunner {
             log,
             memory: (step.memory != memory).then_some(step.memory),
             secrets: step.secrets,
+            held_plan: step.held_plan,
         })
     }
 }

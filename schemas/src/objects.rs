@@ -1,0 +1,90 @@
+//! Which resource of a source declares which Kubernetes object.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::{AccountName, StatePath};
+
+pub const MANIFESTS_TYPE: &str = "kubernetes/manifests";
+pub const SECRET_TYPE: &str = "kubernetes/secret";
+
+/// Names an object within a cluster, whichever API version it is read with.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct ObjectId {
+    pub group: String,
+    pub kind: String,
+    pub name: String,
+    pub namespace: Option<String>,
+}
+
+impl ObjectId {
+    /// The id of a manifest, or of an object as the cluster returned it.
+    pub fn of(object: &Value) -> Self {
+        let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
+        let group = object["apiVersion"].as_str().and_then(|version| version.rsplit_once('/'));
+        Self {
+            group: group.map_or("", |(group, _)| group).to_owned(),
+            kind: text(&object["kind"]),
+            name: text(&object["metadata"]["name"]),
+            namespace: object["metadata"]["namespace"].as_str().map(str::to_owned),
+        }
+    }
+
+    pub fn secret(namespace: &str, name: &str) -> Self {
+        Self {
+            group: String::new(),
+            kind: "Secret".to_owned(),
+            name: name.to_owned(),
+            namespace: Some(namespace.to_owned()),
+        }
+    }
+
+    /// Whether this declaration names `live`. The cluster ignores a namespace that is declared for a
+    /// cluster-scoped object, so a `live` without one matches any.
+    fn names(&self, live: &Self) -> bool {
+        (&self.name, &self.kind, &self.group) == (&live.name, &live.kind, &live.group)
+            && (live.namespace.is_none() || live.namespace == self.namespace)
+    }
+}
+
+/// Two Accounts whose connections have the same address lead to the same cluster.
+pub fn cluster_address(connection: &Value) -> &str {
+    let address = connection["server"].as_str().or(connection["context"].as_str());
+    address.unwrap_or("(in cluster)").trim_end_matches('/')
+}
+
+/// The objects of a whole source, as its latest `apply` read them.
+///
+/// An apply stores this before any record, and it covers resources that the apply does not store, as with
+/// `--only`. So a worker that sees one half of a move in a record always finds the other half here.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct DeclaredObjects {
+    pub source: String,
+    /// Resources with `delete: true` are left out.
+    pub resources: BTreeMap<StatePath, BTreeSet<ObjectId>>,
+    /// The [`cluster_address`] of each Account of `resources`.
+    pub addresses: BTreeMap<AccountName, String>,
+    /// Resources whose objects are unknown, because of an error in their declarations.
+    pub broken: BTreeSet<StatePath>,
+    /// A file could not be read, and may hold any resource.
+    pub has_unreadable_file: bool,
+}
+
+impl DeclaredObjects {
+    /// Whether the resource at `path` declares `live`. `None` if an error in the source hides the answer.
+    pub fn declares(&self, path: &StatePath, live: &ObjectId) -> Option<bool> {
+        match self.resources.get(path) {
+            Some(objects) => Some(objects.iter().any(|object| object.names(live))),
+            None if self.has_unreadable_file || self.broken.contains(path) => None,
+            None => Some(false),
+        }
+    }
+
+    /// Whether something that had an error in `earlier` no longer has one.
+    pub fn mends(&self, earlier: &Self) -> bool {
+        (earlier.has_unreadable_file && !self.has_unreadable_file) || !earlier.broken.is_subset(&self.broken)
+    }
+}
