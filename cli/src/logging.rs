@@ -3,13 +3,15 @@
 use std::io::{self, Write};
 
 use tracing_subscriber::EnvFilter;
+use tracing_subscriber::filter::filter_fn;
+use tracing_subscriber::prelude::*;
 
 use crate::args::{Cli, Command, LogFormat};
 use crate::output::LIVE;
 
 pub(crate) fn init(cli: &Cli) {
     let asked = ["TRIMTAB_LOG", "RUST_LOG"].into_iter().find_map(|name| std::env::var(name).ok());
-    // Other commands tell their own story; a level alone is not meant for the libraries' chatter.
+    // Other commands tell their own story.
     let level = asked.unwrap_or_else(|| {
         if matches!(cli.command, Command::Worker(_) | Command::Serve(_)) { "info" } else { "warn" }.to_owned()
     });
@@ -18,9 +20,13 @@ pub(crate) fn init(cli: &Cli) {
         .with_env_filter(EnvFilter::new(filter))
         .with_writer(|| BesideProgress)
         .with_target(false);
+    // Libraries log requests and replies, secrets included, and some do so even in warnings. No filter turns them on.
+    let only_ours = filter_fn(|metadata| metadata.target().starts_with("trimtab"));
     match cli.global.log_format {
-        LogFormat::Text => logs.with_ansi(console::colors_enabled_stderr()).init(),
-        LogFormat::Json => logs.json().flatten_event(true).with_span_list(false).init(),
+        LogFormat::Text => logs.with_ansi(console::colors_enabled_stderr()).finish().with(only_ours).init(),
+        LogFormat::Json => {
+            logs.json().flatten_event(true).with_span_list(false).finish().with(only_ours).init()
+        }
     }
 }
 

@@ -1,23 +1,20 @@
 //! Keeps secret values out of what is stored.
 
-use std::collections::BTreeSet;
-use std::ops::{Bound, Range};
+mod search;
+mod spelling;
+mod view;
 
-use aho_corasick::{AhoCorasick, AhoCorasickKind};
-use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::Value;
-use trimtab_schemas::{Outputs, canonical, limits};
+use trimtab_schemas::{Outputs, limits};
+
+use self::search::Search;
+use self::view::View;
 
 const MASK: &[u8] = b"***";
 /// A shorter line of a secret, such as a lone brace, gives nothing away.
 const SHORTEST_LINE: usize = 8;
 /// A shorter secret would be found inside outputs by chance.
 const SHORTEST_CONTAINED: usize = 4;
-/// Likewise inside base64.
-const SHORTEST_ENCODED: usize = 6;
-/// What [`limits::clip`] leaves at a cut, and the most that any caller keeps before it.
-const CUT: &str = "…";
-const LONGEST_CLIPPED: usize = 1000;
 
 /// More of a log than is stored, so that a secret across the cut is still seen whole.
 pub(crate) const CAPTURED_BYTES: usize = limits::LOG_BYTES + limits::OUTPUT_BYTES;
@@ -61,90 +58,19 @@ pub(crate) fn protect_outputs(outputs: &mut Outputs, secrets: &[String]) -> Vec<
             .collect()
     };
     let known = [secrets, &sensitive(outputs)].concat();
-    let (long, short): (Vec<_>, Vec<_>) = known.iter().partition(|secret| secret.len() >= SHORTEST_CONTAINED);
-    let finder =
-        finder(long.into_iter().flat_map(|secret| spellings(secret).into_iter().chain(in_base64(secret))));
-    for output in outputs.values_mut() {
+    let (long, short): (Vec<_>, Vec<_>) =
+        known.iter().map(String::as_str).partition(|secret| secret.len() >= SHORTEST_CONTAINED);
+    let search = Search::new(&long, &[]);
+    for output in outputs.values_mut().filter(|output| !output.sensitive) {
         let texts = texts_of(&output.value);
-        output.sensitive |= finder.as_ref().is_none_or(|finder| {
-            texts.iter().chain([&output.value.to_string()]).any(|text| finder.is_match(text))
-        }) || texts.iter().any(|text| short.contains(&text));
+        output.sensitive = search.as_ref().is_none_or(|search| {
+            texts
+                .iter()
+                .chain([&output.value.to_string()])
+                .any(|text| !search.find(text.as_bytes()).is_empty())
+        }) || texts.iter().any(|text| short.contains(&text.as_str()));
     }
     sensitive(outputs)
-}
-
-/// The faster kinds take hundreds of bytes for each byte of a secret, which may be a megabyte long.
-fn finder(patterns: impl IntoIterator<Item = impl AsRef<[u8]>>) -> Option<AhoCorasick> {
-    AhoCorasick::builder().kind(Some(AhoCorasickKind::NoncontiguousNFA)).build(patterns).ok()
-}
-
-/// As it is, and as JSON escapes it, as when a module prints its input file.
-fn plain_and_escaped(secret: &str) -> BTreeSet<String> {
-    [secret.to_owned(), escaped(secret), unquoted(&canonical::to_string(&secret.into()))].into()
-}
-
-fn escaped(text: &str) -> String {
-    unquoted(&Value::from(text).to_string())
-}
-
-fn unquoted(json: &str) -> String {
-    json[1..json.len() - 1].to_owned()
-}
-
-/// Also as Go's JSON and Terraform escape it, and as a login form sends it.
-fn spellings(secret: &str) -> BTreeSet<String> {
-    let in_go = escaped(secret).replace('&', "\\u0026").replace('<', "\\u003c").replace('>', "\\u003e");
-    let in_terraform = escaped(secret).replace("${", "$${").replace("%{", "%%{");
-    let in_form = url::form_urlencoded::byte_serialize(secret.as_bytes()).collect();
-    let mut spellings = plain_and_escaped(secret);
-    spellings.extend([escaped(&in_go), in_go, escaped(&in_terraform), in_terraform, in_form]);
-    spellings
-}
-
-/// As a Kubernetes Secret holds it. Inside a longer text it has one of three spellings, by where it starts,
-/// less the characters that it shares with its neighbours.
-fn in_base64(secret: &str) -> BTreeSet<String> {
-    let mut encoded =
-        BTreeSet::from_iter((secret.len() >= SHORTEST_CONTAINED).then(|| BASE64_STANDARD.encode(secret)));
-    for text in plain_and_escaped(secret).iter().filter(|text| text.len() >= SHORTEST_ENCODED) {
-        encoded.extend((0..3_usize).map(|shift| {
-            let shifted = " ".repeat(shift) + text;
-            BASE64_STANDARD.encode(&shifted)[(shift * 8).div_ceil(6)..shifted.len() * 8 / 6].to_owned()
-        }));
-    }
-    encoded
-}
-
-/// With each run of white space as one space, and where each byte came from.
-fn unwrapped(text: &[u8]) -> (Vec<u8>, Vec<usize>) {
-    let is_kept =
-        |at: &usize| *at == 0 || !(text[*at].is_ascii_whitespace() && text[at - 1].is_ascii_whitespace());
-    (0..text.len())
-        .filter(is_kept)
-        .map(|at| (if text[at].is_ascii_whitespace() { b' ' } else { text[at] }, at))
-        .unzip()
-}
-
-/// The same with no white space, since base64 is wrapped anywhere.
-fn joined(text: &[u8]) -> (Vec<u8>, Vec<usize>) {
-    (0..text.len()).filter(|at| !text[*at].is_ascii_whitespace()).map(|at| (text[at], at)).unzip()
-}
-
-/// Where `text` has a pattern, or the start of one before a cut: a reply is clipped before it is masked.
-fn matches(text: &[u8], patterns: &BTreeSet<Vec<u8>>) -> Option<Vec<Range<usize>>> {
-    let mut found = Vec::from_iter(finder(patterns)?.find_overlapping_iter(text).map(|found| found.range()));
-    let starts_one = |part: &[u8]| {
-        let mut from_there = patterns.range::<[u8], _>((Bound::Included(part), Bound::Unbounded));
-        from_there.next().is_some_and(|pattern| pattern.starts_with(part))
-    };
-    let mut last_cut = 0;
-    for cut in (0..text.len()).filter(|at| text[*at..].starts_with(CUT.as_bytes())) {
-        let mut starts =
-            last_cut.max(cut.saturating_sub(LONGEST_CLIPPED))..(cut + 1).saturating_sub(SHORTEST_CONTAINED);
-        found.extend(starts.find(|start| starts_one(&text[*start..cut])).map(|start| start..cut));
-        last_cut = cut;
-    }
-    Some(found)
 }
 
 /// The end of a masked log, for a record, where JSON would spend six bytes on each control character.
@@ -153,7 +79,7 @@ pub(crate) fn for_the_record(log: &str) -> String {
     end.replace(|c: char| c.is_control() && !c.is_whitespace(), " ")
 }
 
-/// As much of a log as is stored, masked.
+/// As much of a log as is stored, masked and without colour codes.
 pub(crate) fn masked_log(log: &[u8], secrets: &[String]) -> String {
     let notice = if log.len() > limits::LOG_BYTES { "(earlier output was dropped)\n" } else { "" };
     notice.to_owned() + &masked_tail(log, limits::LOG_BYTES, secrets)
@@ -166,27 +92,23 @@ fn masked_tail(log: &[u8], keep: usize, secrets: &[String]) -> String {
         .flat_map(|secret| secret.lines())
         .map(str::trim)
         .filter(|line| line.len() >= SHORTEST_LINE);
-    let spelt = secrets.iter().flat_map(|secret| spellings(secret)).chain(lines.map(str::to_owned));
-    // A program may wrap a long line at any of a secret's spaces.
-    let spelt: BTreeSet<_> = spelt.map(|pattern| unwrapped(pattern.as_bytes()).0).collect();
-    let encoded = secrets.iter().flat_map(|secret| in_base64(secret)).map(String::into_bytes).collect();
-    let start = log.len().saturating_sub(keep);
-    let mut hidden = vec![false; log.len() - start];
-    for ((text, places), patterns) in [(unwrapped(log), spelt), (joined(log), encoded)] {
-        let Some(found) = matches(&text, &patterns) else { return UNMASKABLE.to_owned() };
-        for found in found.into_iter().filter(|found| !found.is_empty()) {
-            let [from, to] =
-                [places[found.start], places[found.end - 1] + 1].map(|at| at.saturating_sub(start));
-            hidden[from..to].fill(true);
-        }
-    }
-    let mut shown = Vec::new();
-    for (index, byte) in log[start..].iter().enumerate() {
-        if !hidden[index] {
+    let whole = Vec::from_iter(secrets.iter().map(String::as_str));
+    let Some(search) = Search::new(&whole, &Vec::from_iter(lines)) else { return UNMASKABLE.to_owned() };
+    let mut hidden = vec![false; log.len()];
+    search.find(log).into_iter().for_each(|found| hidden[found].fill(true));
+
+    let (plain, start) = (View::of(log).without_colours(), log.len().saturating_sub(keep));
+    let (mut shown, mut is_in_mask) = (Vec::new(), false);
+    for (index, byte) in plain.bytes.iter().enumerate() {
+        let place = plain.origin(index..index + 1).start;
+        if place < start {
+            continue;
+        } else if !hidden[place] {
             shown.push(*byte);
-        } else if index == 0 || !hidden[index - 1] {
+        } else if !is_in_mask {
             shown.extend(MASK);
         }
+        is_in_mask = hidden[place];
     }
     String::from_utf8_lossy(&shown).into_owned()
 }
@@ -227,11 +149,48 @@ mod tests {
     }
 
     #[test]
+    fn a_secret_is_masked_whatever_colours_its_parts_and_no_colour_is_kept() {
+        for printed in [
+            "db-\x1b[01;31m\x1b[Kpass\x1b[m\x1b[K-Zx81",
+            "\x1b[38;5;196mdb\x1b(B\x1b[m\x0f-pass-Zx81\x1b[0m",
+            "db-\x1b]8;;file:///x\x1b\\pass\x1b]8;;\x07-Zx81",
+            "db-\x1b\x1b[mpass\u{9b}0m-Zx81",
+            r"db-\E[31mpass\u001b[0m-Zx81",
+            "ZGItcGFz\x1b[1mcy1aeDgx",
+        ] {
+            assert_eq!(
+                masked(&format!("\x1b[1mis\x1b[m {printed}."), 200, &["db-pass-Zx81"]),
+                "is ***.",
+                "{printed:?}"
+            );
+        }
+    }
+
+    #[test]
+    fn a_secret_is_masked_in_a_shells_quoting() {
+        for (secret, printed, shown) in [
+            ("it's&more", r"'it'\''s&more'", "'***'"),
+            ("it's&more", r#"'it'"'"'s&more'"#, "'***'"),
+            ("it's&more", r"--key=it\'s\&more", "--key=***"),
+            ("it's&more", r"'it\'\''s\&more'", "'***'"),
+            ("$one`two\"", r#""\$one\`two\"""#, r#""***""#),
+            ("'one two$", r"\'one\ two\$ x", "*** x"),
+            ("é\tone\ntwo", r"$'\303\251\tone\ntwo'", "$'***'"),
+            ("one\ntwo", r"one$'\n'two", "***"),
+            ("a'b", r"'a'\''b' ab", "'***' ab"),
+        ] {
+            assert_eq!(masked(printed, 100, &[secret]), shown, "{printed}");
+        }
+    }
+
+    #[test]
     fn an_output_that_holds_a_secret_becomes_sensitive() {
         let mut outputs: Outputs = serde_json::from_value(json!({
             "url": {"value": {"dsn": "db://u:hunter2@h"}},
             "made": {"value": "generated", "sensitive": true},
             "copy": {"value": "is generated"},
+            "coloured": {"value": "hun\u{1b}[1mter2"},
+            "quoted": {"value": r"export KEY='hun''ter2'"},
             "pin": {"value": 12},
             "port": {"value": 5123},
         }))

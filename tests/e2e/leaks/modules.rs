@@ -13,7 +13,7 @@ use crate::{jobs, terraform};
 fn job() -> (Search, Cluster, QuotingCluster, String) {
     let (mut sandbox, cluster, path) = jobs::applied("");
     let far_side = QuotingCluster::start(&mut sandbox);
-    far_side.print("given hunter2-marker, made made-marker\n");
+    far_side.print("given hunter2-\x1b[31mmarker\x1b[m, made made\\-marker\n");
     (Search::start(sandbox), cluster, far_side, path)
 }
 
