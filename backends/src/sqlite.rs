@@ -1,6 +1,6 @@
 //! The SQLite file that the embedded store and queue share.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
@@ -33,21 +33,54 @@ pub enum IfMissing {
     Create,
     /// For commands that only read, and so must leave nothing behind.
     TreatAsEmpty,
+    /// Read it as empty and refuse every write, until another process creates it.
+    Await,
 }
 
 #[derive(Clone)]
 pub(crate) struct Database {
     name: Arc<str>,
-    connection: Arc<Mutex<Connection>>,
+    opened: Arc<Mutex<Opened>>,
+}
+
+type Failure = Box<dyn std::error::Error + Send + Sync>;
+
+struct Opened {
+    connection: Connection,
+    /// The file that does not exist yet. Until it does, `connection` is to an empty database in memory.
+    awaited: Option<PathBuf>,
+}
+
+impl Opened {
+    fn new(file: PathBuf, if_missing: IfMissing) -> Result<Self, Failure> {
+        let is_awaited = if_missing == IfMissing::Await && !file.try_exists()?;
+        let connection = connect(&file, if_missing)?;
+        if is_awaited {
+            connection.pragma_update(None, "query_only", true)?;
+        }
+        Ok(Self { connection, awaited: is_awaited.then_some(file) })
+    }
+
+    fn call<T>(&mut self, work: impl FnOnce(&mut Connection) -> rusqlite::Result<T>) -> Result<T, Failure> {
+        if let Some(file) = self.awaited.as_ref().filter(|file| file.exists()) {
+            *self = Self::new(file.clone(), IfMissing::Await)?;
+        }
+        work(&mut self.connection).map_err(|error| match error.sqlite_error_code() {
+            Some(ErrorCode::ReadOnly) if self.awaited.is_some() => {
+                "it does not exist; check --home and --store, or create it with `trimtab init`".into()
+            }
+            _ => error.into(),
+        })
+    }
 }
 
 impl Database {
     pub(crate) async fn open(file: &Path, if_missing: IfMissing) -> Result<Self> {
         let name: Arc<str> = format!("sqlite://{}", file.display()).into();
         let file = file.to_owned();
-        let opened = tokio::task::spawn_blocking(move || connect(&file, if_missing)).await;
+        let opened = tokio::task::spawn_blocking(move || Opened::new(file, if_missing)).await;
         match opened.unwrap_or_else(|error| Err(error.into())) {
-            Ok(connection) => Ok(Self { name, connection: Arc::new(Mutex::new(connection)) }),
+            Ok(opened) => Ok(Self { name, opened: Arc::new(Mutex::new(opened)) }),
             Err(error) => Err(BackendError::new(&name, "open it", error)),
         }
     }
@@ -62,9 +95,9 @@ impl Database {
         action: &'static str,
         work: impl FnOnce(&mut Connection) -> rusqlite::Result<T> + Send + 'static,
     ) -> Result<T> {
-        let connection = self.connection.clone();
+        let opened = self.opened.clone();
         let done = tokio::task::spawn_blocking(move || {
-            work(&mut connection.lock().unwrap_or_else(PoisonError::into_inner))
+            opened.lock().unwrap_or_else(PoisonError::into_inner).call(work)
         });
         match done.await {
             Ok(result) => result.map_err(|error| BackendError::new(&self.name, action, error)),

@@ -1,6 +1,6 @@
 //! The command line. Doc comments here are the help text.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use clap::builder::{BoolishValueParser, RangedU64ValueParser};
 use clap::{ArgGroup, Args, Parser, Subcommand, ValueEnum};
@@ -25,9 +25,9 @@ pub(crate) struct Cli {
 #[derive(Debug, Args)]
 #[command(next_help_heading = "Settings", about = None, long_about = None)]
 pub(crate) struct Global {
-    /// The directory for everything local
-    #[arg(long, global = true, env = "TRIMTAB_HOME", default_value = ".trimtab", value_name = "DIR")]
-    pub(crate) home: PathBuf,
+    /// The directory for everything local [default: the .trimtab that this repository or source has, else ./.trimtab]
+    #[arg(long, global = true, env = "TRIMTAB_HOME", value_name = "DIR")]
+    pub(crate) home: Option<PathBuf>,
     /// dynamodb://TABLE or sqlite://FILE [default: SQLite under home]
     #[arg(long, global = true, env = "TRIMTAB_STORE", value_name = "URL")]
     pub(crate) store: Option<String>,
@@ -116,7 +116,7 @@ pub(crate) enum Command {
     Worker(Work),
     /// List resources and their phases
     Status(Status),
-    /// Wait until all is settled; exit 1 unless all is ready or deleted
+    /// Wait until all is settled; exit 1 unless all is ready or deleted, or if the glob never matched anything
     Wait {
         glob: Option<Glob>,
         /// Give up after this long
@@ -208,6 +208,37 @@ pub(crate) enum Command {
     Completions { shell: clap_complete::Shell },
 }
 
+impl Command {
+    /// Whether it opens the store, the queue or the secrets.
+    pub(crate) fn needs_home(&self) -> bool {
+        match self {
+            Self::Validate { .. } | Self::Completions { .. } | Self::RunTerraform | Self::WriteOutputs => {
+                false
+            }
+            Self::Render(args) => args.show_secrets,
+            _ => true,
+        }
+    }
+
+    /// The others only read or steer, and a store that they made would be empty and in the wrong place.
+    pub(crate) fn may_create_store(&self) -> bool {
+        matches!(self, Self::Up(_) | Self::Apply(_) | Self::Init | Self::Worker(_))
+    }
+
+    /// The folder of the declarations that it reads.
+    pub(crate) fn source_dir(&self) -> Option<&Path> {
+        match self {
+            Self::Up(Up { dir, .. })
+            | Self::Apply(Apply { dir, .. })
+            | Self::Plan(Plan { dir, .. })
+            | Self::Render(Render { dir, .. })
+            | Self::Validate { dir }
+            | Self::Adopt { dir, .. } => Some(dir),
+            _ => None,
+        }
+    }
+}
+
 fn count(most: u64) -> RangedU64ValueParser<usize> {
     RangedU64ValueParser::new().range(1..=most)
 }
@@ -223,13 +254,19 @@ pub(crate) struct Guards {
 }
 
 #[derive(Debug, Args)]
+pub(crate) struct Processes {
+    /// Module processes running at once [default: 64, and no more of Terraform than cores and memory allow]
+    #[arg(long, env = "TRIMTAB_MAX_PROCESSES", value_name = "N", value_parser = count(10_000))]
+    pub(crate) max_processes: Option<usize>,
+}
+
+#[derive(Debug, Args)]
 pub(crate) struct Work {
     /// Deliveries handled at once
     #[arg(long, env = "TRIMTAB_CONCURRENCY", default_value_t = 16, value_name = "N", value_parser = count(1000))]
     pub(crate) concurrency: usize,
-    /// Module processes running at once
-    #[arg(long, env = "TRIMTAB_MAX_PROCESSES", default_value_t = 64, value_name = "N", value_parser = count(10_000))]
-    pub(crate) max_processes: usize,
+    #[command(flatten)]
+    pub(crate) processes: Processes,
     /// How often to look for what is due [default: 1s on SQLite, else 5s]
     #[arg(long, env = "TRIMTAB_SWEEP_INTERVAL", value_name = "DURATION")]
     pub(crate) sweep_interval: Option<Interval>,
@@ -241,7 +278,7 @@ pub(crate) struct Work {
 #[derive(Debug, Args)]
 pub(crate) struct Up {
     pub(crate) dir: PathBuf,
-    /// Stay up, and apply again when a declaration changes
+    /// Stay up, and apply again when a declaration, script, manifest or Terraform file changes
     #[arg(long)]
     pub(crate) watch: bool,
     /// Give up after this long; runs go on
@@ -274,6 +311,8 @@ pub(crate) struct Plan {
     /// Also run the changed resources' modules with DRY_RUN=True
     #[arg(long)]
     pub(crate) run: bool,
+    #[command(flatten)]
+    pub(crate) processes: Processes,
 }
 
 fn change_kind(text: &str) -> Result<ChangeKind, String> {

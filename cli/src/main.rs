@@ -6,11 +6,13 @@ mod causes;
 mod commands;
 mod explain;
 mod fleet_cache;
+mod home;
 mod listen;
 mod logging;
 mod metrics;
 mod output;
 mod progress;
+mod repository;
 mod rosa;
 mod serve;
 mod settings;
@@ -18,6 +20,7 @@ mod shared_reading;
 mod signals;
 mod summary;
 mod view;
+mod watch;
 
 use std::process::ExitCode;
 

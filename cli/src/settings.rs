@@ -11,12 +11,14 @@ use trimtab_backends::{
     SystemClock, files,
 };
 use trimtab_schemas::Interval;
-use trimtab_worker::{HandlerSettings, JobsSettings, ProcessSettings, Telemetry, Tracer, WorkerSettings};
+use trimtab_worker::{
+    HandlerSettings, JobsSettings, ProcessLimits, ProcessSettings, Telemetry, Tracer, WorkerSettings,
+};
 
-use crate::args::{Format, Global, Work};
+use crate::args::{Command, Format, Global, Work};
+use crate::home::{self, DATABASE};
+use crate::output;
 use crate::rosa::Rosa;
-
-const DATABASE: &str = "trimtab.db";
 
 /// Ends in exit code 2.
 #[derive(Debug, thiserror::Error)]
@@ -26,6 +28,9 @@ pub(crate) struct UsageError(pub(crate) String);
 #[derive(Debug)]
 pub(crate) struct Settings {
     home: PathBuf,
+    may_create_store: bool,
+    /// The source folder that this command applies, if neither the home nor the store was given.
+    applied_by_default: Option<PathBuf>,
     pub(crate) store: StoreAddress,
     queue: QueueAddress,
     secrets: SecretsAddress,
@@ -38,9 +43,8 @@ pub(crate) struct Settings {
 }
 
 impl Settings {
-    pub(crate) fn new(global: Global, rosa: Rosa) -> Result<Self> {
+    pub(crate) fn new(global: Global, rosa: Rosa, command: &Command) -> Result<Self> {
         let here = std::env::current_dir().context("cannot find the current directory")?;
-        let home: PathBuf = here.join(global.home).components().collect();
         fn given<T>(
             flag: &str,
             text: Option<String>,
@@ -50,8 +54,21 @@ impl Settings {
             text.map(|text| parse(&text, here).map_err(|error| UsageError(format!("{flag}: {error}"))))
                 .transpose()
         }
-        let store = given("--store", global.store, &here, StoreAddress::parse)?
-            .unwrap_or_else(|| StoreAddress::Sqlite(home.join(DATABASE)));
+        let store = given("--store", global.store, &here, StoreAddress::parse)?;
+        let is_default = global.home.is_none() && store.is_none();
+        let source_dir = command.source_dir().filter(|_| is_default);
+        let home = match (global.home, &store) {
+            (Some(home), _) => here.join(home).components().collect(),
+            _ if !command.needs_home() => here.join(home::NAME),
+            (None, Some(StoreAddress::DynamoDb(_))) => home::nearest(&here),
+            // Even beside a SQLite file of the user's choice, the home holds Terraform's state.
+            (None, _) => home::find(&here, source_dir)?,
+        };
+        let applied_by_default = source_dir.filter(|_| command.may_create_store()).map(Path::to_owned);
+        if applied_by_default.is_some() && home != here.join(home::NAME) {
+            output::note(format_args!("using the home {}", output::plain(home.display())));
+        }
+        let store = store.unwrap_or_else(|| StoreAddress::Sqlite(home.join(DATABASE)));
         let queue = given("--queue", global.queue, &here, QueueAddress::parse)?
             .unwrap_or_else(|| QueueAddress::Sqlite(home.join(DATABASE)));
         let secrets = given("--secrets", global.secrets, &here, SecretsAddress::parse)?;
@@ -68,6 +85,8 @@ impl Settings {
             rosa,
             format: global.output,
             qontract_metrics: global.qontract_metrics,
+            may_create_store: command.may_create_store(),
+            applied_by_default,
             home,
             store,
             queue,
@@ -79,7 +98,7 @@ impl Settings {
     }
 
     fn runs_dir(&self) -> PathBuf {
-        self.home.join("runs")
+        self.home.join(home::RUNS)
     }
 
     /// What must not be read as declarations, should it lie among them.
@@ -94,7 +113,7 @@ impl Settings {
 
     /// Home holds secrets, so it keeps itself out of git, unless it is a directory of the user's own.
     fn create_home(&self) -> Result<()> {
-        let is_ours = !self.home.exists() || self.home.ends_with(".trimtab");
+        let is_ours = !self.home.exists() || self.home.ends_with(home::NAME);
         let ignore = self.home.join(".gitignore");
         files::create_private_dir(&self.home)
             .and_then(|()| if is_ours && !ignore.exists() { std::fs::write(ignore, "*\n") } else { Ok(()) })
@@ -109,7 +128,10 @@ impl Settings {
         Ok(self.secrets.open(&VaultSettings::from_environment())?)
     }
 
+    /// For a command that may not create a store, [`IfMissing::Create`] means [`IfMissing::Await`].
     pub(crate) async fn backends(&self, if_missing: IfMissing) -> Result<Backends> {
+        let is_refused = if_missing == IfMissing::Create && !self.may_create_store;
+        let if_missing = if is_refused { IfMissing::Await } else { if_missing };
         let in_home = |file: &PathBuf| file.starts_with(&self.home);
         let uses_home = matches!(&self.store, StoreAddress::Sqlite(file) if in_home(file))
             || matches!(&self.queue, QueueAddress::Sqlite(file) if in_home(file));
@@ -117,6 +139,12 @@ impl Settings {
             self.create_home()?;
         }
         let (store, queue) = (self.store.open(if_missing).await?, self.queue.open(if_missing).await?);
+        if let Some(source) = &self.applied_by_default
+            && let Err(error) = home::remember(source, &self.home)
+        {
+            // The user's directory may be read-only. Searching still finds a home in or around the source.
+            tracing::debug!("cannot remember the home of {}: {error}", source.display());
+        }
         Ok(Backends { store, queue, secrets: self.secrets()?, clock: Arc::new(SystemClock) })
     }
 
@@ -136,17 +164,19 @@ impl Settings {
             self.create_home()?;
         }
         let default_sweep = Duration::from_secs(if self.is_local() { 1 } else { 5 });
+        let limits = ProcessLimits::new(work.processes.max_processes);
         Ok(WorkerSettings {
             telemetry,
             jobs: self.jobs.clone(),
             handlers: self.handlers()?,
             concurrency: work.concurrency,
-            max_processes: work.max_processes,
+            max_processes: limits.all,
             sweep_interval: work.sweep_interval.map_or(default_sweep, Interval::duration),
             processes: self.allow_commands.then(|| ProcessSettings {
                 runs_dir: self.runs_dir(),
                 terraform_home: self.terraform_home(),
                 queue: self.queue.clone(),
+                max_terraform: limits.terraform,
             }),
         })
     }

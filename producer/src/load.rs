@@ -41,8 +41,8 @@ pub fn load(
         .ok_or_else(|| Location::whole(dir).problem("it holds no declarations (.yaml, .yml or .json)"))
 }
 
-/// Every file that [`load`] might read, in a fixed order.
-pub fn source_files(dir: &Path, ignored: &[PathBuf]) -> Vec<PathBuf> {
+/// Every file in `dir` that [`load`] might read as a declaration or as a tree's values, in a fixed order.
+pub(crate) fn source_files(dir: &Path, ignored: &[PathBuf]) -> Vec<PathBuf> {
     let values = dir.join("data").is_dir().then(|| dir.join("resources"));
     let wanted = |file: &Path| {
         walk::is_declaration(file) || values.as_ref().is_some_and(|values| file.starts_with(values))

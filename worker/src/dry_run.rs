@@ -1,17 +1,27 @@
 //! Runs a module with `DRY_RUN=True`, outside any record.
 
+use std::sync::Arc;
+use std::time::Duration;
+
 use serde_json::Value;
+use tokio::sync::Semaphore;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
 use trimtab_backends::Backends;
 use trimtab_backends::store::records;
 use trimtab_engine as engine;
 use trimtab_schemas::{Action, Program, Record};
 
-use crate::error::Result;
+use crate::ProcessLimits;
+use crate::error::{Result, WorkerError};
 use crate::handlers::{HandlerSettings, Services};
 use crate::inputs::{self, Input, Purpose};
 use crate::runners::handler::HandlerRunner;
 use crate::runners::job::{JobRunner, JobsSettings};
 use crate::runners::{Invocation, Report, process};
+
+/// How long stopping waits for processes to die and for Jobs to be deleted.
+const STOP_WAIT: Duration = Duration::from_secs(25);
 
 #[derive(Debug)]
 pub enum DryRun {
@@ -34,9 +44,14 @@ pub enum DryRun {
 
 pub struct DryRunner {
     backends: Backends,
-    jobs: Option<JobRunner>,
+    jobs: Option<Arc<JobRunner>>,
     handlers: HandlerRunner,
     terraform_home: std::path::PathBuf,
+    process_slots: Semaphore,
+    terraform_slots: Semaphore,
+    /// Processes and Jobs are followed in tasks of their own, which clean up even if `run` is dropped.
+    tasks: TaskTracker,
+    stop: CancellationToken,
 }
 
 impl DryRunner {
@@ -45,7 +60,9 @@ impl DryRunner {
         jobs: Option<JobsSettings>,
         settings: HandlerSettings,
         terraform_home: std::path::PathBuf,
+        limits: ProcessLimits,
     ) -> Result<Self> {
+        process::remove_abandoned_dry_runs();
         let cluster = JobRunner::connect(jobs.as_ref()).await?;
         let jobs = JobRunner::if_set(jobs.zip(cluster), settings.job_start_timeout, backends);
         let handlers = HandlerRunner {
@@ -53,7 +70,29 @@ impl DryRunner {
             services: Services::new(settings).into(),
             holder: Default::default(),
         };
-        Ok(Self { backends: backends.clone(), jobs, handlers, terraform_home })
+        Ok(Self {
+            backends: backends.clone(),
+            jobs: jobs.map(Arc::new),
+            handlers,
+            terraform_home,
+            process_slots: Semaphore::new(limits.all),
+            terraform_slots: Semaphore::new(limits.terraform),
+            tasks: TaskTracker::new(),
+            stop: CancellationToken::new(),
+        })
+    }
+
+    /// Ends the dry runs that are still going, and waits until their processes, Jobs and inputs are gone.
+    pub async fn stop(&self) {
+        self.stop.cancel();
+        self.tasks.close();
+        if tokio::time::timeout(STOP_WAIT, self.tasks.wait()).await.is_err() {
+            tracing::warn!(count = self.tasks.len(), "gave up waiting for dry runs to stop");
+        }
+    }
+
+    async fn in_task<T: Send + 'static>(&self, run: impl Future<Output = T> + Send + 'static) -> Result<T> {
+        self.tasks.spawn(run).await.map_err(|error| WorkerError::host("follow a dry run")(error.into()))
     }
 
     /// `record` is the resource as `apply` would leave it, with its `spec` and Terraform `code`, which may not be stored yet.
@@ -103,11 +142,18 @@ impl DryRunner {
         invocation.set_terraform_home(&self.terraform_home);
         let is_terraform = matches!(invocation.module.program, Program::Terraform(_));
         let mut report = match (&invocation.module.program, &self.jobs) {
-            (program, _) if program.is_process() => process::run_attached(invocation).await?,
+            (program, _) if program.is_process() => {
+                let _terraform_slot =
+                    if is_terraform { self.terraform_slots.acquire().await.ok() } else { None };
+                let _slot = self.process_slots.acquire().await;
+                self.in_task(process::run_attached(invocation, self.stop.clone())).await??
+            }
             (Program::Builtin { .. }, _) => self.handlers.dry_run(record, invocation).await?,
             (_, None) => return skipped("it runs as a Job, and --jobs is not set"),
             (_, Some(jobs)) => {
-                jobs.run_attached(invocation).await.unwrap_or_else(|error| Report::failure(error.to_string()))
+                let (jobs, stop) = (jobs.clone(), self.stop.clone());
+                let report = self.in_task(async move { jobs.run_attached(invocation, stop).await }).await?;
+                report.unwrap_or_else(|error| Report::failure(error.to_string()))
             }
         };
         if is_terraform {

@@ -7,109 +7,191 @@ use std::collections::{HashSet, VecDeque};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore};
-use trimtab_schemas::{Lane, StatePath};
+use trimtab_schemas::{Lane, Program, StatePath};
+
+use crate::ProcessLimits;
 
 const LONGEST_LINE: usize = 100_000;
 
+/// Terraform needs far more of the host than other commands do, so it has a limit and a line of its own.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum ProcessKind {
+    Command,
+    Terraform,
+}
+
+impl ProcessKind {
+    pub(crate) const ALL: [Self; 2] = [Self::Command, Self::Terraform];
+}
+
 /// Room for one run, given back when dropped.
 pub(crate) struct Slot {
-    _of_all: OwnedSemaphorePermit,
-    _of_lane: OwnedSemaphorePermit,
+    kind: ProcessKind,
+    _permits: Vec<OwnedSemaphorePermit>,
 }
 
 #[derive(Default)]
-struct Line {
+struct Waiting {
     order: VecDeque<StatePath>,
     members: HashSet<StatePath>,
 }
 
-struct LaneRoom {
-    slots: Arc<Semaphore>,
-    line: Mutex<Line>,
+#[derive(Default)]
+struct Line {
+    waiting: Mutex<Waiting>,
     joined: Notify,
 }
 
-impl LaneRoom {
+impl Line {
+    fn waiting(&self) -> MutexGuard<'_, Waiting> {
+        self.waiting.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+struct Limit {
+    total: Arc<Semaphore>,
+    background: Arc<Semaphore>,
+}
+
+impl Limit {
+    /// Drift checks may take half, so that they never crowd out a change.
     fn new(slots: usize) -> Self {
-        Self { slots: Arc::new(Semaphore::new(slots)), line: Mutex::default(), joined: Notify::new() }
+        Self {
+            total: Arc::new(Semaphore::new(slots)),
+            background: Arc::new(Semaphore::new(slots.div_ceil(2))),
+        }
     }
 
-    fn line(&self) -> MutexGuard<'_, Line> {
-        self.line.lock().unwrap_or_else(PoisonError::into_inner)
+    fn semaphores(&self, lane: Lane) -> impl Iterator<Item = Arc<Semaphore>> {
+        (lane == Lane::Background).then(|| self.background.clone()).into_iter().chain([self.total.clone()])
     }
 }
 
 pub(crate) struct Room {
-    all: Arc<Semaphore>,
-    foreground: LaneRoom,
-    background: LaneRoom,
+    all: Limit,
+    terraform: Limit,
+    /// By kind, then by lane.
+    lines: [[Line; 2]; 2],
 }
 
 impl Room {
-    /// Drift checks may take half, so that they never crowd out a change.
-    pub(crate) fn new(slots: usize) -> Self {
-        let (foreground, background) = (LaneRoom::new(slots), LaneRoom::new(slots.div_ceil(2)));
-        Self { all: Arc::new(Semaphore::new(slots)), foreground, background }
+    pub(crate) fn new(limits: ProcessLimits) -> Self {
+        Self {
+            all: Limit::new(limits.all),
+            terraform: Limit::new(limits.terraform),
+            lines: Default::default(),
+        }
     }
 
-    fn lane(&self, lane: Lane) -> &LaneRoom {
-        match lane {
-            Lane::Foreground => &self.foreground,
-            Lane::Background => &self.background,
-        }
+    fn line(&self, kind: ProcessKind, lane: Lane) -> &Line {
+        &self.lines[kind as usize][lane as usize]
+    }
+
+    /// A run needs a permit of each. The narrowest comes first, so that waiting for it keeps nothing from other runs.
+    fn semaphores(&self, kind: ProcessKind, lane: Lane) -> Vec<Arc<Semaphore>> {
+        let own = (kind == ProcessKind::Terraform).then_some(&self.terraform);
+        own.into_iter().chain([&self.all]).flat_map(|limit| limit.semaphores(lane)).collect()
+    }
+
+    /// Returns a slot for `program`, or else puts `path` in line. `held` is a slot that the caller got by waiting in
+    /// line. It is given back if the resource's Module has since become one of the other kind.
+    pub(crate) fn slot_for(
+        &self,
+        program: &Program,
+        path: &StatePath,
+        lane: Lane,
+        held: Option<Slot>,
+    ) -> Option<Slot> {
+        let is_terraform = matches!(program, Program::Terraform(_));
+        let kind = if is_terraform { ProcessKind::Terraform } else { ProcessKind::Command };
+        held.filter(|slot| slot.kind == kind).or_else(|| self.take_or_join_as(kind, path, lane))
     }
 
     pub(crate) fn take_or_join(&self, path: &StatePath, lane: Lane) -> Option<Slot> {
-        let room = self.lane(lane);
-        if let Ok(of_lane) = room.slots.clone().try_acquire_owned()
-            && let Ok(of_all) = self.all.clone().try_acquire_owned()
+        self.take_or_join_as(ProcessKind::Command, path, lane)
+    }
+
+    fn take_or_join_as(&self, kind: ProcessKind, path: &StatePath, lane: Lane) -> Option<Slot> {
+        if let Ok(permits) =
+            self.semaphores(kind, lane).into_iter().map(Semaphore::try_acquire_owned).collect()
         {
-            return Some(Slot { _of_all: of_all, _of_lane: of_lane });
+            return Some(Slot { kind, _permits: permits });
         }
-        let mut line = room.line();
-        if line.order.len() < LONGEST_LINE && line.members.insert(path.clone()) {
-            line.order.push_back(path.clone());
-            room.joined.notify_one();
+        let line = self.line(kind, lane);
+        let mut waiting = line.waiting();
+        if waiting.order.len() < LONGEST_LINE && waiting.members.insert(path.clone()) {
+            waiting.order.push_back(path.clone());
+            line.joined.notify_one();
         }
         None
     }
 
-    /// The head of the line, once there is room for it.
-    pub(crate) async fn next(&self, lane: Lane) -> Option<(StatePath, Slot)> {
-        let room = self.lane(lane);
-        while !self.has_line(lane) {
-            room.joined.notified().await;
+    /// The head of a line, once there is room for it.
+    pub(crate) async fn next(&self, kind: ProcessKind, lane: Lane) -> Option<(StatePath, Slot)> {
+        let line = self.line(kind, lane);
+        while line.waiting().order.is_empty() {
+            line.joined.notified().await;
         }
-        let of_lane = room.slots.clone().acquire_owned().await.ok()?;
-        let of_all = self.all.clone().acquire_owned().await.ok()?;
-        let mut line = room.line();
-        let path = line.order.pop_front()?;
-        line.members.remove(&path);
-        Some((path, Slot { _of_all: of_all, _of_lane: of_lane }))
+        let mut permits = Vec::new();
+        for semaphore in self.semaphores(kind, lane) {
+            permits.push(semaphore.acquire_owned().await.ok()?);
+        }
+        let mut waiting = line.waiting();
+        let path = waiting.order.pop_front()?;
+        waiting.members.remove(&path);
+        Some((path, Slot { kind, _permits: permits }))
     }
 
     pub(crate) fn has_line(&self, lane: Lane) -> bool {
-        !self.lane(lane).line().order.is_empty()
+        ProcessKind::ALL.into_iter().any(|kind| !self.line(kind, lane).waiting().order.is_empty())
     }
 
     pub(crate) fn take_line(&self, lane: Lane) -> VecDeque<StatePath> {
-        std::mem::take(&mut *self.lane(lane).line()).order
+        let take = |kind| std::mem::take(&mut *self.line(kind, lane).waiting()).order;
+        ProcessKind::ALL.into_iter().flat_map(take).collect()
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use trimtab_schemas::terraform::Terraform;
+
     use super::*;
+
+    fn path(name: &str) -> StatePath {
+        format!("t/a/k/{name}").parse().unwrap()
+    }
+
+    fn command() -> Program {
+        Program::Command { argv: vec!["true".to_owned()], dir: "/".into() }
+    }
 
     #[tokio::test]
     async fn drift_checks_leave_room_for_a_change_and_wait_their_turn() {
-        let room = Room::new(2);
-        let [a, b, change] =
-            ["a", "b", "change"].map(|name| format!("t/a/k/{name}").parse::<StatePath>().unwrap());
-        let first = room.take_or_join(&a, Lane::Background);
-        assert!(first.is_some() && room.take_or_join(&b, Lane::Background).is_none());
-        assert!(room.take_or_join(&change, Lane::Foreground).is_some());
+        let room = Room::new(ProcessLimits::new(Some(2)));
+        let take = |name, lane| room.slot_for(&command(), &path(name), lane, None);
+        let first = take("a", Lane::Background);
+        assert!(first.is_some() && take("b", Lane::Background).is_none());
+        assert!(take("change", Lane::Foreground).is_some());
         drop(first);
-        assert_eq!(room.next(Lane::Background).await.map(|(path, _)| path), Some(b));
+        let next = room.next(ProcessKind::Command, Lane::Background).await;
+        assert_eq!(next.map(|(path, _)| path), Some(path("b")));
+    }
+
+    #[tokio::test]
+    async fn terraform_waits_for_its_own_limit_and_holds_up_no_command() {
+        let room = Room::new(ProcessLimits { all: 3, terraform: 1 });
+        let terraform = Program::Terraform(serde_json::from_str::<Box<Terraform>>("{}").unwrap());
+        let take = |program, name, held| room.slot_for(program, &path(name), Lane::Foreground, held);
+        let first = take(&terraform, "a", None);
+        assert!(first.is_some() && take(&terraform, "b", None).is_none());
+
+        let command = command();
+        let [one, two, beyond_all] = ["c", "d", "e"].map(|name| take(&command, name, None));
+        assert!(one.is_some() && two.is_some() && beyond_all.is_none());
+        assert!(take(&terraform, "c", one).is_none(), "a command's slot is no room for Terraform");
+        drop(first);
+        let next = room.next(ProcessKind::Terraform, Lane::Foreground).await;
+        assert_eq!(next.map(|(path, _)| path), Some(path("b")));
     }
 }

@@ -10,6 +10,7 @@ use tracing::{Instrument, error_span, info, warn};
 use trimtab_backends::{Backends, queue};
 use trimtab_schemas::{Id, Lane, RecordError, StatePath};
 
+use crate::ProcessLimits;
 use crate::consume::consume;
 use crate::error::Result;
 use crate::handlers::{HandlerSettings, Services};
@@ -17,7 +18,7 @@ use crate::health::StoreHealth;
 use crate::lineage::Lineage;
 use crate::path_locks::PathLocks;
 use crate::reconcile::reconcile;
-use crate::room::{Room, Slot};
+use crate::room::{ProcessKind, Room, Slot};
 use crate::runners::Runners;
 use crate::runners::handler::HandlerRunner;
 use crate::runners::job::{JobRunner, JobsSettings};
@@ -88,6 +89,10 @@ pub(crate) async fn run_on(
         Lane::ALL.map(|_| mpsc::channel(settings.concurrency));
     let mut endings = [(Lane::Foreground, foreground), (Lane::Background, background)];
     let mut worker = Worker::new(backends.clone(), settings.concurrency, settings.max_processes);
+    if let Some(processes) = &settings.processes {
+        worker.room =
+            Room::new(ProcessLimits { all: settings.max_processes, terraform: processes.max_terraform });
+    }
     worker.services = Arc::new(Services::new(settings.handlers));
     worker.telemetry = settings.telemetry;
     worker.runners = Runners {
@@ -112,7 +117,7 @@ pub(crate) async fn run_on(
         tokio::join!(
             join_all(consumers.iter_mut().map(|(lane, consumer)| consume(&worker, *lane, &mut **consumer))),
             join_all(Lane::ALL.map(|lane| sweeper::sweep_lane(&worker, lane, settings.sweep_interval))),
-            join_all(Lane::ALL.map(|lane| worker.serve_line(lane))),
+            join_all(Lane::ALL.map(|lane| worker.serve_lines(lane))),
             sweeper::fire_timers(&worker),
             worker.health.watch(&worker.backends, &worker.telemetry),
             crate::watches::keep_watching(&worker),
@@ -143,7 +148,7 @@ impl Worker {
             services: Arc::default(),
             telemetry: Arc::default(),
             runners: Runners::default(),
-            room: Room::new(max_processes),
+            room: Room::new(ProcessLimits::new(Some(max_processes))),
             timers: Timers::default(),
             health: StoreHealth::default(),
             path_locks: PathLocks::default(),
@@ -172,10 +177,13 @@ impl Worker {
         }
     }
 
-    async fn serve_line(self: &Arc<Self>, lane: Lane) {
-        while let Some((path, slot)) = self.room.next(lane).await {
-            self.wake_here(lane, path, Some(slot)).await;
-        }
+    async fn serve_lines(self: &Arc<Self>, lane: Lane) {
+        let serve = |kind| async move {
+            while let Some((path, slot)) = self.room.next(kind, lane).await {
+                self.wake_here(lane, path, Some(slot)).await;
+            }
+        };
+        join_all(ProcessKind::ALL.map(serve)).await;
     }
 
     /// The record is due or will be, so after a failure a sweep takes over.

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use trimtab_schemas::{HistoryEntry, StatePath};
+use trimtab_schemas::{Action, Glob, HistoryEntry, HistoryEvent, StatePath, Timestamp};
 
 use super::{Expect, Item, ItemKey, Order, Outcome, Store, Write};
 use crate::{BackendError, Result};
@@ -10,6 +10,9 @@ use crate::{BackendError, Result};
 const RETENTION: Duration = Duration::from_secs(90 * 86_400);
 /// A log is up to 64 KiB, and a transaction up to 4 MB.
 const ITEMS_PER_COPY: usize = 25;
+/// The partition that lists the paths whose records were removed. Histories alone cannot be listed.
+const REMOVED: &str = "removed";
+const REMOVED_PAGE: usize = 1000;
 
 fn key(kind: &str, path: &StatePath, entry: &HistoryEntry) -> ItemKey {
     ItemKey { partition: partition(kind, path), sort: format!("{:013}#{}", entry.at.millis(), entry.id) }
@@ -27,6 +30,11 @@ pub fn add(path: &StatePath, entry: &HistoryEntry, log: &str) -> Vec<Write> {
     };
     let mut writes = vec![put("history", serde_json::to_vec(entry).expect("an entry has only string keys"))];
     writes.extend((!log.is_empty()).then(|| put("log", log.as_bytes().to_vec())));
+    let is_last = match &entry.event {
+        HistoryEvent::Ran { run, error: None, .. } => run.action == Action::Destroy,
+        event => matches!(event, HistoryEvent::Forgotten { .. } | HistoryEvent::Released),
+    };
+    writes.extend(is_last.then(|| note_removal(path, entry.at)));
     writes
 }
 
@@ -55,6 +63,31 @@ pub async fn copy(store: &dyn Store, from: &StatePath, to: &StatePath) -> Result
         }
     }
     Ok(())
+}
+
+/// Remembers that `path` had a record, for as long as its history is kept.
+pub fn note_removal(path: &StatePath, at: Timestamp) -> Write {
+    let key = ItemKey { partition: REMOVED.to_owned(), sort: path.to_string() };
+    Write::PutItem(Item { expires_at: Some(at + RETENTION), ..Item::new(key, Vec::new()) }, Expect::Anything)
+}
+
+/// Whether the store remembers a past resource that `glob` matches.
+pub async fn remembers_any(store: &dyn Store, glob: &Glob) -> Result<bool> {
+    if let Some(path) = glob.as_path()
+        && !list(store, &path, 1).await?.is_empty()
+    {
+        return Ok(true);
+    }
+    let mut after = None;
+    loop {
+        let mut page = store.list_items(REMOVED, after.as_deref(), Order::Ascending, REMOVED_PAGE).await?;
+        if page.iter().any(|item| item.key.sort.parse().is_ok_and(|path| glob.matches(&path))) {
+            return Ok(true);
+        } else if page.len() < REMOVED_PAGE {
+            return Ok(false);
+        }
+        after = page.pop().map(|item| item.key.sort);
+    }
 }
 
 /// Newest first.

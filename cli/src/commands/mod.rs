@@ -21,7 +21,7 @@ use crate::settings::Settings;
 use crate::{Exit, output};
 
 pub(crate) async fn dispatch(cli: Cli) -> Result<Exit> {
-    let settings = &Settings::new(cli.global, cli.rosa)?;
+    let settings = &Settings::new(cli.global, cli.rosa, &cli.command)?;
     match cli.command {
         Command::Up(args) => up::up(settings, args).await,
         Command::Init => worker::init(settings).await,

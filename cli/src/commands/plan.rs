@@ -1,13 +1,13 @@
 //! `plan`.
 
-use anyhow::{Result, bail};
+use anyhow::{Result, anyhow, bail};
 use console::style;
 use futures::{StreamExt, TryStreamExt, stream};
 use serde_json::{Value, json};
 use trimtab_backends::{Backends, IfMissing};
 use trimtab_producer::{Change, ChangeKind, FieldChange, Plan, Source};
 use trimtab_schemas::{canonical, limits};
-use trimtab_worker::{DryRun, DryRunner};
+use trimtab_worker::{DryRun, DryRunner, ProcessLimits};
 
 use super::declarations::load;
 use crate::args::{self, Format};
@@ -43,20 +43,32 @@ pub(super) async fn plan(settings: &Settings, args: args::Plan) -> Result<Exit> 
         output::warning(format_args!("--only {only} matches nothing that is declared"));
     }
 
-    let stop = signals::stop()?;
+    let stop = signals::stop_or_hang_up()?;
+    let max_processes = args.processes.max_processes;
     let runner = if args.run {
         Some(
-            DryRunner::new(&backends, settings.jobs.clone(), settings.handlers()?, settings.terraform_home())
-                .await?,
+            DryRunner::new(
+                &backends,
+                settings.jobs.clone(),
+                settings.handlers()?,
+                settings.terraform_home(),
+                ProcessLimits::new(max_processes),
+            )
+            .await?,
         )
     } else {
         None
     };
     let rows: Vec<_> = plan.changes.iter().map(|change| row(&backends, change, runner.as_ref())).collect();
-    let rows: Vec<Row<'_>> = tokio::select! {
-        rows = stream::iter(rows).buffered(ROWS_AT_ONCE).try_collect() => rows?,
-        () = stop => bail!("interrupted"),
+    let at_once = ROWS_AT_ONCE.max(max_processes.unwrap_or(0));
+    let rows: Result<Vec<Row<'_>>> = tokio::select! {
+        rows = stream::iter(rows).buffered(at_once).try_collect() => rows,
+        () = stop => Err(anyhow!("interrupted")),
     };
+    if let Some(runner) = &runner {
+        runner.stop().await;
+    }
+    let rows = rows?;
     match settings.format {
         Format::Json => output::json(&rows.iter().map(json_of).collect::<Vec<_>>()),
         Format::Table => {

@@ -1,8 +1,9 @@
 //! `status` and `wait`.
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use serde_json::json;
-use trimtab_backends::Store;
+use trimtab_backends::store::history;
+use trimtab_backends::{Store, StoreAddress};
 use trimtab_engine::Phase;
 use trimtab_schemas::{Glob, Interval};
 
@@ -64,7 +65,17 @@ fn print_groups(entries: &[Entry], format: Format) {
 }
 
 pub(super) async fn wait(settings: &Settings, glob: Option<Glob>, timeout: Interval) -> Result<Exit> {
-    let mut follower = Follower::start(settings.store().await?, Scope::of(glob), settings).await?;
+    if matches!(&settings.store, StoreAddress::Sqlite(file) if !file.exists()) {
+        bail!("{} does not exist, so there is nothing to wait for; check --home and --store", settings.store);
+    }
+    let store = settings.store().await?;
+    let mut follower = Follower::start(store.clone(), Scope::of(glob.clone()), settings).await?;
+    let is_empty = follower.view.entries.is_empty() && follower.view.unreadable.is_empty();
+    if let Some(glob) = glob.filter(|_| is_empty)
+        && !history::remembers_any(&*store, &glob).await?
+    {
+        bail!("{glob} matches no resource in {}, present or past", settings.store);
+    }
     follower.until_settled(Some(timeout)).await;
     summary::print(&mut follower, settings.format);
     Ok(Exit::success_if(summary::all_ready(&follower)))

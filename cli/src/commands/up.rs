@@ -1,7 +1,7 @@
 //! `up`: `apply`, with a worker in this process.
 
-use std::path::{Path, PathBuf};
-use std::time::{Duration, SystemTime};
+use std::path::Path;
+use std::pin::pin;
 
 use anyhow::Result;
 use tokio::sync::oneshot;
@@ -14,14 +14,19 @@ use crate::args::Up;
 use crate::progress::Follower;
 use crate::settings::Settings;
 use crate::view::Scope;
+use crate::watch::{self, Watcher};
 use crate::{Exit, output, signals, summary};
 
-const WATCH_PAUSE: Duration = Duration::from_millis(300);
-
 pub(super) async fn up(settings: &Settings, args: Up) -> Result<Exit> {
-    let stop = signals::stop()?;
-    let stamps = stamps(settings, &args.dir);
-    let source = checked_source(settings, &args.dir).await?;
+    let mut stop = pin!(signals::stop()?);
+    let mut watcher = args.watch.then(|| Watcher::new(settings, &args.dir));
+    let source = match &mut watcher {
+        None => checked_source(settings, &args.dir).await?,
+        Some(watcher) => tokio::select! {
+            source = first_reading(settings, &args.dir, watcher) => source?,
+            () = &mut stop => return Ok(Exit::Success),
+        },
+    };
     let backends = settings.backends(IfMissing::Create).await?;
     let worker_settings = settings.worker(&args.work, &backends).await?;
     let (mut follower, applied_well) = apply_and_follow(settings, &args, source, &backends).await?;
@@ -31,8 +36,8 @@ pub(super) async fn up(settings: &Settings, args: Up) -> Result<Exit> {
     let follow = async {
         let _finish_on_drop = finish;
         let until_done = async {
-            if args.watch {
-                watch(settings, &args, &backends, &mut follower, stamps).await;
+            if let Some(watcher) = &mut watcher {
+                apply_edits(settings, &args, &backends, &mut follower, watcher).await;
             } else {
                 follower.until_settled(args.timeout).await;
             }
@@ -72,23 +77,28 @@ async fn apply_and_follow(
     ))
 }
 
-type Stamps = Vec<(PathBuf, u64, Option<SystemTime>)>;
-
-/// Differs after any edit to the declarations.
-fn stamps(settings: &Settings, dir: &Path) -> Stamps {
-    let stamp = |file: PathBuf| file.metadata().ok().map(|found| (file, found.len(), found.modified().ok()));
-    trimtab_producer::source_files(dir, &settings.own_files()).into_iter().filter_map(stamp).collect()
+/// Waits for as long as someone is still writing the files.
+async fn first_reading(
+    settings: &Settings,
+    dir: &Path,
+    watcher: &mut Watcher<'_>,
+) -> Result<(Source, Option<Checkout>)> {
+    loop {
+        if let Some(source) = watcher.look(async || checked_source(settings, dir).await).await {
+            return source;
+        }
+        tokio::time::sleep(watch::PAUSE).await;
+    }
 }
 
 /// Never returns. A mistake in an edit is reported, and the next edit is awaited.
-async fn watch(
+async fn apply_edits(
     settings: &Settings,
     args: &Up,
     backends: &Backends,
     follower: &mut Follower,
-    mut applied: Stamps,
+    watcher: &mut Watcher<'_>,
 ) {
-    let mut previous = applied.clone();
     let mut owes_summary = true;
     loop {
         owes_summary |= !follower.view.is_settled() || !follower.tally.ran.is_empty();
@@ -97,20 +107,13 @@ async fn watch(
             output::note(format_args!("watching {}", args.dir.display()));
             owes_summary = false;
         }
-        tokio::join!(follower.look_again(), tokio::time::sleep(WATCH_PAUSE));
-        // Files must hold still for one look, so that a half-written checkout is not applied.
-        let current = stamps(settings, &args.dir);
-        if current != applied && current == previous {
-            applied = current.clone();
-            match async {
-                apply_and_follow(settings, args, checked_source(settings, &args.dir).await?, backends).await
-            }
-            .await
-            {
-                Ok((next, _)) => (*follower, owes_summary) = (next, true),
-                Err(error) => output::error(format_args!("{error:#}")),
-            }
+        tokio::join!(follower.look_again(), tokio::time::sleep(watch::PAUSE));
+        let Some(source) = watcher.look(async || checked_source(settings, &args.dir).await).await else {
+            continue;
+        };
+        match async { apply_and_follow(settings, args, source?, backends).await }.await {
+            Ok((next, _)) => (*follower, owes_summary) = (next, true),
+            Err(error) => output::error(format_args!("{error:#}")),
         }
-        previous = current;
     }
 }

@@ -5,6 +5,7 @@ mod assemble;
 mod complete;
 mod module;
 mod named;
+mod named_files;
 mod owned;
 mod resource;
 mod terraform;
@@ -13,3 +14,4 @@ mod tests;
 mod typed;
 
 pub(crate) use self::assemble::Assembly;
+pub(crate) use self::named_files::NamedFiles;

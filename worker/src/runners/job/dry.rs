@@ -5,6 +5,7 @@ use std::time::Duration;
 use k8s_openapi::api::batch::v1::Job;
 use kube::ResourceExt;
 use kube::api::PropagationPolicy;
+use tokio_util::sync::CancellationToken;
 use trimtab_schemas::Outputs;
 
 use super::frame::Launch;
@@ -18,7 +19,12 @@ use crate::runners::{Invocation, Report, timed_out};
 const LOOK_PAUSE: Duration = Duration::from_secs(1);
 
 impl JobRunner {
-    pub(crate) async fn run_attached(&self, invocation: Invocation) -> Result<Report, ClusterError> {
+    /// The Job, and with it its input Secret, is deleted when it ends or at `stop`.
+    pub(crate) async fn run_attached(
+        &self,
+        invocation: Invocation,
+        stop: CancellationToken,
+    ) -> Result<Report, ClusterError> {
         let namespace = self.namespace(None);
         let name = &random_name(
             &trimtab_schemas::job::job_name(&invocation.path, &invocation.module),
@@ -28,9 +34,9 @@ impl JobRunner {
         let path = &invocation.path.clone();
         let launch = manifest::launch(invocation, path, name, &self.settings.outputs_image);
         let job = namespace.create_job(&launch, &*self.backends.clock).await?;
-        let report = self.see_through(&namespace, &job, &launch).await;
+        let report = stop.run_until_cancelled(self.see_through(&namespace, &job, &launch)).await;
         cluster::delete(&namespace.jobs, &job, PropagationPolicy::Background).await?;
-        report
+        report.unwrap_or_else(|| Ok(Report::failure("interrupted")))
     }
 
     async fn see_through(

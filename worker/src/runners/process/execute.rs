@@ -5,7 +5,7 @@ use std::io::{self, PipeReader, Read};
 use std::os::unix::process::ExitStatusExt;
 use std::path::Path;
 use std::process::{Child, ExitStatus};
-use std::sync::{Arc, Mutex, OnceLock, PoisonError, mpsc};
+use std::sync::{Arc, Mutex, PoisonError, mpsc};
 use std::time::Duration;
 
 use trimtab_schemas::{Action, Outputs, Program};
@@ -14,7 +14,6 @@ use super::command::Prepared;
 use super::group::Group;
 use super::ledger::is_disk_full;
 use super::orphans;
-use crate::error::WorkerError;
 use crate::mask::{self, CAPTURED_BYTES};
 use crate::runners::{Invocation, Report, output_file, timed_out};
 
@@ -45,8 +44,7 @@ pub(super) fn execute(
         Ok(running) => running,
         Err(error) => return not_started(error),
     };
-    let group = Group::led_by(child.id());
-    let group = if invocation.dry_run { group } else { group.with_own_session()? };
+    let group = Group::led_by(child.id()).with_own_session()?;
     started(&group);
     let capture = Capture::start(pipe);
     let status = wait(child, &group, invocation)?;
@@ -79,7 +77,7 @@ fn describe(status: ExitStatus) -> String {
 /// `None` if the time ran out. Whatever it left behind is killed, since that would overlap the next run.
 fn wait(mut child: Child, group: &Group, invocation: &Invocation) -> io::Result<Option<ExitStatus>> {
     let (exited, exit) = mpsc::channel();
-    let adopts = !invocation.dry_run && orphans::are_adopted();
+    let adopts = orphans::are_adopted();
     std::thread::spawn(move || exited.send(if adopts { orphans::wait_for(&child) } else { child.wait() }));
     if let Ok(status) = exit.recv_timeout(invocation.timeout) {
         if !(adopts && orphans::none_lives()) {
@@ -129,21 +127,4 @@ impl Capture {
         let mut tail = self.tail.lock().unwrap_or_else(PoisonError::into_inner);
         mask::masked_log(tail.make_contiguous(), secrets)
     }
-}
-
-/// Runs a module with no supervisor and no ledger. Dropping the future kills it.
-pub(crate) async fn run_attached(invocation: Invocation) -> Result<Report, WorkerError> {
-    struct KillOnDrop(Arc<OnceLock<Group>>);
-    impl Drop for KillOnDrop {
-        fn drop(&mut self) {
-            let _ = self.0.get().map(Group::kill);
-        }
-    }
-    let failed = || WorkerError::host("run the module");
-    let scratch = tempfile::tempdir().map_err(failed())?;
-    let (dir, guard) = (scratch.path().to_owned(), KillOnDrop(Arc::default()));
-    let started = guard.0.clone();
-    let note_group = move |group: &Group| drop(started.set(group.clone()));
-    let done = tokio::task::spawn_blocking(move || execute(&invocation, &dir, || Ok(()), note_group)).await;
-    done.unwrap_or_else(|error| Err(error.into())).map_err(failed())
 }

@@ -41,6 +41,7 @@ struct Leader {
 #[derive(Debug, PartialEq)]
 struct Process {
     pid: u32,
+    parent: u32,
     group: u32,
     session: Option<u32>,
     is_zombie: bool,
@@ -72,6 +73,11 @@ impl Group {
     pub(super) fn own_session() -> io::Result<Self> {
         let session = OWN_SESSION.clone().ok_or_else(|| io::Error::other("it leads no session"))?;
         Ok(Self { leader: None, session: Some(session), world: WORLD.clone() })
+    }
+
+    /// All that the supervisor with this id will start.
+    pub(super) fn session_of(pid: u32) -> Self {
+        Self { leader: None, session: Some(Leader::of(pid)), world: WORLD.clone() }
     }
 
     /// Takes in all else in this process's session.
@@ -127,6 +133,21 @@ impl Group {
     }
 }
 
+/// Kills all that descends from this process, in whatever session, and returns once none of it is alive. This process
+/// must adopt orphans: the children of each child that it kills then become its own.
+pub(super) fn kill_descendants() -> io::Result<()> {
+    for _ in 0..KILL_TRIES {
+        if super::orphans::none_lives() {
+            return Ok(());
+        }
+        for child in processes()?.into_iter().filter(|process| process.parent == std::process::id()) {
+            let _ = pid_of(child.pid).map(|child| rustix::process::kill_process(child, Signal::KILL));
+        }
+        std::thread::sleep(KILL_PAUSE);
+    }
+    Err(io::Error::other("some of the module's processes do not die"))
+}
+
 fn process(pid: u32) -> Option<Process> {
     if cfg!(target_os = "linux") {
         from_proc(pid)
@@ -151,6 +172,7 @@ fn from_proc(pid: u32) -> Option<Process> {
     let fields: Vec<&str> = stat.rsplit_once(')')?.1.split_whitespace().collect();
     Some(Process {
         pid,
+        parent: fields.get(1)?.parse().ok()?,
         group: fields.get(2)?.parse().ok()?,
         session: fields.get(3)?.parse().ok(),
         is_zombie: *fields.first()? == "Z",
@@ -161,7 +183,7 @@ fn from_proc(pid: u32) -> Option<Process> {
 fn from_ps() -> io::Result<Vec<Process>> {
     let mut ps = Command::new("ps");
     let listing = ps
-        .args(["-A", "-o", "pid=", "-o", "pgid=", "-o", "stat=", "-o", "lstart="])
+        .args(["-A", "-o", "pid=", "-o", "ppid=", "-o", "pgid=", "-o", "stat=", "-o", "lstart="])
         .envs([("LC_ALL", "C"), ("TZ", "UTC")])
         .output()?;
     if !listing.status.success() {
@@ -169,9 +191,11 @@ fn from_ps() -> io::Result<Vec<Process>> {
     }
     let process_of = |line: &str| {
         let mut words = line.split_whitespace();
-        let (pid, group) = (words.next()?.parse().ok()?, words.next()?.parse().ok()?);
+        let mut number = || words.next()?.parse::<u32>().ok();
+        let (pid, parent, group) = (number()?, number()?, number()?);
         Some(Process {
             pid,
+            parent,
             group,
             // On Linux a session may be 0, which `getsid` cannot give.
             session: pid_of(pid)

@@ -18,6 +18,7 @@ use trimtab_backends::{Clock, SystemClock, files};
 use trimtab_schemas::{Id, StatePath, Timestamp};
 
 use super::group::Group;
+use super::remove::remove_tree;
 use crate::runners::{Progress, Report};
 
 const LOCK_TRIES: u32 = 400;
@@ -136,8 +137,8 @@ impl Ledger {
     }
 
     pub(super) fn record_end(&self, report: &Report) -> io::Result<()> {
-        // The input holds secrets, so it goes first.
-        let _ = fs::remove_dir_all(self.scratch());
+        // The input holds secrets, so it goes first. The worker tries again, and reports a failure.
+        let _ = remove_tree(&self.scratch());
         files::write_durably(&self.file("ended"), &serde_json::to_vec(report)?)
     }
 
@@ -185,7 +186,12 @@ impl Ledger {
 
     /// `started` goes before `ended`, so that the run never looks interrupted.
     pub(super) fn remove(&self) -> io::Result<()> {
-        let _ = fs::remove_dir_all(self.scratch());
+        if let Err(error) = remove_tree(&self.scratch()) {
+            tracing::warn!(
+                "cannot remove all of {}, which may hold secrets: {error}",
+                self.scratch().display()
+            );
+        }
         ["started", "ended"].into_iter().try_for_each(|kind| match fs::remove_file(self.file(kind)) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
             removed => removed,

@@ -1,12 +1,14 @@
 //! Runs a module as a process on this host, under a supervisor that outlives the worker.
 
 mod command;
+mod dry;
 mod execute;
 mod group;
 mod ledger;
 mod orphans;
 mod pool;
 mod protocol;
+mod remove;
 mod supervisor;
 
 use std::io;
@@ -18,7 +20,7 @@ use tracing::debug;
 use trimtab_backends::{Backends, QueueAddress};
 use trimtab_schemas::{Id, Module, Place, Record, Run, StatePath};
 
-pub(crate) use self::execute::run_attached;
+pub(crate) use self::dry::{remove_abandoned_dry_runs, run_attached};
 use self::ledger::Ledger;
 use self::pool::Supervisors;
 use self::protocol::{Order, ToSupervisor};
@@ -39,6 +41,8 @@ pub struct ProcessSettings {
     pub terraform_home: PathBuf,
     /// Where a supervisor sends its wake-up when its worker is gone.
     pub queue: QueueAddress,
+    /// How many of the worker's processes may be Terraform's.
+    pub max_terraform: usize,
 }
 
 pub(crate) struct ProcessRunner {

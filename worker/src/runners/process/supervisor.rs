@@ -29,6 +29,9 @@ pub fn supervise() -> ExitCode {
     // Its own session puts it beyond the reach of Ctrl-C and of signals to the worker's group.
     let _ = rustix::process::setsid();
     super::orphans::adopt();
+    if std::env::args_os().nth(2).is_some_and(|second| second == super::dry::ARGUMENT) {
+        return super::dry::supervise();
+    }
     let worker = listen();
     for _ in 0..MOST_RUNS {
         let Ok(ToSupervisor::Order(order)) = worker.recv_timeout(ANSWER_WAIT) else { break };

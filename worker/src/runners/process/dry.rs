@@ -1,0 +1,153 @@
+//! A dry run's process. Unlike a real run, it must not outlive the command that asked for it.
+//!
+//! It has a supervisor of its own, whose standard input is a pipe from that command. When the pipe closes, as it does
+//! even at SIGKILL, the supervisor kills all that the module started and removes the run's folder.
+
+use std::fs::{self, File, Permissions};
+use std::io::{self, BufRead, Write};
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::path::Path;
+use std::process::{ExitCode, Stdio};
+use std::sync::mpsc;
+
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::signal::unix::{SignalKind, signal};
+use tokio_util::sync::CancellationToken;
+use tracing::warn;
+use trimtab_backends::files;
+
+use super::execute::execute;
+use super::group::{self, Group};
+use super::remove::remove_tree;
+use super::{SUPERVISE_ARGUMENT, command, orphans, protocol};
+use crate::error::WorkerError;
+use crate::runners::{Invocation, Report};
+
+/// Follows [`SUPERVISE_ARGUMENT`] for the supervisor of a dry run.
+pub(super) const ARGUMENT: &str = "dry-run";
+/// Starts the name of each dry run's folder in the temporary directory. Its supervisor holds a lock on it.
+const FOLDER_PREFIX: &str = "trimtab-dry-run-";
+/// In that folder, it holds the input file and `$WORK`. It is made after the lock is taken.
+const SCRATCH: &str = "run";
+
+/// Runs a module outside any record. It returns once the module's processes and files are gone, also after `stop`.
+pub(crate) async fn run_attached(
+    invocation: Invocation,
+    stop: CancellationToken,
+) -> Result<Report, WorkerError> {
+    ask_supervisor(&invocation, &stop).await.map_err(WorkerError::host("run the module"))
+}
+
+async fn ask_supervisor(invocation: &Invocation, stop: &CancellationToken) -> io::Result<Report> {
+    let mut command = tokio::process::Command::new(command::own_program()?);
+    command.arg0("trimtab").args([SUPERVISE_ARGUMENT, ARGUMENT]);
+    let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn()?;
+    let (Some(pid), Some(mut input), Some(mut output)) =
+        (child.id(), child.stdin.take(), child.stdout.take())
+    else {
+        return Err(io::Error::other("its supervisor has no pipes"));
+    };
+    let session = Group::session_of(pid);
+    let (order, mut answer) = (protocol::line(invocation)?, Vec::new());
+    let exchange = async {
+        input.write_all(&order).await?;
+        output.read_to_end(&mut answer).await
+    };
+    // Only the answer tells how the run went.
+    let _ = stop.run_until_cancelled(exchange).await;
+    drop((input, output));
+    if !child.wait().await?.success() {
+        let clean_up = move || session.kill().map(|()| remove_abandoned_dry_runs());
+        tokio::task::spawn_blocking(clean_up).await??;
+    }
+    let answer = serde_json::from_slice::<Result<Report, String>>(&answer);
+    answer
+        .unwrap_or_else(|_| Ok(Report::failure("interrupted: its supervisor died")))
+        .map_err(io::Error::other)
+}
+
+/// Removes the folders of this user's dry runs whose supervisors were killed.
+pub(crate) fn remove_abandoned_dry_runs() {
+    for entry in fs::read_dir(std::env::temp_dir()).into_iter().flatten().flatten() {
+        let folder = entry.path();
+        let is_own =
+            |found: fs::Metadata| found.is_dir() && found.uid() == rustix::process::geteuid().as_raw();
+        let is_abandoned = entry.file_name().as_encoded_bytes().starts_with(FOLDER_PREFIX.as_bytes())
+            && entry.metadata().is_ok_and(is_own)
+            && folder.join(SCRATCH).exists()
+            && lock(&folder).is_ok();
+        if is_abandoned && let Err(error) = remove_tree(&folder) {
+            warn!("cannot remove {}, which may hold secrets: {error}", folder.display());
+        }
+    }
+}
+
+fn lock(folder: &Path) -> io::Result<File> {
+    let folder = File::open(folder)?;
+    folder.try_lock()?;
+    Ok(folder)
+}
+
+/// The supervisor's side. It reads one invocation, and answers with its report or an error.
+pub(super) fn supervise() -> ExitCode {
+    let answer = see_through().map_err(|error| error.to_string());
+    let _ = protocol::line(&answer).and_then(|line| io::stdout().write_all(&line));
+    if answer.is_ok() { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+}
+
+fn see_through() -> io::Result<Report> {
+    let (stop, stopped) = mpsc::channel();
+    stop_at_signals(stop.clone())?;
+    let mut line = String::new();
+    io::stdin().lock().read_line(&mut line)?;
+    let invocation: Invocation =
+        serde_json::from_str(&line).map_err(|_| io::Error::other("it got no order"))?;
+
+    let private = Permissions::from_mode(0o700);
+    let folder = tempfile::Builder::new().prefix(FOLDER_PREFIX).permissions(private).tempdir()?.keep();
+    // The module runs in another folder, so a relative TMPDIR would mislead it.
+    let folder = std::path::absolute(folder)?;
+    // Where folders cannot be locked, no other command takes this one for abandoned either.
+    let _lock = lock(&folder);
+    let at_end_of_input = stop.clone();
+    std::thread::spawn(move || {
+        let _ = io::copy(&mut io::stdin(), &mut io::sink());
+        at_end_of_input.send(None)
+    });
+    let scratch = folder.join(SCRATCH);
+    let (starting, started) = mpsc::channel::<()>();
+    std::thread::spawn(move || {
+        let note_start = move |_: &Group| drop(starting);
+        let report = files::create_private_dir(&scratch)
+            .and_then(|()| execute(&invocation, &scratch, || Ok(()), note_start));
+        stop.send(Some(report))
+    });
+    // Cleaning up must wait until the input is written and the module is started, or both could follow it.
+    let _ = started.recv();
+    let report = stopped.recv().ok().flatten().unwrap_or_else(|| Ok(Report::failure("interrupted")));
+
+    let killed = kill_all();
+    remove_tree(&folder).map_err(|error| {
+        io::Error::other(format!("{}, which may hold secrets, cannot be removed: {error}", folder.display()))
+    })?;
+    killed.and(report)
+}
+
+/// A dry run must change nothing, so not even a daemon that left the session may stay.
+fn kill_all() -> io::Result<()> {
+    if orphans::are_adopted() { group::kill_descendants() } else { Group::own_session()?.kill() }
+}
+
+/// A service manager or a CI system may signal every process at once, and the supervisor must still clean up.
+fn stop_at_signals(stop: mpsc::Sender<Option<io::Result<Report>>>) -> io::Result<()> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build()?;
+    let kinds = [SignalKind::terminate(), SignalKind::interrupt(), SignalKind::hangup()];
+    let mut signals =
+        runtime.block_on(async { kinds.map(signal).into_iter().collect::<io::Result<Vec<_>>>() })?;
+    std::thread::spawn(move || {
+        runtime
+            .block_on(futures::future::select_all(signals.iter_mut().map(|signal| Box::pin(signal.recv()))));
+        stop.send(None)
+    });
+    Ok(())
+}
