@@ -1,5 +1,9 @@
 //! What the commands print, and how they exit.
 
+mod home;
+mod processes;
+mod watch;
+
 use serde_json::{Value, json};
 
 use crate::support::{Sandbox, eventually, path, resource};

@@ -277,6 +277,17 @@ fn a_dry_run_has_its_own_job_and_disturbs_no_real_one() {
 }
 
 #[test]
+fn a_dry_runs_job_is_deleted_when_its_plan_is_hung_up_on() {
+    let (sandbox, cluster, _) = applied("");
+    sandbox.declare(&[resource("a", "spec: {size: 2}")]);
+    let mut plan = sandbox.spawn("plan source --run");
+    eventually("its Pod", || cluster.living_pods().len() == 1);
+    plan.signal(rustix::process::Signal::HUP);
+    assert_eq!(plan.exit_code(), Some(1));
+    assert!(cluster.list("jobs").is_empty());
+}
+
+#[test]
 fn a_worker_refuses_to_start_with_a_context_that_is_not_there() {
     let (sandbox, ..) = applied("");
     sandbox.exits(1, "worker --jobs absent/jobs").says("context `absent`");

@@ -2,8 +2,10 @@
 
 #[cfg(feature = "servers")]
 mod handlers;
+mod leftovers;
 #[cfg(feature = "servers")]
 mod modules;
+mod printing;
 #[cfg(feature = "servers")]
 mod quoting_cluster;
 mod search;
