@@ -6,7 +6,7 @@ use trimtab_backends::Store;
 use trimtab_backends::store::history;
 use trimtab_engine::Phase;
 use trimtab_schemas::terraform::{Memory, StateLock};
-use trimtab_schemas::{Cause, HistoryEvent, Id, Run, StatePath, Timestamp, limits};
+use trimtab_schemas::{Cause, HistoryEvent, Id, PauseRule, Run, StatePath, Timestamp, limits};
 
 use crate::view::{Entry, Scope, View};
 
@@ -19,6 +19,8 @@ pub(crate) struct Explanation {
     pub(crate) chain: Vec<(StatePath, Run)>,
     /// With the ended run that took it.
     pub(crate) lock: Option<(StateLock, Option<Id>)>,
+    /// Those that hold it, oldest first.
+    pub(crate) pauses: Vec<PauseRule>,
     pub(crate) now: Timestamp,
 }
 
@@ -42,6 +44,7 @@ pub(crate) async fn explain(store: &dyn Store, path: &StatePath) -> Result<Optio
         lock: crate::actions::lock_of(store, &entry.record).await?,
         entry,
         chain,
+        pauses: view.pauses.holding(path).cloned().collect(),
         now: view.now,
     }))
 }
@@ -105,8 +108,9 @@ impl Explanation {
             ("plan_id", json!(trimtab_engine::held_plan(record))),
             ("plan", json!(plan_summary(record))),
             ("lock", json!(self.lock.as_ref().map(lock))),
+            ("pauses", self.pauses.iter().map(PauseRule::json).collect()),
             ("waiting_on", json!(status.waiting_on)),
-            ("next", json!(next(&self.entry, &|at| at.to_string()))),
+            ("next", json!(next(&self.entry, &self.pauses, &|at| at.to_string()))),
             ("next_at", json!(status.next_at)),
         ];
         details.into_iter().for_each(|(name, detail)| value[name] = detail);
@@ -114,13 +118,22 @@ impl Explanation {
     }
 }
 
-pub(crate) fn next(Entry { record, status }: &Entry, when: &dyn Fn(Timestamp) -> String) -> String {
+pub(crate) fn next(
+    Entry { record, status }: &Entry,
+    pauses: &[PauseRule],
+    when: &dyn Fn(Timestamp) -> String,
+) -> String {
     let timer = status.next_at.map(when);
     match (status.phase, &record.run, timer) {
-        (Phase::Paused, ..) => format!("nothing, until `trimtab resume {}`", record.path),
+        (Phase::Paused, ..) => {
+            let commands = pauses.iter().map(|pause| format!("`trimtab resume --id {}`", pause.id()));
+            format!("nothing, until each of its pauses is ended: {}", Vec::from_iter(commands).join(", "))
+        }
         (Phase::Held, ..) if status.waiting_on.is_some() => {
             let [provider, _, kind, _] = record.path.segments();
-            format!("mend that, then `trimtab resume '{provider}/*/{kind}/*'` lets the rollout go on")
+            format!(
+                "mend that, then `trimtab resume '{provider}/*/{kind}/*' --rollout` lets the rollout go on"
+            )
         }
         (Phase::Waiting, None, Some(timer)) => format!("its wave starts at {timer}"),
         (_, Some(Run { step: Some(_), .. }), Some(timer)) => format!("its next step, at {timer}"),

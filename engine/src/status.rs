@@ -132,7 +132,13 @@ impl<'a> Fleet<'a> {
 
     fn derive(&mut self, record: &'a Record, depth: usize) -> Status {
         let declared = &record.desired.declared;
-        let paused = self.controls.pauses.of(&record.path).map(|rule| plain(Phase::Paused, rule.to_string()));
+        let paused = {
+            let mut holding = self.controls.pauses.holding(&record.path);
+            holding.next_back().map(|latest| match holding.count() {
+                0 => plain(Phase::Paused, latest.to_string()),
+                more => plain(Phase::Paused, format!("{latest} (and {more} more)")),
+            })
+        };
         if let Some(step) = record.run.as_ref().and_then(|run| run.step.as_ref()) {
             if let Some(paused) = paused.filter(|_| step.only_waits()) {
                 return paused;

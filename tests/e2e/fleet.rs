@@ -1,5 +1,8 @@
 //! Pauses, rollouts, piles of dead letters, and what `why` knows.
 
+mod parent_outputs;
+mod pauses;
+
 use serde_json::json;
 
 use crate::support::{Sandbox, Setup, after, path, resource};
@@ -55,7 +58,7 @@ fn a_bad_version_stops_in_its_first_wave_until_it_is_resumed(setup: Setup) {
     sandbox.exits(1, "apply source --wait --timeout 120s");
     assert_eq!(sandbox.column("status", "phase"), ["held", "held", "ready"]);
     sandbox.ok("pause test/**");
-    sandbox.ok("resume test/**").says("stays halted; resume again");
+    sandbox.ok("resume test/**").says("stays halted; `resume --rollout`");
     sandbox.exits(1, "resume **/a-prod").says("it also holds test/dev/thing/b-prod");
     sandbox.ok("resume **/*-prod").says("goes on");
     sandbox.wait(0);

@@ -310,6 +310,34 @@ fn a_request_waits_out_a_pause_and_both_record_who_asked() {
     assert_eq!(cause, "requested: a check (by ci through the API from 127.0.0.1)");
 }
 
+#[test]
+fn a_caller_ends_their_own_pause_by_its_glob_and_anyone_elses_only_by_its_id() {
+    let mut sandbox = Sandbox::local();
+    sandbox.declare(&[resource("db", "")]);
+    sandbox.up(0);
+    sandbox.set("USER", "ann");
+    sandbox.ok("pause test/** --reason freeze");
+    let server = Server::start(&sandbox);
+    let incident = &server.post(200, "pause", json!({"glob": "test/**", "by": "bob"}))["id"];
+    server.post(409, "resume", json!({"glob": "test/**", "by": "cy"}));
+
+    let resumed = server.post(200, "resume", json!({"glob": "test/**", "by": "ann"}));
+    assert_eq!([&resumed["resumed"], &resumed["ended"][0]["reason"]], [&json!([]), &json!("freeze")]);
+    assert_eq!(
+        [&resumed["still_paused"][0]["id"], &server.get(&of("db", ""))["pauses"][0]["id"]],
+        [incident; 2]
+    );
+
+    server.post(400, "resume", json!({}));
+    server.post(400, "resume", json!({"id": incident, "rollout": true}));
+    server.post(404, "resume", json!({"id": incident, "glob": "aws/**"}));
+    assert_eq!(
+        server.post(200, "resume", json!({"id": incident, "by": "cy"}))["resumed"],
+        json!([path("db")])
+    );
+    server.post(404, "resume", json!({"id": incident}));
+}
+
 fn viewers_at_once_see_every_dead_letter_and_a_redrive_revives_its_group(setup: Setup) {
     let sandbox = troubled(Sandbox::new(setup));
     let server = Server::start(&sandbox);

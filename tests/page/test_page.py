@@ -145,6 +145,23 @@ class PageTest(unittest.TestCase):
         expect(self.view).to_contain_text("Nothing is paused")
         self.assertEqual(self.fleet.phase(path), "ready")
 
+    def test_a_button_ends_or_exempts_from_its_own_pause_alone(self) -> None:
+        path, other, glob = "aws/tools/bucket/data-81", "aws/tools/bucket/data-82", "aws/tools/bucket/data-8*"
+        self.fleet.run("pause", path, "--reason", "corrupt")
+        self.fleet.run("pause", glob, "--reason", "freeze")
+        self.open(f"resources/{path}")
+        pauses = self.view.locator("table.pauses tbody tr")
+        self.confirm("Resume", pauses.filter(has_text="corrupt"))
+        expect(self.page.locator("#notice")).to_contain_text(re.compile("freeze.*still holds"))
+        expect(pauses).to_have_count(1)
+        self.assertEqual(self.fleet.phase(path), "paused")
+        self.confirm("Exempt")
+        self.assertEqual([self.fleet.phase(path), self.fleet.phase(other)], ["ready", "paused"])
+        self.page.get_by_role("link", name="Pauses").click()
+        expect(self.view.get_by_role("row", name=path)).to_contain_text(f"exception to {glob}")
+        self.confirm("Resume")
+        expect(self.view).to_contain_text("Nothing is paused")
+
     def test_an_approved_plan_is_applied(self) -> None:
         self.open("plans")
         expect(self.view.locator(".log")).to_contain_text("terraform_data.release")

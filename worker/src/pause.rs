@@ -3,61 +3,137 @@
 //! A worker reads the pauses and then commits to its record alone. So both write every record that they match,
 //! which fails the commit of any worker that read the pauses too early.
 
-use std::collections::BTreeMap;
+mod halts;
 
 use futures::{StreamExt, TryStreamExt, stream};
 use trimtab_backends::store::records::{self, pause_after_conflict};
-use trimtab_backends::store::{Outcome, Write, history, pauses, rollouts};
+use trimtab_backends::store::{Outcome, Write, history, pauses};
 use trimtab_backends::{BackendError, Backends, Result, queue};
 use trimtab_engine as engine;
 use trimtab_schemas::{
-    Glob, HistoryEntry, HistoryEvent, Lane, PauseRule, Pauses, Record, RolloutState, StatePath, limits,
+    Author, Glob, HistoryEntry, HistoryEvent, Id, Lane, Lift, PauseRule, Pauses, Record, ResumeTarget,
+    StatePath, Timestamp, limits,
 };
 
 const WRITES_AT_ONCE: usize = 16;
+
+/// A `pause` or a `resume`, as resources' histories note it.
+struct Act<'a> {
+    verb: &'static str,
+    glob: &'a Glob,
+    author: &'a Author,
+    reason: Option<&'a str>,
+    at: Timestamp,
+}
 
 /// Once it returns, no new run starts in `rule.glob`. Gives the resources that are there now.
 pub async fn pause(backends: &Backends, rule: PauseRule) -> Result<Vec<StatePath>> {
     change_pauses(backends, |pauses| pauses.add(rule.clone())).await?;
     let table = records::scan_all(&*backends.store).await?.records;
     let matched = table.into_iter().filter(|record| rule.glob.matches(&record.path)).collect();
-    write_each(backends, matched, &rule, Record::clone).await
+    let PauseRule { glob, author, reason, at, .. } = &rule;
+    let act = Act { verb: "paused", glob, author, reason: reason.as_deref(), at: *at };
+    write_each(backends, matched, &act, Record::clone).await
 }
 
+/// What a `resume` did, and what it left.
 #[derive(Debug, Default)]
 pub struct Resumed {
-    /// Those that were paused.
+    /// The resources that were paused and no longer are.
     pub paths: Vec<StatePath>,
-    pub had_pause: bool,
+    /// The pauses that it ended, or made an exception to.
+    pub lift: Option<Lift>,
+    /// The pauses that still hold something that it named.
+    pub still_paused: Vec<PauseRule>,
+    /// It did nothing, because the caller has all of `still_paused` on that very glob.
+    pub is_ambiguous: bool,
     /// The rollouts that were halted and go on.
     pub rollouts: Vec<String>,
     /// Those that stay halted, each with why.
     pub still_halted: Vec<String>,
 }
 
-/// `rule.paused` is false. A rollout's halt is lifted if the glob matches all that it holds, but not by a resume
-/// that ends a pause: the end of a freeze must not let a bad version through.
-pub async fn resume(backends: &Backends, rule: PauseRule) -> Result<Resumed> {
-    let (store, clock, glob) = (&*backends.store, &*backends.clock, &rule.glob);
-    let mut resumed = Resumed { had_pause: pauses::get(store).await?.0.touches(glob), ..Resumed::default() };
-    // Another resume may take this one's mark away, and a pause may follow that.
-    for tries in 1.. {
-        if !pauses::get(store).await?.0.touches(glob) {
-            break;
+/// Gives `None` if `target` names a pause that is not there, or a part that lies outside it.
+///
+/// A resume that meets a pause never lifts a rollout's halt, unless it names only rollouts: the end of a freeze
+/// must not let a bad version through.
+pub async fn resume(
+    backends: &Backends,
+    target: &ResumeTarget,
+    author: &Author,
+    reason: Option<&str>,
+) -> Result<Option<Resumed>> {
+    let before = pauses::get(&*backends.store).await?.0;
+    let table = records::scan_all(&*backends.store).await?.records;
+    let paths_in = |glob: &Glob| {
+        Vec::from_iter(table.iter().map(|record| &record.path).filter(|path| glob.matches(path)).cloned())
+    };
+    let (glob, lift) = match target {
+        ResumeTarget::Rollouts(glob) => (glob, None),
+        ResumeTarget::Glob(glob) => match before.choose_lift(glob, author, &paths_in(glob)) {
+            Ok(lift) => (glob, lift),
+            Err(still_paused) => {
+                clear_marks(backends, &before, glob).await?;
+                return Ok(Some(Resumed { still_paused, is_ambiguous: true, ..Resumed::default() }));
+            }
+        },
+        ResumeTarget::Pause { id, part } => {
+            let Some(pause) = before.find(id) else { return Ok(None) };
+            match part.as_ref().filter(|part| !part.covers(&pause.glob)) {
+                None => (&pause.glob, Some(Lift::End(vec![pause.clone()]))),
+                Some(part) if part.overlaps(&pause.glob) => (part, Some(Lift::Except(vec![pause.clone()]))),
+                Some(_) => return Ok(None),
+            }
         }
+    };
+    let act = Act { verb: "resumed", glob, author, reason, at: backends.clock.now() };
+    let (after, mut paths) = match &lift {
+        Some(lift) => carry_out(backends, lift, &act).await?,
+        None => {
+            clear_marks(backends, &before, glob).await?;
+            (before.clone(), Vec::new())
+        }
+    };
+    paths.retain(|path| after.of(path).is_none());
+    let still_paused = Vec::from_iter(after.holding_in(glob, &paths_in(glob)).into_iter().cloned());
+    let may_lift_halts =
+        matches!(target, ResumeTarget::Rollouts(_)) || (lift.is_none() && still_paused.is_empty());
+    let mut resumed = Resumed { paths, lift, still_paused, ..Resumed::default() };
+    halts::resume(backends, table, &act, may_lift_halts, &mut resumed).await?;
+    Ok(Some(resumed))
+}
+
+/// Removes the marks that interrupted resumes left within `glob`. One that is still under way starts again.
+async fn clear_marks(backends: &Backends, read: &Pauses, glob: &Glob) -> Result<()> {
+    if read.resuming.iter().any(|(_, other)| glob.covers(other)) {
+        change_pauses(backends, |pauses| pauses.resuming.retain(|(_, other)| !glob.covers(other))).await?;
+    }
+    Ok(())
+}
+
+/// Marks the resume as under way, makes what it matches due, and only then lifts the pauses. Gives the pauses as
+/// it left them, and the resources that the lifted ones held.
+async fn carry_out(backends: &Backends, lift: &Lift, act: &Act<'_>) -> Result<(Pauses, Vec<StatePath>)> {
+    let (store, clock, glob) = (&*backends.store, &*backends.clock, act.glob);
+    let apply = |pauses: &mut Pauses| pauses.lift(lift, glob, act.author, act.reason, act.at);
+    let mut tries = 0;
+    loop {
         let id = clock.fresh_id();
         let before = change_pauses(backends, |pauses| {
             pauses.resuming.retain(|(other, _)| *other != id);
             pauses.resuming.push((id, glob.clone()));
         })
         .await?;
+        let mut lifted = before.clone();
+        apply(&mut lifted);
         let mut matched = records::scan_all(store).await?.records;
         matched.retain(|record| glob.matches(&record.path));
-        // One that is not paused yet may be by the end, so it is woken too, though its history says nothing.
-        let (paused, others): (Vec<_>, Vec<_>) =
-            matched.into_iter().partition(|record| before.of(&record.path).is_some());
+        // All that matches is woken, but only what the lifted pauses held has this in its history.
+        let (held, others): (Vec<_>, Vec<_>) = matched
+            .into_iter()
+            .partition(|record| lifted.holding(&record.path).count() < before.holding(&record.path).count());
         let nudge = |record: &Record| engine::nudge(record, Lane::Foreground, None, clock.now());
-        resumed.paths = write_each(backends, paused, &rule, nudge).await?;
+        let held = write_each(backends, held, act, nudge).await?;
         let updates = Vec::from_iter(
             others
                 .into_iter()
@@ -69,89 +145,26 @@ pub async fn resume(backends: &Backends, rule: PauseRule) -> Result<Resumed> {
         let found = change_pauses(backends, |pauses| {
             if is_marked(pauses) {
                 pauses.resuming.retain(|(_, other)| !glob.covers(other));
-                pauses.add(rule.clone());
+                apply(pauses);
             }
         })
         .await?;
-        wake(
-            backends,
-            resumed.paths.iter().chain(others.iter().flatten().map(|record| &record.path)).collect(),
-        )
-        .await;
-        if is_marked(&found) || found.rules.last() == Some(&rule) {
-            break;
+        wake(backends, held.iter().chain(others.iter().flatten().map(|record| &record.path)).collect()).await;
+        let mut after = found.clone();
+        apply(&mut after);
+        if is_marked(&found) || after.rules == found.rules {
+            return Ok((after, held));
         }
+        // Another resume took the mark away, so a worker may have cleared a timer that this one had set.
+        tries += 1;
         pause_after_conflict(store, clock, "the pauses", tries).await?;
     }
-    resume_rollouts(backends, &rule, &mut resumed).await.map(|()| resumed)
 }
 
 async fn wake(backends: &Backends, paths: Vec<&StatePath>) {
     if let Err(error) = queue::wake(&*backends.queue, Lane::Foreground, paths, "resumed").await {
         tracing::warn!("{error}; a sweep will wake them");
     }
-}
-
-async fn resume_rollouts(backends: &Backends, rule: &PauseRule, resumed: &mut Resumed) -> Result<()> {
-    let (store, clock) = (&*backends.store, &*backends.clock);
-    let mut by_rollout: BTreeMap<String, Vec<Record>> = BTreeMap::new();
-    for record in records::scan_all(store)
-        .await?
-        .records
-        .into_iter()
-        .filter(|record| record.desired.declared.pace.is_some())
-    {
-        by_rollout.entry(record.rollout()).or_default().push(record);
-    }
-    let matches = |glob: &Glob, record: &Record| glob.matches(&record.path);
-    for (name, records) in by_rollout {
-        let named = Vec::from_iter(records.iter().filter(|record| matches(&rule.glob, record)));
-        let Some(mut carrier) = named.first().copied() else { continue };
-        let state = rollouts::get(store, &name).await?;
-        if let Some(held) =
-            records.iter().find(|record| engine::is_halted(record, &state) && !matches(&rule.glob, record))
-        {
-            let held = &held.path;
-            resumed.still_halted.push(format!(
-                "the rollout of {name} stays halted: it also holds {held}, which the glob does not match"
-            ));
-            continue;
-        } else if !resumed.paths.is_empty() {
-            let stays = format!("the rollout of {name} stays halted; resume again to let it go on");
-            resumed.still_halted.extend(state.halted_by.map(|_| stays));
-            continue;
-        }
-        // Too few failures to halt it still keep their waves from ending.
-        let is_failed = |record: &&Record| record.member.is_some_and(|member| member.failed);
-        let failed = Vec::from_iter(
-            records
-                .iter()
-                .filter(is_failed)
-                .filter(|record| state.halted_by.is_some() || matches(&rule.glob, record)),
-        );
-        for record in &failed {
-            change_rollout(backends, &record.path, rule, |record, state| {
-                engine::excuse(record, state, clock.now())
-            })
-            .await?;
-        }
-        for next in named.into_iter().filter(|_| state.halted_by.is_some()) {
-            carrier = next;
-            change_rollout(backends, &carrier.path, rule, |record, state| {
-                state.halted_by.as_ref().map(|_| engine::lift_halt(record, state, clock.now()))
-            })
-            .await?;
-            // One that was removed meanwhile may have carried nothing.
-            if records::get(store, &carrier.path).await?.is_some() {
-                break;
-            }
-        }
-        if state.halted_by.is_some() || !failed.is_empty() {
-            wake(backends, failed.into_iter().chain([carrier]).map(|record| &record.path).collect()).await;
-            resumed.rollouts.push(name);
-        }
-    }
-    Ok(())
 }
 
 /// Commits what `writes` makes of fresh readings, until that is written or it declines.
@@ -177,7 +190,7 @@ async fn change_pauses(backends: &Backends, change: impl Fn(&mut Pauses)) -> Res
         let mut after = before.clone();
         change(&mut after);
         let pauses_in = |pauses: &Pauses| pauses.rules.iter().filter(|rule| rule.paused).count();
-        if after.rules.len() > limits::PAUSES
+        if after.rules.len() > limits::PAUSES.max(before.rules.len())
             && (pauses_in(&after) > pauses_in(&before) || after.rules.len() > 2 * limits::PAUSES)
         {
             return Err(BackendError::new(
@@ -195,16 +208,19 @@ async fn change_pauses(backends: &Backends, change: impl Fn(&mut Pauses)) -> Res
     }
 }
 
-fn note(path: &StatePath, rule: &PauseRule, id: trimtab_schemas::Id) -> Vec<Write> {
-    let what = format!("{} {}", if rule.paused { "paused" } else { "resumed" }, rule.glob);
-    let event = HistoryEvent::Consented { what, by: rule.by.clone(), reason: rule.reason.clone() };
-    history::add(path, &HistoryEntry { id, at: rule.at, event }, "")
+fn note(path: &StatePath, act: &Act<'_>, id: Id) -> Vec<Write> {
+    let event = HistoryEvent::Consented {
+        what: format!("{} {}", act.verb, act.glob),
+        by: act.author.by.clone(),
+        reason: act.reason.map(str::to_owned),
+    };
+    history::add(path, &HistoryEntry { id, at: act.at, event }, "")
 }
 
 async fn write_each(
     backends: &Backends,
     matched: Vec<Record>,
-    rule: &PauseRule,
+    act: &Act<'_>,
     change: impl Fn(&Record) -> Record,
 ) -> Result<Vec<StatePath>> {
     let (store, clock, change) = (&*backends.store, &*backends.clock, &change);
@@ -217,7 +233,7 @@ async fn write_each(
             async move {
                 let record = if scanned.is_some() { scanned } else { records::get(store, path).await? };
                 Ok(record.map(|record| {
-                    [note(path, rule, id), vec![records::replace(&mut change(&record), clock)]].concat()
+                    [note(path, act, id), vec![records::replace(&mut change(&record), clock)]].concat()
                 }))
             }
         })
@@ -226,25 +242,4 @@ async fn write_each(
     stream::iter(writes).buffer_unordered(WRITES_AT_ONCE).try_collect::<()>().await?;
     paths.sort_unstable();
     Ok(paths)
-}
-
-async fn change_rollout(
-    backends: &Backends,
-    path: &StatePath,
-    rule: &PauseRule,
-    change: impl Fn(&Record, &RolloutState) -> Option<(Record, RolloutState)>,
-) -> Result<()> {
-    let (store, clock, id) = (&*backends.store, &*backends.clock, backends.clock.fresh_id());
-    commit_fresh(backends, path.as_str(), || async {
-        let Some(record) = records::get(store, path).await? else { return Ok(None) };
-        let Some((mut next, state)) = change(&record, &rollouts::get(store, &record.rollout()).await?) else {
-            return Ok(None);
-        };
-        let own = vec![
-            rollouts::replace(&record.rollout(), &state, clock.fresh_id()),
-            records::replace(&mut next, clock),
-        ];
-        Ok(Some([own, rollouts::membership(record.member, &next), note(path, rule, id)].concat()))
-    })
-    .await
 }

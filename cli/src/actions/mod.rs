@@ -2,14 +2,14 @@
 
 mod consent;
 pub(crate) mod dead_letters;
+pub(crate) mod pauses;
 
 use anyhow::{Result, bail};
 use futures::{StreamExt, TryStreamExt, stream};
 use trimtab_backends::store::records;
 use trimtab_backends::{BackendError, Backends, queue};
 use trimtab_engine::Phase;
-use trimtab_schemas::{Glob, Lane, PauseRule, Record, StatePath, limits};
-use trimtab_worker::Resumed;
+use trimtab_schemas::{Author, Glob, Lane, Record, StatePath, limits};
 
 pub(crate) use self::consent::{approve, lock_of, unlock};
 use crate::view::{Scope, View};
@@ -22,24 +22,23 @@ const REASON_BYTES: usize = 500;
 pub(crate) struct Who {
     pub(crate) by: String,
     pub(crate) reason: Option<String>,
+    name: Option<String>,
+    place: String,
 }
 
 impl Who {
-    pub(crate) fn new(by: &str, reason: Option<&str>) -> Self {
+    /// `by` is how the caller is shown. `name` and `place` say whose a pause is; see [`Author`].
+    pub(crate) fn new(by: &str, name: Option<&str>, place: &str, reason: Option<&str>) -> Self {
         Self {
             by: limits::clip(by, NAME_BYTES),
             reason: reason.map(|reason| limits::clip(reason, REASON_BYTES)),
+            name: name.map(|name| limits::clip(name, NAME_BYTES)),
+            place: limits::clip(place, NAME_BYTES),
         }
     }
 
-    fn rule(&self, backends: &Backends, glob: &Glob, paused: bool) -> PauseRule {
-        PauseRule {
-            glob: glob.clone(),
-            paused,
-            by: self.by.clone(),
-            reason: self.reason.clone(),
-            at: backends.clock.now(),
-        }
+    fn author(&self) -> Author {
+        Author { by: self.by.clone(), name: self.name.clone(), place: Some(self.place.clone()) }
     }
 }
 
@@ -91,19 +90,4 @@ pub(crate) async fn request(
     let paths: Vec<StatePath> = counted.into_iter().flatten().map(|record| record.path).collect();
     let wake_error = queue::wake(&*backends.queue, Lane::Foreground, &paths, "request").await.err();
     Ok(Requested { paths, orphans: orphans.into_iter().map(|record| record.path).collect(), wake_error })
-}
-
-/// Gives the resources that it matches now.
-pub(crate) async fn pause(backends: &Backends, glob: &Glob, who: &Who) -> Result<Vec<StatePath>> {
-    Ok(trimtab_worker::pause(backends, who.rule(backends, glob, true)).await?)
-}
-
-pub(crate) async fn resume(backends: &Backends, glob: &Glob, who: &Who) -> Result<Resumed> {
-    let resumed = trimtab_worker::resume(backends, who.rule(backends, glob, false)).await?;
-    if let Some(cause) =
-        resumed.still_halted.first().filter(|_| !resumed.had_pause && resumed.rollouts.is_empty())
-    {
-        bail!(Refusal::Conflict(cause.clone()));
-    }
-    Ok(resumed)
 }

@@ -1,21 +1,24 @@
-//! `request`, `pause`, `resume`, `approve`, `unlock` and `forget`.
+//! `request`, `approve`, `unlock` and `forget`; `pause` and `resume` are in [`pauses`].
+
+pub(crate) mod pauses;
 
 use anyhow::{Result, bail};
 use serde_json::json;
 use trimtab_backends::IfMissing;
-use trimtab_backends::store::{edges, pauses};
-use trimtab_schemas::{Glob, StatePath};
+use trimtab_backends::store::edges;
+use trimtab_schemas::StatePath;
 use trimtab_worker::Forgotten;
 
 use super::resource::no_record;
 use crate::actions::{self, Who};
 use crate::args::{Forget, Format, Request};
-use crate::output::{counted, plain};
 use crate::settings::{Settings, operator};
 use crate::{Exit, output};
 
 fn who(reason: Option<String>) -> Who {
-    Who::new(&operator(), reason.as_deref())
+    let by = operator();
+    let (user, host) = by.rsplit_once('@').unwrap_or((&by, ""));
+    Who::new(&by, Some(user), host, reason.as_deref())
 }
 
 fn print_paths(format: Format, verb: &str, paths: &[StatePath]) {
@@ -35,54 +38,6 @@ pub(super) async fn request(settings: &Settings, args: Request) -> Result<Exit> 
     print_paths(settings.format, "requested", &requested.paths);
     if let Some(error) = requested.wake_error {
         bail!("{error}; the requests are stored, and workers will find them");
-    }
-    Ok(Exit::Success)
-}
-
-/// With no glob it lists the pauses.
-pub(super) async fn pause(settings: &Settings, glob: Option<Glob>, reason: Option<String>) -> Result<Exit> {
-    let Some(glob) = glob else {
-        let rules = pauses::get(&*settings.store().await?).await?.0.rules;
-        match settings.format {
-            Format::Json => output::json(&rules),
-            Format::Table if rules.is_empty() => output::note("nothing is paused"),
-            Format::Table => output::table(
-                ["GLOB", "STATE", "SINCE", "BY", "REASON"],
-                rules.iter().map(|rule| {
-                    let (state, reason) = (
-                        if rule.paused { "paused" } else { "resumed" },
-                        rule.reason.as_deref().unwrap_or("-"),
-                    );
-                    [
-                        rule.glob.to_string(),
-                        state.to_owned(),
-                        format!("{:.0}", rule.at),
-                        plain(&rule.by),
-                        plain(reason),
-                    ]
-                }),
-            ),
-        }
-        return Ok(Exit::Success);
-    };
-    let paths = actions::pause(&settings.backends(IfMissing::Create).await?, &glob, &who(reason)).await?;
-    print_paths(settings.format, "paused", &paths);
-    output::note(format_args!(
-        "{glob} is paused: {} now, and any declared later. Runs under way go on",
-        counted(paths.len(), "resource")
-    ));
-    Ok(Exit::Success)
-}
-
-pub(super) async fn resume(settings: &Settings, glob: &Glob, reason: Option<String>) -> Result<Exit> {
-    let backends = settings.backends(IfMissing::TreatAsEmpty).await?;
-    let resumed = actions::resume(&backends, glob, &who(reason)).await?;
-    backends.queue.close().await;
-    print_paths(settings.format, "resumed", &resumed.paths);
-    resumed.rollouts.iter().for_each(|name| output::note(format_args!("the rollout of {name} goes on")));
-    resumed.still_halted.iter().for_each(output::warning);
-    if !resumed.had_pause && resumed.rollouts.is_empty() {
-        output::note(format_args!("nothing in {glob} was paused or halted"));
     }
     Ok(Exit::Success)
 }
@@ -112,7 +67,7 @@ pub(super) async fn consent(
 pub(super) async fn forget(settings: &Settings, args: Forget) -> Result<Exit> {
     let path = &args.path;
     let backends = settings.backends(IfMissing::TreatAsEmpty).await?;
-    let Who { by, reason } = who(args.reason);
+    let Who { by, reason, .. } = who(args.reason);
     let forgotten = trimtab_worker::forget(&backends, path, &by, reason.as_deref(), args.force).await?;
     backends.queue.close().await;
     let record = match forgotten {

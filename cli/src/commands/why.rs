@@ -31,7 +31,7 @@ fn cause(run: &Run) -> String {
     text
 }
 
-fn print(Explanation { entry, chain, lock, now }: &Explanation) {
+fn print(Explanation { entry, chain, lock, pauses, now }: &Explanation) {
     let now = *now;
     let Entry { record, status } = entry;
     let (desired, observed) = (&record.desired, &record.observed);
@@ -109,6 +109,7 @@ fn print(Explanation { entry, chain, lock, now }: &Explanation) {
     rows.extend(trimtab_engine::held_plan(record).map(|id| ("plan", id.to_owned())));
     rows.extend(plan_summary(record).iter().map(|line| ("", format!("| {line}"))));
     rows.extend(status.waiting_on.iter().map(|other| ("waits for", other.to_string())));
-    rows.push(("next", next(entry, &|at| moment(at, now))));
+    rows.extend(pauses.iter().map(|pause| ("pause", format!("{}: {pause}", pause.id()))));
+    rows.push(("next", next(entry, pauses, &|at| moment(at, now))));
     output::table(["", ""], rows.into_iter().map(|(name, value)| [format!("  {name}"), plain(value)]));
 }

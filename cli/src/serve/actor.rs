@@ -30,16 +30,17 @@ impl<S: Send + Sync, T: DeserializeOwned> FromRequest<S> for Signed<T> {
     async fn from_request(request: Request, state: &S) -> Result<Self, ApiError> {
         let peer = request.extensions().get::<ConnectInfo<SocketAddr>>().map(|peer| peer.ip().to_canonical());
         let Signature { by, reason, rest } = axum::Json::from_request(request, state).await?.0;
-        let who = Who::new(&name(by.as_deref(), peer)?, reason.as_deref());
+        let who = who(by.as_deref(), peer, reason.as_deref())?;
         let action = serde_json::from_value(Value::Object(rest));
         Ok(Self(action.map_err(|error| ApiError::Invalid(error.to_string()))?, who))
     }
 }
 
-fn name(given: Option<&str>, peer: Option<IpAddr>) -> Result<String, ApiError> {
-    let given = given.map(str::trim).filter(|name| !name.is_empty()).unwrap_or("someone");
-    if given.len() > NAME_BYTES || given.contains(char::is_control) {
+fn who(given: Option<&str>, peer: Option<IpAddr>, reason: Option<&str>) -> Result<Who, ApiError> {
+    let name = given.map(str::trim).filter(|name| !name.is_empty());
+    if name.is_some_and(|name| name.len() > NAME_BYTES || name.contains(char::is_control)) {
         return Err(ApiError::Invalid(format!("by: it must be one line of at most {NAME_BYTES} bytes")));
     }
-    Ok(format!("{given} through the API{}", peer.map(|peer| format!(" from {peer}")).unwrap_or_default()))
+    let place = format!("the API{}", peer.map(|peer| format!(" from {peer}")).unwrap_or_default());
+    Ok(Who::new(&format!("{} through {place}", name.unwrap_or("someone")), name, &place, reason))
 }

@@ -5,7 +5,7 @@ use axum::extract::State;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use trimtab_engine::Phase;
-use trimtab_schemas::Glob;
+use trimtab_schemas::{Glob, Lift, PauseRule, ResumeTarget};
 
 use super::App;
 use super::actor::Signed;
@@ -49,7 +49,7 @@ pub(super) async fn request(
 }
 
 pub(super) async fn pauses(State(app): State<App>) -> Result<Json<Value>, ApiError> {
-    Ok(Json(json!(app.fleet.view().await?.pauses.rules)))
+    Ok(Json(json!(app.fleet.view().await?.pauses.json())))
 }
 
 #[derive(Deserialize)]
@@ -62,21 +62,47 @@ pub(super) async fn pause(
     State(app): State<App>,
     Signed(Target { glob: Parsed(glob) }, who): Signed<Target>,
 ) -> Result<Json<Value>, ApiError> {
-    let paths =
-        audited(&app, format!("pause {glob}"), &who, actions::pause(&app.backends, &glob, &who)).await?;
-    Ok(Json(json!({"paused": paths})))
+    let action = actions::pauses::pause(&app.backends, &glob, &who);
+    let (id, paths) = audited(&app, format!("pause {glob}"), &who, action).await?;
+    Ok(Json(json!({"id": id, "paused": paths})))
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Resume {
+    glob: Option<Parsed<Glob>>,
+    id: Option<String>,
+    #[serde(default)]
+    rollout: bool,
 }
 
 pub(super) async fn resume(
     State(app): State<App>,
-    Signed(Target { glob: Parsed(glob) }, who): Signed<Target>,
+    Signed(Resume { glob, id, rollout }, who): Signed<Resume>,
 ) -> Result<Json<Value>, ApiError> {
-    let resumed =
-        audited(&app, format!("resume {glob}"), &who, actions::resume(&app.backends, &glob, &who)).await?;
-    let warnings = resumed.still_halted.iter().cloned();
-    Ok(Json(
-        json!({"resumed": resumed.paths, "rollouts": resumed.rollouts, "warnings": Vec::from_iter(warnings)}),
-    ))
+    let target = actions::pauses::target(glob.map(|glob| glob.0), id, rollout)
+        .map_err(|cause| ApiError::Invalid(cause.to_owned()))?;
+    let what = match &target {
+        ResumeTarget::Glob(glob) => format!("resume {glob}"),
+        ResumeTarget::Rollouts(glob) => format!("resume {glob} --rollout"),
+        ResumeTarget::Pause { id, part: Some(part) } => format!("resume {part} --id {id}"),
+        ResumeTarget::Pause { id, part: None } => format!("resume --id {id}"),
+    };
+    let resumed = audited(&app, what, &who, actions::pauses::resume(&app.backends, &target, &who)).await?;
+    let rows = |pauses: &[PauseRule]| Vec::from_iter(pauses.iter().map(PauseRule::json));
+    let (ended, excepted) = match &resumed.lift {
+        Some(Lift::End(pauses)) => (rows(pauses), Vec::new()),
+        Some(Lift::Except(pauses)) => (Vec::new(), rows(pauses)),
+        None => Default::default(),
+    };
+    Ok(Json(json!({
+        "resumed": resumed.paths,
+        "ended": ended,
+        "excepted": excepted,
+        "still_paused": rows(&resumed.still_paused),
+        "rollouts": resumed.rollouts,
+        "warnings": actions::pauses::still_holding(&resumed),
+    })))
 }
 
 #[derive(Deserialize)]

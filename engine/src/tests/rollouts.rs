@@ -90,13 +90,7 @@ fn new_credentials_alone_are_not_held_up() {
 #[test]
 fn a_paused_resource_starts_nothing_and_holds_its_dependants_only_if_it_has_something_pending() {
     let mut world = World::ready(&[("a", &[]), ("b", &["a"])]);
-    world.pauses.add(PauseRule {
-        glob: "**/a".parse().unwrap(),
-        paused: true,
-        by: "test".into(),
-        reason: None,
-        at: world.now,
-    });
+    world.pauses.add(PauseRule::pause("**/a".parse().unwrap(), Default::default(), None, world.now));
     world.change("b");
     world.converge();
     world.change("a");

@@ -85,13 +85,42 @@ export function pause(glob) {
   });
 }
 
-/** @param {string} glob */
-export function resume(glob) {
-  const text = html("p", {}, "Lifts pauses and halted rollouts in ", html("code", {}, glob), ". The runs that they kept back then start.");
-  confirm("Resume", [text], async (signature) => {
-    const { warnings } = await json("resume", { glob, ...signature });
-    return [`Resumed ${glob}`, ...warnings].join("; ");
+/**
+ * Asks for a resume, and announces `done` with whatever still holds.
+ * @param {string} verb
+ * @param {Child[]} text
+ * @param {{id?: string, glob?: string, rollout?: boolean}} target
+ * @param {string} done
+ */
+function resume(verb, text, target, done) {
+  confirm(verb, [html("p", {}, text)], async (signature) => {
+    const { warnings } = await json("resume", { ...target, ...signature });
+    return [done, ...warnings].join("; ");
   });
+}
+
+/** @param {Pause} pause */
+const describe = ({ glob, by, reason }) => ["the pause of ", html("code", {}, glob), ` by ${by}`, reason && ` (${reason})`];
+
+/** @param {Pause} pause */
+export function endPause(pause) {
+  const text = ["Ends ", ...describe(pause), ". Other pauses and halted rollouts stay as they are."];
+  resume("Resume", text, { id: pause.id }, `Ended the pause of ${pause.glob}`);
+}
+
+/**
+ * @param {Pause} pause
+ * @param {string} path
+ */
+export function exempt(pause, path) {
+  const text = ["Frees ", html("code", {}, path), " from ", ...describe(pause), ". That pause goes on holding the rest."];
+  resume("Exempt", text, { id: pause.id, glob: path }, `Exempted ${path}`);
+}
+
+/** @param {string} glob */
+export function resumeRollout(glob) {
+  const text = ["Lets the halted rollouts in ", html("code", {}, glob), " go on. Pauses stay as they are."];
+  resume("Resume", text, { glob, rollout: true }, `Resumed the rollout of ${glob}`);
 }
 
 /** @param {Plan} plan */

@@ -1,10 +1,11 @@
 // One resource: why it is as it is, what it depends on, and its runs.
 
-import { pause, request, resume } from "./actions.js";
+import { pause, request, resumeRollout } from "./actions.js";
 import { json, optional } from "./api.js";
 import { html } from "./dom.js";
 import { graph } from "./graph.js";
 import { badge, button, card, heading, log, moment, quiet, resourceLink, table } from "./parts.js";
+import { pauseTable } from "./pauses.js";
 import { planCard } from "./plans.js";
 import { causeOf, timeline } from "./timeline.js";
 
@@ -37,6 +38,7 @@ export async function resourceView(path, { query }) {
   return [
     heading(title, ...(detail ? tools(detail) : [])),
     detail ? summary(detail) : quiet("It has no record now. This is what is left of its history."),
+    html("div", {}, detail && detail.pauses.length > 0 && card("Pauses", pauseTable(detail.pauses, path))),
     html("div", {}, detail?.plan_id && planCard({ ...detail, plan_id: detail.plan_id }, "Held plan")),
     html("div", {}, nodes && nodes.length > 1 && card("Dependencies", graph(nodes, path))),
     html(
@@ -62,9 +64,9 @@ function tools({ path, phase, waiting_on }) {
   const [provider, , type] = path.split("/");
   const isHalted = phase === "held" && waiting_on !== null;
   return [
-    isHalted && button("Resume the rollout", () => resume(`${provider}/*/${type}/*`)),
+    isHalted && button("Resume the rollout", () => resumeRollout(`${provider}/*/${type}/*`)),
     button("Run again", () => request(path, [], 1)),
-    phase === "paused" ? button("Resume", () => resume(path)) : button("Pause", () => pause(path)),
+    button("Pause", () => pause(path)),
   ];
 }
 

@@ -45,6 +45,7 @@ interface Detail extends Row {
   step: string | null;
   plan_id: string | null;
   plan: string[];
+  pauses: Pause[];
   waiting_on: string | null;
   next: string;
   next_at: string | null;
@@ -75,8 +76,10 @@ interface Plan {
 }
 
 interface Pause {
+  id: string;
   glob: string;
   paused: boolean;
+  exception_to?: string[];
   by: string;
   reason: string | null;
   at: string;
