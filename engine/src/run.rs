@@ -1,8 +1,8 @@
 //! How an attempt begins and ends.
 
 use trimtab_schemas::{
-    Action, Cause, Content, Coverage, Failure, Halt, HistoryEntry, HistoryEvent, Id, Lane, Link, Module,
-    Origin, ParkedNotice, Place, Program, Record, Run, Slot, Snapshot, Success, Timestamp, limits,
+    Action, Cause, Content, Coverage, Failure, Halt, HistoryEntry, HistoryEvent, Id, InputCopy, Lane, Link,
+    Module, Origin, ParkedNotice, Place, Program, Record, Run, Slot, Snapshot, Success, Timestamp, limits,
 };
 
 use crate::graph::{Known, success_of};
@@ -248,6 +248,7 @@ pub(crate) fn finish(record: &mut Record, mut run: Run, ending: &Ending, now: Ti
     record.observed.ended_at = Some(now);
     record.observed.last_run = Some(run.clone());
     record.outbox.clean_up = true;
+    record.outbox.input_copy = record.observed.input_copy != InputCopy::Absent;
     record.due = due::at(now, Lane::Foreground);
     HistoryEntry {
         id: run.id,

@@ -146,6 +146,30 @@ pub struct Observed {
     /// What a built-in type keeps from step to step, and from run to run.
     #[serde(default, skip_serializing_if = "is_default")]
     pub memory: Option<Content>,
+    #[serde(default = "InputCopy::unknown", skip_serializing_if = "InputCopy::is_unknown")]
+    pub input_copy: InputCopy,
+}
+
+/// Whether the secret store holds a copy of the parents' sensitive outputs that this resource read.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum InputCopy {
+    #[default]
+    Absent,
+    /// Committed with the run that is to write the copy, so no copy exists that its record does not know of.
+    Present,
+    /// Format 1 did not record it, so the secret store has to be asked.
+    Unknown,
+}
+
+impl InputCopy {
+    fn unknown() -> Self {
+        Self::Unknown
+    }
+
+    fn is_unknown(&self) -> bool {
+        *self == Self::Unknown
+    }
 }
 
 /// The last successful Apply.
@@ -384,6 +408,9 @@ pub struct Outbox {
     /// The former path under which its copy of its parents' sensitive outputs still lies.
     #[serde(default, skip_serializing_if = "is_default")]
     pub input_copy_from: Option<StatePath>,
+    /// The copy of its parents' sensitive outputs is to be removed, unless the snapshot still reads some.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub input_copy: bool,
     /// The latest run's files are still to be removed.
     #[serde(default, skip_serializing_if = "is_default")]
     pub clean_up: bool,

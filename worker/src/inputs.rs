@@ -1,11 +1,14 @@
-//! Resolves what a run reads. Plain outputs are fixed when the run is committed. Secret values are
-//! read when it starts, and go nowhere but to the module.
+//! Resolves what a run reads. Secret values are read when it starts, and go nowhere but to the module. Plain
+//! outputs are fixed when the run is committed, except that those of a parent whose sensitive outputs it also reads
+//! are taken together with them: see [`parents`].
+
+pub(crate) mod copy;
+mod parents;
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::Value;
-use trimtab_backends::secrets::Fields;
-use trimtab_backends::store::{contents, records};
+use trimtab_backends::store::contents;
 use trimtab_backends::{Backends, Store};
 use trimtab_engine::Known;
 use trimtab_schemas::{
@@ -26,6 +29,11 @@ pub(crate) type Unresolvable = String;
 fn output_references(spec: &Value) -> BTreeSet<OutputRef> {
     let output_of = |reference| if let Reference::Output(output) = reference { Some(output) } else { None };
     references_in(spec).into_iter().filter_map(output_of).collect()
+}
+
+/// Whether `spec` reads any output besides the `plain` ones.
+pub(crate) fn reads_sensitive_outputs(spec: &Value, plain: &ParentOutputs) -> bool {
+    !parents::with_sensitive_outputs(spec, plain).is_empty()
 }
 
 /// The plain outputs that `spec` reads.
@@ -142,13 +150,7 @@ pub(crate) enum Purpose {
     Look(Action),
 }
 
-/// Where the sensitive outputs that a resource last read are kept, for a Destroy that comes after its
-/// parent has stopped giving them.
-pub(crate) fn kept_entry(path: &StatePath) -> String {
-    format!("trimtab/inputs/{path}")
-}
-
-/// An `$output` that `plain` lacks is a sensitive one, and is read from the parent's latest success.
+/// Resolves every reference in the input and the module. An `$output` that `plain` lacks is a sensitive one.
 pub(crate) async fn resolve(
     backends: &Backends,
     record: &Record,
@@ -156,39 +158,29 @@ pub(crate) async fn resolve(
     Input { spec, plain, provision }: &Input,
     module: &Module,
 ) -> Result<Result<Resolved, Unresolvable>> {
-    let plain_value = |output: &OutputRef| plain.get(&output.path)?.get(&output.key);
-    let references =
-        references_in(spec).into_iter().chain(module.secrets().into_iter().map(Reference::Secret));
-    let hidden: BTreeSet<Reference> = references
-        .filter(|reference| !matches!(reference, Reference::Output(output) if plain_value(output).is_some()))
-        .collect();
+    let named = references_in(spec).into_iter().filter_map(Reference::into_secret);
+    let secrets: BTreeSet<SecretRef> = named.chain(module.secrets()).collect();
+    let wanted = parents::with_sensitive_outputs(spec, plain);
 
     // A parent that succeeds between the two reads takes its old entry away, so look twice.
-    let mut found = read_hidden(backends, record, purpose, &hidden).await?;
+    let mut found = read_values(backends, record, purpose, &secrets, &wanted, plain).await?;
     if found.is_err() {
-        found = read_hidden(backends, record, purpose, &hidden).await?;
+        found = read_values(backends, record, purpose, &secrets, &wanted, plain).await?;
     }
     // A small spec may name one large value many times.
-    let found = found.and_then(|hidden| {
+    let found = found.and_then(|read| {
         let fits = references_in(spec).iter().try_fold(limits::SPEC_BYTES, |room, reference| {
-            let value = match reference {
-                Reference::Output(output) if let Some(value) = plain_value(output) => Some(value),
-                _ => hidden.values.get(reference),
-            };
-            room.checked_sub(value.map_or(0, |value| value.to_string().len()))
+            room.checked_sub(read.value(reference, plain).map_or(0, |value| value.to_string().len()))
         });
-        fits.map(|_| hidden).ok_or_else(|| {
+        fits.map(|_| read).ok_or_else(|| {
             format!(
                 "the values that its references stand for come to more than {} MiB",
                 limits::SPEC_BYTES >> 20
             )
         })
     });
-    Ok(found.map(|Hidden { values, former_outputs }| {
-        let value_of = |reference: &Reference| match reference {
-            Reference::Output(output) if let Some(value) = plain_value(output) => Some(value.clone()),
-            _ => values.get(reference).cloned(),
-        };
+    Ok(found.map(|read| {
+        let value_of = |reference: &Reference| read.value(reference, plain).cloned();
         let text_of = |value: &EnvValue| match value {
             EnvValue::Text(text) => text.clone(),
             EnvValue::Secret(secret) => {
@@ -220,84 +212,83 @@ pub(crate) async fn resolve(
                 _ => Value::Null,
             },
             env: module.env.iter().map(|(name, value)| (name.clone(), text_of(value))).collect(),
-            secrets: values.values().flat_map(texts_of).chain(keys).collect(),
-            former_outputs,
+            secrets: read.hidden().flat_map(texts_of).chain(keys).collect(),
+            former_outputs: read.former_outputs,
         }
     }))
 }
 
-struct Hidden {
-    values: BTreeMap<Reference, Value>,
+/// What is read when a run starts.
+struct Values {
+    secrets: BTreeMap<SecretRef, Value>,
+    /// For each parent that has sensitive outputs to give, all that the run reads of it.
+    outputs: BTreeMap<StatePath, Outputs>,
     former_outputs: Vec<String>,
 }
 
-async fn read_hidden(
+impl Values {
+    fn value<'a>(&'a self, reference: &Reference, plain: &'a ParentOutputs) -> Option<&'a Value> {
+        match reference {
+            Reference::Secret(secret) => self.secrets.get(secret),
+            Reference::Output(OutputRef { path, key }) => match self.outputs.get(path) {
+                Some(outputs) => outputs.get(key).map(|output| &output.value),
+                None => plain.get(path)?.get(key),
+            },
+        }
+    }
+
+    /// The values that must be masked.
+    fn hidden(&self) -> impl Iterator<Item = &Value> {
+        let outputs = self.outputs.values().flat_map(|outputs| outputs.values());
+        self.secrets.values().chain(outputs.filter(|output| output.sensitive).map(|output| &output.value))
+    }
+}
+
+async fn read_values(
     backends: &Backends,
     record: &Record,
     purpose: Purpose,
-    hidden: &BTreeSet<Reference>,
-) -> Result<Result<Hidden, Unresolvable>> {
+    secrets: &BTreeSet<SecretRef>,
+    wanted: &parents::Wanted,
+    plain: &ParentOutputs,
+) -> Result<Result<Values, Unresolvable>> {
+    let latest = parents::Latest::read(&*backends.store, wanted).await?;
     let own_entry = record.observed.success.as_ref().and_then(|success| success.sensitive_outputs.as_ref());
-    let parent_of = |reference: &Reference| {
-        if let Reference::Output(output) = reference { Some(output.path.clone()) } else { None }
-    };
-    let parent_paths: Vec<StatePath> = hidden.iter().filter_map(parent_of).collect();
-    let parents = if parent_paths.is_empty() {
-        Known::new()
-    } else {
-        records::get_each(&*backends.store, &parent_paths).await?
-    };
-    let place_of = |reference: &Reference| match reference {
-        Reference::Secret(secret) => Some(secret.clone()),
-        Reference::Output(output) => {
-            let success = parents.get(&output.path)?.as_ref()?.observed.success.as_ref()?;
-            Some(SecretRef {
-                path: success.sensitive_outputs.clone()?,
-                field: output.key.clone(),
-                version: None,
-            })
-        }
-    };
-    let kept_entry = (!parent_paths.is_empty()).then(|| SecretEntry::latest(kept_entry(&record.path)));
     let own_entry = own_entry.map(SecretEntry::latest);
-    let wanted = hidden.iter().filter_map(place_of).map(|secret| secret.entry());
+    let copy_entry = (!wanted.is_empty()).then(|| copy::entry(&record.path));
+    let asked = secrets.iter().map(SecretRef::entry).chain(latest.entries());
     let entries =
-        backends.secrets.read(wanted.chain(own_entry.clone()).chain(kept_entry.clone()).collect()).await?;
-    let kept = kept_entry.as_ref().and_then(|entry| entries.fields(entry));
-    let kept_name = |reference: &Reference| match reference {
-        Reference::Output(output) => Some(format!("{} {}", output.path, output.key)),
-        Reference::Secret(_) => None,
-    };
-    let is_destroy = matches!(purpose, Purpose::Run(Action::Destroy) | Purpose::Look(Action::Destroy));
+        backends.secrets.read(asked.chain(own_entry.clone()).chain(copy_entry.clone()).collect()).await?;
 
-    let mut values = BTreeMap::new();
-    for reference in hidden {
-        let last_read = || kept.filter(|_| is_destroy)?.get(&kept_name(reference)?);
-        let Some(value) = place_of(reference).and_then(|secret| entries.get(&secret)).or_else(last_read)
-        else {
-            let what = match reference {
-                Reference::Secret(secret) => secret.to_string(),
-                Reference::Output(output) => format!("sensitive output `{}` of {}", output.key, output.path),
-            };
-            let entry = place_of(reference).map_or_else(|| SecretEntry::latest(""), |secret| secret.entry());
-            return Ok(Err(format!("{what} {}", entries.absence(&entry))));
+    let value_of = |secret: &SecretRef| Ok((secret.clone(), entries.require(secret)?.clone()));
+    let secrets = match secrets.iter().map(value_of).collect::<Result<_, Unresolvable>>() {
+        Ok(secrets) => secrets,
+        Err(cause) => return Ok(Err(cause)),
+    };
+    let stored_copy = copy_entry.and_then(|entry| entries.fields(&entry));
+    // A Destroy, and each later step of a run, go on with what has been applied.
+    let continues = match purpose {
+        Purpose::Run(Action::Destroy) | Purpose::Look(Action::Destroy) => true,
+        Purpose::Run(Action::Apply) => record.run.as_ref().is_some_and(|run| run.step.is_some()),
+        Purpose::Look(Action::Apply) => false,
+    };
+    let mut outputs = BTreeMap::new();
+    for (parent, keys) in wanted {
+        let applied =
+            stored_copy.filter(|_| continues).and_then(|fields| copy::read(fields, parent, keys, plain));
+        match parents::choose(latest.outputs(parent, keys, &entries), applied, plain.get(parent)) {
+            Ok(chosen) => outputs.insert(parent.clone(), chosen),
+            Err(cause) => return Ok(Err(cause)),
         };
-        values.insert(reference.clone(), value.clone());
     }
-    if let (Some(entry), Purpose::Run(Action::Apply)) = (&kept_entry, purpose) {
-        let read: Fields = values
-            .iter()
-            .filter_map(|(reference, value)| Some((kept_name(reference)?, value.clone())))
-            .collect();
-        if kept != Some(&read) {
-            backends.secrets.write(&entry.path, read).await?;
-        }
+    if purpose == Purpose::Run(Action::Apply) && !outputs.is_empty() {
+        copy::write(backends, &record.path, stored_copy, &outputs).await?;
     }
     let own_fields = own_entry.and_then(|entry| entries.fields(&entry));
     let former_outputs = own_fields.into_iter().flat_map(|fields| fields.values()).flat_map(texts_of);
     let is_of_tree = record.desired.declared.module.tree.is_some();
     let former_outputs = former_outputs.filter(|text| !is_of_tree || telling_text(text).is_some()).collect();
-    Ok(Ok(Hidden { values, former_outputs }))
+    Ok(Ok(Values { secrets, outputs, former_outputs }))
 }
 
 /// For a value, such as a connection, whose only references are to secrets.

@@ -78,15 +78,13 @@ pub(crate) async fn flush(backends: &Backends, runners: &Runners, record: &Recor
     if let Some(entry) = &outbox.stale_secret {
         backends.secrets.remove(entry).await?;
     }
-    if outbox.clean_up && record.snapshot.is_none() && !record.links.is_empty() {
-        backends.secrets.remove(&inputs::kept_entry(&record.path)).await?;
-    }
+    let removed_input_copy = outbox.input_copy && inputs::copy::remove_if_unused(backends, record).await?;
     if let Some(run) = record.observed.last_run.as_ref().filter(|_| outbox.clean_up)
         && let Some(runner) = runners.of_place(&run.place)
     {
         runner.clean_up(&record.path, run).await?;
     }
-    Ok(Flushed { more_after })
+    Ok(Flushed { more_after, removed_input_copy })
 }
 
 /// Makes the earliest wave due. Its members only leave meanwhile, unless an `apply` adds some, so the pages end.

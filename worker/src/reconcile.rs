@@ -176,7 +176,7 @@ impl Reconciliation<'_> {
         })
     }
 
-    async fn parent_outputs(&self) -> Result<Result<Content, String>> {
+    async fn parent_outputs(&mut self) -> Result<Result<Content, String>> {
         let (store, declared) = (&*self.backends.store, &self.record.desired.declared);
         let spec = if declared.parents.is_empty() {
             Default::default()
@@ -184,7 +184,10 @@ impl Reconciliation<'_> {
             contents::load(store, &declared.input).await?
         };
         Ok(match inputs::parent_outputs(store, &spec, &self.seen.ancestors).await? {
-            Ok(outputs) => Ok(contents::save(store, &serde_json::json!(outputs).to_string()).await?),
+            Ok(outputs) => {
+                self.seen.reads_sensitive_outputs = inputs::reads_sensitive_outputs(&spec, &outputs);
+                Ok(contents::save(store, &serde_json::json!(outputs).to_string()).await?)
+            }
             Err(cause) => Err(cause),
         })
     }

@@ -1,6 +1,6 @@
 //! Deciding for a record that has no run: whether one is wanted, and what stands before it.
 
-use trimtab_schemas::{Content, Lane, Module, Slot};
+use trimtab_schemas::{Content, InputCopy, Lane, Module, Slot};
 
 use super::{Commit, Decision, Need, Placement, Step};
 use crate::graph::{self, Gate};
@@ -75,7 +75,7 @@ impl Step<'_> {
         }
         let declared = &self.stored.desired.declared;
         if declared.delete && self.next.snapshot.is_none() {
-            return Ok(if self.give_back(|_, _| true)? { self.commit(None) } else { Decision::Remove });
+            return self.remove();
         }
         if self.next.desired.orphaned {
             return self.wait();
@@ -104,6 +104,18 @@ impl Step<'_> {
                 })
             }
         }
+    }
+
+    /// Nothing is left to destroy. The record goes last, since only it knows of its slots and its copy of secrets.
+    fn remove(mut self) -> Result<Decision, Need> {
+        if self.give_back(|_, _| true)? {
+            return Ok(self.commit(None));
+        } else if self.next.observed.input_copy == InputCopy::Absent {
+            return Ok(Decision::Remove);
+        }
+        self.next.outbox.input_copy = true;
+        self.stay_due(Lane::Foreground);
+        Ok(self.commit(None))
     }
 
     /// Its rollout keeps the change back, and what was applied is checked for drift as before.
@@ -194,6 +206,9 @@ impl Step<'_> {
                 Placement::At(place) => {
                     let parent_outputs =
                         if let Launch::Apply(outputs) = launch { Some(outputs.clone()) } else { None };
+                    if parent_outputs.is_some() && self.seen.reads_sensitive_outputs {
+                        self.next.observed.input_copy = InputCopy::Present;
+                    }
                     let start = Start { id: self.fresh, wanted, place: place.clone(), parent_outputs };
                     match launch {
                         Launch::OldVersion(_) => run::start_old_version(&mut self.next, start, self.now),

@@ -5,7 +5,7 @@ mod running;
 mod words;
 
 use trimtab_schemas::{
-    Due, HistoryEntry, Id, Lane, Outbox, Pool, PoolChange, Record, RolloutState, Slot, Timestamp,
+    Due, HistoryEntry, Id, InputCopy, Lane, Outbox, Pool, PoolChange, Record, RolloutState, Slot, Timestamp,
 };
 
 pub use self::words::{Commit, Decision, Flushed, Need, Observations, Placement, RunState, Stepped};
@@ -32,6 +32,9 @@ impl Step<'_> {
     fn decide(mut self) -> Result<Decision, Need> {
         if !self.next.outbox.is_empty() {
             let flushed = self.seen.flushed.as_ref().ok_or(Need::Flush)?;
+            if flushed.removed_input_copy {
+                self.next.observed.input_copy = InputCopy::Absent;
+            }
             let mut fanout = std::mem::take(&mut self.next.outbox).dependants;
             if let (Some(rest), Some(after)) = (&mut fanout, &flushed.more_after) {
                 rest.after = Some(after.clone());

@@ -22,6 +22,8 @@ pub struct Observations {
     pub has_dependants: Option<bool>,
     /// The outputs that the input reads, or why they cannot be had.
     pub parent_outputs: Option<Result<Content, String>>,
+    /// Whether the input also reads sensitive outputs. It is observed with `parent_outputs`.
+    pub reads_sensitive_outputs: bool,
     pub placement: Option<Placement>,
     pub pool: Option<(String, Pool)>,
     pub pauses: Option<Pauses>,
@@ -32,6 +34,8 @@ pub struct Observations {
 #[derive(Debug)]
 pub struct Flushed {
     pub more_after: Option<StatePath>,
+    /// The copy of the parents' sensitive outputs was no longer needed, and is gone.
+    pub removed_input_copy: bool,
 }
 
 #[derive(Debug)]

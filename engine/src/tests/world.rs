@@ -326,6 +326,6 @@ impl World {
             self.nudge(&next, fanout.lane, fanout.relay);
             Some(next)
         });
-        Flushed { more_after }
+        Flushed { more_after, removed_input_copy: outbox.input_copy }
     }
 }

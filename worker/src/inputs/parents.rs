@@ -1,0 +1,103 @@
+//! Takes all that a run reads of a parent from one run of that parent.
+//!
+//! A snapshot holds only plain outputs, and a parent's sensitive ones are removed when its next run succeeds. Joining
+//! the two could give a module an old certificate with a new key. So where a parent has sensitive outputs to give,
+//! its plain ones are read again with them.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde_json::Value;
+use trimtab_backends::Store;
+use trimtab_backends::secrets::Entries;
+use trimtab_backends::store::{contents, records};
+use trimtab_schemas::{Output, OutputRef, Outputs, SecretEntry, StatePath};
+
+use super::{ParentOutputs, Unresolvable, output_references};
+use crate::error::Result;
+
+/// Parent → the names of all the outputs that are read of it.
+pub(super) type Wanted = BTreeMap<StatePath, BTreeSet<String>>;
+
+/// The parents of which `spec` reads more than the `plain` outputs.
+pub(super) fn with_sensitive_outputs(spec: &Value, plain: &ParentOutputs) -> Wanted {
+    let mut wanted = Wanted::new();
+    for OutputRef { path, key } in output_references(spec) {
+        wanted.entry(path).or_default().insert(key);
+    }
+    wanted.retain(|path, keys| {
+        !plain.get(path).is_some_and(|plain| keys.iter().all(|key| plain.contains_key(key)))
+    });
+    wanted
+}
+
+/// Of each parent's latest success: the wanted outputs, and the entry that holds the sensitive values.
+pub(super) struct Latest(BTreeMap<StatePath, (Outputs, Option<SecretEntry>)>);
+
+impl Latest {
+    pub(super) async fn read(store: &dyn Store, wanted: &Wanted) -> Result<Self> {
+        let mut found = BTreeMap::new();
+        if wanted.is_empty() {
+            return Ok(Self(found));
+        }
+        let parents = records::get_each(store, &Vec::from_iter(wanted.keys().cloned())).await?;
+        for (path, keys) in wanted {
+            if let Some(success) =
+                parents.get(path).and_then(|parent| parent.as_ref()?.observed.success.as_ref())
+            {
+                let mut outputs: Outputs = contents::load(store, &success.outputs).await?;
+                outputs.retain(|key, _| keys.contains(key));
+                found.insert(
+                    path.clone(),
+                    (outputs, success.sensitive_outputs.as_ref().map(SecretEntry::latest)),
+                );
+            }
+        }
+        Ok(Self(found))
+    }
+
+    pub(super) fn entries(&self) -> impl Iterator<Item = SecretEntry> {
+        self.0.values().filter_map(|(_, entry)| entry.clone())
+    }
+
+    /// The outputs `keys` of `parent`, with their sensitive values filled in from `entries`.
+    pub(super) fn outputs(
+        &self,
+        parent: &StatePath,
+        keys: &BTreeSet<String>,
+        entries: &Entries,
+    ) -> Result<Outputs, Unresolvable> {
+        let (outputs, entry) =
+            self.0.get(parent).ok_or_else(|| format!("{parent} has no outputs any more"))?;
+        let output_of = |key: &String| {
+            let output =
+                outputs.get(key).ok_or_else(|| format!("{parent} no longer has an output `{key}`"))?;
+            let Some(entry) = entry.as_ref().filter(|_| output.sensitive) else {
+                return Ok((key.clone(), output.clone()));
+            };
+            let value = entries.fields(entry).and_then(|fields| fields.get(key));
+            let value = value
+                .ok_or_else(|| format!("sensitive output `{key}` of {parent} {}", entries.absence(entry)))?;
+            Ok((key.clone(), Output { value: value.clone(), sensitive: true }))
+        };
+        keys.iter().map(output_of).collect()
+    }
+}
+
+/// Chooses between a parent's `latest` outputs and those that were `applied`, which only a run that goes on with
+/// applied work has. Such a run takes the latest if only sensitive values have changed, as when a password was
+/// rotated. If plain ones have changed too, the latest may describe something else, such as another server.
+pub(super) fn choose(
+    latest: Result<Outputs, Unresolvable>,
+    applied: Option<Outputs>,
+    in_snapshot: Option<&BTreeMap<String, Value>>,
+) -> Result<Outputs, Unresolvable> {
+    let Some(applied) = applied else { return latest };
+    let Ok(latest) = latest else { return Ok(applied) };
+    let is_latest =
+        |key: &String, value: &Value| latest.get(key).is_some_and(|output| output.value == *value);
+    let matches_applied =
+        applied.iter().all(|(key, output)| output.sensitive || is_latest(key, &output.value));
+    let matches_snapshot =
+        in_snapshot.is_some_and(|plain| plain.iter().all(|(key, value)| is_latest(key, value)));
+    Ok(if matches_applied || matches_snapshot { latest } else { applied })
+}
