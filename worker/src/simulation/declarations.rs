@@ -66,6 +66,11 @@ pub(super) fn is_in_first_wave(path: &StatePath) -> bool {
     path.as_str().ends_with("-stage")
 }
 
+/// The field of a spec that reads `parent`'s sensitive output. The field `parent` reads its plain one.
+pub(super) fn key_field(parent: &str) -> String {
+    format!("key of {parent}")
+}
+
 impl Declarations {
     pub(super) fn draw(rules: Rules, rng: &mut Rng) -> Self {
         let path = |number| {
@@ -165,6 +170,10 @@ impl Declarations {
                 json!({"edit": wish.edit, "password": {"$secret": SECRET_ENTRY, "field": "password"}});
             for parent in wish.parents.iter().filter(|_| rules.reads_outputs) {
                 spec[parent.as_str()] = json!({"$output": parent, "key": "run"});
+                // Some edits take the reference to the sensitive output away, and keep the parent.
+                if wish.edit % 3 != 2 {
+                    spec[key_field(parent.as_str())] = json!({"$output": parent, "key": "key"});
+                }
             }
             json!({"kind": "Resource", "path": path, "depends_on": wish.parents, "delete": wish.delete, "spec": spec})
         };

@@ -20,7 +20,7 @@ pub(super) struct Faults {
     pub(super) stall: f64,
     pub(super) freeze: f64,
     pub(super) crash: f64,
-    /// Before each write to the store or the cluster.
+    /// Before each write to the store, the secret store or the cluster.
     pub(super) slow_write: f64,
     pub(super) lost_event: f64,
     // For each message.

@@ -8,11 +8,12 @@ use serde_json::Value;
 use trimtab_backends::queue::DeadLetter;
 use trimtab_backends::store::Item;
 use trimtab_schemas::{
-    Action, Content, Glob, Id, Member, Program, Record, RolloutState, Run, Slot, StatePath, Timestamp,
+    Action, Content, Id, Member, Program, Record, RolloutState, Run, Slot, StatePath, Timestamp,
 };
 
-use super::declarations::{CAPPED_ACCOUNT, Declarations, Rules, SOAK, is_in_first_wave};
+use super::declarations::{CAPPED_ACCOUNT, Declarations, Rules, SOAK, is_in_first_wave, key_field};
 use super::faults::MOST_SKEW;
+use super::pauses::PauseJudge;
 use super::process::Role;
 use super::secrets::MARKER;
 
@@ -85,8 +86,9 @@ pub(super) struct Judge {
     pub(super) epochs: Vec<Role>,
     /// Resources whose failure has halted the rollout.
     have_halted: BTreeSet<StatePath>,
-    /// Pauses that have returned, and that no resume can have touched.
-    pub(super) paused: Vec<Glob>,
+    pub(super) pauses: PauseJudge,
+    /// Copies of secrets that were written after their run had ended.
+    pub(super) late_copies: BTreeSet<String>,
 }
 
 macro_rules! demand {
@@ -104,7 +106,7 @@ pub(super) fn inline(content: &Content) -> Value {
 
 impl Judge {
     pub(super) fn new(rules: Rules) -> Self {
-        let (lives, executions, committed, cut_short, sources, epochs, have_halted, paused) =
+        let (lives, executions, committed, cut_short, sources, epochs, have_halted, pauses, late_copies) =
             Default::default();
         Self {
             rules,
@@ -116,7 +118,8 @@ impl Judge {
             sources,
             epochs,
             have_halted,
-            paused,
+            pauses,
+            late_copies,
         }
     }
 
@@ -128,13 +131,22 @@ impl Judge {
         self.breach.get_or_insert(breach);
     }
 
-    pub(super) fn item_written(&mut self, by: Role, item: &Item) {
+    /// Names the event, if it is one that the seeds must not miss.
+    pub(super) fn item_written(&mut self, by: Role, item: &Item) -> Option<&'static str> {
         self.is_public(&item.key.partition, &item.body);
         if item.key.partition == "source" {
             self.epochs.push(by);
         } else if item.key.partition.starts_with("rollout#") {
             self.have_halted.extend(serde_json::from_slice::<RolloutState>(&item.body).unwrap().halted_by);
+            demand!(self, self.pauses.may_lift_a_halt(by), "ending one pause changed a rollout");
+        } else if item.key.partition == "pauses" {
+            let paths = Vec::from_iter(self.lives.keys().cloned());
+            match self.pauses.written(by, serde_json::from_slice(&item.body).unwrap(), &paths) {
+                Ok(event) => return event,
+                Err(breach) => self.fail(breach),
+            }
         }
+        None
     }
 
     pub(super) fn dead_lettered(&mut self, letter: &DeadLetter) {
@@ -250,7 +262,7 @@ impl Judge {
 
     fn run_committed(&mut self, old: &Record, run: &Run, new: &Record, now: Timestamp) {
         let path = &new.path;
-        demand!(self, !self.paused.iter().any(|glob| glob.matches(path)), "{path} began a run while paused");
+        demand!(self, !self.pauses.holds(path), "{path} began a run while paused");
         let is_paced = run.action == Action::Apply && new.member.is_some_and(|member| member.started);
         let tries_a_mend = |member: Member| member.failed && self.have_halted.contains(path);
         if is_paced
@@ -340,6 +352,15 @@ impl Judge {
             "promise 2: {path} runs twice at once"
         );
         demand!(self, !self.executions.contains_key(&run), "promise 5: run {run} of {path} was repeated");
+        for (parent, plain) in new.spec.as_object().unwrap() {
+            let key = new.spec[key_field(parent)].as_str();
+            demand!(
+                self,
+                key.is_none_or(|key| key.ends_with(plain.as_str().unwrap())),
+                "a {} of {path} got the outputs of two runs of {parent}",
+                new.action
+            );
+        }
         let is_capped = |path: &StatePath| path.as_str().starts_with(CAPPED_ACCOUNT);
         let in_account = living.iter().filter(|(_, other)| is_capped(&other.path)).count();
         demand!(

@@ -9,6 +9,7 @@ mod declarations;
 mod faults;
 mod judge;
 mod outcome;
+mod pauses;
 mod process;
 mod queue;
 mod secrets;
@@ -101,6 +102,9 @@ fn the_promises_hold_under_faults_and_all_converges_once_they_stop() {
             "halt",
             "wait for a slot",
             "timeout",
+            "stacked pause",
+            "exception to a pause",
+            "removed copy",
         ];
         assert_eq!(rare.iter().find(|event| !total.contains_key(*event)), None, "no seed had this");
     }

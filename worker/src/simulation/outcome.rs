@@ -145,6 +145,7 @@ impl World {
                 format!("{path} did not converge: {status:?}")
             })?;
         }
+        self.has_no_copy_left_over()?;
         let edges = wanted.wishes.values().filter(|wish| !wish.delete).map(|wish| wish.parents.len()).sum();
         for (kind, expected) in [("edge#", edges), ("line#", 0), ("waves#", 0)] {
             let rows: usize = self

@@ -75,7 +75,9 @@ impl World {
                 Write::PutRecord(record, _) => self.put(by, record.path.clone(), Some(*record)),
                 Write::DeleteRecord(path, _) => self.put(by, path, None),
                 Write::PutItem(item, _) => {
-                    self.judge.item_written(by, &item);
+                    if let Some(event) = self.judge.item_written(by, &item) {
+                        self.count(event);
+                    }
                     self.tables
                         .items
                         .entry(item.key.partition.clone())

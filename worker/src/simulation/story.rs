@@ -1,7 +1,7 @@
 //! One seed's story: people and faults have their way, the faults stop, people mend what they broke, and one last
 //! change is made in peace.
 
-use std::cell::{Cell, RefCell};
+use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 use std::time::Duration;
@@ -14,12 +14,13 @@ use trimtab_backends::store::{pauses, records};
 use trimtab_backends::{Clock, queue};
 use trimtab_engine::{self as engine, Phase};
 use trimtab_producer::{ApplyError, ApplyOptions};
-use trimtab_schemas::{Glob, Lane, PauseRule, Record, StatePath};
+use trimtab_schemas::{Lane, Record, ResumeTarget, StatePath};
 
 use super::cluster_api::{self, NAMESPACE};
 use super::declarations::{Declarations, SECRET_ENTRY};
 use super::faults::{Faults, LONGEST_DELAY};
 use super::outcome::{Statuses, settle};
+use super::pauses::Order;
 use super::process::{Process, Role};
 use super::secrets::MARKER;
 use super::world::Shared;
@@ -35,8 +36,6 @@ const MENDING_ROUNDS: usize = 4;
 struct Answers {
     /// What each apply left out.
     accepted: RefCell<BTreeMap<Role, BTreeSet<StatePath>>>,
-    resumes_begun: Cell<usize>,
-    resumes_ended: Cell<usize>,
 }
 
 struct Story {
@@ -188,34 +187,10 @@ impl Story {
         });
     }
 
-    fn pause_or_resume(&mut self, glob: Glob, paused: bool) {
-        self.command(
-            Role::Operator,
-            &format!("{} {glob}", if paused { "pause" } else { "resume" }),
-            async move |process, answers| {
-                let rule = PauseRule {
-                    glob: glob.clone(),
-                    paused,
-                    by: "sim".to_owned(),
-                    reason: None,
-                    at: process.now(),
-                };
-                if paused {
-                    let ended_before = answers.resumes_ended.get();
-                    if crate::pause(&process.backends(), rule).await.is_ok()
-                        && answers.resumes_begun.get() == ended_before
-                    {
-                        process.world.lock().judge.paused.push(glob);
-                    }
-                } else {
-                    answers.resumes_begun.update(|count| count + 1);
-                    process.world.lock().judge.paused.retain(|other| !other.overlaps(&glob));
-                    if crate::resume(&process.backends(), rule).await.is_ok() {
-                        answers.resumes_ended.update(|count| count + 1);
-                    }
-                }
-            },
-        );
+    fn order(&mut self, order: Order) {
+        self.command(Role::Operator, &format!("{order:?}"), async move |process, _| {
+            order.give(process).await
+        });
     }
 
     fn change_password(&self) {
@@ -229,15 +204,18 @@ impl Story {
     fn meddle(&mut self) {
         let mut rng = self.shared.lock().rng.fork();
         let path = self.declarations.any_path(&mut rng);
-        let glob: Glob = if rng.bool() { path.as_str() } else { "**" }.parse().unwrap();
         match rng.u8(..25) {
             0..11 => {
                 (0..rng.u8(1..=3)).for_each(|_| self.declarations.edit(&mut rng));
                 self.apply();
             }
             11..14 => self.request(path),
-            14 => self.pause_or_resume(glob, true),
-            15..17 => self.pause_or_resume(glob, false),
+            14..17 => {
+                for _ in 0..rng.u8(1..=3) {
+                    let order = Order::draw(&path, &self.shared.lock().judge.pauses.stored, &mut rng);
+                    self.order(order);
+                }
+            }
             17 => {
                 self.change_password();
                 self.apply();
@@ -280,7 +258,7 @@ impl Story {
         sleep_until(calm + Duration::from_secs(1)).await;
         // A resume that was interrupted is to be run again.
         for (_, glob) in pauses::get(reader).await.unwrap().0.resuming {
-            self.pause_or_resume(glob, false);
+            self.order(Order::Resume("cy", ResumeTarget::Glob(glob)));
             self.until_commands_end().await;
         }
         let statuses = settle(reader).await?;
@@ -296,10 +274,13 @@ impl Story {
     async fn mend(&mut self, reader: &Process, mut statuses: Statuses) -> Result<(), String> {
         self.shared.lock().cluster.broken.clear();
         self.declarations.wishes.values_mut().for_each(|wish| wish.is_declared = true);
+        for pause in pauses::get(reader).await.unwrap().0.rules.iter().filter(|rule| rule.paused) {
+            self.order(Order::Resume("cy", ResumeTarget::Pause { id: pause.id(), part: None }));
+        }
         let mut converged = Ok(());
         for _ in 0..MENDING_ROUNDS {
             self.apply();
-            self.pause_or_resume("**".parse().unwrap(), false);
+            self.order(Order::Resume("cy", ResumeTarget::Rollouts("**".parse().unwrap())));
             statuses
                 .iter()
                 .filter(|(_, status)| status.phase == Phase::Parked)
