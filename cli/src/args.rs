@@ -248,7 +248,7 @@ pub(crate) struct Guards {
     /// Write nothing if more resources than this would be deleted
     #[arg(long, default_value_t = 10, value_name = "N")]
     pub(crate) max_deletes: usize,
-    /// Apply a git checkout that is older than the last one applied
+    /// Apply a git checkout that does not descend from the last one applied
     #[arg(long)]
     pub(crate) force: bool,
 }

@@ -5,7 +5,7 @@
 //! then neither commit a run nor pass the fence of one.
 
 use trimtab_schemas::terraform::Memory;
-use trimtab_schemas::{Fanout, Id, Lane, Outbox, Program, Record, StatePath, Timestamp, limits};
+use trimtab_schemas::{Fanout, Id, InputCopy, Lane, Outbox, Program, Record, StatePath, Timestamp, limits};
 
 use crate::{due, rollout};
 
@@ -58,7 +58,8 @@ pub fn moved(record: &Record, to: &StatePath, now: Timestamp, fresh: Id) -> Reco
     if next.former_paths.len() > MOST_FORMER_PATHS {
         next.former_paths.remove(1);
     }
-    next.outbox.input_copy_from = (!record.links.is_empty()).then(|| record.path.clone());
+    next.outbox.input_copy_from =
+        (record.observed.input_copy != InputCopy::Absent).then(|| record.path.clone());
     // Built-in types mark and watch their objects by path, and a run brings that up to date.
     if matches!(record.desired.declared.module.program, Program::Builtin { .. }) {
         next.requests.count += 1;

@@ -112,6 +112,8 @@ pub async fn apply<'a>(
     // Records whose digests were keyed just now are no longer as the plan read them.
     let mut plan = if writer.key_stored_digests(&plan).await? { guarded_plan().await? } else { plan };
     writer.key_new_digests(&mut plan).await?;
+    // Before any declaration, so that a worker which sees one half of an object's move can find the other.
+    crate::objects::publish(source, &plan, epoch, backends).await?;
     writer.make_moves(&plan.moves).await?;
     writer.write_all(&plan.changes).await?;
 

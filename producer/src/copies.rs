@@ -30,6 +30,8 @@ pub(crate) fn refusals<'a>(
         if is_orphan(record, source, &declared) {
             let spec = Likeness::Spec(record.desired.declared.input.digest().to_owned());
             let all = [spec, Likeness::Identifier(record.path.segments()[3].to_owned()), Likeness::Type];
+            // A revert of the commit that added `moved_from`, in a store that never had the former path.
+            moved_away.extend(record.desired.declared.moved_from.iter().map(|former| (former, record)));
             orphans.extend(all.map(|likeness| ((record.path.module_type(), likeness), &record.path)));
         }
         moved_away.extend(record.former_paths.iter().map(|former| (former, record)));

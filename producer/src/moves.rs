@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use trimtab_backends::store::{pauses, sources};
 use trimtab_backends::{Result, Store};
 use trimtab_engine::moves::{self as engine, Obstacle};
-use trimtab_schemas::{Id, Pauses, Record, StatePath, Timestamp, limits};
+use trimtab_schemas::{Id, Pauses, Program, Record, StatePath, Timestamp, limits};
 
 use crate::{Resource, Source};
 
@@ -30,7 +30,7 @@ pub(crate) struct Relink {
     pub(crate) to: StatePath,
 }
 
-/// The record as `resource` of `source` takes it. It keeps the rest of its declaration until that is written.
+/// The record as `source` takes it to the path `to`. It keeps the rest of its declaration until that is written.
 pub(crate) fn taken(record: &Record, to: &StatePath, source: &str, now: Timestamp, fresh: Id) -> Record {
     let mut next = engine::moved(record, to, now, fresh);
     next.desired.declared.source = source.to_owned();
@@ -137,10 +137,24 @@ fn judge(
         };
     } else if declared.contains(from) {
         return Err(format!("cannot be moved from {from}, which is still declared; remove that declaration"));
+    } else if has_another_connection(resource, old) {
+        return Err(format!(
+            "cannot be moved from {from}, whose Account has another connection: what it made would stay there. To make it anew, give that `delete: true` instead"
+        ));
     } else if let Some(pause) = pauses.of(from).filter(|_| pauses.of(&resource.path).is_none()) {
         return Err(format!("would escape a pause by moving from {from}: {pause}. Pause the new path too"));
     }
     engine::obstacle(old, &resource.path).map_or(Ok(true), |obstacle| Err(explain(obstacle, from)))
+}
+
+/// Whether a built-in type would go on in another cluster or organisation than the one that it has worked in.
+fn has_another_connection(resource: &Resource, old: &Record) -> bool {
+    let (Program::Builtin { connection: new }, Program::Builtin { connection: stored }) =
+        (&resource.module.program, &old.desired.declared.module.program)
+    else {
+        return false;
+    };
+    old.snapshot.is_some() && old.path.account() != resource.path.account() && new != stored
 }
 
 /// Those of earlier moves too, so that an apply that died between a move and its relinks is put right.

@@ -111,9 +111,13 @@ pub async fn plan<'a>(
     plan.check_for_copies(source, &chosen, &stored, &settled);
     // A secret store that has none of the secrets is likely the wrong one, and a key made there would be lost.
     if live.flat_map(|resource| &resource.secrets.present).any(|secret| entries.get(secret).is_some()) {
-        let own = stored.values().filter(|record| record.desired.declared.source == source.name && is_chosen(&record.path));
+        let own = stored
+            .values()
+            .filter(|record| record.desired.declared.source == source.name && is_chosen(&record.path));
         let unkeyed = own.filter(|record| digest::unkeyed(&record.desired.declared).is_some());
-        plan.unkeyed = unkeyed.map(|record| plan.moves.paths.get(&record.path).unwrap_or(&record.path).clone()).collect();
+        plan.unkeyed = unkeyed
+            .map(|record| plan.moves.paths.get(&record.path).unwrap_or(&record.path).clone())
+            .collect();
     }
     let mut plan = compare(plan, source, &is_chosen, stored, &entries, &settled);
     for change in &plan.changes {

@@ -56,7 +56,7 @@ pub struct Source {
     pub name: String,
     /// Its former name.
     pub moved_from: Option<String>,
-    /// The files of Terraform code that were read, inside the source's folder or not.
+    /// The scripts and the files of Terraform code that were read, inside the source's folder or not.
     pub files_read: BTreeSet<std::path::PathBuf>,
     /// The only store that it may be applied to, and where that is said.
     pub store: Option<(StoreAddress, Location)>,

@@ -61,13 +61,14 @@ impl DryRunner {
         settings: HandlerSettings,
         terraform_home: std::path::PathBuf,
         limits: ProcessLimits,
+        objects: trimtab_schemas::objects::DeclaredObjects,
     ) -> Result<Self> {
         process::remove_abandoned_dry_runs();
         let cluster = JobRunner::connect(jobs.as_ref()).await?;
         let jobs = JobRunner::if_set(jobs.zip(cluster), settings.job_start_timeout, backends);
         let handlers = HandlerRunner {
             backends: backends.clone(),
-            services: Services::new(settings).into(),
+            services: Services::for_dry_runs(settings, objects).into(),
             holder: Default::default(),
         };
         Ok(Self {
@@ -138,7 +139,7 @@ impl DryRunner {
                     resolved,
                 },
             };
-        crate::terraform::add_order(store, record, &mut invocation, code).await?;
+        crate::terraform::add_order(&self.backends, record, &mut invocation, code).await?;
         invocation.set_terraform_home(&self.terraform_home);
         let is_terraform = matches!(invocation.module.program, Program::Terraform(_));
         let mut report = match (&invocation.module.program, &self.jobs) {

@@ -49,8 +49,7 @@ pub(crate) async fn parent_outputs(
     let mut found = ParentOutputs::new();
     let mut bytes = 0;
     for (path, keys) in wanted {
-        let Some(success) = parents.get(&path).and_then(|record| record.as_ref()?.observed.success.as_ref())
-        else {
+        let Some(success) = parents::success_of(parents, &path) else {
             return Ok(Err(format!("{path} has no outputs yet")));
         };
         if success.is_adopted() {
@@ -91,7 +90,7 @@ pub(crate) async fn invocation(
 ) -> Result<Result<Invocation, Unresolvable>> {
     let mut invocation = of_snapshot(backends, record, run, Purpose::Run(run.action)).await?;
     if let Ok(invocation) = &mut invocation {
-        crate::terraform::add_order(&*backends.store, record, invocation, None).await?;
+        crate::terraform::add_order(backends, record, invocation, None).await?;
     }
     Ok(invocation)
 }
@@ -252,7 +251,7 @@ async fn read_values(
     wanted: &parents::Wanted,
     plain: &ParentOutputs,
 ) -> Result<Result<Values, Unresolvable>> {
-    let latest = parents::Latest::read(&*backends.store, wanted).await?;
+    let latest = parents::Latest::read(&*backends.store, record, wanted).await?;
     let own_entry = record.observed.success.as_ref().and_then(|success| success.sensitive_outputs.as_ref());
     let own_entry = own_entry.map(SecretEntry::latest);
     let copy_entry = (!wanted.is_empty()).then(|| copy::entry(&record.path));

@@ -69,11 +69,8 @@ pub(crate) async fn flush(backends: &Backends, runners: &Runners, record: &Recor
         .await?;
         more_after = page.last().filter(|_| page.len() == DEPENDANTS_PER_PAGE).cloned();
     }
-    if let Some(former) = outbox.input_copy_from.as_ref().map(inputs::kept_entry)
-        && let Some(fields) = backends.secrets.read_latest(&former).await?
-    {
-        backends.secrets.write(&inputs::kept_entry(&record.path), fields).await?;
-        backends.secrets.remove(&former).await?;
+    if let Some(former) = &outbox.input_copy_from {
+        inputs::copy::carry(backends, former, &record.path).await?;
     }
     if let Some(entry) = &outbox.stale_secret {
         backends.secrets.remove(entry).await?;

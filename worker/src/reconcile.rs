@@ -154,7 +154,8 @@ impl Reconciliation<'_> {
                     .is_some_and(|snapshot| matches!(snapshot.module.program, Program::Terraform(_)));
                 let findings = is_terraform
                     .then(|| crate::terraform::read_verdict(&mut report, &self.record, run.action))
-                    .flatten();
+                    .flatten()
+                    .or(report.held_plan.map(|plan| *plan));
                 let result = match report.result {
                     Ok(outputs) => Ok(engine::Produced {
                         renew_at: report.renew_at,
@@ -196,7 +197,7 @@ impl Reconciliation<'_> {
         let (path, runner) = (&self.record.path, self.worker.runners.of_program(&module.program));
         // Only processes take room here. A refusal waits for some too, so that `forget` refuses nothing.
         if runner.is_err() || module.program.is_process() {
-            self.slot = self.slot.take().or_else(|| self.worker.room.take_or_join(path, lane));
+            self.slot = self.worker.room.slot_for(&module.program, path, lane, self.slot.take());
             if self.slot.is_none() {
                 return Placement::Full;
             }
@@ -209,7 +210,8 @@ impl Reconciliation<'_> {
 
     async fn remove(&self) -> Result<Outcome> {
         let delete = Write::DeleteRecord(self.record.path.clone(), self.record.write_id);
-        let outcome = self.backends.store.commit(vec![delete]).await?;
+        let removal = history::note_removal(&self.record.path, self.backends.clock.now());
+        let outcome = self.backends.store.commit(vec![delete, removal]).await?;
         if outcome == Outcome::Written {
             info!("record removed");
         }

@@ -104,14 +104,10 @@ impl Room {
     ) -> Option<Slot> {
         let is_terraform = matches!(program, Program::Terraform(_));
         let kind = if is_terraform { ProcessKind::Terraform } else { ProcessKind::Command };
-        held.filter(|slot| slot.kind == kind).or_else(|| self.take_or_join_as(kind, path, lane))
+        held.filter(|slot| slot.kind == kind).or_else(|| self.take_or_join(kind, path, lane))
     }
 
-    pub(crate) fn take_or_join(&self, path: &StatePath, lane: Lane) -> Option<Slot> {
-        self.take_or_join_as(ProcessKind::Command, path, lane)
-    }
-
-    fn take_or_join_as(&self, kind: ProcessKind, path: &StatePath, lane: Lane) -> Option<Slot> {
+    fn take_or_join(&self, kind: ProcessKind, path: &StatePath, lane: Lane) -> Option<Slot> {
         if let Ok(permits) =
             self.semaphores(kind, lane).into_iter().map(Semaphore::try_acquire_owned).collect()
         {

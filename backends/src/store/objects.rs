@@ -39,3 +39,7 @@ pub async fn prepare(store: &dyn Store, objects: &DeclaredObjects) -> Result<Wri
     let body = serde_json::json!(content).to_string().into_bytes();
     Ok(Write::PutItem(Item::new(key(&objects.source), body), Expect::Anything))
 }
+
+pub fn remove(source: &str) -> Write {
+    Write::DeleteItem(key(source))
+}

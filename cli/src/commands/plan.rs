@@ -53,6 +53,7 @@ pub(super) async fn plan(settings: &Settings, args: args::Plan) -> Result<Exit> 
                 settings.handlers()?,
                 settings.terraform_home(),
                 ProcessLimits::new(max_processes),
+                trimtab_producer::declared_objects(&source),
             )
             .await?,
         )

@@ -14,7 +14,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use trimtab_producer::{Source, Watched};
+use trimtab_producer::Watched;
 
 use crate::output;
 use crate::repository::Repository;
@@ -24,15 +24,6 @@ use crate::settings::Settings;
 pub(crate) const PAUSE: Duration = Duration::from_millis(300);
 /// How long a file must stay missing or empty to be believed. An editor may move a file away before it writes the new one.
 const LOSS_PAUSE: Duration = Duration::from_secs(2);
-
-/// Every file of code that loading `source` read, wherever it is.
-fn code_files(source: &Source) -> BTreeSet<PathBuf> {
-    let commands = source.resources.iter().filter_map(|resource| match &resource.module.program {
-        trimtab_schemas::Program::Command { argv, dir, .. } => Some(dir.join(argv.first()?)),
-        _ => None,
-    });
-    commands.collect()
-}
 
 /// It differs after any edit, even one that keeps the length and sets the time back, and after a `chmod`.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -150,7 +141,7 @@ impl<'a> Watcher<'a> {
             if source.errors.is_empty() {
                 self.code_files.clear();
             }
-            self.code_files.extend(code_files(&source));
+            self.code_files.extend(source.files_read);
         }
         self.watched = Watched::new(self.dir, &own_files, self.code_files.clone());
     }

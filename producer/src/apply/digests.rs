@@ -38,7 +38,8 @@ impl Writer<'_> {
         loop {
             let Some(stored) = records::get(&**store, path).await? else { return Ok(()) };
             let Some(plain) = digest::unkeyed(&stored.desired.declared) else { return Ok(()) };
-            let record = engine::restate_secrets_digest(&stored, digest::keyed(plain, stored.original_path(), key));
+            let record =
+                engine::restate_secrets_digest(&stored, digest::keyed(plain, stored.original_path(), key));
             if self.commit(self.put(record, Some(&stored))).await? == Outcome::Written {
                 return Ok(());
             }

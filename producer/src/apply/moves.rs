@@ -1,7 +1,7 @@
 //! Makes a plan's moves in the store. Each is one transaction, and the next apply makes those that a crash left.
 
 use trimtab_backends::store::records::{self, pause_after_conflict};
-use trimtab_backends::store::{Outcome, Write, edges, history, sources};
+use trimtab_backends::store::{Outcome, Write, edges, history, objects, sources};
 use trimtab_engine::moves as engine;
 use trimtab_schemas::{HistoryEntry, HistoryEvent, Record, StatePath};
 
@@ -65,7 +65,8 @@ impl Writer<'_> {
         let store = &*self.backends.store;
         let (mut state, _) = sources::get(store, self.source).await?.unwrap_or_default();
         state.moved_from = Some(former.to_owned());
-        match store.commit(vec![sources::raise(self.source, &state, Some(self.epoch), self.epoch)]).await? {
+        let noted = sources::raise(self.source, &state, Some(self.epoch), self.epoch);
+        match store.commit(vec![noted, objects::remove(former)]).await? {
             Outcome::Written => Ok(()),
             Outcome::Conflict => Err(ApplyError::Overtaken(self.source.to_owned())),
         }
@@ -90,6 +91,7 @@ impl Writer<'_> {
             let event = HistoryEvent::Moved { from: from.clone(), to: to.clone() };
             let entry = HistoryEntry { id: new.write_id, at: clock.now(), event };
             let mut writes = [from, to].map(|path| history::add(path, &entry, "")).concat();
+            writes.push(history::note_removal(from, entry.at));
             writes.extend(
                 old.links.keys().flat_map(|parent| [edges::remove(parent, from), edges::add(parent, to)]),
             );

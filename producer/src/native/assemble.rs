@@ -8,7 +8,7 @@ use trimtab_backends::StoreAddress;
 use trimtab_backends::files::parent_of;
 use trimtab_schemas::declaration::{AccountDeclaration, KINDS, ModuleDeclaration, SourceDeclaration};
 use trimtab_schemas::typed::suggestion;
-use trimtab_schemas::{AccountName, BuiltinType, Glob, ModuleType, Rollout, StatePath, limits};
+use trimtab_schemas::{AccountName, BuiltinType, Glob, ModuleType, Program, Rollout, StatePath, limits};
 
 use super::complete::Completion;
 use super::module::{Fallback, Serving};
@@ -199,7 +199,8 @@ impl<'a> Assembly<'a> {
                             self.fallback(path.module_type().as_str()),
                             Fallback::Builtin | Fallback::BuiltinTerraform
                         );
-                        let spec = node.get("spec").filter(|_| is_builtin).cloned();
+                        let is_checked_later = is_builtin || self.roots.serve(&path.module_type());
+                        let spec = node.get("spec").filter(|_| is_checked_later).cloned();
                         let found = draft.map(|draft| Found::Native(Draft { spec, ..draft }));
                         self.resources.insert(path, file.at(node.line_of("path")), found, errors);
                     }
@@ -257,6 +258,15 @@ impl<'a> Assembly<'a> {
         }
         let resources = graph::check(sound, &mut left_out, &mut self.errors);
         let resources = waves::order(resources, &mut left_out, &mut self.errors);
+        let mut files_read = self.roots.checkouts.files_read;
+        for (_, serving) in self.modules.0.values() {
+            if let Some(Serving::Program(served)) = serving
+                && let Program::Command { argv, dir } = &served.module.program
+            {
+                files_read
+                    .extend(module::scripts::named_by(argv, dir).into_iter().map(|name| dir.join(name)));
+            }
+        }
         let identity = self.identity.0.into_values().next().map(|(_, identity)| identity);
         let is_identified = identity.as_ref().map_or(!self.may_hide_source, Option::is_some);
         let Identity { name, moved_from, store } = identity.flatten().unwrap_or_default();
@@ -268,7 +278,7 @@ impl<'a> Assembly<'a> {
         Some(Source {
             moved_from: moved_from.filter(|former| *former != name),
             name,
-            files_read: self.roots.checkouts.files_read,
+            files_read,
             store,
             conflicts: conflicts::find(&resources),
             ignored: self.ignored,

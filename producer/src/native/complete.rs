@@ -104,14 +104,10 @@ impl<'a> Completion<'a> {
             );
             return None;
         }
-        if let Some(root) = root.as_ref().filter(|_| !draft.delete) {
-            let unknown = draft
-                .keys
-                .iter()
-                .filter_map(|(key, line)| Some(location.at(*line).problem(root.unknown_variable(key)?)));
-            let count_before = self.errors.len();
-            self.errors.extend(unknown);
-            if self.errors.len() > count_before {
+        if let (Some(root), Some(spec), false) = (&root, &draft.spec, draft.delete) {
+            let problems = super::terraform::check_spec(spec, root, &location);
+            if !problems.is_empty() {
+                self.errors.extend(problems);
                 return None;
             }
         }

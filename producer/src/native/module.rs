@@ -1,6 +1,6 @@
 //! Checks a Module beyond what its types can.
 
-mod scripts;
+pub(super) mod scripts;
 
 use std::io::Read;
 use std::os::unix::fs::PermissionsExt;
@@ -135,12 +135,7 @@ pub(super) fn check(
         module.scripts =
             Some(digest.map_err(|cause| errors.push(file.at(node.line_of("command")).problem(cause))).ok()?);
     }
-    Some(Serving::Program(Served {
-        module: Arc::new(module),
-        policy,
-        guard,
-        root,
-    }))
+    Some(Serving::Program(Served { module: Arc::new(module), policy, guard, root }))
 }
 
 fn variable_fault(name: &str, value: &EnvValue) -> Option<&'static str> {

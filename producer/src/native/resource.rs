@@ -14,11 +14,9 @@ use crate::{Location, Problem};
 pub(super) struct Draft {
     pub(super) data: String,
     pub(super) moved_from: Option<StatePath>,
-    /// The top-level keys of its spec, each with its line.
-    pub(super) keys: Vec<(String, u32)>,
     pub(super) parents: BTreeSet<StatePath>,
     pub(super) secrets: BTreeSet<SecretRef>,
-    /// Kept only for a built-in type, whose checks come later.
+    /// Kept only for a built-in type and for Terraform, whose checks come later.
     pub(super) spec: Option<Node>,
     pub(super) reviewer: Option<&'static dyn trimtab_schemas::BuiltinType>,
     pub(super) manifests: Vec<Manifest>,
@@ -36,10 +34,8 @@ pub(super) fn check(
 ) -> Draft {
     let spec = declaration.spec.unwrap_or_default();
     let spec = if let Some(manifests) = &manifests { owned::inlined(spec, manifests) } else { spec };
-    let line_of = |key: &String| (key.clone(), node.get("spec").unwrap_or(node).line_of(key));
     let mut draft = Draft {
         moved_from: declaration.moved_from,
-        keys: spec.keys().map(line_of).collect(),
         data: canonical::to_string(&Value::Object(spec)),
         parents: declaration.depends_on.into_iter().flatten().collect(),
         secrets: BTreeSet::new(),

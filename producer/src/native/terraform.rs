@@ -4,24 +4,27 @@ use std::collections::HashMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use trimtab_schemas::Program;
+use serde_json::Value;
 use trimtab_schemas::declaration::ModuleDeclaration;
 use trimtab_schemas::terraform::{StateLocation, Terraform};
+use trimtab_schemas::{ModuleType, Program};
 
 use super::{owned, typed};
 use crate::terraform::{Checkouts, Root, check_backend};
-use crate::yaml::{self, Dialect, Node};
+use crate::yaml::{self, Body, Dialect, Node};
 use crate::{Location, Problem, text};
 
 pub(super) const FIELDS: [&str; 8] =
     ["backend", "workspace", "var_files", "files", "tool", "approval", "deletion", "drift"];
 
+type ReadRoot = Result<Arc<Root>, Problem>;
+
 /// The roots that a source's Modules name. They are read before the declarations, since their files may lie among those.
 #[derive(Default)]
 pub(super) struct Roots {
     pub(super) checkouts: Checkouts,
-    /// By the Module's file and type.
-    read: HashMap<(Arc<PathBuf>, String), Result<Arc<Root>, Problem>>,
+    /// By the Module's type and file.
+    read: HashMap<ModuleType, HashMap<Arc<PathBuf>, ReadRoot>>,
 }
 
 impl Roots {
@@ -29,8 +32,9 @@ impl Roots {
         let mut roots = Self { checkouts: Checkouts::new(own_files), read: HashMap::new() };
         for file in files {
             let text = text::read(file).ok().filter(|text| text.contains("terraform"));
-            let documents =
-                text.and_then(|text| yaml::parse(&text, Dialect::Native).ok()).unwrap_or_default();
+            let documents = text
+                .and_then(|text| yaml::parse(&text, Dialect::Native.or_json(file)).ok())
+                .unwrap_or_default();
             let is_module = |node: &&Node| node.get("kind").and_then(Node::as_str) == Some("Module");
             for node in owned::each_document(&documents).filter(is_module) {
                 let file = Location::whole(file);
@@ -42,15 +46,19 @@ impl Roots {
         roots
     }
 
+    pub(super) fn serve(&self, module_type: &ModuleType) -> bool {
+        self.read.contains_key(module_type)
+    }
+
     /// `None` if the Module names no folder.
     pub(super) fn of(
         &mut self,
         module: &ModuleDeclaration,
         node: &Node,
         file: &Location,
-    ) -> Option<Result<Arc<Root>, Problem>> {
+    ) -> Option<ReadRoot> {
         let (folder, place) = (module.terraform.as_ref()?, file.at(node.line_of("terraform")));
-        let entry = self.read.entry((file.file.clone(), module.module_type.to_string()));
+        let entry = self.read.entry(module.module_type.clone()).or_default().entry(file.file.clone());
         Some(
             entry
                 .or_insert_with(|| Root::read(module, folder, &place, &mut self.checkouts).map(Arc::new))
@@ -81,4 +89,28 @@ pub(super) fn program(
         state: StateLocation { workspace: module.workspace.clone(), ..StateLocation::default() },
         ..Terraform::default()
     })))
+}
+
+/// What in a resource's `spec` would not reach `root` as it is written.
+pub(super) fn check_spec(spec: &Node, root: &Root, file: &Location) -> Vec<Problem> {
+    let Body::Map(entries) = &spec.body else { return Vec::new() };
+    let unknown = entries
+        .iter()
+        .filter_map(|(name, node)| Some(file.at(node.line).problem(root.unknown_variable(name)?)));
+    let mut problems = Vec::from_iter(unknown);
+    let mut unseen = vec![spec];
+    while let Some(node) = unseen.pop() {
+        match &node.body {
+            Body::Map(entries) => unseen.extend(entries.iter().map(|(_, node)| node)),
+            Body::List(items) => unseen.extend(items),
+            Body::Scalar(Value::Number(number)) if let Some(whole) = number.as_str().strip_suffix(".0") => {
+                let cause = format!(
+                    "spec: Terraform reads `{number}` as {whole}. Quote it, as \"{number}\", or write {whole}"
+                );
+                problems.push(file.at(node.line).problem(cause));
+            }
+            _ => {}
+        }
+    }
+    problems
 }

@@ -67,7 +67,9 @@ pub(crate) fn key_entry(record: &Record) -> Option<SecretEntry> {
 
 pub(crate) fn compare(record: &Record, secrets: &BTreeSet<SecretRef>, entries: &Entries) -> Comparison {
     let is_same = match Keyed::of(record) {
-        None => record.desired.declared.secrets_digest == plain(record.original_path().as_str(), secrets, entries),
+        None => {
+            record.desired.declared.secrets_digest == plain(record.original_path().as_str(), secrets, entries)
+        }
         Some(stored) => {
             let Some(present) = plain(stored.salt, secrets, entries) else { return Comparison::Changed };
             let entry = DigestKey::entry(stored.key);

@@ -107,6 +107,8 @@ fn edits_to_terraform_code_and_manifests_outside_the_source_are_applied() {
     let (terraform, manifests) = ("test/dev/thing/db", "kubernetes/dev/manifests/app");
     let manifest = |name: &str| format!("{{apiVersion: v1, kind: ConfigMap, metadata: {{name: {name}}}}}");
     sandbox.write("code/main.tf", "# one\n");
+    sandbox.write("code/app.tf", r#"module "app" { source = "../shared" }"#);
+    sandbox.write("shared/main.tf", "# one\n");
     sandbox.write("objects/a.yaml", &manifest("a"));
     sandbox.write("source/module.yaml", "{kind: Module, type: test/thing, terraform: ../code}");
     sandbox.declare(&[
@@ -121,6 +123,8 @@ fn edits_to_terraform_code_and_manifests_outside_the_source_are_applied() {
         ("code/main.tf", "# two\n".to_owned(), terraform, 2),
         ("code/more.tf", "# new\n".to_owned(), terraform, 3),
         ("code/templates/new.tftpl", "new\n".to_owned(), terraform, 4),
+        ("code/templates/new.tftpl", "edited\n".to_owned(), terraform, 5),
+        ("shared/main.tf", "# two\n".to_owned(), terraform, 6),
         ("objects/a.yaml", manifest("renamed"), manifests, 2),
         ("objects/b.yaml", manifest("b"), manifests, 3),
     ] {

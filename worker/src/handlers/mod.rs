@@ -38,11 +38,6 @@ pub(crate) fn of(path: &StatePath) -> Option<&'static dyn Handler> {
     HANDLERS.iter().copied().find(|handler| handler.module_type() == path.module_type().as_str())
 }
 
-/// The paths that a resource had before it was renamed, oldest first. Objects may still be marked with them.
-pub(crate) fn former_paths(_record: &Record) -> Vec<StatePath> {
-    Vec::new()
-}
-
 #[derive(Clone, Debug, Default)]
 pub struct HandlerSettings {
     /// How long a Pod may take to be scheduled, pull its image and start.

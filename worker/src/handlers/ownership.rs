@@ -18,7 +18,7 @@ use trimtab_backends::store::{objects, records};
 use trimtab_schemas::objects::{DeclaredObjects, MANIFESTS_TYPE, ObjectId, cluster_address};
 use trimtab_schemas::{Lane, Record, StatePath};
 
-use super::{Failed, Step, former_paths};
+use super::{Failed, Step};
 use crate::cluster::objects::Objects;
 use crate::cluster::{ClusterError, OWNER};
 
@@ -179,7 +179,7 @@ impl Declarations {
         let scan = async || {
             let mut renamed = HashMap::new();
             for record in records::scan_all(store).await?.records {
-                renamed.extend(former_paths(&record).into_iter().map(|former| (former, record.clone())));
+                renamed.extend(record.former_paths.iter().map(|former| (former.clone(), record.clone())));
             }
             Ok::<_, Failed>(renamed)
         };

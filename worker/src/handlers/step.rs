@@ -72,6 +72,11 @@ impl Deletion {
 }
 
 impl Step<'_> {
+    /// What the resource has made or found is named after this path, also after a move.
+    pub(crate) fn original_path(&self) -> &StatePath {
+        self.former_paths.first().unwrap_or(self.path)
+    }
+
     pub(crate) fn now(&self) -> Timestamp {
         self.backends.clock.now()
     }

@@ -84,6 +84,16 @@ pub(crate) async fn remove_if_unused(backends: &Backends, record: &Record) -> Re
     Ok(true)
 }
 
+/// Brings the copy along after a move. It is safe to repeat.
+pub(crate) async fn carry(backends: &Backends, from: &StatePath, to: &StatePath) -> Result<()> {
+    let (secrets, from, to) = (&backends.secrets, entry(from).path, entry(to).path);
+    if let Some(fields) = secrets.read_latest(&from).await? {
+        secrets.write(&to, fields).await?;
+        secrets.remove(&from).await?;
+    }
+    Ok(())
+}
+
 async fn is_used(backends: &Backends, record: &Record) -> Result<bool> {
     for snapshot in record.snapshot.iter().chain(&record.snapshot_before_run) {
         let Input { spec, plain, .. } = Input::of(&*backends.store, snapshot).await?;

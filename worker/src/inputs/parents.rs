@@ -10,7 +10,8 @@ use serde_json::Value;
 use trimtab_backends::Store;
 use trimtab_backends::secrets::Entries;
 use trimtab_backends::store::{contents, records};
-use trimtab_schemas::{Output, OutputRef, Outputs, SecretEntry, StatePath};
+use trimtab_engine::Known;
+use trimtab_schemas::{Output, OutputRef, Outputs, Record, SecretEntry, StatePath, Success};
 
 use super::{ParentOutputs, Unresolvable, output_references};
 use crate::error::Result;
@@ -30,20 +31,27 @@ pub(super) fn with_sensitive_outputs(spec: &Value, plain: &ParentOutputs) -> Wan
     wanted
 }
 
+/// The latest success of the parent that a spec calls `path`. A spec that was stored before a move has the former path.
+pub(super) fn success_of<'a>(parents: &'a Known, path: &StatePath) -> Option<&'a Success> {
+    let moved = || parents.values().flatten().find(|parent| parent.former_paths.contains(path));
+    parents.get(path).map_or_else(moved, Option::as_ref)?.observed.success.as_ref()
+}
+
 /// Of each parent's latest success: the wanted outputs, and the entry that holds the sensitive values.
 pub(super) struct Latest(BTreeMap<StatePath, (Outputs, Option<SecretEntry>)>);
 
 impl Latest {
-    pub(super) async fn read(store: &dyn Store, wanted: &Wanted) -> Result<Self> {
+    pub(super) async fn read(store: &dyn Store, record: &Record, wanted: &Wanted) -> Result<Self> {
         let mut found = BTreeMap::new();
         if wanted.is_empty() {
             return Ok(Self(found));
         }
-        let parents = records::get_each(store, &Vec::from_iter(wanted.keys().cloned())).await?;
+        let linked = BTreeSet::from_iter(record.links.keys().chain(&record.desired.declared.parents));
+        let has_moved = wanted.keys().any(|path| !linked.contains(path));
+        let paths = linked.into_iter().filter(|path| has_moved || wanted.contains_key(*path));
+        let parents = records::get_each(store, &Vec::from_iter(paths.cloned())).await?;
         for (path, keys) in wanted {
-            if let Some(success) =
-                parents.get(path).and_then(|parent| parent.as_ref()?.observed.success.as_ref())
-            {
+            if let Some(success) = success_of(&parents, path) {
                 let mut outputs: Outputs = contents::load(store, &success.outputs).await?;
                 outputs.retain(|key, _| keys.contains(key));
                 found.insert(

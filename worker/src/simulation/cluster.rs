@@ -10,6 +10,7 @@ use trimtab_schemas::job::outputs_secret_name;
 use trimtab_schemas::{Action, Id, StatePath};
 
 use super::judge::Execution;
+use super::moves::first_path;
 use super::secrets::MARKER;
 use super::world::World;
 
@@ -94,10 +95,10 @@ impl World {
         };
         let input = BASE64_STANDARD.decode(secret["data"]["input.json"].as_str().unwrap()).unwrap();
         let (run, path): (Id, StatePath) =
-            (variable("TRIMTAB_RUN_ID").parse().unwrap(), variable("TRIMTAB_PATH").parse().unwrap());
+            (variable("TRIMTAB_RUN_ID").parse().unwrap(), variable("TRIMTAB_CURRENT_PATH").parse().unwrap());
         let action = if variable("ACTION") == "Apply" { Action::Apply } else { Action::Destroy };
         let execution = Execution {
-            path: path.clone(),
+            path: first_path(&path),
             action,
             generation: variable("TRIMTAB_GENERATION").parse().unwrap(),
             image: module["image"].as_str().unwrap().to_owned(),
@@ -117,7 +118,8 @@ impl World {
             .pods
             .insert(name.clone(), Pod { job: job_uid, run, succeeded: None, is_being_deleted: false, log });
         if !self.befalls("timeout", self.faults.hang) {
-            let succeeds = !self.cluster.broken.contains(&path) && !self.chance(self.faults.failure);
+            let succeeds =
+                !self.cluster.broken.contains(&first_path(&path)) && !self.chance(self.faults.failure);
             let time = self.a_while(LONGEST_RUN);
             self.later(time, move |world| world.end_pod(&name, &path, action, succeeds));
         }

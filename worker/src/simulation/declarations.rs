@@ -7,6 +7,8 @@ use fastrand::Rng;
 use serde_json::{Value, json};
 use trimtab_schemas::StatePath;
 
+use super::moves::renamed;
+
 pub(super) const SECRET_ENTRY: &str = "team/database";
 pub(super) const CAPPED_ACCOUNT: &str = "sim/capped";
 pub(super) const SOAK: Duration = Duration::from_secs(60);
@@ -24,10 +26,11 @@ pub(super) struct Rules {
     /// If not, some runs leave no outputs.
     pub(super) reads_outputs: bool,
     pub(super) is_pointed: bool,
+    pub(super) has_moves: bool,
 }
 
 impl Rules {
-    pub(super) fn draw(rng: &mut Rng, is_pointed: bool) -> Self {
+    pub(super) fn draw(rng: &mut Rng, is_pointed: bool, has_moves: bool) -> Self {
         let has_rollout = rng.u8(..3) == 0;
         Self {
             resources: rng.usize(1..=5),
@@ -38,6 +41,7 @@ impl Rules {
             has_skew: rng.bool(),
             reads_outputs: rng.bool(),
             is_pointed,
+            has_moves,
         }
     }
 }
@@ -49,6 +53,7 @@ pub(super) struct Wish {
     pub(super) parents: BTreeSet<StatePath>,
     pub(super) delete: bool,
     pub(super) is_declared: bool,
+    pub(super) is_renamed: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -165,17 +170,21 @@ impl Declarations {
         let account = rules
             .cap
             .map(|cap| json!({"kind": "Account", "name": CAPPED_ACCOUNT, "max_concurrent_runs": cap}));
+        let name = |path: &StatePath| if self.wishes[path].is_renamed { renamed(path) } else { path.clone() };
         let resource = |(path, wish): (&StatePath, &Wish)| {
             let mut spec =
                 json!({"edit": wish.edit, "password": {"$secret": SECRET_ENTRY, "field": "password"}});
             for parent in wish.parents.iter().filter(|_| rules.reads_outputs) {
-                spec[parent.as_str()] = json!({"$output": parent, "key": "run"});
+                spec[parent.as_str()] = json!({"$output": name(parent), "key": "run"});
                 // Some edits take the reference to the sensitive output away, and keep the parent.
                 if wish.edit % 3 != 2 {
-                    spec[key_field(parent.as_str())] = json!({"$output": parent, "key": "key"});
+                    spec[key_field(parent.as_str())] = json!({"$output": name(parent), "key": "key"});
                 }
             }
-            json!({"kind": "Resource", "path": path, "depends_on": wish.parents, "delete": wish.delete, "spec": spec})
+            json!({
+                "kind": "Resource", "path": name(path), "moved_from": wish.is_renamed.then_some(path),
+                "depends_on": Vec::from_iter(wish.parents.iter().map(name)), "delete": wish.delete, "spec": spec,
+            })
         };
         let resources = self.wishes.iter().filter(|(_, wish)| wish.is_declared).map(resource);
         account.into_iter().chain([module]).chain(resources).collect()

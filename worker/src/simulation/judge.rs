@@ -8,7 +8,8 @@ use serde_json::Value;
 use trimtab_backends::queue::DeadLetter;
 use trimtab_backends::store::Item;
 use trimtab_schemas::{
-    Action, Content, Id, Member, Program, Record, RolloutState, Run, Slot, StatePath, Timestamp,
+    Action, Content, Declared, Desired, Id, Member, Program, Record, RolloutState, Run, Slot, StatePath,
+    Timestamp,
 };
 
 use super::declarations::{CAPPED_ACCOUNT, Declarations, Rules, SOAK, is_in_first_wave, key_field};
@@ -175,7 +176,15 @@ impl Judge {
         if old.is_none_or(|old| Record { due: old.due, write_id: old.write_id, ..new.clone() } != *old) {
             self.is_public("a record", new.encode().as_bytes());
         }
-        if matches!(by, Role::Apply(_)) {
+        // A move, and the relinking of its dependants, declare nothing.
+        let only_moves = |old: &Record| {
+            let declared = Declared {
+                moved_from: old.desired.declared.moved_from.clone(),
+                ..new.desired.declared.clone()
+            };
+            Desired { declared, ..new.desired.clone() } == old.desired
+        };
+        if matches!(by, Role::Apply(_)) && !(self.rules.has_moves && old.is_some_and(only_moves)) {
             self.declared(by, new, now);
         }
         let (old, path) = (old?, &new.path);

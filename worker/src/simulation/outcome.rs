@@ -11,6 +11,7 @@ use trimtab_schemas::StatePath;
 use super::declarations::Declarations;
 use super::faults::MOST_SKEW;
 use super::judge::{Execution, inline};
+use super::moves::first_path;
 use super::process::Process;
 use super::world::World;
 
@@ -35,7 +36,7 @@ async fn statuses(reader: &Process) -> Option<Statuses> {
     // What a worker with a fast clock has found due must count as due here.
     let lead = if reader.world.lock().rules.has_drift { Duration::ZERO } else { MOST_SKEW * 2 };
     let mut fleet = Fleet::new(&known, &controls, reader.now() + lead);
-    let statuses = records.iter().map(|(path, record)| (path.clone(), fleet.status(record))).collect();
+    let statuses = records.iter().map(|(path, record)| (first_path(path), fleet.status(record))).collect();
     (records == reader.world.lock().tables.records).then_some(statuses)
 }
 
@@ -75,10 +76,11 @@ impl World {
         accepted: &Declarations,
         left_out: &BTreeSet<StatePath>,
     ) -> Result<(), String> {
+        let records = self.records_as_judged();
         for (path, wish) in
             accepted.wishes.iter().filter(|(path, wish)| wish.is_declared && !left_out.contains(*path))
         {
-            let is_stored = self.tables.records.get(path).map_or(wish.delete, |record| {
+            let is_stored = records.get(path).map_or(wish.delete, |record| {
                 let declared = &record.desired.declared;
                 declared.delete == wish.delete
                     && (wish.delete
@@ -91,10 +93,14 @@ impl World {
 
     /// Whatever is parked, paused or held meanwhile.
     pub(super) fn bears_out(&self, statuses: &Statuses) -> Result<(), String> {
+        let records = self.records_as_judged();
         for (path, status) in statuses {
-            let record = &self.tables.records[path];
-            let has_letter =
-                self.broker.dead_letters.iter().any(|letter| letter.path().as_ref() == Some(path));
+            let record = &records[path];
+            let has_letter = self
+                .broker
+                .dead_letters
+                .iter()
+                .any(|letter| letter.path().is_some_and(|own| first_path(&own) == *path));
             demand(status.phase != Phase::Parked || has_letter, || {
                 format!("{path} is parked with no dead letter")
             })?;

@@ -13,6 +13,7 @@ use trimtab_backends::store::{
 use trimtab_backends::{BackendError, Result, Store};
 use trimtab_schemas::{Due, Lane, Record, StatePath, Timestamp};
 
+use super::moves::first_path;
 use super::process::{Process, Role};
 use super::world::World;
 
@@ -70,10 +71,13 @@ impl World {
             return Outcome::Conflict;
         }
         self.count("commit");
+        let has_put = writes.iter().any(|write| matches!(write, Write::PutRecord(..)));
+        let mut moved = None;
         for write in writes {
             match write {
-                Write::PutRecord(record, _) => self.put(by, record.path.clone(), Some(*record)),
-                Write::DeleteRecord(path, _) => self.put(by, path, None),
+                Write::DeleteRecord(path, _) if has_put => moved = self.tables.records.remove(&path),
+                Write::DeleteRecord(path, _) => self.put(by, path, None, None),
+                Write::PutRecord(record, _) => self.put(by, record.path.clone(), Some(*record), moved.take()),
                 Write::PutItem(item, _) => {
                     if let Some(event) = self.judge.item_written(by, &item) {
                         self.count(event);
@@ -94,10 +98,20 @@ impl World {
         if self.befalls("lost reply", self.faults.lost_reply) { Outcome::Conflict } else { Outcome::Written }
     }
 
-    fn put(&mut self, by: Role, path: StatePath, new: Option<Record>) {
-        let (old, now) = (self.tables.records.remove(&path), self.now());
+    /// `moved` is the record that the same transaction took from another path.
+    fn put(&mut self, by: Role, path: StatePath, new: Option<Record>, moved: Option<Record>) {
+        if moved.is_some() {
+            self.count("move");
+        }
+        let (old, now) = (self.tables.records.remove(&path).or(moved), self.now());
+        if self.rules.has_moves
+            && self.tables.records.keys().any(|other| first_path(other) == first_path(&path))
+        {
+            self.judge.fail(format!("promise 10: {path} has a record under each of its paths"));
+        }
         self.note(format_args!("{by:?} writes {path}: {}", Summary(new.as_ref(), now)));
-        if let Some(event) = self.judge.record_written(by, old.as_ref(), new.as_ref(), now) {
+        let [before, after] = [&old, &new].map(|record| record.as_ref().map(|record| self.as_judged(record)));
+        if let Some(event) = self.judge.record_written(by, before.as_deref(), after.as_deref(), now) {
             self.count(event);
         }
         self.tables.writes += 1;

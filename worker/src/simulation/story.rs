@@ -19,6 +19,7 @@ use trimtab_schemas::{Lane, Record, ResumeTarget, StatePath};
 use super::cluster_api::{self, NAMESPACE};
 use super::declarations::{Declarations, SECRET_ENTRY};
 use super::faults::{Faults, LONGEST_DELAY};
+use super::moves::first_path;
 use super::outcome::{Statuses, settle};
 use super::pauses::Order;
 use super::process::{Process, Role};
@@ -160,12 +161,10 @@ impl Story {
             let options =
                 ApplyOptions { only: None, max_deletes: 10, force: false, checkout: None, trace: None };
             match trimtab_producer::apply(&source, &options, &process.backends()).await {
-                Ok(applied) => drop(
-                    answers
-                        .accepted
-                        .borrow_mut()
-                        .insert(process.role, &applied.plan.left_out | &source.left_out),
-                ),
+                Ok(applied) => drop(answers.accepted.borrow_mut().insert(
+                    process.role,
+                    applied.plan.left_out.union(&source.left_out).map(first_path).collect(),
+                )),
                 Err(ApplyError::Overtaken(_)) => process.world.lock().count("overtaken apply"),
                 Err(error) => process.world.lock().note(format_args!("{:?} fails: {error}", process.role)),
             }
@@ -175,7 +174,8 @@ impl Story {
     fn request(&mut self, path: StatePath) {
         self.command(Role::Operator, &format!("request {path}"), async move |process, _| {
             let (id, began_at) = (process.fresh_id().to_string(), process.world.lock().now());
-            let Ok(Some(record)) = records::get(process, &path).await else { return };
+            let present = process.world.lock().present_path(&path);
+            let Ok(Some(record)) = records::get(process, &present).await else { return };
             let count = |record: &Record| engine::request(record, &id, None, process.now());
             let Ok(Some(_)) = records::update(process, process, record, count).await else { return };
             if let Some(life) =
@@ -183,7 +183,7 @@ impl Story {
             {
                 life.requested_at = life.requested_at.max(Some(began_at));
             }
-            let _ = queue::wake(process, Lane::Foreground, [&path], "request").await;
+            let _ = queue::wake(process, Lane::Foreground, [&present], "request").await;
         });
     }
 
@@ -204,12 +204,20 @@ impl Story {
     fn meddle(&mut self) {
         let mut rng = self.shared.lock().rng.fork();
         let path = self.declarations.any_path(&mut rng);
+        let has_moves = self.shared.lock().rules.has_moves;
+        if has_moves && rng.u8(..3) == 0 {
+            self.declarations.wishes.entry(path).and_modify(|wish| wish.is_renamed = true);
+            (0..rng.u8(..2)).for_each(|_| self.declarations.edit(&mut rng));
+            return self.apply();
+        }
         match rng.u8(..25) {
             0..11 => {
                 (0..rng.u8(1..=3)).for_each(|_| self.declarations.edit(&mut rng));
                 self.apply();
             }
             11..14 => self.request(path),
+            // The judge would hold a pause of a first path against the resource after its move.
+            14..17 if has_moves => self.apply(),
             14..17 => {
                 for _ in 0..rng.u8(1..=3) {
                     let order = Order::draw(&path, &self.shared.lock().judge.pauses.stored, &mut rng);
@@ -279,6 +287,13 @@ impl Story {
         }
         let mut converged = Ok(());
         for _ in 0..MENDING_ROUNDS {
+            // A resource cannot be moved and deleted in one step, nor moved while it is being destroyed.
+            for (path, wish) in &mut self.declarations.wishes {
+                let world = self.shared.lock();
+                let unmoved = world.tables.records.get(path);
+                wish.is_renamed &=
+                    !unmoved.is_some_and(|record| wish.delete || record.desired.declared.delete);
+            }
             self.apply();
             self.order(Order::Resume("cy", ResumeTarget::Rollouts("**".parse().unwrap())));
             statuses

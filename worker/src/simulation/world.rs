@@ -43,7 +43,9 @@ pub(super) struct Shared(Arc<Mutex<World>>);
 impl Shared {
     pub(super) fn new(seed: u64, is_verbose: bool) -> Self {
         let mut rng = Rng::with_seed(seed);
-        let rules = Rules::draw(&mut rng, seed >= super::FIRST_POINTED_SEED);
+        let has_moves = seed >= super::FIRST_SEED_WITH_MOVES;
+        let is_pointed = if has_moves { seed.is_multiple_of(4) } else { seed >= super::FIRST_POINTED_SEED };
+        let rules = Rules::draw(&mut rng, is_pointed, has_moves);
         let faults = if rules.is_pointed { Faults::draw_pointed(&mut rng) } else { Faults::draw(&mut rng) };
         Self(Arc::new_cyclic(|own| {
             Mutex::new(World {

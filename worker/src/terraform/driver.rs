@@ -113,7 +113,13 @@ impl Driver {
             }
         }
         let state = self.find_state(tool, memory).await?;
-        let inputs = Some(digest(&json!([self.original_path, self.data])));
+        let unkeyed = digest(&json!([self.original_path, self.data]));
+        let inputs =
+            Some(order.digest_key.as_ref().map_or(unkeyed.clone(), |key| digest(&json!([key, unkeyed]))));
+        // Format 1 stored the digest without a key.
+        if memory.inputs == Some(unkeyed) {
+            memory.inputs.clone_from(&inputs);
+        }
         let plan_file = self.work.join("trimtab.plan").to_string_lossy().into_owned();
         let out = format!("-out={plan_file}");
         let modes = [self.is_destroy.then_some("-destroy"), self.dry_run.then_some("-lock=false")];
@@ -214,6 +220,7 @@ impl Driver {
         let order = &self.order;
         let version = state.lineage.as_ref().map(|_| state.serial);
         let basis = json!([
+            order.digest_key,
             self.original_path,
             self.data,
             order.code,

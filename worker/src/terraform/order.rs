@@ -2,7 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-use trimtab_backends::Store;
+use trimtab_backends::Backends;
+use trimtab_backends::secrets::DigestKey;
 use trimtab_backends::store::contents;
 use trimtab_schemas::terraform::{Code, Consent, DriftMode, Findings, Guard, Memory, Scope, Terraform};
 use trimtab_schemas::{Action, Cause, Content, Halt, Program, Record, Run};
@@ -34,6 +35,8 @@ pub(super) struct Order {
     pub(super) code: Option<Code>,
     pub(super) settings: Terraform,
     pub(super) scope: Scope,
+    /// Goes into each digest of its variables, if any is secret, so that a reader of the store cannot test guesses.
+    pub(super) digest_key: Option<String>,
     pub(super) guard: Guard,
     pub(super) consent: Consent,
     pub(super) mending: Mending,
@@ -60,7 +63,7 @@ pub(super) struct Verdict {
 
 /// `unstored` is code that `apply` has yet to store.
 pub(crate) async fn add_order(
-    store: &dyn Store,
+    Backends { store, secrets, clock, .. }: &Backends,
     record: &Record,
     invocation: &mut Invocation,
     unstored: Option<&str>,
@@ -68,7 +71,7 @@ pub(crate) async fn add_order(
     let Program::Terraform(terraform) = &invocation.module.program else { return Ok(()) };
     let code = match (&terraform.code, unstored) {
         (Some(code), Some(text)) if *code == Content::of(text) => serde_json::from_str(text).ok(),
-        (Some(code), _) => Some(contents::load(store, code).await?),
+        (Some(code), _) => Some(contents::load(&**store, code).await?),
         (None, _) => None,
     };
     let (guard, observed) = (record.desired.declared.guard.clone(), &record.observed);
@@ -87,8 +90,12 @@ pub(crate) async fn add_order(
     };
     let (settings, memory) = ((**terraform).clone(), Memory::of(record).unwrap_or_default());
     let scope = Scope::of(&record.path, &invocation.module);
+    // Nothing of a dry run is stored.
+    let needs_key = !invocation.dry_run && !invocation.resolved.secrets.is_empty();
+    let key = if needs_key { Some(DigestKey::obtain(&**store, &**secrets, &**clock).await?) } else { None };
+    let digest_key = key.map(|key| key.mac(&format!("terraform {}", record.original_path())));
     let mut input: Value = invocation.resolved.input.parse().unwrap_or_default();
-    input[ORDER] = json!(Order { code, settings, scope, guard, consent, mending, memory });
+    input[ORDER] = json!(Order { code, settings, scope, digest_key, guard, consent, mending, memory });
     invocation.resolved.input = input.to_string();
     Ok(())
 }

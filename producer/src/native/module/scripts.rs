@@ -29,7 +29,7 @@ pub(super) fn digest(argv: &[String], dir: &Path) -> Result<String, String> {
     Ok(format!("{:x}", all.finalize()))
 }
 
-fn named_by<'a>(argv: &'a [String], dir: &Path) -> BTreeSet<&'a str> {
+pub(in crate::native) fn named_by<'a>(argv: &'a [String], dir: &Path) -> BTreeSet<&'a str> {
     let Some((program, arguments)) = argv.split_first() else { return BTreeSet::new() };
     // An absolute path to elsewhere is the worker's own file, which this host may lack or have in another version.
     let is_in_source = |name: &&str| {

@@ -88,7 +88,8 @@ fn renewal_time(fields: &Fields, before: Interval) -> Option<Timestamp> {
 impl Handler for CertificateHandler {
     async fn step(&self, step: &mut Step<'_>) -> Result<Outcome, Failed> {
         let (spec, connection) = (Spec::deserialize(&step.spec)?, Connection::deserialize(&step.connection)?);
-        let (secrets, entry) = (&step.backends.secrets, format!("trimtab/certificates/{}", step.path));
+        let (secrets, entry) =
+            (&step.backends.secrets, format!("trimtab/certificates/{}", step.original_path()));
         if step.action == Action::Destroy {
             if !step.dry_run {
                 secrets.remove(&entry).await?;

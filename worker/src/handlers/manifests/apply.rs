@@ -83,7 +83,7 @@ impl Manifests<'_, '_> {
     ) -> Result<Applied, Trouble> {
         let (spec, path, dry_run) = (self.spec, self.step.path.as_str(), self.step.dry_run);
         let Some(mut live) = api.get(&object.name).await? else {
-            if self.memory.finished.contains(&(object.clone(), hash::of(declared))) {
+            if self.has_finished(object, declared).await? {
                 return Ok(Applied::Done);
             }
             let mut body = request::body(spec, path, declared, None, false, self.step.now());

@@ -136,7 +136,7 @@ impl Manifests<'_, '_> {
                     true
                 }
                 Some((_, live)) => rollout::is_done(&live) == Ok(false),
-                None => self.memory.applied.is_none() && !self.memory.finished.contains(&(job.clone(), hash)),
+                None => self.memory.applied.is_none() && !self.has_finished(job, manifest).await?,
             };
             if is_unfinished {
                 return Ok(Some(job.clone()));

@@ -22,6 +22,8 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::APIResource;
 use kube::Client;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use trimtab_backends::Backends;
+use trimtab_backends::secrets::DigestKey;
 use trimtab_schemas::objects::MANIFESTS_TYPE;
 use trimtab_schemas::{Action, BuiltinType, CheckedSpec, Fault, Gauge, Halt, StatePath};
 
@@ -262,6 +264,25 @@ impl Manifests<'_, '_> {
         Ok(Outcome::Done(Done { gauges: self.gauges(), ..Done::default() }))
     }
 
+    /// What the memory keeps of a Job's manifest. The hash of one that holds a secret is keyed, so that no one can test guesses.
+    async fn finished_mark(&self, job: &ObjectRef, manifest: &Value) -> Result<String, Failed> {
+        let (hash, Backends { store, secrets, clock, .. }) = (hash::of(manifest), self.step.backends);
+        let key = match (self.memory.confidential.contains(job), self.step.dry_run) {
+            (false, _) => None,
+            (true, true) => DigestKey::current(&**store, &**secrets).await?,
+            (true, false) => Some(DigestKey::obtain(&**store, &**secrets, &**clock).await?),
+        };
+        Ok(key.map_or(hash.clone(), |key| key.mac(&hash)))
+    }
+
+    /// Whether a Job with this manifest has finished and removed itself. Format 1 stored every hash without a key.
+    async fn has_finished(&self, job: &ObjectRef, manifest: &Value) -> Result<bool, Failed> {
+        let Some((_, mark)) = self.memory.finished.iter().find(|(other, _)| other == job) else {
+            return Ok(false);
+        };
+        Ok(*mark == hash::of(manifest) || *mark == self.finished_mark(job, manifest).await?)
+    }
+
     async fn unfinished(&mut self) -> Result<Option<ObjectRef>, Failed> {
         for (object, manifest) in self.declared {
             if rollout::is_awaited(&object.kind)
@@ -277,8 +298,9 @@ impl Manifests<'_, '_> {
                 if !is_done.map_err(|cause| Failed::new(format!("{object} did not roll out: {cause}")))? {
                     return Ok(Some(object.clone()));
                 } else if removes_itself {
+                    let mark = self.finished_mark(object, manifest).await?;
                     self.memory.finished.retain(|(other, _)| other != object);
-                    self.memory.finished.insert((object.clone(), hash::of(manifest)));
+                    self.memory.finished.insert((object.clone(), mark));
                 }
             }
         }

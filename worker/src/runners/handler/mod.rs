@@ -227,7 +227,7 @@ impl HandlerRunner {
             backends: &self.backends,
             services: &self.services,
             path: &record.path,
-            former_paths: handlers::former_paths(record),
+            former_paths: record.former_paths.clone(),
             source: &record.desired.declared.source,
             action,
             dry_run,

@@ -54,7 +54,7 @@ impl Handler for PoolsHandler {
 
 async fn apply(step: &mut Step<'_>, ocm: &Ocm<'_>) -> Result<Outcome, Failed> {
     let (spec, cluster) =
-        (Spec::deserialize(&step.spec)?, Cluster::require(ocm, step.path.segments()[3]).await?);
+        (Spec::deserialize(&step.spec)?, Cluster::require(ocm, step.original_path().segments()[3]).await?);
     let (kind, collection) = match cluster.product() {
         _ if cluster.is_hosted() => (Kind::Hosted, "node_pools"),
         "osd" => (Kind::Osd, "machine_pools"),

@@ -143,7 +143,7 @@ impl Upgrade<'_, '_> {
         if self.step.is_asked_for && self.step.previous.is_none() {
             self.memory.scheduled.retain(|_, missing_since| missing_since.is_none());
         }
-        let found = Cluster::require(self.ocm, self.step.path.segments()[3]).await?;
+        let found = Cluster::require(self.ocm, self.step.original_path().segments()[3]).await?;
         // A policy goes when its upgrade is done. Read the other way round, that could look like one to create.
         let policies = Subject { cluster: &found, node_pool: None }.policies(self.ocm).await?;
         let cluster: Cluster = self.ocm.get(&["clusters", &found.id]).await?;
@@ -202,7 +202,7 @@ impl Upgrade<'_, '_> {
     }
 
     async fn destroy(&mut self) -> Result<Outcome, Failed> {
-        if let Some(cluster) = Cluster::find(self.ocm, self.step.path.segments()[3]).await? {
+        if let Some(cluster) = Cluster::find(self.ocm, self.step.original_path().segments()[3]).await? {
             let versions = Vec::from_iter(
                 self.memory.version.clone().into_iter().chain([self.spec.version.to_string()]),
             );
