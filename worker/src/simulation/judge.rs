@@ -366,7 +366,7 @@ impl Judge {
             demand!(
                 self,
                 key.is_none_or(|key| key.ends_with(plain.as_str().unwrap())),
-                "a {} of {path} got the outputs of two runs of {parent}",
+                "the {} of {path} got the outputs of two runs of {parent}",
                 new.action
             );
         }
