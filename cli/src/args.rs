@@ -155,13 +155,8 @@ pub(crate) enum Command {
         #[arg(long, requires = "glob")]
         reason: Option<String>,
     },
-    /// End a pause, or let a halted rollout go on
-    Resume {
-        glob: Glob,
-        /// Why, for `history`
-        #[arg(long)]
-        reason: Option<String>,
-    },
+    /// End your pause, make an exception to a pause, or let a halted rollout go on
+    Resume(crate::commands::operate::pauses::Resume),
     /// Drop a record without destroying its resource
     Forget(Forget),
     /// Let the held plan that `why` shows be applied

@@ -42,6 +42,7 @@ pub struct ModuleDeclaration {
     /// The image's tag.
     pub version: Option<String>,
     /// A folder of Terraform or OpenTofu code. With `image` and `version` it runs as a Job.
+    /// Its name, and those in `var_files`, may hold `{account}` and `{identifier}`.
     pub terraform: Option<String>,
     /// For Terraform: where its state is kept, or the settings that the folder's own `backend` block lacks.
     /// Text may hold `{path}`, `{account}` and `{identifier}`.

@@ -40,11 +40,12 @@ pub use message::{Lane, Message, MessageError};
 pub use module::{Action, EnvValue, Module, Output, Outputs, Policy, Program, Provision, input_document};
 pub use origin::{Origin, TraceParent};
 pub use path::{AccountName, ModuleType, PathError, StatePath};
-pub use pause::{PauseRule, Pauses};
+pub use pause::{Author, Lift, PauseRule, Pauses, ResumeTarget};
 pub use pool::{Pool, PoolChange};
 pub use record::{
-    Cause, Coverage, Declared, Desired, Due, FORMAT_VERSION, Failure, Fanout, JobAbort, JobPlace, Lease,
-    Link, Observed, Outbox, ParkedNotice, Place, Record, RecordError, Requests, Run, Snapshot, Success,
+    Cause, Coverage, Declared, Desired, Due, FORMAT_VERSION, Failure, Fanout, InputCopy, JobAbort, JobPlace,
+    Lease, Link, Observed, Outbox, ParkedNotice, Place, Record, RecordError, Requests, Run, Snapshot,
+    Success,
 };
 pub use reference::{
     OutputRef, Reference, ReferenceError, SecretEntry, SecretRef, references_in, resolve_references,

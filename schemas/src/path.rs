@@ -132,6 +132,10 @@ impl StatePath {
         ModuleType(format!("{provider}/{kind}").into())
     }
 
+    pub fn has_placeholder(text: &str) -> bool {
+        ["{path}", "{account}", "{identifier}"].iter().any(|placeholder| text.contains(placeholder))
+    }
+
     /// Replaces `{path}`, `{account}` and `{identifier}` in `text`.
     pub fn fill_in(&self, text: &str) -> String {
         let [_, account, _, identifier] = self.segments();

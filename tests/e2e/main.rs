@@ -43,6 +43,7 @@ mod machine_pools;
 mod manifests;
 mod messages;
 mod modules;
+mod moves;
 #[cfg(feature = "node")]
 mod node;
 #[cfg(feature = "servers")]

@@ -47,7 +47,16 @@ fn states(sandbox: &Sandbox) -> Vec<String> {
 
 fn loses_no_field(text: &str) {
     let again = Record::decode(text).unwrap().encode();
-    assert!(is_kept(&text.parse().unwrap(), &again.parse().unwrap()), "{text}\nbecame\n{again}");
+    // The format rises, and a Terraform resource's memory gains fields, so it is compared as the JSON that it holds.
+    let opened = |text: &str| {
+        let mut record: Value = text.parse().unwrap();
+        record["format"] = Value::Null;
+        if let Some(memory) = record["observed"]["memory"]["inline"].as_str() {
+            record["observed"]["memory"] = memory.parse().unwrap();
+        }
+        record
+    };
+    assert!(is_kept(&opened(text), &opened(&again)), "{text}\nbecame\n{again}");
 }
 
 /// `stored` is each record's text in the fixture.

@@ -1,5 +1,9 @@
 //! `terraform:` modules with real OpenTofu, whose `terraform_data` needs no provider.
 
+mod estate;
+mod folders;
+mod states;
+
 use rustix::process::Signal;
 use serde_json::{Value, json};
 use trimtab_backends::{Clock, SystemClock};
@@ -36,7 +40,8 @@ resource "terraform_data" "slow" {
 
 pub(crate) fn with_tofu() -> Sandbox {
     let mut sandbox = Sandbox::local();
-    sandbox.set("PATH", format!("{}:{}", server_variable("TEST_TOFU_DIR"), sandbox.env["PATH"]));
+    let [tofu, terraform] = ["TEST_TOFU_DIR", "TEST_TERRAFORM_DIR"].map(server_variable);
+    sandbox.set("PATH", format!("{tofu}:{terraform}:{}", sandbox.env["PATH"]));
     sandbox.write(
         ".trimtab/secrets.json",
         &json!({"aws": {"credentials": CREDENTIALS}, "team": {"name": "hunter2-name"}}).to_string(),
@@ -58,8 +63,19 @@ pub(crate) fn declare_module(sandbox: &Sandbox, more: &str, more_code: &str) {
     sandbox.write("source/code/main.tf", &format!("{CODE}{more_code}"));
 }
 
-/// Makes a bucket, and gives the end of a Module that keeps its state there.
-pub(crate) fn in_s3(url: &str) -> String {
+/// Runs a program in a folder of the sandbox, as a person would without trimtab.
+#[track_caller]
+fn by_hand(sandbox: &Sandbox, folder: &str, line: &str) -> String {
+    let mut words = line.split(' ');
+    let mut command = sandbox.program(words.next().unwrap());
+    command.args(words).current_dir(sandbox.file(folder)).env("CHECKPOINT_DISABLE", "1").env("TF_INPUT", "0");
+    let output =
+        command.envs([("AWS_ACCESS_KEY_ID", "test"), ("AWS_SECRET_ACCESS_KEY", "test")]).output().unwrap();
+    assert!(output.status.success(), "{line}: {}", String::from_utf8_lossy(&output.stderr));
+    String::from_utf8(output.stdout).unwrap()
+}
+
+fn new_bucket(url: &str) -> String {
     let bucket = format!("state-{}", SystemClock.fresh_id());
     reqwest::blocking::Client::new()
         .put(format!("{url}/{bucket}"))
@@ -67,6 +83,12 @@ pub(crate) fn in_s3(url: &str) -> String {
         .unwrap()
         .error_for_status()
         .unwrap();
+    bucket
+}
+
+/// Makes a bucket, and gives the end of a Module that keeps its state there.
+pub(crate) fn in_s3(url: &str) -> String {
+    let bucket = new_bucket(url);
     format!(
         "backend: {{s3: {{bucket: {bucket}, region: us-east-1, use_path_style: true}}}}
 env:\n  AWS_ENDPOINT_URL: {url}\n  AWS_EC2_METADATA_DISABLED: true\n---
@@ -241,6 +263,8 @@ fn a_killed_run_leaves_a_lock_that_unlock_frees_but_anothers_lock_stays() {
     sandbox.ok("request **");
     sandbox.wait(1).says("its state is locked");
     sandbox.ok(&format!("unlock {PATH}"));
+    sandbox.wait(1).says("may exist already");
+    approve(&sandbox);
     sandbox.wait(0);
 
     let bucket = module.split([' ', ',']).find(|word| word.starts_with("state-")).unwrap();
@@ -269,15 +293,8 @@ fn a_missing_backend_or_an_invalid_cidr_is_refused_before_anything_is_stored() {
 }
 
 #[test]
-fn state_that_is_missing_or_would_go_elsewhere_is_refused() {
+fn state_that_is_missing_is_refused() {
     let (sandbox, _) = created("");
-    sandbox.write("source/code/z_override.tf", "terraform {\n backend \"local\" {\n }\n}");
-    sandbox
-        .up(1)
-        .says("the backend in z_override.tf is not used")
-        .says("an override file in its folder sets the backend");
-    std::fs::remove_file(sandbox.file("source/code/z_override.tf")).unwrap();
-    sandbox.up(0);
     std::fs::remove_file(sandbox.file(STATE)).unwrap();
     sandbox.edit("source/module.yaml", "attempts: 1", "attempts: 5");
     declare(&sandbox, "name: one, key: a", "delete: true");
@@ -312,6 +329,73 @@ fn state_that_the_backend_did_not_take_is_saved_by_the_next_run() {
     sandbox.wait(0);
     sandbox.ok(&format!("logs {PATH}")).says("saved the state that an earlier run could not");
     assert!(!sandbox.ok(&format!("logs {PATH}")).out.contains("create terraform_data"));
+}
+
+#[test]
+fn approval_always_holds_a_destroy_too() {
+    let (sandbox, _) = created("");
+    declare_module(&sandbox, "approval: always", "");
+    declare(&sandbox, "name: one, key: a", "delete: true");
+    sandbox.ok("plan source --run").says("dry run held: its Destroy needs approval");
+    sandbox.up(1).says("its Destroy needs approval");
+    assert_eq!(why(&sandbox)["plan"][0], "delete terraform_data.thing");
+    assert!(!sandbox.ok(&format!("logs {PATH}")).out.contains("verdict"));
+    assert_eq!(state(&sandbox)["resources"].as_array().unwrap().len(), 1);
+    approve(&sandbox);
+    sandbox.up(0);
+    assert_eq!((&state(&sandbox)["resources"], sandbox.json("status")), (&json!([]), json!([])));
+}
+
+#[test]
+fn after_an_apply_was_killed_a_plan_that_creates_is_held_whatever_died() {
+    for dies_with_its_driver in [false, true] {
+        let sandbox = with_tofu();
+        declare_module(&sandbox, "approval: never", SLOW);
+        sandbox.edit("source/module.yaml", "attempts: 1", "initial: 50ms, attempts: 3");
+        declare(&sandbox, "name: one, key: a", "");
+        let _worker = sandbox.worker();
+        sandbox.ok("apply source");
+        eventually("its apply", || sandbox.file("control/tofu").exists());
+        let tofu = sandbox.read("control/tofu").trim().parse().unwrap();
+        if dies_with_its_driver {
+            let stat = std::fs::read_to_string(format!("/proc/{tofu}/stat")).unwrap();
+            signal(stat.split(' ').nth(3).unwrap().parse().unwrap(), Signal::KILL);
+        } else {
+            signal(tofu, Signal::KILL);
+        }
+        sandbox.wait(1).says("held");
+        sandbox
+            .ok(&format!("why {PATH}"))
+            .says("may exist already, outside the state")
+            .says("create terraform_data.slow");
+        approve(&sandbox);
+        sandbox.wait(0);
+    }
+}
+
+#[test]
+fn a_new_region_is_held_although_the_plan_is_empty() {
+    let account = |region| format!("---\n{{kind: Account, name: aws/dev, connection: {{region: {region}}}}}");
+    let (sandbox, first) = created(&account("us-east-1"));
+    declare_module(&sandbox, &account("eu-west-1"), "");
+    sandbox.up(1).says("its region is now eu-west-1, but what it made stands in us-east-1");
+    sandbox.ok("request **");
+    sandbox.up(1).says("held");
+    declare_module(&sandbox, &account("us-east-1"), "");
+    sandbox.up(0);
+    assert_eq!(id(&sandbox), first);
+}
+
+#[test]
+fn the_store_holds_no_digest_of_its_variables_that_a_guess_could_be_tested_against() {
+    let sandbox = with_tofu();
+    declare_module(&sandbox, "", "");
+    declare(&sandbox, "name: {$secret: team, field: name}, key: a", "");
+    sandbox.up(0);
+    let guess = trimtab_schemas::canonical::to_string(&json!([PATH, {"name": "hunter2-name", "key": "a"}]));
+    let record = crate::support::block_on(async { sandbox.store().await.get(&PATH.parse().unwrap()).await });
+    let inputs = trimtab_schemas::terraform::Memory::of(&record.unwrap().unwrap().unwrap()).unwrap().inputs;
+    assert_ne!(inputs.unwrap(), trimtab_schemas::canonical::sha256_hex(guess.as_bytes()));
 }
 
 #[test]

@@ -3,7 +3,7 @@
 mod apply;
 mod declarations;
 mod dlq;
-mod operate;
+pub(crate) mod operate;
 mod plan;
 pub(crate) mod resource;
 
@@ -37,8 +37,8 @@ pub(crate) async fn dispatch(cli: Cli) -> Result<Exit> {
         Command::Logs { path, run } => resource::logs(settings, &path, run).await,
         Command::Outputs { path, show_secrets } => resource::outputs(settings, &path, show_secrets).await,
         Command::Request(args) => operate::request(settings, args).await,
-        Command::Pause { glob, reason } => operate::pause(settings, glob, reason).await,
-        Command::Resume { glob, reason } => operate::resume(settings, &glob, reason).await,
+        Command::Pause { glob, reason } => operate::pauses::pause(settings, glob, reason).await,
+        Command::Resume(args) => operate::pauses::resume(settings, args).await,
         Command::Forget(args) => operate::forget(settings, args).await,
         Command::Approve { path, plan, reason } => {
             operate::consent(settings, &path, Some(&plan), reason).await

@@ -87,7 +87,7 @@ impl<'a> Assembly<'a> {
 
     /// Those that another of them names as its own are left out.
     pub(crate) fn add_files(&mut self, files: Vec<Result<PathBuf, Problem>>, own_files: &[PathBuf]) {
-        self.roots = Roots::read(files.iter().flatten(), own_files);
+        self.roots = Roots::read(&Vec::from_iter(files.iter().flatten()), own_files);
         let owned = owned::owned_by(files.iter().flatten(), |path| self.reads_manifests(path));
         for file in files {
             match file {
@@ -228,6 +228,7 @@ impl<'a> Assembly<'a> {
             modules: &self.modules,
             accounts: account::connect(&self.accounts, self.builtins, &mut self.errors),
             caps: self.caps,
+            roots: &mut self.roots,
             builtins: self.builtins,
             has_unreadable: self.has_unreadable,
             errors: &mut self.errors,

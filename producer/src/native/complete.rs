@@ -13,6 +13,7 @@ use super::module::{Served, Serving};
 use super::named::Named;
 use super::owned::OBJECTS;
 use super::resource::Draft;
+use super::terraform::Roots;
 use super::typed;
 use crate::{Location, Problem, Resource, SecretNeeds};
 
@@ -26,6 +27,7 @@ pub(super) struct Completion<'a> {
     pub(super) modules: &'a Named<ModuleType, Serving>,
     pub(super) accounts: BTreeMap<AccountName, Option<Connections>>,
     pub(super) caps: BTreeMap<AccountName, usize>,
+    pub(super) roots: &'a mut Roots,
     pub(super) builtins: &'a [&'static dyn BuiltinType],
     /// What could not be read may hold a missing Module or Account, and has its own error.
     pub(super) has_unreadable: bool,
@@ -74,8 +76,9 @@ impl<'a> Completion<'a> {
         mut draft: Draft,
     ) -> Option<Resource> {
         let connections = self.connections(&path.account())?;
-        let writes_its_code = |served: &Served| matches!(&served.module.program, Program::Terraform(terraform) if terraform.code.is_none());
-        let Served { mut module, policy, mut guard, root } = match self.serving(path)? {
+        let writes_its_code =
+            |served: &Served| served.module.program.terraform().is_some() && !served.has_folder;
+        let Served { mut module, policy, mut guard, .. } = match self.serving(path)? {
             Some(Serving::Program(served)) if !writes_its_code(served) => served.clone(),
             serving => self.builtin(path, &location, &mut draft, connections, serving)?,
         };
@@ -104,6 +107,7 @@ impl<'a> Completion<'a> {
             );
             return None;
         }
+        let root = self.roots.root_of(path).transpose().map_err(|problem| self.errors.push(problem)).ok()?;
         if let (Some(root), Some(spec), false) = (&root, &draft.spec, draft.delete) {
             let problems = super::terraform::check_spec(spec, root, &location);
             if !problems.is_empty() {
@@ -208,7 +212,7 @@ impl<'a> Completion<'a> {
                     module: Arc::new(Module::new(program)),
                     policy,
                     guard: Default::default(),
-                    root: None,
+                    has_folder: false,
                 }
             }
         };

@@ -12,7 +12,6 @@ use trimtab_schemas::declaration::ModuleDeclaration;
 use trimtab_schemas::{EnvValue, JobSettings, Module, Policy, Program, Rollout, limits};
 
 use super::terraform::{self, Roots};
-use crate::terraform::Root;
 use crate::yaml::Node;
 use crate::{Location, Problem};
 
@@ -34,7 +33,8 @@ pub(super) struct Served {
     pub(super) module: Arc<Module>,
     pub(super) policy: Policy,
     pub(super) guard: trimtab_schemas::terraform::Guard,
-    pub(super) root: Option<Arc<Root>>,
+    /// It is Terraform, and not of a built-in type that writes its own code.
+    pub(super) has_folder: bool,
 }
 
 pub(super) enum Serving {
@@ -100,8 +100,8 @@ pub(super) fn check(
         return Some(Serving::Tuning(Box::new(declaration)));
     }
     let (env, guard) = (declaration.env.clone().unwrap_or_default(), declaration.guard());
-    let root = roots.of(&declaration, node, file).transpose().map_err(|problem| errors.push(problem)).ok()?;
-    let of_terraform = terraform::program(&declaration, root.as_deref());
+    roots.shared_root(&declaration.module_type).transpose().map_err(|problem| errors.push(problem)).ok()?;
+    let (of_terraform, has_folder) = (terraform::program(&declaration), declaration.terraform.is_some());
     for (name, value) in &env {
         if let Some(cause) = variable_fault(name, value) {
             errors.push(
@@ -135,7 +135,7 @@ pub(super) fn check(
         module.scripts =
             Some(digest.map_err(|cause| errors.push(file.at(node.line_of("command")).problem(cause))).ok()?);
     }
-    Some(Serving::Program(Served { module: Arc::new(module), policy, guard, root }))
+    Some(Serving::Program(Served { module: Arc::new(module), policy, guard, has_folder }))
 }
 
 fn variable_fault(name: &str, value: &EnvValue) -> Option<&'static str> {

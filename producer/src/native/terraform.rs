@@ -1,13 +1,13 @@
 //! A Module's Terraform settings.
 
 use std::collections::HashMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use serde_json::Value;
 use trimtab_schemas::declaration::ModuleDeclaration;
 use trimtab_schemas::terraform::{StateLocation, Terraform};
-use trimtab_schemas::{ModuleType, Program};
+use trimtab_schemas::{ModuleType, Program, StatePath};
 
 use super::{owned, typed};
 use crate::terraform::{Checkouts, Root, check_backend};
@@ -17,63 +17,95 @@ use crate::{Location, Problem, text};
 pub(super) const FIELDS: [&str; 8] =
     ["backend", "workspace", "var_files", "files", "tool", "approval", "deletion", "drift"];
 
-type ReadRoot = Result<Arc<Root>, Problem>;
-
 /// The roots that a source's Modules name. They are read before the declarations, since their files may lie among those.
 #[derive(Default)]
 pub(super) struct Roots {
     pub(super) checkouts: Checkouts,
-    /// By the Module's type and file.
-    read: HashMap<ModuleType, HashMap<Arc<PathBuf>, ReadRoot>>,
+    /// The Modules that name a folder, each with the line that does.
+    modules: HashMap<ModuleType, (ModuleDeclaration, Location)>,
+    /// By the Module's type, and its folder and `var_files` with their placeholders filled in.
+    read: HashMap<(ModuleType, String, Vec<String>), Result<Arc<Root>, Problem>>,
+}
+
+fn documents_in(file: &Path, holding: &str) -> Vec<Node> {
+    let text = text::read(file).ok().filter(|text| text.contains(holding));
+    let documents = text.and_then(|text| yaml::parse(&text, Dialect::Native.or_json(file)).ok());
+    owned::each_document(&documents.unwrap_or_default()).cloned().collect()
+}
+
+fn has_placeholders(module: &ModuleDeclaration) -> bool {
+    module
+        .terraform
+        .iter()
+        .chain(module.var_files.iter().flatten())
+        .any(|name| StatePath::has_placeholder(name))
 }
 
 impl Roots {
-    pub(super) fn read<'a>(files: impl Iterator<Item = &'a PathBuf>, own_files: &[PathBuf]) -> Self {
-        let mut roots = Self { checkouts: Checkouts::new(own_files), read: HashMap::new() };
+    pub(super) fn read(files: &[&PathBuf], own_files: &[PathBuf]) -> Self {
+        let mut roots = Self { checkouts: Checkouts::new(own_files), ..Self::default() };
         for file in files {
-            let text = text::read(file).ok().filter(|text| text.contains("terraform"));
-            let documents = text
-                .and_then(|text| yaml::parse(&text, Dialect::Native.or_json(file)).ok())
-                .unwrap_or_default();
-            let is_module = |node: &&Node| node.get("kind").and_then(Node::as_str) == Some("Module");
-            for node in owned::each_document(&documents).filter(is_module) {
-                let file = Location::whole(file);
-                if let Some(module) = typed::read(node, &file, &mut Vec::new()) {
-                    roots.of(&module, node, &file);
+            let is_module = |node: &Node| node.get("kind").and_then(Node::as_str) == Some("Module");
+            for node in documents_in(file, "terraform").into_iter().filter(is_module) {
+                let place = Location::whole(file).at(node.line_of("terraform"));
+                let module = typed::read::<ModuleDeclaration>(&node, &place, &mut Vec::new());
+                if let Some(module) = module.filter(|module| module.terraform.is_some()) {
+                    let module_type = module.module_type.clone();
+                    roots.modules.insert(module_type.clone(), (module, place));
+                    roots.shared_root(&module_type);
                 }
+            }
+        }
+        if roots.modules.values().any(|(module, _)| has_placeholders(module)) {
+            let documents = files.iter().flat_map(|file| documents_in(file, "Resource"));
+            for path in documents.filter_map(|node| node.get("path")?.as_str()?.parse().ok()) {
+                roots.root_of(&path);
             }
         }
         roots
     }
 
     pub(super) fn serve(&self, module_type: &ModuleType) -> bool {
-        self.read.contains_key(module_type)
+        self.modules.contains_key(module_type)
     }
 
-    /// `None` if the Module names no folder.
-    pub(super) fn of(
+    /// The root that all of a Module's resources have. `None` if it names no folder, or one for each.
+    pub(super) fn shared_root(&mut self, module_type: &ModuleType) -> Option<Result<Arc<Root>, Problem>> {
+        self.modules.get(module_type).filter(|(module, _)| !has_placeholders(module))?;
+        self.read_once(module_type.clone(), &str::to_owned)
+    }
+
+    /// `None` if its Module names no folder.
+    pub(super) fn root_of(&mut self, path: &StatePath) -> Option<Result<Arc<Root>, Problem>> {
+        self.read_once(path.module_type(), &|name| path.fill_in(name))
+    }
+
+    fn read_once(
         &mut self,
-        module: &ModuleDeclaration,
-        node: &Node,
-        file: &Location,
-    ) -> Option<ReadRoot> {
-        let (folder, place) = (module.terraform.as_ref()?, file.at(node.line_of("terraform")));
-        let entry = self.read.entry(module.module_type.clone()).or_default().entry(file.file.clone());
-        Some(
-            entry
-                .or_insert_with(|| Root::read(module, folder, &place, &mut self.checkouts).map(Arc::new))
-                .clone(),
-        )
+        module_type: ModuleType,
+        fill_in: &dyn Fn(&str) -> String,
+    ) -> Option<Result<Arc<Root>, Problem>> {
+        let (module, place) = self.modules.get(&module_type)?;
+        let folder = fill_in(module.terraform.as_ref()?);
+        let var_files = Vec::from_iter(module.var_files.iter().flatten().map(|name| fill_in(name)));
+        let entry =
+            self.read.entry((module_type, folder, var_files)).or_insert_with_key(|(_, folder, var_files)| {
+                let root = Root::read(module, folder, var_files, place, &mut self.checkouts)?;
+                module
+                    .backend
+                    .iter()
+                    .try_for_each(|backend| check_backend(backend, Some(&root)))
+                    .map_err(|cause| place.problem(cause))?;
+                Ok(Arc::new(root))
+            });
+        Some(entry.clone())
     }
 }
 
 /// What all of the Module's resources share. [`locate`](crate::terraform::locate) adds what is each one's own.
-pub(super) fn program(
-    module: &ModuleDeclaration,
-    root: Option<&Root>,
-) -> Result<Program, (&'static str, String)> {
-    if let Some(backend) = &module.backend {
-        check_backend(backend, root).map_err(|cause| ("backend", cause))?;
+pub(super) fn program(module: &ModuleDeclaration) -> Result<Program, (&'static str, String)> {
+    if let Some(backend) = module.backend.as_ref().filter(|_| module.terraform.is_none()) {
+        check_backend(backend, None).map_err(|cause| ("backend", cause))?;
     }
     let image = match (&module.image, &module.version) {
         (None, None) => None,
@@ -81,11 +113,9 @@ pub(super) fn program(
         _ => return Err(("terraform", "to run as a Job it needs both `image` and `version`".to_owned())),
     };
     Ok(Program::Terraform(Box::new(Terraform {
-        code: root.map(|root| root.content.clone()),
         backend: module.backend.clone(),
         image,
         tool: module.tool,
-        var_files: root.map(|root| root.var_files.clone()).unwrap_or_default(),
         state: StateLocation { workspace: module.workspace.clone(), ..StateLocation::default() },
         ..Terraform::default()
     })))

@@ -27,11 +27,11 @@ pub(crate) struct Root {
     pub(super) folder: PathBuf,
     /// The text of its [`Code`].
     pub(crate) code: Arc<str>,
-    pub(crate) content: Content,
+    pub(super) content: Content,
     /// How many folders its code reaches above the root.
     pub(super) levels_up: usize,
     /// The Module's `var_files`, as names in its code.
-    pub(crate) var_files: Vec<String>,
+    pub(super) var_files: Vec<String>,
     pub(super) config: Config,
     /// What its tfvars files and the Module's `var_files` set.
     pub(super) variables: Map<String, Value>,
@@ -40,10 +40,11 @@ pub(crate) struct Root {
 }
 
 impl Root {
-    /// `module` is declared at `declared_at`, and names `folder`.
+    /// `module` is declared at `declared_at`, and names `folder` and `var_file_names`.
     pub(crate) fn read(
         module: &ModuleDeclaration,
         folder: &str,
+        var_file_names: &[String],
         declared_at: &Location,
         checkouts: &mut Checkouts,
     ) -> Result<Self, Problem> {
@@ -63,7 +64,7 @@ impl Root {
         let mut automatic = Vec::from_iter(automatic.map(|name| root.place.join(name)));
         automatic.sort_by_key(|file| file.to_string_lossy().contains(".auto.tfvars"));
         let mut var_files = Vec::new();
-        for name in module.var_files.iter().flatten() {
+        for name in var_file_names {
             let file = root.join(name).map_err(|error| missing("var_files", name, error))?;
             reader.gathering.require_not_ignored(&file.real)?;
             reader.gathering.add(&file, |_| false)?;

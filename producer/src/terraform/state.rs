@@ -69,6 +69,7 @@ pub(crate) fn locate(
         WorkFolder { id: path.digest()[..16].to_owned(), root: format!("code{}", folder.display()) };
     terraform.state = StateLocation::of_module(terraform.backend.as_ref(), path);
     if let Some(root) = root {
+        (terraform.code, terraform.var_files) = (Some(root.content.clone()), root.var_files.clone());
         let in_root = StateLocation {
             backend: Some(Backend { kind: "local".to_owned(), settings: Map::new() }),
             ..Default::default()

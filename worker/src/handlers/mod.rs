@@ -10,7 +10,7 @@ mod step;
 
 use async_trait::async_trait;
 use trimtab_schemas::objects::DeclaredObjects;
-use trimtab_schemas::{BuiltinType, Record, StatePath};
+use trimtab_schemas::{BuiltinType, StatePath};
 
 pub use self::ocm::{OcmSettings, RoleJobs};
 pub(crate) use self::step::{Deletion, Done, Failed, JobOrder, Next, Outcome, Step};

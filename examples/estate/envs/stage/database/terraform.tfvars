@@ -1,0 +1,1 @@
+storage_gb = 50
