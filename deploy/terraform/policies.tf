@@ -29,7 +29,8 @@ locals {
       dead_letters = concat(local.send, ["sqs:GetQueueAttributes"])
     }
     producer = {
-      state      = concat(local.read_state, local.put)
+      # A rename deletes the row of the former path.
+      state      = concat(local.read_state, local.put, local.delete)
       aux        = concat(local.read_aux, local.put, local.delete, local.check)
       foreground = local.send
     }

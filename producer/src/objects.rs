@@ -58,11 +58,8 @@ pub(crate) async fn publish(
 ) -> Result<(), ApplyError> {
     let (store, clock) = (&*backends.store, &*backends.clock);
     let paths = || source.resources.iter().map(|resource| &resource.path).chain(&source.left_out);
-    if !paths().any(writes_objects) {
-        return Ok(());
-    }
     let (declared, earlier) = (declared_objects(source), objects::get(store, &source.name).await?);
-    if earlier.as_ref() == Some(&declared) {
+    if earlier.as_ref().map_or(!paths().any(writes_objects), |earlier| *earlier == declared) {
         return Ok(());
     }
     let writes = vec![objects::prepare(store, &declared).await?, sources::unchanged(&source.name, epoch)];

@@ -189,9 +189,14 @@ fn it_makes_what_init_does_and_each_part_works_with_only_its_policy() {
     }
     sandbox.switch("hold-a", false);
     sandbox.wait(0);
+    let renamed = resource("d", &format!("moved_from: {}", path("c")));
+    sandbox.declare(&[resource("a", &large), renamed]);
+    // A worker may still be taking it out of its wave.
+    crate::support::eventually("the rename", || sandbox.run("apply source").out.contains("1 moved"));
     assert_eq!(*iam.refused.lock().unwrap(), BTreeSet::new());
 
-    sandbox.exits(1, &format!("forget {}", path("c"))).says("dynamodb:DeleteItem");
+    sandbox.set("AWS_ENDPOINT_URL", &page);
+    sandbox.exits(1, &format!("forget {}", path("d"))).says("dynamodb:DeleteItem");
     sandbox.set("AWS_ENDPOINT_URL", &publisher);
     sandbox.exits(1, "status").says("AccessDenied");
 }

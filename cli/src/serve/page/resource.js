@@ -86,6 +86,8 @@ function summary(detail) {
     ["Generation", `${detail.generation} (applied: ${detail.applied_generation})`],
     ["Failures in a row", detail.attempts],
     ["Source", `${detail.source}${detail.revision ? `, commit ${detail.revision}` : ""}`],
+    ["Formerly", detail.former_paths.join(", ")],
+    ["Terraform state", detail.terraform_state],
     ["Plan", !detail.plan_id && detail.plan.length > 0 && log(detail.plan.join("\n"))],
   ];
   const rows = facts.filter(([, value]) => value).flatMap(([name, value]) => [html("dt", {}, name), html("dd", {}, value)]);

@@ -36,6 +36,7 @@ function ended(path, entry, isChosen) {
   const content = [
     html("div", { class: "top" }, html("b", {}, entry.result), html("span", {}, took, moment(entry.ended_at))),
     entry.run_id && html("div", {}, describe(entry)),
+    entry.from && html("div", {}, `from ${entry.from} to ${entry.to}`),
     entry.by && html("div", {}, `${entry.what ?? entry.result} by ${entry.by}`),
     entry.error && html("div", { class: "failure" }, entry.error),
     (entry.cause || entry.reason) && quiet(entry.cause ? causeOf(entry) : entry.reason),

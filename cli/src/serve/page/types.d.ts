@@ -37,6 +37,8 @@ interface Run {
 
 interface Detail extends Row {
   source: string;
+  former_paths: string[];
+  terraform_state: string | null;
   revision: string | null;
   run: Run | null;
   last_run: Run | null;
@@ -55,6 +57,8 @@ interface HistoryEntry extends Partial<Run> {
   result: string;
   ended_at: string;
   error?: string | null;
+  from?: string;
+  to?: string;
   what?: string;
   by?: string;
   reason?: string | null;
