@@ -178,8 +178,8 @@ fn a_record_reads_back_equal_and_a_newer_format_is_refused() {
     let record = world.record("db");
     assert_eq!(Record::decode(&record.encode()).as_ref(), Ok(record));
     assert_eq!(
-        Record::decode(&Record { format: 2, ..record.clone() }.encode()),
-        Err(RecordError::NewerFormat(2))
+        Record::decode(&Record { format: 3, ..record.clone() }.encode()),
+        Err(RecordError::NewerFormat(3))
     );
     assert_eq!(Record::decode(r#"{"format": 9, "shape": "new"}"#), Err(RecordError::NewerFormat(9)));
 }

@@ -264,3 +264,16 @@ fn the_receivers_plan_hides_a_secret_that_the_giver_wrote() {
     estate.declare_move("");
     assert!(!estate.sandbox.ok("plan source --run").says("- data.p: (hidden)").out.contains("marker"));
 }
+
+#[test]
+fn a_renamed_resource_keeps_its_objects_and_its_inventory() {
+    let estate = Estate::new(PRUNE);
+    estate.sandbox.edit("source/giver.yaml", GIVER, &format!("{RECEIVER}\nmoved_from: {GIVER}"));
+    estate.sandbox.up(0).says("1 moved");
+    estate.assert_marked(RECEIVER);
+
+    let objects = estate.sandbox.read("source/giver/objects.yaml");
+    estate.sandbox.write("source/giver/objects.yaml", objects.split_once("---\n").unwrap().1);
+    estate.sandbox.up(0);
+    assert!(estate.cluster.get("configmaps/moved").is_null());
+}
