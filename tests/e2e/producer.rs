@@ -199,7 +199,7 @@ fn only_what_changes_a_run_makes_a_generation() {
 fn a_record_of_a_newer_format_is_reported_and_never_changed() {
     let sandbox = applied(&[resource("db", ""), resource("other", "")]);
     let database = rusqlite::Connection::open(sandbox.file(".trimtab/trimtab.db")).unwrap();
-    let newer = r#"{"format": 2, "unheard": "of"}"#;
+    let newer = r#"{"format": 3, "unheard": "of"}"#;
     database.execute("UPDATE records SET body = ?1 WHERE path = ?2", [newer, &path("db")]).unwrap();
     sandbox.declare(&[resource("db", "delete: true"), resource("other", "spec: {n: 2}")]);
     sandbox.up(1).says("upgrade trimtab");
@@ -253,11 +253,11 @@ fn a_parent_of_a_newer_format_leaves_its_dependants_work_for_an_upgraded_worker(
         );
         database.execute(&sql, [path("db")]).unwrap();
     };
-    reformat(1, 2);
+    reformat(2, 3);
     sandbox.ok(&format!("request {}", path("replica")));
     let worker = sandbox.worker();
     worker.await_log("upgrade trimtab");
-    reformat(2, 1);
+    reformat(3, 2);
     sandbox.wait(0);
     assert_eq!(sandbox.runs().len(), 3);
 }

@@ -3,6 +3,7 @@
 mod estate;
 mod folders;
 mod states;
+mod upgrade;
 
 use rustix::process::Signal;
 use serde_json::{Value, json};

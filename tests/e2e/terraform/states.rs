@@ -105,12 +105,13 @@ fn a_state_in_the_folder_is_used_where_it_is_and_refused_if_workers_could_not_sh
         let (sandbox, _) = with_bucket();
         path.iter().for_each(|path| own_backend(&sandbox, "local", &[("path", path)]));
         let first = made_by_hand(&sandbox, "tofu init");
-        declare(&sandbox, "size: 2", "");
+        declare(&sandbox, "size: large", "");
         sandbox.up(0);
         assert_eq!(id(&sandbox), first);
-        by_hand(&sandbox, "source/code", "tofu plan -detailed-exitcode -var=size=2");
+        by_hand(&sandbox, "source/code", "tofu plan -detailed-exitcode -var=size=large");
 
         let shared = Sandbox::new(Setup::Sqs);
+        sandbox.write("source/account.yaml", "");
         shared.exits(1, &format!("apply {}", sandbox.file("source").display())).says("workers cannot share");
     }
 }

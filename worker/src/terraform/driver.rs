@@ -69,6 +69,8 @@ pub async fn run_terraform() -> Result<bool, String> {
         if driver.is_destroy || driver.dry_run {
             println!("{VERDICT} {}", json!(Verdict { memory: None, ..verdict }));
             return Ok(false);
+        } else if verdict.was_stopped {
+            println!("{VERDICT} {}", json!(Verdict { memory: verdict.memory.clone(), ..Verdict::default() }));
         }
     }
     outputs[VERDICT] = json!({"value": json!(verdict).to_string()});
@@ -95,7 +97,7 @@ impl Driver {
         let ((mut tool, aws), mut memory) = (self.prepare(&seen_as).await?, self.order.memory.clone());
         let result = self.plan_and_apply(&mut tool, aws.as_ref(), &mut memory).await;
         let (outputs, verdict) = result.unwrap_or_else(|verdict| (json!({}), verdict));
-        Ok((outputs, Verdict { memory: Some(memory), ..verdict }))
+        Ok((outputs, Verdict { memory: Some(memory), was_stopped: tool.was_stopped, ..verdict }))
     }
 
     async fn plan_and_apply(
@@ -241,7 +243,7 @@ impl Driver {
             cause: Some(format!("{stale}{objection} ({totals})")),
             halt: Some(Halt::Held),
             findings: Box::new(Findings { plan_id: Some(id), summary, ..Findings::default() }),
-            memory: None,
+            ..Verdict::default()
         })
     }
 

@@ -18,7 +18,7 @@ pub(crate) const HOME_VARIABLE: &str = "TRIMTAB_TERRAFORM_HOME";
 /// The key of the input that holds the [`Order`]. A Job's image may hold another version of trimtab, which must
 /// fail on an order that it would misread, so the key changes whenever the order's meaning does.
 pub(super) const ORDER: &str = "terraform_order_2";
-/// The output that holds the [`Verdict`]. A run that has no outputs logs it after this name, unless it succeeded.
+/// The output that holds the [`Verdict`]. A run that fails and has no outputs, or is stopped, logs it after this name.
 pub(super) const VERDICT: &str = "trimtab.verdict";
 /// The first line of the driver's log, and the one before the tool applies a plan that creates something.
 pub(super) const STARTED: &str = "preparing the folder";
@@ -59,6 +59,9 @@ pub(super) struct Verdict {
     pub(super) findings: Box<Findings>,
     /// `None` if it did not get as far as its state.
     pub(super) memory: Option<Memory>,
+    /// It was asked to stop, as at its timeout, after which no one collects its outputs.
+    #[serde(skip)]
+    pub(super) was_stopped: bool,
 }
 
 /// `unstored` is code that `apply` has yet to store.
@@ -100,12 +103,18 @@ pub(crate) async fn add_order(
     Ok(())
 }
 
-/// For a run that has no outputs: a Destroy, or a dry run. Takes its verdict out of the log, and makes it the report's.
+/// Takes the verdict's line out of the log.
+fn take_from_log(log: &mut String) -> Option<Verdict> {
+    let start = log.rfind(&format!("\n{VERDICT} "))? + 1;
+    let end = log[start..].find('\n').map_or(log.len(), |length| start + length + 1);
+    let verdict = serde_json::from_str(&log[start + VERDICT.len()..end]).ok()?;
+    log.replace_range(start..end, "");
+    Some(verdict)
+}
+
+/// For a run that has no outputs: a Destroy, or a dry run. Makes the verdict in its log the report's.
 pub(crate) fn read_logged_verdict(report: &mut Report) -> Option<Findings> {
-    let start = report.log.rfind(&format!("\n{VERDICT} ")).filter(|_| report.exit_code == Some(1))? + 1;
-    let end = report.log[start..].find('\n').map_or(report.log.len(), |length| start + length + 1);
-    let verdict: Verdict = serde_json::from_str(&report.log[start + VERDICT.len()..end]).ok()?;
-    report.log.replace_range(start..end, "");
+    let verdict = take_from_log(&mut report.log).filter(|_| report.exit_code == Some(1))?;
     (report.result, report.halt, report.exit_code) = (Err(verdict.cause?), verdict.halt, None);
     Some(*verdict.findings).filter(|findings| *findings != Findings::default())
 }
@@ -129,6 +138,7 @@ pub(crate) fn read_verdict(report: &mut Report, record: &Record, action: Action)
     if action == Action::Destroy {
         return read_logged_verdict(report);
     }
+    let memory_when_stopped = take_from_log(&mut report.log).and_then(|verdict| verdict.memory);
     let output = report.result.as_mut().ok().and_then(|outputs| outputs.remove(VERDICT));
     let read =
         output.as_ref().and_then(|output| serde_json::from_str::<Verdict>(output.value.as_str()?).ok());
@@ -137,7 +147,9 @@ pub(crate) fn read_verdict(report: &mut Report, record: &Record, action: Action)
         if report.result.is_ok() {
             report.result = Err("its outputs did not arrive".to_owned());
         }
-        report.memory = memory_after_cut_off(report, record);
+        report.memory = memory_when_stopped
+            .map(|memory| memory.to_content())
+            .or_else(|| memory_after_cut_off(report, record));
         return None;
     };
     // A driver that an earlier version started names neither location nor scope.

@@ -136,9 +136,10 @@ impl Driver {
             let all = location.backend.iter().flat_map(|backend| backend.settings.clone());
             let added = serde_json::Map::from_iter(all.filter(|(name, _)| is_added(name)));
             if !added.is_empty() {
-                let file = self.work.join("backend.json");
-                fs::write(&file, Value::from(added).to_string())?;
-                arguments.push(format!("-backend-config={}", file.display()));
+                // The tool would make an absolute name relative to `PWD`, which is a link.
+                let name = self.last_name("-backend.json");
+                self.write(&name, Value::from(added).to_string().as_bytes(), 0o600)?;
+                arguments.push(format!("-backend-config=./{name}"));
             }
         } else {
             let block = self.backend_block(location)?;

@@ -21,7 +21,7 @@ pub(super) struct Tool {
     dir: PathBuf,
     env: Vec<(&'static str, OsString)>,
     stops: [unix::Signal; 2],
-    was_stopped: bool,
+    pub(super) was_stopped: bool,
     pub(super) workspace: Option<String>,
     /// The last command, or one of its providers, was killed or crashed, so its state may lack what it did.
     pub(super) has_crashed: bool,

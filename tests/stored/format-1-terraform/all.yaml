@@ -1,0 +1,2 @@
+- {kind: Module, type: aws/thing, terraform: code, drift_interval: never}
+- {kind: Resource, path: aws/dev/thing/a, spec: {password: {$secret: team, field: password}}}
