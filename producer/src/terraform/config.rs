@@ -61,10 +61,12 @@ pub(super) fn files_in_order(names: &[String], tool: Option<ToolName>) -> Vec<&S
     files
 }
 
+/// Terraform takes any bytes in a comment, such as a Latin-1 letter, and no UTF-16.
 fn decode(file: &Path, content: &[u8]) -> Result<String, Problem> {
-    let text = str::from_utf8(content)
-        .map_err(|_| Location::whole(file).problem("Terraform reads only UTF-8; save the file as that"))?;
-    Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n") + "\n")
+    if content.contains(&0) {
+        return Err(Location::whole(file).problem("Terraform reads only UTF-8; save the file as that"));
+    }
+    Ok(String::from_utf8_lossy(content).trim_start_matches('\u{feff}').replace("\r\n", "\n") + "\n")
 }
 
 fn parse_json(file: &Path, text: &str) -> Result<Value, Problem> {
@@ -79,7 +81,8 @@ fn parse_hcl(file: &Path, text: &str) -> Result<hcl::edit::structure::Body, Prob
 }
 
 fn as_json(file: &Path, body: hcl::edit::structure::Body) -> Result<Value, Problem> {
-    hcl::from_body(body.into()).map_err(|error| Location::whole(file).problem(error))
+    serde_json::to_value(hcl::Value::from(hcl::Body::from(body)))
+        .map_err(|error| Location::whole(file).problem(error))
 }
 
 fn is_json(file: &Path) -> bool {
@@ -286,5 +289,15 @@ module "app" {
         let names = ["a_override.tf", "b.tf", "b.tofu", "c.tf.json", ".d.tf", "e.tfvars"].map(str::to_owned);
         assert_eq!(files_in_order(&names, None), ["b.tofu", "c.tf.json", "a_override.tf"]);
         assert_eq!(files_in_order(&names, Some(ToolName::Terraform)), ["b.tf", "c.tf.json", "a_override.tf"]);
+    }
+
+    #[test]
+    fn keys_that_are_no_text_and_comments_that_are_no_utf_8_are_read() {
+        let text = b"# caf\xe9\nvariable \"ports\" { default = {80 = \"http\", true = 1.5, (a.b) = null} }";
+        let mut config = Config::default();
+        config.add(Path::new("main.tf"), text).unwrap();
+        assert_eq!(config.variables["ports"]["80"], "http");
+        let values = variable_values(Path::new("a.tfvars"), b"ports = {443 = 2}").unwrap();
+        assert_eq!(values["ports"]["443"], 2);
     }
 }
