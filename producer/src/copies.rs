@@ -25,9 +25,13 @@ pub(crate) fn refusals<'a>(
 ) -> Vec<(&'a Resource, String)> {
     let declared = source.declared_paths();
     let mut orphans: HashMap<(ModuleType, Likeness), &StatePath> = HashMap::new();
+    // By account, identifier and spec, for a path in which only the type has changed.
+    let mut of_any_type = HashMap::new();
     let mut moved_away: HashMap<&StatePath, &Record> = HashMap::new();
     for record in stored.values() {
         if is_orphan(record, source, &declared) {
+            let [_, account, _, identifier] = record.path.segments();
+            of_any_type.insert((account, identifier, record.desired.declared.input.digest()), &record.path);
             let spec = Likeness::Spec(record.desired.declared.input.digest().to_owned());
             let all = [spec, Likeness::Identifier(record.path.segments()[3].to_owned()), Likeness::Type];
             // A revert of the commit that added `moved_from`, in a store that never had the former path.
@@ -51,6 +55,8 @@ pub(crate) fn refusals<'a>(
                 "{path} was moved to {now}, of source `{owner}`, and a new one would be a second copy. Remove this declaration, give it another path, or move that back with `moved_from: {now}`"
             ));
         }
+        let [_, account, _, identifier] = path.segments();
+        let retyped = of_any_type.get(&(account, identifier, spec.as_str())).copied();
         let names_nothing = resource.moved_from.as_ref().is_some_and(|from| !stored.contains_key(from));
         let likenesses = [
             Some((Likeness::Spec(spec), "has the same spec as")),
@@ -63,7 +69,8 @@ pub(crate) fn refusals<'a>(
         let (orphan, how) = likenesses
             .into_iter()
             .flatten()
-            .find_map(|(likeness, how)| Some((orphans.get(&(path.module_type(), likeness))?, how)))?;
+            .find_map(|(likeness, how)| Some((*orphans.get(&(path.module_type(), likeness))?, how)))
+            .or(retyped.map(|orphan| (orphan, "has the same account, identifier and spec as")))?;
         Some(format!(
             "{path} {how} the orphan {orphan}, and might be a second copy of it. If it is that one renamed, give it `moved_from: {orphan}`. If not, declare the orphan with `delete: true`, or `trimtab forget` it"
         ))

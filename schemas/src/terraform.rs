@@ -55,6 +55,9 @@ pub struct Terraform {
     /// A state that lay in the root when it was read, if that is not `state` itself.
     #[serde(skip_serializing_if = "is_default")]
     pub state_in_root: Option<StateLocation>,
+    /// The resource whose state was carried away from `state`, so that what is still there is a stale copy.
+    #[serde(skip_serializing_if = "is_default")]
+    pub former_owner_of_state: Option<crate::StatePath>,
     pub work_folder: WorkFolder,
     #[serde(skip_serializing_if = "is_default")]
     pub inherited: Option<Inherited>,
@@ -115,11 +118,35 @@ pub struct Memory {
     pub inputs: Option<String>,
     /// Where the things in its state were made.
     pub scope: Option<Scope>,
-    /// A run may have created things that its state lacks.
+    /// Its last apply may have created things that its state lacks.
     pub is_unsaved: bool,
+    /// How many applies may have done so since a person last approved a plan that creates. It is part of a plan's
+    /// id, so an approval does not outlast such an apply.
+    #[serde(skip_serializing_if = "is_default")]
+    pub unsaved_applies: u32,
+    /// The [`StateLocation::digest`] of the latest places where a stale copy of its state was left.
+    #[serde(skip_serializing_if = "is_default")]
+    pub left_behind: Vec<String>,
 }
 
+const MOST_LEFT_BEHIND: usize = 16;
+
 impl Memory {
+    pub fn note_unsaved_apply(&mut self) {
+        (self.is_unsaved, self.unsaved_applies) = (true, self.unsaved_applies.saturating_add(1));
+    }
+
+    /// The latest such apply's state has been saved after all.
+    pub fn note_state_saved(&mut self) {
+        self.unsaved_applies = self.unsaved_applies.saturating_sub(1);
+        self.is_unsaved &= self.unsaved_applies > 0;
+    }
+
+    pub fn note_left_behind(&mut self, location: &StateLocation) {
+        self.left_behind.insert(0, location.digest());
+        self.left_behind.truncate(MOST_LEFT_BEHIND);
+    }
+
     /// `None` unless a run of the record has got as far as its state, or was cut off.
     pub fn of(record: &crate::Record) -> Option<Self> {
         serde_json::from_str(record.observed.memory.as_ref()?.inline()?).ok()

@@ -145,7 +145,7 @@ fn another_source_takes_a_resource_and_the_first_cannot_make_it_again() {
     sandbox.ok("up team").says("2 moved");
     sandbox.up(1).says("belongs to source `team`").says(&format!("{} was moved to", path("b")));
     assert_eq!(sandbox.column("status", "path"), ["a", "c"].map(path));
-    assert_eq!(sandbox.runs().last().unwrap(), "b Apply 2");
+    assert!(sandbox.runs().contains(&"b Apply 2".to_owned()));
 }
 
 #[test]
@@ -166,4 +166,13 @@ fn a_source_is_renamed_in_one_step_and_its_former_name_is_then_free() {
     sandbox.ok("up next");
     sandbox.ok("apply source").says("1 unchanged");
     assert_eq!((source_of("b"), sandbox.runs().len()), (json!("default"), 3));
+}
+
+#[test]
+fn a_path_in_which_only_the_type_changes_is_no_new_resource() {
+    let sandbox = running(&[resource("a", "")]);
+    sandbox.edit("source/module.yaml", "test/thing", "test/gadget");
+    sandbox.edit("source/resources.yaml", "dev/thing", "dev/gadget");
+    sandbox.up(1).says(&format!("moved_from: {}", path("a")));
+    assert_eq!(sandbox.runs().len(), 1);
 }

@@ -375,6 +375,31 @@ fn after_an_apply_was_killed_a_plan_that_creates_is_held_whatever_died() {
 }
 
 #[test]
+fn neither_an_earlier_approval_nor_a_revert_lets_a_killed_apply_create_again() {
+    let sandbox = with_tofu();
+    let apply = |code: &str| {
+        declare_module(&sandbox, "approval: always", code);
+        sandbox.edit("source/module.yaml", "attempts: 1", "initial: 50ms, attempts: 3");
+        sandbox.ok("apply source");
+    };
+    declare(&sandbox, "name: one, key: a", "");
+    let _worker = sandbox.worker();
+    for code in ["", SLOW] {
+        apply(code);
+        sandbox.wait(1);
+        approve(&sandbox);
+        code.is_empty().then(|| sandbox.wait(0));
+    }
+    eventually("its apply", || sandbox.file("control/tofu").exists());
+    signal(sandbox.read("control/tofu").trim().parse().unwrap(), Signal::KILL);
+    sandbox.wait(1).says("may exist already");
+    apply("");
+    sandbox.wait(0);
+    apply(SLOW);
+    sandbox.wait(1).says("may exist already");
+}
+
+#[test]
 fn a_new_region_is_held_although_the_plan_is_empty() {
     let account = |region| format!("---\n{{kind: Account, name: aws/dev, connection: {{region: {region}}}}}");
     let (sandbox, first) = created(&account("us-east-1"));

@@ -24,7 +24,7 @@ use crate::{Ignored, Location, Problem, Resource, Source, conflicts, graph, text
 const DEFAULT_SOURCE: &str = "default";
 
 enum Found {
-    Native(Draft),
+    Native(Box<Draft>),
     OfTree(Box<Resource>),
 }
 
@@ -201,7 +201,7 @@ impl<'a> Assembly<'a> {
                         );
                         let is_checked_later = is_builtin || self.roots.serve(&path.module_type());
                         let spec = node.get("spec").filter(|_| is_checked_later).cloned();
-                        let found = draft.map(|draft| Found::Native(Draft { spec, ..draft }));
+                        let found = draft.map(|draft| Found::Native(Box::new(Draft { spec, ..draft })));
                         self.resources.insert(path, file.at(node.line_of("path")), found, errors);
                     }
                     None => self.may_hide_resources = true,
@@ -236,7 +236,7 @@ impl<'a> Assembly<'a> {
         };
         for (path, (location, found)) in self.resources.0 {
             let resource = found.and_then(|found| match found {
-                Found::Native(draft) => completion.native(&path, location, draft),
+                Found::Native(draft) => completion.native(&path, location, *draft),
                 Found::OfTree(_) if self.may_hide_tuning => None,
                 Found::OfTree(resource) => completion.of_tree(*resource),
             });

@@ -23,9 +23,11 @@ pub(super) struct Roots {
     pub(super) checkouts: Checkouts,
     /// The Modules that name a folder, each with the line that does.
     modules: HashMap<ModuleType, (ModuleDeclaration, Location)>,
-    /// By the Module's type, and its folder and `var_files` with their placeholders filled in.
-    read: HashMap<(ModuleType, String, Vec<String>), Result<Arc<Root>, Problem>>,
+    read: HashMap<RootKey, Result<Arc<Root>, Problem>>,
 }
+
+/// A Module's type, and its folder and `var_files` with their placeholders filled in.
+type RootKey = (ModuleType, String, Vec<String>);
 
 fn documents_in(file: &Path, holding: &str) -> Vec<Node> {
     let text = text::read(file).ok().filter(|text| text.contains(holding));

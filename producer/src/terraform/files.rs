@@ -130,6 +130,12 @@ fn is_saved_plan(content: &[u8]) -> bool {
     content.starts_with(b"PK") && has(b"tfplan") && has(b"tfstate")
 }
 
+/// A local backend, or `state pull`, may give a state any name.
+fn is_state(content: &[u8]) -> bool {
+    let keys = serde_json::from_slice::<BTreeMap<String, serde::de::IgnoredAny>>(content).unwrap_or_default();
+    keys.contains_key("lineage") && keys.contains_key("serial")
+}
+
 impl<'a> Gathering<'a> {
     pub(super) fn new(checkouts: &'a mut Checkouts) -> Self {
         Self { checkouts, files: BTreeMap::new(), bytes: 0 }
@@ -173,7 +179,8 @@ impl<'a> Gathering<'a> {
                 // A link that leads nowhere or in a circle, such as an editor's mark on an open file.
                 Err(error) if error.path().is_some_and(Path::is_symlink) => continue,
                 Err(error) => {
-                    return Err(unreadable(&error.path().unwrap_or(&start.real).to_owned())(error.into()));
+                    let place = error.path().unwrap_or(&start.real).to_owned();
+                    return Err(unreadable(&place)(error.into()));
                 }
             };
             let (path, name) = (entry.path(), entry.file_name().to_string_lossy());
@@ -206,7 +213,7 @@ impl<'a> Gathering<'a> {
             )));
         }
         let content = std::fs::read(file).map_err(unreadable(file))?;
-        if !is_saved_plan(&content) {
+        if !is_saved_plan(&content) && !is_state(&content) {
             self.checkouts.files_read.insert(file.to_owned());
             self.files
                 .insert(place, File { content, is_executable: metadata.permissions().mode() & 0o100 != 0 });

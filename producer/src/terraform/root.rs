@@ -30,6 +30,8 @@ pub(crate) struct Root {
     pub(super) content: Content,
     /// How many folders its code reaches above the root.
     pub(super) levels_up: usize,
+    /// The names that follow `../` in its code or in its files' places.
+    pub(super) folders_entered: BTreeSet<String>,
     /// The Module's `var_files`, as names in its code.
     pub(super) var_files: Vec<String>,
     pub(super) config: Config,
@@ -92,7 +94,14 @@ impl Root {
             (relative(place, &root.place), CodeFile { base64, is_executable: file.is_executable })
         }));
         let text = serde_json::json!(code).to_string();
+        let contents = reader.gathering.files.values().filter_map(|file| str::from_utf8(&file.content).ok());
+        let after_climbs =
+            contents.chain(code.keys().map(String::as_str)).flat_map(|text| text.split("../").skip(1));
         Ok(Self {
+            folders_entered: after_climbs
+                .filter_map(|rest| rest.split(['/', '"', '\n']).next())
+                .map(str::to_owned)
+                .collect(),
             levels_up: code
                 .keys()
                 .map(|name| name.split('/').filter(|part| *part == "..").count())

@@ -1,12 +1,12 @@
 //! Adjusts what the declarations want for a Terraform resource to what its record already has.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::path::Path;
 
 use serde_json::json;
 use trimtab_backends::store::contents;
 use trimtab_backends::{Result, Store};
-use trimtab_schemas::terraform::{Code, Inherited, StateLocation, Terraform};
+use trimtab_schemas::terraform::{Code, Inherited, Memory, StateLocation, Terraform};
 use trimtab_schemas::{Content, Record, StatePath, canonical};
 
 use super::Root;
@@ -21,7 +21,7 @@ pub(crate) struct Settled {
 /// For each Terraform resource among `resources`. `has_one_host` says that all workers share this host's disk.
 pub(crate) async fn settle<'a>(
     resources: &[&'a Resource],
-    stored: &std::collections::BTreeMap<StatePath, Record>,
+    stored: &BTreeMap<StatePath, Record>,
     has_one_host: bool,
     store: &dyn Store,
 ) -> Result<HashMap<&'a StatePath, Settled>> {
@@ -53,7 +53,40 @@ pub(crate) async fn settle<'a>(
         }
         settled.insert(&resource.path, own);
     }
+    keep_from_others_states(&mut settled, stored);
     Ok(settled)
+}
+
+/// A resource that has no state yet must not start from a copy of another resource's.
+fn keep_from_others_states(settled: &mut HashMap<&StatePath, Settled>, stored: &BTreeMap<StatePath, Record>) {
+    if settled.is_empty() {
+        return;
+    }
+    let memories = HashMap::<_, _>::from_iter(stored.iter().filter_map(|(path, record)| {
+        Some((path, record.desired.declared.module.program.terraform().and_then(|_| Memory::of(record))?))
+    }));
+    let mut owners = HashMap::new();
+    for (path, memory) in &memories {
+        let present =
+            memory.location.as_ref().filter(|_| memory.lineage.is_some()).map(StateLocation::digest);
+        owners.extend(memory.left_behind.iter().cloned().chain(present).map(|place| (place, *path)));
+    }
+    let has_no_state = |path: &StatePath| memories.get(path).is_none_or(|memory| memory.lineage.is_none());
+    let mut takers: HashMap<String, Vec<&mut Settled>> = HashMap::new();
+    for (path, own) in settled.iter_mut().filter(|(path, _)| has_no_state(path)) {
+        let other_owner =
+            |place: &StateLocation| owners.get(&place.digest()).filter(|owner| **owner != *path);
+        own.terraform.former_owner_of_state = other_owner(&own.terraform.state).map(|owner| (*owner).clone());
+        own.terraform.state_in_root.take_if(|place| other_owner(place).is_some());
+        if let Some(place) = own.terraform.state_in_root.as_ref().map(StateLocation::digest) {
+            takers.entry(place).or_default().push(own);
+        }
+    }
+    for own in takers.into_values().filter(|takers| takers.len() > 1).flatten() {
+        own.fault.get_or_insert(
+            "its folder holds a terraform.tfstate and serves several new resources, so nothing shows whose that is. Apply its owner first, with `--only`, or remove the file".to_owned(),
+        );
+    }
 }
 
 fn is_uncompared(terraform: &Terraform) -> bool {
@@ -99,7 +132,11 @@ fn keep_what_it_has(
         ..StateLocation::of_module(new.backend.as_ref(), &record.path)
     };
     if unused_block.is_some() || (names_no_backend && may_have_state && old.state.backend.is_none()) {
-        (new.state, new.uses_own_block, new.has_guessed_key) = (by_path, false, false);
+        let declared = std::mem::replace(&mut new.state, by_path);
+        (new.uses_own_block, new.has_guessed_key) = (false, false);
+        if names_no_backend && declared.backend.is_some() {
+            new.state_in_root = Some(declared);
+        }
         settled.fault = None;
     } else if names_no_backend && may_have_state && old.state.is_local() && new.state.backend.is_none() {
         // Git ignores a state in the root, so another checkout lacks it.
@@ -113,9 +150,13 @@ fn keep_what_it_has(
     new.inherited = Some(inherited).filter(|inherited| *inherited != Inherited::default());
 }
 
-/// Whether the code would find its files with its root at `place`: the folders that it climbs out of have their names.
+/// Whether the code would find its files with its root at `place`, whose folders may have other names than the real ones.
 fn has_room_for(place: &str, root: &Root) -> bool {
     let place = Path::new(place);
     let mut names = place.iter().rev().zip(root.folder.iter().rev()).take(root.levels_up);
-    place.iter().count() > root.levels_up && names.all(|(kept, real)| kept == real)
+    place.iter().count() > root.levels_up
+        && names.all(|(kept, real)| {
+            kept == real
+                || [kept, real].iter().all(|name| !root.folders_entered.contains(&*name.to_string_lossy()))
+        })
 }

@@ -82,6 +82,11 @@ pub struct StateLocation {
 }
 
 impl StateLocation {
+    /// A short form of its [`address`](Self::address).
+    pub fn digest(&self) -> String {
+        canonical::sha256_hex(self.address().as_bytes())[..16].to_owned()
+    }
+
     /// For a root that has no block of its own.
     pub fn of_module(backend: Option<&Backend>, path: &StatePath) -> Self {
         let Some(backend) = backend else {

@@ -155,6 +155,8 @@ fn the_working_directory_has_the_folders_name_and_stays_through_a_move_and_a_ren
             resource "terraform_data" "it" { triggers_replace = [path.cwd, abspath("${path.module}/main.tf")] }
             output "name" { value = "${basename(dirname(path.cwd))}-${basename(path.cwd)}" }"#;
         sandbox.write("source/prod/web/main.tf", code);
+        sandbox.write("source/prod/web/shared.tf", r#"module "shared" { source = "../../shared" }"#);
+        sandbox.write("source/shared/main.tf", "");
         module(&sandbox, &format!("terraform: prod/web\ntool: {tool}"));
         declare(&sandbox, "", "");
         sandbox.up(0);

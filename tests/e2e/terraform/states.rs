@@ -215,3 +215,71 @@ fn a_person_may_approve_a_new_state_at_the_default_key() {
     by_hand(&sandbox, "source/code", &format!("tofu init -backend-config=key={PATH}/terraform.tfstate"));
     assert_eq!(id(&sandbox), by_hand(&sandbox, "source/code", "tofu output -raw id"));
 }
+
+#[test]
+fn a_new_resource_is_refused_the_stale_copy_that_a_rename_left() {
+    let (sandbox, bucket) = with_bucket();
+    module(&sandbox, &in_bucket(&bucket).replace("region", "key: '{account}/{identifier}', region"));
+    sandbox.up(0);
+    let moved = format!("{{kind: Resource, path: aws/dev/thing/b, moved_from: {PATH}}}\n---\n");
+    sandbox.declare(std::slice::from_ref(&moved));
+    sandbox.up(0);
+    sandbox.declare(&[moved, format!("{{kind: Resource, path: {PATH}, spec: {{size: 2}}}}")]);
+    sandbox.up(1).says("holds a stale copy of the state of aws/dev/thing/b");
+}
+
+#[test]
+fn a_state_is_followed_if_the_run_that_carried_it_could_not_say_so() {
+    for next in [PATH, "aws/dev/thing/c"] {
+        let (sandbox, _) = with_bucket();
+        sandbox.up(0);
+        let (first, between) = (id(&sandbox), "aws/dev/thing/b");
+        let memory = crate::support::block_on(async {
+            sandbox.store().await.get(&PATH.parse().unwrap()).await.unwrap().unwrap().unwrap().observed.memory
+        });
+        sandbox.declare(&[format!("{{kind: Resource, path: {between}, moved_from: {PATH}}}")]);
+        sandbox.up(0);
+        sandbox.age(between, |record| {
+            record.observed.memory = memory.clone();
+            Some(())
+        });
+        sandbox.declare(&[format!("{{kind: Resource, path: {next}, moved_from: {between}}}")]);
+        sandbox.up(0);
+        assert_eq!(sandbox.json(&format!("outputs {next}"))["id"], first);
+    }
+}
+
+#[test]
+fn a_state_that_is_put_in_the_folder_after_a_failed_run_is_found() {
+    let (sandbox, _) = with_bucket();
+    let first = made_by_hand(&sandbox, "tofu init");
+    by_hand(&sandbox, "source/code", "mv terraform.tfstate ../../aside");
+    sandbox.write("source/code/more.tf", "variable \"needed\" {}");
+    sandbox.up(1);
+    by_hand(&sandbox, "source/code", "mv ../../aside terraform.tfstate");
+    declare(&sandbox, "needed: here", "");
+    sandbox.up(0);
+    assert_eq!(id(&sandbox), first);
+}
+
+#[test]
+fn a_state_in_a_folder_that_serves_several_resources_goes_to_one_of_them() {
+    let (sandbox, bucket) = with_bucket();
+    let first = made_by_hand(&sandbox, "tofu init");
+    module(&sandbox, &in_bucket(&bucket));
+    sandbox.write("source/second.yaml", "{kind: Resource, path: aws/dev/thing/b, spec: {size: 2}}");
+    sandbox.up(1).says("nothing shows whose that is");
+    let _worker = sandbox.worker();
+    sandbox.ok(&format!("apply source --only {PATH} --wait --timeout 120s"));
+    sandbox.ok("apply source --wait --timeout 120s");
+    assert_eq!(id(&sandbox), first);
+    assert_ne!(sandbox.json("outputs aws/dev/thing/b")["id"], first);
+}
+
+#[test]
+fn a_state_under_any_name_is_not_stored_as_code() {
+    let (sandbox, _) = with_bucket();
+    own_backend(&sandbox, "local", &[("path", "state/prod.json")]);
+    sandbox.up(0);
+    sandbox.up(0).says("1 unchanged");
+}

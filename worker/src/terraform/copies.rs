@@ -41,7 +41,7 @@ impl Circumstances<'_> {
     }
 
     fn doubt_of_creating(&self, plan: &Plan) -> Option<String> {
-        if self.memory.is_unsaved {
+        if self.memory.is_unsaved || self.memory.unsaved_applies > 0 {
             return Some("an earlier run was cut off before it saved its state, so what this plan creates may exist already, outside the state. Import or remove any that does, and then `trimtab request` a new plan".to_owned());
         }
         if self.is_first_run() && !self.state.has_resources() {

@@ -150,8 +150,10 @@ impl Driver {
         }
         let notes = if is_empty { Vec::new() } else { reviewed? };
         guard::protected(&plan).map(refused).map_or(Ok(()), Err)?;
+        let mut is_creating_approved = false;
         if let Some(objection) = doubt.or_else(|| self.objection(&plan).filter(|_| !is_empty)) {
             self.require_approval(&objection, &state, &changes, notes)?;
+            is_creating_approved = plan.created().next().is_some();
         }
 
         if is_empty {
@@ -162,6 +164,9 @@ impl Driver {
             println!("applied: {}", changes.totals());
         }
         (memory.inputs, memory.scope, memory.is_unsaved) = (inputs, Some(order.scope.clone()), false);
+        if is_creating_approved {
+            memory.unsaved_applies = 0;
+        }
         Ok((
             if is_empty { outputs } else { parsed(&tool.run(&["output", "-json"]).await?) },
             Verdict::default(),
@@ -229,6 +234,7 @@ impl Driver {
             order.scope,
             state.lineage,
             version,
+            order.memory.unsaved_applies,
             changes.whole
         ]);
         let id = digest(&basis)[..16].to_owned();
@@ -259,7 +265,9 @@ impl Driver {
             println!("{CREATING}");
         }
         let applied = tool.run(&["apply", "-no-color", plan_file]).await;
-        memory.is_unsaved |= creates && tool.has_crashed;
+        if creates && tool.has_crashed {
+            memory.note_unsaved_apply();
+        }
         self.save_state(tool, memory).await?;
         applied.map(drop)
     }

@@ -126,8 +126,8 @@ fn memory_after_cut_off(report: &Report, record: &Record) -> Option<Content> {
     // Only a log that has its beginning shows that nothing was being created. A Job that never began has none.
     let may_have_created = has_line(CREATING) || (!has_line(STARTED) && report.executed && !report.was_stuck);
     let mut memory = Memory::of(record).unwrap_or_default();
-    memory.is_unsaved |= may_have_created;
     if may_have_created {
+        memory.note_unsaved_apply();
         memory.location.get_or_insert(module.program.terraform()?.state.clone());
     }
     may_have_created.then(|| memory.to_content())

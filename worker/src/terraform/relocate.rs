@@ -5,11 +5,11 @@ use trimtab_schemas::terraform::{Memory, StateLocation};
 
 use super::driver::{Driver, refused};
 use super::order::Verdict;
-use super::state::State;
+use super::state::{CARRIED_TO, Forwarding, State};
 use super::tool::Tool;
 
-/// An output that is all that is left in a former state. It holds the lineage that the state has in its new place.
-const CARRIED_TO: &str = "trimtab_carried_to";
+/// How many times in a row a state may have been carried by runs that were then cut off.
+const MOST_FORWARDINGS: usize = 8;
 
 #[derive(Debug, PartialEq)]
 enum Step {
@@ -25,13 +25,11 @@ enum Step {
 /// `lineage` is that of the resource's state, if a run has seen one. Some backends give a copy a new lineage.
 fn next_step(lineage: Option<&str>, former: &State, new: &State) -> Step {
     let is_copy = new.lineage.is_some() && new.lineage.as_deref() == lineage;
-    if new.lineage.is_some() && former.outputs[CARRIED_TO]["value"].as_str() == new.lineage.as_deref() {
-        Step::IsThereAlready
-    } else if lineage.is_none() && !former.has_resources() {
+    if lineage.is_none() && !former.has_resources() {
         Step::NothingToCarry
     } else if lineage.is_some_and(|own| former.lineage.as_deref() != Some(own)) {
         if is_copy { Step::IsThereAlready } else { Step::FormerIsMissing }
-    } else if (is_copy && new.serial >= former.serial && new.outputs[CARRIED_TO].is_null())
+    } else if (is_copy && new.serial >= former.serial && new.forwarding().is_none())
         || (new.has_resources() && new.resources == former.resources)
     {
         Step::IsThereAlready
@@ -67,11 +65,42 @@ impl Driver {
         State::pull(tool).await
     }
 
+    /// Reads the place that the declarations name. If a run carried the state away and was cut off before it could
+    /// say so, `memory` first follows it.
+    async fn read_wanted(&self, tool: &mut Tool, memory: &mut Memory) -> Result<State, Verdict> {
+        let wanted = &self.order.settings.state;
+        for _ in 0..MOST_FORWARDINGS {
+            let Some(last) = memory.location.clone().filter(|_| memory.lineage.is_some()) else { break };
+            let is_wanted = last.address() == wanted.address();
+            if !is_wanted && last.is_local() && !self.is_on_this_host(&last) {
+                break;
+            }
+            let state = match self.read_at(tool, if is_wanted { wanted } else { &last }).await {
+                Err(_) if !is_wanted => break,
+                read => read?,
+            };
+            match state.forwarding().filter(|_| state.lineage == memory.lineage) {
+                Some(next) => (memory.location, memory.lineage) = (Some(next.location), next.lineage),
+                None if is_wanted => return Ok(state),
+                None => break,
+            }
+        }
+        self.read_at(tool, wanted).await
+    }
+
     /// Leaves the tool at the resource's state, and returns that. A dry run and a Destroy use it where it is.
     pub(super) async fn find_state(&self, tool: &mut Tool, memory: &mut Memory) -> Result<State, Verdict> {
         let wanted = &self.order.settings.state;
         self.push_kept_state(tool, memory).await?;
-        let new = self.read_at(tool, wanted).await?;
+        let new = self.read_wanted(tool, memory).await?;
+        if let Some(owner) = &self.order.settings.former_owner_of_state
+            && memory.lineage.is_none()
+            && new.has_resources()
+        {
+            return Err(refused(format!(
+                "{wanted} holds a stale copy of the state of {owner}, which was carried elsewhere. Remove that copy, or give this resource another place"
+            )));
+        }
         let Some(from) =
             self.former_location(memory).filter(|_| memory.lineage.is_some() || !new.has_resources())
         else {
@@ -115,6 +144,8 @@ impl Driver {
             from.named_after.is_some() && (from.backend.is_none() || from.named_after != wanted.named_after);
         if is_inherited_by_path && former.has_resources() && !self.dry_run {
             self.empty(tool, &from, &former, &state).await?;
+        } else if former.has_resources() {
+            memory.note_left_behind(&from);
         }
         self.open(tool, wanted).await?;
         memory.lineage = None;
@@ -140,11 +171,13 @@ impl Driver {
         former: &State,
         copy: &State,
     ) -> Result<(), Verdict> {
+        let forwarding =
+            Forwarding { location: self.order.settings.state.clone(), lineage: copy.lineage.clone() };
         let emptied = json!({
             "version": 4,
             "lineage": former.lineage,
             "serial": former.serial + 1,
-            "outputs": {CARRIED_TO: {"type": "string", "value": copy.lineage}},
+            "outputs": {CARRIED_TO: {"type": "string", "value": json!(forwarding).to_string()}},
             "resources": [],
         });
         self.open(tool, location).await?;
@@ -167,7 +200,11 @@ mod tests {
         let resources = Vec::from_iter(
             name.map(|name| json!({"mode": "managed", "type": "t", "name": name, "instances": [{}]})),
         );
-        let outputs = carried_to.map_or(json!({}), |lineage| json!({CARRIED_TO: {"value": lineage}}));
+        let outputs = carried_to.map_or(json!({}), |lineage| {
+            let forwarding =
+                Forwarding { location: StateLocation::default(), lineage: Some(lineage.to_owned()) };
+            json!({CARRIED_TO: {"value": json!(forwarding).to_string()}})
+        });
         State::parse(
             json!({"lineage": lineage, "serial": serial, "resources": resources, "outputs": outputs})
                 .to_string()
@@ -183,7 +220,6 @@ mod tests {
             (own(), state("own", 2, Some("stale"), None), Step::Copy),
             (own(), state("own", 9, None, Some("own")), Step::Copy),
             (own(), state("copy", 1, Some("a"), None), Step::IsThereAlready),
-            (state("own", 6, None, Some("copy")), state("copy", 2, Some("b"), None), Step::IsThereAlready),
             (none(), own(), Step::IsThereAlready),
             (none(), none(), Step::FormerIsMissing),
             (own(), state("other", 1, Some("b"), None), Step::NewHoldsAnother),

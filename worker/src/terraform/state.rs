@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use trimtab_backends::files;
 use trimtab_schemas::RetryPolicy;
@@ -15,6 +15,16 @@ use super::tool::Tool;
 /// Where the tool writes a state that its backend did not take.
 const UNSAVED: &str = "errored.tfstate";
 const PUSHES: RetryPolicy = RetryPolicy::from_millis(1000, 30_000, 8);
+
+/// An output that is all that is left in a former state. It holds a [`Forwarding`].
+pub(super) const CARRIED_TO: &str = "trimtab_carried_to";
+
+/// Where a state was carried to, and the lineage that it has there.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Forwarding {
+    pub(super) location: StateLocation,
+    pub(super) lineage: Option<String>,
+}
 
 /// A state, as `state pull` gives it. It holds secrets, so it has no `Debug`.
 #[derive(Default, Deserialize)]
@@ -48,6 +58,17 @@ impl State {
         self.managed().next().is_some()
     }
 
+    /// Where it went, if this is what was left when it was carried away.
+    pub(super) fn forwarding(&self) -> Option<Forwarding> {
+        serde_json::from_str(self.outputs[CARRIED_TO]["value"].as_str().filter(|_| !self.has_resources())?)
+            .ok()
+    }
+
+    /// A new resource does not remember what another left in its place, or it would follow that one's state.
+    fn own_lineage(&self) -> Option<String> {
+        self.lineage.clone().filter(|_| self.forwarding().is_none())
+    }
+
     /// Of all instances, as plans spell them.
     pub(super) fn addresses(&self) -> std::collections::HashSet<String> {
         let mut addresses = std::collections::HashSet::new();
@@ -70,7 +91,7 @@ impl State {
                 "its state, of lineage {own}, is missing or was replaced in {location}; put it back, or `trimtab forget` the resource to start afresh"
             )));
         }
-        (memory.lineage, memory.location) = (self.lineage.clone(), Some(location.clone()));
+        (memory.lineage, memory.location) = (self.own_lineage(), Some(location.clone()));
         Ok(self)
     }
 }
@@ -91,7 +112,8 @@ impl Driver {
             format!("the state that an earlier run could not save is still in {}", kept.display())
         })?;
         std::fs::remove_file(kept)?;
-        (memory.lineage, memory.is_unsaved) = (State::pull(tool).await?.lineage, false);
+        memory.lineage = State::pull(tool).await?.lineage;
+        memory.note_state_saved();
         println!("saved the state that an earlier run could not");
         Ok(())
     }
@@ -100,7 +122,7 @@ impl Driver {
     pub(super) async fn save_state(&self, tool: &mut Tool, memory: &mut Memory) -> Result<(), Verdict> {
         let unsaved = self.dir.join(UNSAVED);
         if let Ok(state) = std::fs::read(&unsaved) {
-            let was_unsaved = std::mem::replace(&mut memory.is_unsaved, true);
+            memory.note_unsaved_apply();
             let mut is_pushed = false;
             let kept = self.kept_state();
             if let Some(kept) = &kept {
@@ -111,7 +133,8 @@ impl Driver {
             // One that is kept is pushed by the next run. A Job has only this chance.
             for failures in 1..=if kept.is_some() { 1 } else { PUSHES.attempts } {
                 if tool.run(&["state", "push", "-lock=false", UNSAVED]).await.is_ok() {
-                    (memory.is_unsaved, is_pushed) = (was_unsaved, true);
+                    memory.note_state_saved();
+                    is_pushed = true;
                     kept.iter().try_for_each(std::fs::remove_file)?;
                     break;
                 }
@@ -135,7 +158,7 @@ impl Driver {
             }
         }
         if memory.lineage.is_none() {
-            memory.lineage = State::pull(tool).await?.lineage;
+            memory.lineage = State::pull(tool).await?.own_lineage();
         }
         Ok(())
     }
