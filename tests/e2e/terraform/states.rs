@@ -31,8 +31,7 @@ fn module(sandbox: &Sandbox, more: &str) {
 }
 
 fn own_backend(sandbox: &Sandbox, kind: &str, settings: &[(&str, &str)]) {
-    let style =
-        (kind == "s3").then_some("region = \"us-east-1\"\nuse_path_style = true\n").unwrap_or_default();
+    let style = if kind == "s3" { "region = \"us-east-1\"\nuse_path_style = true\n" } else { "" };
     let settings = String::from_iter(settings.iter().map(|(name, value)| format!("{name} = \"{value}\"\n")));
     sandbox.write(
         "source/code/backend.tf",

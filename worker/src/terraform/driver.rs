@@ -97,7 +97,7 @@ impl Driver {
         let ((mut tool, aws), mut memory) = (self.prepare(&seen_as).await?, self.order.memory.clone());
         let result = self.plan_and_apply(&mut tool, aws.as_ref(), &mut memory).await;
         let (outputs, verdict) = result.unwrap_or_else(|verdict| (json!({}), verdict));
-        Ok((outputs, Verdict { memory: Some(memory), was_stopped: tool.was_stopped, ..verdict }))
+        Ok((outputs, Verdict { memory: Some(Box::new(memory)), was_stopped: tool.was_stopped, ..verdict }))
     }
 
     async fn plan_and_apply(

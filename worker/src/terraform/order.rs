@@ -58,7 +58,7 @@ pub(super) struct Verdict {
     pub(super) halt: Option<Halt>,
     pub(super) findings: Box<Findings>,
     /// `None` if it did not get as far as its state.
-    pub(super) memory: Option<Memory>,
+    pub(super) memory: Option<Box<Memory>>,
     /// It was asked to stop, as at its timeout, after which no one collects its outputs.
     #[serde(skip)]
     pub(super) was_stopped: bool,
@@ -158,7 +158,7 @@ pub(crate) fn read_verdict(report: &mut Report, record: &Record, action: Action)
         Memory {
             location: memory.location.or(before.location),
             scope: memory.scope.or(before.scope),
-            ..memory
+            ..*memory
         }
         .to_content()
     });

@@ -112,7 +112,7 @@ fn see_through() -> io::Result<Report> {
     let at_end_of_input = stop.clone();
     std::thread::spawn(move || {
         let _ = io::copy(&mut io::stdin(), &mut io::sink());
-        at_end_of_input.send(None)
+        let _ = at_end_of_input.send(None);
     });
     let scratch = folder.join(SCRATCH);
     let (starting, started) = mpsc::channel::<()>();
@@ -120,7 +120,7 @@ fn see_through() -> io::Result<Report> {
         let note_start = move |_: &Group| drop(starting);
         let report = files::create_private_dir(&scratch)
             .and_then(|()| execute(&invocation, &scratch, || Ok(()), note_start));
-        stop.send(Some(report))
+        let _ = stop.send(Some(report));
     });
     // Cleaning up must wait until the input is written and the module is started, or both could follow it.
     let _ = started.recv();
@@ -147,7 +147,7 @@ fn stop_at_signals(stop: mpsc::Sender<Option<io::Result<Report>>>) -> io::Result
     std::thread::spawn(move || {
         runtime
             .block_on(futures::future::select_all(signals.iter_mut().map(|signal| Box::pin(signal.recv()))));
-        stop.send(None)
+        let _ = stop.send(None);
     });
     Ok(())
 }
