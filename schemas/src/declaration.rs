@@ -47,7 +47,7 @@ pub struct ModuleDeclaration {
     /// For Terraform: where its state is kept, or the settings that the folder's own `backend` block lacks.
     /// Text may hold `{path}`, `{account}` and `{identifier}`.
     pub backend: Option<Backend>,
-    /// For Terraform: the workspace, which must exist. It may hold `{account}` and `{identifier}`.
+    /// For Terraform: the workspace. It may hold `{account}` and `{identifier}`.
     pub workspace: Option<String>,
     /// For Terraform: what `-var-file` would be given, relative to the folder.
     pub var_files: Option<Vec<String>>,

@@ -124,9 +124,9 @@ pub struct Memory {
     /// id, so an approval does not outlast such an apply.
     #[serde(skip_serializing_if = "is_default")]
     pub unsaved_applies: u32,
-    /// The [`StateLocation::digest`] of the latest places where a stale copy of its state was left.
+    /// The latest stale copies of its state: each one's [`StateLocation::digest`] and serial.
     #[serde(skip_serializing_if = "is_default")]
-    pub left_behind: Vec<String>,
+    pub left_behind: Vec<(String, u64)>,
 }
 
 const MOST_LEFT_BEHIND: usize = 16;
@@ -142,8 +142,8 @@ impl Memory {
         self.is_unsaved &= self.unsaved_applies > 0;
     }
 
-    pub fn note_left_behind(&mut self, location: &StateLocation) {
-        self.left_behind.insert(0, location.digest());
+    pub fn note_left_behind(&mut self, location: &StateLocation, serial: u64) {
+        self.left_behind.insert(0, (location.digest(), serial));
         self.left_behind.truncate(MOST_LEFT_BEHIND);
     }
 

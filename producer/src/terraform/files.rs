@@ -21,7 +21,7 @@ const WORKING_FOLDERS: [&str; 4] = [".git", ".terraform", ".terragrunt-cache", "
 /// What all the Terraform Modules of a source share.
 #[derive(Default)]
 pub(crate) struct Checkouts {
-    rules: IgnoreRules,
+    pub(super) rules: IgnoreRules,
     /// trimtab's own files and folders.
     own_files: Vec<PathBuf>,
     /// The folders and files that some Module takes code from.

@@ -18,6 +18,8 @@ pub(super) struct IgnoreRules {
     by_folder: HashMap<PathBuf, Gitignore>,
     /// By repository: the files that are committed although a rule matches them.
     tracked: HashMap<PathBuf, BTreeSet<PathBuf>>,
+    /// By repository: the top folders of all its working trees.
+    working_trees: HashMap<PathBuf, Vec<PathBuf>>,
 }
 
 /// The top folder of the repository that holds `path`.
@@ -38,6 +40,17 @@ impl IgnoreRules {
             let tracked = self.tracked.entry(top.to_owned()).or_insert_with(|| tracked_despite_rules(top));
             !tracked.range(path.to_owned()..).next().is_some_and(|file| file.starts_with(path))
         })
+    }
+
+    /// The same folder in each working tree of its repository. An ignored file lies in only one of them.
+    pub(super) fn twins_of(&mut self, folder: &Path) -> Vec<PathBuf> {
+        let Some(top) = repository_of(folder) else { return Vec::new() };
+        let trees = self.working_trees.entry(top.to_owned()).or_insert_with(|| {
+            let list = git(top, &["worktree", "list", "--porcelain"]).unwrap_or_default();
+            let names = list.split(|byte| *byte == b'\n').filter_map(|line| line.strip_prefix(b"worktree "));
+            names.map(|name| PathBuf::from(OsStr::from_bytes(name))).collect()
+        });
+        trees.iter().filter_map(|tree| Some(tree.join(folder.strip_prefix(top).ok()?))).collect()
     }
 
     /// The nearest folder that has a rule for `path` decides.

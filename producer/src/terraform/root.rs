@@ -37,8 +37,8 @@ pub(crate) struct Root {
     pub(super) config: Config,
     /// What its tfvars files and the Module's `var_files` set.
     pub(super) variables: Map<String, Value>,
-    /// A local state that is not empty lies in it.
-    pub(super) holds_state: bool,
+    /// The root, or its twin in another of the repository's working trees, if a local state lies there.
+    pub(super) folder_with_state: Option<PathBuf>,
 }
 
 impl Root {
@@ -58,6 +58,8 @@ impl Root {
         if !holds_configuration(&real) {
             return Err(declared_at.problem(format!("terraform: {folder} holds no .tf file")));
         }
+        let mut twins = [real.clone()].into_iter().chain(checkouts.rules.twins_of(&real));
+        let folder_with_state = twins.find(|folder| holds_state(folder));
         let root = Placed { place: real.clone(), real };
         let mut reader = Reader { gathering: Gathering::new(checkouts), root: &root, tool: module.tool };
         let names = reader.gathering.add_module(&root, true)?;
@@ -108,7 +110,7 @@ impl Root {
                 .max()
                 .unwrap_or(0),
             var_files: var_files.iter().map(|file| relative(file, &root.place)).collect(),
-            holds_state: holds_state(&root.real),
+            folder_with_state,
             content: Content::of(&text),
             code: text.into(),
             folder: root.real.clone(),

@@ -69,7 +69,14 @@ fn keep_from_others_states(settled: &mut HashMap<&StatePath, Settled>, stored: &
     for (path, memory) in &memories {
         let present =
             memory.location.as_ref().filter(|_| memory.lineage.is_some()).map(StateLocation::digest);
-        owners.extend(memory.left_behind.iter().cloned().chain(present).map(|place| (place, *path)));
+        owners.extend(
+            memory
+                .left_behind
+                .iter()
+                .map(|(place, _)| place.clone())
+                .chain(present)
+                .map(|place| (place, *path)),
+        );
     }
     let has_no_state = |path: &StatePath| memories.get(path).is_none_or(|memory| memory.lineage.is_none());
     let mut takers: HashMap<String, Vec<&mut Settled>> = HashMap::new();

@@ -49,7 +49,7 @@ pub(crate) fn shared_states<'a>(
         let cause = match holders.get(&address) {
             Some(holder) if **holder == resource.path => return None,
             Some(holder) => format!(
-                "its Terraform state would be in {state}, where that of {holder} is. If this is that resource renamed, add `moved_from: {holder}`; otherwise give it a state of its own"
+                "its Terraform state would be in {state}, where that of {holder} is. Give it a state of its own or, if it is that resource renamed, add `moved_from: {holder}`"
             ),
             None => format!(
                 "it would share one Terraform state with {}, in {state}. Give each a folder of its own, or put `{{path}}` in a setting of the Module's `backend`",

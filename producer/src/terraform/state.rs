@@ -76,14 +76,14 @@ pub(crate) fn locate(
         };
         match (&root.config.backend, &terraform.backend) {
             (Some(block), _) => complete_block(terraform, block, root, path, spec)?,
-            (None, None) if root.holds_state => terraform.state = in_root.clone(),
+            (None, None) if root.folder_with_state.is_some() => terraform.state = in_root.clone(),
             (None, _) => {}
         }
-        terraform.state_in_root = root.holds_state.then_some(in_root);
+        terraform.state_in_root = root.folder_with_state.as_ref().map(|_| in_root);
     }
     for location in terraform.state_in_root.iter_mut().chain([&mut terraform.state]) {
         location.workspace.clone_from(&workspace);
-        make_absolute(location, folder);
+        make_absolute(location, root.and_then(|root| root.folder_with_state.as_deref()).unwrap_or(folder));
     }
     terraform.state_in_root.take_if(|in_root| in_root.address() == terraform.state.address());
     if json!(terraform.state).to_string().len() > limits::BACKEND_BYTES {

@@ -172,14 +172,18 @@ fn a_backend_that_holds_another_state_is_refused() {
 fn a_root_that_people_ran_in_a_workspace_or_with_a_var_file_is_held_until_the_module_says_so() {
     let (sandbox, bucket) = with_bucket();
     own_backend(&sandbox, "s3", &[("bucket", &bucket), ("key", "state")]);
-    sandbox.write("source/code/dev.tfvars", "size = 4");
-    for line in ["tofu init", "tofu workspace new dev", "tofu apply -auto-approve -var-file=dev.tfvars"] {
+    sandbox.write("source/code/env/dev.tfvars", "size = 4");
+    for line in ["tofu init", "tofu workspace new dev", "tofu apply -auto-approve -var-file=env/dev.tfvars"] {
         by_hand(&sandbox, "source/code", line);
     }
     sandbox.up(1).says("its backend has other workspaces (dev)");
+    module(&sandbox, "workspace: dve");
+    sandbox.ok("plan source --run").says("there is no workspace `dve`");
+    assert!(!by_hand(&sandbox, "source/code", "tofu workspace list").contains("dve"));
+    sandbox.up(1).says("its workspace `dve` holds no state");
     module(&sandbox, "workspace: '{account}'");
     sandbox.up(1).says("dev.tfvars is not read");
-    module(&sandbox, "workspace: '{account}'\nvar_files: [dev.tfvars]");
+    module(&sandbox, "workspace: '{account}'\nvar_files: [env/dev.tfvars]");
     sandbox.up(0);
     sandbox.ok(&format!("logs {PATH}")).says("no changes");
     assert_eq!(id(&sandbox), by_hand(&sandbox, "source/code", "tofu output -raw id"));
@@ -281,4 +285,32 @@ fn a_state_under_any_name_is_not_stored_as_code() {
     own_backend(&sandbox, "local", &[("path", "state/prod.json")]);
     sandbox.up(0);
     sandbox.up(0).says("1 unchanged");
+}
+
+#[test]
+fn a_workspaces_state_goes_to_a_new_backend_and_back_over_the_copy_that_it_left() {
+    let (sandbox, bucket) = with_bucket();
+    by_hand(&sandbox, "source/code", "tofu workspace new dev");
+    let first = made_by_hand(&sandbox, "tofu init");
+    for (size, backend) in
+        [String::new(), in_bucket(&bucket), in_bucket(&bucket), String::new()].iter().enumerate()
+    {
+        module(&sandbox, &format!("workspace: dev\n{backend}"));
+        declare(&sandbox, &format!("size: {size}"), "");
+        sandbox.up(0);
+        assert_eq!(id(&sandbox), first);
+    }
+}
+
+#[test]
+fn an_ignored_state_is_found_from_another_working_tree() {
+    let (sandbox, _) = with_bucket();
+    sandbox.write("source/.gitignore", "*.tfstate*\n.terraform\n");
+    let first = made_by_hand(&sandbox, "tofu init");
+    let commit = "git -c user.name=a -c user.email=a@example.test commit -qm all";
+    for line in ["git init -q", "git add .", commit, "git worktree add -q ../other"] {
+        by_hand(&sandbox, "source", line);
+    }
+    sandbox.ok("up other");
+    assert_eq!(id(&sandbox), first);
 }

@@ -47,6 +47,10 @@ impl Circumstances<'_> {
         if self.is_first_run() && !self.state.has_resources() {
             return if self.settings.has_guessed_key {
                 Some("its folder's s3 backend names no key, and the default key holds no state. If this root has one, give its `key` in the Module's `backend`".to_owned())
+            } else if let Some(name) = &self.settings.state.workspace {
+                Some(format!(
+                    "its workspace `{name}` holds no state. Check the name and the backend, or approve to start it"
+                ))
             } else {
                 let names = Some(self.other_workspaces.join(", ")).filter(|names| !names.is_empty())?;
                 Some(format!(
@@ -70,9 +74,9 @@ impl Circumstances<'_> {
     /// A root that is taken over with changes to make may be missing the `-var-file` that people gave it.
     fn unused_variables(&self) -> Option<String> {
         let is_unused = |name: &&String| {
-            !name.contains('/')
+            !name.starts_with("../")
                 && name.trim_end_matches(".json").ends_with(".tfvars")
-                && !is_automatic_var_file(name)
+                && (name.contains('/') || !is_automatic_var_file(name))
         };
         let is_taken_over = self.memory.scope.is_none() && self.state.has_resources();
         let name = self

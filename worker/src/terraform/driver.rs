@@ -115,6 +115,18 @@ impl Driver {
             }
         }
         let state = self.find_state(tool, memory).await?;
+        if let Some(location) = memory.location.as_ref().filter(|_| !state.has_resources()) {
+            println!("its state holds nothing; it is in {location}");
+            // A plan would create the workspace.
+            if let Some(name) = location.workspace.as_ref().filter(|_| self.dry_run)
+                && !tool.workspaces().await?.contains(name)
+            {
+                return Err(Verdict {
+                    halt: Some(Halt::Held),
+                    ..format!("there is no workspace `{name}`").into()
+                });
+            }
+        }
         let unkeyed = digest(&json!([self.original_path, self.data]));
         let inputs =
             Some(order.digest_key.as_ref().map_or(unkeyed.clone(), |key| digest(&json!([key, unkeyed]))));
@@ -187,12 +199,9 @@ impl Driver {
         if memory.inputs.is_none()
             && !state.has_resources()
             && (settings.state.workspace.is_none() && settings.state.named_after.is_none())
-            && let Ok(list) = tool.run(&["workspace", "list"]).await
+            && let Ok(names) = tool.workspaces().await
         {
-            let list = String::from_utf8_lossy(&list);
-            let others =
-                list.lines().filter_map(|line| line.strip_prefix("  ")).filter(|name| !name.is_empty());
-            other_workspaces.extend(others.take(10).map(str::to_owned));
+            other_workspaces.extend(names.into_iter().filter(|name| name != "default").take(10));
         }
         let circumstances = Circumstances {
             settings,

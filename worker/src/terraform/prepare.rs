@@ -149,13 +149,18 @@ impl Driver {
             let block = if block["cloud"].is_object() { block } else { json!({"backend": block}) };
             self.write(&override_name, json!({"terraform": block}).to_string().as_bytes(), 0o600)?;
         }
-        tool.workspace.clone_from(&location.workspace);
+        // `init` fails for a workspace that does not exist yet, but HCP Terraform needs one to be named.
+        let is_hosted =
+            location.backend.iter().any(|backend| ["cloud", "remote"].contains(&backend.kind.as_str()));
+        tool.workspace = location.workspace.clone().filter(|_| is_hosted);
         // The cache is not safe for two at once.
         let cache_lock = self
             .provider_cache()
             .map(|cache| files::open_private(&cache.join(".trimtab-lock")))
             .transpose()?;
         cache_lock.iter().try_for_each(fs::File::lock)?;
-        tool.run(&Vec::from_iter(arguments.iter().map(String::as_str))).await.map(drop)
+        tool.run(&Vec::from_iter(arguments.iter().map(String::as_str))).await?;
+        tool.workspace.clone_from(&location.workspace);
+        Ok(())
     }
 }

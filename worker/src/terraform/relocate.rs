@@ -62,7 +62,11 @@ impl Driver {
 
     async fn read_at(&self, tool: &mut Tool, location: &StateLocation) -> Result<State, Verdict> {
         self.open(tool, location).await?;
-        State::pull(tool).await
+        // Some backends create a workspace that is read.
+        match &location.workspace {
+            Some(name) if !tool.workspaces().await?.contains(name) => Ok(State::default()),
+            _ => State::pull(tool).await,
+        }
     }
 
     /// Reads the place that the declarations name. If a run carried the state away and was cut off before it could
@@ -117,7 +121,13 @@ impl Driver {
                     )
                 })?,
             };
-        let state = match next_step(memory.lineage.as_deref(), &former, &new) {
+        let step = match next_step(memory.lineage.as_deref(), &former, &new) {
+            Step::NewHoldsAnother if memory.left_behind.contains(&(wanted.digest(), new.serial)) => {
+                Step::Copy
+            }
+            step => step,
+        };
+        let state = match step {
             Step::Copy if self.dry_run || self.is_destroy => {
                 println!(
                     "using its state in {from}{}",
@@ -135,7 +145,7 @@ impl Driver {
             }
             Step::NewHoldsAnother => {
                 return Err(refused(format!(
-                    "its state is in {from}, and cannot be carried to {wanted}, which holds another state"
+                    "its state is in {from}, and cannot be carried to {wanted}, which holds another state. Move that one away, or name another place"
                 )));
             }
         };
@@ -145,7 +155,7 @@ impl Driver {
         if is_inherited_by_path && former.has_resources() && !self.dry_run {
             self.empty(tool, &from, &former, &state).await?;
         } else if former.has_resources() {
-            memory.note_left_behind(&from);
+            memory.note_left_behind(&from, former.serial);
         }
         self.open(tool, wanted).await?;
         memory.lineage = None;

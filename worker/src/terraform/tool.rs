@@ -167,4 +167,11 @@ impl Tool {
             (None, error) => format!("{} failed: {}", arguments[0], error.unwrap_or("see its log")).into(),
         })
     }
+
+    pub(super) async fn workspaces(&mut self) -> Result<Vec<String>, Verdict> {
+        let list = self.run(&["workspace", "list"]).await?;
+        let list = String::from_utf8_lossy(&list);
+        let names = list.lines().filter_map(|line| line.strip_prefix("  ").or(line.strip_prefix("* ")));
+        Ok(names.filter(|name| !name.is_empty()).map(str::to_owned).collect())
+    }
 }
