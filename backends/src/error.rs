@@ -13,12 +13,27 @@ pub struct BackendError {
     service: Arc<str>,
     action: String,
     cause: String,
+    is_refusal: bool,
 }
 
 impl BackendError {
     /// `service` is shown to people, so it holds no password.
     pub fn new(service: &str, action: impl Into<String>, cause: impl Display) -> Self {
-        Self { service: service.into(), action: action.into(), cause: limits::clip(&cause.to_string(), 1000) }
+        Self {
+            service: service.into(),
+            action: action.into(),
+            cause: limits::clip(&cause.to_string(), 1000),
+            is_refusal: false,
+        }
+    }
+
+    /// Marks the error as an answer that will stay the same until a person acts, as when a policy forbids the call.
+    pub fn into_refusal(self) -> Self {
+        Self { is_refusal: true, ..self }
+    }
+
+    pub fn is_refusal(&self) -> bool {
+        self.is_refusal
     }
 
     /// Whether the call that failed went to the service of this name.

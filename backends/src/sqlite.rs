@@ -1,5 +1,6 @@
 //! The SQLite file that the embedded store and queue share.
 
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
@@ -47,26 +48,39 @@ type Failure = Box<dyn std::error::Error + Send + Sync>;
 
 struct Opened {
     connection: Connection,
-    /// The file that does not exist yet. Until it does, `connection` is to an empty database in memory.
-    awaited: Option<PathBuf>,
+    file: PathBuf,
+    /// That of the file which `connection` has open. `None` for an empty database in memory.
+    identity: Option<(u64, u64)>,
+    /// The file does not exist yet, and is opened once it does.
+    is_awaited: bool,
+}
+
+fn identity_of(file: &Path) -> Option<(u64, u64)> {
+    file.metadata().ok().map(|found| (found.dev(), found.ino()))
 }
 
 impl Opened {
     fn new(file: PathBuf, if_missing: IfMissing) -> Result<Self, Failure> {
-        let is_awaited = if_missing == IfMissing::Await && !file.try_exists()?;
-        let connection = connect(&file, if_missing)?;
+        let is_absent = if_missing != IfMissing::Create && !file.try_exists()?;
+        let connection = connect(&file, is_absent)?;
+        let is_awaited = is_absent && if_missing == IfMissing::Await;
         if is_awaited {
             connection.pragma_update(None, "query_only", true)?;
         }
-        Ok(Self { connection, awaited: is_awaited.then_some(file) })
+        Ok(Self { connection, identity: identity_of(&file).filter(|_| !is_absent), file, is_awaited })
     }
 
+    /// SQLite would go on writing to a file that has been removed, where no one else would ever read it.
     fn call<T>(&mut self, work: impl FnOnce(&mut Connection) -> rusqlite::Result<T>) -> Result<T, Failure> {
-        if let Some(file) = self.awaited.as_ref().filter(|file| file.exists()) {
-            *self = Self::new(file.clone(), IfMissing::Await)?;
+        if self.is_awaited || self.identity.is_some() {
+            match identity_of(&self.file) {
+                found if found == self.identity => {}
+                Some(_) => *self = Self::new(self.file.clone(), IfMissing::Await)?,
+                None => return Err("its file has been removed".into()),
+            }
         }
         work(&mut self.connection).map_err(|error| match error.sqlite_error_code() {
-            Some(ErrorCode::ReadOnly) if self.awaited.is_some() => {
+            Some(ErrorCode::ReadOnly) if self.is_awaited => {
                 "it does not exist; check --home and --store, or create it with `trimtab init`".into()
             }
             _ => error.into(),
@@ -121,17 +135,12 @@ pub(crate) fn mark_as_current_format(connection: &Connection) -> rusqlite::Resul
     Ok(())
 }
 
-fn connect(
-    file: &Path,
-    if_missing: IfMissing,
-) -> Result<Connection, Box<dyn std::error::Error + Send + Sync>> {
-    let mut connection = if file.try_exists()? {
-        Connection::open(file)?
-    } else if if_missing == IfMissing::Create {
+fn connect(file: &Path, is_in_memory: bool) -> Result<Connection, Failure> {
+    let mut connection = if is_in_memory {
+        Connection::open_in_memory()?
+    } else {
         files::create_private_dir(files::parent_of(file))?;
         Connection::open(file)?
-    } else {
-        Connection::open_in_memory()?
     };
     connection.busy_timeout(BUSY_TIMEOUT)?;
     let version = |connection: &Connection| {

@@ -159,6 +159,11 @@ pub(crate) enum Command {
     Resume(crate::commands::operate::pauses::Resume),
     /// Drop a record without destroying its resource
     Forget(Forget),
+    /// End the runs of a host that is lost for good, so that other workers retry them
+    Recover {
+        /// The host's name, as `why` shows it
+        host: String,
+    },
     /// Let the held plan that `why` shows be applied
     Approve {
         path: StatePath,

@@ -6,7 +6,7 @@ use trimtab_backends::Store;
 use trimtab_backends::store::history;
 use trimtab_engine::Phase;
 use trimtab_schemas::terraform::{Memory, StateLock};
-use trimtab_schemas::{Cause, HistoryEvent, Id, PauseRule, Run, StatePath, Timestamp, limits};
+use trimtab_schemas::{Cause, HistoryEvent, Id, PauseRule, Place, Run, StatePath, Timestamp, limits};
 
 use crate::view::{Entry, Scope, View};
 
@@ -125,6 +125,30 @@ pub(crate) fn next(
 ) -> String {
     let timer = status.next_at.map(when);
     match (status.phase, &record.run, timer) {
+        (_, Some(Run { place: Place::Process { host, .. }, deadline, .. }), _) if record.stall.is_some() => {
+            format!(
+                "workers keep trying, and give the run up soon after {}. If its host is lost for good, `trimtab recover {host}` does so now",
+                when(*deadline)
+            )
+        }
+        _ if let Some(stall) = &record.stall => {
+            format!("workers keep trying, next at {}", when(stall.retry_at))
+        }
+        (Phase::Blocked, ..) if record.backlog.is_some() && status.waiting_on.is_none() => {
+            format!("its record goes once the housekeeping works, or with `trimtab forget {}`", record.path)
+        }
+        (Phase::Parked | Phase::Retrying, None, _)
+            if record.desired.declared.delete && record.observed.failure.is_some() =>
+        {
+            format!(
+                "{}. Its Destroy reads the spec and the Module of its last Apply, with today's secrets. Put back a secret that has gone, or edit the spec or the Module and keep `delete: true`. `trimtab forget {}` gives up",
+                status.next_at.filter(|_| status.phase == Phase::Retrying).map_or_else(
+                    || format!("nothing, until `trimtab request {}` or an edit", record.path),
+                    |at| format!("attempt {} at {}", status.attempts + 1, when(at))
+                ),
+                record.path
+            )
+        }
         (Phase::Paused, ..) => {
             let commands = pauses.iter().map(|pause| format!("`trimtab resume --id {}`", pause.id()));
             format!("nothing, until each of its pauses is ended: {}", Vec::from_iter(commands).join(", "))

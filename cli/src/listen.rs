@@ -41,7 +41,7 @@ pub(crate) async fn start(
         fleet: FleetCache::new(backends.store.clone(), metrics::REST_PER_SCAN),
         qontract_metrics,
     });
-    tokio::spawn(axum::serve(listener, routes.with_state(sources)).into_future());
+    tokio::spawn(crate::http::serve(listener, routes.with_state(sources), std::future::pending()));
     Ok(())
 }
 

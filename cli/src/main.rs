@@ -7,6 +7,7 @@ mod commands;
 mod explain;
 mod fleet_cache;
 mod home;
+mod http;
 mod listen;
 mod logging;
 mod metrics;

@@ -23,6 +23,7 @@ struct Seen {
     phase: Phase,
     running: Option<Id>,
     last_run: Option<Id>,
+    is_stalled: bool,
 }
 
 impl Seen {
@@ -30,6 +31,7 @@ impl Seen {
         let (running, last_run) = (&entry.record.run, &entry.record.observed.last_run);
         Self {
             phase: entry.status.phase,
+            is_stalled: entry.record.stall.is_some(),
             running: running.as_ref().map(|run| run.id),
             last_run: last_run.as_ref().map(|run| run.id),
         }
@@ -189,7 +191,7 @@ fn event(entry: &Entry, has_run: bool, now: Timestamp) -> Option<(Timestamp, Str
         (Phase::Ready, _, Some(run)) if has_run => {
             (ended_at, format!("applied in {} ({})", length(ended_at.since(run.started_at)), run.cause))
         }
-        (Phase::Retrying, ..) => {
+        (Phase::Retrying, ..) if entry.record.stall.is_none() => {
             let (next, most) = (status.next_at?, entry.record.desired.declared.policy.retry.attempts);
             (
                 ended_at,

@@ -18,6 +18,12 @@ locals {
   send       = ["sqs:GetQueueUrl", "sqs:SendMessage"]
   consume    = ["sqs:GetQueueUrl", "sqs:ReceiveMessage", "sqs:DeleteMessage", "sqs:ChangeMessageVisibility"]
 
+  set_up_table = [
+    "dynamodb:CreateTable", "dynamodb:DescribeTable", "dynamodb:UpdateTable",
+    "dynamodb:DescribeTimeToLive", "dynamodb:UpdateTimeToLive",
+  ]
+  set_up_queue = ["sqs:CreateQueue", "sqs:GetQueueUrl", "sqs:GetQueueAttributes", "sqs:SetQueueAttributes"]
+
   # Who may do what, on which of `arns`.
   grants = {
     worker = {
@@ -40,13 +46,21 @@ locals {
       foreground   = local.send
       dead_letters = concat(local.consume, ["sqs:GetQueueAttributes"])
     }
+    # For `init`, `adopt` and `release`.
+    cutover = {
+      state        = concat(local.read_state, local.put, local.delete, local.set_up_table)
+      aux          = concat(local.read_aux, local.put, local.delete, local.check, local.set_up_table)
+      foreground   = concat(local.send, local.set_up_queue)
+      background   = concat(local.send, local.set_up_queue)
+      dead_letters = local.set_up_queue
+    }
     publisher = { foreground = local.send }
     scaler    = { foreground = ["sqs:GetQueueAttributes"] }
   }
 }
 
 resource "aws_iam_policy" "this" {
-  for_each = toset(local.has_queues ? keys(local.grants) : ["worker", "producer", "page"])
+  for_each = toset(local.has_queues ? keys(local.grants) : ["worker", "producer", "page", "cutover"])
 
   name = "${var.name}-${each.key}"
   tags = var.tags

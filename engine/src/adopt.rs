@@ -29,6 +29,7 @@ pub fn adopt(
         changed_at: now,
         orphaned: false,
         destroy_with_declared_module: false,
+        destroy_with_declared_spec: false,
     };
     let mut record = created(&row.path, desired, now);
     let (written, stamp) = row.time_stamp.clone();
@@ -130,6 +131,7 @@ fn in_flight(record: &mut Record, row: &TheirRow, action: Action, now: Timestamp
         // The Job's own deadline still holds; ours must not cut it short.
         deadline: now + std::time::Duration::from_secs(row.timeout_minutes.saturating_mul(60)),
         step: None,
+        given_up_by: None,
         place: Place::Job(JobPlace { name: tree_job_name(&row.path), ..JobPlace::default() }),
     });
     if action == Action::Destroy && !record.desired.declared.delete {

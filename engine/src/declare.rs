@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use trimtab_schemas::{
-    Declared, Desired, FORMAT_VERSION, Fanout, Id, Lane, Origin, Record, StatePath, Timestamp, limits,
+    Action, Declared, Desired, FORMAT_VERSION, Fanout, Id, Lane, Origin, Record, StatePath, Timestamp, limits,
 };
 
 use crate::{delivery, due, rollout};
@@ -56,6 +56,7 @@ pub fn declare(
         changed_at: now,
         orphaned: false,
         destroy_with_declared_module: false,
+        destroy_with_declared_spec: false,
     };
     let Some(stored) = stored else {
         let mut record = created(path, desired(1), now);
@@ -89,6 +90,22 @@ pub fn declare(
             next.outbox.dependants = Some(Fanout { lane: Lane::Foreground, after: None, relay: Some(fresh) });
         }
     }
+    // Taking the spec out is tidying up, but any other edit after a failed Destroy is meant for the next one.
+    let has_destroy_failed = stored.observed.failure.is_some()
+        && stored.observed.last_run.as_ref().is_some_and(|run| run.action == Action::Destroy);
+    if old.declared.delete
+        && declared.delete
+        && declared.input.inline().is_none_or(|spec| spec.trim() != "{}")
+    {
+        let is_edited = has_destroy_failed && old.declared.input != declared.input;
+        next.desired.destroy_with_declared_spec = is_edited || old.destroy_with_declared_spec;
+        if is_edited {
+            next.requests.count += 1;
+            next.requests.last_reason = Some("its spec was edited after its Destroy failed".to_owned());
+        }
+    } else {
+        next.desired.destroy_with_declared_spec = false;
+    }
     if old.declared.delivery != declared.delivery {
         delivery::renew(&mut next, now);
     }
@@ -115,12 +132,15 @@ pub(crate) fn created(path: &StatePath, desired: Desired, now: Timestamp) -> Rec
         covered: Default::default(),
         snapshot: None,
         snapshot_before_run: None,
+        spare_snapshot: None,
         run: None,
         requests: Default::default(),
         links: Default::default(),
         slots: Default::default(),
         member: None,
         outbox: Default::default(),
+        backlog: None,
+        stall: None,
         due: due::at(now, Lane::Foreground),
     }
 }

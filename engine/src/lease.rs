@@ -8,7 +8,7 @@ use trimtab_schemas::{Id, Lease, Timestamp};
 pub const STEP: Duration = Duration::from_secs(30);
 /// Allows for clocks that differ.
 const MARGIN: Duration = Duration::from_secs(5);
-const LENGTH: Duration = Duration::from_secs(45);
+pub(crate) const LENGTH: Duration = Duration::from_secs(45);
 
 pub(crate) enum Turn {
     Mine,

@@ -2,6 +2,7 @@
 //! write id when they commit.
 
 mod adopt;
+pub mod clock;
 mod consent;
 mod decide;
 mod declare;
@@ -19,15 +20,19 @@ mod slots;
 mod status;
 #[cfg(test)]
 mod tests;
+mod trouble;
 
 pub use adopt::adopt;
 pub use consent::{LOCKED, LOCKING, UNLOCKED, approve, held_plan, left_lock, lock_taker, unlock};
-pub use decide::{Commit, Decision, Flushed, Need, Observations, Placement, RunState, Stepped, decide};
+pub use decide::{
+    Callee, Commit, Decision, Flushed, Need, Observations, Placement, RunState, Setback, Stepped, decide,
+};
 pub use declare::{Revision, declare, needs_new_generation, orphan, restate_secrets_digest};
 pub use delivery::{Undelivered, redeliver};
 pub use due::sweep;
 pub use graph::Known;
 pub use rollout::{excuse, is_halted, is_paced, lift_halt};
 pub use run::{Ending, Produced, is_superseded, next_module};
-pub use signal::{forget, hurry, nudge, request};
+pub use signal::{forget, give_up_run, hurry, nudge, request};
 pub use status::{Controls, Fleet, Phase, Status};
+pub use trouble::is_given_up;

@@ -25,18 +25,21 @@ pub enum Obstacle {
 
 /// Whether the name of its source is part of the key of rows that it has.
 pub fn is_in_rollout(record: &Record) -> bool {
-    let mut pools = record.slots.keys().chain(&record.outbox.pools);
+    let mut pools = record.slots.keys().chain(record.outboxes().flat_map(|outbox| &outbox.pools));
     record.member.is_some()
-        || record.outbox.wave.is_some()
+        || record.outboxes().any(|outbox| outbox.wave.is_some())
         || pools.any(|name| name.starts_with(rollout::POOL))
 }
 
 /// `to` is its own path if only its source changes.
 pub fn obstacle(record: &Record, to: &StatePath) -> Option<Obstacle> {
     let changes_path = record.path != *to;
-    // A move wakes the dependants anyway.
-    let outbox = Outbox { dependants: None, ..record.outbox.clone() };
-    let is_busy = record.run.is_some() || !record.slots.is_empty() || !outbox.is_empty();
+    // A move wakes the dependants anyway, and a stale secret's name does not depend on the record's path.
+    let needs_path = |outbox: &Outbox| {
+        !Outbox { dependants: None, stale_secret: None, older_secrets: Vec::new(), ..outbox.clone() }
+            .is_empty()
+    };
+    let is_busy = record.run.is_some() || !record.slots.is_empty() || record.outboxes().any(needs_path);
     let obstacles = [
         (record.desired.declared.delete, Obstacle::BeingDeleted),
         (changes_path && is_busy, Obstacle::Busy),

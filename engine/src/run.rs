@@ -3,6 +3,7 @@
 use trimtab_schemas::{
     Action, Cause, Content, Coverage, Failure, Halt, HistoryEntry, HistoryEvent, Id, InputCopy, Lane, Link,
     Module, Origin, ParkedNotice, Place, Program, Record, Run, Slot, Snapshot, Success, Timestamp, limits,
+    outputs_entry,
 };
 
 use crate::graph::{Known, success_of};
@@ -130,6 +131,7 @@ pub(crate) fn start_old_version(record: &mut Record, start: Start, now: Timestam
         deadline: now + record.desired.declared.policy.timeout.duration(),
         place: start.place,
         step: None,
+        given_up_by: None,
     };
     (record.snapshot_before_run, record.observed.retry_at) = (record.snapshot.clone(), None);
     record.due = due::next_look(&run, now);
@@ -147,11 +149,15 @@ pub(crate) fn start(record: &mut Record, start: Start, known: &Known, now: Times
             parent_outputs,
             provision: declared.provision.clone(),
             adopted_hash: None,
+            has_failed: false,
             module,
         });
         record.links.extend(declared.parents.iter().map(|parent| (parent.clone(), Link::Used)));
     } else if let Some(snapshot) = &mut record.snapshot {
         snapshot.module = module;
+        if record.desired.destroy_with_declared_spec {
+            (snapshot.input, record.spare_snapshot) = (declared.input.clone(), None);
+        }
     }
     let run = Run {
         id: start.id,
@@ -166,6 +172,7 @@ pub(crate) fn start(record: &mut Record, start: Start, known: &Known, now: Times
         deadline: now + declared.policy.timeout.duration(),
         place: start.place,
         step: None,
+        given_up_by: None,
     };
     record.due = due::next_look(&run, now);
     record.run = Some(run);
@@ -214,7 +221,18 @@ pub(crate) fn finish(record: &mut Record, mut run: Run, ending: &Ending, now: Ti
         .filter(|(name, slot)| is_spent(name, slot))
         .for_each(|(_, slot)| *slot = Slot::Spent);
     let result = ending.result.as_ref().map_err(|cause| limits::clip(cause, CAUSE_BYTES));
+    // The module may have rejected this input, so the last good one is tried at once, and with the same attempt.
+    let is_failed_destroy =
+        run.action == Action::Destroy && result.is_err() && ending.halt != Some(Halt::Held);
+    let turns_to_good_input = is_failed_destroy
+        && run.generation == record.desired.generation
+        && record.spare_snapshot.as_ref().is_some_and(|spare| !spare.has_failed);
     match &result {
+        Err(cause) if turns_to_good_input => {
+            let failure =
+                Failure { cause: cause.clone(), exit_code: ending.exit_code, log_tail: tail(&ending.log) };
+            (record.observed.failure, record.observed.retry_at) = (Some(failure), Some(now));
+        }
         Ok(produced) => succeed(record, &run, produced, now),
         // An orphan that is declared again must find its run still to do.
         Err(_) if ending.halt == Some(Halt::Superseded) => record.covered.generation = 0,
@@ -236,12 +254,23 @@ pub(crate) fn finish(record: &mut Record, mut run: Run, ending: &Ending, now: Ti
             fail(record, &run, failure, Some(now));
         }
     }
+    // A worker may have seen it succeed, and saved its outputs, but not got as far as this commit.
+    let may_have_succeeded = ending.executed && ending.exit_code.is_none_or(|code| code == 0);
+    if result.is_err() && may_have_succeeded {
+        record.outbox.abandoned_secrets.push(outputs_entry(&record.path, run.id));
+    }
     let before = record.snapshot_before_run.take();
     match (ending.executed, run.action, before) {
-        (true, ..) => {}
+        (true, Action::Apply, before) => keep_last_good_snapshot(record, before, result.is_ok()),
+        (true, Action::Destroy, _) => {}
         (false, Action::Apply, None) => clear_existence(record),
         (false, Action::Apply, before) => record.snapshot = before,
         (false, Action::Destroy, _) => record.desired.destroy_with_declared_module = true,
+    }
+    if let (true, Some(snapshot), Some(spare)) =
+        (is_failed_destroy, &mut record.snapshot, &mut record.spare_snapshot)
+    {
+        std::mem::swap(snapshot, spare);
     }
     record.run = None;
     record.observed.adopted = None;
@@ -260,6 +289,15 @@ pub(crate) fn finish(record: &mut Record, mut run: Run, ending: &Ending, now: Ti
             halt: ending.halt,
         },
     }
+}
+
+/// After an Apply that executed. `before` is the snapshot that it replaced.
+fn keep_last_good_snapshot(record: &mut Record, before: Option<Snapshot>, has_succeeded: bool) {
+    let mut earlier = before.into_iter().chain(record.spare_snapshot.take().map(|spare| *spare));
+    let good = earlier.find(|earlier| !earlier.has_failed && record.observed.success.is_some());
+    let Some(snapshot) = &mut record.snapshot else { return };
+    snapshot.has_failed = !has_succeeded && good.as_ref() != Some(snapshot);
+    record.spare_snapshot = good.filter(|_| snapshot.has_failed).map(Box::new);
 }
 
 fn succeed(record: &mut Record, run: &Run, produced: &Produced, now: Timestamp) {

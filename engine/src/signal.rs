@@ -1,8 +1,8 @@
 //! Transitions that come from outside a resource's own deliveries.
 
-use trimtab_schemas::{Fanout, Id, Lane, Link, Record, Timestamp, limits};
+use trimtab_schemas::{Fanout, Id, InputCopy, Lane, Link, Place, Record, Timestamp, limits};
 
-use crate::{delivery, due};
+use crate::{delivery, due, trouble};
 
 const REMEMBERED_REQUESTS: usize = 32;
 const REQUEST_ID_BYTES: usize = 64;
@@ -73,14 +73,34 @@ pub fn forget(record: &Record, now: Timestamp) -> Record {
     next.observed.parked = false;
     next.observed.retry_at = None;
     clear_existence(&mut next);
+    // Housekeeping that has failed would keep the record for as long as it does.
+    if let Some(backlog) = next.backlog.take() {
+        next.outbox = trouble::merged(backlog.outbox.signals(), next.outbox);
+        if backlog.outbox.input_copy {
+            next.observed.input_copy = InputCopy::Absent;
+        }
+    }
     next.due = due::at(now, Lane::Foreground);
     next
+}
+
+/// Has the record's run end as interrupted, if it is a process on `host`. `by` says that the host is lost for good.
+pub fn give_up_run(record: &Record, host: &str, by: &str, now: Timestamp) -> Option<Record> {
+    let mut next = record.clone();
+    let run = next
+        .run
+        .as_mut()
+        .filter(|run| matches!(&run.place, Place::Process { host: own, .. } if own == host))?;
+    run.given_up_by = Some(limits::clip(by, REASON_BYTES));
+    next.due = due::at(now, Lane::Foreground);
+    Some(next)
 }
 
 /// Notes that nothing of the resource is managed any more.
 pub(crate) fn clear_existence(record: &mut Record) {
     record.snapshot = None;
     record.snapshot_before_run = None;
+    record.spare_snapshot = None;
     record.observed.success = None;
     record.observed.delivery = None;
     record.observed.held = None;

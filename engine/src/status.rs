@@ -5,12 +5,12 @@ use std::fmt;
 use std::str::FromStr;
 
 use trimtab_schemas::{
-    Action, Cause, DeliveryState, Pauses, Record, RolloutState, Slot, StatePath, Timestamp, limits,
+    Action, Cause, DeliveryState, Lane, Pauses, Record, RolloutState, Slot, StatePath, Timestamp, limits,
 };
 
 use crate::graph::{self, Gate, Known};
-use crate::need;
 use crate::rollout::{self, Hold};
+use crate::{due, need};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Phase {
@@ -73,7 +73,7 @@ pub struct Status {
     pub waiting_on: Option<StatePath>,
     /// The next retry or drift check, if only time stands before it.
     pub next_at: Option<Timestamp>,
-    /// The phase is settled and nothing is left in the outbox.
+    /// The phase is settled, and no worker has anything to do for it now.
     pub at_rest: bool,
 }
 
@@ -120,7 +120,14 @@ impl<'a> Fleet<'a> {
         };
         let delivery = record.observed.delivery.as_ref();
         status.attempts = record.observed.attempts.max(delivery.map_or(0, |delivery| delivery.attempts));
+        note_trouble(&mut status, record);
+        // Such work, as dropping an edge, may unblock this resource or another.
+        let is_due =
+            record.due.is_some_and(|due| due.lane == Lane::Foreground && due::has_fallen(&due, self.now))
+                && !self.controls.pauses.is_resuming(&record.path)
+                && record.backlog.is_none();
         status.at_rest = status.phase.is_settled()
+            && !is_due
             && record.outbox.is_empty()
             && rollout::news(record).is_none()
             && (record.slots.is_empty()
@@ -151,7 +158,12 @@ impl<'a> Fleet<'a> {
             return plain(Phase::Running, format!("{verb} ({}){overdue}", run.cause));
         }
         if declared.delete && record.snapshot.is_none() {
-            return plain(Phase::Queued, "being removed".to_owned());
+            return match &record.backlog {
+                Some(_) if record.links.is_empty() => {
+                    plain(Phase::Blocked, "only its record is left".to_owned())
+                }
+                _ => plain(Phase::Queued, "being removed".to_owned()),
+            };
         }
         if record.desired.orphaned {
             return plain(Phase::Orphaned, format!("source `{}` no longer declares it", declared.source));
@@ -241,6 +253,24 @@ impl<'a> Fleet<'a> {
             }
         };
         Some(Status { waiting_on: Some(dependant.clone()), ..status })
+    }
+}
+
+fn note_trouble(status: &mut Status, record: &Record) {
+    match &record.stall {
+        Some(stall) if record.run.is_some() => status.reason += &format!("; stalled: {}", stall.cause),
+        Some(stall) => {
+            let reason = format!("stalled: {}", stall.cause);
+            *status = Status {
+                next_at: Some(stall.retry_at),
+                attempts: status.attempts,
+                ..plain(Phase::Retrying, reason)
+            };
+        }
+        None => {}
+    }
+    if let Some(backlog) = &record.backlog {
+        status.reason += &format!("; housekeeping fails: {}", backlog.trouble.cause);
     }
 }
 

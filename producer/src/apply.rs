@@ -93,8 +93,9 @@ pub async fn apply<'a>(
             _ => Ok(plan),
         }
     };
-    // Where the guard might trip, try it before even the epoch is written.
-    if source.resources.iter().filter(|resource| resource.delete).count() > options.max_deletes
+    // Raising the epoch stops any apply that is under way. So where a guard might trip, it is tried first.
+    if options.only.as_ref().is_some_and(|only| !source.declares_any(only))
+        || source.resources.iter().filter(|resource| resource.delete).count() > options.max_deletes
         || source.resources.iter().any(|resource| resource.reviewer.is_some())
     {
         guarded_plan().await?;
@@ -177,7 +178,7 @@ impl Writer<'_> {
         let mut saved_code = Vec::new();
         while !changes.is_empty() {
             let (mut writes, mut taken, mut bytes) = (Vec::new(), 0, 0);
-            for change in changes.iter().take(RECORDS_PER_COMMIT) {
+            for change in changes.iter().take(self.backends.store.page_size(RECORDS_PER_COMMIT)) {
                 if bytes > BYTES_PER_COMMIT {
                     break;
                 }

@@ -107,7 +107,7 @@ fn has_left(
     let is_known_by_state = held.module.program.terraform().is_some_and(|terraform| terraform.code.is_some());
     let is_stale_declaration = held.source != source.name && held.moved_from.as_ref() == Some(&resource.path);
     (is_known_by_state || *holder.original_path() != resource.path)
-        && holder.outbox.input_copy_from.is_none()
+        && holder.outboxes().all(|outbox| outbox.input_copy_from.is_none())
         && held.input.digest() != spec
         && !is_stale_declaration
         && !is_orphan(holder, source, declared)

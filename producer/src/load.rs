@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use trimtab_schemas::BuiltinType;
 
+use crate::budget::Budget;
 use crate::native::Assembly;
 use crate::{Location, Problem, Source, tree, walk};
 
@@ -21,8 +22,9 @@ pub fn load(
         }
         Err(error) => return Err(Location::whole(dir).problem(format!("cannot read it: {error}"))),
     }
-    let mut assembly = Assembly::new(builtins);
-    let native_dir = match tree::read(dir, ignored) {
+    let budget = Budget::default();
+    let mut assembly = Assembly::new(builtins, &budget);
+    let native_dir = match tree::read(dir, ignored, &budget) {
         Some(tree) => {
             assembly.add_tree(tree);
             dir.join("trimtab")
@@ -33,8 +35,9 @@ pub fn load(
         None => dir.to_owned(),
     };
     if native_dir.symlink_metadata().is_ok() {
-        assembly.add_files(walk::files(&native_dir, ignored, walk::is_declaration), ignored);
+        assembly.add_files(walk::files(&native_dir, ignored, walk::is_declaration), ignored)?;
     }
+    budget.check(&Location::whole(dir))?;
     // An empty checkout is far likelier a mistake than a wish to orphan everything.
     assembly
         .finish()

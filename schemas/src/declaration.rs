@@ -80,6 +80,8 @@ pub struct ModuleDeclaration {
     pub resources: Option<Resources>,
     /// For Jobs: `false` leaves out the container that returns outputs.
     pub outputs: Option<bool>,
+    /// For Jobs: fields of the containers' or the Pod's `securityContext`.
+    pub security_context: Option<crate::job::SecurityContext>,
 }
 
 impl ModuleDeclaration {
@@ -100,6 +102,7 @@ impl ModuleDeclaration {
             pull_secrets: self.pull_secrets.clone().unwrap_or(default.pull_secrets),
             resources: self.resources.clone().unwrap_or(default.resources),
             without_outputs: self.outputs.map_or(default.without_outputs, |outputs| !outputs),
+            security_context: self.security_context.clone().unwrap_or(default.security_context),
         }
     }
 

@@ -13,6 +13,12 @@ impl Id {
         self.0.as_u128()
     }
 
+    /// What its maker's clock showed, for an id that holds a time.
+    pub fn made_at(self) -> Option<crate::Timestamp> {
+        let (seconds, _) = self.0.get_timestamp()?.to_unix();
+        Some(crate::Timestamp::from_millis(i64::try_from(seconds).ok()?.saturating_mul(1000)))
+    }
+
     /// The id's random end, as a seed for jitter.
     pub fn seed(self) -> u64 {
         self.0.as_u64_pair().1

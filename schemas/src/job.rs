@@ -18,6 +18,58 @@ pub struct JobSettings {
     pub pull_secrets: Vec<String>,
     pub resources: Resources,
     pub without_outputs: bool,
+    #[serde(default, skip_serializing_if = "SecurityContext::is_empty")]
+    pub security_context: SecurityContext,
+}
+
+/// Fields of a container's or a Pod's `securityContext`, as Kubernetes spells them.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(try_from = "BTreeMap<String, serde_json::Value>")]
+pub struct SecurityContext(pub BTreeMap<String, serde_json::Value>);
+
+impl SecurityContext {
+    /// The fields that only a Pod has.
+    pub const OF_POD: [&str; 6] = [
+        "fsGroup",
+        "fsGroupChangePolicy",
+        "seLinuxChangePolicy",
+        "supplementalGroups",
+        "supplementalGroupsPolicy",
+        "sysctls",
+    ];
+    const OF_CONTAINER: [&str; 11] = [
+        "allowPrivilegeEscalation",
+        "appArmorProfile",
+        "capabilities",
+        "privileged",
+        "procMount",
+        "readOnlyRootFilesystem",
+        "runAsGroup",
+        "runAsNonRoot",
+        "runAsUser",
+        "seLinuxOptions",
+        "seccompProfile",
+    ];
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+}
+
+/// The cluster would pass over a field that it does not know.
+impl TryFrom<BTreeMap<String, serde_json::Value>> for SecurityContext {
+    type Error = String;
+
+    fn try_from(fields: BTreeMap<String, serde_json::Value>) -> Result<Self, String> {
+        let known = || Self::OF_POD.into_iter().chain(Self::OF_CONTAINER);
+        match fields.keys().find(|name| known().all(|known| known != *name)) {
+            Some(name) => {
+                let hint = crate::typed::suggestion(name, known()).unwrap_or_default();
+                Err(format!("a security context has no field `{name}`{hint}"))
+            }
+            None => Ok(Self(fields)),
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

@@ -16,6 +16,7 @@ mod message;
 mod module;
 pub mod objects;
 mod origin;
+mod outbox;
 mod path;
 mod pause;
 mod pool;
@@ -39,13 +40,13 @@ pub use job::{JobSettings, PullPolicy, Quantity, Resources, TreeModule};
 pub use message::{Lane, Message, MessageError};
 pub use module::{Action, EnvValue, Module, Output, Outputs, Policy, Program, Provision, input_document};
 pub use origin::{Origin, TraceParent};
+pub use outbox::{Backlog, Fanout, Outbox, ParkedNotice, Trouble, outputs_entry};
 pub use path::{AccountName, ModuleType, PathError, StatePath};
 pub use pause::{Author, Lift, PauseRule, Pauses, ResumeTarget};
 pub use pool::{Pool, PoolChange};
 pub use record::{
-    Cause, Coverage, Declared, Desired, Due, FORMAT_VERSION, Failure, Fanout, InputCopy, JobAbort, JobPlace,
-    Lease, Link, Observed, Outbox, ParkedNotice, Place, Record, RecordError, Requests, Run, Snapshot,
-    Success,
+    Cause, Coverage, Declared, Desired, Due, FORMAT_VERSION, Failure, InputCopy, JobAbort, JobPlace, Lease,
+    Link, Observed, Place, Record, RecordError, Requests, Run, Snapshot, Success,
 };
 pub use reference::{
     OutputRef, Reference, ReferenceError, SecretEntry, SecretRef, references_in, resolve_references,

@@ -15,6 +15,14 @@ pub const CODE_BYTES: usize = 16 * MIB;
 pub const BACKEND_BYTES: usize = 4 * KIB;
 /// A move rewrites two rows for each parent, in one transaction of at most 100 writes.
 pub const PARENTS_OF_MOVED: usize = 45;
+/// Declarations in one source.
+pub const SOURCE_DOCUMENTS: usize = 250_000;
+/// What a source holds in memory: declarations, manifests and Terraform code, with aliases expanded.
+pub const SOURCE_BYTES: usize = 256 * MIB;
+/// Errors that are listed for one source, and warnings.
+pub const PROBLEMS: usize = 1000;
+/// One reply of a cluster, of Vault or of any other service.
+pub const REPLY_BYTES: usize = 16 * MIB;
 pub const OUTPUT_BYTES: usize = MIB;
 pub const LOG_BYTES: usize = 64 * KIB;
 pub const MESSAGE_BYTES: usize = MIB;
@@ -28,6 +36,8 @@ pub const DEPTH: usize = 100;
 pub const PARENTS: usize = 200;
 /// The paths of one resource's parents, together.
 pub const PARENT_BYTES: usize = 20 * KIB;
+/// Of each list of entries that a record has yet to remove from the secret store: about 100 names of a usual length.
+pub const SECRET_NAMES_BYTES: usize = 8 * 1024;
 pub const MODULE_BYTES: usize = 16 * KIB;
 pub const INLINE_BYTES: usize = 8 * KIB;
 

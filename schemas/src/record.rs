@@ -8,8 +8,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::terraform::{Consent, Findings, Guard};
 use crate::{
-    Action, Adopted, Content, Delivery, DeliveryState, Id, Lane, Member, Module, Origin, Pace, Policy,
-    Provision, Slot, StatePath, Step, Timestamp, TraceParent, WaveCall, limits,
+    Action, Adopted, Backlog, Content, Delivery, DeliveryState, Id, Lane, Member, Module, Origin, Outbox,
+    Pace, Policy, Provision, Slot, StatePath, Step, Timestamp, TraceParent, Trouble, limits,
 };
 
 pub const FORMAT_VERSION: u32 = 2;
@@ -39,6 +39,10 @@ pub struct Record {
     /// What a running Apply replaced. It comes back if the module never executes.
     #[serde(default, skip_serializing_if = "is_default")]
     pub snapshot_before_run: Option<Snapshot>,
+    /// While the last Apply has failed: the last one that succeeded, for a Destroy whose input the module rejects.
+    /// The two change places each time that a Destroy fails.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub spare_snapshot: Option<Box<Snapshot>>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub run: Option<Run>,
     #[serde(default, skip_serializing_if = "is_default")]
@@ -53,6 +57,11 @@ pub struct Record {
     pub member: Option<Member>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub outbox: Outbox,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub backlog: Option<Box<Backlog>>,
+    /// Why workers cannot take its next step, such as saving its outputs or looking at its run.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub stall: Option<Trouble>,
     /// When to look again if no message comes. `None` while waiting only for something else.
     pub due: Option<Due>,
 }
@@ -103,6 +112,9 @@ pub struct Desired {
     /// The Module changed after `delete` was set, or the last Apply's could not be started.
     #[serde(default, skip_serializing_if = "is_default")]
     pub destroy_with_declared_module: bool,
+    /// The spec was edited after a Destroy had failed.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub destroy_with_declared_spec: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -235,6 +247,9 @@ pub struct Snapshot {
     #[serde(default, skip_serializing_if = "is_default")]
     pub adopted_hash: Option<String>,
     pub module: Module,
+    /// No Apply has succeeded with it, and one has failed or was held.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub has_failed: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -254,6 +269,9 @@ pub struct Run {
     pub place: Place,
     #[serde(default, skip_serializing_if = "is_default")]
     pub step: Option<Box<Step>>,
+    /// Who said that its host is lost for good. The next look ends it as interrupted.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub given_up_by: Option<String>,
 }
 
 impl Run {
@@ -280,6 +298,9 @@ pub enum Place {
         host: String,
         dir: PathBuf,
         dir_id: Id,
+        /// Equal for workers that see the same processes and files: those of one boot and one container.
+        #[serde(default, skip_serializing_if = "is_default")]
+        system: Option<String>,
     },
     Job(JobPlace),
     /// A built-in handler, in the worker that holds the lease.
@@ -384,60 +405,6 @@ pub enum Link {
     Used,
 }
 
-/// What must still follow a commit. Each part is safe to repeat.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Outbox {
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub dependants: Option<Fanout>,
-    /// Former parents, whose Destroy may be waiting for this edge to go.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub parents: BTreeSet<StatePath>,
-    /// The parents are to be told that a change waits for them.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub hurry: bool,
-    /// Pools in which a waiter's turn may have come.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub pools: BTreeSet<String>,
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub wave: Option<WaveCall>,
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub dead_letter: Option<ParkedNotice>,
-    /// An entry of sensitive outputs that a later run has replaced.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub stale_secret: Option<String>,
-    /// The former path under which its copy of its parents' sensitive outputs still lies.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub input_copy_from: Option<StatePath>,
-    /// The copy of its parents' sensitive outputs is to be removed, unless the snapshot still reads some.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub input_copy: bool,
-    /// The latest run's files are still to be removed.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub clean_up: bool,
-}
-
-impl Outbox {
-    pub fn is_empty(&self) -> bool {
-        *self == Self::default()
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Fanout {
-    pub lane: Lane,
-    /// The last dependant woken so far.
-    pub after: Option<StatePath>,
-    /// Set when the resource became ready without a run. No runs will carry the news down the graph,
-    /// so each dependant passes it on, once per id.
-    pub relay: Option<Id>,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct ParkedNotice {
-    pub id: Id,
-    pub cause: String,
-}
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Due {
     pub at: Timestamp,
@@ -461,6 +428,11 @@ impl Record {
     /// Sources that share a store may have Modules of one type, so the name holds both.
     pub fn rollout(&self) -> String {
         format!("{} of source {}", self.path.module_type(), self.desired.declared.source)
+    }
+
+    /// The outbox, and what is left of earlier ones.
+    pub fn outboxes(&self) -> impl Iterator<Item = &Outbox> {
+        [&self.outbox].into_iter().chain(self.backlog.as_ref().map(|backlog| &backlog.outbox))
     }
 
     /// The path that modules know it by. They name what they make after it, so a move does not change it.

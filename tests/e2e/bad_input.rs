@@ -255,3 +255,37 @@ fn what_is_ambiguous_or_not_yaml_is_refused_with_its_line_and_cause() {
     sandbox.write("source/db.json", &text);
     sandbox.exits(1, "validate source").says("db.json:1: `NaN` is not a number");
 }
+
+#[test]
+fn a_whole_source_has_limits_and_so_has_its_list_of_errors() {
+    let with_files = |count: usize, text_of: &dyn Fn(usize) -> String| {
+        let sandbox = Sandbox::local();
+        (0..count).for_each(|number| sandbox.write(&format!("source/{number:03}.yaml"), &text_of(number)));
+        sandbox
+    };
+    let repeated = format!("spec: {{a: &a {}, b: [{}]}}", "x".repeat(100_000), "*a, ".repeat(30));
+    let large = |count| with_files(count, &|number| resource(&number.to_string(), &repeated));
+    exits(&large(80), 0, "validate source");
+    assert!(exits(&large(400), 1, "validate source").contains("the source comes to more than 256 MiB"));
+
+    let wrong = |count| with_files(count, &|_| "- 1\n".repeat(limits::SOURCE_DOCUMENTS / 2));
+    let said = exits(&wrong(1), 1, "validate source");
+    assert!(
+        said.lines().count() < limits::PROBLEMS + 10 && said.contains("and 124000 more"),
+        "{}",
+        limits::clip(&said, 500)
+    );
+    assert!(exits(&wrong(2), 1, "validate source").contains("more than 250000 declarations"));
+}
+
+#[test]
+fn a_scratch_folder_of_any_depth_is_removed() {
+    let sandbox = Sandbox::local();
+    let deepen = r#"cd "$WORK"; chain=$(printf 'd/%.0s' $(seq 1000)); mkdir d
+        for _ in $(seq 30); do mkdir -p "next/$chain"; mv d "next/$chain"; mv next d; done"#;
+    sandbox.script("a", deepen);
+    sandbox.declare(&[resource("a", "")]);
+    exits(&sandbox, 0, "up source");
+    let mut left = sandbox.program("find");
+    assert_eq!(left.args([".trimtab/runs", "-mindepth", "2", "-type", "d"]).output().unwrap().stdout, b"");
+}

@@ -293,3 +293,22 @@ fn a_worker_refuses_to_start_with_a_context_that_is_not_there() {
     sandbox.exits(1, "worker --jobs absent/jobs").says("context `absent`");
     sandbox.exits(2, "worker --jobs test").says("CONTEXT/NAMESPACE");
 }
+
+#[test]
+fn pods_meet_the_restricted_standard_and_a_cpu_quota_where_the_namespace_asks_for_them() {
+    let module = "resources: {requests: {cpu: 100m}, limits: {cpu: 1}}\nsecurity_context: {runAsUser: 1000, fsGroup: 7}";
+    for standard in ["baseline", "restricted"] {
+        let (sandbox, cluster, a) = applied(module);
+        let label =
+            format!("label namespace {} pod-security.kubernetes.io/enforce={standard}", cluster.namespace);
+        cluster.kubectl(&sandbox, &label);
+        cluster.kubectl(&sandbox, "create quota cpu --hard=requests.cpu=1,limits.cpu=1");
+        let _worker = sandbox.spawn("worker --job-start-timeout 60s");
+        let pod = &cluster.await_pod(&a)["spec"];
+        let context = &pod["initContainers"][0]["securityContext"];
+        assert_eq!((&pod["securityContext"]["fsGroup"], &context["runAsUser"]), (&json!(7), &json!(1000)));
+        assert_eq!(context["runAsNonRoot"] == true, standard == "restricted");
+        sandbox.edit("source/module.yaml", "runAsUser", "runAsUsr");
+        sandbox.exits(1, "validate source").says("did you mean `runAsUser`?");
+    }
+}

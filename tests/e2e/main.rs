@@ -60,6 +60,7 @@ mod shared_table;
 #[cfg(feature = "servers")]
 mod store_calls;
 mod stored_data;
+mod stuck;
 #[cfg(feature = "servers")]
 mod terraform;
 mod traces;

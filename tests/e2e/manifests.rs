@@ -2,6 +2,7 @@
 
 mod as_published;
 mod moves;
+mod readiness;
 mod volumes;
 
 use reqwest::Method;

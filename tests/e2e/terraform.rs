@@ -429,3 +429,39 @@ fn the_example_runs() {
     let sandbox = with_tofu();
     sandbox.ok(&format!("up {}/examples/terraform", env!("CARGO_MANIFEST_DIR"))).says("2 ready");
 }
+
+#[test]
+fn an_error_that_no_retry_can_change_parks_at_once_and_the_resource_can_still_be_deleted() {
+    let (sandbox, _) = created("");
+    let rule = "variable \"size\" {\n validation {\n condition = var.size < 9\n error_message = \"Too large.\"\n }\n}";
+    for tool in ["tofu", "terraform"] {
+        for (code, size) in [
+            (rule, ", size: 9"),
+            (rule, ""),
+            ("output \"o\" { value = local.absent }", ""),
+            ("nonsense {}", ""),
+        ] {
+            declare_module(&sandbox, &format!("tool: {tool}"), code);
+            sandbox.edit("source/module.yaml", "attempts: 1", "initial: 1h");
+            declare(&sandbox, &format!("name: one, key: a{size}"), "");
+            sandbox.up(1).says("1 parked");
+        }
+    }
+    declare(&sandbox, "name: one, key: a", "delete: true");
+    sandbox.up(0).says("1 deleted");
+    assert_eq!(state(&sandbox)["resources"], json!([]));
+}
+
+#[test]
+fn a_null_output_reaches_its_dependant() {
+    let sandbox = with_tofu();
+    sandbox.write("source/code/main.tf", "output \"none\" { value = null }");
+    sandbox.declare(&[
+        format!(
+            "[{{kind: Module, type: aws/thing, terraform: code}}, {{kind: Resource, path: {PATH}}}]\n---\n"
+        ),
+        crate::support::resource("reader", &format!("spec: {{value: {{$output: {PATH}, key: none}}}}")),
+    ]);
+    sandbox.up(0);
+    assert_eq!(sandbox.input("reader")["data"], json!({"value": null}));
+}

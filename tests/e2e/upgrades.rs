@@ -7,7 +7,7 @@ use trimtab_backends::{Clock, SystemClock};
 use trimtab_schemas::Timestamp;
 
 use crate::support::cluster::{Cluster, ended, name};
-use crate::support::ocm::{GATES, Ocm};
+use crate::support::ocm::{GATES, Ocm, rosa};
 use crate::support::{Sandbox, eventually};
 
 pub(crate) fn path(name: &str) -> String {
@@ -83,7 +83,7 @@ fn a_classic_sts_cluster_gets_gates_then_roles_then_its_policy() {
     let pod = cluster.await_pod(&path("a"));
     assert_eq!(
         command_of(&pod),
-        "rosa upgrade roles -c a --cluster-version 4.19.7 --policy-version 4.19 -y -m=auto"
+        "rosa upgrade roles -c a --cluster-version 4.19.7 --policy-version 4.19 --channel-group stable -y -m=auto"
     );
     assert_eq!(pod["spec"]["initContainers"][0]["args"], json!(["login", "--env", ocm.url]));
     let input = cluster.secret(name(&cluster.list("secrets")[0]));
@@ -137,8 +137,8 @@ fn account_and_operator_roles_come_before_the_sts_gate_and_a_killed_worker_repea
     };
     die_after_write(1);
     for command in [
-        "account-roles --prefix shared --version 4.19 --channel-group stable",
-        "operator-roles --cluster a-id",
+        "account-roles --prefix shared --channel-group stable",
+        "operator-roles --cluster a-id --version 4.19.7",
     ] {
         let worker = next_worker();
         let pod = cluster.await_pod(&path("a"));
@@ -358,4 +358,49 @@ fn a_withdrawn_upgrade_goes_no_further_even_if_its_successor_cannot_run() {
             "DELETE clusters/scheduled-id/upgrade_policies/item-0"
         ]
     );
+}
+
+#[test]
+fn either_form_of_role_upgrade_works_below_the_newest_minor_and_in_a_versioned_channel() {
+    for (form, jobs) in [("roles", 1), ("account-and-operator-roles", 2)] {
+        let (sandbox, cluster, ocm) = with_clusters(&[("a", "sts")]);
+        let version = json!({
+            "raw_id": "4.18.9", "available_upgrades": ["4.18.12"], "available_channels": ["fast-4.18", "fast-4.19"],
+            "hidden_upgrades": {"fast-4.19": ["4.19.7"]},
+        });
+        let own = json!({"channel": "fast-4.18", "version": version});
+        ocm.state().lists.get_mut("clusters").unwrap()[0]
+            .as_object_mut()
+            .unwrap()
+            .extend(own.as_object().unwrap().clone());
+        let _worker = sandbox.worker();
+        apply(&sandbox, &[upgrade("a", "4.20.1", "")]);
+        sandbox.wait(1).says("is in the channel fast-4.20, which OCM does not offer");
+        assert_eq!(ocm.writes().len(), 0);
+
+        apply(&sandbox, &[upgrade("a", "4.19.7", &format!("role_upgrade: {form}"))]);
+        let mut commands = Vec::new();
+        for _ in 0..jobs {
+            let pod = cluster.await_pod(&path("a"));
+            commands.push(command_of(&pod));
+            assert_eq!(rosa(&commands, "fast"), Ok(()), "{commands:?}");
+            cluster.set_status(&pod, json!({"phase": "Succeeded"}));
+        }
+        assert_eq!(ocm.await_policy("a-id")["version"], "4.19.7");
+        assert_eq!(
+            ocm.state().writes[0],
+            ("PATCH clusters/a-id".to_owned(), json!({"channel": "fast-4.19"}))
+        );
+    }
+}
+
+#[test]
+fn a_gate_that_ocm_chooses_by_its_condition_holds_only_its_clusters_with_nothing_written() {
+    let (sandbox, _cluster, ocm) = with_clusters(&[("a", "osd"), ("b", "osd")]);
+    ocm.state().lists.get_mut("version_gates").unwrap().last_mut().unwrap()["hidden_clusters"] = json!(["a"]);
+    let _worker = sandbox.worker();
+    apply(&sandbox, &["a", "b"].map(|name| upgrade(name, "4.19.7", "")));
+    assert!(sandbox.await_phase(&path("a"), "held").contains("example.test/gate"));
+    ocm.await_policy("b-id");
+    assert!(ocm.writes().iter().all(|write| write.contains("b-id")));
 }

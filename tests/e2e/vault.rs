@@ -127,3 +127,59 @@ fn a_version_is_pinned_and_a_forbidden_path_stops_only_its_reader() {
         ["hunter2-one", "hunter2-two"]
     );
 }
+
+/// Logs in with a token that has only this policy for the mount, and not Vault's `default` one.
+fn allow(sandbox: &mut Sandbox, vault: &Vault, rules: &[(&str, &[&str])]) {
+    let rules =
+        rules.iter().map(|(path, verbs)| (format!("{}/{path}", vault.mount), json!({"capabilities": verbs})));
+    post(
+        &format!("sys/policies/acl/{}", vault.mount),
+        json!({"policy": json!({"path": Value::from_iter(rules)}).to_string()}),
+    );
+    let made = post("auth/token/create", json!({"policies": [vault.mount], "no_default_policy": true}));
+    sandbox.set("VAULT_TOKEN", made["auth"]["client_token"].as_str().unwrap());
+}
+
+const ALL: &[&str] = &["create", "read", "update", "delete"];
+
+#[test]
+fn a_secret_that_cannot_be_removed_shows_and_holds_up_no_run_slot_or_destroy() {
+    let (mut sandbox, vault) = reading(2);
+    allow(&mut sandbox, &vault, &[("data/*", ALL)]);
+    post(&format!("{}/config", vault.mount), json!({"cas_required": true}));
+    sandbox.write("source/account.yaml", "{kind: Account, name: test/dev, max_concurrent_runs: 1}");
+    for edit in 1..=3 {
+        sandbox.declare(&["a", "b"].map(|name| resource(name, &format!("spec: {{edit: {edit}}}"))));
+        sandbox.up(0);
+    }
+    sandbox.ok("status").says("housekeeping fails").says("cannot remove secret").says("403");
+    sandbox.declare(&[resource("a", "delete: true"), resource("b", "spec: {edit: 4}")]);
+    sandbox.up(1).says("only its record is left");
+    assert!(sandbox.runs().contains(&"a Destroy 4".to_owned()));
+
+    allow(&mut sandbox, &vault, &[("*", ALL)]);
+    let _worker = sandbox.worker();
+    eventually("the record's removal", || sandbox.status("a").is_null());
+    let left =
+        Vault::call(Method::GET, &format!("{}/metadata/trimtab/outputs?list=true", vault.mount), Value::Null);
+    assert!(left["data"].is_null(), "{left}");
+    assert_eq!(sandbox.json("dlq list"), json!([]));
+}
+
+#[test]
+fn outputs_that_cannot_be_saved_are_kept_and_their_run_gives_its_slot_back() {
+    let (mut sandbox, vault) = reading(2);
+    allow(&mut sandbox, &vault, &[("*", ALL), ("data/trimtab/outputs/*", &["read"])]);
+    sandbox.write("source/account.yaml", "{kind: Account, name: test/dev, max_concurrent_runs: 1}");
+    let _worker = sandbox.worker();
+    sandbox.ok("apply source");
+    eventually("the cause", || {
+        sandbox.status("a")["reason"].as_str().unwrap().contains("its outputs cannot be saved")
+    });
+    sandbox.write("source/other.yaml", &resource("b", ""));
+    sandbox.ok("apply source --wait --timeout 120s");
+
+    allow(&mut sandbox, &vault, &[("*", ALL)]);
+    sandbox.wait(0);
+    assert_eq!(sandbox.runs(), ["a Apply 1", "b Apply 1"]);
+}

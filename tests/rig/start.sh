@@ -34,8 +34,8 @@ free_ports() {
 }
 
 start_rabbitmq() (
-  local amqp=$1 amqps=$2 distribution=$3 epmd=$4
-  cat >"$dir/rabbitmq.conf" <<END
+  local amqp=$1 amqps=$2 distribution=$3 epmd=$4 name=${5:-rabbitmq}
+  cat >"$dir/$name.conf" <<END
 listeners.tcp.1 = 127.0.0.1:$amqp
 listeners.ssl.1 = 127.0.0.1:$amqps
 ssl_options.cacertfile = $dir/ca.pem
@@ -44,17 +44,17 @@ ssl_options.keyfile = $dir/server.key
 ssl_options.verify = verify_none
 distribution.listener.interface = 127.0.0.1
 END
-  echo '[].' >"$dir/rabbitmq.plugins"
-  export PATH="$tools/rabbitmq/lib/rabbitmq/sbin:$tools/rabbitmq/bin:$PATH" HOME=$dir LANG=C.UTF-8
+  echo '[].' >"$dir/$name.plugins"
+  export PATH="$tools/$name/lib/rabbitmq/sbin:$tools/$name/bin:$PATH" HOME=$dir LANG=C.UTF-8
   export ERL_EPMD_ADDRESS=127.0.0.1 ERL_EPMD_PORT=$epmd ERL_AFLAGS='-kernel inet_dist_use_interface {127,0,0,1}'
-  export RABBITMQ_NODENAME=test$amqp@localhost RABBITMQ_DIST_PORT=$distribution RABBITMQ_PID_FILE=$dir/beam.pid
-  export RABBITMQ_CONFIG_FILE=$dir/rabbitmq.conf RABBITMQ_ENABLED_PLUGINS_FILE=$dir/rabbitmq.plugins
-  export RABBITMQ_MNESIA_BASE=$dir/rabbitmq RABBITMQ_LOG_BASE=$dir/rabbitmq
+  export RABBITMQ_NODENAME=test$amqp@localhost RABBITMQ_DIST_PORT=$distribution RABBITMQ_PID_FILE=$dir/beam${name#rabbitmq}.pid
+  export RABBITMQ_CONFIG_FILE=$dir/$name.conf RABBITMQ_ENABLED_PLUGINS_FILE=$dir/$name.plugins
+  export RABBITMQ_MNESIA_BASE=$dir/$name RABBITMQ_LOG_BASE=$dir/$name
   export RABBITMQ_SERVER_ADDITIONAL_ERL_ARGS='+sbwt none +sbwtdcpu none +sbwtdio none'
   # Erlang would start an epmd of its own, detached, and leave it behind.
-  spawn epmd epmd -address 127.0.0.1 -port "$epmd"
-  await epmd port_open "$epmd"
-  spawn rabbitmq rabbitmq-server
+  spawn "epmd${name#rabbitmq}" epmd -address 127.0.0.1 -port "$epmd"
+  await "epmd${name#rabbitmq}" port_open "$epmd"
+  spawn "$name" rabbitmq-server
 )
 
 make_certificates() {
@@ -107,7 +107,10 @@ END
     --token-auth-file "$dir/tokens.csv" --authorization-mode RBAC --service-account-issuer "$server" \
     --service-account-key-file "$dir/accounts.key" --service-account-signing-key-file "$dir/accounts.key"
   await apiserver kubectl get --raw /readyz
+  # Tests play the kubelet for Pods that have no node. Every 20 seconds the Pods' collector would mark any such Pod that
+  # is being deleted as failed, while a test still holds it for alive.
   spawn controllers "$bin/kube-controller-manager" --kubeconfig "$dir/kubeconfig" --secure-port 0 --leader-elect=false \
+    --controllers '*,-pod-garbage-collector-controller' \
     --service-account-private-key-file "$dir/accounts.key" --root-ca-file "$dir/ca.pem" \
     --flex-volume-plugin-dir "$dir/flex" --kube-api-qps 200 --kube-api-burst 400
   # Pods are refused until the controllers have made this account.

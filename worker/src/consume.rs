@@ -50,7 +50,7 @@ pub(crate) async fn consume(worker: &Arc<Worker>, lane: Lane, consumer: &mut dyn
     }
 }
 
-async fn settle(worker: &Worker, lane: Lane, delivery: Delivery) {
+async fn settle(worker: &Arc<Worker>, lane: Lane, delivery: Delivery) {
     let message = Message::parse(&delivery.body);
     if let Some(sent_at) = message.as_ref().ok().and_then(Message::sent_at).filter(|_| delivery.attempt <= 1)
     {
@@ -124,9 +124,9 @@ async fn keep_hidden(delivery: &Delivery) -> std::convert::Infallible {
 }
 
 /// Gives the cause if the message is a bad one.
-async fn handle(worker: &Worker, message: &Message, delivery: &Delivery) -> Result<Option<String>> {
+async fn handle(worker: &Arc<Worker>, message: &Message, delivery: &Delivery) -> Result<Option<String>> {
     let path = &message.state_path;
-    let _alone = worker.path_locks.lock(path).await;
+    let _alone = worker.path_locks.lock(path.as_str()).await;
     let record = match worker.backends.store.get(path).await? {
         Some(Ok(record)) => record,
         None | Some(Err(UnreadableRow { cause: RecordError::Foreign, .. })) if message.is_own() => {

@@ -14,6 +14,8 @@ pub enum WorkerError {
     Unreadable(#[from] UnreadableRow),
     #[error(transparent)]
     Cluster(#[from] crate::ClusterError),
+    #[error("a worker cannot see its run, which is {0}")]
+    OutOfSight(String),
     #[error("cannot {action}: {cause}")]
     Host { action: String, cause: io::Error },
 }

@@ -1,5 +1,7 @@
 //! Drops a record without destroying anything.
 
+use std::sync::Arc;
+
 use trimtab_backends::Backends;
 use trimtab_backends::store::records::{self, pause_after_conflict};
 use trimtab_backends::store::{Outcome, history};
@@ -43,6 +45,9 @@ pub async fn forget(
         pause_after_conflict(store, clock, path.as_str(), conflicts).await?;
     };
     // With no room and no runners it can start nothing, even if an apply declares the path again meanwhile.
-    Worker::new(backends.clone(), 1, 0).wake(path, None).await?;
+    let worker = Arc::new(Worker::new(backends.clone(), 1, 0));
+    worker.wake(path, None).await?;
+    worker.tasks.close();
+    worker.tasks.wait().await;
     Ok(Forgotten::Dropped(Box::new(record)))
 }

@@ -16,7 +16,7 @@ use trimtab_schemas::{
     SecretRef, StatePath, canonical, input_document, limits, references_in, resolve_references,
 };
 
-use crate::error::Result;
+use crate::error::{Result, WorkerError};
 use crate::mask::{telling_text, texts_of};
 use crate::runners::{Invocation, Resolved};
 
@@ -88,11 +88,18 @@ pub(crate) async fn invocation(
     record: &Record,
     run: &Run,
 ) -> Result<Result<Invocation, Unresolvable>> {
-    let mut invocation = of_snapshot(backends, record, run, Purpose::Run(run.action)).await?;
-    if let Ok(invocation) = &mut invocation {
-        crate::terraform::add_order(backends, record, invocation, None).await?;
+    let prepare = async {
+        let mut invocation = of_snapshot(backends, record, run, Purpose::Run(run.action)).await?;
+        if let Ok(invocation) = &mut invocation {
+            crate::terraform::add_order(backends, record, invocation, None).await?;
+        }
+        Ok(invocation)
+    };
+    match prepare.await {
+        // Waiting for a person to mend a policy would keep the run's slot.
+        Err(WorkerError::Backend(error)) if error.is_refusal() => Ok(Err(error.to_string())),
+        prepared => prepared,
     }
-    Ok(invocation)
 }
 
 /// The same for a run that has started, only to learn which values are secret.
@@ -255,7 +262,9 @@ async fn read_values(
     let own_entry = record.observed.success.as_ref().and_then(|success| success.sensitive_outputs.as_ref());
     let own_entry = own_entry.map(SecretEntry::latest);
     let copy_entry = (!wanted.is_empty()).then(|| copy::entry(&record.path));
-    let asked = secrets.iter().map(SecretRef::entry).chain(latest.entries());
+    // After a move, until the copy has been carried along.
+    let former_entry = record.outboxes().find_map(|outbox| outbox.input_copy_from.as_ref()).map(copy::entry);
+    let asked = secrets.iter().map(SecretRef::entry).chain(latest.entries()).chain(former_entry.clone());
     let entries =
         backends.secrets.read(asked.chain(own_entry.clone()).chain(copy_entry.clone()).collect()).await?;
 
@@ -273,8 +282,10 @@ async fn read_values(
     };
     let mut outputs = BTreeMap::new();
     for (parent, keys) in wanted {
-        let applied =
-            stored_copy.filter(|_| continues).and_then(|fields| copy::read(fields, parent, keys, plain));
+        let applied = stored_copy
+            .or_else(|| entries.fields(former_entry.as_ref()?))
+            .filter(|_| continues)
+            .and_then(|fields| copy::read(fields, parent, keys, plain));
         match parents::choose(latest.outputs(parent, keys, &entries), applied, plain.get(parent)) {
             Ok(chosen) => outputs.insert(parent.clone(), chosen),
             Err(cause) => return Ok(Err(cause)),

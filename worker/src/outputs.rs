@@ -4,7 +4,7 @@ use trimtab_backends::secrets::Fields;
 use trimtab_backends::store::contents;
 use trimtab_backends::{BackendError, Backends, Secrets, Store};
 use trimtab_engine::Produced;
-use trimtab_schemas::{Id, Outputs, StatePath, Success};
+use trimtab_schemas::{Id, Outputs, StatePath, Success, outputs_entry};
 
 /// Safe to repeat, and to do for a run whose result is never committed.
 pub(crate) async fn save(
@@ -15,7 +15,7 @@ pub(crate) async fn save(
 ) -> Result<Produced, BackendError> {
     let sensitive = outputs.iter_mut().filter(|(_, output)| output.sensitive);
     let fields: Fields = sensitive.map(|(name, output)| (name.clone(), output.value.take())).collect();
-    let entry = (!fields.is_empty()).then(|| format!("trimtab/outputs/{path}/{run}"));
+    let entry = (!fields.is_empty()).then(|| outputs_entry(path, run));
     if let Some(entry) = &entry {
         backends.secrets.write(entry, fields).await?;
     }
@@ -26,6 +26,15 @@ pub(crate) async fn save(
         renew_at: None,
         gauges: Vec::new(),
     })
+}
+
+/// Where no run has sensitive outputs, the worker may have no rights to such entries at all.
+pub(crate) async fn remove_if_written(secrets: &dyn Secrets, entry: &str) -> Result<(), BackendError> {
+    match secrets.read_latest(entry).await {
+        Ok(Some(_)) => secrets.remove(entry).await,
+        Err(error) if !error.is_refusal() => Err(error),
+        _ => Ok(()),
+    }
 }
 
 /// Sensitive values are null unless `secrets` is given.

@@ -1,105 +1,203 @@
 //! One delivery's loop: decide, then observe, commit or act, until the record is at rest.
 
-use tracing::{debug, info, warn};
+use std::sync::Arc;
+
+use tokio::sync::OwnedMutexGuard;
+use tracing::{Instrument, debug, info, warn};
+use trimtab_backends::queue;
 use trimtab_backends::store::records::{self, pause_after_conflict};
 use trimtab_backends::store::{Outcome, Write, contents, edges, history, pauses, pools, rollouts};
-use trimtab_backends::{Backends, queue};
 use trimtab_engine::{
-    self as engine, Commit, Decision, Ending, Flushed, Need, Observations, Placement, RunState, decide,
+    self as engine, Commit, Decision, Flushed, Need, Observations, Placement, RunState, Setback, decide,
 };
-use trimtab_schemas::{
-    Content, HistoryEntry, HistoryEvent, Lane, Module, Place, Program, Record, Run, StatePath,
-};
+use trimtab_schemas::{Content, HistoryEntry, HistoryEvent, Lane, Module, Place, Record, Run, StatePath};
 
+use crate::call_lines::Turn;
 use crate::error::Result;
 use crate::room::Slot;
-use crate::runners::Progress;
 use crate::worker::Worker;
-use crate::{delivery, inputs, outbox, outputs};
+use crate::{delivery, inputs, outbox, run_state};
 
 /// Enough for 50,000 dependants. Beyond it the work goes on in another delivery.
 const MOST_STEPS: usize = 1000;
 
-/// `slot` is room for a run that the caller already holds.
-pub(crate) async fn reconcile(worker: &Worker, record: Record, slot: Option<Slot>) -> Result<()> {
-    let backends = &worker.backends;
-    Reconciliation { worker, backends, record, seen: nothing_seen(worker), slot }.run().await
+/// `slot` is room for a process that the caller already holds.
+///
+/// It returns before any call to a cluster or a service. The rest goes on in a task of its own, or waits in line.
+pub(crate) async fn reconcile(worker: &Arc<Worker>, record: Record, slot: Option<Slot>) -> Result<()> {
+    if worker.call_lines.defer_if_calling(&record.path) {
+        return Ok(());
+    }
+    let mut own = Reconciliation::new(worker, record, slot, None);
+    own.run().await?;
+    if own.turn.is_some() {
+        worker.tasks.spawn(Box::new(own).finish().in_current_span());
+    }
+    Ok(())
 }
 
-fn nothing_seen(worker: &Worker) -> Observations {
-    Observations { holder: worker.id, ..Observations::default() }
+/// Goes on with a record that has waited in line.
+pub(crate) async fn reconcile_in_turn(worker: &Arc<Worker>, record: Record, turn: Turn) {
+    Box::new(Reconciliation::new(worker, record, None, Some(turn))).finish().await;
 }
 
-struct Reconciliation<'a> {
-    worker: &'a Worker,
-    backends: &'a Backends,
+struct Reconciliation {
+    worker: Arc<Worker>,
     record: Record,
     seen: Observations,
     slot: Option<Slot>,
+    turn: Option<Turn>,
+    /// Held from the read of a pool to its commit. A pool is one item, and overlapping transactions on it all fail.
+    pool_lock: Option<OwnedMutexGuard<()>>,
 }
 
-impl Reconciliation<'_> {
+impl Reconciliation {
+    fn new(worker: &Arc<Worker>, record: Record, slot: Option<Slot>, turn: Option<Turn>) -> Self {
+        let mut own = Self {
+            worker: worker.clone(),
+            record,
+            seen: Observations::default(),
+            slot,
+            turn,
+            pool_lock: None,
+        };
+        own.take_observations();
+        own
+    }
+
+    fn take_observations(&mut self) -> Observations {
+        let room = self.turn.as_ref().map(|turn| turn.callee().clone());
+        std::mem::replace(
+            &mut self.seen,
+            Observations { holder: self.worker.id, room, ..Observations::default() },
+        )
+    }
+
+    /// No message stands for this work any more, but the record has its timer.
+    async fn finish(mut self: Box<Self>) {
+        if let Err(error) = self.run().await {
+            warn!("{error}; a sweep will try again");
+            self.worker.health.doubt();
+        }
+    }
+
+    /// Runs until the record is at rest or in line, or has its first turn.
+    ///
     /// The steps are boxed, or a delivery that needs none would still allocate and move their tens of kilobytes.
-    async fn run(mut self) -> Result<()> {
-        let Backends { store, clock, queue, .. } = self.backends;
-        let mut conflicts = 0;
+    async fn run(&mut self) -> Result<()> {
+        let (worker, mut conflicts) = (self.worker.clone(), 0);
+        let (store, clock) = (&*worker.backends.store, &*worker.backends.clock);
         for _ in 0..MOST_STEPS {
-            let (outcome, is_last) = match decide(&self.record, &self.seen, clock.now(), clock.fresh_id()) {
+            let (written, is_last) = match decide(&self.record, &self.seen, clock.now(), clock.fresh_id()) {
+                Decision::Need(Need::Room(callee, lane)) => {
+                    let had_turn = self.turn.take().is_some();
+                    self.turn = worker.call_lines.take_or_join(callee.clone(), lane, &self.record.path);
+                    self.seen.room = Some(callee);
+                    if had_turn && self.turn.is_some() {
+                        continue;
+                    }
+                    return Ok(());
+                }
                 Decision::Need(need) => {
-                    Box::pin(self.observe(need)).await?;
+                    let observed = Box::pin(self.observe(need)).await;
+                    observed.or_else(|error| self.note_setback(error))?;
                     continue;
                 }
                 Decision::Rest => return Ok(()),
-                Decision::Remove => (self.remove().await?, true),
+                Decision::Remove => (self.remove().await, true),
                 Decision::Commit(commit) => {
                     let is_last = commit.is_last;
-                    (Box::pin(self.commit(*commit)).await?, is_last)
+                    (Box::pin(self.commit(*commit)).await, is_last)
                 }
             };
-            let seen = std::mem::replace(&mut self.seen, nothing_seen(self.worker));
-            match outcome {
-                Outcome::Written if is_last => return Ok(()),
-                Outcome::Written => conflicts = 0,
-                Outcome::Conflict => {
+            self.pool_lock = None;
+            match written {
+                Ok(Outcome::Written) if is_last => return Ok(()),
+                Ok(Outcome::Written) => (conflicts, _) = (0, self.take_observations()),
+                Ok(Outcome::Conflict) => {
                     conflicts += 1;
-                    pause_after_conflict(&**store, &**clock, self.record.path.as_str(), conflicts).await?;
-                    let Some(record) = Box::pin(self.read_again(&seen)).await? else { return Ok(()) };
-                    self.record = record;
+                    pause_after_conflict(store, clock, self.record.path.as_str(), conflicts).await?;
+                    if !Box::pin(self.read_again()).await? {
+                        return Ok(());
+                    }
                 }
+                Err(error) => self.note_setback(error)?,
             }
         }
-        Ok(queue::wake(&**queue, Lane::Foreground, [&self.record.path], "more to do").await?)
+        Ok(queue::wake(&*worker.backends.queue, Lane::Foreground, [&self.record.path], "more to do").await?)
     }
 
-    /// A step that outlasted its lease may have written older values over a later step's, so one more follows.
-    async fn read_again(&self, seen: &Observations) -> Result<Option<Record>> {
-        let (store, clock) = (&*self.backends.store, &*self.backends.clock);
-        let Some(record) = store.get(&self.record.path).await?.transpose()? else { return Ok(None) };
-        let lease = match (self.record.run.as_ref().map(|run| &run.place), &self.record.observed.delivery) {
+    /// The next decision puts the first failure in the record. If that fails too, the store itself is in doubt.
+    fn note_setback(&mut self, error: crate::WorkerError) -> Result<()> {
+        if self.seen.setback.is_some() {
+            return Err(error);
+        }
+        self.stall(Setback { cause: error.to_string(), has_run_ended: false });
+        Ok(())
+    }
+
+    fn stall(&mut self, setback: Setback) {
+        warn!("{}; it will be tried again", setback.cause);
+        self.seen.setback = Some(setback);
+    }
+
+    /// After a conflict. Returns whether the record still exists.
+    ///
+    /// A step that this worker has taken still counts if the run and its lease are as they were, since no one else can
+    /// then have taken one. If not, and it outlasted its lease, it may have written older values over a later step's.
+    async fn read_again(&mut self) -> Result<bool> {
+        let (worker, seen) = (self.worker.clone(), self.take_observations());
+        let (store, clock) = (&*worker.backends.store, &*worker.backends.clock);
+        let Some(record) = store.get(&self.record.path).await?.transpose()? else { return Ok(false) };
+        let old = std::mem::replace(&mut self.record, record);
+        let (new, is_delivery) = (&self.record, seen.delivered.is_some());
+        let lease = match (old.run.as_ref().map(|run| &run.place), &old.observed.delivery) {
             (Some(Place::Worker(lease)), _) if seen.run.is_some() => Some(*lease),
-            (_, Some(delivery)) if seen.delivered.is_some() => delivery.lease,
+            (_, Some(delivery)) if is_delivery => delivery.lease,
             _ => None,
         };
-        if lease.is_none_or(|lease| lease.until > clock.now()) {
-            return Ok(Some(record));
+        let Some(lease) = lease else { return Ok(true) };
+        let is_same_delivery = || {
+            (&old.observed.delivery, &old.desired.declared.delivery)
+                == (&new.observed.delivery, &new.desired.declared.delivery)
+        };
+        if old.run == new.run && (!is_delivery || is_same_delivery()) {
+            (self.seen.run, self.seen.delivered) = (seen.run, seen.delivered);
+            return Ok(true);
+        } else if lease.until > clock.now() {
+            return Ok(true);
         }
         warn!("this worker lost its lease in mid-step; the step will be done again");
         let id = clock.fresh_id().to_string();
-        let again = |record: &Record| match seen.delivered {
-            Some(_) => Some(engine::redeliver(record, clock.now())),
-            None => engine::request(record, &id, Some("a worker lost its lease"), clock.now()),
+        let again = |record: &Record| match is_delivery {
+            true => Some(engine::redeliver(record, clock.now())),
+            false => engine::request(record, &id, Some("a worker lost its lease"), clock.now()),
         };
-        Ok(records::update(store, clock, record, again).await?)
+        let Some(record) = records::update(store, clock, new.clone(), again).await? else { return Ok(false) };
+        self.record = record;
+        Ok(true)
     }
 
     async fn observe(&mut self, need: Need) -> Result<()> {
-        let store = &*self.backends.store;
+        let worker = self.worker.clone();
+        let store = &*worker.backends.store;
+        self.pool_lock = None;
         match need {
-            Need::Flush => self.seen.flushed = Some(self.flush().await?),
-            Need::RunState => self.seen.run = Some(self.run_state().await?),
-            Need::Deliver => self.seen.delivered = Some(delivery::deliver(self.worker, &self.record).await),
+            Need::Flush(outbox, has_backlog) => {
+                let flushed = outbox::flush(&worker.backends, &worker.runners, &self.record, &outbox).await;
+                self.seen.flushed = Some(Flushed { has_backlog, ..flushed });
+            }
+            Need::RunState => {
+                let Some(run) = &self.record.run else { return Ok(()) };
+                match run_state::of(&worker, &self.record, run, self.slot.take()).await {
+                    Ok(state) => self.seen.run = Some(state),
+                    Err(setback) => self.stall(setback),
+                }
+            }
+            Need::Deliver => self.seen.delivered = Some(delivery::deliver(&worker, &self.record).await),
             Need::Ancestors(paths) => self.read_ancestors(paths).await?,
             Need::Pool(name, size) => {
+                self.pool_lock = Some(worker.pool_locks.lock(&name).await);
                 self.seen.pool = Some((name.clone(), pools::get(store, &name, size).await?))
             }
             Need::Pauses => self.seen.pauses = Some(pauses::get(store).await?.0),
@@ -109,7 +207,9 @@ impl Reconciliation<'_> {
                     Some(!edges::dependants(store, &self.record.path, None, 1).await?.is_empty());
             }
             Need::ParentOutputs => self.seen.parent_outputs = Some(self.parent_outputs().await?),
-            Need::Placement(module, lane) => self.seen.placement = Some(self.placement(&module, lane)),
+            Need::Placement(module, lane) => self.seen.placement = Some(self.placement(&module, lane)?),
+            // The loop itself sees to it.
+            Need::Room(..) => {}
         }
         Ok(())
     }
@@ -118,7 +218,7 @@ impl Reconciliation<'_> {
         let (lineage, known) = (&self.worker.lineage, &mut self.seen.ancestors);
         // The parents come first and alone, since they mostly show that no run can start.
         let paths = if known.is_empty() { paths } else { lineage.with_ancestors(paths, known) };
-        let found = records::get_each(&*self.backends.store, &paths).await?;
+        let found = records::get_each(&*self.worker.backends.store, &paths).await?;
         for record in paths.iter().filter_map(|path| found.get(path)?.as_ref()) {
             lineage.learn(&record.path, &record.desired.declared.parents);
         }
@@ -126,59 +226,8 @@ impl Reconciliation<'_> {
         Ok(())
     }
 
-    async fn flush(&self) -> Result<Flushed> {
-        outbox::flush(self.backends, &self.worker.runners, &self.record).await
-    }
-
-    async fn run_state(&mut self) -> Result<RunState> {
-        let path = &self.record.path;
-        let Some(run) = &self.record.run else { return Ok(RunState::Going) };
-        let progress = match self.worker.runners.of_place(&run.place) {
-            Some(runner) => runner.advance(&self.record, run, self.slot.take()).await?,
-            None => Progress::OutOfSight,
-        };
-        Ok(match progress {
-            Progress::Ending => RunState::Ending,
-            Progress::Moved(place) => RunState::Moved(place),
-            Progress::Stepped(stepped) => RunState::Stepped(stepped),
-            Progress::Going => RunState::Going,
-            Progress::OutOfSight => {
-                warn!(run_id = %run.id, "the run is {}, which this worker cannot see", run.place);
-                RunState::Going
-            }
-            Progress::Ended(mut report) => {
-                let is_terraform = self
-                    .record
-                    .snapshot
-                    .as_ref()
-                    .is_some_and(|snapshot| matches!(snapshot.module.program, Program::Terraform(_)));
-                let findings = is_terraform
-                    .then(|| crate::terraform::read_verdict(&mut report, &self.record, run.action))
-                    .flatten()
-                    .or(report.held_plan.map(|plan| *plan));
-                let result = match report.result {
-                    Ok(outputs) => Ok(engine::Produced {
-                        renew_at: report.renew_at,
-                        gauges: report.gauges,
-                        ..outputs::save(self.backends, path, run.id, outputs).await?
-                    }),
-                    Err(cause) => Err(cause),
-                };
-                RunState::Ended(Box::new(Ending {
-                    result,
-                    executed: report.executed,
-                    exit_code: report.exit_code,
-                    log: report.log,
-                    halt: report.halt,
-                    findings,
-                    memory: report.memory,
-                }))
-            }
-        })
-    }
-
     async fn parent_outputs(&mut self) -> Result<Result<Content, String>> {
-        let (store, declared) = (&*self.backends.store, &self.record.desired.declared);
+        let (store, declared) = (&*self.worker.backends.store, &self.record.desired.declared);
         let spec = if declared.parents.is_empty() {
             Default::default()
         } else {
@@ -193,25 +242,25 @@ impl Reconciliation<'_> {
         })
     }
 
-    fn placement(&mut self, module: &Module, lane: Lane) -> Placement {
+    fn placement(&mut self, module: &Module, lane: Lane) -> Result<Placement> {
         let (path, runner) = (&self.record.path, self.worker.runners.of_program(&module.program));
         // Only processes take room here. A refusal waits for some too, so that `forget` refuses nothing.
         if runner.is_err() || module.program.is_process() {
             self.slot = self.worker.room.slot_for(&module.program, path, lane, self.slot.take());
             if self.slot.is_none() {
-                return Placement::Full;
+                return Ok(Placement::Full);
             }
         }
-        runner.map_or_else(
-            |cause| Placement::Refused(cause.to_owned()),
-            |runner| Placement::At(runner.place(path, module)),
-        )
+        match runner {
+            Ok(runner) => runner.place(path, module).map(Placement::At),
+            Err(cause) => Ok(Placement::Refused(cause.to_owned())),
+        }
     }
 
     async fn remove(&self) -> Result<Outcome> {
         let delete = Write::DeleteRecord(self.record.path.clone(), self.record.write_id);
-        let removal = history::note_removal(&self.record.path, self.backends.clock.now());
-        let outcome = self.backends.store.commit(vec![delete, removal]).await?;
+        let removal = history::note_removal(&self.record.path, self.worker.backends.clock.now());
+        let outcome = self.worker.backends.store.commit(vec![delete, removal]).await?;
         if outcome == Outcome::Written {
             info!("record removed");
         }
@@ -220,7 +269,7 @@ impl Reconciliation<'_> {
 
     async fn commit(&mut self, commit: Commit) -> Result<Outcome> {
         let Commit { mut record, edges_added, edges_removed, history, pool, rollout, is_last } = commit;
-        let clock = &*self.backends.clock;
+        let clock = &*self.worker.backends.clock;
         let mut writes = vec![records::replace(&mut record, clock)];
         writes.extend(edges_added.iter().map(|parent| edges::add(parent, &record.path)));
         writes.extend(edges_removed.iter().map(|parent| edges::remove(parent, &record.path)));
@@ -232,12 +281,13 @@ impl Reconciliation<'_> {
                 if let Some(RunState::Ended(ending)) = &self.seen.run { ending.log.as_str() } else { "" };
             writes.extend(history::add(&record.path, entry, log));
         }
-        let outcome = self.backends.store.commit(writes).await?;
+        let outcome = self.worker.backends.store.commit(writes).await?;
         if outcome == Outcome::Written {
             self.worker.telemetry.committed(&self.record, &record, history.as_ref());
             log_commit(&self.record, &record, history.as_ref());
             let is_timed = is_last
                 && (record.run.is_none()
+                    || record.stall.is_some()
                     || matches!(self.seen.run, Some(RunState::Ending | RunState::Stepped(_))))
                 && !matches!(self.seen.placement, Some(Placement::Full))
                 && !self.seen.pauses.as_ref().is_some_and(|pauses| pauses.is_resuming(&record.path));

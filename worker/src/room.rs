@@ -6,6 +6,7 @@
 use std::collections::{HashSet, VecDeque};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+use serde::{Deserialize, Serialize};
 use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore};
 use trimtab_schemas::{Lane, Program, StatePath};
 
@@ -14,14 +15,19 @@ use crate::ProcessLimits;
 const LONGEST_LINE: usize = 100_000;
 
 /// Terraform needs far more of the host than other commands do, so it has a limit and a line of its own.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum ProcessKind {
+    #[default]
     Command,
     Terraform,
 }
 
 impl ProcessKind {
     pub(crate) const ALL: [Self; 2] = [Self::Command, Self::Terraform];
+
+    pub(crate) fn of(program: &Program) -> Self {
+        if matches!(program, Program::Terraform(_)) { Self::Terraform } else { Self::Command }
+    }
 }
 
 /// Room for one run, given back when dropped.
@@ -102,16 +108,23 @@ impl Room {
         lane: Lane,
         held: Option<Slot>,
     ) -> Option<Slot> {
-        let is_terraform = matches!(program, Program::Terraform(_));
-        let kind = if is_terraform { ProcessKind::Terraform } else { ProcessKind::Command };
+        let kind = ProcessKind::of(program);
         held.filter(|slot| slot.kind == kind).or_else(|| self.take_or_join(kind, path, lane))
     }
 
+    /// Returns room for a run that is going already, if there is any.
+    pub(crate) fn take(&self, kind: ProcessKind) -> Option<Slot> {
+        self.take_in(kind, Lane::Foreground)
+    }
+
+    fn take_in(&self, kind: ProcessKind, lane: Lane) -> Option<Slot> {
+        let permits = self.semaphores(kind, lane).into_iter().map(Semaphore::try_acquire_owned);
+        Some(Slot { kind, _permits: permits.collect::<Result<_, _>>().ok()? })
+    }
+
     fn take_or_join(&self, kind: ProcessKind, path: &StatePath, lane: Lane) -> Option<Slot> {
-        if let Ok(permits) =
-            self.semaphores(kind, lane).into_iter().map(Semaphore::try_acquire_owned).collect()
-        {
-            return Some(Slot { kind, _permits: permits });
+        if let Some(slot) = self.take_in(kind, lane) {
+            return Some(slot);
         }
         let line = self.line(kind, lane);
         let mut waiting = line.waiting();

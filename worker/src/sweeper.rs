@@ -6,13 +6,16 @@ use futures::{StreamExt, TryStreamExt, stream};
 use tracing::{debug, warn};
 use trimtab_backends::store::{DueCursor, Outcome, Row, UnreadableRow, records};
 use trimtab_backends::{BackendError, Backends, queue};
-use trimtab_engine as engine;
+use trimtab_engine::{self as engine, clock};
 use trimtab_schemas::{Lane, Record, StatePath, Timestamp};
 
 use crate::worker::Worker;
 
 /// Whoever makes a record due also sends a wake-up. This is how long that one is given.
 const GRACE: Duration = Duration::from_secs(2);
+/// Between searches for timers that a fast clock has set. One is also made at the start, and when this clock is set back.
+const CLOCK_CHECK_INTERVAL: Duration = Duration::from_secs(3600);
+const FARTHEST_STEP: Duration = Duration::from_secs(100 * 365 * 86_400);
 const PATHS_PER_PAGE: usize = 400;
 const PAGES_PER_SWEEP: usize = 10;
 const WRITES_AT_ONCE: usize = 8;
@@ -32,12 +35,22 @@ struct Pass {
 }
 
 pub(crate) async fn sweep_lane(worker: &Worker, lane: Lane, interval: Duration) {
-    let (mut skipped, mut unfinished) = (0, None);
+    let (mut skipped, mut unfinished, mut clock_checked_at) = (0, None, None::<Timestamp>);
+    let mut latest_time = Timestamp::default();
     loop {
         // Workers that started together drift apart.
         let jitter = interval / 1000 * (worker.backends.clock.fresh_id().seed() % 200) as u32;
         tokio::time::sleep(interval - jitter).await;
         worker.health.until_up().await;
+        let now = worker.backends.clock.now();
+        let was_set_back = std::mem::replace(&mut latest_time, now) > now + clock::TOLERANCE;
+        clock_checked_at.take_if(|checked_at| was_set_back || now > *checked_at + CLOCK_CHECK_INTERVAL);
+        if lane == Lane::Foreground && clock_checked_at.is_none() {
+            match wake_if_from_the_future(&worker.backends).await {
+                Ok(()) => clock_checked_at = Some(now),
+                Err(error) => warn!("{error}"),
+            }
+        }
         if worker.is_busy(lane) && skipped < MOST_SKIPPED {
             skipped += 1;
             continue;
@@ -72,6 +85,26 @@ async fn sweep(worker: &Worker, lane: Lane, unfinished: &mut Option<Pass>) -> Re
                 pass.unreadable
             );
         }
+    }
+    Ok(())
+}
+
+/// A clock that ran fast has left timers that no sweep would find until the true time caught up.
+async fn wake_if_from_the_future(backends: &Backends) -> Result<(), BackendError> {
+    let (now, store) = (backends.clock.now(), &backends.store);
+    // What is due is the sweep's, and behind a backlog that is most of the index.
+    let mut cursor = Some(DueCursor::after(now + clock::TOLERANCE));
+    while let Some(after) = cursor {
+        let page = store.due(Lane::Foreground, now + FARTHEST_STEP, Some(after), PATHS_PER_PAGE).await?;
+        let rows = if page.paths.is_empty() { Vec::new() } else { store.get_many(&page.paths).await? };
+        let stranded = rows.iter().flatten().filter(|record| clock::is_from_the_future(record, now));
+        for record in stranded {
+            if claim(backends, engine::nudge(record, Lane::Foreground, None, now)).await?.is_some() {
+                queue::wake(&*backends.queue, Lane::Foreground, [&record.path], "a clock was set back")
+                    .await?;
+            }
+        }
+        cursor = page.next;
     }
     Ok(())
 }

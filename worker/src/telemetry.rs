@@ -20,6 +20,7 @@ pub struct Telemetry {
     pub(crate) tracer: Option<Tracer>,
     pub(crate) store_is_up: AtomicBool,
     pub(crate) queue_is_up: AtomicBool,
+    pub(crate) home_is_usable: AtomicBool,
     messages: Family<Labels, Counter>,
     dead_letters: Family<Labels, Counter>,
     runs: Family<Labels, Counter>,
@@ -41,6 +42,7 @@ impl Default for Telemetry {
             tracer: None,
             store_is_up: false.into(),
             queue_is_up: true.into(),
+            home_is_usable: true.into(),
             messages: Family::default(),
             dead_letters: Family::default(),
             runs: Family::default(),
@@ -94,6 +96,7 @@ impl Telemetry {
         let parts = [
             (&self.store_is_up, "the store does not answer"),
             (&self.queue_is_up, "the queue does not answer"),
+            (&self.home_is_usable, "its home cannot be used"),
         ];
         parts.into_iter().find(|(is_up, _)| !is_up.load(Relaxed)).map(|(_, cause)| cause)
     }

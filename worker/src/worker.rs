@@ -11,18 +11,19 @@ use trimtab_backends::{Backends, queue};
 use trimtab_schemas::{Id, Lane, RecordError, StatePath};
 
 use crate::ProcessLimits;
+use crate::call_lines::CallLines;
 use crate::consume::consume;
 use crate::error::Result;
 use crate::handlers::{HandlerSettings, Services};
 use crate::health::StoreHealth;
 use crate::lineage::Lineage;
-use crate::path_locks::PathLocks;
-use crate::reconcile::reconcile;
+use crate::named_locks::NamedLocks;
+use crate::reconcile::{reconcile, reconcile_in_turn};
 use crate::room::{ProcessKind, Room, Slot};
 use crate::runners::Runners;
 use crate::runners::handler::HandlerRunner;
 use crate::runners::job::{JobRunner, JobsSettings};
-use crate::runners::process::{ProcessRunner, ProcessSettings};
+use crate::runners::process::{ProcessRunner, ProcessSettings, Survivors};
 use crate::sweeper;
 use crate::telemetry::Telemetry;
 use crate::timers::Timers;
@@ -53,15 +54,17 @@ pub(crate) struct Worker {
     pub(crate) runners: Runners,
     pub(crate) telemetry: Arc<Telemetry>,
     pub(crate) room: Room,
+    pub(crate) call_lines: CallLines,
     pub(crate) timers: Timers,
     pub(crate) health: StoreHealth,
-    pub(crate) path_locks: PathLocks,
+    pub(crate) path_locks: NamedLocks,
+    pub(crate) pool_locks: NamedLocks,
     pub(crate) lineage: Lineage,
     pub(crate) tasks: TaskTracker,
     foreground: Arc<Semaphore>,
     background: Arc<Semaphore>,
     /// By lane, for work that this worker learns of without a message. The background has few, so that little of it is
-    /// ever in a change's way. They are not the deliveries', which a slow built-in step may hold.
+    /// ever in a change's way.
     local: [Arc<Semaphore>; 2],
 }
 
@@ -107,6 +110,10 @@ pub(crate) async fn run_on(
         ),
         handlers: Some(HandlerRunner { backends, services: worker.services.clone(), holder: worker.id }),
     };
+    let survivors = match &worker.runners.process {
+        Some(processes) => processes.survivors(&worker.room).await?,
+        None => Survivors::default(),
+    };
     let worker = Arc::new(worker);
     let Backends { store, queue, .. } = &worker.backends;
     info!(store = store.name(), queue = queue.name(), "worker started");
@@ -118,6 +125,9 @@ pub(crate) async fn run_on(
             join_all(consumers.iter_mut().map(|(lane, consumer)| consume(&worker, *lane, &mut **consumer))),
             join_all(Lane::ALL.map(|lane| sweeper::sweep_lane(&worker, lane, settings.sweep_interval))),
             join_all(Lane::ALL.map(|lane| worker.serve_lines(lane))),
+            worker.serve_call_lines(),
+            join_all(worker.runners.process.iter().map(|processes| processes.keep_home(&worker.telemetry))),
+            survivors.release_as_they_end(),
             sweeper::fire_timers(&worker),
             worker.health.watch(&worker.backends, &worker.telemetry),
             crate::watches::keep_watching(&worker),
@@ -149,9 +159,11 @@ impl Worker {
             telemetry: Arc::default(),
             runners: Runners::default(),
             room: Room::new(ProcessLimits::new(Some(max_processes))),
+            call_lines: CallLines::new(Lane::ALL.map(|lane| capacity(concurrency, lane))),
             timers: Timers::default(),
             health: StoreHealth::default(),
-            path_locks: PathLocks::default(),
+            path_locks: NamedLocks::default(),
+            pool_locks: NamedLocks::default(),
             lineage: Lineage::default(),
             tasks: TaskTracker::new(),
             foreground: permits(Lane::Foreground),
@@ -186,6 +198,25 @@ impl Worker {
         join_all(ProcessKind::ALL.map(serve)).await;
     }
 
+    async fn serve_call_lines(self: &Arc<Self>) {
+        loop {
+            self.health.until_up().await;
+            let (turn, worker) = (self.call_lines.next().await, self.clone());
+            let span = error_span!("wake", path = turn.path.as_str());
+            let wake = async move {
+                match worker.backends.store.get(&turn.path).await {
+                    Ok(Some(Ok(record))) => reconcile_in_turn(&worker, record, turn).await,
+                    Ok(_) => {}
+                    Err(error) => {
+                        warn!("{error}; a sweep will try again");
+                        worker.health.doubt();
+                    }
+                }
+            };
+            self.tasks.spawn(wake.instrument(span));
+        }
+    }
+
     /// The record is due or will be, so after a failure a sweep takes over.
     async fn wake_here(self: &Arc<Self>, lane: Lane, path: StatePath, slot: Option<Slot>) {
         self.health.until_up().await;
@@ -201,8 +232,8 @@ impl Worker {
         self.tasks.spawn(wake.instrument(span));
     }
 
-    pub(crate) async fn wake(&self, path: &StatePath, slot: Option<Slot>) -> Result<()> {
-        let _alone = self.path_locks.lock(path).await;
+    pub(crate) async fn wake(self: &Arc<Self>, path: &StatePath, slot: Option<Slot>) -> Result<()> {
+        let _alone = self.path_locks.lock(path.as_str()).await;
         match self.backends.store.get(path).await? {
             // The watch also sees the Jobs of rows that have not been adopted.
             Some(Err(row)) if row.cause == RecordError::Foreign => Ok(()),
@@ -217,7 +248,9 @@ impl Worker {
         if tokio::time::timeout(SHUTDOWN_WAIT, self.tasks.wait()).await.is_err() {
             warn!(count = self.tasks.len(), "gave up waiting for deliveries; they will come again");
         }
-        let [mut foreground, background] = Lane::ALL.map(|lane| self.room.take_line(lane));
+        let [mut foreground, background] = Lane::ALL.map(|lane| {
+            Vec::from_iter(self.room.take_line(lane).into_iter().chain(self.call_lines.take_waiting(lane)))
+        });
         foreground.extend(
             endings.into_iter().flat_map(|mut paths| std::iter::from_fn(move || paths.try_recv().ok())),
         );

@@ -92,7 +92,7 @@ impl DigestKey {
         let entries = secrets.read([entry.clone()].into()).await?;
         if entries.is_forbidden(&entry) {
             let action = format!("read secret `{}`", entry.path);
-            return Err(BackendError::new(secrets.name(), action, "permission denied"));
+            return Err(BackendError::new(secrets.name(), action, "permission denied").into_refusal());
         }
         Ok(Self::among(&entries, id))
     }

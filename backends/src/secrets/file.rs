@@ -1,39 +1,57 @@
 //! A JSON file of path → field → value, which several processes on one host may share.
+//!
+//! Each write replaces the whole file. So once it is large, what trimtab writes goes beside it, a file for each entry.
+//! An entry in the main file wins over one beside it.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::{Duration, SystemTime};
 
 use async_trait::async_trait;
-use serde_json::Value;
-use trimtab_schemas::SecretEntry;
+use serde_json::{Value, json};
+use trimtab_schemas::{SecretEntry, canonical};
 
 use super::{Entries, Fields, Secrets};
 use crate::{BackendError, Result, files};
 
 const LOCK_TRIES: u32 = 2000;
 const LOCK_PAUSE: Duration = Duration::from_millis(5);
+/// trimtab adds to the main file only while it is smaller than this.
+const SMALL_BYTES: u64 = 128 * 1024;
+/// A file that was changed this lately may be changed again without getting another time.
+const CLOCK_GRAIN: Duration = Duration::from_millis(50);
 
 type Content = BTreeMap<String, Fields>;
+/// A file's inode, length and time of change.
+type Stamp = (u64, u64, SystemTime);
 
 pub(crate) struct FileSecrets {
     name: String,
+    shared: Arc<Shared>,
+}
+
+struct Shared {
     file: PathBuf,
+    /// The main file as it was last read.
+    cached: Mutex<Option<(Stamp, Arc<Content>)>>,
 }
 
 impl FileSecrets {
     pub(crate) fn new(file: &Path) -> Self {
-        Self { name: format!("file://{}", file.display()), file: file.to_owned() }
+        let shared = Shared { file: file.to_owned(), cached: Mutex::default() };
+        Self { name: format!("file://{}", file.display()), shared: Arc::new(shared) }
     }
 
     async fn call<T: Send + 'static>(
         &self,
         action: &str,
-        work: impl FnOnce(&Path) -> io::Result<T> + Send + 'static,
+        work: impl FnOnce(&Shared) -> io::Result<T> + Send + 'static,
     ) -> Result<T> {
-        let file = self.file.clone();
-        let done = tokio::task::spawn_blocking(move || work(&file)).await;
+        let shared = self.shared.clone();
+        let done = tokio::task::spawn_blocking(move || work(&shared)).await;
         done.unwrap_or_else(|error| Err(error.into()))
             .map_err(|error| BackendError::new(&self.name, action, error))
     }
@@ -48,21 +66,89 @@ impl Secrets for FileSecrets {
     async fn read(&self, wanted: BTreeSet<SecretEntry>) -> Result<Entries> {
         let mut entries = Entries::of(&self.name);
         if !wanted.is_empty() {
-            let content = self.call("read secrets", load).await?;
-            let found = |entry: SecretEntry| content.get(&entry.path).map(|fields| (entry, fields.clone()));
-            entries.found.extend(wanted.into_iter().filter_map(found));
+            entries.found = self.call("read secrets", |shared| shared.read(wanted)).await?;
         }
         Ok(entries)
     }
 
     async fn write(&self, path: &str, fields: Fields) -> Result<()> {
         let path = path.to_owned();
-        self.call("write a secret", |file| edit(file, |content| drop(content.insert(path, fields)))).await
+        self.call("write a secret", move |shared| shared.change(&path, Some(fields))).await
     }
 
     async fn remove(&self, path: &str) -> Result<()> {
         let path = path.to_owned();
-        self.call("remove a secret", move |file| edit(file, |content| drop(content.remove(&path)))).await
+        self.call("remove a secret", move |shared| shared.change(&path, None)).await
+    }
+}
+
+impl Shared {
+    /// Where a link leads, so that writing does not replace the link.
+    fn main_file(&self) -> PathBuf {
+        self.file.canonicalize().unwrap_or_else(|_| self.file.clone())
+    }
+
+    fn file_of(&self, path: &str) -> PathBuf {
+        self.main_file().with_added_extension("d").join(canonical::sha256_hex(path.as_bytes()))
+    }
+
+    fn content(&self) -> io::Result<Arc<Content>> {
+        let found = self.file.metadata().ok();
+        let stamp = found.and_then(|found| Some((found.ino(), found.len(), found.modified().ok()?)));
+        let stamp = stamp.filter(|(.., changed_at)| changed_at.elapsed().is_ok_and(|age| age > CLOCK_GRAIN));
+        let mut cached = self.cached.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some((_, content)) = cached.as_ref().filter(|(known, _)| Some(*known) == stamp) {
+            return Ok(content.clone());
+        }
+        let content = Arc::new(load(&self.file)?);
+        *cached = stamp.map(|stamp| (stamp, content.clone()));
+        Ok(content)
+    }
+
+    /// An entry is written beside the main file before it leaves that, so this order of reading never misses one.
+    fn read(&self, wanted: BTreeSet<SecretEntry>) -> io::Result<BTreeMap<SecretEntry, Fields>> {
+        let (content, mut found) = (self.content()?, BTreeMap::new());
+        for entry in wanted {
+            let fields = match content.get(&entry.path) {
+                Some(fields) => Some(fields.clone()),
+                None => load(&self.file_of(&entry.path))?.remove(&entry.path),
+            };
+            found.extend(fields.map(|fields| (entry, fields)));
+        }
+        Ok(found)
+    }
+
+    fn write_beside(&self, path: &str, fields: &Fields) -> io::Result<()> {
+        let file = self.file_of(path);
+        files::create_private_dir(files::parent_of(&file))?;
+        files::write_durably(&file, json!({path: fields}).to_string().as_bytes())
+    }
+
+    /// No `fields` removes the entry.
+    fn change(&self, path: &str, fields: Option<Fields>) -> io::Result<()> {
+        let (file, beside) = (self.main_file(), self.file_of(path));
+        let _lock = lock(&file)?;
+        let is_small = file.metadata().map_or(true, |found| found.len() < SMALL_BYTES);
+        let content = self.content()?;
+        let for_main_file = match fields {
+            Some(fields) if is_small && !beside.try_exists()? => Some(fields),
+            Some(fields) => self.write_beside(path, &fields).map(|()| None)?,
+            None if beside.try_exists()? => std::fs::remove_file(beside).map(|()| None)?,
+            None => None,
+        };
+        if for_main_file.is_none() && !content.contains_key(path) {
+            return Ok(());
+        }
+        let mut content = Content::clone(&content);
+        content.remove(path);
+        content.extend(for_main_file.map(|fields| (path.to_owned(), fields)));
+        // An earlier version has let it grow. Taking trimtab's entries out one by one would rewrite it each time.
+        if file.metadata().is_ok_and(|found| found.len() > 16 * SMALL_BYTES) {
+            for (path, fields) in content.extract_if(.., |path, _| path.starts_with("trimtab/")) {
+                self.write_beside(&path, &fields)?;
+            }
+        }
+        files::write_durably(&file, &serde_json::to_vec_pretty(&content)?)
     }
 }
 
@@ -83,17 +169,40 @@ fn load(file: &Path) -> io::Result<Content> {
     entries.into_iter().map(fields_of).collect()
 }
 
-fn edit(file: &Path, change: impl FnOnce(&mut Content)) -> io::Result<()> {
-    let file = file.canonicalize().unwrap_or_else(|_| file.to_owned());
-    files::create_private_dir(files::parent_of(&file))?;
-    // The file itself is replaced by each write, so the lock needs one of its own.
+/// The file itself is replaced by each write, so the lock needs one of its own.
+fn lock(file: &Path) -> io::Result<std::fs::File> {
+    files::create_private_dir(files::parent_of(file))?;
     let lock = files::open_private(&file.with_added_extension("lock"))?;
     let locked =
         (0..LOCK_TRIES).any(|_| lock.try_lock().inspect_err(|_| std::thread::sleep(LOCK_PAUSE)).is_ok());
-    if !locked {
-        return Err(io::Error::other("another process has held its lock for 10 seconds"));
+    if locked { Ok(lock) } else { Err(io::Error::other("another process has held its lock for 10 seconds")) }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn the_main_file_stops_growing_and_every_entry_is_still_read_replaced_and_removed() {
+        let dir = tempfile::tempdir().unwrap();
+        let file = dir.path().join("secrets.json");
+        let secrets = FileSecrets::new(&file);
+        let fields = |text: String| Fields::from_iter([("key".to_owned(), text.into())]);
+        let paths = Vec::from_iter((0..30).map(|number| format!("trimtab/outputs/{number}")));
+        for round in ["first", "second"] {
+            for path in &paths {
+                secrets.write(path, fields(format!("{round} {path}").repeat(1000))).await.unwrap();
+            }
+            assert!(file.metadata().unwrap().len() < 2 * SMALL_BYTES);
+        }
+        for path in &paths {
+            assert!(
+                secrets.read_latest(path).await.unwrap()
+                    == Some(fields(format!("second {path}").repeat(1000)))
+            );
+            secrets.remove(path).await.unwrap();
+            assert!(secrets.read_latest(path).await.unwrap().is_none());
+        }
+        assert_eq!(std::fs::read_dir(dir.path().join("secrets.json.d")).unwrap().count(), 0);
     }
-    let mut content = load(&file)?;
-    change(&mut content);
-    files::write_durably(&file, &serde_json::to_vec_pretty(&content)?)
 }

@@ -57,6 +57,13 @@ pub struct DuePage {
 #[derive(Clone, Debug, Default)]
 pub struct DueCursor(pub BTreeMap<u64, (Timestamp, String)>);
 
+impl DueCursor {
+    /// Passes over all the timers before `time`.
+    pub fn after(time: Timestamp) -> Self {
+        Self((0..dynamodb::DUE_SHARDS).map(|shard| (shard, (time, "0".to_owned()))).collect())
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ItemKey {
     pub partition: String,
@@ -128,6 +135,11 @@ pub enum Order {
 #[async_trait]
 pub trait Store: Send + Sync {
     fn name(&self) -> &str;
+
+    /// How many rows a caller takes at a time, where it would take `usual`. Small pages show faults at their edges.
+    fn page_size(&self, usual: usize) -> usize {
+        usual
+    }
 
     /// Creates what is missing, and names all that the store consists of.
     async fn init(&self) -> Result<Vec<String>>;

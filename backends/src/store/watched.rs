@@ -8,7 +8,7 @@ use super::{Expect, Item, ItemKey, Order, Outcome, Store, Write};
 use crate::{BackendError, Result};
 
 const PARTITION: &str = "watched";
-const MOST: usize = 10_000;
+const PAGE: usize = 1000;
 
 fn key(path: &StatePath) -> ItemKey {
     ItemKey { partition: PARTITION.to_owned(), sort: path.to_string() }
@@ -36,10 +36,13 @@ pub async fn remove_if_unused(store: &dyn Store, path: &StatePath) -> Result<()>
 }
 
 pub async fn list(store: &dyn Store) -> Result<HashSet<StatePath>> {
-    Ok(store
-        .list_items(PARTITION, None, Order::Ascending, MOST)
-        .await?
-        .iter()
-        .filter_map(|item| item.key.sort.parse().ok())
-        .collect())
+    let (mut paths, mut after) = (HashSet::new(), None);
+    loop {
+        let page = store.list_items(PARTITION, after.as_deref(), Order::Ascending, PAGE).await?;
+        paths.extend(page.iter().filter_map(|item| item.key.sort.parse::<StatePath>().ok()));
+        after = page.get(PAGE - 1).map(|last| last.key.sort.clone());
+        if after.is_none() {
+            return Ok(paths);
+        }
+    }
 }

@@ -40,6 +40,7 @@ pub(crate) async fn dispatch(cli: Cli) -> Result<Exit> {
         Command::Pause { glob, reason } => operate::pauses::pause(settings, glob, reason).await,
         Command::Resume(args) => operate::pauses::resume(settings, args).await,
         Command::Forget(args) => operate::forget(settings, args).await,
+        Command::Recover { host } => operate::recover(settings, &host).await,
         Command::Approve { path, plan, reason } => {
             operate::consent(settings, &path, Some(&plan), reason).await
         }

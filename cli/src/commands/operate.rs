@@ -5,9 +5,9 @@ pub(crate) mod pauses;
 use anyhow::{Result, bail};
 use serde_json::json;
 use trimtab_backends::IfMissing;
-use trimtab_backends::store::edges;
+use trimtab_backends::store::{edges, records};
 use trimtab_schemas::StatePath;
-use trimtab_worker::Forgotten;
+use trimtab_worker::{Forgotten, LostHost};
 
 use super::resource::no_record;
 use crate::actions::{self, Who};
@@ -74,12 +74,31 @@ pub(super) async fn forget(settings: &Settings, args: Forget) -> Result<Exit> {
         Forgotten::Dropped(record) => record,
         Forgotten::NoRecord => return Err(no_record(settings, path)),
         Forgotten::Running => {
-            bail!("{path} is running; wait for the run, or use --force if it can never end")
+            bail!(
+                "{path} is running; wait for the run. If its host is lost, `trimtab recover HOST` has it retried; --force drops it"
+            )
         }
     };
     match settings.format {
         Format::Json => output::json(&json!({"path": path})),
         Format::Table => output::line(format_args!("forgot {path}; nothing was destroyed")),
+    }
+    if record.desired.declared.delete && record.snapshot.is_some() {
+        output::warning(format_args!(
+            "its Destroy had not finished, and now never will: remove what is left of {path} by hand"
+        ));
+    }
+    for entry in record.backlog.iter().flat_map(|backlog| backlog.outbox.stale_secrets()) {
+        output::warning(format_args!(
+            "{entry} could not be removed, and stays in {}",
+            backends.secrets.name()
+        ));
+    }
+    if let Some(backlog) = records::get(&*backends.store, path).await?.and_then(|left| left.backlog) {
+        output::warning(format_args!(
+            "{}; its record stays until that works, or until you `forget` it again",
+            backlog.trouble.cause
+        ));
     }
     if let Some(entry) = record.observed.success.and_then(|success| success.sensitive_outputs) {
         output::note(format_args!("its sensitive outputs stay in {}, at {entry}", backends.secrets.name()));
@@ -88,6 +107,26 @@ pub(super) async fn forget(settings: &Settings, args: Forget) -> Result<Exit> {
         output::warning(format_args!(
             "{dependant} depends on it, and cannot be applied until it is declared again"
         ));
+    }
+    Ok(Exit::Success)
+}
+
+pub(super) async fn recover(settings: &Settings, host: &str) -> Result<Exit> {
+    let backends = settings.backends(IfMissing::TreatAsEmpty).await?;
+    let LostHost { paths, other_hosts } = trimtab_worker::recover(&backends, host, &who(None).by).await?;
+    backends.queue.close().await;
+    if paths.is_empty() {
+        let others = Vec::from_iter(other_hosts).join(", ");
+        bail!(
+            "no process is running on {host}{}{others}",
+            if others.is_empty() { "" } else { "; some are on " }
+        );
+    }
+    match settings.format {
+        Format::Json => output::json(&Vec::from_iter(paths.iter().map(|path| json!({"path": path})))),
+        Format::Table => {
+            paths.iter().for_each(|path| output::line(format_args!("gave up the run of {path}")))
+        }
     }
     Ok(Exit::Success)
 }

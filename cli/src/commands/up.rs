@@ -2,11 +2,13 @@
 
 use std::path::Path;
 use std::pin::pin;
+use std::time::Instant;
 
 use anyhow::Result;
 use tokio::sync::oneshot;
 use trimtab_backends::{Backends, IfMissing};
-use trimtab_producer::{Checkout, Source};
+use trimtab_producer::{ApplyError, Checkout, Source};
+use trimtab_schemas::RetryPolicy;
 
 use super::apply::{DONE, load_checkout, write};
 use super::plan::{require_commands, totals};
@@ -16,6 +18,8 @@ use crate::settings::Settings;
 use crate::view::Scope;
 use crate::watch::{self, Watcher};
 use crate::{Exit, output, signals, summary};
+
+const APPLY_RETRY: RetryPolicy = RetryPolicy::from_millis(1000, 60_000, u32::MAX);
 
 pub(super) async fn up(settings: &Settings, args: Up) -> Result<Exit> {
     let mut stop = pin!(signals::stop()?);
@@ -99,7 +103,7 @@ async fn apply_edits(
     follower: &mut Follower,
     watcher: &mut Watcher<'_>,
 ) {
-    let mut owes_summary = true;
+    let (mut owes_summary, mut failures, mut retry_at) = (true, 0u32, None);
     loop {
         owes_summary |= !follower.view.is_settled() || !follower.tally.ran.is_empty();
         if owes_summary && follower.view.is_settled() {
@@ -108,12 +112,34 @@ async fn apply_edits(
             owes_summary = false;
         }
         tokio::join!(follower.look_again(), tokio::time::sleep(watch::PAUSE));
-        let Some(source) = watcher.look(async || checked_source(settings, &args.dir).await).await else {
-            continue;
+        if retry_at.take_if(|at| *at <= Instant::now()).is_some() {
+            watcher.read_again();
+        }
+        let source = match watcher.look(async || checked_source(settings, &args.dir).await).await {
+            Some(Ok(source)) => source,
+            Some(Err(error)) => {
+                output::error(format_args!("{error:#}"));
+                continue;
+            }
+            None => continue,
         };
-        match async { apply_and_follow(settings, args, source?, backends).await }.await {
-            Ok((next, _)) => (*follower, owes_summary) = (next, true),
+        match apply_and_follow(settings, args, source, backends).await {
+            Ok((next, _)) => (*follower, owes_summary, failures, retry_at) = (next, true, 0, None),
+            Err(error) if may_pass(&error) => {
+                failures = failures.saturating_add(1);
+                let delay = APPLY_RETRY.delay(failures, 0);
+                output::error(format_args!("{error:#}; trying again in {}", output::length(delay)));
+                retry_at = Some(Instant::now() + delay);
+            }
             Err(error) => output::error(format_args!("{error:#}")),
         }
     }
+}
+
+/// Whether the same files may be applied later with no edit.
+fn may_pass(error: &anyhow::Error) -> bool {
+    use ApplyError::{Backend, CannotMove, NoDigestKey, RenamedInRollout};
+    error.downcast_ref().is_none_or(|error| {
+        matches!(error, Backend(_) | NoDigestKey(_) | CannotMove { .. } | RenamedInRollout { .. })
+    })
 }

@@ -79,9 +79,8 @@ pub(crate) async fn serve(settings: &Settings, options: Options) -> Result<Exit>
     let listener =
         TcpListener::bind(&addresses[..]).await.with_context(|| format!("cannot listen on {listen}"))?;
     tracing::info!(address = %listener.local_addr()?, "listening");
-    let service = routes::all(app, access).into_make_service_with_connect_info::<SocketAddr>();
     tokio::select! {
-        served = axum::serve(listener, service).with_graceful_shutdown(stop.clone()) => served?,
+        () = crate::http::serve(listener, routes::all(app, access), stop.clone()) => {}
         () = stop.then(|()| tokio::time::sleep(TIME_TO_FINISH)) => tracing::warn!("some requests were cut off"),
     }
     backends.queue.close().await;

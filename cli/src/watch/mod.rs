@@ -101,6 +101,11 @@ impl<'a> Watcher<'a> {
         }
     }
 
+    /// Has a later look read the files although they have not been edited.
+    pub(crate) fn read_again(&mut self) {
+        self.read = None;
+    }
+
     /// Takes one look. If there is a finished edit, or nothing has been read yet, it returns what `load` gave.
     pub(crate) async fn look<T>(&mut self, load: impl AsyncFnOnce() -> Result<T>) -> Option<Result<T>> {
         let now = Snapshot::of(&self.watched);

@@ -2,7 +2,7 @@
 
 use trimtab_schemas::{Content, InputCopy, Lane, Module, Slot};
 
-use super::{Commit, Decision, Need, Placement, Step};
+use super::{Callee, Commit, Decision, Need, Placement, Step};
 use crate::graph::{self, Gate};
 use crate::lease::{self, Turn};
 use crate::need::{self, Wanted};
@@ -25,11 +25,15 @@ impl Step<'_> {
             self.next.due = due::at(self.now, lane);
             return Ok(self.commit(entry));
         }
-        let state = self.next.observed.delivery.get_or_insert_default();
-        match lease::turn(state.lease.as_ref(), self.seen.holder, self.now) {
+        let lease = self.next.observed.delivery.as_ref().and_then(|state| state.lease);
+        let turn = lease::turn(lease.as_ref(), self.seen.holder, self.now);
+        if let (Some(delivery), Turn::Mine | Turn::Take(_)) = (&self.next.desired.declared.delivery, &turn) {
+            self.require_room(Callee::Cluster(delivery.cluster.clone()), lane)?;
+        }
+        match turn {
             Turn::Mine => Err(Need::Deliver),
             Turn::Take(lease) => {
-                state.lease = Some(lease);
+                self.next.observed.delivery.get_or_insert_default().lease = Some(lease);
                 self.next.due = due::at(lease.until, lane);
                 Ok(self.commit(None))
             }
@@ -106,10 +110,12 @@ impl Step<'_> {
         }
     }
 
-    /// Nothing is left to destroy. The record goes last, since only it knows of its slots and its copy of secrets.
+    /// Nothing is left to destroy. The record goes last, since only it knows of its slots and its secrets.
     fn remove(mut self) -> Result<Decision, Need> {
         if self.give_back(|_, _| true)? {
             return Ok(self.commit(None));
+        } else if self.next.backlog.is_some() {
+            return self.wait();
         } else if self.next.observed.input_copy == InputCopy::Absent {
             return Ok(Decision::Remove);
         }

@@ -5,15 +5,19 @@ mod running;
 mod words;
 
 use trimtab_schemas::{
-    Due, HistoryEntry, Id, InputCopy, Lane, Outbox, Pool, PoolChange, Record, RolloutState, Slot, Timestamp,
+    Backlog, Due, Fanout, HistoryEntry, Id, InputCopy, Lane, Outbox, Place, Pool, PoolChange, Record,
+    RolloutState, Slot, Timestamp,
 };
 
-pub use self::words::{Commit, Decision, Flushed, Need, Observations, Placement, RunState, Stepped};
-use crate::{delivery, due, slots};
+pub use self::words::{
+    Callee, Commit, Decision, Flushed, Need, Observations, Placement, RunState, Setback, Stepped,
+};
+use crate::{clock, delivery, due, slots, trouble};
 
 /// `fresh` names the run or refusal that this decision may begin.
 pub fn decide(record: &Record, seen: &Observations, now: Timestamp, fresh: Id) -> Decision {
-    let step = Step { pool: None, rollout: None, stored: record, next: record.clone(), seen, now, fresh };
+    let mut step = Step { pool: None, rollout: None, stored: record, next: record.clone(), seen, now, fresh };
+    clock::correct(&mut step.next, now);
     step.decide().unwrap_or_else(Decision::Need)
 }
 
@@ -30,22 +34,75 @@ struct Step<'a> {
 
 impl Step<'_> {
     fn decide(mut self) -> Result<Decision, Need> {
-        if !self.next.outbox.is_empty() {
-            let flushed = self.seen.flushed.as_ref().ok_or(Need::Flush)?;
-            if flushed.removed_input_copy {
-                self.next.observed.input_copy = InputCopy::Absent;
-            }
-            let mut fanout = std::mem::take(&mut self.next.outbox).dependants;
-            if let (Some(rest), Some(after)) = (&mut fanout, &flushed.more_after) {
-                rest.after = Some(after.clone());
-                self.next.outbox = Outbox { dependants: fanout, ..Outbox::default() };
-                return Ok(self.commit(None));
-            }
+        let has_more_dependants = self.empty_outbox()?;
+        if let Some(setback) = &self.seen.setback {
+            return self.stall(setback);
+        } else if has_more_dependants {
+            self.stay_due(Lane::Foreground);
+            return Ok(self.commit(None));
         }
         match self.next.run.clone() {
             Some(run) => self.follow(run),
             None => self.between_runs(),
         }
+    }
+
+    /// Has the outbox carried out, with the backlog if its time has come. What fails goes to the backlog, and stands in
+    /// the way of nothing. Returns whether another page of dependants is left.
+    fn empty_outbox(&mut self) -> Result<bool, Need> {
+        let is_due = |backlog: &&Backlog| {
+            self.seen.flushed.as_ref().map_or(backlog.trouble.retry_at <= self.now, |tried| tried.has_backlog)
+        };
+        let (backlog, mut outbox) = (self.next.backlog.as_deref().filter(is_due), self.next.outbox.clone());
+        if let Some(backlog) = backlog {
+            outbox = trouble::merged(backlog.outbox.clone(), outbox);
+        }
+        let Some(flushed) = &self.seen.flushed else {
+            if outbox.is_empty() || self.seen.setback.is_some() {
+                return Ok(false);
+            }
+            let last_run = self.next.observed.last_run.as_ref();
+            if let Some(run) = last_run.filter(|run| outbox.clean_up && matches!(run.place, Place::Job(_))) {
+                self.require_room(Callee::Jobs, run.lane)?;
+            }
+            return Err(Need::Flush(Box::new(outbox), backlog.is_some()));
+        };
+        if flushed.removed_input_copy {
+            self.next.observed.input_copy = InputCopy::Absent;
+        }
+        trouble::set_aside(
+            &mut self.next,
+            flushed.failed.as_ref(),
+            flushed.has_backlog,
+            self.now,
+            self.fresh,
+        );
+        let rest = outbox.dependants.zip(flushed.more_after.clone());
+        let dependants = rest.map(|(fanout, after)| Fanout { after: Some(after), ..fanout });
+        self.next.outbox = Outbox { dependants, ..Outbox::default() };
+        Ok(!self.next.outbox.is_empty())
+    }
+
+    fn require_room(&self, callee: Callee, lane: Lane) -> Result<(), Need> {
+        let lane = if self.next.observed.hurried { Lane::Foreground } else { lane };
+        if self.seen.room.as_ref() == Some(&callee) { Ok(()) } else { Err(Need::Room(callee, lane)) }
+    }
+
+    /// Records why the resource cannot go on, and sets the timer for the next try. Meanwhile it keeps no other
+    /// resource from a slot, unless its run may be alive.
+    fn stall(mut self, setback: &Setback) -> Result<Decision, Need> {
+        let stall = trouble::again(self.next.stall.as_ref(), &setback.cause, self.now, self.fresh);
+        let is_idle = self.next.run.is_none() || setback.has_run_ended;
+        let is_spare = |name: &str, slot: &Slot| {
+            (is_idle && slots::is_for_a_run(name)) || matches!(slot, Slot::Waiting(_))
+        };
+        if self.give_back(is_spare)? {
+            return Ok(self.commit(None));
+        }
+        self.next.due =
+            due::earlier(due::at(stall.retry_at, Lane::Foreground), trouble::backlog_timer(&self.next));
+        self.next.stall = Some(stall);
+        Ok(self.write(None, true))
     }
 
     fn pool(&self, name: &str, size: Option<usize>) -> Result<Pool, Need> {
@@ -124,7 +181,9 @@ impl Step<'_> {
         self.rest()
     }
 
-    fn rest(self) -> Decision {
+    fn rest(mut self) -> Decision {
+        self.next.stall = None;
+        self.next.due = due::earlier(self.next.due, trouble::backlog_timer(&self.next));
         if self.next == *self.stored { Decision::Rest } else { self.write(None, true) }
     }
 

@@ -2,7 +2,7 @@
 
 use trimtab_schemas::{Lane, Place, Run, Slot, Timestamp};
 
-use super::{Decision, Need, RunState, Step, Stepped};
+use super::{Callee, Decision, Need, RunState, Step, Stepped};
 use crate::lease::{self, Turn};
 use crate::{due, run, slots};
 
@@ -29,10 +29,15 @@ impl Step<'_> {
                 return Ok(self.rest());
             } else if let Some((name, size)) = missing {
                 return self.take_slot(name, *size, run.lane);
-            } else if let Turn::Take(lease) = turn {
+            }
+            self.require_room(Callee::Account(self.next.path.account()), run.lane)?;
+            if let Turn::Take(lease) = turn {
                 return Ok(self.move_run(run, Place::Worker(lease)));
             }
+        } else if let Place::Job(_) = run.place {
+            self.require_room(Callee::Jobs, run.lane)?;
         }
+        self.next.stall = None;
         let soon = self.now + ENDING_LOOK;
         match self.seen.run.as_ref().ok_or(Need::RunState)? {
             RunState::Ended(ending) => {

@@ -1,8 +1,8 @@
 //! What `decide` is told, and what it answers.
 
 use trimtab_schemas::{
-    Content, HistoryEntry, Id, Lane, Module, Pauses, Place, Pool, PoolChange, Record, RolloutState,
-    StatePath, Timestamp,
+    AccountName, Content, HistoryEntry, Id, Lane, Module, Outbox, Pauses, Place, Pool, PoolChange, Record,
+    RolloutState, StatePath, Timestamp,
 };
 
 use crate::delivery;
@@ -14,6 +14,10 @@ use crate::run::Ending;
 pub struct Observations {
     /// Names this worker in leases.
     pub holder: Id,
+    /// Whom the worker has room to call for this resource.
+    pub room: Option<Callee>,
+    /// What the worker could not find out or do. The only decision left is to record it.
+    pub setback: Option<Setback>,
     pub flushed: Option<Flushed>,
     pub run: Option<RunState>,
     /// How a delivery of outputs went.
@@ -30,9 +34,31 @@ pub struct Observations {
     pub rollout: Option<RolloutState>,
 }
 
-/// The outbox has been carried out, but for any dependants after `more_after`.
 #[derive(Debug)]
+pub struct Setback {
+    pub cause: String,
+    /// Nothing of the run is alive any more, so it needs no slot.
+    pub has_run_ended: bool,
+}
+
+/// A system that may take long to answer. Calls to each wait in a line of their own.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Callee {
+    /// The cluster in which modules run.
+    Jobs,
+    /// What a built-in type's connection leads to.
+    Account(AccountName),
+    /// The cluster to which outputs are delivered.
+    Cluster(String),
+}
+
+/// The outbox has been tried, but for any dependants after `more_after`.
+#[derive(Debug, Default)]
 pub struct Flushed {
+    /// The parts that failed, and the first cause.
+    pub failed: Option<(Outbox, String)>,
+    /// The backlog was tried with it.
+    pub has_backlog: bool,
     pub more_after: Option<StatePath>,
     /// The copy of the parents' sensitive outputs was no longer needed, and is gone.
     pub removed_input_copy: bool,
@@ -40,7 +66,6 @@ pub struct Flushed {
 
 #[derive(Debug)]
 pub enum RunState {
-    /// Running, or out of this worker's sight.
     Going,
     /// About to end, in a way that nothing will announce.
     Ending,
@@ -72,7 +97,10 @@ pub enum Placement {
 /// Something to find out, or to do, before deciding again on the same record.
 #[derive(Debug, PartialEq)]
 pub enum Need {
-    Flush,
+    /// With whether it includes the backlog.
+    Flush(Box<Outbox>, bool),
+    /// Go on only when there is room for one more call to that system.
+    Room(Callee, Lane),
     /// Start the run if it has not been, behind the runner's fence, and see how it is.
     RunState,
     Deliver,

@@ -27,6 +27,7 @@ fn adopted(status: TheirStatus, action: Action, delete: bool) -> World {
         input,
         parent_outputs: Content::of("{}"),
         provision: Provision::new(),
+        has_failed: false,
         adopted_hash: None,
         module,
     };

@@ -88,7 +88,12 @@ fn another_workers_lease_is_respected_until_it_ends() {
     let mut record = crate::redeliver(world.records[&path("db")].as_ref().unwrap(), world.now);
     let lease = lease::fresh(holder, world.now);
     record.observed.delivery.as_mut().unwrap().lease = Some(lease);
-    let decision = |holder, now| decide(&record, &Observations { holder, ..Default::default() }, now, holder);
+    let seen = |holder| Observations {
+        holder,
+        room: Some(crate::Callee::Cluster("c".into())),
+        ..Default::default()
+    };
+    let decision = |holder, now| decide(&record, &seen(holder), now, holder);
     assert_eq!(decision(holder, world.now), Decision::Need(Need::Deliver));
     assert_eq!(decision(other, world.now), Decision::Rest);
     let Decision::Commit(taken) = decision(other, lease.until) else {

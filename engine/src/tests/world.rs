@@ -263,7 +263,10 @@ impl World {
 
     fn observe(&mut self, record: &Record, need: Need, seen: &mut Observations, ending: &mut Option<Ending>) {
         match need {
-            Need::Flush => seen.flushed = Some(self.flush(record)),
+            Need::Flush(outbox, has_backlog) => {
+                seen.flushed = Some(Flushed { has_backlog, ..self.flush(record, &outbox) })
+            }
+            Need::Room(callee, _) => seen.room = Some(callee),
             Need::RunState => {
                 seen.run =
                     Some(ending.take().map_or(RunState::Going, |ending| RunState::Ended(Box::new(ending))))
@@ -289,15 +292,19 @@ impl World {
             Need::HasDependants => seen.has_dependants = Some(!self.dependants(&record.path).is_empty()),
             Need::ParentOutputs => seen.parent_outputs = Some(Ok(Content::of("{}"))),
             Need::Placement(..) => {
-                let place = Place::Process { host: "h".into(), dir: "/runs".into(), dir_id: Id::default() };
+                let place = Place::Process {
+                    host: "h".into(),
+                    dir: "/runs".into(),
+                    dir_id: Id::default(),
+                    system: None,
+                };
                 seen.placement = Some(self.refusal.clone().map_or(Placement::At(place), Placement::Refused));
             }
         }
     }
 
     /// Wakes one dependant a page, so that every fan-out is paged.
-    fn flush(&mut self, record: &Record) -> Flushed {
-        let outbox = &record.outbox;
+    fn flush(&mut self, record: &Record, outbox: &trimtab_schemas::Outbox) -> Flushed {
         self.dead_letters.extend(outbox.dead_letter.iter().map(|notice| notice.cause.clone()));
         outbox.parents.iter().for_each(|parent| self.nudge(parent, Lane::Foreground, None));
         for parent in record.desired.declared.parents.iter().filter(|_| outbox.hurry) {
@@ -326,6 +333,6 @@ impl World {
             self.nudge(&next, fanout.lane, fanout.relay);
             Some(next)
         });
-        Flushed { more_after, removed_input_copy: outbox.input_copy }
+        Flushed { more_after, removed_input_copy: outbox.input_copy, ..Flushed::default() }
     }
 }

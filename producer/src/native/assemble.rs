@@ -17,6 +17,7 @@ use super::owned::{self, ManifestFiles};
 use super::resource::Draft;
 use super::terraform::Roots;
 use super::{account, module, resource, typed};
+use crate::budget::Budget;
 use crate::tree::{self, Tree};
 use crate::yaml::{self, Body, Dialect, Node};
 use crate::{Ignored, Location, Problem, Resource, Source, conflicts, graph, text, waves};
@@ -48,7 +49,10 @@ pub(crate) struct Assembly<'a> {
     identity: Named<&'static str, Identity>,
     manifests: ManifestFiles,
     roots: Roots,
+    budget: Budget,
     documents: usize,
+    /// How many errors were found and not kept.
+    unlisted_errors: usize,
     has_unreadable: bool,
     may_hide_resources: bool,
     may_hide_source: bool,
@@ -63,8 +67,8 @@ fn name_in<K: FromStr>(node: &Node, field: &str) -> Option<K> {
 }
 
 impl<'a> Assembly<'a> {
-    pub(crate) fn new(builtins: &'a [&'static dyn BuiltinType]) -> Self {
-        Self { builtins, ..Self::default() }
+    pub(crate) fn new(builtins: &'a [&'static dyn BuiltinType], budget: &Budget) -> Self {
+        Self { builtins, budget: budget.clone(), ..Self::default() }
     }
 
     /// Comes before any file is added.
@@ -86,18 +90,23 @@ impl<'a> Assembly<'a> {
     }
 
     /// Those that another of them names as its own are left out.
-    pub(crate) fn add_files(&mut self, files: Vec<Result<PathBuf, Problem>>, own_files: &[PathBuf]) {
-        self.roots = Roots::read(&Vec::from_iter(files.iter().flatten()), own_files);
+    pub(crate) fn add_files(
+        &mut self,
+        files: Vec<Result<PathBuf, Problem>>,
+        own_files: &[PathBuf],
+    ) -> Result<(), Problem> {
+        self.roots = Roots::read(&Vec::from_iter(files.iter().flatten()), own_files, &self.budget);
         let owned = owned::owned_by(files.iter().flatten(), |path| self.reads_manifests(path));
         for file in files {
             match file {
                 Ok(file)
                     if !owned.is_empty() && file.canonicalize().is_ok_and(|file| owned.contains(&file)) => {}
                 Ok(file) if self.roots.checkouts.is_code(&file) => {}
-                Ok(file) => self.add_file(&file),
+                Ok(file) => self.add_file(&file)?,
                 Err(problem) => self.unreadable(problem, ""),
             }
         }
+        Ok(())
     }
 
     fn reads_manifests(&self, path: &str) -> bool {
@@ -109,18 +118,26 @@ impl<'a> Assembly<'a> {
         })
     }
 
-    fn add_file(&mut self, file: &Path) {
+    /// It fails only if the whole source is past a limit.
+    fn add_file(&mut self, file: &Path) -> Result<(), Problem> {
         let location = Location::whole(file);
-        let text = match text::read(file) {
-            Ok(text) => text,
-            Err(cause) => return self.unreadable(location.problem(cause), ""),
-        };
-        match yaml::parse(&text, Dialect::Native.or_json(file)) {
-            Ok(documents) => owned::each_document(&documents).for_each(|node| self.add(node, &location)),
-            Err(error) => {
-                self.unreadable(Location { line: error.line, ..location }.problem(error.cause), &text)
+        let text = text::read(file)
+            .map_err(|cause| self.unreadable(location.problem(cause), ""))
+            .unwrap_or_default();
+        let documents = yaml::parse(&text, Dialect::Native.or_json(file)).unwrap_or_else(|error| {
+            self.unreadable(Location { line: error.line, ..location.clone() }.problem(error.cause), &text);
+            Vec::new()
+        });
+        for node in owned::each_document(&documents) {
+            if self.documents == limits::SOURCE_DOCUMENTS {
+                let cause = format!("the source has more than {} declarations; split it", self.documents);
+                return Err(location.at(node.line).problem(cause));
             }
+            self.budget.spend(node.weight(), &location.at(node.line))?;
+            self.add(node, &location);
+            self.unlisted_errors += self.errors.drain(limits::PROBLEMS.min(self.errors.len())..).count();
         }
+        Ok(())
     }
 
     fn fallback(&self, module_type: &str) -> Fallback {
@@ -190,7 +207,7 @@ impl<'a> Assembly<'a> {
             Some("Resource") => {
                 let has_files =
                     node.get("path").and_then(Node::as_str).is_some_and(|path| self.reads_manifests(path));
-                let manifests = has_files.then(|| self.manifests.of(node, file, errors));
+                let manifests = has_files.then(|| self.manifests.of(node, file, &self.budget, errors));
                 let draft = typed::read(node, file, errors)
                     .map(|read| resource::check(read, manifests, node, file, errors));
                 match name_in::<StatePath>(node, "path") {
@@ -272,9 +289,13 @@ impl<'a> Assembly<'a> {
         let is_identified = identity.as_ref().map_or(!self.may_hide_source, Option::is_some);
         let Identity { name, moved_from, store } = identity.flatten().unwrap_or_default();
         let name = name.unwrap_or_else(|| DEFAULT_SOURCE.to_owned());
-        for problems in [&mut self.errors, &mut self.warnings] {
+        for (problems, unlisted) in [(&mut self.errors, self.unlisted_errors), (&mut self.warnings, 0)] {
             problems.sort();
             problems.dedup();
+            let more = unlisted + problems.drain(limits::PROBLEMS.min(problems.len())..).count();
+            let last = problems.last().filter(|_| more > 0).map(|last| last.location.clone());
+            problems
+                .extend(last.map(|last| last.problem(format!("and {more} more, here and in other files"))));
         }
         Some(Source {
             moved_from: moved_from.filter(|former| *former != name),

@@ -26,7 +26,8 @@ const CONTRACT_VARIABLES: [&str; 8] = [
     "TRIMTAB_GENERATION",
 ];
 
-const JOB_FIELDS: [&str; 5] = ["service_account", "pull_policy", "pull_secrets", "resources", "outputs"];
+const JOB_FIELDS: [&str; 6] =
+    ["service_account", "pull_policy", "pull_secrets", "resources", "outputs", "security_context"];
 
 #[derive(Clone)]
 pub(super) struct Served {

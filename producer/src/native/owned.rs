@@ -7,6 +7,7 @@ use std::rc::Rc;
 use serde_json::Value;
 use trimtab_backends::files::parent_of;
 
+use crate::budget::Budget;
 use crate::yaml::{self, Body, Dialect, Node};
 use crate::{Location, Problem, text, walk};
 
@@ -145,6 +146,7 @@ impl ManifestFiles {
         &mut self,
         resource: &Node,
         here: &Location,
+        budget: &Budget,
         errors: &mut Vec<Problem>,
     ) -> Vec<Manifest> {
         let spec = resource.get("spec").unwrap_or(resource);
@@ -173,6 +175,12 @@ impl ManifestFiles {
         for file in files {
             let location = Location::whole(&file);
             let nodes = self.0.entry(file).or_insert_with(|| read(&location)).clone();
+            // Each resource gets a copy of its own, and that is also turned into JSON.
+            let weight = nodes.iter().flat_map(|nodes| nodes.iter()).map(Node::weight).sum::<usize>();
+            if let Err(problem) = budget.spend(2 * weight, &location) {
+                errors.push(problem);
+                break;
+            }
             if nodes.as_ref().is_ok_and(|nodes| nodes.is_empty())
                 && spec.get("prune").is_some()
                 && needs_manifests

@@ -10,6 +10,7 @@ use trimtab_schemas::terraform::{StateLocation, Terraform};
 use trimtab_schemas::{ModuleType, Program, StatePath};
 
 use super::{owned, typed};
+use crate::budget::Budget;
 use crate::terraform::{Checkouts, Root, check_backend};
 use crate::yaml::{self, Body, Dialect, Node};
 use crate::{Location, Problem, text};
@@ -23,6 +24,7 @@ pub(super) struct Roots {
     pub(super) checkouts: Checkouts,
     /// The Modules that name a folder, each with the line that does.
     modules: HashMap<ModuleType, (ModuleDeclaration, Location)>,
+    budget: Budget,
     read: HashMap<RootKey, Result<Arc<Root>, Problem>>,
 }
 
@@ -44,8 +46,9 @@ fn has_placeholders(module: &ModuleDeclaration) -> bool {
 }
 
 impl Roots {
-    pub(super) fn read(files: &[&PathBuf], own_files: &[PathBuf]) -> Self {
-        let mut roots = Self { checkouts: Checkouts::new(own_files), ..Self::default() };
+    pub(super) fn read(files: &[&PathBuf], own_files: &[PathBuf], budget: &Budget) -> Self {
+        let mut roots =
+            Self { checkouts: Checkouts::new(own_files), budget: budget.clone(), ..Self::default() };
         for file in files {
             let is_module = |node: &Node| node.get("kind").and_then(Node::as_str) == Some("Module");
             for node in documents_in(file, "terraform").into_iter().filter(is_module) {
@@ -92,7 +95,9 @@ impl Roots {
         let var_files = Vec::from_iter(module.var_files.iter().flatten().map(|name| fill_in(name)));
         let entry =
             self.read.entry((module_type, folder, var_files)).or_insert_with_key(|(_, folder, var_files)| {
+                self.budget.check(place)?;
                 let root = Root::read(module, folder, var_files, place, &mut self.checkouts)?;
+                self.budget.spend(root.code.len(), place)?;
                 module
                     .backend
                     .iter()

@@ -34,13 +34,14 @@ pub async fn release(glob: &Glob, backends: &Backends) -> Result<Vec<RowReport>>
                 Skipped.of(&record.path, "it is not of an app-interface tree")
             }
             Phase::Running => Failed.of(&record.path, "it is running; release it when that has ended"),
-            _ if !record.slots.is_empty() || !record.outbox.pools.is_empty() => {
+            _ if !record.slots.is_empty() || record.outboxes().any(|outbox| !outbox.pools.is_empty()) => {
                 Failed.of(&record.path, "it is in line for its account's cap; release it when it has run")
             }
-            _ if record.member.is_some() || record.outbox.wave.is_some() => Failed.of(
-                &record.path,
-                "it is in a rollout; release it when that is done, or remove the `rollout`",
-            ),
+            _ if record.member.is_some() || record.outboxes().any(|outbox| outbox.wave.is_some()) => Failed
+                .of(
+                    &record.path,
+                    "it is in a rollout; release it when that is done, or remove the `rollout`",
+                ),
             phase => give_back(record, phase, backends).await?,
         };
         if report.result == Released {
@@ -56,6 +57,29 @@ pub async fn release(glob: &Glob, backends: &Backends) -> Result<Vec<RowReport>>
         .await?;
     }
     Ok(reports)
+}
+
+/// A DynamoDB item holds 400 KB.
+const MOST_SPEC_BYTES: usize = 380_000;
+/// A transaction holds 100 writes.
+const EDGES_PER_COMMIT: usize = 90;
+const CHANGED: &str = "it changed meanwhile; release it again";
+
+/// Removes edges until the rest fit in one transaction. The record is left due, so if its release goes no further, a
+/// worker puts them back. `None` if it has changed meanwhile.
+async fn with_few_edges(record: &Record, backends: &Backends) -> Result<Option<Record>> {
+    let mut record = record.clone();
+    while record.links.len() > EDGES_PER_COMMIT {
+        record = engine::nudge(&record, Lane::Foreground, None, backends.clock.now());
+        let parents = Vec::from_iter(std::iter::from_fn(|| record.links.pop_first()).take(EDGES_PER_COMMIT));
+        let mut writes =
+            Vec::from_iter(parents.iter().map(|(parent, _)| edges::remove(parent, &record.path)));
+        writes.push(records::replace(&mut record, &*backends.clock));
+        if backends.store.commit(writes).await? == Outcome::Conflict {
+            return Ok(None);
+        }
+    }
+    Ok(Some(record))
 }
 
 async fn give_back(record: &Record, phase: Phase, backends: &Backends) -> Result<RowReport> {
@@ -88,6 +112,14 @@ async fn give_back(record: &Record, phase: Phase, backends: &Backends) -> Result
         data = Some((canonical::to_string(&spec), snapshot.adopted_hash.clone().unwrap_or_else(hash)));
     }
 
+    if data.as_ref().is_some_and(|(spec, _)| spec.len() > MOST_SPEC_BYTES) {
+        let cause = format!(
+            "its spec is over {} KB, and qontract-reconcile's row could not hold it",
+            MOST_SPEC_BYTES / 1000
+        );
+        return Ok(Failed.of(path, cause));
+    }
+    let Some(record) = &with_few_edges(record, backends).await? else { return Ok(Failed.of(path, CHANGED)) };
     let mut writes = history::add(
         path,
         &HistoryEntry { id: clock.fresh_id(), at: clock.now(), event: HistoryEvent::Released },
@@ -99,7 +131,7 @@ async fn give_back(record: &Record, phase: Phase, backends: &Backends) -> Result
         == Outcome::Conflict
         && matches!(store.get(path).await?, Some(Ok(_)))
     {
-        return Ok(Failed.of(path, "it changed meanwhile; release it again"));
+        return Ok(Failed.of(path, CHANGED));
     }
     if let Some(entry) = observed.success.as_ref().and_then(|success| success.sensitive_outputs.as_ref()) {
         backends.secrets.remove(entry).await?;

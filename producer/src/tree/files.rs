@@ -6,6 +6,7 @@ use std::path::{Component, Path, PathBuf};
 use std::rc::Rc;
 
 use super::field::{Field, Read};
+use crate::budget::Budget;
 use crate::yaml::{self, Body, Dialect, Node};
 use crate::{Location, Problem, text, walk};
 
@@ -17,6 +18,7 @@ pub(super) struct DataFile {
     /// Its `$schema`. A file that does not parse may still show one.
     pub(super) kind: Option<String>,
     node: OnceCell<Read<Node>>,
+    budget: Budget,
 }
 
 pub(super) struct Files {
@@ -25,10 +27,12 @@ pub(super) struct Files {
     /// Folders and links that could not be listed.
     pub(super) unlisted: Vec<Problem>,
     resources: PathBuf,
+    budget: Budget,
     values: RefCell<HashMap<String, Read<Values>>>,
 }
 
-fn parse(location: &Location, dialect: Dialect) -> Read<Node> {
+fn parse(location: &Location, dialect: Dialect, budget: &Budget) -> Read<Node> {
+    budget.check(location)?;
     let text = text::read(&location.file).map_err(|cause| location.problem(cause))?;
     let documents = yaml::parse(&text, dialect);
     let mut documents = documents
@@ -36,7 +40,8 @@ fn parse(location: &Location, dialect: Dialect) -> Read<Node> {
         .into_iter();
     match (documents.next(), documents.next()) {
         (_, Some(second)) => Err(location.at(second.line).problem("a file of a tree holds one document")),
-        (first, None) => Ok(first.unwrap_or(Node { line: 1, body: Body::Map(Vec::new()) })),
+        (Some(node), None) => budget.spend(node.weight(), location).map(|()| node),
+        (None, None) => Ok(Node { line: 1, body: Body::Map(Vec::new()) }),
     }
 }
 
@@ -50,9 +55,13 @@ fn shown_kind(file: &Path) -> Option<String> {
 }
 
 impl DataFile {
-    fn new(file: &Path) -> Self {
-        let mut found =
-            Self { location: Location::whole(file), kind: shown_kind(file), node: OnceCell::new() };
+    fn new(file: &Path, budget: &Budget) -> Self {
+        let mut found = Self {
+            location: Location::whole(file),
+            kind: shown_kind(file),
+            node: OnceCell::new(),
+            budget: budget.clone(),
+        };
         if found.kind.is_none() {
             let schema = found.node().ok().and_then(|node| node.get("$schema")?.as_str());
             // A native declaration may name its JSON Schema, by URL or by a relative path.
@@ -62,26 +71,33 @@ impl DataFile {
     }
 
     pub(super) fn node(&self) -> Read<&Node> {
-        let node =
-            self.node.get_or_init(|| parse(&self.location, Dialect::Tree.or_json(&self.location.file)));
+        let node = self
+            .node
+            .get_or_init(|| parse(&self.location, Dialect::Tree.or_json(&self.location.file), &self.budget));
         node.as_ref().map_err(Clone::clone)
     }
 }
 
 impl Files {
-    pub(super) fn list(dir: &Path, ignored: &[PathBuf]) -> Self {
+    pub(super) fn list(dir: &Path, ignored: &[PathBuf], budget: &Budget) -> Self {
         let root = dir.join("data");
         let (mut data, mut unlisted) = (BTreeMap::new(), Vec::new());
         for file in walk::files(&root, ignored, walk::is_declaration) {
             match file {
                 Ok(file) => {
                     let name = format!("/{}", file.strip_prefix(&root).unwrap_or(&file).display());
-                    data.insert(name, DataFile::new(&file));
+                    data.insert(name, DataFile::new(&file, budget));
                 }
                 Err(problem) => unlisted.push(problem),
             }
         }
-        Self { data, unlisted, resources: dir.join("resources"), values: RefCell::default() }
+        Self {
+            data,
+            unlisted,
+            resources: dir.join("resources"),
+            budget: budget.clone(),
+            values: RefCell::default(),
+        }
     }
 
     pub(super) fn is_tree(&self) -> bool {
@@ -110,13 +126,13 @@ impl Files {
         self.values
             .borrow_mut()
             .entry(path.to_owned())
-            .or_insert_with(|| read_values(&Location::whole(&file)))
+            .or_insert_with(|| read_values(&Location::whole(&file), &self.budget))
             .clone()
     }
 }
 
-fn read_values(location: &Location) -> Read<Values> {
-    let node = parse(location, Dialect::Tree)?;
+fn read_values(location: &Location, budget: &Budget) -> Read<Values> {
+    let node = parse(location, Dialect::Tree, budget)?;
     let Body::Map(entries) = node.body else {
         return Err(location.at(node.line).problem("a values file is a mapping"));
     };

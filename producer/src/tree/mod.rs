@@ -19,6 +19,7 @@ use self::field::{Field, Read};
 use self::files::Files;
 use self::inventory::Inventory;
 use self::module::ModuleFiles;
+use crate::budget::Budget;
 use crate::{Ignored, Location, Problem, Resource};
 
 /// The key in `provision` that says where Terraform keeps the resource's state.
@@ -54,7 +55,8 @@ impl Tree {
 /// Whether `dir` holds a tree's files, but not under `data/`.
 pub(crate) fn is_inside_one(dir: &Path) -> bool {
     dir.canonicalize().is_ok_and(|dir| {
-        dir.ends_with("data") && dir.parent().is_some_and(|root| Files::list(root, &[]).is_tree())
+        dir.ends_with("data")
+            && dir.parent().is_some_and(|root| Files::list(root, &[], &Budget::default()).is_tree())
     })
 }
 
@@ -63,8 +65,8 @@ pub(crate) fn has_type(module_type: &str) -> bool {
 }
 
 /// `None` if `dir` is not a tree.
-pub(crate) fn read(dir: &Path, ignored: &[PathBuf]) -> Option<Tree> {
-    let files = Files::list(dir, ignored);
+pub(crate) fn read(dir: &Path, ignored: &[PathBuf], budget: &Budget) -> Option<Tree> {
+    let files = Files::list(dir, ignored, budget);
     if !files.is_tree() {
         return None;
     }
@@ -79,7 +81,8 @@ pub(crate) fn read(dir: &Path, ignored: &[PathBuf]) -> Option<Tree> {
     let build = |declaration| {
         let built = settings
             .clone()
-            .and_then(|settings| resource::build(declaration, &inventory, &modules, settings));
+            .and_then(|settings| resource::build(declaration, &inventory, &modules, settings))
+            .and_then(|resource| budget.spend(resource.data.len(), &resource.location).map(|()| resource));
         (
             declaration.path.clone(),
             declaration.fields.location(),

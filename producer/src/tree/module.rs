@@ -117,6 +117,7 @@ impl<'a> ModuleFiles<'a> {
         };
         let module = Module {
             job: JobSettings {
+                security_context: Default::default(),
                 service_account: Some("external-resources-sa".to_owned()),
                 pull_policy: Some(PullPolicy::Always),
                 pull_secrets: vec!["quay.io".to_owned()],

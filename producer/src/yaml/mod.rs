@@ -57,6 +57,18 @@ pub(crate) struct SyntaxError {
 }
 
 impl Node {
+    /// About the bytes that it takes in memory.
+    pub(crate) fn weight(&self) -> usize {
+        const PER_VALUE: usize = 64;
+        PER_VALUE
+            + match &self.body {
+                Body::Scalar(value) => value.as_str().map_or(0, str::len),
+                Body::List(items) => items.iter().map(Self::weight).sum(),
+                Body::Map(entries) => entries.iter().map(|(key, node)| key.len() + node.weight()).sum(),
+                Body::Unusable(cause) => cause.len(),
+            }
+    }
+
     pub(crate) fn get(&self, key: &str) -> Option<&Node> {
         match &self.body {
             Body::Map(entries) => entries.iter().find(|(name, _)| name == key).map(|(_, node)| node),

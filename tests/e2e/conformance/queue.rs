@@ -8,6 +8,7 @@ use trimtab_schemas::{Lane, Message};
 use crate::support::{Sandbox, Setup, block_on};
 
 on_every_setup!(
+    and RabbitMq3:
     every_message_of_a_large_send_arrives_once_in_its_own_lane,
     equal_messages_for_a_long_path_are_each_delivered,
     a_message_handed_back_comes_again_after_its_delay,
@@ -178,5 +179,41 @@ mod brokers {
         sandbox.ok("init");
         sandbox.declare(&[crate::support::resource("db", "")]);
         sandbox.up(0).says("1 ran");
+    }
+}
+
+#[cfg(feature = "servers")]
+#[test]
+fn a_dead_letter_queue_that_the_first_release_made_keeps_its_letters_on_either_version() {
+    use lapin::types::{AMQPValue, FieldTable};
+
+    for setup in [Setup::RabbitMq, Setup::RabbitMq3] {
+        let sandbox = Sandbox::uninitialised(setup);
+        let (url, name) = sandbox.env["TRIMTAB_QUEUE"].split_once("?queue=").unwrap();
+        block_on(async {
+            let connection = lapin::Connection::connect(url, Default::default()).await.unwrap();
+            let mut arguments = FieldTable::default();
+            arguments.insert("x-queue-type".into(), AMQPValue::LongString("quorum".into()));
+            arguments.insert("x-delivery-limit".into(), AMQPValue::LongInt(-1));
+            let options = lapin::options::QueueDeclareOptions { durable: true, ..Default::default() };
+            let channel = connection.create_channel().await.unwrap();
+            channel.queue_declare(format!("{name}-dlq").into(), options, arguments).await.unwrap();
+
+            let queue = sandbox.queue().await;
+            assert!(queue.init().await.unwrap().contains(&format!("RabbitMQ queue {name}-dlq")));
+            let letters =
+                ["a", "b", "c"].map(|id| DeadLetter { id: id.into(), cause: "why".into(), body: body(id) });
+            for letter in &letters {
+                queue.dead_letter(letter.clone()).await.unwrap();
+            }
+            for _ in 0..3 {
+                assert_eq!(dead_letters(&*queue).await, letters);
+            }
+            let mut held = queue.dead_letters().await.unwrap();
+            let first = held.letters().iter().position(|letter| letter.id == "a").unwrap();
+            held.remove(&[first]).await.unwrap();
+            held.release().await.unwrap();
+            assert_eq!(dead_letters(&*queue).await, letters[1..]);
+        });
     }
 }

@@ -253,11 +253,22 @@ async fn the_largest_record_allowed_fits(store: &dyn Store) {
         parent_outputs: content.clone(),
         provision: Default::default(),
         adopted_hash: None,
+        has_failed: true,
         module: declared.module.clone(),
     });
     big.covered.parents = (0..limits::PARENTS).map(|n| (long(n), Id::default())).collect();
     // Only a running record has this, and it has no outbox and no surplus links.
     big.snapshot_before_run = big.snapshot.clone();
+    big.spare_snapshot = big.snapshot.clone().map(Box::new);
+    let trouble = Trouble {
+        cause: "x".repeat(1024),
+        since: Timestamp::default(),
+        failures: 1,
+        retry_at: Timestamp::default(),
+    };
+    let names = vec!["x".repeat(limits::SECRET_NAMES_BYTES)];
+    let outbox = Outbox { older_secrets: names.clone(), abandoned_secrets: names, ..Outbox::default() };
+    (big.stall, big.backlog) = (Some(trouble.clone()), Some(Box::new(Backlog { outbox, trouble })));
     big.links = (0..2 * limits::PARENTS).map(|n| (long(n), Link::Declared)).collect();
     let abort =
         Some(JobAbort { was_stuck: true, cause: "x".repeat(1024), log: "\\".repeat(limits::INLINE_BYTES) });
@@ -267,6 +278,7 @@ async fn the_largest_record_allowed_fits(store: &dyn Store) {
         action: Action::Apply,
         generation: 1,
         attempt: 1,
+        given_up_by: None,
         cause: Cause::Parent(long(0)),
         revision: None,
         lane: Lane::Foreground,

@@ -27,7 +27,9 @@ pub(crate) use vault::Vault;
 
 /// Makes a test of each named function for every store and queue.
 macro_rules! on_every_setup {
-    ($($test:ident),+ $(,)?) => {$(
+    ($($test:ident),+ $(,)?) => { $(on_every_setup!(@ $test);)+ };
+    (and RabbitMq3: $($test:ident),+ $(,)?) => { $(on_every_setup!(@ $test, rabbitmq_3 RabbitMq3);)+ };
+    (@ $test:ident $(, $name:ident $setup:ident)?) => {
         mod $test {
             use crate::support::Setup;
 
@@ -53,8 +55,16 @@ macro_rules! on_every_setup {
             fn rabbitmq() {
                 super::$test(Setup::RabbitMq);
             }
+
+            $(
+                #[cfg(feature = "servers")]
+                #[test]
+                fn $name() {
+                    super::$test(Setup::$setup);
+                }
+            )?
         }
-    )+};
+    };
 }
 
 /// The bound only turns a hang into a failure; nothing is asserted about speed.

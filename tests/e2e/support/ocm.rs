@@ -78,7 +78,14 @@ impl State {
             let items: Vec<&Value> = found.skip((page - 1) * size).take(size).collect();
             return (200, json!({"page": page, "size": items.len(), "items": items}));
         } else if method == "POST" {
-            return self.create(route, body);
+            let open = self.open_gates(route, body);
+            return match (open.is_empty(), query.contains_key("dryRun")) {
+                (false, _) => {
+                    (400, json!({"reason": "There are missing version gate agreements", "details": open}))
+                }
+                (true, true) => (204, Value::Null),
+                (true, false) => self.create(route, body),
+            };
         }
         let (of_state, route) = route.strip_suffix("/state").map_or((false, route), |policy| (true, policy));
         let (list, id) = route.rsplit_once('/').unwrap();
@@ -99,11 +106,41 @@ impl State {
             {
                 refusal(400, "Immutable")
             }
+            _ if let Some(channel) = body["channel"].as_str() => {
+                let version = &mut items[place]["version"];
+                let Some(upgrades) = version["hidden_upgrades"].get(channel).cloned() else {
+                    return refusal(400, "The channel is not available");
+                };
+                version["available_upgrades"] = upgrades;
+                items[place]["channel"] = json!(channel);
+                (200, items[place].clone())
+            }
             _ => {
                 merge(&mut items[place], body);
                 (200, items[place].clone())
             }
         }
+    }
+
+    /// For a cluster's policy. A gate's `hidden_clusters` stands for its `cluster_condition`.
+    fn open_gates(&self, route: &str, policy: &Value) -> Vec<&Value> {
+        let is_policy = route.ends_with("upgrade_policies") && !route.contains("node_pools");
+        let cluster = self.lists["clusters"]
+            .iter()
+            .find(|cluster| is_policy && cluster["id"] == route.split('/').nth(1).unwrap());
+        let Some(cluster) = cluster else { return Vec::new() };
+        let minor = |version: &Value| version.as_str().unwrap().rsplit_once('.').unwrap().0.to_owned();
+        let agreed = &self.lists[&format!("clusters/{}/gate_agreements", cluster["id"].as_str().unwrap())];
+        let is_open = |gate: &&Value| {
+            let applies = gate["label"] == GATES[0]
+                || (gate["label"] == GATES[1] && cluster["aws"]["sts"]["enabled"] == true)
+                || gate["hidden_clusters"].as_array().is_some_and(|names| names.contains(&cluster["name"]));
+            applies
+                && gate["version_raw_id_prefix"] == minor(&policy["version"])
+                && gate["version_raw_id_prefix"] != minor(&cluster["version"]["raw_id"])
+                && agreed.iter().all(|agreement| agreement["version_gate"]["id"] != gate["id"])
+        };
+        self.lists["version_gates"].iter().filter(is_open).collect()
     }
 
     fn create(&mut self, route: &str, body: &Value) -> Reply {
@@ -160,10 +197,11 @@ impl State {
             serde_json::from_slice(body).unwrap_or_default(),
         );
         let reply = self.answer(method, route, &pairs(query.as_bytes()), &body);
-        if method != "GET" {
+        let only_asks = method == "GET" || query.contains("dryRun");
+        if !only_asks {
             self.writes.push((format!("{method} {route}"), body));
         }
-        (method == "GET" || self.hangs_at != Some(self.writes.len())).then_some(reply)
+        (only_asks || self.hangs_at != Some(self.writes.len())).then_some(reply)
     }
 }
 
@@ -265,4 +303,32 @@ impl Ocm {
         state.lists.get_mut(list).unwrap().iter_mut().find(|item| item["id"] == id).unwrap()["version"] =
             json!({"raw_id": version});
     }
+}
+
+/// What `rosa` would say to these commands, run in turn on a cluster that is going to 4.19.7. Its channel group `group`
+/// has 4.20 too, and `stable` has only 4.18 unless it is that group. The rules are those of `cmd/upgrade/` in openshift/rosa.
+pub(crate) fn rosa(commands: &[String], group: &str) -> Result<(), String> {
+    let mut account_roles = "4.18";
+    for command in commands {
+        let flag = |name: &str| command.split(' ').skip_while(|word| *word != name).nth(1);
+        let newest = if flag("--channel-group").unwrap_or("stable") == group { "4.20" } else { "4.18" };
+        let refusal = match command.split(' ').nth(2).unwrap() {
+            "roles" if flag("--policy-version") > Some(newest) => {
+                "A valid policy version number must be specified"
+            }
+            "operator-roles" if account_roles != "4.20" => {
+                "Account roles need to be upgraded before operator roles"
+            }
+            "operator-roles" if flag("--version") != Some("4.19.7") => {
+                "The roles that are new in 4.19 are missing"
+            }
+            "account-roles" => {
+                account_roles = flag("--version").unwrap_or(newest);
+                continue;
+            }
+            _ => continue,
+        };
+        return Err(refusal.to_owned());
+    }
+    Ok(())
 }

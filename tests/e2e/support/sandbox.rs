@@ -228,7 +228,6 @@ impl Sandbox {
     }
 
     /// Changes a record as only the passing of time would.
-    #[cfg(feature = "servers")]
     pub(crate) fn age(&self, path: &str, change: impl Fn(&mut trimtab_schemas::Record) -> Option<()>) {
         super::block_on(async {
             let store = self.store().await;

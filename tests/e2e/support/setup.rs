@@ -10,6 +10,9 @@ pub(crate) enum Setup {
     SqsFifo,
     #[cfg(feature = "servers")]
     RabbitMq,
+    /// Version 3.13, which only the queues' conformance suite uses.
+    #[cfg(feature = "servers")]
+    RabbitMq3,
 }
 
 #[cfg(feature = "servers")]
@@ -36,6 +39,8 @@ impl Setup {
             Self::SqsFifo => (dynamodb(), format!("sqs://{name}.fifo")),
             #[cfg(feature = "servers")]
             Self::RabbitMq => (dynamodb(), format!("{}?queue={name}", server_variable("TEST_AMQP_URL"))),
+            #[cfg(feature = "servers")]
+            Self::RabbitMq3 => (dynamodb(), format!("{}?queue={name}", server_variable("TEST_AMQP_3_URL"))),
         }
     }
 }

@@ -3,12 +3,15 @@
 use std::collections::HashMap;
 use std::sync::{Mutex, PoisonError};
 
+use http_body_util::Limited;
+use kube::client::ClientBuilder;
 use kube::config::KubeConfigOptions;
 use kube::{Client, Config};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
+use tower::util::MapResponseLayer;
 use trimtab_backends::chain;
-use trimtab_schemas::{EnvValue, Fault, canonical, typed};
+use trimtab_schemas::{EnvValue, Fault, canonical, limits, typed};
 
 use super::ClusterError;
 
@@ -62,8 +65,15 @@ impl Connection {
 
     /// Its references must have been resolved. It makes no call.
     pub(crate) async fn client(&self) -> Result<Client, ClusterError> {
-        let client =
-            self.config().await.and_then(|config| Client::try_from(config).map_err(|error| chain(&error)));
+        let builder = self
+            .config()
+            .await
+            .and_then(|config| ClientBuilder::try_from(config).map_err(|error| chain(&error)));
+        // A watch that reaches the limit ends, and is begun again like any other.
+        let limit = MapResponseLayer::new(|reply: http::Response<_>| {
+            reply.map(|body| Limited::new(body, limits::REPLY_BYTES))
+        });
+        let client = builder.map(|builder| builder.with_layer(&limit).build());
         client.map_err(|cause| ClusterError::new("connect to the cluster", cause))
     }
 

@@ -11,7 +11,7 @@ use std::time::Duration;
 use kube::api::{DeleteParams, Preconditions, PropagationPolicy};
 use kube::{Api, Resource};
 use serde::de::DeserializeOwned;
-use trimtab_backends::chain;
+use trimtab_backends::reply;
 use trimtab_schemas::limits;
 
 pub(crate) use self::connection::{Clusters, Connection};
@@ -78,7 +78,7 @@ pub(crate) async fn call<T>(
         }
         // Its text may quote the reply, which may be a Secret.
         Ok(Err(kube::Error::SerdeError(_))) => Err(ClusterError::new(action, "the reply cannot be read")),
-        Ok(Err(error)) => Err(ClusterError::new(action, chain(&error))),
+        Ok(Err(error)) => Err(ClusterError::new(action, reply::explain(&error))),
         Err(_) => Err(ClusterError::new(action, "the cluster did not answer in time")),
     }
 }

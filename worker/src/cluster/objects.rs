@@ -9,6 +9,8 @@ use serde_json::Value;
 
 use super::{ClusterError, call};
 
+const OBJECTS_PER_PAGE: u32 = 200;
+const MOST_PAGES: usize = 100;
 /// Names trimtab in `managedFields`.
 pub(crate) const MANAGER: &str = "trimtab";
 
@@ -56,9 +58,21 @@ impl Objects {
         }
     }
 
+    /// In pages, since one reply has a limit.
     pub(crate) async fn list(&self) -> Result<Vec<Value>, ClusterError> {
-        let mut list = self.send("list", "", self.request.list(&ListParams::default())).await?;
-        Ok(list["items"].as_array_mut().map(std::mem::take).unwrap_or_default())
+        let (mut all, mut params) = (Vec::new(), ListParams::default().limit(OBJECTS_PER_PAGE));
+        for _ in 0..MOST_PAGES {
+            let mut page = self.send("list", "", self.request.list(&params)).await?;
+            all.extend(page["items"].as_array_mut().map(std::mem::take).unwrap_or_default());
+            match page["metadata"]["continue"].as_str().filter(|token| !token.is_empty()) {
+                Some(token) => params = params.continue_token(token),
+                None => return Ok(all),
+            }
+        }
+        Err(ClusterError::new(
+            format!("list {}", self.plural),
+            format!("there are over {MOST_PAGES} pages of them"),
+        ))
     }
 
     /// The object, and the version to watch it from.

@@ -16,6 +16,8 @@ pub use self::ocm::{OcmSettings, RoleJobs};
 pub(crate) use self::step::{Deletion, Done, Failed, JobOrder, Next, Outcome, Step};
 use crate::cluster::Clusters;
 
+const MOST_REDIRECTS: usize = 10;
+
 static HANDLERS: &[&dyn Handler] = &[
     &secret::SecretHandler,
     &ocm::UpgradeHandler,
@@ -23,6 +25,8 @@ static HANDLERS: &[&dyn Handler] = &[
     &manifests::ManifestsHandler,
     &certificate::CertificateHandler,
     &gardener::InPlaceHandler,
+    #[cfg(test)]
+    &crate::simulation::StepsHandler,
 ];
 
 /// For the producer, which checks declarations with them.
@@ -77,12 +81,17 @@ impl Services {
         std::mem::take(&mut self.rewatched.lock().unwrap_or_else(std::sync::PoisonError::into_inner))
     }
 
-    /// It follows no redirect, which could take credentials elsewhere.
+    /// It follows redirects only within a server, since another must not get its credentials.
     fn http(&self) -> Result<&reqwest::Client, Failed> {
-        Ok(self
-            .http
-            .get_or_init(|| reqwest::Client::builder().redirect(reqwest::redirect::Policy::none()).build())
-            .as_ref()?)
+        let policy = reqwest::redirect::Policy::custom(|next| {
+            let is_same_server = next.previous().iter().all(|url| url.origin() == next.url().origin());
+            if is_same_server && next.previous().len() <= MOST_REDIRECTS {
+                next.follow()
+            } else {
+                next.stop()
+            }
+        });
+        Ok(self.http.get_or_init(|| reqwest::Client::builder().redirect(policy).build()).as_ref()?)
     }
 }
 

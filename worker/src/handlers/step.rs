@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use serde::Serialize;
 use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use trimtab_backends::Backends;
 use trimtab_schemas::terraform::Findings;
@@ -89,8 +89,14 @@ impl Step<'_> {
         self.masked(&self.log.iter().flat_map(|line| [line, "\n"]).collect::<String>())
     }
 
-    pub(crate) fn recall<T: DeserializeOwned + Default>(&self) -> T {
-        T::deserialize(&self.memory).unwrap_or_default()
+    /// A memory that cannot be read is no empty one: it may list all that the resource has made.
+    pub(crate) fn recall<T: DeserializeOwned + Default>(&self) -> Result<T, Failed> {
+        let unreadable = |_| {
+            Failed::refused(
+                "what its earlier runs remembered cannot be read; upgrade trimtab, or `trimtab forget` it",
+            )
+        };
+        Ok(Option::<T>::deserialize(&self.memory).map_err(unreadable)?.unwrap_or_default())
     }
 
     pub(crate) fn remember(&mut self, memory: &impl Serialize) {

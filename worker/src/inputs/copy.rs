@@ -88,14 +88,19 @@ pub(crate) async fn remove_if_unused(backends: &Backends, record: &Record) -> Re
 pub(crate) async fn carry(backends: &Backends, from: &StatePath, to: &StatePath) -> Result<()> {
     let (secrets, from, to) = (&backends.secrets, entry(from).path, entry(to).path);
     if let Some(fields) = secrets.read_latest(&from).await? {
-        secrets.write(&to, fields).await?;
+        // A run may have written a newer copy while this kept failing.
+        if secrets.read_latest(&to).await?.is_none() {
+            secrets.write(&to, fields).await?;
+        }
         secrets.remove(&from).await?;
     }
     Ok(())
 }
 
 async fn is_used(backends: &Backends, record: &Record) -> Result<bool> {
-    for snapshot in record.snapshot.iter().chain(&record.snapshot_before_run) {
+    for snapshot in
+        record.snapshot.iter().chain(&record.snapshot_before_run).chain(record.spare_snapshot.as_deref())
+    {
         let Input { spec, plain, .. } = Input::of(&*backends.store, snapshot).await?;
         if reads_sensitive_outputs(&spec, &plain) {
             return Ok(true);

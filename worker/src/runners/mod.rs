@@ -141,14 +141,14 @@ pub(crate) enum Progress {
     Stepped(Box<trimtab_engine::Stepped>),
     /// Nothing of the run is alive any more.
     Ended(Report),
-    /// It is somewhere that this worker cannot look.
-    OutOfSight,
+    /// It is a process that has not been started, and the caller gave no slot for it.
+    NeedsRoom,
 }
 
 #[async_trait]
 pub(crate) trait Runner: Send + Sync {
     /// Where a run that begins now would be kept.
-    fn place(&self, path: &StatePath, module: &Module) -> Place;
+    fn place(&self, path: &StatePath, module: &Module) -> Result<Place>;
 
     /// Starts the record's run if that has not been done, and says how it is. A process keeps `slot` for
     /// as long as it lasts.

@@ -26,7 +26,9 @@ pub(super) fn client(process: &Process) -> kube::Client {
         let answered = tokio::spawn(async move {
             let (head, body) = request.into_parts();
             let body = serde_json::from_slice(&body.collect_bytes().await.unwrap()).unwrap_or_default();
-            if head.method != http::Method::GET {
+            if head.uri.query().is_some_and(|query| query.contains("dryRun")) {
+                return reply(201, body);
+            } else if head.method != http::Method::GET {
                 process.before_a_write().await;
             }
             let answer = move |world: &mut World| {

@@ -7,10 +7,14 @@ use fastrand::Rng;
 use serde_json::{Value, json};
 use trimtab_schemas::StatePath;
 
+use super::faults::{MOST_SKEW, MOST_SKEW_WITH_LEASES};
 use super::moves::renamed;
+use super::steps::{self, TOKEN_ENTRY, has_steps};
 
 pub(super) const SECRET_ENTRY: &str = "team/database";
 pub(super) const CAPPED_ACCOUNT: &str = "sim/capped";
+const FREE_ACCOUNT: &str = "sim/free";
+pub(super) const SOURCES: [&str; 2] = ["first", "second"];
 pub(super) const SOAK: Duration = Duration::from_secs(60);
 
 /// What one seed keeps to throughout.
@@ -22,26 +26,44 @@ pub(super) struct Rules {
     pub(super) max_concurrent: Option<usize>,
     /// Drift checks also hide a lost wake-up, so most seeds have none.
     pub(super) has_drift: bool,
-    pub(super) has_skew: bool,
+    /// Of each clock, either way.
+    pub(super) most_skew: Duration,
     /// If not, some runs leave no outputs.
     pub(super) reads_outputs: bool,
     pub(super) is_pointed: bool,
     pub(super) has_moves: bool,
+    pub(super) has_forgetting: bool,
+    /// Some resources are of the built-in type.
+    pub(super) has_steps: bool,
+    pub(super) has_two_sources: bool,
+    pub(super) has_refusal: bool,
+    /// They are always due, and belong to no resource.
+    pub(super) unreadable_rows: usize,
+    /// Of each listing, and of the producer's transactions.
+    pub(super) page_size: usize,
 }
 
 impl Rules {
-    pub(super) fn draw(rng: &mut Rng, is_pointed: bool, has_moves: bool) -> Self {
-        let has_rollout = rng.u8(..3) == 0;
+    pub(super) fn draw(rng: &mut Rng, is_pointed: bool) -> Self {
+        let (has_rollout, has_steps, has_two_sources) =
+            (rng.u8(..3) == 0, rng.u8(..3) == 0, rng.u8(..5) == 0);
+        let most_skew = if has_steps { MOST_SKEW_WITH_LEASES } else { MOST_SKEW };
         Self {
-            resources: rng.usize(1..=5),
+            resources: if has_two_sources { rng.usize(2..=8) } else { rng.usize(1..=5) },
             cap: Some(rng.usize(..5)).filter(|cap| (1..=2).contains(cap)),
             has_rollout,
             max_concurrent: Some(rng.usize(..3)).filter(|most| has_rollout && *most > 0),
             has_drift: rng.u8(..6) == 0,
-            has_skew: rng.bool(),
+            most_skew: if rng.bool() { most_skew } else { Duration::ZERO },
             reads_outputs: rng.bool(),
             is_pointed,
-            has_moves,
+            has_moves: rng.u8(..4) == 0,
+            has_forgetting: rng.u8(..4) == 0,
+            has_steps,
+            has_two_sources,
+            has_refusal: rng.u8(..5) == 0,
+            unreadable_rows: if rng.u8(..8) == 0 { rng.usize(1..=4) } else { 0 },
+            page_size: rng.usize(1..=3),
         }
     }
 }
@@ -71,6 +93,11 @@ pub(super) fn is_in_first_wave(path: &StatePath) -> bool {
     path.as_str().ends_with("-stage")
 }
 
+/// The name of the source that declares it. Its identifier starts with the same letter.
+pub(super) fn source_of(path: &StatePath) -> &'static str {
+    SOURCES[usize::from(path.as_str().rsplit(['/', '.']).next().unwrap().starts_with('s'))]
+}
+
 /// The field of a spec that reads `parent`'s sensitive output. The field `parent` reads its plain one.
 pub(super) fn key_field(parent: &str) -> String {
     format!("key of {parent}")
@@ -79,9 +106,13 @@ pub(super) fn key_field(parent: &str) -> String {
 impl Declarations {
     pub(super) fn draw(rules: Rules, rng: &mut Rng) -> Self {
         let path = |number| {
-            let account = if rng.u8(..4) == 0 { "sim/free" } else { CAPPED_ACCOUNT };
-            let wave = if rules.has_rollout && rng.bool() { "-stage" } else { "" };
-            format!("{account}/thing/r{number}{wave}").parse().unwrap()
+            let account = if rng.u8(..4) == 0 { FREE_ACCOUNT } else { CAPPED_ACCOUNT };
+            let source = if rules.has_two_sources && number % 2 == 1 { 's' } else { 'f' };
+            let (kind, wave) = match (rules.has_steps && rng.bool(), rules.has_rollout && rng.bool()) {
+                (true, _) => ("steps", ""),
+                (false, is_first) => ("thing", if is_first { "-stage" } else { "" }),
+            };
+            format!("{account}/{kind}/{source}{number}{wave}").parse().unwrap()
         };
         let order: Vec<StatePath> = (0..rules.resources).map(path).collect();
         let wishes =
@@ -98,7 +129,10 @@ impl Declarations {
     }
 
     fn redraw_parents(&mut self, place: usize, rng: &mut Rng) {
-        let is_usable = |path: &&StatePath| self.wishes[*path].is_declared && !self.wishes[*path].delete;
+        let is_usable = |path: &&StatePath| {
+            let wish = &self.wishes[*path];
+            wish.is_declared && !wish.delete && source_of(path) == source_of(&self.order[place])
+        };
         let parents = self.order[..place].iter().filter(is_usable).filter(|_| rng.bool()).cloned().collect();
         self.wishes.get_mut(&self.order[place]).unwrap().parents = parents;
     }
@@ -153,27 +187,36 @@ impl Declarations {
         self.in_a_cycle = Some(path.clone());
     }
 
-    pub(super) fn image(&self) -> String {
-        format!("module:{}", self.version)
+    pub(super) fn image_of(&self, path: &StatePath) -> String {
+        if has_steps(path) { String::new() } else { format!("module:{}", self.version) }
     }
 
-    pub(super) fn to_json(&self) -> Value {
+    pub(super) fn to_json(&self, source: &str) -> Value {
         let rules = self.rules;
-        let mut module = json!({
-            "kind": "Module", "type": "sim/thing", "image": "module", "version": self.version.to_string(),
-            "timeout": "10m", "drift_interval": if rules.has_drift { "15m" } else { "never" },
-            "retry": {"initial": "1s", "max": "10s", "attempts": 2},
-        });
+        let module_of = |module_type: &str| {
+            json!({
+                "kind": "Module", "type": module_type, "timeout": "10m",
+                "drift_interval": if rules.has_drift { "15m" } else { "never" },
+                "retry": {"initial": "1s", "max": "10s", "attempts": 2},
+            })
+        };
+        let mut module = module_of("sim/thing");
+        (module["image"], module["version"]) = ("module".into(), self.version.to_string().into());
         if rules.has_rollout {
             module["rollout"] = json!({"waves": ["**/*-stage"], "soak": format!("{}s", SOAK.as_secs()), "max_concurrent": rules.max_concurrent});
         }
-        let account = rules
-            .cap
-            .map(|cap| json!({"kind": "Account", "name": CAPPED_ACCOUNT, "max_concurrent_runs": cap}));
+        let account = |name: &str, cap: Option<usize>| json!({"kind": "Account", "name": name, "max_concurrent_runs": cap, "connection": {}});
+        let settings = [
+            json!({"kind": "Source", "name": source}),
+            account(CAPPED_ACCOUNT, rules.cap),
+            account(FREE_ACCOUNT, None),
+            module,
+            module_of(steps::TYPE),
+        ];
         let name = |path: &StatePath| if self.wishes[path].is_renamed { renamed(path) } else { path.clone() };
         let resource = |(path, wish): (&StatePath, &Wish)| {
-            let mut spec =
-                json!({"edit": wish.edit, "password": {"$secret": SECRET_ENTRY, "field": "password"}});
+            let entry = if has_steps(path) { TOKEN_ENTRY } else { SECRET_ENTRY };
+            let mut spec = json!({"edit": wish.edit, "password": {"$secret": entry, "field": "password"}});
             for parent in wish.parents.iter().filter(|_| rules.reads_outputs) {
                 spec[parent.as_str()] = json!({"$output": name(parent), "key": "run"});
                 // Some edits take the reference to the sensitive output away, and keep the parent.
@@ -186,7 +229,7 @@ impl Declarations {
                 "depends_on": Vec::from_iter(wish.parents.iter().map(name)), "delete": wish.delete, "spec": spec,
             })
         };
-        let resources = self.wishes.iter().filter(|(_, wish)| wish.is_declared).map(resource);
-        account.into_iter().chain([module]).chain(resources).collect()
+        let own = self.wishes.iter().filter(|(path, wish)| wish.is_declared && source_of(path) == source);
+        settings.into_iter().chain(own.map(resource)).collect()
     }
 }

@@ -7,6 +7,8 @@ use fastrand::Rng;
 pub(super) const LONGEST_DELAY: Duration = Duration::from_secs(240);
 /// Of each clock, either way.
 pub(super) const MOST_SKEW: Duration = Duration::from_secs(20);
+/// A lease allows for clocks that are five seconds apart.
+pub(super) const MOST_SKEW_WITH_LEASES: Duration = Duration::from_millis(2400);
 
 /// The default is none.
 #[derive(Clone, Copy, Debug, Default)]

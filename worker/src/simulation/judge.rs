@@ -12,13 +12,17 @@ use trimtab_schemas::{
     Timestamp,
 };
 
-use super::declarations::{CAPPED_ACCOUNT, Declarations, Rules, SOAK, is_in_first_wave, key_field};
+use super::declarations::{
+    CAPPED_ACCOUNT, Declarations, Rules, SOAK, is_in_first_wave, key_field, source_of,
+};
 use super::faults::MOST_SKEW;
+use super::moves::renamed;
 use super::pauses::PauseJudge;
 use super::process::Role;
 use super::secrets::MARKER;
+use super::steps::{StepJudge, has_steps};
 
-/// A module, as its Pod saw it.
+/// A run, as its Pod or its first step saw it.
 pub(super) struct Execution {
     pub(super) path: StatePath,
     pub(super) action: Action,
@@ -41,6 +45,8 @@ struct Committed {
     parents: BTreeSet<StatePath>,
     deadline: Timestamp,
     is_paced: bool,
+    /// When a built-in type last answered that the run was done.
+    done_at: Option<Timestamp>,
 }
 
 /// What `apply` wrote for one generation.
@@ -82,14 +88,19 @@ pub(super) struct Judge {
     committed: BTreeMap<Id, Committed>,
     /// Runs whose Job a person deleted, or that were past their deadline.
     pub(super) cut_short: BTreeSet<Id>,
-    pub(super) sources: BTreeMap<Role, Declarations>,
+    /// What each apply read, and the name of the source that it applied.
+    pub(super) sources: BTreeMap<Role, (Declarations, &'static str)>,
+    /// Resources that a person has forgotten at some time.
+    pub(super) forgotten: BTreeSet<StatePath>,
+    pub(super) steps: StepJudge,
     /// Applies, in the order in which they raised the epoch.
     pub(super) epochs: Vec<Role>,
     /// Resources whose failure has halted the rollout.
     have_halted: BTreeSet<StatePath>,
     pub(super) pauses: PauseJudge,
-    /// Copies of secrets that were written after their run had ended.
-    pub(super) late_copies: BTreeSet<String>,
+    /// Entries that may stay in the secret store: those that `forget` leaves, and those whose write landed after its run
+    /// had ended, since that store has no conditional writes.
+    pub(super) excused_secrets: BTreeSet<String>,
 }
 
 macro_rules! demand {
@@ -107,8 +118,8 @@ pub(super) fn inline(content: &Content) -> Value {
 
 impl Judge {
     pub(super) fn new(rules: Rules) -> Self {
-        let (lives, executions, committed, cut_short, sources, epochs, have_halted, pauses, late_copies) =
-            Default::default();
+        let (lives, executions, committed, cut_short, sources, forgotten) = Default::default();
+        let (steps, epochs, have_halted, pauses, excused_secrets) = Default::default();
         Self {
             rules,
             breach: None,
@@ -117,10 +128,12 @@ impl Judge {
             committed,
             cut_short,
             sources,
+            forgotten,
+            steps,
             epochs,
             have_halted,
             pauses,
-            late_copies,
+            excused_secrets,
         }
     }
 
@@ -141,7 +154,7 @@ impl Judge {
             self.have_halted.extend(serde_json::from_slice::<RolloutState>(&item.body).unwrap().halted_by);
             demand!(self, self.pauses.may_lift_a_halt(by), "ending one pause changed a rollout");
         } else if item.key.partition == "pauses" {
-            let paths = Vec::from_iter(self.lives.keys().cloned());
+            let paths = Vec::from_iter(self.lives.keys().flat_map(|path| [path.clone(), renamed(path)]));
             match self.pauses.written(by, serde_json::from_slice(&item.body).unwrap(), &paths) {
                 Ok(event) => return event,
                 Err(breach) => self.fail(breach),
@@ -154,7 +167,7 @@ impl Judge {
         self.is_public("a dead letter", letter.cause.as_bytes());
         demand!(
             self,
-            letter.cause.contains(" failed after "),
+            letter.cause.contains(" failed after ") || letter.cause.contains("upgrade trimtab"),
             "a dead letter that no failure explains: {}",
             letter.cause
         );
@@ -164,8 +177,8 @@ impl Judge {
     pub(super) fn record_written(
         &mut self,
         by: Role,
-        old: Option<&Record>,
-        new: Option<&Record>,
+        stored_at: &StatePath,
+        [old, new]: [Option<&Record>; 2],
         now: Timestamp,
     ) -> Option<&'static str> {
         let Some(new) = new else {
@@ -188,7 +201,10 @@ impl Judge {
             self.declared(by, new, now);
         }
         let (old, path) = (old?, &new.path);
-        if matches!(by, Role::Operator(_)) && new.member.is_none() {
+        if matches!(by, Role::Operator(_)) && new.desired.generation != old.desired.generation {
+            self.forgot(old, new);
+            return Some("forget");
+        } else if matches!(by, Role::Operator(_)) && new.member.is_none() {
             self.lives.get_mut(path)?.change = None;
         }
         if let Some(run) =
@@ -208,6 +224,7 @@ impl Judge {
             );
         }
         if let Some(run) = new.run.as_ref().filter(|run| !self.committed.contains_key(&run.id)) {
+            demand!(self, !self.pauses.holds(stored_at), "{path} began a run while paused");
             self.run_committed(old, run, new, now);
         }
         let waits = |record: &Record| record.slots.values().any(|slot| matches!(slot, Slot::Waiting(_)));
@@ -223,8 +240,13 @@ impl Judge {
     fn declared(&mut self, by: Role, record: &Record, now: Timestamp) {
         let (path, desired) = (&record.path, &record.desired);
         let epoch = self.epochs.iter().rposition(|apply| *apply == by).unwrap() as u64;
-        let source = &self.sources[&by];
-        demand!(self, source.in_a_cycle.as_ref() != Some(path), "{by:?} stored a cycle at {path}");
+        let (source, name) = &self.sources[&by];
+        demand!(self, source_of(path) == *name, "{by:?} wrote {path}, which is another source's");
+        demand!(
+            self,
+            source.in_a_cycle.as_ref() != Some(path) || desired.orphaned,
+            "{by:?} stored a cycle at {path}"
+        );
         let stays_under_it = |(other, life): &(&StatePath, &Life)| {
             !source.wishes[*other].is_declared && life.needs.contains(path)
         };
@@ -241,9 +263,12 @@ impl Judge {
         life.needs = desired.declared.parents.iter().filter(|_| !desired.declared.delete).cloned().collect();
         demand!(self, epoch >= life.epoch, "promise 3: {by:?} wrote {path} over a later apply");
         life.epoch = epoch;
-        let Program::Image { image, version } = &desired.declared.module.program else { unreachable!() };
+        let image = match &desired.declared.module.program {
+            Program::Image { image, version } => format!("{image}:{version}"),
+            _ => String::new(),
+        };
         let (edit, delete) = (inline(&desired.declared.input)["edit"].take(), desired.declared.delete);
-        let written = Generation { edit, image: format!("{image}:{version}"), delete };
+        let written = Generation { edit, image, delete };
         let differs = |last: &Generation| {
             (&last.edit, &last.image, last.delete) != (&written.edit, &written.image, delete)
         };
@@ -255,30 +280,49 @@ impl Judge {
         life.generations.entry(desired.generation).or_insert(written);
     }
 
+    /// Whatever the resource has made is no longer trimtab's.
+    fn forgot(&mut self, old: &Record, new: &Record) {
+        let life = self.lives.get_mut(&new.path).unwrap();
+        let edit = inline(&new.desired.declared.input)["edit"].take();
+        life.generations
+            .insert(new.desired.generation, Generation { edit, image: String::new(), delete: true });
+        let (generations, epoch, created_at) =
+            (std::mem::take(&mut life.generations), life.epoch, life.created_at);
+        *life = Life { generations, epoch, created_at, ..Life::default() };
+        self.forgotten.insert(new.path.clone());
+        let own = old.observed.success.iter().flat_map(|success| &success.sensitive_outputs);
+        let given_up = old
+            .backlog
+            .iter()
+            .flat_map(|backlog| backlog.outbox.stale_secrets().chain(&backlog.outbox.abandoned_secrets));
+        self.excused_secrets.extend(own.chain(given_up).cloned());
+    }
+
+    /// Whether nothing that the resource's runs have made exists.
+    fn is_gone(&self, life: &Life) -> bool {
+        life.last_executed
+            .map(|run| &self.executions[&run])
+            .is_none_or(|last| last.action == Action::Destroy && last.end.is_some_and(|end| end.succeeded))
+    }
+
     fn removed(&mut self, record: &Record) {
         let (path, life) = (&record.path, self.lives.remove(&record.path).unwrap());
-        let is_gone = |run: Id| {
-            let last = &self.executions[&run];
-            last.action == Action::Destroy && last.end.is_some_and(|end| end.succeeded)
-        };
-        demand!(
-            self,
-            life.last_executed.is_none_or(is_gone),
-            "promise 4: {path} was removed, but not destroyed"
-        );
+        demand!(self, self.is_gone(&life), "promise 4: {path} was removed, but not destroyed");
         demand!(self, record.desired.declared.delete, "promise 1: {path} was removed, though it is wanted");
     }
 
     fn run_committed(&mut self, old: &Record, run: &Run, new: &Record, now: Timestamp) {
         let path = &new.path;
-        demand!(self, !self.pauses.holds(path), "{path} began a run while paused");
         let is_paced = run.action == Action::Apply && new.member.is_some_and(|member| member.started);
         let tries_a_mend = |member: Member| member.failed && self.have_halted.contains(path);
         if is_paced
             && old.member.is_some_and(|member| !member.started && !tries_a_mend(member))
             && !is_in_first_wave(path)
         {
-            let earlier = self.lives.iter().filter(|(other, _)| is_in_first_wave(other));
+            let earlier = self
+                .lives
+                .iter()
+                .filter(|(other, _)| is_in_first_wave(other) && source_of(other) == source_of(path));
             for (other, change) in earlier.filter_map(|(other, life)| Some((other, life.change.as_ref()?))) {
                 let has_soaked = change.succeeded_at.is_some_and(|at| at + SOAK <= now + MOST_SKEW * 2);
                 demand!(
@@ -292,7 +336,7 @@ impl Judge {
             self.lives[path].epoch,
             run.action == Action::Apply && new.covered.generation != old.covered.generation,
         );
-        let source = &self.sources[&self.epochs[epoch as usize]];
+        let (source, _) = &self.sources[&self.epochs[epoch as usize]];
         for (parent, life) in self
             .lives
             .iter()
@@ -307,18 +351,32 @@ impl Judge {
             );
         }
         let parents = new.covered.parents.keys().cloned().collect();
-        self.committed.insert(run.id, Committed { parents, deadline: run.deadline, is_paced });
+        self.committed.insert(run.id, Committed { parents, deadline: run.deadline, is_paced, done_at: None });
     }
 
     fn finished(&mut self, old: &Record, run: &Run, new: &Record) {
-        let (path, execution) = (&new.path, self.executions.get(&run.id));
+        let path = &new.path;
+        let is_taken_for_success = match run.action {
+            Action::Apply => new.observed.success.as_ref().is_some_and(|success| success.run_id == run.id),
+            Action::Destroy => new.snapshot.is_none(),
+        };
+        // A step may be taken again, so a built-in type's run ends only with this commit.
+        if has_steps(path) && self.executions.contains_key(&run.id) {
+            let done_at = self.committed[&run.id].done_at.filter(|_| is_taken_for_success);
+            self.ended(run.id, done_at.is_some(), true, done_at.unwrap_or_default());
+        }
+        demand!(
+            self,
+            new.snapshot.is_some() || self.is_gone(&self.lives[path]),
+            "promise 4: the record of {path} has forgotten that a run made something"
+        );
+        let execution = self.executions.get(&run.id);
         demand!(
             self,
             execution.is_none_or(|execution| execution.end.is_some()),
             "promise 2: the run of {path} was ended while its Pod lives"
         );
         let end = execution.and_then(|execution| execution.end).filter(|end| end.succeeded);
-        let is_taken_for_success = new.observed.failure.is_none();
         demand!(
             self,
             end.is_some() || !is_taken_for_success,
@@ -352,15 +410,14 @@ impl Judge {
         }
     }
 
-    pub(super) fn started(&mut self, run: Id, new: Execution) {
+    /// The runs that use a slot now: Pods that live, and steps that do more than wait.
+    fn busy(&self) -> impl Iterator<Item = (&Id, &Execution)> {
+        let is_busy = |run: &Execution| !has_steps(&run.path) || self.steps.under_way.contains_key(&run.path);
+        self.executions.iter().filter(move |(_, run)| run.end.is_none() && is_busy(run))
+    }
+
+    fn check_input_and_cap(&mut self, new: &Execution, needs_a_slot: bool) {
         let path = &new.path;
-        let living = Vec::from_iter(self.executions.iter().filter(|(_, other)| other.end.is_none()));
-        demand!(
-            self,
-            living.iter().all(|(_, other)| other.path != *path),
-            "promise 2: {path} runs twice at once"
-        );
-        demand!(self, !self.executions.contains_key(&run), "promise 5: run {run} of {path} was repeated");
         for (parent, plain) in new.spec.as_object().unwrap() {
             let key = new.spec[key_field(parent)].as_str();
             demand!(
@@ -371,14 +428,41 @@ impl Judge {
             );
         }
         let is_capped = |path: &StatePath| path.as_str().starts_with(CAPPED_ACCOUNT);
-        let in_account = living.iter().filter(|(_, other)| is_capped(&other.path)).count();
+        let in_account = self.busy().filter(|(_, other)| is_capped(&other.path)).count();
         demand!(
             self,
-            !is_capped(path) || self.rules.cap.is_none_or(|cap| in_account < cap),
+            !needs_a_slot || !is_capped(path) || self.rules.cap.is_none_or(|cap| in_account < cap),
             "{path} runs beyond its account's cap"
         );
+    }
+
+    pub(super) fn step_begun(&mut self, run: Id, step: Execution, needs_a_slot: bool) {
+        if let Some(first) = self.executions.get_mut(&run) {
+            first.spec = step.spec.clone();
+            self.check_input_and_cap(&step, needs_a_slot);
+        } else {
+            self.started(run, step);
+        }
+    }
+
+    pub(super) fn last_step_done(&mut self, run: Id, now: Timestamp) {
+        self.committed.entry(run).and_modify(|run| run.done_at = Some(now));
+    }
+
+    pub(super) fn started(&mut self, run: Id, new: Execution) {
+        let path = &new.path;
+        demand!(
+            self,
+            self.executions.values().all(|other| other.end.is_some() || other.path != *path),
+            "promise 2: {path} runs twice at once"
+        );
+        demand!(self, !self.executions.contains_key(&run), "promise 5: run {run} of {path} was repeated");
+        self.check_input_and_cap(&new, true);
         let committed = &self.committed[&run];
-        let paced = living.iter().filter(|(run, _)| self.committed[run].is_paced).count();
+        let paced = self
+            .busy()
+            .filter(|(run, other)| self.committed[run].is_paced && source_of(&other.path) == source_of(path))
+            .count();
         demand!(
             self,
             !committed.is_paced || self.rules.max_concurrent.is_none_or(|most| paced < most),

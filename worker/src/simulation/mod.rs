@@ -8,12 +8,15 @@ mod cluster_api;
 mod declarations;
 mod faults;
 mod judge;
+mod lasting;
+mod leftovers;
 mod moves;
 mod outcome;
 mod pauses;
 mod process;
 mod queue;
 mod secrets;
+mod steps;
 mod store;
 mod story;
 mod world;
@@ -23,15 +26,13 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Once;
 
+pub(crate) use self::steps::StepsHandler;
 use self::world::Shared;
 
 /// From this seed on, stories are short and nearly the only fault is a write that lands late. That finds races
 /// which the general mix reaches too seldom.
 const FIRST_POINTED_SEED: u64 = 1_000_000;
-/// From this seed on, resources are also renamed. One in four of these stories is a short one.
-const FIRST_SEED_WITH_MOVES: u64 = 2_000_000;
-const QUICK_SEEDS: [Range<u64>; 2] =
-    [FIRST_POINTED_SEED - 150..FIRST_POINTED_SEED + 50, FIRST_SEED_WITH_MOVES..FIRST_SEED_WITH_MOVES + 50];
+const QUICK_SEEDS: Range<u64> = FIRST_POINTED_SEED - 150..FIRST_POINTED_SEED + 50;
 
 /// How often each kind of event happened.
 type Tally = BTreeMap<&'static str, u64>;
@@ -57,6 +58,7 @@ fn simulate(seed: u64, is_verbose: bool) -> Result<Tally, String> {
         tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build().unwrap();
     tokio::task::LocalSet::new().block_on(&runtime, async {
         let shared = Shared::new(seed, is_verbose);
+        steps::WORLD.set(Some(shared.clone()));
         let ended = story::tell(&shared).await;
         let mut world = shared.lock();
         world.judge.breach.take().map_or(ended, Err)?;
@@ -75,8 +77,8 @@ fn chosen_seeds() -> Option<Range<u64>> {
 
 #[test]
 fn the_promises_hold_under_faults_and_all_converges_once_they_stop() {
-    let seeds = chosen_seeds().map_or(QUICK_SEEDS.to_vec(), |seeds| vec![seeds]);
-    let (count, mut total) = (seeds.iter().cloned().flatten().count(), Tally::new());
+    let seeds = chosen_seeds().unwrap_or(QUICK_SEEDS);
+    let (count, mut total) = (seeds.clone().count(), Tally::new());
     let _logs = (count == 1).then(|| {
         tracing::subscriber::set_default(
             tracing_subscriber::fmt()
@@ -87,7 +89,7 @@ fn the_promises_hold_under_faults_and_all_converges_once_they_stop() {
                 .finish(),
         )
     });
-    for seed in seeds.iter().cloned().flatten() {
+    for seed in seeds.clone() {
         let tally =
             simulate(seed, count == 1).unwrap_or_else(|breach| panic!("SEEDS={seed} fails: {breach}"));
         tally.into_iter().for_each(|(event, times)| *total.entry(event).or_default() += times);
@@ -110,6 +112,12 @@ fn the_promises_hold_under_faults_and_all_converges_once_they_stop() {
             "exception to a pause",
             "removed copy",
             "move",
+            "forget",
+            "step",
+            "write in mid-step",
+            "missing secret",
+            "refused call",
+            "unreadable record",
         ];
         assert_eq!(rare.iter().find(|event| !total.contains_key(*event)), None, "no seed had this");
     }

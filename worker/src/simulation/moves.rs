@@ -9,15 +9,15 @@ use trimtab_schemas::{Record, StatePath};
 
 use super::world::World;
 
-const FIRST: &str = "/thing/";
-const RENAMED: &str = "/thing/moved.";
+const PREFIX: &str = "moved.";
 
 pub(super) fn renamed(first: &StatePath) -> StatePath {
-    first.as_str().replace(FIRST, RENAMED).parse().unwrap()
+    let (folder, identifier) = first.as_str().rsplit_once('/').unwrap();
+    format!("{folder}/{PREFIX}{identifier}").parse().unwrap()
 }
 
 pub(super) fn first_path(path: &StatePath) -> StatePath {
-    path.as_str().replace(RENAMED, FIRST).parse().unwrap()
+    path.as_str().replace(PREFIX, "").parse().unwrap()
 }
 
 impl World {
@@ -26,9 +26,10 @@ impl World {
         if !self.rules.has_moves {
             return Cow::Borrowed(record);
         }
-        let mut judged = Record::decode(&record.encode().replace(RENAMED, FIRST)).unwrap();
-        // Its entry in the secret store keeps its name.
+        let mut judged = Record::decode(&record.encode().replace(PREFIX, "")).unwrap();
+        // Its entries in the secret store keep their names.
         judged.observed.success.clone_from(&record.observed.success);
+        judged.backlog.clone_from(&record.backlog);
         Cow::Owned(judged)
     }
 

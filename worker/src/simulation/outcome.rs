@@ -8,11 +8,13 @@ use trimtab_backends::store::{pauses, rollouts};
 use trimtab_engine::{Controls, Fleet, Known, Phase, Status};
 use trimtab_schemas::StatePath;
 
-use super::declarations::Declarations;
+use super::declarations::{Declarations, source_of};
 use super::faults::MOST_SKEW;
 use super::judge::{Execution, inline};
+use super::lasting::Call;
 use super::moves::first_path;
 use super::process::Process;
+use super::steps::has_steps;
 use super::world::World;
 
 const LOOK_INTERVAL: Duration = Duration::from_secs(15);
@@ -21,7 +23,7 @@ const MOST_LOOKS: usize = 1440;
 
 pub(super) type Statuses = BTreeMap<StatePath, Status>;
 
-fn demand(holds: bool, breach: impl FnOnce() -> String) -> Result<(), String> {
+pub(super) fn demand(holds: bool, breach: impl FnOnce() -> String) -> Result<(), String> {
     if holds { Ok(()) } else { Err(breach()) }
 }
 
@@ -29,7 +31,7 @@ fn demand(holds: bool, breach: impl FnOnce() -> String) -> Result<(), String> {
 async fn statuses(reader: &Process) -> Option<Statuses> {
     let records = reader.world.lock().tables.records.clone();
     let mut controls = Controls { pauses: pauses::get(reader).await.ok()?.0, ..Controls::default() };
-    if let Some(name) = records.values().next().map(|record| record.rollout()) {
+    for name in BTreeSet::from_iter(records.values().map(|record| record.rollout())) {
         controls.rollouts.insert(name.clone(), rollouts::get(reader, &name).await.ok()?);
     }
     let known: Known = records.iter().map(|(path, record)| (path.clone(), Some(record.clone()))).collect();
@@ -40,15 +42,16 @@ async fn statuses(reader: &Process) -> Option<Statuses> {
     (records == reader.world.lock().tables.records).then_some(statuses)
 }
 
-/// Waits until nothing is left to do. Only drift checks may keep a timer, so waiting is seen to be free.
+/// Waits until nothing is left to do. Only drift checks and refused housekeeping may keep a timer, so waiting is seen to be free.
 pub(super) async fn settle(reader: &Process) -> Result<Statuses, String> {
     for _ in 0..MOST_LOOKS {
         tokio::time::sleep(LOOK_INTERVAL).await;
         let has_timer = {
             let world = reader.world.lock();
             world.judge.breach.clone().map_or(Ok(()), Err)?;
-            let has_timer = world.tables.records.values().any(|record| record.due.is_some());
-            if has_timer && !world.rules.has_drift {
+            let mut timed = world.tables.records.values().filter(|record| record.due.is_some()).peekable();
+            let has_timer = timed.peek().is_some();
+            if !world.rules.has_drift && timed.any(|record| !world.only_retries_what_is_refused(record)) {
                 continue;
             }
             has_timer
@@ -73,13 +76,14 @@ impl World {
     /// For the last apply to begin, if it returned.
     pub(super) fn holds_what_was_accepted(
         &self,
-        accepted: &Declarations,
+        (accepted, source): &(Declarations, &str),
         left_out: &BTreeSet<StatePath>,
     ) -> Result<(), String> {
         let records = self.records_as_judged();
-        for (path, wish) in
-            accepted.wishes.iter().filter(|(path, wish)| wish.is_declared && !left_out.contains(*path))
-        {
+        let is_own = |path| {
+            source_of(path) == *source && !left_out.contains(path) && !self.judge.forgotten.contains(path)
+        };
+        for (path, wish) in accepted.wishes.iter().filter(|(path, wish)| wish.is_declared && is_own(path)) {
             let is_stored = records.get(path).map_or(wish.delete, |record| {
                 let declared = &record.desired.declared;
                 declared.delete == wish.delete
@@ -93,6 +97,7 @@ impl World {
 
     /// Whatever is parked, paused or held meanwhile.
     pub(super) fn bears_out(&self, statuses: &Statuses) -> Result<(), String> {
+        self.shows_what_is_refused(statuses)?;
         let records = self.records_as_judged();
         for (path, status) in statuses {
             let record = &records[path];
@@ -101,9 +106,10 @@ impl World {
                 .dead_letters
                 .iter()
                 .any(|letter| letter.path().is_some_and(|own| first_path(&own) == *path));
-            demand(status.phase != Phase::Parked || has_letter, || {
-                format!("{path} is parked with no dead letter")
-            })?;
+            demand(
+                status.phase != Phase::Parked || has_letter || self.refuses(Call::SendDeadLetter, path),
+                || format!("{path} is parked with no dead letter"),
+            )?;
             if status.phase != Phase::Ready {
                 continue;
             }
@@ -141,41 +147,23 @@ impl World {
     }
 
     pub(super) fn has_converged(&self, wanted: &Declarations, statuses: &Statuses) -> Result<(), String> {
-        for (path, wish) in &wanted.wishes {
+        let (records, held_up) = (self.records_as_judged(), self.held_up(wanted));
+        for (path, wish) in wanted.wishes.iter().filter(|(path, _)| !held_up.contains(*path)) {
             let status = statuses.get(path);
             let is_made = status.is_some_and(|status| status.phase == Phase::Ready)
-                && self
-                    .last_execution(path)
-                    .is_some_and(|(_, last)| last.spec["edit"] == wish.edit && last.image == wanted.image());
-            demand(if wish.delete { status.is_none() } else { is_made }, || {
+                && (!has_steps(path) || self.object_of(path) == wish.edit)
+                && self.last_execution(path).is_some_and(|(_, last)| {
+                    last.spec["edit"] == wish.edit && last.image == wanted.image_of(path)
+                });
+            // Only its record knows of the secrets that are still to be removed.
+            let is_gone = records
+                .get(path)
+                .is_none_or(|record| record.snapshot.is_none() && self.only_retries_what_is_refused(record))
+                && (self.rules.has_forgetting || self.object_of(path).is_null());
+            demand(if wish.delete { is_gone } else { is_made }, || {
                 format!("{path} did not converge: {status:?}")
             })?;
         }
-        self.has_no_copy_left_over()?;
-        let edges = wanted.wishes.values().filter(|wish| !wish.delete).map(|wish| wish.parents.len()).sum();
-        for (kind, expected) in [("edge#", edges), ("line#", 0), ("waves#", 0)] {
-            let rows: usize = self
-                .tables
-                .items
-                .iter()
-                .filter(|(name, _)| name.starts_with(kind))
-                .map(|(_, rows)| rows.len())
-                .sum();
-            demand(rows == expected, || format!("there are {rows} {kind} rows, not {expected}"))?;
-        }
-        // One that a late worker made stays, suspended, until the next run.
-        let of_jobs = BTreeSet::from_iter(
-            self.cluster.jobs.values().map(|job| job["metadata"]["annotations"]["identifier"].as_str()),
-        );
-        demand(of_jobs.len() == self.cluster.jobs.len(), || "a resource's Jobs pile up".to_owned())?;
-        let pools = self
-            .tables
-            .items
-            .iter()
-            .filter(|(name, _)| name.starts_with("pool#"))
-            .flat_map(|(_, rows)| rows.values());
-        demand(pools.into_iter().all(|pool| !String::from_utf8_lossy(&pool.body).contains("/thing/")), || {
-            "a slot was never given back".to_owned()
-        })
+        if self.refusal.is_some() { Ok(()) } else { self.has_nothing_left_over(wanted) }
     }
 }

@@ -9,7 +9,6 @@ use tokio_util::sync::CancellationToken;
 use trimtab_backends::{BackendError, Backends, Clock, Result};
 use trimtab_schemas::{Id, Timestamp};
 
-use super::faults::{LONGEST_DELAY, MOST_SKEW};
 use super::world::{Shared, World};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -31,7 +30,7 @@ pub(super) struct Process {
 impl Process {
     pub(super) fn new(shared: &Shared, role: Role) -> Self {
         let mut world = shared.lock();
-        let most = if world.rules.has_skew { MOST_SKEW.as_millis() as i64 } else { 0 };
+        let most = world.rules.most_skew.as_millis() as i64;
         Self {
             world: shared.clone(),
             role,
@@ -58,7 +57,7 @@ impl Process {
         if !is_frozen && !world.befalls("stall", faults.stall) {
             return Duration::ZERO;
         }
-        let delay = disturbance(&mut world);
+        let delay = world.disturbance();
         world.note(format_args!("{role:?} {} for {delay:?}", if is_frozen { "freezes" } else { "stalls" }));
         if is_frozen {
             let mut until = self.frozen_until.lock().unwrap();
@@ -114,7 +113,7 @@ impl Process {
             if world.befalls("throttled call", faults.throttled) {
                 Err("throttled")
             } else if world.befalls("late call", faults.late) {
-                let delay = disturbance(&mut world);
+                let delay = world.disturbance();
                 world.later(delay, |world| drop(effect(world)));
                 Err("timed out")
             } else {
@@ -129,12 +128,6 @@ impl Process {
         self.hazard(Duration::ZERO).await;
         answer.map_err(|cause| BackendError::new("simulated", "call", cause))
     }
-}
-
-fn disturbance(world: &mut World) -> Duration {
-    let delay = world.a_while(LONGEST_DELAY);
-    world.disturbed_until = world.disturbed_until.max(Instant::now() + delay);
-    delay
 }
 
 impl Clock for Process {

@@ -12,6 +12,7 @@ use trimtab_backends::{Queue, Result};
 use trimtab_schemas::Lane;
 
 use super::faults::LONGEST_DELAY;
+use super::lasting::Call;
 use super::process::Process;
 use super::world::World;
 
@@ -144,10 +145,12 @@ impl Queue for Process {
 
     async fn dead_letter(&self, letter: DeadLetter) -> Result<()> {
         self.call(move |world| {
+            world.permit(Call::SendDeadLetter, letter.path())?;
             world.judge.dead_lettered(&letter);
             world.broker.dead_letters.push(letter);
+            Ok(())
         })
-        .await
+        .await?
     }
 
     async fn dead_letter_count(&self) -> Result<u32> {

@@ -8,16 +8,16 @@ use std::time::Duration;
 use async_trait::async_trait;
 use tokio::time::Instant;
 use trimtab_backends::store::{
-    DueCursor, DuePage, Expect, Item, ItemKey, Order, Outcome, Page, Row, WRITES_PER_COMMIT, Write,
+    DueCursor, DuePage, Expect, Item, ItemKey, Order, Outcome, Page, Row, UnreadableRow, WRITES_PER_COMMIT,
+    Write,
 };
 use trimtab_backends::{BackendError, Result, Store};
-use trimtab_schemas::{Due, Lane, Record, StatePath, Timestamp};
+use trimtab_schemas::{Due, Lane, Record, RecordError, StatePath, Timestamp};
 
 use super::moves::first_path;
 use super::process::{Process, Role};
 use super::world::World;
 
-const ROWS_PER_CALL: usize = 3;
 const LONGEST_LAG: Duration = Duration::from_secs(60);
 
 #[derive(Default)]
@@ -25,12 +25,35 @@ pub(super) struct Tables {
     pub(super) records: BTreeMap<StatePath, Record>,
     pub(super) items: BTreeMap<String, BTreeMap<String, Item>>,
     pub(super) down_until: Option<Instant>,
+    /// Rows that are damaged for good, and records that a newer trimtab has written until it is rolled forward again.
+    pub(super) unreadable: BTreeMap<StatePath, RecordError>,
     /// What the index shows, and which write that came from.
     index: BTreeMap<StatePath, (u64, Option<Due>)>,
     writes: u64,
 }
 
 impl Tables {
+    pub(super) fn with_unreadable_rows(count: usize) -> Self {
+        let paths =
+            (0..count).map(|number| format!("sim/free/damaged/d{number}").parse::<StatePath>().unwrap());
+        let due = Due { at: Timestamp::default(), lane: Lane::Foreground, swept_since: None };
+        Self {
+            unreadable: paths
+                .clone()
+                .map(|path| (path, RecordError::Malformed("it is damaged".to_owned())))
+                .collect(),
+            index: paths.map(|path| (path, (0, Some(due)))).collect(),
+            ..Self::default()
+        }
+    }
+
+    fn row(&self, path: &StatePath) -> Option<Row> {
+        match self.unreadable.get(path) {
+            Some(cause) => Some(Err(UnreadableRow { key: path.to_string(), cause: cause.clone() })),
+            None => self.records.get(path).cloned().map(Ok),
+        }
+    }
+
     fn item(&self, key: &ItemKey) -> Option<&Item> {
         self.items.get(&key.partition)?.get(&key.sort)
     }
@@ -75,7 +98,10 @@ impl World {
         let mut moved = None;
         for write in writes {
             match write {
-                Write::DeleteRecord(path, _) if has_put => moved = self.tables.records.remove(&path),
+                Write::DeleteRecord(path, _) if has_put => {
+                    self.tables.unreadable.remove(&path);
+                    moved = self.tables.records.remove(&path);
+                }
                 Write::DeleteRecord(path, _) => self.put(by, path, None, None),
                 Write::PutRecord(record, _) => self.put(by, record.path.clone(), Some(*record), moved.take()),
                 Write::PutItem(item, _) => {
@@ -103,6 +129,7 @@ impl World {
         if moved.is_some() {
             self.count("move");
         }
+        self.tables.unreadable.remove(&path);
         let (old, now) = (self.tables.records.remove(&path).or(moved), self.now());
         if self.rules.has_moves
             && self.tables.records.keys().any(|other| first_path(other) == first_path(&path))
@@ -111,7 +138,8 @@ impl World {
         }
         self.note(format_args!("{by:?} writes {path}: {}", Summary(new.as_ref(), now)));
         let [before, after] = [&old, &new].map(|record| record.as_ref().map(|record| self.as_judged(record)));
-        if let Some(event) = self.judge.record_written(by, before.as_deref(), after.as_deref(), now) {
+        if let Some(event) = self.judge.record_written(by, &path, [before.as_deref(), after.as_deref()], now)
+        {
             self.count(event);
         }
         self.tables.writes += 1;
@@ -136,7 +164,8 @@ struct Summary<'a>(Option<&'a Record>, Timestamp);
 
 impl std::fmt::Display for Summary<'_> {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let Some(Record { desired, observed, run, due, outbox, slots, member, .. }) = self.0 else {
+        let Some(Record { desired, observed, run, due, outbox, slots, member, stall, backlog, .. }) = self.0
+        else {
             return f.write_str("removed");
         };
         let flags = [
@@ -144,6 +173,8 @@ impl std::fmt::Display for Summary<'_> {
             (desired.orphaned, " orphaned"),
             (observed.parked, " parked"),
             (!outbox.is_empty(), " outbox"),
+            (stall.is_some(), " stalled"),
+            (backlog.is_some(), " backlog"),
         ];
         write!(f, "generation {}/{}", observed.applied_generation, desired.generation)?;
         flags.iter().filter(|(is_set, _)| *is_set).try_for_each(|(_, name)| f.write_str(name))?;
@@ -171,13 +202,17 @@ impl Store for Process {
         "the simulated store"
     }
 
+    fn page_size(&self, _usual: usize) -> usize {
+        self.world.lock().rules.page_size
+    }
+
     async fn init(&self) -> Result<Vec<String>> {
         Ok(Vec::new())
     }
 
     async fn get(&self, path: &StatePath) -> Result<Option<Row>> {
         let path = path.clone();
-        self.ask_store(move |world| world.tables.records.get(&path).cloned().map(Ok)).await
+        self.ask_store(move |world| world.tables.row(&path)).await
     }
 
     async fn get_many(&self, paths: &[StatePath]) -> Result<Vec<Row>> {
@@ -192,9 +227,11 @@ impl Store for Process {
     async fn scan(&self, after: Option<String>) -> Result<Page> {
         self.ask_store(move |world| {
             let from = after.map_or(Unbounded, |after| Excluded(after.parse::<StatePath>().unwrap()));
-            let records = Vec::from_iter(world.tables.records.range((from, Unbounded)).take(ROWS_PER_CALL));
-            let next = records.get(ROWS_PER_CALL - 1).map(|(path, _)| path.to_string());
-            Page { rows: records.into_iter().map(|(_, record)| Ok(record.clone())).collect(), next }
+            let (tables, size) = (&world.tables, world.rules.page_size);
+            let paths = BTreeSet::from_iter(tables.records.keys().chain(tables.unreadable.keys()).cloned());
+            let paths = Vec::from_iter(paths.range((from, Unbounded)).take(size));
+            let next = paths.get(size - 1).map(|path| path.to_string());
+            Page { rows: paths.into_iter().filter_map(|path| tables.row(path)).collect(), next }
         })
         .await
     }
@@ -207,8 +244,9 @@ impl Store for Process {
             let mut entries = Vec::from_iter(due.map(|(path, due)| (due.at, path.to_string())));
             entries.retain(|entry| Some(entry) > last.as_ref());
             entries.sort();
-            entries.truncate(ROWS_PER_CALL);
-            let next = entries.get(ROWS_PER_CALL - 1).map(|last| DueCursor([(0, last.clone())].into()));
+            entries.truncate(world.rules.page_size);
+            let next =
+                entries.get(world.rules.page_size - 1).map(|last| DueCursor([(0, last.clone())].into()));
             DuePage { paths: entries.iter().map(|(_, path)| path.parse().unwrap()).collect(), next }
         })
         .await

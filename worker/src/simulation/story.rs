@@ -1,5 +1,5 @@
-//! One seed's story: people and faults have their way, the faults stop, people mend what they broke, and one last
-//! change is made in peace.
+//! One seed's story: people and faults have their way, the passing faults stop, people mend what they broke,
+//! a lasting refusal is lifted, and one last change is made in peace.
 
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
@@ -14,16 +14,18 @@ use trimtab_backends::store::{pauses, records};
 use trimtab_backends::{Clock, queue};
 use trimtab_engine::{self as engine, Phase};
 use trimtab_producer::{ApplyError, ApplyOptions};
-use trimtab_schemas::{Lane, Record, ResumeTarget, StatePath};
+use trimtab_schemas::{Lane, Record, RecordError, ResumeTarget, StatePath};
 
 use super::cluster_api::{self, NAMESPACE};
-use super::declarations::{Declarations, SECRET_ENTRY};
+use super::declarations::{Declarations, SECRET_ENTRY, SOURCES};
 use super::faults::{Faults, LONGEST_DELAY};
+use super::lasting::Refusal;
 use super::moves::first_path;
 use super::outcome::{Statuses, settle};
 use super::pauses::Order;
 use super::process::{Process, Role};
 use super::secrets::MARKER;
+use super::steps::{StepsHandler, TOKEN_ENTRY};
 use super::world::Shared;
 use crate::{HandlerSettings, JobsSettings, WorkerSettings};
 
@@ -72,7 +74,14 @@ pub(super) async fn tell(shared: &Shared) -> Result<(), String> {
         workers: signals,
     };
     (0..workers).for_each(|number| story.keep_a_worker(number));
-    story.change_password();
+    story.change_password(SECRET_ENTRY);
+    story.change_password(TOKEN_ENTRY);
+    {
+        let world = &mut *shared.lock();
+        let path = story.declarations.any_path(&mut world.rng);
+        world.refusal = world.rules.has_refusal.then(|| Refusal::draw(path, &mut world.rng));
+        world.note(format_args!("{:?}", world.refusal));
+    }
     story.apply();
     for _ in 0..steps {
         // Some steps race each other, and some find the last one's work half done.
@@ -85,7 +94,11 @@ pub(super) async fn tell(shared: &Shared) -> Result<(), String> {
     sleep(if is_pointed { LONGEST_DELAY } else { pause }).await;
     let reader = Process::new(shared, Role::Operator(0));
     let statuses = story.stop_the_faults(&reader).await?;
-    story.mend(&reader, statuses).await?;
+    let statuses = story.mend(&reader, statuses).await?;
+    if shared.lock().refusal.take().is_some() {
+        shared.lock().note(format_args!("the refusal is lifted"));
+        story.mend(&reader, statuses).await?;
+    }
     story.change_in_peace(&reader).await
 }
 
@@ -153,10 +166,15 @@ impl Story {
     }
 
     fn apply(&mut self) {
-        let (declarations, text) = (self.declarations.clone(), self.declarations.to_json().to_string());
+        let count = if self.shared.lock().rules.has_two_sources { 2 } else { 1 };
+        SOURCES[..count].iter().for_each(|name| self.apply_source(name));
+    }
+
+    fn apply_source(&mut self, name: &'static str) {
+        let (declarations, text) = (self.declarations.clone(), self.declarations.to_json(name).to_string());
         std::fs::write(self.folder.path().join("all.json"), &text).unwrap();
-        let source = trimtab_producer::load(self.folder.path(), &[], &[]).unwrap();
-        self.shared.lock().judge.sources.insert(Role::Apply(self.processes + 1), declarations);
+        let source = trimtab_producer::load(self.folder.path(), &[], &[&StepsHandler]).unwrap();
+        self.shared.lock().judge.sources.insert(Role::Apply(self.processes + 1), (declarations, name));
         self.command(Role::Apply, &text, async move |process, answers| {
             let options =
                 ApplyOptions { only: None, max_deletes: 10, force: false, checkout: None, trace: None };
@@ -187,54 +205,71 @@ impl Story {
         });
     }
 
+    fn forget(&mut self, path: StatePath) {
+        self.command(Role::Operator, &format!("forget {path}"), async move |process, _| {
+            let present = process.world.lock().present_path(&path);
+            let _ = crate::forget(&process.backends(), &present, "dee", None, false).await;
+        });
+    }
+
+    /// As when a newer trimtab has written the record, and the workers are upgraded a little later.
+    fn make_unreadable(&self, path: &StatePath) {
+        let world = &mut *self.shared.lock();
+        let (path, time) = (world.present_path(path), world.disturbance());
+        if world.tables.records.contains_key(&path) {
+            world.count("unreadable record");
+            world.note(format_args!("{path} cannot be read for {time:?}"));
+            world.tables.unreadable.insert(path.clone(), RecordError::NewerFormat(u32::MAX));
+            world.later(time, move |world| drop(world.tables.unreadable.remove(&path)));
+        }
+    }
+
     fn order(&mut self, order: Order) {
         self.command(Role::Operator, &format!("{order:?}"), async move |process, _| {
             order.give(process).await
         });
     }
 
-    fn change_password(&self) {
+    fn change_password(&self, entry: &str) {
         let mut world = self.shared.lock();
         let password = json!(format!("{MARKER}-{}", world.fresh_id()));
-        world
-            .vault
-            .insert(SECRET_ENTRY.to_owned(), [("password".to_owned(), password)].into_iter().collect());
+        world.vault.insert(entry.to_owned(), [("password".to_owned(), password)].into_iter().collect());
     }
 
     fn meddle(&mut self) {
         let mut rng = self.shared.lock().rng.fork();
         let path = self.declarations.any_path(&mut rng);
-        let has_moves = self.shared.lock().rules.has_moves;
-        if has_moves && rng.u8(..3) == 0 {
+        let rules = self.shared.lock().rules;
+        if rules.has_forgetting && rng.u8(..5) == 0 {
+            self.forget(path);
+            return (0..rng.u8(..2)).for_each(|_| self.apply());
+        } else if rules.has_moves && rng.u8(..3) == 0 {
             self.declarations.wishes.entry(path).and_modify(|wish| wish.is_renamed = true);
             (0..rng.u8(..2)).for_each(|_| self.declarations.edit(&mut rng));
             return self.apply();
         }
-        match rng.u8(..25) {
+        match rng.u8(..26) {
             0..11 => {
                 (0..rng.u8(1..=3)).for_each(|_| self.declarations.edit(&mut rng));
                 self.apply();
             }
             11..14 => self.request(path),
-            // The judge would hold a pause of a first path against the resource after its move.
-            14..17 if has_moves => self.apply(),
             14..17 => {
+                let path = self.shared.lock().present_path(&path);
                 for _ in 0..rng.u8(1..=3) {
                     let order = Order::draw(&path, &self.shared.lock().judge.pauses.stored, &mut rng);
                     self.order(order);
                 }
             }
             17 => {
-                self.change_password();
+                self.change_password(SECRET_ENTRY);
                 self.apply();
             }
             18 => drop(self.shared.lock().cluster.broken.insert(path)),
             19 => self.shared.lock().broker.messages.clear(),
             20 => {
                 let mut world = self.shared.lock();
-                let until = Instant::now() + world.a_while(LONGEST_DELAY);
-                (world.tables.down_until, world.disturbed_until) =
-                    (Some(until), world.disturbed_until.max(until));
+                world.tables.down_until = Some(Instant::now() + world.disturbance());
             }
             22 => {
                 let sound = self.declarations.clone();
@@ -242,6 +277,7 @@ impl Story {
                 self.apply();
                 self.declarations = sound;
             }
+            23 => self.make_unreadable(&path),
             21 => self.workers.borrow().values().for_each(|signals| signals[rng.usize(..2)].cancel()),
             _ => {
                 let mut world = self.shared.lock();
@@ -270,16 +306,18 @@ impl Story {
             self.until_commands_end().await;
         }
         let statuses = settle(reader).await?;
-        let (world, accepted) = (self.shared.lock(), self.answers.accepted.borrow());
-        if let Some((last, left_out)) =
-            world.judge.epochs.last().and_then(|last| accepted.get_key_value(last))
-        {
-            world.holds_what_was_accepted(&world.judge.sources[last], left_out)?;
+        let (mut world, accepted) = (self.shared.lock(), self.answers.accepted.borrow());
+        world.is_calm = true;
+        for name in SOURCES {
+            let last = world.judge.epochs.iter().rfind(|apply| world.judge.sources[apply].1 == name);
+            if let Some((last, left_out)) = last.and_then(|last| accepted.get_key_value(last)) {
+                world.holds_what_was_accepted(&world.judge.sources[last], left_out)?;
+            }
         }
         world.bears_out(&statuses).map(|()| statuses)
     }
 
-    async fn mend(&mut self, reader: &Process, mut statuses: Statuses) -> Result<(), String> {
+    async fn mend(&mut self, reader: &Process, mut statuses: Statuses) -> Result<Statuses, String> {
         self.shared.lock().cluster.broken.clear();
         self.declarations.wishes.values_mut().for_each(|wish| wish.is_declared = true);
         for pause in pauses::get(reader).await.unwrap().0.rules.iter().filter(|rule| rule.paused) {
@@ -309,7 +347,7 @@ impl Story {
                 break;
             }
         }
-        converged
+        converged.map(|()| statuses)
     }
 
     /// One change runs each descendant exactly once, and nothing else.

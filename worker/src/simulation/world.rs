@@ -11,8 +11,9 @@ use trimtab_schemas::{Id, Timestamp};
 use super::Tally;
 use super::cluster::Cluster;
 use super::declarations::Rules;
-use super::faults::Faults;
+use super::faults::{Faults, LONGEST_DELAY};
 use super::judge::Judge;
+use super::lasting::Refusal;
 use super::queue::Broker;
 use super::secrets::Vault;
 use super::store::Tables;
@@ -23,6 +24,9 @@ pub(super) struct World {
     pub(super) rng: Rng,
     pub(super) rules: Rules,
     pub(super) faults: Faults,
+    pub(super) refusal: Option<Refusal>,
+    /// The passing faults have stopped, and their effects have worn off.
+    pub(super) is_calm: bool,
     pub(super) tables: Tables,
     pub(super) broker: Broker,
     pub(super) vault: Vault,
@@ -43,16 +47,16 @@ pub(super) struct Shared(Arc<Mutex<World>>);
 impl Shared {
     pub(super) fn new(seed: u64, is_verbose: bool) -> Self {
         let mut rng = Rng::with_seed(seed);
-        let has_moves = seed >= super::FIRST_SEED_WITH_MOVES;
-        let is_pointed = if has_moves { seed.is_multiple_of(4) } else { seed >= super::FIRST_POINTED_SEED };
-        let rules = Rules::draw(&mut rng, is_pointed, has_moves);
+        let rules = Rules::draw(&mut rng, seed >= super::FIRST_POINTED_SEED);
         let faults = if rules.is_pointed { Faults::draw_pointed(&mut rng) } else { Faults::draw(&mut rng) };
         Self(Arc::new_cyclic(|own| {
             Mutex::new(World {
                 rng,
                 rules,
                 faults,
-                tables: Tables::default(),
+                refusal: None,
+                is_calm: false,
+                tables: Tables::with_unreadable_rows(rules.unreadable_rows),
                 broker: Broker::default(),
                 vault: Vault::default(),
                 cluster: Cluster::default(),
@@ -99,6 +103,13 @@ impl World {
     /// From 10 ms to `most`, with each order of magnitude as likely.
     pub(super) fn a_while(&mut self, most: Duration) -> Duration {
         Duration::from_millis((10.0 * (most.as_millis() as f64 / 10.0).powf(self.rng.f64())) as u64)
+    }
+
+    /// Draws how long a passing fault lasts.
+    pub(super) fn disturbance(&mut self) -> Duration {
+        let time = self.a_while(LONGEST_DELAY);
+        self.disturbed_until = self.disturbed_until.max(Instant::now() + time);
+        time
     }
 
     pub(super) fn later(&self, delay: Duration, then: impl FnOnce(&mut Self) + Send + 'static) {

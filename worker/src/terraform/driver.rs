@@ -9,14 +9,14 @@ use trimtab_backends::{Clock, SystemClock};
 use trimtab_schemas::terraform::{Approval, Findings, Memory};
 use trimtab_schemas::{Halt, StatePath, canonical};
 
-use super::aws::Aws;
 use super::copies::Circumstances;
 use super::order::{CREATING, HOME_VARIABLE, Mending, ORDER, Order, STARTED, VERDICT, Verdict};
 use super::plan::{Changes, Plan};
+use super::prepare::Clients;
 use super::state::State;
 use super::tool::Tool;
 use super::work_folder::FixedName;
-use super::{guard, rds};
+use super::{guard, rds, tgw};
 
 pub(super) struct Driver {
     pub(super) order: Order,
@@ -94,8 +94,12 @@ impl Driver {
         let fixed_name = needs_fixed_name.then(|| FixedName::take(&folder.id, &self.work)).transpose()?;
         let seen_as = fixed_name.as_ref().map_or(&self.work, |name| &name.link).join(&folder.root);
 
-        let ((mut tool, aws), mut memory) = (self.prepare(&seen_as).await?, self.order.memory.clone());
-        let result = self.plan_and_apply(&mut tool, aws.as_ref(), &mut memory).await;
+        let ((mut tool, clients), mut memory) = (self.prepare(&seen_as).await?, self.order.memory.clone());
+        let mut result = self.plan_and_apply(&mut tool, &clients, &mut memory).await;
+        let cause = result.as_ref().err().and_then(|verdict| verdict.cause.as_deref());
+        if self.order.code.is_none() && cause.is_some_and(tgw::needs_second_pass) {
+            result = self.plan_and_apply(&mut tool, &clients, &mut memory).await;
+        }
         let (outputs, verdict) = result.unwrap_or_else(|verdict| (json!({}), verdict));
         Ok((outputs, Verdict { memory: Some(Box::new(memory)), was_stopped: tool.was_stopped, ..verdict }))
     }
@@ -103,7 +107,7 @@ impl Driver {
     async fn plan_and_apply(
         &self,
         tool: &mut Tool,
-        aws: Option<&Aws>,
+        clients: &Clients,
         memory: &mut Memory,
     ) -> Result<(Value, Verdict), Verdict> {
         let order = &self.order;
@@ -127,6 +131,13 @@ impl Driver {
                 });
             }
         }
+        if order.code.is_none() {
+            self.write_built_in(clients, &state).await?;
+        } else if self.is_destroy && !state.has_resources() {
+            // Its variables may be ones that the code rejects, and with nothing to destroy they do not matter.
+            println!("no changes");
+            return Ok((json!({}), Verdict::default()));
+        }
         let unkeyed = digest(&json!([self.original_path, self.data]));
         let inputs =
             Some(order.digest_key.as_ref().map_or(unkeyed.clone(), |key| digest(&json!([key, unkeyed]))));
@@ -137,11 +148,16 @@ impl Driver {
         let plan_file = self.work.join("trimtab.plan").to_string_lossy().into_owned();
         let out = format!("-out={plan_file}");
         let modes = [self.is_destroy.then_some("-destroy"), self.dry_run.then_some("-lock=false")];
-        tool.run(&Vec::from_iter(["plan", "-no-color", &out].into_iter().chain(modes.into_iter().flatten())))
-            .await?;
+        let arguments =
+            Vec::from_iter(["plan", "-no-color", &out].into_iter().chain(modes.into_iter().flatten()));
+        if let Err(verdict) = tool.run(&arguments).await {
+            let is_invalid =
+                verdict.halt.is_none() && verdict.findings.lock.is_none() && tool.finds_code_invalid().await;
+            return Err(Verdict { halt: verdict.halt.or(is_invalid.then_some(Halt::Refused)), ..verdict });
+        }
         let mut plan = Plan::parse(&tool.run(&["show", "-json", &plan_file]).await?).map_err(refused)?;
         let outputs = parsed(&tool.run(&["output", "-json"]).await?);
-        let reviewed = rds::review(&mut plan, aws).await;
+        let reviewed = rds::review(&mut plan, clients.own.as_ref()).await;
         let changes = plan.changes(&outputs);
         changes
             .lines
@@ -158,7 +174,10 @@ impl Driver {
         if only_reports && !is_empty && doubt.is_none() {
             let findings =
                 Findings { drift: Some(changes.totals()), summary: changes.summary(), ..Findings::default() };
-            return Ok((outputs, Verdict { findings: Box::new(findings), ..Verdict::default() }));
+            return Ok((
+                plan.with_null_outputs(outputs),
+                Verdict { findings: Box::new(findings), ..Verdict::default() },
+            ));
         }
         let notes = if is_empty { Vec::new() } else { reviewed? };
         guard::protected(&plan).map(refused).map_or(Ok(()), Err)?;
@@ -179,10 +198,8 @@ impl Driver {
         if is_creating_approved {
             memory.unsaved_applies = 0;
         }
-        Ok((
-            if is_empty { outputs } else { parsed(&tool.run(&["output", "-json"]).await?) },
-            Verdict::default(),
-        ))
+        let outputs = if is_empty { outputs } else { parsed(&tool.run(&["output", "-json"]).await?) };
+        Ok((plan.with_null_outputs(outputs), Verdict::default()))
     }
 
     async fn doubt(
@@ -273,7 +290,13 @@ impl Driver {
         if creates {
             println!("{CREATING}");
         }
-        let applied = tool.run(&["apply", "-no-color", plan_file]).await;
+        // OpenTofu would otherwise fail a Destroy that has done just what the code says.
+        let flag = "-suppress-forget-errors";
+        let forgets = self.is_destroy && plan.resource_changes.iter().any(|entry| entry.does("forget"));
+        let has_flag =
+            forgets && String::from_utf8_lossy(&tool.run(&["apply", "-help"]).await?).contains(flag);
+        let arguments = ["apply", "-no-color"].into_iter().chain(has_flag.then_some(flag)).chain([plan_file]);
+        let applied = tool.run(&Vec::from_iter(arguments)).await;
         if creates && tool.has_crashed {
             memory.note_unsaved_apply();
         }

@@ -14,6 +14,8 @@ pub(super) struct Plan {
     output_changes: Map<String, Value>,
     #[serde(default)]
     prior_state: Value,
+    #[serde(default)]
+    configuration: Value,
 }
 
 #[derive(Deserialize)]
@@ -23,6 +25,9 @@ pub(super) struct Entry {
     #[serde(rename = "type")]
     pub(super) kind: String,
     pub(super) name: String,
+    /// An `ephemeral` one is opened in every plan, and changes nothing.
+    #[serde(default)]
+    mode: String,
     pub(super) change: Value,
     /// AWS has accepted it, and waits for the maintenance window.
     #[serde(skip)]
@@ -46,7 +51,7 @@ impl Entry {
     pub(super) fn counts(&self) -> bool {
         self.previous_address.is_some()
             || self.change.get("importing").is_some()
-            || !(self.does("no-op") || self.is_pending)
+            || !(self.does("no-op") || self.is_pending || self.mode == "ephemeral")
     }
 
     /// One that is missing afterwards is not known until it is applied.
@@ -86,13 +91,25 @@ impl Entry {
 impl Plan {
     pub(super) fn parse(json: &[u8]) -> Result<Self, String> {
         let document: Value = serde_json::from_slice(json).map_err(|_| "the plan is not JSON")?;
-        if document["format_version"] != "1.2" {
+        // Later minors only add to it.
+        let minor =
+            document["format_version"].as_str().and_then(|text| text.strip_prefix("1.")?.parse::<u32>().ok());
+        if minor < Some(2) {
             return Err(format!(
-                "the plan has format {}, and trimtab reads only \"1.2\"",
+                "the plan has format {}, and trimtab reads 1.2 and later minors",
                 document["format_version"]
             ));
         }
         Self::deserialize(document).map_err(|_| "the plan lacks a field that every change has".to_owned())
+    }
+
+    /// The state leaves out an output that is null, but a dependant may read it.
+    pub(super) fn with_null_outputs(&self, outputs: Value) -> Value {
+        let Value::Object(mut outputs) = outputs else { return outputs };
+        for name in self.configuration["root_module"]["outputs"].as_object().into_iter().flat_map(Map::keys) {
+            outputs.entry(name).or_insert(json!({"value": null}));
+        }
+        outputs.into()
     }
 
     /// Replacements too.

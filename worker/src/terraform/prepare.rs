@@ -13,8 +13,17 @@ use trimtab_schemas::terraform::StateLocation;
 use super::aws::{Aws, Profiles};
 use super::driver::{Driver, refused};
 use super::order::Verdict;
+use super::state::State;
 use super::tgw;
 use super::tool::Tool;
+
+const BUILT_IN_FILE: &str = "main.tf.json";
+
+/// For the resource's Account, and for the second one that a built-in type may have.
+pub(super) struct Clients {
+    pub(super) own: Option<Aws>,
+    other: Option<Aws>,
+}
 
 async fn check_account(aws: Option<&Aws>, prefix: &str) -> Result<(), Verdict> {
     let Ok(expected) = std::env::var(format!("{prefix}{ACCOUNT_ID}")) else { return Ok(()) };
@@ -63,13 +72,15 @@ impl Driver {
     }
 
     /// Writes the configuration. `seen_as` is the root, by the name that the code is to see.
-    pub(super) async fn prepare(&self, seen_as: &Path) -> Result<(Tool, Option<Aws>), Verdict> {
+    pub(super) async fn prepare(&self, seen_as: &Path) -> Result<(Tool, Clients), Verdict> {
         let (order, data) = (&self.order, &self.data);
         files::create_private_dir(&self.dir)?;
         let other_role = data["cluster"]["assume_role"].as_str().filter(|_| order.code.is_none());
         let profiles = Profiles::write(&self.work, other_role)?;
         let aws = profiles.client(false).await;
         check_account(aws.as_ref(), OWN).await?;
+        let other =
+            if profiles.has_other() && order.code.is_none() { profiles.client(true).await } else { None };
         if let Some(code) = &order.code {
             for (name, file) in code {
                 let content = BASE64_STANDARD.decode(&file.base64).map_err(|error| error.to_string())?;
@@ -77,12 +88,8 @@ impl Driver {
             }
             self.write_variables()?;
         } else {
-            let other = if profiles.has_other() { profiles.client(true).await } else { None };
             check_account(other.as_ref().or(aws.as_ref()), OTHER).await?;
-            let configuration =
-                tgw::configuration(&self.original_path, data, aws.as_ref(), other.as_ref(), self.is_destroy)
-                    .await?;
-            self.write("main.tf.json", format!("{configuration:#}").as_bytes(), 0o600)?;
+            self.write(BUILT_IN_FILE, tgw::requirements().to_string().as_bytes(), 0o600)?;
         }
 
         let mut env = profiles.variables();
@@ -95,7 +102,25 @@ impl Driver {
                     .then(|| ("TF_PLUGIN_CACHE_MAY_BREAK_DEPENDENCY_LOCK_FILE", "true".into())),
             );
         }
-        Ok((Tool::find(order.settings.tool, self.dir.clone(), env)?, aws))
+        Ok((Tool::find(order.settings.tool, self.dir.clone(), env)?, Clients { own: aws, other }))
+    }
+
+    /// A built-in type's configuration depends on what AWS and its state hold now.
+    pub(super) async fn write_built_in(
+        &self,
+        Clients { own, other }: &Clients,
+        state: &State,
+    ) -> Result<(), Verdict> {
+        let configuration = tgw::configuration(
+            &self.original_path,
+            &self.data,
+            own.as_ref(),
+            other.as_ref(),
+            state,
+            self.is_destroy,
+        )
+        .await?;
+        Ok(self.write(BUILT_IN_FILE, format!("{configuration:#}").as_bytes(), 0o600)?)
     }
 
     fn provider_cache(&self) -> Option<PathBuf> {

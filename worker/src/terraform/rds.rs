@@ -7,7 +7,8 @@ use super::driver::refused;
 use super::order::Verdict;
 use super::plan::{Entry, Plan};
 
-const LEAST_FOR_BLUE_GREEN: [(&str, &[&[u64]]); 2] = [
+const LEAST_FOR_BLUE_GREEN: [(&str, &[&[u64]]); 3] = [
+    ("mariadb", &[&[10, 2]]),
     ("mysql", &[&[5, 7], &[8, 0, 15]]),
     ("postgres", &[&[11, 21], &[12, 16], &[13, 12], &[14, 9], &[15, 4], &[16, 1]]),
 ];
@@ -34,6 +35,19 @@ fn text(value: &Value) -> String {
     value.as_str().map_or_else(|| value.to_string(), str::to_owned)
 }
 
+/// The engine, the version that runs, and the one that is wanted. `engine_version` may be only a prefix, such as `16`.
+fn versions(entry: &Entry) -> (String, String, String) {
+    let (before, new) = (&entry.change["before"], text(&entry.change["after"]["engine_version"]));
+    let actual = before["engine_version_actual"].as_str().filter(|version| !version.is_empty());
+    let old = actual.map_or_else(|| text(&before["engine_version"]), str::to_owned);
+    let is_kept = before["engine_version"] == new || is_of(&old, &new);
+    (text(&before["engine"]), old.clone(), if is_kept { old } else { new })
+}
+
+fn is_of(version: &str, prefix: &str) -> bool {
+    version.strip_prefix(prefix).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
+}
+
 fn is_blue_green(entry: &Entry) -> bool {
     entry.change["after"]["blue_green_update"][0]["enabled"] == true
 }
@@ -53,8 +67,7 @@ fn supports_blue_green(engine: &str, version: &str) -> bool {
 /// The first rule that it breaks. Those that `facts` cannot settle go into `unchecked`.
 fn check(entry: &Entry, facts: &Facts, unchecked: &mut Vec<&'static str>) -> Result<(), String> {
     let (before, after, changed) = (&entry.change["before"], &entry.change["after"], entry.changed_fields());
-    let (engine, old, new) =
-        (text(&before["engine"]), text(&before["engine_version"]), text(&after["engine_version"]));
+    let (engine, old, new) = versions(entry);
     let require = |holds: bool, cause: String| if holds { Ok(()) } else { Err(cause) };
     if old == new {
         let others =
@@ -64,7 +77,11 @@ fn check(entry: &Entry, facts: &Facts, unchecked: &mut Vec<&'static str>) -> Res
             format!("blue/green is only for version upgrades, and this changes {others}"),
         );
     }
-    match facts.targets.as_ref().map(|targets| targets.iter().find(|target| target["EngineVersion"] == new)) {
+    match facts
+        .targets
+        .as_ref()
+        .map(|targets| targets.iter().find(|target| is_of(&text(&target["EngineVersion"]), &new)))
+    {
         None => unchecked.push("upgrade targets and major versions"),
         Some(None) if facts.targets.as_ref().is_some_and(Vec::is_empty) => {
             return Err(format!("AWS lists no upgrade target of {engine} {old}"));
@@ -87,7 +104,7 @@ fn check(entry: &Entry, facts: &Facts, unchecked: &mut Vec<&'static str>) -> Res
     }
     require(supports_blue_green(&engine, &old), format!("{engine} {old} does not support blue/green"))?;
     unchecked.extend(facts.listings.is_none().then_some("deprecated versions"));
-    require(facts.listings.is_none_or(|count| count == 1), format!("{engine} {new} is deprecated"))?;
+    require(facts.listings.is_none_or(|count| count > 0), format!("{engine} {new} is deprecated"))?;
     let is_replica = before["replicate_source_db"].as_str().is_some_and(|source| !source.is_empty());
     require(
         before["replicas"].get(0).is_none() && !is_replica,
@@ -106,9 +123,9 @@ fn check(entry: &Entry, facts: &Facts, unchecked: &mut Vec<&'static str>) -> Res
 
 fn is_pending(entry: &Entry, pending: &Value) -> bool {
     let is_queued = |field: &&str| {
-        MAY_BE_PENDING
-            .iter()
-            .any(|(own, theirs)| own == field && pending[theirs] == text(&entry.change["after"][own]))
+        MAY_BE_PENDING.iter().any(|(own, theirs)| {
+            own == field && is_of(&text(&pending[theirs]), &text(&entry.change["after"][own]))
+        })
     };
     let changed = entry.changed_fields();
     !changed.is_empty() && changed.iter().all(is_queued)
@@ -132,14 +149,13 @@ pub(super) async fn review(plan: &mut Plan, aws: Option<&Aws>) -> Result<Vec<Str
         .iter_mut()
         .filter(|entry| entry.kind == "aws_db_instance" && entry.does("update"))
     {
-        let (before, after) = (&entry.change["before"], &entry.change["after"]);
+        let before = &entry.change["before"];
         let region = region_of(before);
         let mut why = "it has no AWS credentials; give its Account `credentials` or a `role_arn`".to_owned();
         let mut ask = async |action, parameters: &[(&str, &str)], list: &str| {
             aws?.query("rds", &region, action, parameters, list).await.map_err(|cause| why = cause).ok()
         };
-        let (engine, old, new) =
-            (text(&before["engine"]), text(&before["engine_version"]), text(&after["engine_version"]));
+        let (engine, old, new) = versions(entry);
         let instances = ask(
             "DescribeDBInstances",
             &[("DBInstanceIdentifier", &text(&before["identifier"]))],
@@ -212,7 +228,7 @@ mod tests {
         for (side, version) in [("before", "15.4"), ("after", "16.1")] {
             let fields = entry.change[side].as_object_mut().unwrap();
             fields.extend(
-                json!({"engine": "postgres", "engine_version": version, "allow_major_version_upgrade": true})
+                json!({"engine": "postgres", "engine_version": version, "engine_version_actual": "15.4", "allow_major_version_upgrade": true})
                     .as_object()
                     .unwrap()
                     .clone(),
@@ -235,7 +251,7 @@ mod tests {
             (json!({"after": {"engine_version": "17.0"}}), good(), "not an upgrade target"),
             (json!({"after": {"allow_major_version_upgrade": null}}), good(), "needs allow_major"),
             (json!({}), facts("false", 1, true), "only for major"),
-            (json!({"before": {"engine_version": "12.3"}}), good(), "postgres 12.3 does not support"),
+            (json!({"before": {"engine_version_actual": "12.3"}}), good(), "postgres 12.3 does not support"),
             (json!({}), facts("true", 0, true), "deprecated"),
             (json!({"before": {"replicas": ["one"]}}), Facts::default(), "replica"),
             (json!({}), facts("true", 1, false), "logical_replication"),
@@ -295,5 +311,19 @@ mod tests {
                 .map(|after| is_pending(&upgrade(json!({"after": after})), &pending)),
             [true, false]
         );
+    }
+
+    #[test]
+    fn a_version_may_be_given_by_its_prefix() {
+        let mut entry = upgrade(json!({"after": {"engine_version": "16"}}));
+        (entry.change["before"]["engine_version"], entry.change["before"]["engine_version_actual"]) =
+            (json!("15"), json!("15.7"));
+        assert_eq!(versions(&entry), ("postgres".to_owned(), "15.7".to_owned(), "16".to_owned()));
+        let check_for = |target: &str| {
+            let targets = Some(vec![json!({"EngineVersion": target, "IsMajorVersionUpgrade": "true"})]);
+            check(&entry, &Facts { targets, ..Facts::default() }, &mut Vec::new())
+        };
+        assert!(check_for("16.3").is_ok() && check_for("160.1").is_err());
+        assert!(supports_blue_green("mariadb", "10.11.6") && supports_blue_green("mariadb", "11.4.3"));
     }
 }

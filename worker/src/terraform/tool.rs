@@ -25,6 +25,8 @@ pub(super) struct Tool {
     pub(super) workspace: Option<String>,
     /// The last command, or one of its providers, was killed or crashed, so its state may lack what it did.
     pub(super) has_crashed: bool,
+    /// An error of the last command points at a line of the code.
+    has_blamed_code: bool,
 }
 
 impl From<String> for Verdict {
@@ -77,7 +79,30 @@ pub(super) fn locked_out(errors: &str) -> Option<Verdict> {
     Some(Verdict { findings: Box::new(Findings { lock: Some(lock), ..Findings::default() }), ..cause.into() })
 }
 
+/// How the tools begin an error that follows from the code and its variables alone.
+const PERMANENT_ERRORS: [&str; 7] = [
+    "Invalid value for variable",
+    "Invalid value for input variable",
+    "No value for required variable",
+    "Required variable not set",
+    "Unsupported OpenTofu Core version",
+    "Unsupported Terraform Core version",
+    "Instance cannot be destroyed",
+];
+
+/// `first` is the first error's summary, and `all` is all that the tool said. `init` has one preface for invalid code.
+fn is_permanent(first: &str, all: &str) -> bool {
+    PERMANENT_ERRORS.iter().any(|start| first.starts_with(start))
+        || all.contains("configuration must be valid before")
+}
+
 impl Tool {
+    /// Whether `validate`, which asks no remote system, rejects the code.
+    pub(super) async fn finds_code_invalid(&mut self) -> bool {
+        // A provider that cannot be started fails it too, but no such error points at a line of the code.
+        !self.was_stopped && self.run(&["validate", "-no-color"]).await.is_err() && self.has_blamed_code
+    }
+
     pub(super) fn find(
         name: Option<ToolName>,
         dir: PathBuf,
@@ -101,6 +126,7 @@ impl Tool {
             was_stopped: false,
             workspace: None,
             has_crashed: false,
+            has_blamed_code: false,
             stops: [unix::signal(SignalKind::terminate())?, unix::signal(SignalKind::interrupt())?],
         })
     }
@@ -152,6 +178,8 @@ impl Tool {
         let (status, errors) = (status?, String::from_utf8_lossy(&errors));
         self.was_stopped |= was_stopped;
         self.has_crashed = !matches!(status.code(), Some(0 | 1)) || errors.contains("Plugin did not respond");
+        self.has_blamed_code = !self.has_crashed
+            && errors.lines().any(|line| line.starts_with("  on ") && line.contains(" line "));
         if is_locking && matches!(status.code(), Some(0 | 1)) && !errors.contains("releasing the state lock")
         {
             println!("{}", trimtab_engine::UNLOCKED);
@@ -164,6 +192,9 @@ impl Tool {
             (Some(verdict), _) => verdict,
             (None, _) if was_stopped => "interrupted".to_owned().into(),
             (None, _) if status.code().is_none() => format!("{} ended with {status}", arguments[0]).into(),
+            (None, Some(error)) if arguments[0] != "apply" && is_permanent(error, &errors) => {
+                super::driver::refused(format!("{} failed: {error}", arguments[0]))
+            }
             (None, error) => format!("{} failed: {}", arguments[0], error.unwrap_or("see its log")).into(),
         })
     }

@@ -26,11 +26,12 @@ pub(super) struct Held {
 }
 
 impl Held {
-    pub(super) async fn take(broker: Arc<Broker>) -> Result<Self> {
+    /// It takes at most `count`, so none from a queue that was found empty and has not been checked.
+    pub(super) async fn take(broker: Arc<Broker>, count: u32) -> Result<Self> {
         let channel = broker.channel().await?;
         let queue = Role::Dead.queue_name(&broker.address.queue);
         let (mut letters, mut ackers) = (Vec::new(), Vec::new());
-        while letters.len() < MOST_DEAD_LETTERS {
+        while letters.len() < MOST_DEAD_LETTERS.min(count as usize) {
             let get = channel.basic_get(queue.as_str().into(), BasicGetOptions { no_ack: false });
             let Some(message) = broker.call("list dead letters", get).await? else { break };
             ackers.push(Some(message.delivery.acker.clone()));
@@ -40,7 +41,7 @@ impl Held {
     }
 }
 
-fn letter_of(message: Delivery) -> DeadLetter {
+pub(super) fn letter_of(message: Delivery) -> DeadLetter {
     let text = |name| Some(header(&message.properties, name)?.as_long_string()?.to_string());
     let message_id = || message.properties.message_id().as_ref().map(ToString::to_string);
     let id =

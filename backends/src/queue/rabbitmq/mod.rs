@@ -4,6 +4,7 @@ mod address;
 mod broker;
 mod consumer;
 mod dead_letters;
+mod rotation;
 
 use std::sync::Arc;
 
@@ -22,6 +23,12 @@ use crate::Result;
 const PERSISTENT: u8 = 2;
 const UNCONFIRMED_AT_ONCE: usize = 500;
 
+/// Each listing hands every dead letter back, and under the default limit the 20th would drop it.
+const DEAD_LETTER_LIMIT: i32 = i32::MAX;
+/// What the first release declared. To RabbitMQ 4 it is no limit, and 3.13 drops a letter at its first return.
+const FORMER_DEAD_LETTER_LIMIT: i32 = -1;
+
+#[derive(Clone)]
 pub(crate) struct RabbitQueue(Arc<Broker>);
 
 fn text(value: &str) -> AMQPValue {
@@ -45,12 +52,21 @@ impl RabbitQueue {
         Ok(Self(Arc::new(Broker::new(address)?)))
     }
 
-    fn arguments(&self, role: Role) -> FieldTable {
+    /// Creates the queue, or fails if it exists with other arguments.
+    async fn declare(&self, role: Role, dead_letter_limit: i32) -> Result<()> {
+        let (channel, name) = (self.0.channel().await?, role.queue_name(&self.0.address.queue));
+        let options = QueueDeclareOptions { durable: true, ..Default::default() };
+        let declare =
+            channel.queue_declare(name.as_str().into(), options, self.arguments(role, dead_letter_limit));
+        self.0.call(&format!("declare queue {name}"), declare).await.map(drop)
+    }
+
+    fn arguments(&self, role: Role, dead_letter_limit: i32) -> FieldTable {
         match role {
-            // Each listing hands every letter back, and under the default limit the 20th would drop it.
-            Role::Dead => {
-                table([("x-queue-type", text("quorum")), ("x-delivery-limit", AMQPValue::LongInt(-1))])
-            }
+            Role::Dead => table([
+                ("x-queue-type", text("quorum")),
+                ("x-delivery-limit", AMQPValue::LongInt(dead_letter_limit)),
+            ]),
             Role::Lane(_) => table([
                 ("x-queue-type", text("quorum")),
                 ("x-delivery-limit", AMQPValue::LongInt(DELIVERY_LIMIT as i32)),
@@ -103,14 +119,12 @@ impl Queue for RabbitQueue {
     }
 
     async fn init(&self) -> Result<Vec<String>> {
-        let channel = self.0.channel().await?;
         let mut names = Vec::new();
         for role in Role::ALL {
-            let name = role.queue_name(&self.0.address.queue);
-            let options = QueueDeclareOptions { durable: true, ..Default::default() };
-            let declare = channel.queue_declare(name.as_str().into(), options, self.arguments(role));
-            self.0.call(&format!("declare queue {name}"), declare).await?;
-            names.push(format!("RabbitMQ queue {name}"));
+            if let Err(error) = self.declare(role, DEAD_LETTER_LIMIT).await {
+                self.declare(role, FORMER_DEAD_LETTER_LIMIT).await.map_err(|_| error)?;
+            }
+            names.push(format!("RabbitMQ queue {}", role.queue_name(&self.0.address.queue)));
         }
         Ok(names)
     }
@@ -142,7 +156,12 @@ impl Queue for RabbitQueue {
     }
 
     async fn dead_letters(&self) -> Result<Box<dyn DeadLetters>> {
-        Ok(Box::new(dead_letters::Held::take(self.0.clone()).await?))
+        // A client cannot read a queue's arguments, but declaring it with others is refused.
+        let count = self.dead_letter_count().await?;
+        if count > 0 && self.declare(Role::Dead, DEAD_LETTER_LIMIT).await.is_err() {
+            return Ok(Box::new(rotation::Rotated::take(self.clone()).await?));
+        }
+        Ok(Box::new(dead_letters::Held::take(self.0.clone(), count).await?))
     }
 
     async fn close(&self) {

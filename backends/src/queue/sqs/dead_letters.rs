@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
+use aws_sdk_sqs::types::QueueAttributeName;
 
 use super::batch::ENTRIES_PER_BATCH;
 use super::{Role, Sqs};
@@ -15,6 +16,8 @@ const HOLD_SECONDS: i32 = 180;
 /// Reading stops here, which leaves time to redrive and remove all that was read within the hold.
 const READ_TIME: Duration = Duration::from_secs(45);
 
+const MOST_EMPTY_POLLS: u32 = 5;
+
 pub(super) struct Held {
     sqs: Arc<Sqs>,
     letters: Vec<DeadLetter>,
@@ -23,14 +26,34 @@ pub(super) struct Held {
     is_whole: bool,
 }
 
+impl Sqs {
+    async fn visible_dead_letters(&self) -> Result<u32> {
+        let name = QueueAttributeName::ApproximateNumberOfMessages;
+        let call = self
+            .client
+            .get_queue_attributes()
+            .queue_url(self.url(Role::Dead).await?)
+            .attribute_names(name.clone());
+        let reply = call.send().await.map_err(self.failed("count dead letters"))?;
+        Ok(reply.attributes().and_then(|all| all.get(&name)?.parse().ok()).unwrap_or(0))
+    }
+}
+
 impl Held {
     pub(super) async fn take(sqs: Arc<Sqs>) -> Result<Self> {
         let mut held = Self { sqs, letters: Vec::new(), handles: Vec::new(), is_whole: false };
-        let started = Instant::now();
+        let (started, mut empty_polls) = (Instant::now(), 0);
         while held.letters.len() < MOST_DEAD_LETTERS && started.elapsed() < READ_TIME {
             match held.take_more().await {
-                Ok(0) => return Ok(Self { is_whole: true, ..held }),
-                Ok(_) => {}
+                // Even a long poll may find nothing in a queue that is not empty.
+                Ok(0) => {
+                    empty_polls += 1;
+                    held.is_whole = held.sqs.visible_dead_letters().await.is_ok_and(|count| count == 0);
+                    if held.is_whole || empty_polls == MOST_EMPTY_POLLS {
+                        break;
+                    }
+                }
+                Ok(_) => empty_polls = 0,
                 Err(error) => return Box::new(held).release().await.and(Err(error)),
             }
         }

@@ -10,7 +10,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use reqwest::{Method, StatusCode};
 use serde_json::{Value, json};
 use tokio::sync::Mutex;
-use trimtab_schemas::SecretEntry;
+use trimtab_schemas::{RetryPolicy, SecretEntry};
 
 use self::session::{Reply, Session};
 pub use self::settings::VaultSettings;
@@ -18,6 +18,8 @@ use super::{Entries, Fields, Secrets};
 use crate::{BackendError, Result};
 
 const READS_AT_ONCE: usize = 8;
+const OUTPUTS_FOLDER: &str = "trimtab/outputs/";
+const REPLICA_RETRY: RetryPolicy = RetryPolicy::from_millis(100, 1000, 4);
 
 #[derive(Clone, Copy, PartialEq)]
 enum Engine {
@@ -101,6 +103,13 @@ impl VaultSecrets {
         let route = address.route("data");
         let version = entry.version.filter(|_| address.engine == Engine::Versioned);
         let mut reply = self.session.call(Method::GET, &route, version, None).await?;
+        // A record names it, so it has been written, perhaps by another worker and too lately for this replica.
+        for failures in (1..REPLICA_RETRY.attempts).filter(|_| entry.path.starts_with(OUTPUTS_FOLDER)) {
+            if reply.status == StatusCode::NOT_FOUND {
+                tokio::time::sleep(REPLICA_RETRY.delay(failures, 0)).await;
+                reply = self.session.call(Method::GET, &route, version, None).await?;
+            }
+        }
         if let (StatusCode::NOT_FOUND, Some(version)) = (reply.status, version) {
             // A copy of a store numbers its versions afresh. A version that did exist is never replaced.
             let latest = self.session.call(Method::GET, &route, None, None).await?;
@@ -120,15 +129,33 @@ impl VaultSecrets {
     }
 
     /// No `fields` removes the entry, with all its versions.
-    async fn change(&self, path: &str, fields: Option<Fields>) -> Result<(), String> {
-        let address =
-            self.address(path).await?.map_err(|_| "it is in no mount that this login may use".to_owned())?;
-        let (method, part, body) = match (fields, address.engine) {
-            (None, _) => (Method::DELETE, "metadata", None),
-            (Some(fields), Engine::Plain) => (Method::POST, "data", Some(fields.into())),
-            (Some(fields), Engine::Versioned) => (Method::POST, "data", Some(json!({"data": fields}))),
+    async fn change(&self, verb: &str, path: &str, fields: Option<Fields>) -> Result<()> {
+        let failed = || self.failed(verb, path);
+        let no_mount = |_| failed()("it is in no mount that this login may use".to_owned()).into_refusal();
+        let address = self.address(path).await.map_err(failed())?.map_err(no_mount)?;
+        let reply = self.send_change(&address, fields).await.map_err(failed())?;
+        let is_refused = reply.status == StatusCode::FORBIDDEN;
+        let error = |cause| if is_refused { failed()(cause).into_refusal() } else { failed()(cause) };
+        reply.success().map(drop).map_err(error)
+    }
+
+    async fn send_change(&self, address: &Address, fields: Option<Fields>) -> Result<Reply, String> {
+        let route = address.route("data");
+        let mut body = match (fields, address.engine) {
+            (None, _) => {
+                return self.session.call(Method::DELETE, &address.route("metadata"), None, None).await;
+            }
+            (Some(fields), Engine::Plain) => fields.into(),
+            (Some(fields), Engine::Versioned) => json!({"data": fields}),
         };
-        self.session.call(method, &address.route(part), None, body.as_ref()).await?.success().map(drop)
+        let reply = self.session.call(Method::POST, &route, None, Some(&body)).await?;
+        if !reply.body["errors"].to_string().contains("check-and-set parameter required") {
+            return Ok(reply);
+        }
+        // The mount has `cas_required`, so a write must name the version that it replaces.
+        let current = self.session.call(Method::GET, &route, None, None).await?;
+        body["options"] = json!({"cas": current.body["data"]["metadata"]["version"].as_u64().unwrap_or(0)});
+        self.session.call(Method::POST, &route, None, Some(&body)).await
     }
 
     fn failed(&self, verb: &str, path: &str) -> impl FnOnce(String) -> BackendError {
@@ -171,11 +198,11 @@ impl Secrets for VaultSecrets {
     }
 
     async fn write(&self, path: &str, fields: Fields) -> Result<()> {
-        self.change(path, Some(fields)).await.map_err(self.failed("write", path))
+        self.change("write", path, Some(fields)).await
     }
 
     async fn remove(&self, path: &str) -> Result<()> {
-        self.change(path, None).await.map_err(self.failed("remove", path))
+        self.change("remove", path, None).await
     }
 
     async fn keep_alive(&self) {

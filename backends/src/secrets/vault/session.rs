@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use reqwest::header::HeaderValue;
 use reqwest::{Certificate, Client, Method, StatusCode, Url};
 use serde_json::{Value, json};
 use tokio::sync::Mutex;
@@ -10,12 +11,14 @@ use trimtab_schemas::RetryPolicy;
 
 use super::settings::{Login, VaultSettings};
 use crate::error::chain;
+use crate::reply;
 
 const CALL_TIMEOUT: Duration = Duration::from_secs(10);
 const CALL_RETRY: RetryPolicy = RetryPolicy::from_millis(100, 1000, 3);
 const RENEWAL_RETRY: RetryPolicy = RetryPolicy::from_millis(500, 30_000, u32::MAX);
 const SHORTEST_PAUSE: Duration = Duration::from_millis(500);
 const LONGEST_PAUSE: Duration = Duration::from_secs(3600);
+const INDEX: &str = "X-Vault-Index";
 const OWN_TOKEN: &str = "auth/token/lookup-self";
 
 pub(super) struct Reply {
@@ -40,6 +43,8 @@ pub(super) struct Session {
     namespace: Option<String>,
     login: Login,
     token: Mutex<Option<String>>,
+    /// Names the latest write that this process has made, so that a replica does not answer from before it.
+    index: Mutex<Option<HeaderValue>>,
 }
 
 impl Session {
@@ -59,6 +64,7 @@ impl Session {
             namespace: settings.get("VAULT_NAMESPACE"),
             login: settings.login()?,
             token: Mutex::default(),
+            index: Mutex::default(),
         })
     }
 
@@ -76,10 +82,14 @@ impl Session {
     ) -> Result<Reply, String> {
         let token = self.token(None).await?;
         let reply = self.send(Some(&token), method.clone(), route, version, body).await?;
-        if reply.status != StatusCode::FORBIDDEN
-            || self.send(Some(&token), Method::GET, OWN_TOKEN, None, None).await?.status.is_success()
-        {
+        if reply.status != StatusCode::FORBIDDEN {
             return Ok(reply);
+        }
+        // Only the `default` policy lets a token look itself up. Any token may ask for the mount of a path that it uses.
+        for probe in [OWN_TOKEN, &format!("sys/internal/ui/mounts/{route}")] {
+            if self.send(Some(&token), Method::GET, probe, None, None).await?.status.is_success() {
+                return Ok(reply);
+            }
         }
         self.send(Some(&self.token(Some(&token)).await?), method, route, version, body).await
     }
@@ -132,23 +142,23 @@ impl Session {
             {
                 request = value.into_iter().fold(request, |request, value| request.header(name, value));
             }
-            let exchange = async {
-                let reply = body.into_iter().fold(request, |request, body| request.json(body)).send().await?;
-                let (status, bytes) = (reply.status(), reply.bytes().await?);
-                reqwest::Result::Ok(Reply {
-                    status,
-                    body: serde_json::from_slice(&bytes).unwrap_or_default(),
-                })
-            };
-            let reply = exchange.await;
-            let may_pass = match &reply {
+            if let Some(index) = self.index.lock().await.clone() {
+                request = request.header(INDEX, index).header("X-Vault-Inconsistent", "forward-active-node");
+            }
+            let sent = body.into_iter().fold(request, |request, body| request.json(body)).send().await;
+            let may_pass = match &sent {
                 // 412 is a replica that has not caught up.
-                Ok(reply) => matches!(reply.status.as_u16(), 412 | 429 | 500..),
+                Ok(reply) => matches!(reply.status().as_u16(), 412 | 429 | 500..),
                 Err(error) => !error.is_timeout(),
             };
             failures += 1;
             if !may_pass || failures == CALL_RETRY.attempts {
-                return reply.map_err(|error| chain(&error.without_url()));
+                let reply = sent.map_err(|error| chain(&error.without_url()))?;
+                if let Some(index) = reply.headers().get(INDEX) {
+                    *self.index.lock().await = Some(index.clone());
+                }
+                let (status, bytes) = (reply.status(), reply::body_of(reply).await?);
+                return Ok(Reply { status, body: serde_json::from_slice(&bytes).unwrap_or_default() });
             }
             tokio::time::sleep(CALL_RETRY.delay(failures, 0)).await;
         }
@@ -175,7 +185,9 @@ impl Session {
 
     /// The token's new life, if it can be renewed.
     async fn renew(&self) -> Result<Option<Duration>, String> {
-        if self.call(Method::GET, OWN_TOKEN, None, None).await?.success()?["data"]["renewable"] != true {
+        let own = self.send(Some(&self.token(None).await?), Method::GET, OWN_TOKEN, None, None).await?;
+        // A token that may not look itself up may not renew itself either.
+        if own.status == StatusCode::FORBIDDEN || own.success()?["data"]["renewable"] != true {
             return Ok(None);
         }
         let renewed = self.call(Method::POST, "auth/token/renew-self", None, None).await?.success()?;

@@ -18,6 +18,7 @@ use aws_sdk_dynamodb::types::KeysAndAttributes;
 use futures::{StreamExt, TryStreamExt, future, stream};
 use trimtab_schemas::{Lane, StatePath, Timestamp};
 
+pub(super) use self::row::DUE_SHARDS;
 use self::row::{Attributes, number, text};
 use super::{DueCursor, DuePage, Item, ItemKey, Order, Outcome, Page, Row, SharedTable, Store, Write};
 use crate::aws::{self, PARTIAL_BATCH_RETRY};

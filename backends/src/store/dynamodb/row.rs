@@ -17,7 +17,7 @@ pub(super) const DUE_SHARD: &str = "trimtab_due_shard";
 pub(super) const DUE_AT: &str = "trimtab_due_at";
 pub(super) const RECORD: &str = "trimtab_record";
 /// Per lane. Stored rows name their shard, so this may rise but never fall.
-pub(super) const DUE_SHARDS: u64 = 8;
+pub(in crate::store) const DUE_SHARDS: u64 = 8;
 
 pub(super) const PARTITION: &str = "pk";
 pub(super) const SORT: &str = "sk";

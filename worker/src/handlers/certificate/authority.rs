@@ -6,7 +6,7 @@ use std::time::Duration;
 use rcgen::{CertificateParams, DistinguishedName, DnType, KeyPair, PublicKeyData, RsaKeySize};
 use regex_lite::Regex;
 use reqwest::RequestBuilder;
-use trimtab_backends::chain;
+use trimtab_backends::{chain, reply};
 use trimtab_schemas::limits;
 
 use super::Connection;
@@ -43,8 +43,19 @@ pub(super) struct Authority<'a> {
 }
 
 async fn fetch(what: &str, request: RequestBuilder) -> Result<String, Failed> {
-    let text = async { request.timeout(CALL_TIMEOUT).send().await?.error_for_status()?.text().await };
-    text.await.map_err(|error| Failed::new(format!("cannot {what}: {}", chain(&error.without_url()))))
+    let body = async {
+        let reply =
+            request.timeout(CALL_TIMEOUT).send().await.map_err(|error| chain(&error.without_url()))?;
+        match (reply.status(), reply.headers().get("location").and_then(|place| place.to_str().ok())) {
+            (status, _) if status.is_success() => reply::body_of(reply).await,
+            (status, Some(place)) => {
+                Err(format!("it answers {status}, and points to {place}; give that address"))
+            }
+            (status, None) => Err(format!("it answers {status}")),
+        }
+    };
+    let body = body.await.map_err(|cause| Failed::new(format!("cannot {what}: {cause}")))?;
+    Ok(String::from_utf8_lossy(&body).into_owned())
 }
 
 fn certificates_in(text: &str) -> Vec<Vec<u8>> {
@@ -55,9 +66,9 @@ fn certificates_in(text: &str) -> Vec<Vec<u8>> {
 impl Authority<'_> {
     pub(super) async fn issue(&self, name: &str, password: &str) -> Result<Issued, Failed> {
         // First, so that no certificate is issued and then thrown away.
-        let authorities = certificates_in(
-            &fetch("fetch the authority's certificate", self.http.get(&self.connection.ca_cert_url)).await?,
-        );
+        // This request holds no credential, so it may be redirected to any server.
+        let request = reqwest::Client::builder().build()?.get(&self.connection.ca_cert_url);
+        let authorities = certificates_in(&fetch("fetch the authority's certificate", request).await?);
         if authorities.is_empty() {
             return Err(Failed::new("ca_cert_url gives no certificate in PEM"));
         }

@@ -102,7 +102,7 @@ impl Look {
                 .map(|object| object.as_ref().map(|object| &object["metadata"]["resourceVersion"]))
         )
         .to_string();
-        let pass = pass::of(shoot.as_ref(), worker.as_ref(), &connection.seed_name, &step.recall());
+        let pass = pass::of(shoot.as_ref(), worker.as_ref(), &connection.seed_name, &step.recall()?);
         Ok(Self { name: spec.shoot, shoots: (shoots, version), workers, shoot, versions, pass })
     }
 
@@ -158,10 +158,9 @@ impl Handler for InPlaceHandler {
 
     async fn news(&self, step: &Step<'_>, answered: &str) -> Result<Option<String>, Failed> {
         let look = Look::take(step).await?;
+        let memory = step.recall::<Memory>()?;
         let has_work = look.pass.as_ref().map_or(true, |pass| {
-            pass.status_patch.is_some()
-                || pass.annotation_patch.is_some()
-                || pass.memory != step.recall::<Memory>()
+            pass.status_patch.is_some() || pass.annotation_patch.is_some() || pass.memory != memory
         });
         if has_work && look.versions != answered {
             return Ok(Some(look.versions));

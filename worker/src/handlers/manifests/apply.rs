@@ -6,7 +6,7 @@ use trimtab_schemas::objects::ObjectId;
 use super::hash::{self, annotation};
 use super::spec::ObjectRef;
 use super::verdict::{self, Ownership, Verdict};
-use super::{Manifests, Verb, request};
+use super::{Manifests, Verb, keyed_lists, request};
 use crate::cluster::ClusterError;
 use crate::cluster::consumers::RESTART_PENDING;
 use crate::cluster::objects::Objects;
@@ -127,6 +127,15 @@ impl Manifests<'_, '_> {
         {
             live = if dry_run { live } else { api.patch(&live, None, patch).await? };
             self.note(Verb::Strip, object);
+        }
+        let reclaimed = keyed_lists::reclaimed(declared, &live).filter(|_| verdict >= Verdict::Drifted);
+        if let Some(fields) = &reclaimed {
+            self.step.log.push(format!("{object} has list items in the place of declared ones"));
+            if dry_run {
+                self.note(Verb::Apply, object);
+                return Ok(Applied::Done);
+            }
+            live = api.patch(&live, None, json!({"metadata": {"managedFields": fields}})).await?;
         }
         let mut body = request::body(spec, path, declared, Some(&live), keeps_replicas, self.step.now());
         let needs_no_write = match verdict {

@@ -3,6 +3,7 @@
 mod apply;
 mod checks;
 mod hash;
+mod keyed_lists;
 mod moves;
 mod prune;
 mod recover;
@@ -25,7 +26,7 @@ use serde_json::Value;
 use trimtab_backends::Backends;
 use trimtab_backends::secrets::DigestKey;
 use trimtab_schemas::objects::MANIFESTS_TYPE;
-use trimtab_schemas::{Action, BuiltinType, CheckedSpec, Fault, Gauge, Halt, StatePath};
+use trimtab_schemas::{Action, BuiltinType, CheckedSpec, Fault, Gauge, Halt, StatePath, Timestamp};
 
 use self::apply::Applied;
 use self::spec::{ObjectRef, Spec};
@@ -35,6 +36,7 @@ use crate::cluster::objects::Objects;
 use crate::cluster::{Connection, call};
 
 const LONGEST_PAUSE: Duration = Duration::from_secs(15);
+const FIRST_STATUS_WAIT: Duration = Duration::from_secs(10);
 const MOST_ERRORS: usize = 20;
 
 pub(super) struct ManifestsHandler;
@@ -129,7 +131,7 @@ impl BuiltinType for ManifestsHandler {
 impl Handler for ManifestsHandler {
     async fn step(&self, step: &mut Step<'_>) -> Result<Outcome, Failed> {
         let spec = Spec::deserialize(&step.spec)?;
-        let (declared, mut memory) = (spec.objects(), step.recall::<Memory>());
+        let (declared, mut memory) = (spec.objects(), step.recall::<Memory>()?);
         if step.previous.is_none() {
             let Memory { inventory, mut confidential, mut finished, .. } = memory;
             confidential.retain(|object| inventory.contains(object));
@@ -243,8 +245,8 @@ impl Manifests<'_, '_> {
             });
         } else if let Some(label) = self.apply_awaiting().await? {
             return Ok(Next::polling(label, LONGEST_PAUSE).into());
-        } else if let Some(object) = self.unfinished().await? {
-            return Ok(Next::polling(format!("waiting for {object} to roll out"), LONGEST_PAUSE).into());
+        } else if let Some(label) = self.unfinished().await? {
+            return Ok(Next::polling(label, LONGEST_PAUSE).into());
         }
         let mut leftovers = self.leftovers().await?;
         if let Some(next) = self.give_away(&mut leftovers).await? {
@@ -283,20 +285,40 @@ impl Manifests<'_, '_> {
         Ok(*mark == hash::of(manifest) || *mark == self.finished_mark(job, manifest).await?)
     }
 
-    async fn unfinished(&mut self) -> Result<Option<ObjectRef>, Failed> {
+    /// Whether a new object's controller may still be about to write its first status. Some kinds never get one.
+    fn may_get_first_status(&self, object: &ObjectRef, live: &Value) -> bool {
+        let kinds = self.served.get(&object.api_version).map_or(&[][..], Vec::as_slice);
+        let has_status = kinds.iter().any(|kind| kind.kind == object.kind && kind.name.ends_with("/status"));
+        let is_custom = object.group().contains('.') && !object.group().ends_with(".k8s.io");
+        // The annotation is of this worker's clock, which the cluster's may not agree with.
+        let written_at = hash::annotation(live, hash::UPDATE).and_then(|time| time.parse::<Timestamp>().ok());
+        let is_new =
+            written_at.is_some_and(|at| at <= self.step.now() && self.step.now() < at + FIRST_STATUS_WAIT);
+        has_status && is_custom && is_new && rollout::has_no_status(live)
+    }
+
+    /// Says what it waits for, if any object has not come into effect.
+    async fn unfinished(&mut self) -> Result<Option<String>, Failed> {
         for (object, manifest) in self.declared {
-            if rollout::is_awaited(&object.kind)
+            if rollout::is_awaited(&object.api_version, &object.kind)
                 && !self.step.dry_run
                 && let Some((api, _)) = self.discover(object).await?
             {
                 let removes_itself = manifest["spec"].get("ttlSecondsAfterFinished").is_some();
-                let is_done = match api.get(&object.name).await? {
-                    Some(live) => rollout::is_done(&live),
+                let live = api.get(&object.name).await?;
+                let is_done = match &live {
+                    Some(live) => rollout::is_done(live)
+                        .map(|is_done| is_done && !self.may_get_first_status(object, live)),
                     None if removes_itself => Ok(true),
                     None => Err("it was deleted".to_owned()),
                 };
                 if !is_done.map_err(|cause| Failed::new(format!("{object} did not roll out: {cause}")))? {
-                    return Ok(Some(object.clone()));
+                    let complaint =
+                        live.as_ref().and_then(rollout::complaint).map(|words| format!(": {words}"));
+                    return Ok(Some(format!(
+                        "waiting for {object} to roll out{}",
+                        complaint.unwrap_or_default()
+                    )));
                 } else if removes_itself {
                     let mark = self.finished_mark(object, manifest).await?;
                     self.memory.finished.retain(|(other, _)| other != object);

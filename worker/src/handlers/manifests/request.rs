@@ -56,7 +56,7 @@ fn at<'a>(object: &'a Value, place: &[&str]) -> &'a Value {
     place.iter().fold(object, |value, key| &value[key])
 }
 
-fn union(into: &mut Value, fields: &Value) {
+pub(super) fn union(into: &mut Value, fields: &Value) {
     for (key, below) in fields.as_object().into_iter().flatten() {
         if let Value::Object(into) = into {
             union(into.entry(key).or_insert(json!({})), below);

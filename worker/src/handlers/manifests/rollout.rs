@@ -4,19 +4,52 @@ use serde_json::Value;
 
 use crate::cluster::objects::each;
 
-const AWAITED: [&str; 8] = [
-    "Deployment",
-    "DeploymentConfig",
-    "StatefulSet",
-    "DaemonSet",
-    "Job",
-    "Subscription",
-    "ClowdApp",
-    "ClowdJobInvocation",
+/// These have no status, so they need no second read.
+const NEVER_AWAITED: [&str; 10] = [
+    "ClusterRole",
+    "ClusterRoleBinding",
+    "ConfigMap",
+    "Namespace",
+    "NetworkPolicy",
+    "Role",
+    "RoleBinding",
+    "Secret",
+    "Service",
+    "ServiceAccount",
 ];
 
-pub(super) fn is_awaited(kind: &str) -> bool {
-    AWAITED.contains(&kind)
+pub(super) fn is_awaited(api_version: &str, kind: &str) -> bool {
+    let is_built_in = api_version.split_once('/').is_none_or(|(group, _)| group.ends_with(".k8s.io"));
+    !(is_built_in && NEVER_AWAITED.contains(&kind))
+}
+
+/// Whether a controller has yet to say anything of it.
+pub(super) fn has_no_status(live: &Value) -> bool {
+    live["status"].as_object().is_none_or(|status| status.is_empty())
+}
+
+/// The rules of Kubernetes' kstatus, for a kind that has none of its own.
+fn is_current(live: &Value) -> Result<bool, String> {
+    let (status, generation) = (&live["status"], live["metadata"]["generation"].as_i64());
+    let is_outdated = |of: &Value| {
+        of["observedGeneration"].as_i64().zip(generation).is_some_and(|(seen, latest)| seen < latest)
+    };
+    let condition = |kind: &str| each(&status["conditions"]).find(|found| found["type"] == kind);
+    let holds = |kind| condition(kind).filter(|found| found["status"] == "True" && !is_outdated(found));
+    if is_outdated(status) || holds("Reconciling").is_some() {
+        return Ok(false);
+    } else if let Some(stalled) = holds("Stalled") {
+        return Err(stalled["message"].as_str().unwrap_or("it has stalled").to_owned());
+    }
+    let has_ended = live["kind"] == "Pod" && status["phase"] == "Succeeded";
+    Ok(has_ended || condition("Ready").is_none() || holds("Ready").is_some())
+}
+
+/// Why an object says that it is not ready.
+pub(super) fn complaint(live: &Value) -> Option<&str> {
+    let ready = each(&live["status"]["conditions"])
+        .find(|found| found["type"] == "Ready" && found["status"] != "True")?;
+    ready["message"].as_str().or(ready["reason"].as_str())
 }
 
 /// An error is a failure that waiting does not mend.
@@ -52,13 +85,17 @@ pub(super) fn is_done(live: &Value) -> Result<bool, String> {
         }
         "Job" => {
             failure(&|found| found["type"] == "Failed" && found["status"] == "True")?;
-            count("succeeded") > 0 || spec["suspend"] == true
+            each(&status["conditions"]).any(|found| found["type"] == "Complete" && found["status"] == "True")
+                || spec["suspend"] == true
         }
         // Knative has a kind of this name too.
-        "Subscription" => {
+        "Subscription"
+            if live["apiVersion"].as_str().is_some_and(|version| version.starts_with("operators.")) =>
+        {
             status["state"] == "AtLatestKnown"
-                || !live["apiVersion"].as_str().is_some_and(|version| version.starts_with("operators."))
         }
+        "Pod" if status["phase"] == "Failed" => return Err("it failed".to_owned()),
+        "Pod" if status["phase"] == "Pending" => false,
         "ClowdApp" => {
             status["deployments"].is_object()
                 && status["deployments"]["managedDeployments"] == status["deployments"]["readyDeployments"]
@@ -72,7 +109,7 @@ pub(super) fn is_done(live: &Value) -> Result<bool, String> {
             return Err("one of its Jobs failed".to_owned());
         }
         "ClowdJobInvocation" => status["completed"] == true,
-        _ => true,
+        _ => is_current(live)?,
     })
 }
 
@@ -93,5 +130,29 @@ mod tests {
         assert_eq!([deployment(4, 2), deployment(5, 1), deployment(5, 2)], [Ok(false), Ok(false), Ok(true)]);
         let job = json!({"kind": "Job", "status": {"conditions": [{"type": "Failed", "status": "True", "message": "backoff"}]}});
         assert_eq!(is_done(&job), Err("backoff".to_owned()));
+    }
+
+    #[test]
+    fn any_other_kind_is_judged_by_its_conditions_and_a_job_by_its_completion() {
+        let of = |kind: &str, status: Value| {
+            is_done(&json!({"kind": kind, "metadata": {"generation": 2}, "status": status}))
+        };
+        let says = |kind: &str, value: &str, seen: u8| json!({"conditions": [{"type": kind, "status": value, "observedGeneration": seen}]});
+        for (status, is_ready) in [
+            (json!({"phase": "anything"}), true),
+            (json!({"observedGeneration": 1}), false),
+            (says("Ready", "False", 2), false),
+            (says("Ready", "Unknown", 2), false),
+            (says("Ready", "True", 1), false),
+            (says("Ready", "True", 2), true),
+            (says("Reconciling", "True", 2), false),
+        ] {
+            assert_eq!(of("Database", status.clone()), Ok(is_ready), "{status}");
+        }
+        assert!(of("Database", says("Stalled", "True", 2)).is_err());
+        assert_eq!(
+            [of("Job", json!({"succeeded": 1})), of("Job", says("Complete", "True", 2))],
+            [Ok(false), Ok(true)]
+        );
     }
 }

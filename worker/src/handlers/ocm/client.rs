@@ -8,7 +8,7 @@ use reqwest::{Method, RequestBuilder, StatusCode, Url};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
-use trimtab_backends::{Clock, chain};
+use trimtab_backends::{Clock, chain, reply};
 use trimtab_schemas::{RetryPolicy, Timestamp, canonical, limits};
 
 use super::connection::Connection;
@@ -29,9 +29,16 @@ pub(super) struct OcmError {
     cause: String,
     /// `None` if there was no answer.
     status: Option<StatusCode>,
+    /// What OCM adds to some refusals, such as the gates that lack an agreement.
+    pub(super) details: Vec<Value>,
 }
 
 impl OcmError {
+    /// For an answer that asking again would not change.
+    fn unusable(call: &str, cause: impl Into<String>) -> Self {
+        Self { call: call.to_owned(), cause: cause.into(), status: Some(StatusCode::OK), details: Vec::new() }
+    }
+
     pub(super) fn is_not_found(&self) -> bool {
         self.status == Some(StatusCode::NOT_FOUND)
     }
@@ -105,11 +112,7 @@ impl<'a> Ocm<'a> {
                 ("client_secret", client_secret.text()),
             ];
             let reply = self.send("log in", true, || self.http.post(token_url).form(&form)).await?;
-            let missing = || OcmError {
-                call: "log in".to_owned(),
-                cause: "the reply has no access_token".to_owned(),
-                status: Some(StatusCode::OK),
-            };
+            let missing = || OcmError::unusable("log in", "the reply has no access_token");
             let token = reply["access_token"].as_str().ok_or_else(missing)?.to_owned();
             let life = Duration::from_secs(reply["expires_in"].as_u64().unwrap_or(TOKEN_SECONDS));
             let mut tokens = locked(&self.tokens.0);
@@ -132,9 +135,9 @@ impl<'a> Ocm<'a> {
     ) -> Result<Value, OcmError> {
         let mut failures = 0;
         loop {
-            let (error, asked_pause) = match self.send_once(request()).await {
+            let (error, asked_pause) = match self.send_once(call, request()).await {
                 Ok(body) => return Ok(body),
-                Err((status, cause, pause)) => (OcmError { call: call.to_owned(), cause, status }, pause),
+                Err(failure) => failure,
             };
             failures += 1;
             let pause =
@@ -152,42 +155,36 @@ impl<'a> Ocm<'a> {
         }
     }
 
+    /// A failure comes with the pause that OCM asks for, if any.
     async fn send_once(
         &self,
+        call: &str,
         request: RequestBuilder,
-    ) -> Result<Value, (Option<StatusCode>, String, Option<Duration>)> {
+    ) -> Result<Value, (OcmError, Option<Duration>)> {
+        let unanswered = |cause: String| (OcmError { status: None, ..OcmError::unusable(call, cause) }, None);
         // A worker that was frozen must send nothing more: another may have its lease.
         let left = self.ends_by.since(self.clock.now()).saturating_sub(Duration::from_secs(1));
         if left.is_zero() {
-            return Err((None, "the step ran out of time".to_owned(), None));
+            return Err(unanswered("the step ran out of time".to_owned()));
         }
-        let unanswered = |error: reqwest::Error| (None, chain(&error.without_url()), None);
-        let reply = request
-            .header("accept", "application/json")
-            .timeout(left.min(CALL_TIMEOUT))
-            .send()
-            .await
-            .map_err(unanswered)?;
+        let reply = request.header("accept", "application/json").timeout(left.min(CALL_TIMEOUT)).send().await;
+        let reply = reply.map_err(|error| unanswered(chain(&error.without_url())))?;
         let pause = reply
             .headers()
             .get("retry-after")
             .and_then(|value| value.to_str().ok()?.parse().ok())
             .map(Duration::from_secs);
-        let (status, bytes) = (reply.status(), reply.bytes().await.map_err(unanswered)?);
+        let (status, bytes) = (reply.status(), reply::body_of(reply).await.map_err(unanswered)?);
         let body: Value = serde_json::from_slice(&bytes).unwrap_or_default();
         if status.is_success() {
             return Ok(body);
         }
         let reason =
             ["reason", "error_description", "error"].into_iter().find_map(|name| body[name].as_str());
-        Err((
-            Some(status),
-            reason.map_or_else(
-                || status.to_string(),
-                |reason| format!("{status}: {}", limits::clip(reason, 600)),
-            ),
-            pause,
-        ))
+        let cause = reason
+            .map_or_else(|| status.to_string(), |reason| format!("{status}: {}", limits::clip(reason, 600)));
+        let details = body["details"].as_array().cloned().unwrap_or_default();
+        Err((OcmError { call: call.to_owned(), cause, status: Some(status), details }, pause))
     }
 
     /// `route` is below `/api/clusters_mgmt/v1`, a segment at a time.
@@ -199,7 +196,7 @@ impl<'a> Ocm<'a> {
         body: Option<&Value>,
     ) -> Result<T, OcmError> {
         let call = format!("{method} {}", route.join("/"));
-        let unusable = |cause: String| OcmError { call: call.clone(), cause, status: Some(StatusCode::OK) };
+        let unusable = |cause: String| OcmError::unusable(&call, cause);
         let mut url = Url::parse(&self.connection.url).map_err(|error| unusable(error.to_string()))?;
         if let Ok(mut segments) = url.path_segments_mut() {
             segments.pop_if_empty().extend(["api", "clusters_mgmt", "v1"]).extend(route);
@@ -255,11 +252,15 @@ impl<'a> Ocm<'a> {
                 return Ok(all);
             }
         }
-        Err(OcmError {
-            call: format!("GET {}", route.join("/")),
-            cause: format!("it has over {MOST_PAGES} pages"),
-            status: Some(StatusCode::OK),
-        })
+        Err(OcmError::unusable(
+            &format!("GET {}", route.join("/")),
+            format!("it has over {MOST_PAGES} pages"),
+        ))
+    }
+
+    /// Asks whether OCM would create this, and creates nothing.
+    pub(super) async fn try_creating(&self, route: &[&str], body: &Value) -> Result<(), OcmError> {
+        self.call::<Value>(Method::POST, route, &[("dryRun", "true")], Some(body)).await.map(drop)
     }
 
     pub(super) async fn write(&self, method: Method, route: &[&str], body: &Value) -> Result<(), OcmError> {

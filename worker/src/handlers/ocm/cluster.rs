@@ -13,6 +13,8 @@ pub(super) struct Cluster {
     pub(super) name: String,
     pub(super) state: Option<String>,
     pub(super) version: VersionLink,
+    /// Such as `stable-4.20`. A cluster that has one is offered only that minor's versions.
+    channel: Option<String>,
     product: Value,
     hypershift: Value,
     region: Value,
@@ -26,6 +28,7 @@ pub(super) struct VersionLink {
     raw_id: Option<String>,
     pub(super) channel_group: Option<String>,
     pub(super) available_upgrades: Option<Vec<String>>,
+    pub(super) available_channels: Option<Vec<String>>,
 }
 
 impl VersionLink {
@@ -60,6 +63,20 @@ impl Cluster {
         Self::find(ocm, name)
             .await?
             .ok_or_else(|| Failed::refused(format!("unknown cluster: OCM has none named `{name}`")))
+    }
+
+    /// Such as `stable` or `fast`.
+    pub(super) fn channel_group(&self) -> &str {
+        let of_channel = self.channel.as_ref().and_then(|channel| Some(channel.rsplit_once('-')?.0));
+        of_channel.or(self.version.channel_group.as_deref()).unwrap_or("stable")
+    }
+
+    /// The channel to which it must switch before it is offered `target`, if it is in an earlier minor's.
+    pub(super) fn channel_for(&self, target: &semver::Version) -> Option<String> {
+        let (group, minor) = self.channel.as_ref()?.rsplit_once('-')?;
+        let present: semver::Version = format!("{minor}.0").parse().ok()?;
+        ((present.major, present.minor) < (target.major, target.minor))
+            .then(|| format!("{group}-{}.{}", target.major, target.minor))
     }
 
     pub(super) fn product(&self) -> &str {

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-use trimtab_schemas::job::is_kubernetes_name;
+use trimtab_schemas::job::{SecurityContext, is_kubernetes_name};
 use trimtab_schemas::{EnvValue, Fault, typed};
 
 use crate::cluster;
@@ -28,6 +28,8 @@ pub struct RoleJobs {
     pub(super) role: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) image: Option<String>,
+    #[serde(default, skip_serializing_if = "SecurityContext::is_empty")]
+    pub(super) security_context: SecurityContext,
 }
 
 impl RoleJobs {
@@ -44,6 +46,7 @@ impl RoleJobs {
             service_account,
             role,
             image: None,
+            security_context: SecurityContext::default(),
         }
         .checked()
     }

@@ -83,10 +83,12 @@ impl Turn<'_> {
             Err(WorkerError::Cluster(error)) => {
                 let connection =
                     inputs::resolve_secrets(&*self.runner.backends.secrets, &job.connection).await?;
-                warn!(
-                    "{}",
-                    error.masked(&mask::resolved_texts(&job.connection, &connection.unwrap_or_default()))
-                );
+                let error =
+                    error.masked(&mask::resolved_texts(&job.connection, &connection.unwrap_or_default()));
+                if job.result.is_none() {
+                    return Err(error.into());
+                }
+                warn!("{error}; the finished Job is left there");
                 Progress::Going
             }
             other => other?,

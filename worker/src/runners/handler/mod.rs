@@ -55,8 +55,8 @@ struct Turn<'a> {
 
 #[async_trait]
 impl Runner for HandlerRunner {
-    fn place(&self, _: &StatePath, _: &Module) -> Place {
-        Place::Worker(lease::fresh(self.holder, self.backends.clock.now()))
+    fn place(&self, _: &StatePath, _: &Module) -> Result<Place> {
+        Ok(Place::Worker(lease::fresh(self.holder, self.backends.clock.now())))
     }
 
     async fn advance(&self, record: &Record, run: &Run, _: Option<Slot>) -> Result<Progress> {
@@ -83,6 +83,15 @@ impl Runner for HandlerRunner {
     }
 }
 
+/// Turns a handler's panic, or its running out of `time`, into a failure of its run.
+async fn guarded<T>(time: Duration, step: impl Future<Output = Result<T, Failed>>) -> Result<T, Failed> {
+    match tokio::time::timeout(time, AssertUnwindSafe(step).catch_unwind()).await {
+        Ok(Ok(outcome)) => outcome,
+        Ok(Err(_)) => Err(Failed::new("a step panicked; the worker's log says where")),
+        Err(_) => Err(Failed::new(format!("a step {}", timed_out(lease::STEP)))),
+    }
+}
+
 impl Turn<'_> {
     async fn step(mut self) -> Result<Progress> {
         let HandlerRunner { backends, .. } = self.runner;
@@ -101,7 +110,7 @@ impl Turn<'_> {
         }
         let invocation = match inputs::invocation(backends, self.record, self.run).await? {
             Ok(invocation) => invocation,
-            Err(cause) if self.run.step.is_none() => return Ok(Progress::Ended(Report::not_started(cause))),
+            // Even a first step may have been taken before, by a worker that could not commit it.
             Err(cause) => return Ok(self.fail(Failed::new(cause))),
         };
         // A run that a watch asked for has been listed already.
@@ -152,7 +161,7 @@ impl Turn<'_> {
             };
             let mut step =
                 self.runner.step_for(self.record, invocation, backends.clock.now() + lease::STEP).await?;
-            if let Err(failed) = handler.withdraw(&mut step, &successor).await {
+            if let Err(failed) = guarded(lease::STEP, handler.withdraw(&mut step, &successor)).await {
                 step.log.push(failed.cause);
             }
             self.log += &step.masked_log();
@@ -264,13 +273,7 @@ impl HandlerRunner {
         let outcome = match handlers::of(path) {
             Some(handler) => {
                 let time = ends_by.since(step.now());
-                match tokio::time::timeout(time, AssertUnwindSafe(handler.step(&mut step)).catch_unwind())
-                    .await
-                {
-                    Ok(Ok(outcome)) => outcome,
-                    Ok(Err(_)) => Err(Failed::new("a step panicked; the worker's log says where")),
-                    Err(_) => Err(Failed::new(format!("a step {}", timed_out(lease::STEP)))),
-                }
+                guarded(time, handler.step(&mut step)).await
             }
             None => Err(Failed::new(format!(
                 "this worker has no built-in type {}; upgrade it",

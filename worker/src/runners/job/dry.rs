@@ -46,7 +46,7 @@ impl JobRunner {
         launch: &Launch<'_>,
     ) -> Result<Report, ClusterError> {
         namespace.create_input(job, launch).await?;
-        namespace.unsuspend(job).await?;
+        namespace.unsuspend(job, launch.frame.timeout).await?;
         let clock = &self.backends.clock;
         let deadline = clock.now() + launch.frame.timeout;
         loop {

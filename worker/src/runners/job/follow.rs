@@ -45,7 +45,8 @@ impl JobRun<'_> {
         } else if self.is_overdue() {
             timed_out(self.timeout())
         } else if status::is_suspended(&job) && annotation(&job, STARTED).is_none() {
-            return Ok(self.namespace.unsuspend(&job).await.map(|()| Progress::Going)?);
+            let time_left = self.deadline.since(self.backends.clock.now());
+            return Ok(self.namespace.unsuspend(&job, time_left).await.map(|()| Progress::Going)?);
         } else if status::is_suspended(&job) {
             "interrupted: its Job was suspended".to_owned()
         } else {

@@ -62,7 +62,7 @@ impl Launch<'_> {
     }
 
     /// It is suspended.
-    pub(super) fn job(&self, input_secret: &str) -> serde_json::Result<Job> {
+    pub(super) fn job(&self, input_secret: &str, is_restricted: bool) -> serde_json::Result<Job> {
         let Frame { name, path, run_id, timeout, dry_run } = self.frame;
         let of_pod: BTreeMap<&str, &str> = SEGMENTS.into_iter().zip(path.segments()).collect();
         let (mut of_job, mut pod) = (json!(of_pod), (self.pod)(input_secret));
@@ -72,6 +72,7 @@ impl Launch<'_> {
             of_job[DRY_RUN] = json!("true");
         }
         pod["restartPolicy"] = json!("Never");
+        let pod = if is_restricted { super::security::restricted(pod) } else { pod };
         serde_json::from_value(json!({
             "metadata": {"name": name, "annotations": of_job, "labels": {"app.kubernetes.io/managed-by": "trimtab"}},
             "spec": {

@@ -6,6 +6,7 @@ use trimtab_schemas::{Action, EnvValue, Module, Program, StatePath};
 
 use super::frame::{Frame, Launch, MODULE_CONTAINER, literal};
 use super::outputs_secret::{POD_VARIABLE, SECRET_VARIABLE, WRITE_OUTPUTS_ARGUMENT};
+use super::security;
 use crate::runners::Invocation;
 
 pub(super) const OUTPUTS_CONTAINER: &str = "outputs";
@@ -98,14 +99,18 @@ impl Manifest<'_> {
             json!({"name": "workdir", "emptyDir": {"sizeLimit": size_limit}}),
             json!({"name": self.name, "secret": {"secretName": self.input_secret, "items": [{"key": INPUT, "path": INPUT}]}}),
         ]);
-        json!({
+        let pod = json!({
             "serviceAccountName": settings.service_account,
             "imagePullSecrets": Value::from_iter(settings.pull_secrets.iter().map(|name| json!({"name": name}))),
             "terminationGracePeriodSeconds": self.is_terraform().then_some(TERRAFORM_GRACE_SECONDS),
             "initContainers": first,
             "containers": [last],
             "volumes": Value::from_iter(volumes),
-        })
+        });
+        match self.module().tree {
+            Some(_) => security::declared(pod, &settings.security_context),
+            None => security::applied(pod, &settings.security_context),
+        }
     }
 
     fn mounts(&self, credentials_at: &str) -> Value {
@@ -175,6 +180,13 @@ impl Manifest<'_> {
         container["name"] = json!(OUTPUTS_CONTAINER);
         container["imagePullPolicy"] = json!(self.module().job.pull_policy);
         container["resources"] = json!({"requests": {"memory": "128Mi"}, "limits": {"memory": "128Mi"}});
+        // A CPU quota needs every container to name its CPU. The two never run at once, so this takes no more of it.
+        let resources = &self.module().job.resources;
+        for (kind, amounts) in [("requests", &resources.requests), ("limits", &resources.limits)] {
+            if let Some(cpu) = amounts.get("cpu").filter(|_| self.module().tree.is_none()) {
+                container["resources"][kind]["cpu"] = json!(cpu);
+            }
+        }
         container
     }
 }

@@ -10,6 +10,7 @@ mod frame;
 mod manifest;
 mod namespace;
 mod outputs_secret;
+pub(crate) mod security;
 mod start;
 mod status;
 mod watch;
@@ -20,7 +21,6 @@ use async_trait::async_trait;
 use kube::api::PropagationPolicy;
 use kube::{Client, ResourceExt};
 use tokio::sync::mpsc;
-use tracing::warn;
 use trimtab_backends::Backends;
 use trimtab_backends::store::records;
 use trimtab_schemas::job::outputs_secret_name;
@@ -156,30 +156,21 @@ async fn remove_job(namespace: &Namespace, run: &Run, place: &JobPlace) -> Resul
     Ok(())
 }
 
-/// The cluster's trouble is not the delivery's: the run's timer brings the next look.
-fn unless_cluster_failed<T>(result: Result<T>, fallback: T) -> Result<T> {
-    match result {
-        Err(WorkerError::Cluster(error)) => {
-            warn!("{error}");
-            Ok(fallback)
-        }
-        other => other,
-    }
-}
-
 #[async_trait]
 impl Runner for JobRunner {
-    fn place(&self, path: &StatePath, module: &Module) -> Place {
+    fn place(&self, path: &StatePath, module: &Module) -> Result<Place> {
         let namespace = Some(self.settings.namespace.clone());
-        Place::Job(JobPlace {
+        Ok(Place::Job(JobPlace {
             name: trimtab_schemas::job::job_name(path, module),
             namespace,
             ..JobPlace::default()
-        })
+        }))
     }
 
     async fn advance(&self, record: &Record, run: &Run, _: Option<Slot>) -> Result<Progress> {
-        let Place::Job(place) = &run.place else { return Ok(Progress::OutOfSight) };
+        let Place::Job(place) = &run.place else {
+            return Err(WorkerError::OutOfSight(run.place.to_string()));
+        };
         let (backends, namespace, start_timeout) =
             (&self.backends, self.namespace(Some(place)), self.start_timeout);
         let look = JobRun {
@@ -198,19 +189,17 @@ impl Runner for JobRunner {
                 manifest::launch(invocation, &record.path, &place.name, &self.settings.outputs_image)
             }))
         };
-        let progress = match &place.uid {
+        match &place.uid {
             Some(uid) => look.follow(uid).await,
             None if place.is_adopted() => look.take_over().await,
             None => look.prepare(launch).await,
-        };
-        unless_cluster_failed(progress, Progress::Going)
+        }
     }
 
-    /// What cannot be removed now, the next run removes before it starts.
     async fn clean_up(&self, path: &StatePath, run: &Run) -> Result<()> {
         let Place::Job(place) = &run.place else { return Ok(()) };
         let namespace = self.namespace(Some(place));
-        unless_cluster_failed(remove_job(&namespace, run, place).await, ())?;
-        unless_cluster_failed(remove_old_outputs(&namespace, &self.backends, path).await, ())
+        remove_job(&namespace, run, place).await?;
+        remove_old_outputs(&namespace, &self.backends, path).await
     }
 }

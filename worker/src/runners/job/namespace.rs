@@ -3,9 +3,12 @@
 use std::collections::VecDeque;
 
 use futures::AsyncReadExt;
+use std::time::Duration;
+
 use k8s_openapi::api::batch::v1::Job;
 use k8s_openapi::api::core::v1::{Event, Pod, Secret};
 use kube::api::{ListParams, LogParams, Patch, PatchParams, PostParams};
+use kube::core::Request;
 use kube::{Api, Client, ResourceExt};
 use serde_json::json;
 use tracing::warn;
@@ -15,6 +18,8 @@ use super::random_name;
 use crate::cluster::{ClusterError, call};
 use crate::mask::CAPTURED_BYTES;
 
+/// A Job that starts no later than this after its run began keeps its whole timeout.
+const LATE_START: Duration = Duration::from_secs(60);
 const LOG_LINES: i64 = 5000;
 
 pub(crate) struct Namespace {
@@ -58,10 +63,27 @@ impl Namespace {
         clock: &dyn trimtab_backends::Clock,
     ) -> Result<Job, ClusterError> {
         let action = format!("create Job {}", launch.frame.name);
-        let job = launch
-            .job(&random_name(launch.frame.name, "input", clock))
-            .map_err(|error| ClusterError::new(&action, error))?;
-        call(&action, self.jobs.create(&PostParams::default(), &job)).await
+        let input_secret = random_name(launch.frame.name, "input", clock);
+        let job = |is_restricted| {
+            launch.job(&input_secret, is_restricted).map_err(|error| ClusterError::new(&action, error))
+        };
+        let is_restricted = call(&action, self.asks_for_restricted(&job(false)?)).await?;
+        call(&action, self.jobs.create(&PostParams::default(), &job(is_restricted)?)).await
+    }
+
+    /// A dry run, whose warnings are the only way to learn a namespace's standard without a right to read it.
+    async fn asks_for_restricted(&self, job: &Job) -> kube::Result<bool> {
+        let params = PostParams { dry_run: true, ..PostParams::default() };
+        let body = serde_json::to_vec(job).map_err(kube::Error::SerdeError)?;
+        let request = Request::new(self.jobs.resource_url())
+            .create(&params, body)
+            .map_err(kube::Error::BuildRequest)?;
+        let reply = self.jobs.clone().into_client().send(request.map(Into::into)).await?;
+        let warnings = reply.headers().get_all("warning");
+        Ok(warnings
+            .iter()
+            .filter_map(|warning| warning.to_str().ok())
+            .any(super::security::asks_for_restricted))
     }
 
     /// One that exists is this Job's, since its name is random.
@@ -74,9 +96,15 @@ impl Namespace {
     }
 
     /// The server refuses it if the name has since gone to another Job.
-    pub(super) async fn unsuspend(&self, job: &Job) -> Result<(), ClusterError> {
+    pub(super) async fn unsuspend(&self, job: &Job, time_left: Duration) -> Result<(), ClusterError> {
         let name = job.name_any();
-        let patch = json!({"metadata": {"uid": job.uid(), "annotations": {STARTED: "true"}}, "spec": {"suspend": false}});
+        let mut patch = json!({"metadata": {"uid": job.uid(), "annotations": {STARTED: "true"}}, "spec": {"suspend": false}});
+        // The cluster counts from now, and must stop it by the run's deadline even if no worker can reach it then.
+        let allowed =
+            job.spec.as_ref().and_then(|spec| spec.active_deadline_seconds).unwrap_or(0).unsigned_abs();
+        if allowed > (time_left + LATE_START).as_secs() {
+            patch["spec"]["activeDeadlineSeconds"] = json!(time_left.as_secs() + 1);
+        }
         call(
             &format!("start Job {name}"),
             self.jobs.patch(&name, &PatchParams::default(), &Patch::Merge(patch)),

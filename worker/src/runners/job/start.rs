@@ -3,7 +3,7 @@
 use k8s_openapi::api::batch::v1::Job;
 use kube::ResourceExt;
 use kube::api::PropagationPolicy;
-use tracing::{info, warn};
+use tracing::info;
 use trimtab_schemas::JobPlace;
 
 use super::frame::{Launch, RUN_ID};
@@ -68,10 +68,10 @@ impl JobRun<'_> {
     async fn make_way(&self, other: &Job) -> Result<Progress> {
         let name = &self.place.name;
         if annotation(other, RUN_ID).is_none() && !status::is_finished(other) {
-            warn!(
-                "waiting for Job {name}, which trimtab did not start; is qontract-reconcile still running?"
+            let cause = format!(
+                "it is waiting for Job {name}, which trimtab did not start; is qontract-reconcile still running?"
             );
-            return Ok(Progress::Going);
+            return Err(cluster::ClusterError::new("start its Job", cause).into());
         }
         if !status::is_being_deleted(other)
             && runners::is_current(&*self.backends.store, &self.record.path, self.run).await?

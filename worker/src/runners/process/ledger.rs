@@ -10,6 +10,7 @@
 
 use std::fs::{self, File, TryLockError};
 use std::io::{self, Write};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -19,6 +20,7 @@ use trimtab_schemas::{Id, StatePath, Timestamp};
 
 use super::group::Group;
 use super::remove::remove_tree;
+use crate::room::ProcessKind;
 use crate::runners::{Progress, Report};
 
 const LOCK_TRIES: u32 = 400;
@@ -52,6 +54,24 @@ struct Started {
     module: Group,
     supervisor: Group,
     deadline: Timestamp,
+    #[serde(default)]
+    kind: ProcessKind,
+}
+
+/// Returns the runs that are going. On its way it removes the folders of paths that have no run.
+pub(super) fn live_runs(runs_dir: &Path) -> io::Result<Vec<(Ledger, ProcessKind)>> {
+    let mut found = Vec::new();
+    for dir in fs::read_dir(runs_dir)?.flatten().map(|entry| entry.path()).filter(|dir| dir.is_dir()) {
+        let files = fs::read_dir(&dir).into_iter().flatten().flatten().map(|entry| entry.path());
+        for started in files.filter(|file| file.extension().is_some_and(|kind| kind == "started")) {
+            let run = started.file_stem().unwrap_or_default().to_string_lossy().into_owned();
+            let ledger = Ledger { dir: dir.clone(), run };
+            found.extend(ledger.live_kind().map(|kind| (ledger, kind)));
+        }
+        // What stays does no harm.
+        let _ = Ledger { dir, run: String::new() }.remove_if_idle();
+    }
+    Ok(found)
 }
 
 /// Unlocks by hand: a child that is being spawned holds a copy of the descriptor for a moment.
@@ -81,22 +101,48 @@ impl Ledger {
         self.scratch().with_extension(kind)
     }
 
+    pub(super) fn dir(&self) -> &Path {
+        &self.dir
+    }
+
+    /// A lock file that was removed meanwhile locks nothing.
     fn try_lock(&self) -> io::Result<Option<Lock>> {
-        let file = files::open_private(&self.dir.join("lock"))?;
+        let file = match files::open_private(&self.dir.join("lock")) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
+            file => file?,
+        };
         match file.try_lock() {
-            Ok(()) => Ok(Some(Lock(file))),
+            Ok(()) => Ok((file.metadata()?.nlink() > 0).then_some(Lock(file))),
             Err(TryLockError::WouldBlock) => Ok(None),
             Err(TryLockError::Error(error)) => Err(error),
         }
     }
 
+    /// Removes the path's folder if it holds only a lock that no one has.
+    pub(super) fn remove_if_idle(&self) -> io::Result<()> {
+        if let Some(_lock) = self.try_lock()?
+            && fs::read_dir(&self.dir)?.count() == 1
+        {
+            fs::remove_file(self.dir.join("lock"))?;
+            // A supervisor may have made a new lock in it since.
+            let _ = fs::remove_dir(&self.dir);
+        }
+        Ok(())
+    }
+
+    /// What kind of process the run is, while its supervisor is seeing it through.
+    pub(super) fn live_kind(&self) -> Option<ProcessKind> {
+        let started = self.unended().ok()??;
+        self.try_lock().ok()?.is_none().then_some(started.kind)
+    }
+
     /// The path's lock, unless the run has been started or someone else keeps the lock.
     pub(super) fn lock_unstarted(&self) -> io::Result<Option<Lock>> {
-        if !self.dir.try_exists()? {
-            files::create_private_dir(&self.dir)?;
-            File::open(files::parent_of(&self.dir))?.sync_all()?;
-        }
         for _ in 0..LOCK_TRIES {
+            if !self.dir.try_exists()? {
+                files::create_private_dir(&self.dir)?;
+                File::open(files::parent_of(&self.dir))?.sync_all()?;
+            }
             let lock = self.try_lock()?;
             if self.file("started").try_exists()? || self.file("ended").try_exists()? {
                 break;
@@ -127,11 +173,12 @@ impl Ledger {
     }
 
     /// A child keeps its copy of the lock until it executes, so whoever gets the lock next finds it in the session.
-    pub(super) fn record_start(&self, deadline: Timestamp) -> io::Result<()> {
+    pub(super) fn record_start(&self, deadline: Timestamp, kind: ProcessKind) -> io::Result<()> {
         let started = Started {
             module: Group::own_session()?,
             supervisor: Group::led_by(std::process::id()),
             deadline,
+            kind,
         };
         files::write_durably(&self.file("started"), &serde_json::to_vec(&started)?)
     }
@@ -215,7 +262,12 @@ mod tests {
         assert!(Command::new("mkfifo").args([&file, &lock]).status().unwrap().success());
         let mut next_run = Command::new("sleep").arg("60").process_group(0).spawn().unwrap();
         let group = Group::led_by(next_run.id());
-        let started = Started { module: group.clone(), supervisor: group, deadline: SystemClock.now() };
+        let started = Started {
+            module: group.clone(),
+            supervisor: group,
+            deadline: SystemClock.now(),
+            kind: ProcessKind::Command,
+        };
 
         let worker = std::thread::spawn(move || ledger.progress());
         fs::write(&file, serde_json::to_vec(&started).unwrap()).unwrap();

@@ -10,28 +10,37 @@ mod pool;
 mod protocol;
 mod remove;
 mod supervisor;
+mod survivors;
+mod traces;
 
 use std::io;
 use std::path::PathBuf;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
 use async_trait::async_trait;
 use tokio::sync::mpsc;
-use tracing::debug;
+use tracing::{debug, error};
 use trimtab_backends::{Backends, QueueAddress};
-use trimtab_schemas::{Id, Module, Place, Record, Run, StatePath};
+use trimtab_schemas::{Action, Id, Module, Place, Record, Run, StatePath};
 
 pub(crate) use self::dry::{remove_abandoned_dry_runs, run_attached};
 use self::ledger::Ledger;
 use self::pool::Supervisors;
 use self::protocol::{Order, ToSupervisor};
 pub use self::supervisor::supervise;
-use super::{Progress, Runner, is_current};
+pub(crate) use self::survivors::Survivors;
+use super::{Progress, Report, Runner, is_current, timed_out};
 use crate::error::{Result, WorkerError};
-use crate::inputs;
-use crate::room::Slot;
+use crate::room::{Room, Slot};
+use crate::{Telemetry, inputs};
 
 /// The binary must call [`supervise`] when this is its first argument.
 pub const SUPERVISE_ARGUMENT: &str = "__supervise";
+
+const HOME_CHECK_INTERVAL: Duration = Duration::from_secs(5);
+/// A module that starts no later than this after its run began has its whole timeout.
+const LATE_START: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Debug)]
 pub struct ProcessSettings {
@@ -47,7 +56,6 @@ pub struct ProcessSettings {
 
 pub(crate) struct ProcessRunner {
     settings: ProcessSettings,
-    dir_id: Id,
     host: String,
     supervisors: Supervisors,
     backends: Backends,
@@ -61,25 +69,78 @@ impl ProcessRunner {
         backends: &Backends,
         ended: [mpsc::Sender<StatePath>; 2],
     ) -> Result<Self> {
-        let dir = &settings.runs_dir;
-        let dir_id = ledger::claim_dir(dir, backends.clock.fresh_id())
-            .map_err(WorkerError::host(format!("use {}", dir.display())))?;
         let program = command::own_program();
-        Ok(Self {
+        let runner = Self {
             settings,
-            dir_id,
             host: rustix::system::uname().nodename().to_string_lossy().into_owned(),
             supervisors: Supervisors::new(program.map_err(WorkerError::host("find trimtab's own program"))?),
             backends: backends.clone(),
             ended,
-        })
+        };
+        runner.claim_dir().map(|_| runner)
+    }
+
+    /// Returns the id of the directory for runs, which is made anew if it has gone.
+    fn claim_dir(&self) -> Result<Id> {
+        let dir = &self.settings.runs_dir;
+        let claim = || ledger::claim_dir(dir, self.backends.clock.fresh_id());
+        ledger::dir_id(dir)
+            .map_or_else(claim, Ok)
+            .map_err(WorkerError::host(format!("use {}", dir.display())))
+    }
+
+    /// Has the worker be unready for as long as it could start no process.
+    pub(crate) async fn keep_home(&self, telemetry: &Telemetry) {
+        loop {
+            tokio::time::sleep(HOME_CHECK_INTERVAL).await;
+            // One that is merely missing is made again by the next run. Making it now would undo a person's `rm`.
+            let dir = &self.settings.runs_dir;
+            let nearest = dir.ancestors().find(|folder| folder.exists()).unwrap_or(dir);
+            let is_usable =
+                nearest.is_dir() && rustix::fs::access(nearest, rustix::fs::Access::WRITE_OK).is_ok();
+            if telemetry.home_is_usable.swap(is_usable, Relaxed) && !is_usable {
+                error!(
+                    "{} is not a folder that this worker can write to, so it can start no process",
+                    nearest.display()
+                );
+            }
+        }
+    }
+
+    /// Takes room for the runs that were going before this worker started.
+    pub(crate) async fn survivors(&self, room: &Room) -> Result<Survivors> {
+        let dir = self.settings.runs_dir.clone();
+        let failed = WorkerError::host(format!("read {}", dir.display()));
+        let found = tokio::task::spawn_blocking(move || ledger::live_runs(&dir)).await;
+        Ok(Survivors::new(found.unwrap_or_else(|error| Err(error.into())).map_err(failed)?, room))
     }
 
     /// The run's directory and its id. If that is this worker's own, it may have been moved since.
     fn dir_of(&self, run: &Run) -> Option<(PathBuf, Id)> {
-        let Place::Process { host, dir, dir_id } = &run.place else { return None };
-        let has_moved = *host == self.host && *dir_id == self.dir_id && !dir.exists();
-        Some((if has_moved { &self.settings.runs_dir } else { dir }.clone(), *dir_id))
+        let Place::Process { host, dir, dir_id, .. } = &run.place else { return None };
+        let own = &self.settings.runs_dir;
+        let has_moved = *host == self.host && !dir.exists() && ledger::dir_id(own) == Some(*dir_id);
+        Some((if has_moved { own } else { dir }.clone(), *dir_id))
+    }
+
+    /// For a run whose directory is not to be found. Only a worker that sees its processes can say that it has ended.
+    async fn without_ledger(&self, path: &StatePath, run: &Run) -> Result<Progress> {
+        let own = &self.settings.runs_dir;
+        if !matches!(&run.place, Place::Process { dir, system: Some(system), .. }
+            if dir == own && Some(system) == traces::this_system().as_ref())
+        {
+            return Err(WorkerError::OutOfSight(run.place.to_string()));
+        }
+        let (ledger, id) = (Ledger::new(own, path, run.id), run.id);
+        let lives = tokio::task::spawn_blocking(move || traces::any_process_of(id, ledger.dir())).await;
+        Ok(if lives.unwrap_or(true) {
+            Progress::Ending
+        } else {
+            Progress::Ended(Report::failure(format!(
+                "interrupted: its files in {} were removed",
+                own.display()
+            )))
+        })
     }
 
     /// `None` if the run's directory is not on this host.
@@ -100,13 +161,24 @@ impl ProcessRunner {
     /// An unresolvable input ends the run with that cause, behind the same fence.
     async fn start(&self, record: &Record, run: &Run, slot: Option<Slot>) -> Result<()> {
         let (path, failed) = (&record.path, || WorkerError::host("start a supervisor"));
-        let Some((runs_dir, _)) = self.dir_of(run) else { return Ok(()) };
-        let mut invocation = inputs::invocation(&self.backends, record, run).await?;
-        invocation
-            .iter_mut()
-            .for_each(|invocation| invocation.set_terraform_home(&self.settings.terraform_home));
-        let order =
-            Order { runs_dir, path: path.clone(), run_id: run.id, queue: self.settings.queue.clone() };
+        let Some((runs_dir, dir_id)) = self.dir_of(run) else { return Ok(()) };
+        // Other hosts rely on its having stopped soon after its deadline.
+        let time_left = (run.deadline + LATE_START).since(self.backends.clock.now());
+        let mut invocation = match time_left.is_zero() {
+            true => Err(format!("{} before a worker could start it", timed_out(run.timeout()))),
+            false => inputs::invocation(&self.backends, record, run).await?,
+        };
+        if let Ok(invocation) = &mut invocation {
+            invocation.set_terraform_home(&self.settings.terraform_home);
+            invocation.timeout = invocation.timeout.min(time_left);
+        }
+        let order = Order {
+            runs_dir,
+            dir_id,
+            path: path.clone(),
+            run_id: run.id,
+            queue: self.settings.queue.clone(),
+        };
         let Some(mut supervisor) = self.supervisors.lock(order).await.map_err(failed())? else {
             debug!(run_id = %run.id, "another supervisor has the path");
             return Ok(());
@@ -123,19 +195,26 @@ impl ProcessRunner {
 
 #[async_trait]
 impl Runner for ProcessRunner {
-    fn place(&self, _: &StatePath, _: &Module) -> Place {
-        Place::Process { host: self.host.clone(), dir: self.settings.runs_dir.clone(), dir_id: self.dir_id }
+    fn place(&self, _: &StatePath, _: &Module) -> Result<Place> {
+        let (host, dir) = (self.host.clone(), self.settings.runs_dir.clone());
+        Ok(Place::Process { host, dir, dir_id: self.claim_dir()?, system: traces::this_system() })
     }
 
     async fn advance(&self, record: &Record, run: &Run, slot: Option<Slot>) -> Result<Progress> {
         match self.with_ledger(&record.path, run, Ledger::progress).await? {
-            None => Ok(Progress::OutOfSight),
+            None => self.without_ledger(&record.path, run).await,
             Some(Some(progress)) => Ok(progress),
+            Some(None) if slot.is_none() => Ok(Progress::NeedsRoom),
             Some(None) => self.start(record, run, slot).await.map(|()| Progress::Going),
         }
     }
 
     async fn clean_up(&self, path: &StatePath, run: &Run) -> Result<()> {
-        self.with_ledger(path, run, Ledger::remove).await.map(drop)
+        let is_last = run.action == Action::Destroy;
+        let remove = move |ledger: &Ledger| {
+            ledger.remove()?;
+            if is_last { ledger.remove_if_idle() } else { Ok(()) }
+        };
+        self.with_ledger(path, run, remove).await.map(drop)
     }
 }

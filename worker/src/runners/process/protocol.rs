@@ -16,6 +16,7 @@ use crate::runners::Invocation;
 #[derive(Serialize, Deserialize)]
 pub(super) struct Order {
     pub(super) runs_dir: PathBuf,
+    pub(super) dir_id: Id,
     pub(super) path: StatePath,
     pub(super) run_id: Id,
     pub(super) queue: QueueAddress,

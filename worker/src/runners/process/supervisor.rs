@@ -10,8 +10,9 @@ use trimtab_backends::{Clock, IfMissing, SystemClock, queue};
 use trimtab_schemas::{Lane, Timestamp};
 
 use super::execute::execute;
-use super::ledger::{Ledger, is_disk_full};
+use super::ledger::{Ledger, dir_id, is_disk_full};
 use super::protocol::{self, FromSupervisor, Order, ToSupervisor};
+use crate::room::ProcessKind;
 use crate::runners::Report;
 
 /// How long a frozen worker can keep the path locked.
@@ -64,6 +65,10 @@ fn run(order: &Order, worker: &Receiver<ToSupervisor>) -> io::Result<Option<Time
     // "Not started" is checked before "current". The other way round, the run could finish and be
     // cleaned up in between, and then look new.
     let Some(_lock) = ledger.lock_unstarted()? else { return Ok(None) };
+    // The directory that knew whether the run has been started may have been removed.
+    if dir_id(&order.runs_dir) != Some(order.dir_id) {
+        return Ok(None);
+    }
     say(&FromSupervisor::Locked);
     let Ok(ToSupervisor::Start(invocation)) = worker.recv_timeout(ANSWER_WAIT) else { return Ok(None) };
     ledger.clear_other_runs()?;
@@ -72,7 +77,12 @@ fn run(order: &Order, worker: &Receiver<ToSupervisor>) -> io::Result<Option<Time
     let report = match invocation {
         Ok(invocation) => {
             let started = |_: &_| say(&FromSupervisor::Started);
-            execute(&invocation, &ledger.scratch(), || ledger.record_start(deadline), started)?
+            execute(
+                &invocation,
+                &ledger.scratch(),
+                || ledger.record_start(deadline, ProcessKind::of(&invocation.module.program)),
+                started,
+            )?
         }
         Err(cause) => Report::not_started(cause),
     };

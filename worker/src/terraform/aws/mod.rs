@@ -9,7 +9,7 @@ use aws_config::SdkConfig;
 use aws_credential_types::provider::ProvideCredentials;
 use aws_sigv4::http_request::{SignableBody, SignableRequest, SigningSettings, sign};
 use serde_json::{Map, Value};
-use trimtab_backends::chain;
+use trimtab_backends::{chain, reply};
 use trimtab_schemas::RetryPolicy;
 
 pub(super) use self::profiles::{OTHER_PROFILE, Profiles};
@@ -42,6 +42,28 @@ pub(super) fn items(list: &Value) -> Vec<Value> {
     members.flat_map(|member| member.as_array().cloned().unwrap_or_else(|| vec![member.clone()])).collect()
 }
 
+/// By the start of a region's name: its partition's domain, and Route 53's host and signing region there.
+const PARTITIONS: [(&str, &str, &str, &str); 6] = [
+    ("cn-", "amazonaws.com.cn", "route53.amazonaws.com.cn", "cn-northwest-1"),
+    ("us-gov-", "amazonaws.com", "route53.us-gov.amazonaws.com", "us-gov-west-1"),
+    ("us-iso-", "c2s.ic.gov", "route53.c2s.ic.gov", "us-iso-east-1"),
+    ("us-isob-", "sc2s.sgov.gov", "route53.sc2s.sgov.gov", "us-isob-east-1"),
+    ("eusc-", "amazonaws.eu", "route53.amazonaws.eu", "eusc-de-east-1"),
+    ("", "amazonaws.com", "route53.amazonaws.com", "us-east-1"),
+];
+
+/// The host to call, and the region to sign for.
+fn host_of<'a>(service: &str, region: &'a str) -> (String, &'a str) {
+    let [.., commercial] = PARTITIONS;
+    let (_, domain, route53, home) =
+        PARTITIONS.into_iter().find(|(start, ..)| region.starts_with(start)).unwrap_or(commercial);
+    if service == "route53" {
+        (route53.to_owned(), home)
+    } else {
+        (format!("{service}.{region}.{domain}"), region)
+    }
+}
+
 impl Aws {
     async fn send(
         &self,
@@ -54,14 +76,14 @@ impl Aws {
             format!("AWS_ENDPOINT_URL_{}", service.to_uppercase().replace("53", "_53")),
             "AWS_ENDPOINT_URL".to_owned(),
         ];
-        let host = if service == "route53" { service.to_owned() } else { format!("{service}.{region}") };
+        let (host, region) = host_of(service, region);
         if !trimtab_schemas::job::is_kubernetes_name(region, false) {
             return Err(format!("`{region}` is not a region"));
         }
         let endpoint = variables
             .iter()
             .find_map(|name| std::env::var(name).ok())
-            .unwrap_or_else(|| format!("https://{host}.amazonaws.com"));
+            .unwrap_or_else(|| format!("https://{host}"));
         let (url, method) = (
             format!("{}/{route}", endpoint.trim_end_matches('/')),
             if form.is_some() { reqwest::Method::POST } else { reqwest::Method::GET },
@@ -97,10 +119,10 @@ impl Aws {
                 .chain(kind)
                 .fold(request, |request, (name, value)| request.header(name, value));
             let reply = async {
-                let reply = request.send().await?;
-                Ok::<_, reqwest::Error>((reply.status(), reply.text().await?))
+                let reply = request.send().await.map_err(|error| chain(&error))?;
+                Ok((reply.status(), String::from_utf8_lossy(&reply::body_of(reply).await?).into_owned()))
             };
-            let reply = reply.await.map_err(|error| chain(&error)).and_then(|(status, text)| {
+            let reply = reply.await.and_then(|(status, text)| {
                 let document = roxmltree::Document::parse(&text)
                     .map_err(|_| format!("its reply, {status}, is not XML"))?;
                 Ok((status, json_of(document.root_element())))
@@ -171,11 +193,11 @@ impl Aws {
         Err(format!("{action} has over {MOST_PAGES} pages"))
     }
 
-    pub(super) async fn hosted_zones(&self) -> Result<Vec<Value>, String> {
+    pub(super) async fn hosted_zones(&self, region: &str) -> Result<Vec<Value>, String> {
         let (mut all, mut query) = (Vec::new(), String::new());
         for _ in 0..MOST_PAGES {
             let reply = self
-                .send("route53", "us-east-1", &format!("2013-04-01/hostedzone{query}"), None)
+                .send("route53", region, &format!("2013-04-01/hostedzone{query}"), None)
                 .await
                 .map_err(|cause| format!("ListHostedZones failed: {cause}"))?;
             all.extend(items(&reply["HostedZones"]));
@@ -193,5 +215,23 @@ impl Aws {
             .as_str()
             .unwrap_or_default()
             .to_owned())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_partition_has_its_own_hosts() {
+        assert_eq!(
+            host_of("ec2", "cn-north-1"),
+            ("ec2.cn-north-1.amazonaws.com.cn".to_owned(), "cn-north-1")
+        );
+        assert_eq!(
+            host_of("route53", "us-gov-east-1"),
+            ("route53.us-gov.amazonaws.com".to_owned(), "us-gov-west-1")
+        );
+        assert_eq!(host_of("route53", "mx-central-1"), ("route53.amazonaws.com".to_owned(), "us-east-1"));
     }
 }

@@ -5,7 +5,6 @@ use std::collections::BTreeMap;
 use serde_json::Value;
 
 use super::Spec;
-use super::render::REGIONS;
 use crate::terraform::aws::{Aws, items};
 
 #[derive(Default)]
@@ -26,6 +25,11 @@ pub(super) struct Gateway {
     pub(super) id: String,
     pub(super) arn: String,
     pub(super) peers: Vec<Peer>,
+    /// The cluster's account can use it already.
+    pub(super) is_visible_to_cluster: bool,
+    pub(super) accepts_by_itself: bool,
+    pub(super) associates_by_default: bool,
+    pub(super) propagates_by_default: bool,
 }
 
 /// A gateway that is peered with one of ours.
@@ -118,12 +122,16 @@ pub(super) async fn network(spec: &Spec, of_gateways: &Aws, of_cluster: &Aws) ->
     }
     if spec.manage_route53_associations {
         let zones = of_gateways
-            .hosted_zones()
+            .hosted_zones(region)
             .await?
             .into_iter()
             .filter(|zone| zone["Config"]["PrivateZone"] == "true");
         network.private_zones = zones.map(|zone| text(&zone["Id"]).replace("/hostedzone/", "")).collect();
     }
+    let visible = match network.shared_with {
+        Some(_) => describe(of_cluster, region, "TransitGateways", "transitGatewaySet", None).await?,
+        None => Vec::new(),
+    };
     for gateway in describe(of_gateways, region, "TransitGateways", "transitGatewaySet", None).await? {
         let tags = items(&gateway["tagSet"]);
         let has_tags = spec
@@ -132,7 +140,12 @@ pub(super) async fn network(spec: &Spec, of_gateways: &Aws, of_cluster: &Aws) ->
             .all(|(key, value)| tags.iter().any(|tag| tag["key"] == *key && tag["value"] == *value));
         if has_tags && !text(&gateway["state"]).starts_with("delet") {
             let id = text(&gateway["transitGatewayId"]);
+            let is_enabled = |option: &str| gateway["options"][option] == "enable";
             network.gateways.push(Gateway {
+                is_visible_to_cluster: visible.iter().any(|other| other["transitGatewayId"] == id),
+                accepts_by_itself: is_enabled("autoAcceptSharedAttachments"),
+                associates_by_default: is_enabled("defaultRouteTableAssociation"),
+                propagates_by_default: is_enabled("defaultRouteTablePropagation"),
                 peers: peers(spec, of_gateways, &id, &owner).await?,
                 arn: text(&gateway["transitGatewayArn"]),
                 id,
@@ -166,8 +179,7 @@ async fn peers(spec: &Spec, aws: &Aws, gateway: &str, owner: &str) -> Result<Vec
             continue;
         };
         let (id, region) = (text(&other["transitGatewayId"]), text(&other["region"]));
-        if peering["state"] != "available" || other["ownerId"] != owner || !REGIONS.contains(&region.as_str())
-        {
+        if peering["state"] != "available" || other["ownerId"] != owner {
             continue;
         }
         let gateways = describe(aws, &region, "TransitGateways", "transitGatewaySet", None).await?;

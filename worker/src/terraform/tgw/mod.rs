@@ -13,6 +13,7 @@ use trimtab_schemas::{AccountName, BuiltinType, CheckedSpec, Fault, StatePath, t
 use super::aws::Aws;
 use super::driver::refused;
 use super::order::Verdict;
+use super::state::State;
 
 pub(crate) struct TgwAttachment;
 
@@ -108,26 +109,49 @@ impl BuiltinType for TgwAttachment {
     }
 }
 
+/// As much of the configuration as `init` needs.
+pub(super) fn requirements() -> Value {
+    let aws =
+        serde_json::json!({"source": "registry.terraform.io/hashicorp/aws", "version": ">= 5.0, < 7.0"});
+    serde_json::json!({"terraform": {"required_providers": {"aws": aws}}})
+}
+
+/// Within an Organization a share needs no invitation, and nothing shows that until the share has been made.
+pub(super) fn needs_second_pass(failure: &str) -> bool {
+    failure.contains("RAM Resource Share") && failure.contains("invitation found")
+}
+
 /// `of_cluster` is `None` if the gateways' credentials serve for it too. A Destroy needs only the providers.
 pub(super) async fn configuration(
     path: &str,
     data: &Value,
     of_gateways: Option<&Aws>,
     of_cluster: Option<&Aws>,
+    state: &State,
     is_destroy: bool,
 ) -> Result<Value, Verdict> {
     let spec = Spec::deserialize(data).map_err(|error| refused(error.to_string()))?;
-    let mut configuration = render::providers(&spec, of_cluster.is_some());
+    let mut configuration = requirements();
+    // Terraform can delete a rule only while its provider is still declared.
+    let aliases =
+        state.resources.iter().filter_map(|resource| resource["provider"].as_str()?.rsplit_once("]."));
+    let mut regions =
+        BTreeSet::from_iter(aliases.map(|(_, alias)| alias.to_owned()).filter(|alias| alias != "cluster"));
     if !is_destroy {
         let gateways = of_gateways
             .ok_or_else(|| refused("its Account's connection gives no AWS credentials".to_owned()))?;
         let network = discover::network(&spec, gateways, of_cluster.unwrap_or(gateways)).await?;
+        regions.extend(
+            network.gateways.iter().flat_map(|gateway| &gateway.peers).map(|peer| peer.region.clone()),
+        );
         render::resources(
             &mut configuration,
             &path.parse().map_err(|_| "its path is not one".to_owned())?,
             &spec,
             &network,
+            &state.addresses(),
         );
     }
+    configuration["provider"] = render::providers(&spec, of_cluster.is_some(), &regions);
     Ok(configuration)
 }

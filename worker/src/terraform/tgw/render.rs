@@ -1,5 +1,7 @@
 //! The configuration, in Terraform's JSON and under qontract-reconcile's names. Nothing here does I/O.
 
+use std::collections::{BTreeSet, HashSet};
+
 use serde_json::{Value, json};
 use trimtab_schemas::StatePath;
 
@@ -7,58 +9,30 @@ use super::Spec;
 use super::discover::Network;
 use crate::terraform::aws::OTHER_PROFILE;
 
-/// Each has a provider, used or not: Terraform can delete a rule only while its provider is still declared.
-pub(super) const REGIONS: [&str; 29] = [
-    "af-south-1",
-    "ap-east-1",
-    "ap-northeast-1",
-    "ap-northeast-2",
-    "ap-northeast-3",
-    "ap-south-1",
-    "ap-south-2",
-    "ap-southeast-1",
-    "ap-southeast-2",
-    "ap-southeast-3",
-    "ap-southeast-4",
-    "ca-central-1",
-    "ca-west-1",
-    "eu-central-1",
-    "eu-central-2",
-    "eu-north-1",
-    "eu-south-1",
-    "eu-south-2",
-    "eu-west-1",
-    "eu-west-2",
-    "eu-west-3",
-    "il-central-1",
-    "me-central-1",
-    "me-south-1",
-    "sa-east-1",
-    "us-east-1",
-    "us-east-2",
-    "us-west-1",
-    "us-west-2",
-];
 const CLUSTER: &str = "aws.cluster";
 
-pub(super) fn providers(spec: &Spec, has_own_credentials: bool) -> Value {
+pub(super) fn providers(spec: &Spec, has_own_credentials: bool, peers_regions: &BTreeSet<String>) -> Value {
     let region = &spec.cluster.region;
     let mut of_cluster = json!({"alias": "cluster", "region": region});
     if has_own_credentials {
         of_cluster["profile"] = json!(OTHER_PROFILE);
     }
-    let of_peers = REGIONS.iter().map(|region| json!({"alias": region, "region": region}));
-    json!({
-        "terraform": {"required_providers": {"aws": {"source": "registry.terraform.io/hashicorp/aws", "version": ">= 5.0, < 7.0"}}},
-        "provider": {"aws": Value::from_iter([json!({"region": region}), of_cluster].into_iter().chain(of_peers))},
-    })
+    let of_peers = peers_regions.iter().map(|region| json!({"alias": region, "region": region}));
+    json!({"aws": Value::from_iter([json!({"region": region}), of_cluster].into_iter().chain(of_peers))})
 }
 
 fn route_name(id: &str, table: &str, cidr: &str) -> String {
     format!("{id}-{table}-dest-{}", cidr.replace('.', "-").replace('/', "_"))
 }
 
-pub(super) fn resources(configuration: &mut Value, path: &StatePath, spec: &Spec, network: &Network) {
+/// `in_state` holds the addresses that exist. An accepter among them stays, since removing it would undo what it accepted.
+pub(super) fn resources(
+    configuration: &mut Value,
+    path: &StatePath,
+    spec: &Spec,
+    network: &Network,
+    in_state: &HashSet<String>,
+) {
     let (mut resources, mut moved, mut attachments) = (json!({}), Vec::new(), json!({}));
     // Gives its address.
     let mut add = |kind: &str, name: &str, body: Value| {
@@ -90,11 +64,11 @@ pub(super) fn resources(configuration: &mut Value, path: &StatePath, spec: &Spec
                 &connection,
                 json!({"principal": principal, "resource_share_arn": arn}),
             );
-            needs.push(add(
-                "aws_ram_resource_share_accepter",
-                &connection,
-                json!({"provider": CLUSTER, "share_arn": arn, "depends_on": [share, invited]}),
-            ));
+            let accepter = "aws_ram_resource_share_accepter";
+            if !gateway.is_visible_to_cluster || in_state.contains(&format!("{accepter}.{connection}")) {
+                let body = json!({"provider": CLUSTER, "share_arn": arn, "depends_on": [share, invited]});
+                needs.push(add(accepter, &connection, body));
+            }
             needs.extend([
                 invited,
                 add(
@@ -107,14 +81,18 @@ pub(super) fn resources(configuration: &mut Value, path: &StatePath, spec: &Spec
         let body = json!({"provider": CLUSTER, "subnet_ids": network.subnets, "transit_gateway_id": gateway.id, "vpc_id": vpc, "tags": tags, "depends_on": needs});
         let mut attached = add("aws_ec2_transit_gateway_vpc_attachment", &id, body);
         attachments[&gateway.id] = json!(of(&attached, "id"));
-        if network.shared_with.is_some() {
-            attached = add(
-                "aws_ec2_transit_gateway_vpc_attachment_accepter",
-                &id,
-                json!({"transit_gateway_attachment_id": of(&attached, "id"), "tags": tags}),
-            );
+        let accepter = "aws_ec2_transit_gateway_vpc_attachment_accepter";
+        if network.shared_with.is_some()
+            && (!gateway.accepts_by_itself || in_state.contains(&format!("{accepter}.{id}")))
+        {
+            let body = json!({
+                "transit_gateway_attachment_id": of(&attached, "id"),
+                "transit_gateway_default_route_table_association": gateway.associates_by_default,
+                "transit_gateway_default_route_table_propagation": gateway.propagates_by_default,
+                "tags": tags,
+            });
+            attached = add(accepter, &id, body);
         }
-
         for table in network.route_tables.iter().filter(|_| spec.manage_routes) {
             for cidr in spec.destinations() {
                 let body = json!({"provider": CLUSTER, "route_table_id": table, "destination_cidr_block": cidr, "transit_gateway_id": gateway.id, "depends_on": [attached]});
@@ -175,7 +153,11 @@ mod tests {
     use super::super::discover::{Gateway, Peer};
     use super::*;
 
-    fn rendered(mut spec: Value) -> Value {
+    fn rendered(spec: Value) -> Value {
+        rendered_for(spec, Gateway::default(), &[])
+    }
+
+    fn rendered_for(mut spec: Value, gateway: Gateway, in_state: &[&str]) -> Value {
         (spec["tags"], spec["cluster"]) = (
             json!({"a": "b"}),
             json!({"account": "aws/c", "region": "us-east-1", "vpc_cidr": "10.1.0.0/16"}),
@@ -193,7 +175,7 @@ mod tests {
             route_tables: vec!["rtb-3".into()],
             api_group: Some("sg-1".into()),
             private_zones: vec!["Z1".into()],
-            gateways: vec![Gateway { id: "tgw-1".into(), peers: vec![peer], ..Gateway::default() }],
+            gateways: vec![Gateway { id: "tgw-1".into(), peers: vec![peer], ..gateway }],
             ..Network::default()
         };
         let mut configuration = json!({});
@@ -202,6 +184,7 @@ mod tests {
             &"aws/net/tgw-attachment/shop".parse().unwrap(),
             &serde_json::from_value(spec).unwrap(),
             &network,
+            &in_state.iter().map(|address| (*address).to_owned()).collect(),
         );
         configuration
     }
@@ -231,6 +214,28 @@ mod tests {
         assert_eq!(found["resource"].as_object().unwrap().len(), 11);
         assert!(
             rendered(json!({"manage_routes": true, "cidr_blocks": ["10.240.0.0/12"]})).get("moved").is_none()
+        );
+    }
+
+    #[test]
+    fn what_aws_accepts_by_itself_gets_no_accepter_and_an_accepter_that_exists_stays() {
+        let accepters = [
+            "aws_ram_resource_share_accepter.shop_net-tgw-1",
+            "aws_ec2_transit_gateway_vpc_attachment_accepter.tgw-1-vpc-2",
+        ];
+        let found = |is_automatic: bool, in_state: &[&str]| {
+            let gateway = Gateway {
+                is_visible_to_cluster: is_automatic,
+                accepts_by_itself: is_automatic,
+                ..Gateway::default()
+            };
+            let all = rendered_for(json!({}), gateway, in_state);
+            accepters
+                .map(|address| all.pointer(&format!("/resource/{}", address.replace('.', "/"))).is_some())
+        };
+        assert_eq!(
+            [found(false, &[]), found(true, &[]), found(true, &accepters)],
+            [[true; 2], [false; 2], [true; 2]]
         );
     }
 }

@@ -78,7 +78,7 @@ impl BuiltinType for UpgradeHandler {
 impl Handler for UpgradeHandler {
     async fn step(&self, step: &mut Step<'_>) -> Result<Outcome, Failed> {
         let (ocm, spec, mut memory) =
-            (Ocm::new(step)?, Spec::deserialize(&step.spec)?, step.recall::<Memory>());
+            (Ocm::new(step)?, Spec::deserialize(&step.spec)?, step.recall::<Memory>()?);
         memory.roles_done.extend(step.finished_job().map(str::to_owned));
         let mut upgrade = Upgrade { step, ocm: &ocm, spec, memory };
         let outcome = if upgrade.step.action == Action::Apply {
@@ -109,7 +109,7 @@ impl Handler for UpgradeHandler {
     /// The next run may be long in coming, if it waits for a parent or is refused, and the policy would not wait.
     async fn withdraw(&self, step: &mut Step<'_>, successor: &Value) -> Result<(), Failed> {
         let (ocm, spec, mut memory) =
-            (Ocm::new(step)?, Spec::deserialize(&step.spec)?, step.recall::<Memory>());
+            (Ocm::new(step)?, Spec::deserialize(&step.spec)?, step.recall::<Memory>()?);
         memory.roles_done.extend(step.finished_job().map(str::to_owned));
         step.remember(&memory);
         if ["version", "schedule"].iter().all(|field| successor[field] == step.spec[field]) {
@@ -162,6 +162,9 @@ impl Upgrade<'_, '_> {
         if target < current {
             return Err(Failed::refused(format!("it is at {current}, and {target} would be a downgrade")));
         } else if target > current && !is_under_way && !is_busy && !available.contains(&wanted) {
+            if let Some(channel) = cluster.channel_for(&target) {
+                return self.switch_channel(&cluster, &channel).await;
+            }
             let others = if available.is_empty() {
                 "none is".to_owned()
             } else {
@@ -199,6 +202,23 @@ impl Upgrade<'_, '_> {
         }
         self.memory = Memory::default();
         Ok(Outcome::done([("version", json!(wanted)), ("cluster_id", json!(cluster.id))]))
+    }
+
+    async fn switch_channel(&mut self, cluster: &Cluster, channel: &str) -> Result<Outcome, Failed> {
+        self.check_sts_is_allowed(cluster)?;
+        let offered = cluster.version.available_channels.clone().unwrap_or_default();
+        if !offered.iter().any(|offered| offered == channel) {
+            return Err(Failed::refused(format!(
+                "{} is in the channel {channel}, which OCM does not offer to this cluster; it offers: {}",
+                self.spec.version,
+                offered.join(", ")
+            )));
+        } else if self.announce(format!("switch to the channel {channel}")) {
+            self.ocm
+                .write(reqwest::Method::PATCH, &["clusters", &cluster.id], &json!({"channel": channel}))
+                .await?;
+        }
+        Ok(Next::polling(format!("switching to the channel {channel}"), LONGEST_PAUSE).into())
     }
 
     async fn destroy(&mut self) -> Result<Outcome, Failed> {

@@ -86,18 +86,31 @@ impl Subject<'_> {
         Ok(policies)
     }
 
+    fn policy(&self, version: &Version, at: Timestamp) -> Value {
+        let mut body = json!({"version": version.to_string(), "schedule_type": "manual", "next_run": format!("{at:.0}")});
+        if self.cluster.is_hosted() {
+            body["cluster_id"] = json!(self.cluster.id);
+            body["upgrade_type"] = json!(if self.node_pool.is_some() { "NodePool" } else { "ControlPlane" });
+        }
+        body
+    }
+
     pub(super) async fn schedule(
         &self,
         ocm: &Ocm<'_>,
         version: &Version,
         at: Timestamp,
     ) -> Result<(), OcmError> {
-        let mut body = json!({"version": version.to_string(), "schedule_type": "manual", "next_run": format!("{at:.0}")});
-        if self.cluster.is_hosted() {
-            body["cluster_id"] = json!(self.cluster.id);
-            body["upgrade_type"] = json!(if self.node_pool.is_some() { "NodePool" } else { "ControlPlane" });
-        }
-        ocm.write(Method::POST, &self.route(&[]), &body).await
+        ocm.write(Method::POST, &self.route(&[]), &self.policy(version, at)).await
+    }
+
+    pub(super) async fn try_scheduling(
+        &self,
+        ocm: &Ocm<'_>,
+        version: &Version,
+        at: Timestamp,
+    ) -> Result<(), OcmError> {
+        ocm.try_creating(&self.route(&[]), &self.policy(version, at)).await
     }
 
     pub(super) async fn cancel(&self, ocm: &Ocm<'_>, policy: &Policy) -> Result<(), OcmError> {

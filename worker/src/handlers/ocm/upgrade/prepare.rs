@@ -18,7 +18,14 @@ impl Upgrade<'_, '_> {
         self.check_sts_is_allowed(cluster)?;
         let is_minor = (target.major, target.minor) > (current.major, current.minor);
         let gates = if is_minor {
-            gates::open(self.ocm, cluster, &target, &self.spec.agree_gates).await?
+            gates::open(
+                self.ocm,
+                cluster,
+                &target,
+                &self.spec.agree_gates,
+                spec::start(None, self.step.now()).at,
+            )
+            .await?
         } else {
             Vec::new()
         };

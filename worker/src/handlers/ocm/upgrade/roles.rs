@@ -8,7 +8,7 @@ use super::spec::RoleUpgrade;
 use crate::handlers::ocm::cluster::Cluster;
 use crate::handlers::ocm::connection::RoleJobs;
 use crate::handlers::{Failed, JobOrder, Step};
-use crate::runners::job::literal;
+use crate::runners::job::{literal, security};
 
 const DEFAULT_IMAGE: &str = "registry.ci.openshift.org/ci/rosa-aws-cli:latest";
 const DEFAULT_URL: &str = "https://api.openshift.com";
@@ -59,31 +59,41 @@ impl Roles {
             let arguments = ["upgrade"].iter().chain(arguments).chain(&["-y", "-m=auto"]);
             Command { purpose, label, arguments: arguments.map(|argument| (*argument).to_owned()).collect() }
         };
-        let (version, minor) = (&target.to_string(), &minor_of(target));
+        let (version, minor, group) = (&target.to_string(), &minor_of(target), cluster.channel_group());
         let commands = if is_split {
             let prefix = cluster.role_prefix().ok_or_else(|| {
                 Failed::refused(
                     "it has no role prefix: its installer role's name does not end in -Installer-Role",
                 )
             })?;
-            let group = cluster.version.channel_group.as_deref().unwrap_or("stable");
+            // `operator-roles` demands account roles of the group's newest version, which is their default.
             vec![
                 command(
                     "rosa-account-roles",
                     "upgrading its account roles",
-                    &["account-roles", "--prefix", prefix, "--version", minor, "--channel-group", group],
+                    &["account-roles", "--prefix", prefix, "--channel-group", group],
                 ),
                 command(
                     "rosa-operator-roles",
                     "upgrading its operator roles",
-                    &["operator-roles", "--cluster", &cluster.id],
+                    &["operator-roles", "--cluster", &cluster.id, "--version", version],
                 ),
             ]
         } else {
             vec![command(
                 "rosa-roles",
                 "upgrading its roles",
-                &["roles", "-c", &cluster.name, "--cluster-version", version, "--policy-version", minor],
+                &[
+                    "roles",
+                    "-c",
+                    &cluster.name,
+                    "--cluster-version",
+                    version,
+                    "--policy-version",
+                    minor,
+                    "--channel-group",
+                    group,
+                ],
             )]
         };
         Ok(Some(Self {
@@ -126,6 +136,7 @@ fn pod(jobs: &RoleJobs, region: &str, [login, upgrade]: [&[String]; 2], input: &
             "command": ["rosa"],
             "args": Value::from_iter(arguments.iter().map(|argument| literal(argument))),
             "workingDir": "/work",
+            "resources": {"requests": {"cpu": "100m", "memory": "256Mi"}, "limits": {"cpu": "1", "memory": "1Gi"}},
             "env": [
                 {"name": "HOME", "value": "/work"},
                 {"name": "OCM_CONFIG", "value": "/work/ocm.json"},
@@ -144,7 +155,7 @@ fn pod(jobs: &RoleJobs, region: &str, [login, upgrade]: [&[String]; 2], input: &
     };
     let identity =
         json!({"serviceAccountToken": {"audience": "openshift", "expirationSeconds": 3600, "path": "token"}});
-    json!({
+    let pod = json!({
         "serviceAccountName": jobs.service_account,
         "initContainers": [container("rosa-login", login)],
         "containers": [container("job", upgrade)],
@@ -154,5 +165,6 @@ fn pod(jobs: &RoleJobs, region: &str, [login, upgrade]: [&[String]; 2], input: &
             {"name": "jump-role", "secret": {"secretName": JUMP_ROLE_SECRET}},
             {"name": "identity", "projected": {"sources": [identity]}},
         ],
-    })
+    });
+    security::applied(pod, &jobs.security_context)
 }

@@ -1,0 +1,68 @@
+//! Looks at a record's run, and tells the engine how it is.
+
+use trimtab_engine::{self as engine, Ending, Produced, RunState, Setback};
+use trimtab_schemas::{Place, Record, Run};
+
+use crate::error::{Result, WorkerError};
+use crate::outputs;
+use crate::room::Slot;
+use crate::runners::{Progress, Report};
+use crate::worker::Worker;
+
+/// `slot` is room for a process, if the caller holds any.
+pub(crate) async fn of(
+    worker: &Worker,
+    record: &Record,
+    run: &Run,
+    slot: Option<Slot>,
+) -> Result<RunState, Setback> {
+    let is_given_up = || engine::is_given_up(record, worker.backends.clock.now());
+    let mut report = match advance(worker, record, run, slot).await {
+        Ok(Progress::Ending) => return Ok(RunState::Ending),
+        Ok(Progress::Moved(place)) => return Ok(RunState::Moved(place)),
+        Ok(Progress::Stepped(stepped)) => return Ok(RunState::Stepped(stepped)),
+        Ok(Progress::Going | Progress::NeedsRoom) => return Ok(RunState::Going),
+        Ok(Progress::Ended(report)) => report,
+        Err(error) if is_given_up() => {
+            Report::failure(format!("interrupted: it is past its deadline, and {error}"))
+        }
+        Err(error) => return Err(Setback { cause: error.to_string(), has_run_ended: false }),
+    };
+    let is_terraform = record.snapshot.iter().any(|snapshot| snapshot.module.program.terraform().is_some());
+    let findings = is_terraform
+        .then(|| crate::terraform::read_verdict(&mut report, record, run.action))
+        .flatten()
+        .or(report.held_plan.map(|plan| *plan));
+    // A process or a Job keeps its result until it can be saved. A step would have to be taken again for that.
+    let keeps_result = !matches!(run.place, Place::Worker(_));
+    let result = match report.result {
+        Ok(outputs) => match outputs::save(&worker.backends, &record.path, run.id, outputs).await {
+            Ok(saved) => Ok(Produced { renew_at: report.renew_at, gauges: report.gauges, ..saved }),
+            Err(error) => {
+                let cause = format!("its outputs cannot be saved: {error}");
+                if !is_given_up() && (keeps_result || !error.is_refusal()) {
+                    return Err(Setback { cause, has_run_ended: keeps_result });
+                }
+                Err(cause)
+            }
+        },
+        Err(cause) => Err(cause),
+    };
+    let Report { executed, exit_code, log, halt, memory, .. } = report;
+    Ok(RunState::Ended(Box::new(Ending { result, executed, exit_code, log, halt, findings, memory })))
+}
+
+async fn advance(worker: &Worker, record: &Record, run: &Run, slot: Option<Slot>) -> Result<Progress> {
+    if let Some(by) = &run.given_up_by {
+        return Ok(Progress::Ended(Report::failure(format!("interrupted: its host is lost, says {by}"))));
+    }
+    let runner =
+        worker.runners.of_place(&run.place).ok_or_else(|| WorkerError::OutOfSight(run.place.to_string()))?;
+    let progress = runner.advance(record, run, slot).await?;
+    // The worker that committed the run had room for it, but did not get as far as starting it.
+    let (Progress::NeedsRoom, Some(snapshot)) = (&progress, &record.snapshot) else { return Ok(progress) };
+    match worker.room.slot_for(&snapshot.module.program, &record.path, run.lane, None) {
+        Some(slot) => runner.advance(record, run, Some(slot)).await,
+        None => Ok(progress),
+    }
+}

@@ -1,0 +1,29 @@
+//! Counts the processes that outlived an earlier worker against this one's limits.
+
+use std::time::Duration;
+
+use super::ledger::Ledger;
+use crate::room::{ProcessKind, Room, Slot};
+
+const LOOK_INTERVAL: Duration = Duration::from_millis(250);
+
+/// Each run that was going when the worker started, with room for it unless there were more than the limit.
+#[derive(Default)]
+pub(crate) struct Survivors(Vec<(Ledger, Option<Slot>)>);
+
+impl Survivors {
+    pub(super) fn new(runs: Vec<(Ledger, ProcessKind)>, room: &Room) -> Self {
+        let slot_for = |kind| room.take(kind).or_else(|| room.take(ProcessKind::Command));
+        Self(runs.into_iter().map(|(ledger, kind)| (ledger, slot_for(kind))).collect())
+    }
+
+    pub(crate) async fn release_as_they_end(self) {
+        let mut runs = self.0;
+        while !runs.is_empty() {
+            tokio::time::sleep(LOOK_INTERVAL).await;
+            let ended = runs.extract_if(.., |(ledger, _)| ledger.live_kind().is_none());
+            let mut freed = Vec::from_iter(ended.filter_map(|(_, slot)| slot));
+            runs.iter_mut().filter(|(_, slot)| slot.is_none()).for_each(|(_, slot)| *slot = freed.pop());
+        }
+    }
+}
