@@ -39,6 +39,12 @@ fn of_records(view: &View) -> Registry {
             view.entries.iter().filter(|entry| entry.status.phase == phase).count() as i64,
         );
     }
+    let records = || view.entries.iter().map(|entry| &entry.record);
+    let stalled = records().filter(|record| record.stall.is_some()).count();
+    let with_backlog = records().filter(|record| record.backlog.is_some()).count();
+    for (trouble, count) in [("stalled", stalled), ("housekeeping", with_backlog)] {
+        add("troubled_resources", vec![("trouble", trouble)], count as i64);
+    }
     for gauge in view
         .entries
         .iter()

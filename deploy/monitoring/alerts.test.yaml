@@ -167,3 +167,15 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, namespace: a}
             exp_annotations: {summary: 3 rows are due and cannot be read., runbook: unreadable-rows}
+
+  - name: a stall lasts, or passes
+    interval: 1m
+    input_series:
+      - {series: 'trimtab_troubled_resources{namespace="a", pod="1", trouble="stalled"}', values: 2x40}
+      - {series: 'trimtab_troubled_resources{namespace="b", pod="1", trouble="stalled"}', values: 2x10 0x30}
+    alert_rule_test:
+      - eval_time: 35m
+        alertname: TrimtabResourcesTroubled
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: a, trouble: stalled}
+            exp_annotations: {summary: Workers keep failing for 2 resources (stalled)., runbook: a-stuck-run}

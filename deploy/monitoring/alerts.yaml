@@ -94,6 +94,14 @@ groups:
           summary: "{{ $value }} resources are parked."
           runbook: a-dead-letter-pile
 
+      - alert: TrimtabResourcesTroubled
+        expr: max by (namespace, trouble) (trimtab_troubled_resources) > 0
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: "Workers keep failing for {{ $value }} resources ({{ $labels.trouble }})."
+          runbook: a-stuck-run
+
       - alert: TrimtabUnreadableRows
         expr: sum by (namespace) (max by (namespace, lane) (trimtab_unreadable_due_rows)) > 0
         for: 15m
