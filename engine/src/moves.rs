@@ -34,9 +34,10 @@ pub fn is_in_rollout(record: &Record) -> bool {
 /// `to` is its own path if only its source changes.
 pub fn obstacle(record: &Record, to: &StatePath) -> Option<Obstacle> {
     let changes_path = record.path != *to;
-    // A move wakes the dependants anyway, and a stale secret's name does not depend on the record's path.
+    // A move wakes the dependants anyway. Old secrets can be removed, and a dead letter sent, from any path.
     let needs_path = |outbox: &Outbox| {
-        !Outbox { dependants: None, stale_secret: None, older_secrets: Vec::new(), ..outbox.clone() }
+        let (dependants, dead_letter, stale_secret, older_secrets, abandoned_secrets) = Default::default();
+        !Outbox { dependants, dead_letter, stale_secret, older_secrets, abandoned_secrets, ..outbox.clone() }
             .is_empty()
     };
     let is_busy = record.run.is_some() || !record.slots.is_empty() || record.outboxes().any(needs_path);

@@ -91,6 +91,10 @@ impl CallLines {
         Turn { lines: self.clone(), name, path }
     }
 
+    pub(crate) fn is_calling(&self, path: &StatePath) -> bool {
+        self.state().calling.contains_key(path)
+    }
+
     /// If `path` has a turn now, has it looked at again afterwards, and returns true.
     pub(crate) fn defer_if_calling(&self, path: &StatePath) -> bool {
         self.state().calling.get_mut(path).map(|is_woken| *is_woken = true).is_some()

@@ -11,7 +11,7 @@ use trimtab_schemas::{Lane, Message, Record, RecordError, RetryPolicy, TracePare
 
 use crate::error::Result;
 use crate::health::RECONNECT;
-use crate::reconcile::reconcile;
+use crate::reconcile::{PathHold, reconcile};
 use crate::worker::Worker;
 
 const RECEIVE_WAIT: Duration = Duration::from_secs(20);
@@ -126,7 +126,7 @@ async fn keep_hidden(delivery: &Delivery) -> std::convert::Infallible {
 /// Gives the cause if the message is a bad one.
 async fn handle(worker: &Arc<Worker>, message: &Message, delivery: &Delivery) -> Result<Option<String>> {
     let path = &message.state_path;
-    let _alone = worker.path_locks.lock(path.as_str()).await;
+    let hold = PathHold::take(worker, path).await;
     let record = match worker.backends.store.get(path).await? {
         Some(Ok(record)) => record,
         None | Some(Err(UnreadableRow { cause: RecordError::Foreign, .. })) if message.is_own() => {
@@ -143,7 +143,7 @@ async fn handle(worker: &Arc<Worker>, message: &Message, delivery: &Delivery) ->
         Some(record)
     };
     if let Some(record) = record {
-        Box::pin(reconcile(worker, record, None)).await?;
+        Box::pin(reconcile(worker, hold, record, None)).await?;
     }
     Ok(None)
 }

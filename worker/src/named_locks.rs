@@ -1,4 +1,4 @@
-//! Lets this worker's deliveries take turns at a path or a pool. It saves conflicts; safety does not rest on it.
+//! Lets this worker's deliveries take turns at a path or a pool.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, PoisonError, Weak};

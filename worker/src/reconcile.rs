@@ -21,12 +21,37 @@ use crate::{delivery, inputs, outbox, run_state};
 /// Enough for 50,000 dependants. Beyond it the work goes on in another delivery.
 const MOST_STEPS: usize = 1000;
 
+/// A delivery's hold on a path, taken before it reads the record.
+///
+/// A lease names a worker and not a task. So two tasks of one worker must never decide from the same lease, or the slower
+/// one would take a step that is long over.
+pub(crate) struct PathHold {
+    _lock: OwnedMutexGuard<()>,
+    /// Another task had the path's turn, and may have moved the record on while it was being read.
+    was_calling: bool,
+}
+
+impl PathHold {
+    pub(crate) async fn take(worker: &Worker, path: &StatePath) -> Self {
+        let _lock = worker.path_locks.lock(path.as_str()).await;
+        Self { _lock, was_calling: worker.call_lines.is_calling(path) }
+    }
+}
+
 /// `slot` is room for a process that the caller already holds.
 ///
 /// It returns before any call to a cluster or a service. The rest goes on in a task of its own, or waits in line.
-pub(crate) async fn reconcile(worker: &Arc<Worker>, record: Record, slot: Option<Slot>) -> Result<()> {
+pub(crate) async fn reconcile(
+    worker: &Arc<Worker>,
+    hold: PathHold,
+    mut record: Record,
+    slot: Option<Slot>,
+) -> Result<()> {
     if worker.call_lines.defer_if_calling(&record.path) {
         return Ok(());
+    } else if hold.was_calling {
+        let Some(latest) = records::get(&*worker.backends.store, &record.path).await? else { return Ok(()) };
+        record = latest;
     }
     let mut own = Reconciliation::new(worker, record, slot, None);
     own.run().await?;

@@ -18,7 +18,7 @@ use crate::handlers::{HandlerSettings, Services};
 use crate::health::StoreHealth;
 use crate::lineage::Lineage;
 use crate::named_locks::NamedLocks;
-use crate::reconcile::{reconcile, reconcile_in_turn};
+use crate::reconcile::{PathHold, reconcile, reconcile_in_turn};
 use crate::room::{ProcessKind, Room, Slot};
 use crate::runners::Runners;
 use crate::runners::handler::HandlerRunner;
@@ -204,6 +204,8 @@ impl Worker {
             let (turn, worker) = (self.call_lines.next().await, self.clone());
             let span = error_span!("wake", path = turn.path.as_str());
             let wake = async move {
+                // A delivery that read the record before this turn was given must be done with it first.
+                drop(PathHold::take(&worker, &turn.path).await);
                 match worker.backends.store.get(&turn.path).await {
                     Ok(Some(Ok(record))) => reconcile_in_turn(&worker, record, turn).await,
                     Ok(_) => {}
@@ -233,11 +235,11 @@ impl Worker {
     }
 
     pub(crate) async fn wake(self: &Arc<Self>, path: &StatePath, slot: Option<Slot>) -> Result<()> {
-        let _alone = self.path_locks.lock(path.as_str()).await;
+        let hold = PathHold::take(self, path).await;
         match self.backends.store.get(path).await? {
             // The watch also sees the Jobs of rows that have not been adopted.
             Some(Err(row)) if row.cause == RecordError::Foreign => Ok(()),
-            Some(row) => reconcile(self, row?, slot).await,
+            Some(row) => reconcile(self, hold, row?, slot).await,
             None => Ok(()),
         }
     }

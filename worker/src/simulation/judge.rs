@@ -92,6 +92,8 @@ pub(super) struct Judge {
     pub(super) sources: BTreeMap<Role, (Declarations, &'static str)>,
     /// Resources that a person has forgotten at some time.
     pub(super) forgotten: BTreeSet<StatePath>,
+    /// An apply cannot know what these need. Their edges still keep a parent from its Destroy.
+    pub(super) once_unreadable: BTreeSet<StatePath>,
     pub(super) steps: StepJudge,
     /// Applies, in the order in which they raised the epoch.
     pub(super) epochs: Vec<Role>,
@@ -119,7 +121,7 @@ pub(super) fn inline(content: &Content) -> Value {
 impl Judge {
     pub(super) fn new(rules: Rules) -> Self {
         let (lives, executions, committed, cut_short, sources, forgotten) = Default::default();
-        let (steps, epochs, have_halted, pauses, excused_secrets) = Default::default();
+        let (once_unreadable, steps, epochs, have_halted, pauses, excused_secrets) = Default::default();
         Self {
             rules,
             breach: None,
@@ -129,6 +131,7 @@ impl Judge {
             cut_short,
             sources,
             forgotten,
+            once_unreadable,
             steps,
             epochs,
             have_halted,
@@ -248,8 +251,11 @@ impl Judge {
             "{by:?} stored a cycle at {path}"
         );
         let stays_under_it = |(other, life): &(&StatePath, &Life)| {
-            !source.wishes[*other].is_declared && life.needs.contains(path)
+            !source.wishes[*other].is_declared
+                && life.needs.contains(path)
+                && !self.once_unreadable.contains(*other)
         };
+        let may_be_another = self.may_be_another(path);
         let stranded = self.lives.iter().find(stays_under_it).map(|(other, _)| other.clone());
         let life =
             self.lives.entry(path.clone()).or_insert_with(|| Life { created_at: now, ..Life::default() });
@@ -257,7 +263,7 @@ impl Judge {
             desired.declared.delete && life.generations.values().last().is_some_and(|last| !last.delete);
         demand!(
             self,
-            !is_newly_deleted || stranded.is_none(),
+            !is_newly_deleted || stranded.is_none() || may_be_another,
             "{by:?} deleted {path}, which {stranded:?} needs"
         );
         life.needs = desired.declared.parents.iter().filter(|_| !desired.declared.delete).cloned().collect();
@@ -278,6 +284,11 @@ impl Judge {
             life.change = Some(Change { epoch, generation: desired.generation, succeeded_at: None });
         }
         life.generations.entry(desired.generation).or_insert(written);
+    }
+
+    /// A resource that is forgotten and then declared under its new name is a new one, which old dependants do not need.
+    fn may_be_another(&self, path: &StatePath) -> bool {
+        self.rules.has_moves && self.forgotten.contains(path)
     }
 
     /// Whatever the resource has made is no longer trimtab's.
@@ -472,7 +483,7 @@ impl Judge {
             self.lives.iter().find(|(_, life)| life.relies_on.contains(path)).map(|(other, _)| other);
         demand!(
             self,
-            new.action == Action::Apply || needs_it.is_none(),
+            new.action == Action::Apply || needs_it.is_none() || self.may_be_another(path),
             "{path} is destroyed under {needs_it:?}"
         );
 

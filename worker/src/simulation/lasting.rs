@@ -28,8 +28,10 @@ pub(super) struct Refusal {
 }
 
 impl Refusal {
-    pub(super) fn draw(path: StatePath, rng: &mut Rng) -> Self {
-        let calls = [Call::RemoveOutputs, Call::RemoveOutputs, Call::WriteOutputs, Call::SendDeadLetter];
+    pub(super) fn draw(path: StatePath, has_drift: bool, rng: &mut Rng) -> Self {
+        // Drift checks would keep reviving a resource whose outputs cannot be saved, so that it never settled.
+        let of_outputs = if has_drift { Call::RemoveOutputs } else { Call::WriteOutputs };
+        let calls = [Call::RemoveOutputs, Call::RemoveOutputs, of_outputs, Call::SendDeadLetter];
         Self { call: calls[rng.usize(..calls.len())], path }
     }
 }

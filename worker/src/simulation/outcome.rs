@@ -6,7 +6,7 @@ use std::time::Duration;
 use trimtab_backends::Clock;
 use trimtab_backends::store::{pauses, rollouts};
 use trimtab_engine::{Controls, Fleet, Known, Phase, Status};
-use trimtab_schemas::StatePath;
+use trimtab_schemas::{Record, StatePath};
 
 use super::declarations::{Declarations, source_of};
 use super::faults::MOST_SKEW;
@@ -51,7 +51,8 @@ pub(super) async fn settle(reader: &Process) -> Result<Statuses, String> {
             world.judge.breach.clone().map_or(Ok(()), Err)?;
             let mut timed = world.tables.records.values().filter(|record| record.due.is_some()).peekable();
             let has_timer = timed.peek().is_some();
-            if !world.rules.has_drift && timed.any(|record| !world.only_retries_what_is_refused(record)) {
+            let may_be_drift = |record: &Record| world.rules.has_drift && record.backlog.is_none();
+            if timed.any(|record| !may_be_drift(record) && !world.only_retries_what_is_refused(record)) {
                 continue;
             }
             has_timer
@@ -137,6 +138,11 @@ impl World {
                 .iter()
                 .filter(|parent| statuses.get(*parent).is_some_and(|status| status.phase == Phase::Ready))
             {
+                // An apply that died just after a rename leaves the dependants' edges to the next one.
+                let stored = &self.tables.records[&self.present_path(path)];
+                if !stored.desired.declared.parents.contains(&self.present_path(parent)) {
+                    continue;
+                }
                 let (run, of_parent) = self.last_execution(parent).unwrap();
                 let has_followed = of_parent.end.is_some_and(|end| end.at <= last.started_at)
                     && (!self.rules.reads_outputs || last.spec[parent.as_str()] == run);

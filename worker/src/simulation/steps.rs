@@ -80,6 +80,7 @@ impl Handler for StepsHandler {
         write_object(step, &path).await?;
         tokio::time::sleep(time).await;
 
+        let now = step.now();
         let world = &mut *shared.lock();
         if world.cluster.broken.contains(&path) || world.chance(world.faults.failure / 2.0) {
             return Err(Failed::new("the service refused"));
@@ -91,7 +92,7 @@ impl Handler for StepsHandler {
         let under_lock = Next { lock: Some(LOCK.to_owned()), ..Next::polling(&label, LONGEST_STEP) };
         Ok(match (step.spec["edit"].as_u64().unwrap() % 3, number) {
             (1, 0) | (2, 1) => under_lock.into(),
-            (2, 0) => Next::until(label, step.now() + world.a_while(LONGEST_WAIT)).into(),
+            (2, 0) => Next::until(label, now + world.a_while(LONGEST_WAIT)).into(),
             _ => {
                 world.judge.last_step_done(run, world.now());
                 let output = |value: String, sensitive| Output { value: value.into(), sensitive };
@@ -128,8 +129,10 @@ impl World {
     /// Gives the step's run, and how long the step is to take.
     fn begin_step(&mut self, step: &Step<'_>, number: usize) -> (Id, Duration) {
         let (path, has_lock) = (first_path(step.path), step.holds(LOCK));
-        let run =
-            self.tables.records[step.path].run.clone().expect("a step is taken only for a committed run");
+        let Some(run) = self.tables.records.get(step.path).and_then(|record| record.run.clone()) else {
+            self.judge.fail(format!("promise 2: {path} takes a step of a run that has ended"));
+            return (Id::default(), LONGEST_STEP);
+        };
         self.note(format_args!("STEP {number} of {} {path} run {:.8}", run.action, run.id.to_string()));
         self.count("step");
         let under_way = &self.judge.steps.under_way;

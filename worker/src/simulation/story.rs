@@ -79,7 +79,8 @@ pub(super) async fn tell(shared: &Shared) -> Result<(), String> {
     {
         let world = &mut *shared.lock();
         let path = story.declarations.any_path(&mut world.rng);
-        world.refusal = world.rules.has_refusal.then(|| Refusal::draw(path, &mut world.rng));
+        world.refusal =
+            world.rules.has_refusal.then(|| Refusal::draw(path, world.rules.has_drift, &mut world.rng));
         world.note(format_args!("{:?}", world.refusal));
     }
     story.apply();
@@ -218,6 +219,7 @@ impl Story {
         let (path, time) = (world.present_path(path), world.disturbance());
         if world.tables.records.contains_key(&path) {
             world.count("unreadable record");
+            world.judge.once_unreadable.insert(first_path(&path));
             world.note(format_args!("{path} cannot be read for {time:?}"));
             world.tables.unreadable.insert(path.clone(), RecordError::NewerFormat(u32::MAX));
             world.later(time, move |world| drop(world.tables.unreadable.remove(&path)));
