@@ -7,12 +7,12 @@ mod halts;
 
 use futures::{StreamExt, TryStreamExt, stream};
 use trimtab_backends::store::records::{self, pause_after_conflict};
-use trimtab_backends::store::{Outcome, Write, history, pauses};
+use trimtab_backends::store::{Outcome, UnreadableRow, Write, history, pauses};
 use trimtab_backends::{BackendError, Backends, Result, queue};
 use trimtab_engine as engine;
 use trimtab_schemas::{
-    Author, Glob, HistoryEntry, HistoryEvent, Id, Lane, Lift, PauseRule, Pauses, Record, ResumeTarget,
-    StatePath, Timestamp, limits,
+    Author, Glob, HistoryEntry, HistoryEvent, Id, Lane, Lift, PauseRule, Pauses, Record, RecordError,
+    ResumeTarget, StatePath, Timestamp, limits,
 };
 
 const WRITES_AT_ONCE: usize = 16;
@@ -29,11 +29,23 @@ struct Act<'a> {
 /// Once it returns, no new run starts in `rule.glob`. Gives the resources that are there now.
 pub async fn pause(backends: &Backends, rule: PauseRule) -> Result<Vec<StatePath>> {
     change_pauses(backends, |pauses| pauses.add(rule.clone())).await?;
-    let table = records::scan_all(&*backends.store).await?.records;
-    let matched = table.into_iter().filter(|record| rule.glob.matches(&record.path)).collect();
+    let matched = matching(backends, &rule.glob).await?;
     let PauseRule { glob, author, reason, at, .. } = &rule;
     let act = Act { verb: "paused", glob, author, reason: reason.as_deref(), at: *at };
     write_each(backends, matched, &act, Record::clone).await
+}
+
+/// Fails if a newer trimtab has written one of them. Its workers act on that record, and this one could neither stop nor wake it.
+async fn matching(backends: &Backends, glob: &Glob) -> Result<Vec<Record>> {
+    let table = records::scan_all(&*backends.store).await?;
+    let is_out_of_reach = |row: &UnreadableRow| {
+        matches!(row.cause, RecordError::NewerFormat(_))
+            && row.key.parse().is_ok_and(|path| glob.matches(&path))
+    };
+    match table.unreadable.into_iter().find(is_out_of_reach) {
+        Some(row) => Err(BackendError::new(backends.store.name(), format!("use {}", row.key), row.cause)),
+        None => Ok(table.records.into_iter().filter(|record| glob.matches(&record.path)).collect()),
+    }
 }
 
 /// What a `resume` did, and what it left.
@@ -126,8 +138,7 @@ async fn carry_out(backends: &Backends, lift: &Lift, act: &Act<'_>) -> Result<(P
         .await?;
         let mut lifted = before.clone();
         apply(&mut lifted);
-        let mut matched = records::scan_all(store).await?.records;
-        matched.retain(|record| glob.matches(&record.path));
+        let matched = matching(backends, glob).await?;
         // All that matches is woken, but only what the lifted pauses held has this in its history.
         let (held, others): (Vec<_>, Vec<_>) = matched
             .into_iter()
