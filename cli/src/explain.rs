@@ -125,7 +125,12 @@ pub(crate) fn next(
 ) -> String {
     let timer = status.next_at.map(when);
     match (status.phase, &record.run, timer) {
-        (_, Some(Run { place: Place::Process { host, .. }, deadline, .. }), _) if record.stall.is_some() => {
+        (_, Some(Run { place: Place::Process { host, .. }, deadline, .. }), _)
+            if record
+                .stall
+                .as_ref()
+                .is_some_and(|stall| stall.cause.starts_with(trimtab_worker::OUT_OF_SIGHT)) =>
+        {
             format!(
                 "workers keep trying, and give the run up soon after {}. If its host is lost for good, `trimtab recover {host}` does so now",
                 when(*deadline)
@@ -141,7 +146,7 @@ pub(crate) fn next(
             if record.desired.declared.delete && record.observed.failure.is_some() =>
         {
             format!(
-                "{}. Its Destroy reads the spec and the Module of its last Apply, with today's secrets. Put back a secret that has gone, or edit the spec or the Module and keep `delete: true`. `trimtab forget {}` gives up",
+                "{}. Its Destroy reads the spec and the Module of its last Apply, with today's secrets. Put back a secret that has gone, or edit the spec or the Module and keep `delete: true`. An empty spec counts as no edit. `trimtab forget {}` gives up",
                 status.next_at.filter(|_| status.phase == Phase::Retrying).map_or_else(
                     || format!("nothing, until `trimtab request {}` or an edit", record.path),
                     |at| format!("attempt {} at {}", status.attempts + 1, when(at))

@@ -37,6 +37,19 @@ pub(crate) fn print(follower: &mut Follower, format: Format) {
         ));
     }
 
+    let mut with_backlog =
+        entries.iter().filter(|entry| entry.status.phase == Phase::Ready && entry.record.backlog.is_some());
+    if let Some(first) = with_backlog.next() {
+        let more =
+            Some(with_backlog.count()).filter(|count| *count > 0).map(|count| format!(" (and {count} more)"));
+        output::warning(format_args!(
+            "{}{}: {}",
+            first.record.path,
+            more.unwrap_or_default(),
+            plain(&first.status.reason)
+        ));
+    }
+
     let mut counts: BTreeMap<Phase, usize> = BTreeMap::new();
     entries.iter().for_each(|entry| *counts.entry(entry.status.phase).or_default() += 1);
     let tally = std::mem::take(&mut follower.tally);

@@ -132,6 +132,7 @@ fn in_flight(record: &mut Record, row: &TheirRow, action: Action, now: Timestamp
         deadline: now + std::time::Duration::from_secs(row.timeout_minutes.saturating_mul(60)),
         step: None,
         given_up_by: None,
+        is_postponed: false,
         place: Place::Job(JobPlace { name: tree_job_name(&row.path), ..JobPlace::default() }),
     });
     if action == Action::Destroy && !record.desired.declared.delete {

@@ -19,6 +19,7 @@ pub(crate) fn correct(record: &mut Record, now: Timestamp) {
     let is_ahead = |time: Timestamp, longest_wait: Duration| time > now + longest_wait + TOLERANCE;
     if is_from_the_future(record, now) {
         record.due = due::at(now, record.due.map_or(Lane::Foreground, |due| due.lane));
+        record.stall.iter_mut().for_each(|stall| stall.retry_at = now);
         record.backlog.iter_mut().for_each(|backlog| backlog.trouble.retry_at = now);
         let pending =
             record.observed.delivery.iter_mut().filter(|delivery| delivery.pending && !delivery.parked);

@@ -25,7 +25,8 @@ mod trouble;
 pub use adopt::adopt;
 pub use consent::{LOCKED, LOCKING, UNLOCKED, approve, held_plan, left_lock, lock_taker, unlock};
 pub use decide::{
-    Callee, Commit, Decision, Flushed, Need, Observations, Placement, RunState, Setback, Stepped, decide,
+    Callee, Commit, Decision, Flushed, Liveness, Need, Observations, Placement, RunState, Setback, Stepped,
+    decide,
 };
 pub use declare::{Revision, declare, needs_new_generation, orphan, restate_secrets_digest};
 pub use delivery::{Undelivered, redeliver};

@@ -2,8 +2,8 @@
 
 use trimtab_schemas::{
     Action, Cause, Content, Coverage, Failure, Halt, HistoryEntry, HistoryEvent, Id, InputCopy, Lane, Link,
-    Module, Origin, ParkedNotice, Place, Program, Record, Run, Slot, Snapshot, Success, Timestamp, limits,
-    outputs_entry,
+    Module, Origin, ParkedNotice, Place, Program, Record, Run, Slot, Snapshot, Success, Timestamp, canonical,
+    limits, outputs_entry,
 };
 
 use crate::graph::{Known, success_of};
@@ -132,6 +132,7 @@ pub(crate) fn start_old_version(record: &mut Record, start: Start, now: Timestam
         place: start.place,
         step: None,
         given_up_by: None,
+        is_postponed: false,
     };
     (record.snapshot_before_run, record.observed.retry_at) = (record.snapshot.clone(), None);
     record.due = due::next_look(&run, now);
@@ -149,7 +150,7 @@ pub(crate) fn start(record: &mut Record, start: Start, known: &Known, now: Times
             parent_outputs,
             provision: declared.provision.clone(),
             adopted_hash: None,
-            has_failed: false,
+            failed_with: None,
             module,
         });
         record.links.extend(declared.parents.iter().map(|parent| (parent.clone(), Link::Used)));
@@ -173,6 +174,7 @@ pub(crate) fn start(record: &mut Record, start: Start, known: &Known, now: Times
         place: start.place,
         step: None,
         given_up_by: None,
+        is_postponed: false,
     };
     record.due = due::next_look(&run, now);
     record.run = Some(run);
@@ -221,12 +223,10 @@ pub(crate) fn finish(record: &mut Record, mut run: Run, ending: &Ending, now: Ti
         .filter(|(name, slot)| is_spent(name, slot))
         .for_each(|(_, slot)| *slot = Slot::Spent);
     let result = ending.result.as_ref().map_err(|cause| limits::clip(cause, CAUSE_BYTES));
-    // The module may have rejected this input, so the last good one is tried at once, and with the same attempt.
     let is_failed_destroy =
         run.action == Action::Destroy && result.is_err() && ending.halt != Some(Halt::Held);
-    let turns_to_good_input = is_failed_destroy
-        && run.generation == record.desired.generation
-        && record.spare_snapshot.as_ref().is_some_and(|spare| !spare.has_failed);
+    let turns_to_good_input = is_failed_destroy && rejects_failed_input(record, &run, ending);
+    let was_on_good_input = record.spare_snapshot.as_ref().is_some_and(|spare| spare.failed_with.is_some());
     match &result {
         Err(cause) if turns_to_good_input => {
             let failure =
@@ -261,15 +261,17 @@ pub(crate) fn finish(record: &mut Record, mut run: Run, ending: &Ending, now: Ti
     }
     let before = record.snapshot_before_run.take();
     match (ending.executed, run.action, before) {
-        (true, Action::Apply, before) => keep_last_good_snapshot(record, before, result.is_ok()),
+        (true, Action::Apply, before) => keep_last_good_snapshot(record, before, ending),
         (true, Action::Destroy, _) => {}
         (false, Action::Apply, None) => clear_existence(record),
         (false, Action::Apply, before) => record.snapshot = before,
         (false, Action::Destroy, _) => record.desired.destroy_with_declared_module = true,
     }
-    if let (true, Some(snapshot), Some(spare)) =
-        (is_failed_destroy, &mut record.snapshot, &mut record.spare_snapshot)
-    {
+    if let (true, Some(snapshot), Some(spare)) = (
+        turns_to_good_input || (is_failed_destroy && was_on_good_input),
+        &mut record.snapshot,
+        &mut record.spare_snapshot,
+    ) {
         std::mem::swap(snapshot, spare);
     }
     record.run = None;
@@ -291,13 +293,33 @@ pub(crate) fn finish(record: &mut Record, mut run: Run, ending: &Ending, now: Ti
     }
 }
 
+/// Tells one failure from another, by its cause and the last line of its log. `None` for a success.
+fn failure_digest(ending: &Ending) -> Option<String> {
+    let cause = ending.result.as_ref().err()?.clone();
+    let failure = Failure { cause, exit_code: ending.exit_code, log_tail: tail(&ending.log) };
+    Some(canonical::sha256_hex(failure.summary().as_bytes()))
+}
+
+/// Whether a Destroy that failed shows that the module will not take the input of the Apply that failed before it.
+///
+/// Only then is the last good input tried. After a failure that may pass, it would miss what that Apply had made.
+fn rejects_failed_input(record: &Record, run: &Run, ending: &Ending) -> bool {
+    let (Some(snapshot), Some(spare)) = (&record.snapshot, &record.spare_snapshot) else { return false };
+    let is_last_attempt = run.attempt >= record.desired.declared.policy.retry.attempts;
+    let fails_as_the_apply_did = ending.exit_code.is_some() && snapshot.failed_with == failure_digest(ending);
+    spare.failed_with.is_none()
+        && ending.executed
+        && run.generation == record.desired.generation
+        && (ending.halt == Some(Halt::Refused) || (is_last_attempt && fails_as_the_apply_did))
+}
+
 /// After an Apply that executed. `before` is the snapshot that it replaced.
-fn keep_last_good_snapshot(record: &mut Record, before: Option<Snapshot>, has_succeeded: bool) {
+fn keep_last_good_snapshot(record: &mut Record, before: Option<Snapshot>, ending: &Ending) {
     let mut earlier = before.into_iter().chain(record.spare_snapshot.take().map(|spare| *spare));
-    let good = earlier.find(|earlier| !earlier.has_failed && record.observed.success.is_some());
+    let good = earlier.find(|earlier| earlier.failed_with.is_none() && record.observed.success.is_some());
     let Some(snapshot) = &mut record.snapshot else { return };
-    snapshot.has_failed = !has_succeeded && good.as_ref() != Some(snapshot);
-    record.spare_snapshot = good.filter(|_| snapshot.has_failed).map(Box::new);
+    snapshot.failed_with = failure_digest(ending).filter(|_| good.as_ref() != Some(snapshot));
+    record.spare_snapshot = good.filter(|_| snapshot.failed_with.is_some()).map(Box::new);
 }
 
 fn succeed(record: &mut Record, run: &Run, produced: &Produced, now: Timestamp) {

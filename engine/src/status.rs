@@ -155,7 +155,11 @@ impl<'a> Fleet<'a> {
         } else if let Some(run) = &record.run {
             let verb = if run.action == Action::Destroy { "destroying" } else { "applying" };
             let overdue = if self.now > run.deadline { "; past its deadline" } else { "" };
-            return plain(Phase::Running, format!("{verb} ({}){overdue}", run.cause));
+            let is_in_line =
+                run.is_postponed && record.slots.values().any(|slot| matches!(slot, Slot::Waiting(_)));
+            let in_line =
+                if is_in_line { "; it stalled before its start, and waits for a slot again" } else { "" };
+            return plain(Phase::Running, format!("{verb} ({}){overdue}{in_line}", run.cause));
         }
         if declared.delete && record.snapshot.is_none() {
             return match &record.backlog {

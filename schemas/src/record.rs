@@ -247,9 +247,9 @@ pub struct Snapshot {
     #[serde(default, skip_serializing_if = "is_default")]
     pub adopted_hash: Option<String>,
     pub module: Module,
-    /// No Apply has succeeded with it, and one has failed or was held.
+    /// Set if no Apply has succeeded with it, and one has failed or was held: a digest of how that one ended.
     #[serde(default, skip_serializing_if = "is_default")]
-    pub has_failed: bool,
+    pub failed_with: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -269,9 +269,12 @@ pub struct Run {
     pub place: Place,
     #[serde(default, skip_serializing_if = "is_default")]
     pub step: Option<Box<Step>>,
-    /// Who said that its host is lost for good. The next look ends it as interrupted.
+    /// Who said that its host is lost for good. A worker that cannot see it then ends it as interrupted.
     #[serde(default, skip_serializing_if = "is_default")]
     pub given_up_by: Option<String>,
+    /// It stalled while nothing of it was going, so it gives its slots back until its next try.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub is_postponed: bool,
 }
 
 impl Run {

@@ -125,7 +125,7 @@ fn a_run_that_is_out_of_sight_is_never_called_interrupted_and_can_be_forgotten_b
     drop(worker);
     sandbox.write(".trimtab/runs/id", "00000000-0000-0000-0000-000000000001");
     let worker = sandbox.worker();
-    worker.await_log("which this worker cannot see");
+    worker.await_log("a worker cannot see its run");
     assert_eq!((sandbox.runs().len(), &sandbox.status("db")["phase"]), (1, &"running".into()));
     sandbox.exits(1, &format!("forget {}", path("db"))).says("is running");
     sandbox.ok(&format!("forget {} --force", path("db")));

@@ -152,6 +152,7 @@ fn a_secret_that_cannot_be_removed_shows_and_holds_up_no_run_slot_or_destroy() {
         sandbox.declare(&["a", "b"].map(|name| resource(name, &format!("spec: {{edit: {edit}}}"))));
         sandbox.up(0);
     }
+    sandbox.up(0).says("housekeeping fails");
     sandbox.ok("status").says("housekeeping fails").says("cannot remove secret").says("403");
     sandbox.declare(&[resource("a", "delete: true"), resource("b", "spec: {edit: 4}")]);
     sandbox.up(1).says("only its record is left");

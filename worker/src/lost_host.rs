@@ -8,22 +8,26 @@ use trimtab_engine as engine;
 use trimtab_schemas::{Lane, Place, Record, StatePath};
 
 use crate::error::Result;
+use crate::runners::process::has_files_here;
 
 #[derive(Debug, Default)]
 pub struct LostHost {
     /// The resources whose runs were given up.
     pub paths: Vec<StatePath>,
+    /// Those whose runs were left alone, since their files are on this machine.
+    pub in_sight: Vec<StatePath>,
     /// The other hosts on which processes are running.
     pub other_hosts: BTreeSet<String>,
 }
 
-/// Marks each process run on `host` as given up. A worker then ends it as interrupted, and retries it as usual.
+/// Marks each process run on `host` as given up. A worker that cannot see it then ends it as interrupted, and retries it.
 pub async fn recover(backends: &Backends, host: &str, by: &str) -> Result<LostHost> {
     let (store, clock) = (&*backends.store, &*backends.clock);
     let mut found = LostHost::default();
     for record in records::scan_all(store).await?.records {
         let Some(run) = record.run.clone() else { continue };
         match run.place {
+            _ if has_files_here(&run.place) => found.in_sight.push(record.path),
             Place::Process { host: other, .. } if other != host => drop(found.other_hosts.insert(other)),
             Place::Process { .. } => {
                 found.paths.push(record.path.clone());

@@ -8,7 +8,8 @@ use trimtab_backends::queue;
 use trimtab_backends::store::records::{self, pause_after_conflict};
 use trimtab_backends::store::{Outcome, Write, contents, edges, history, pauses, pools, rollouts};
 use trimtab_engine::{
-    self as engine, Commit, Decision, Flushed, Need, Observations, Placement, RunState, Setback, decide,
+    self as engine, Commit, Decision, Flushed, Liveness, Need, Observations, Placement, RunState, Setback,
+    decide,
 };
 use trimtab_schemas::{Content, HistoryEntry, HistoryEvent, Lane, Module, Place, Record, Run, StatePath};
 
@@ -157,7 +158,7 @@ impl Reconciliation {
         if self.seen.setback.is_some() {
             return Err(error);
         }
-        self.stall(Setback { cause: error.to_string(), has_run_ended: false });
+        self.stall(Setback { cause: error.to_string(), run: Liveness::MayBeAlive });
         Ok(())
     }
 

@@ -1,6 +1,6 @@
 //! Looks at a record's run, and tells the engine how it is.
 
-use trimtab_engine::{self as engine, Ending, Produced, RunState, Setback};
+use trimtab_engine::{self as engine, Ending, Liveness, Produced, RunState, Setback};
 use trimtab_schemas::{Place, Record, Run};
 
 use crate::error::{Result, WorkerError};
@@ -22,11 +22,17 @@ pub(crate) async fn of(
         Ok(Progress::Moved(place)) => return Ok(RunState::Moved(place)),
         Ok(Progress::Stepped(stepped)) => return Ok(RunState::Stepped(stepped)),
         Ok(Progress::Going | Progress::NeedsRoom) => return Ok(RunState::Going),
+        Ok(Progress::Ended(Report { is_postponed: true, result: Err(cause), .. })) => {
+            return Err(Setback { cause, run: Liveness::NeverStarted });
+        }
         Ok(Progress::Ended(report)) => report,
+        Err(WorkerError::OutOfSight(_)) if let Some(by) = &run.given_up_by => {
+            Report::failure(format!("interrupted: its host is lost, says {by}"))
+        }
         Err(error) if is_given_up() => {
             Report::failure(format!("interrupted: it is past its deadline, and {error}"))
         }
-        Err(error) => return Err(Setback { cause: error.to_string(), has_run_ended: false }),
+        Err(error) => return Err(Setback { cause: error.to_string(), run: liveness(run) }),
     };
     let is_terraform = record.snapshot.iter().any(|snapshot| snapshot.module.program.terraform().is_some());
     let findings = is_terraform
@@ -41,7 +47,8 @@ pub(crate) async fn of(
             Err(error) => {
                 let cause = format!("its outputs cannot be saved: {error}");
                 if !is_given_up() && (keeps_result || !error.is_refusal()) {
-                    return Err(Setback { cause, has_run_ended: keeps_result });
+                    let run = if keeps_result { Liveness::Ended } else { liveness(run) };
+                    return Err(Setback { cause, run });
                 }
                 Err(cause)
             }
@@ -52,10 +59,17 @@ pub(crate) async fn of(
     Ok(RunState::Ended(Box::new(Ending { result, executed, exit_code, log, halt, findings, memory })))
 }
 
+/// For a run that this worker has failed to move on. Only a supervisor can say that a process has not started.
+fn liveness(run: &Run) -> Liveness {
+    let is_idle = match &run.place {
+        Place::Job(place) => place.uid.is_none() && !place.is_adopted(),
+        Place::Worker(_) => run.step.as_ref().is_none_or(|step| step.job.is_none()),
+        Place::Process { .. } => false,
+    };
+    if is_idle { Liveness::Idle } else { Liveness::MayBeAlive }
+}
+
 async fn advance(worker: &Worker, record: &Record, run: &Run, slot: Option<Slot>) -> Result<Progress> {
-    if let Some(by) = &run.given_up_by {
-        return Ok(Progress::Ended(Report::failure(format!("interrupted: its host is lost, says {by}"))));
-    }
     let runner =
         worker.runners.of_place(&run.place).ok_or_else(|| WorkerError::OutOfSight(run.place.to_string()))?;
     let progress = runner.advance(record, run, slot).await?;

@@ -113,14 +113,18 @@ pub(super) async fn forget(settings: &Settings, args: Forget) -> Result<Exit> {
 
 pub(super) async fn recover(settings: &Settings, host: &str) -> Result<Exit> {
     let backends = settings.backends(IfMissing::TreatAsEmpty).await?;
-    let LostHost { paths, other_hosts } = trimtab_worker::recover(&backends, host, &who(None).by).await?;
+    let LostHost { paths, in_sight, other_hosts } =
+        trimtab_worker::recover(&backends, host, &who(None).by).await?;
     backends.queue.close().await;
+    if !in_sight.is_empty() {
+        output::note(format_args!(
+            "{} runs have their files on this machine, and were left to its workers",
+            in_sight.len()
+        ));
+    }
     if paths.is_empty() {
         let others = Vec::from_iter(other_hosts).join(", ");
-        bail!(
-            "no process is running on {host}{}{others}",
-            if others.is_empty() { "" } else { "; some are on " }
-        );
+        bail!("no run is lost on {host}{}{others}", if others.is_empty() { "" } else { "; some are on " });
     }
     match settings.format {
         Format::Json => output::json(&Vec::from_iter(paths.iter().map(|path| json!({"path": path})))),

@@ -10,7 +10,7 @@ use trimtab_schemas::{
 };
 
 pub use self::words::{
-    Callee, Commit, Decision, Flushed, Need, Observations, Placement, RunState, Setback, Stepped,
+    Callee, Commit, Decision, Flushed, Liveness, Need, Observations, Placement, RunState, Setback, Stepped,
 };
 use crate::{clock, delivery, due, slots, trouble};
 
@@ -92,17 +92,34 @@ impl Step<'_> {
     /// resource from a slot, unless its run may be alive.
     fn stall(mut self, setback: &Setback) -> Result<Decision, Need> {
         let stall = trouble::again(self.next.stall.as_ref(), &setback.cause, self.now, self.fresh);
-        let is_idle = self.next.run.is_none() || setback.has_run_ended;
+        let has_slot = self.next.slots.keys().any(|name| slots::is_for_a_run(name));
+        let is_postponed =
+            setback.run == Liveness::NeverStarted || (setback.run == Liveness::Idle && has_slot);
+        if let Some(run) = self.next.run.as_mut().filter(|_| is_postponed) {
+            run.is_postponed = true;
+            if setback.run == Liveness::NeverStarted {
+                run.id = self.fresh;
+            }
+            self.next.stall = Some(stall);
+            self.stay_due(Lane::Foreground);
+            return Ok(self.commit(None));
+        }
+        let is_idle =
+            self.next.run.as_ref().is_none_or(|run| run.is_postponed) || setback.run == Liveness::Ended;
         let is_spare = |name: &str, slot: &Slot| {
             (is_idle && slots::is_for_a_run(name)) || matches!(slot, Slot::Waiting(_))
         };
         if self.give_back(is_spare)? {
             return Ok(self.commit(None));
         }
-        self.next.due =
-            due::earlier(due::at(stall.retry_at, Lane::Foreground), trouble::backlog_timer(&self.next));
+        let retry_at = stall.retry_at;
         self.next.stall = Some(stall);
-        Ok(self.write(None, true))
+        Ok(self.rest_stalled(retry_at))
+    }
+
+    fn rest_stalled(mut self, retry_at: Timestamp) -> Decision {
+        self.next.due = due::earlier(due::at(retry_at, Lane::Foreground), trouble::backlog_timer(&self.next));
+        if self.next == *self.stored { Decision::Rest } else { self.write(None, true) }
     }
 
     fn pool(&self, name: &str, size: Option<usize>) -> Result<Pool, Need> {

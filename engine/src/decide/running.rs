@@ -10,7 +10,9 @@ const ENDING_LOOK: std::time::Duration = std::time::Duration::from_secs(3);
 
 impl Step<'_> {
     pub(super) fn follow(mut self, run: Run) -> Result<Decision, Need> {
-        if let (Place::Worker(current), None) = (&run.place, &self.seen.run) {
+        if run.is_postponed {
+            return self.follow_postponed(run);
+        } else if let (Place::Worker(current), None) = (&run.place, &self.seen.run) {
             let turn = lease::turn(Some(current), self.seen.holder, self.now);
             if let Turn::Theirs(until) = turn {
                 return Ok(self.rest_until(until));
@@ -57,6 +59,27 @@ impl Step<'_> {
             _ => {}
         }
         Ok(self.rest())
+    }
+
+    /// The run holds no slot until its next try, and is not looked at before it has its account's slot again.
+    fn follow_postponed(mut self, run: Run) -> Result<Decision, Need> {
+        let retry_at = self.next.stall.as_ref().map(|stall| stall.retry_at);
+        if let Some(retry_at) = retry_at.filter(|retry_at| *retry_at > self.now) {
+            let has_given_back = self.give_back(|name, _| slots::is_for_a_run(name))?;
+            return Ok(if has_given_back { self.commit(None) } else { self.rest_stalled(retry_at) });
+        }
+        let (account, cap) = (slots::of_account(&self.next), self.next.desired.declared.cap);
+        // A step takes the slots that it needs by itself.
+        let needs_slot =
+            !matches!(run.place, Place::Worker(_)) && self.next.slots.get(&account) != Some(&Slot::Held);
+        if self.give_back(|name, _| name == account && cap.is_none())? {
+            return Ok(self.commit(None));
+        } else if let Some(cap) = cap.filter(|_| needs_slot) {
+            return self.take_slot(&account, cap, run.lane);
+        }
+        self.stay_due(run.lane);
+        self.next.run = Some(Run { is_postponed: false, ..run });
+        Ok(self.commit(None))
     }
 
     fn record_step(mut self, mut run: Run, stepped: &Stepped) -> Decision {

@@ -37,8 +37,19 @@ pub struct Observations {
 #[derive(Debug)]
 pub struct Setback {
     pub cause: String,
-    /// Nothing of the run is alive any more, so it needs no slot.
-    pub has_run_ended: bool,
+    pub run: Liveness,
+}
+
+/// What a worker knows of a run that it could not move on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Liveness {
+    MayBeAlive,
+    /// Only its result is still to be saved.
+    Ended,
+    /// It has not started or is between steps, and cannot go on without a commit.
+    Idle,
+    /// Its supervisor has put on record that no process will ever start under this run's id.
+    NeverStarted,
 }
 
 /// A system that may take long to answer. Calls to each wait in a line of their own.

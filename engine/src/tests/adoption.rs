@@ -27,7 +27,7 @@ fn adopted(status: TheirStatus, action: Action, delete: bool) -> World {
         input,
         parent_outputs: Content::of("{}"),
         provision: Provision::new(),
-        has_failed: false,
+        failed_with: None,
         adopted_hash: None,
         module,
     };

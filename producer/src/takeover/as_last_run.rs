@@ -63,7 +63,7 @@ pub(super) fn restate(
     // A row that was released holds references already, and its own hash is the only true one.
     let adopted_hash = Some(if row.input.contains("\"$secret\"") { row.resource_hash.clone() } else { hash });
     let snapshot = Snapshot {
-        has_failed: false,
+        failed_with: None,
         input: declared.input.clone(),
         parent_outputs: Content::of("{}"),
         provision,

@@ -253,7 +253,7 @@ async fn the_largest_record_allowed_fits(store: &dyn Store) {
         parent_outputs: content.clone(),
         provision: Default::default(),
         adopted_hash: None,
-        has_failed: true,
+        failed_with: Some("x".repeat(64)),
         module: declared.module.clone(),
     });
     big.covered.parents = (0..limits::PARENTS).map(|n| (long(n), Id::default())).collect();
@@ -279,6 +279,7 @@ async fn the_largest_record_allowed_fits(store: &dyn Store) {
         generation: 1,
         attempt: 1,
         given_up_by: None,
+        is_postponed: true,
         cause: Cause::Parent(long(0)),
         revision: None,
         lane: Lane::Foreground,

@@ -15,7 +15,25 @@ fn a_destroy_whose_input_is_rejected_turns_to_the_last_good_one() {
     sandbox.declare(&[resource("a", "delete: true")]);
     sandbox.up(0).says("1 deleted");
     assert_eq!(sandbox.input("a")["data"], json!({"size": "small"}));
-    assert_eq!(sandbox.runs().iter().filter(|run| run.contains("Destroy")).count(), 2);
+    assert_eq!(sandbox.runs().iter().filter(|run| run.contains("Destroy")).count(), 3);
+}
+
+#[test]
+fn a_destroy_that_fails_for_another_cause_keeps_the_input_of_the_apply_that_failed() {
+    let sandbox = Sandbox::local();
+    sandbox.declare(&[resource("a", "spec: {name: first}")]);
+    sandbox.up(0);
+    sandbox.script("a", "echo unhealthy; exit 1");
+    sandbox.declare(&[resource("a", "spec: {name: second}")]);
+    sandbox.up(1);
+    sandbox.script("a", r#"! grep -q second "$INPUT_FILE" || { echo throttled; exit 1; }"#);
+    sandbox.declare(&[resource("a", "delete: true")]);
+    sandbox.up(1).says("throttled");
+
+    sandbox.script("a", "");
+    sandbox.ok(&format!("request {}", path("a")));
+    sandbox.up(0).says("1 deleted");
+    assert_eq!(sandbox.input("a")["data"], json!({"name": "second"}));
 }
 
 #[test]

@@ -20,6 +20,9 @@ fn readiness(worker: &crate::support::Process) -> String {
 #[test]
 fn a_run_whose_files_are_removed_is_retried_but_only_after_its_process_has_ended() {
     let sandbox = holding(&["a"]);
+    // A daemon is no part of the run. This one ends with the test's folder.
+    let daemon = format!("while [ -d {} ]; do sleep 1; done", sandbox.file("source").display());
+    sandbox.script("a", &format!("setsid sh -c '{daemon}' </dev/null >/dev/null 2>&1 & sleep 1"));
     let _worker = sandbox.worker();
     sandbox.await_runs(1);
     std::fs::remove_dir_all(sandbox.file(".trimtab/runs")).unwrap();
@@ -130,4 +133,41 @@ fn the_limit_on_processes_holds_across_a_restart() {
     assert_eq!(sandbox.column("status --phase running", "path").len(), 2);
     names.iter().for_each(|name| sandbox.switch(&format!("hold-{name}"), false));
     sandbox.wait(0);
+}
+
+#[test]
+fn recover_leaves_a_run_that_a_worker_can_see() {
+    let sandbox = holding(&["a"]);
+    let _worker = sandbox.worker();
+    sandbox.await_runs(1);
+    let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
+    sandbox.exits(1, &format!("recover {host}")).says("were left to its workers");
+    // As if the command had been run on another machine.
+    sandbox.age(&path("a"), |record| record.run.as_mut().map(|run| run.given_up_by = Some("ann".into())));
+    sandbox.switch("hold-a", false);
+    sandbox.wait(0);
+    assert_eq!(sandbox.runs(), ["a Apply 1"]);
+}
+
+#[test]
+fn a_run_whose_secrets_cannot_be_read_holds_no_slot_and_uses_no_attempt() {
+    let sandbox = Sandbox::local();
+    let secrets = r#"{"team": {"password": "hunter2"}}"#;
+    sandbox.write(".trimtab/secrets.json", secrets);
+    sandbox.write("source/account.yaml", "{kind: Account, name: test/dev, max_concurrent_runs: 1}");
+    sandbox.script("b", r#"rm -f "$WORK/output.json"; exit 0"#);
+    sandbox
+        .declare(&[resource("a", "spec: {password: {$secret: team, field: password}}"), resource("b", "")]);
+    sandbox.up(0);
+    sandbox.write(".trimtab/secrets.json", "{");
+    let _worker = sandbox.worker();
+    sandbox.ok(&format!("request {}", path("a")));
+    eventually("the stall", || sandbox.status("a")["reason"].as_str().unwrap().contains("stalled"));
+    assert!(!sandbox.ok(&format!("why {}", path("a"))).out.contains("recover"));
+    sandbox.ok(&format!("request {}", path("b")));
+    sandbox.ok(&format!("wait {} --timeout 120s", path("b")));
+
+    sandbox.write(".trimtab/secrets.json", secrets);
+    sandbox.wait(0);
+    assert_eq!(sandbox.column(&format!("history {}", path("a")), "result"), ["succeeded", "succeeded"]);
 }

@@ -90,6 +90,9 @@ pub(crate) struct Report {
     /// Its Job was given up because no Pod would start.
     #[serde(default)]
     pub(crate) was_stuck: bool,
+    /// It was not started for a cause that is not the module's, and is to be tried again without using an attempt.
+    #[serde(default)]
+    pub(crate) is_postponed: bool,
     pub(crate) exit_code: Option<i32>,
     pub(crate) log: String,
     #[serde(default)]
@@ -112,6 +115,7 @@ impl Report {
             result,
             executed: true,
             was_stuck: false,
+            is_postponed: false,
             exit_code: None,
             log: String::new(),
             halt: None,

@@ -235,6 +235,7 @@ impl Judge {
         let events = [
             (old.desired.declared.delete && !new.desired.declared.delete, "withdrawn deletion"),
             (waits(new) && !waits(old), "wait for a slot"),
+            (new.run.as_ref().is_some_and(|run| run.is_postponed), "postponed run"),
             (has_failed(new) && !has_failed(old), "halt"),
         ];
         events.into_iter().find_map(|(happened, event)| happened.then_some(event))

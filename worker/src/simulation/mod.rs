@@ -117,6 +117,7 @@ fn the_promises_hold_under_faults_and_all_converges_once_they_stop() {
             "write in mid-step",
             "missing secret",
             "refused call",
+            "postponed run",
             "unreadable record",
         ];
         assert_eq!(rare.iter().find(|event| !total.contains_key(*event)), None, "no seed had this");

@@ -335,6 +335,7 @@ impl Story {
                     !unmoved.is_some_and(|record| wish.delete || record.desired.declared.delete);
             }
             self.apply();
+            self.until_commands_end().await;
             self.order(Order::Resume("cy", ResumeTarget::Rollouts("**".parse().unwrap())));
             statuses
                 .iter()

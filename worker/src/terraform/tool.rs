@@ -178,8 +178,11 @@ impl Tool {
         let (status, errors) = (status?, String::from_utf8_lossy(&errors));
         self.was_stopped |= was_stopped;
         self.has_crashed = !matches!(status.code(), Some(0 | 1)) || errors.contains("Plugin did not respond");
-        self.has_blamed_code = !self.has_crashed
-            && errors.lines().any(|line| line.starts_with("  on ") && line.contains(" line "));
+        let place =
+            errors.lines().find_map(|line| line.strip_prefix("  on ").filter(|rest| rest.contains(" line ")));
+        let place = place.and_then(|place| place.split([',', ':']).next()).map(|place| format!(" ({place})"));
+        self.has_blamed_code = !self.has_crashed && place.is_some();
+        let place = place.unwrap_or_default();
         if is_locking && matches!(status.code(), Some(0 | 1)) && !errors.contains("releasing the state lock")
         {
             println!("{}", trimtab_engine::UNLOCKED);
@@ -193,9 +196,11 @@ impl Tool {
             (None, _) if was_stopped => "interrupted".to_owned().into(),
             (None, _) if status.code().is_none() => format!("{} ended with {status}", arguments[0]).into(),
             (None, Some(error)) if arguments[0] != "apply" && is_permanent(error, &errors) => {
-                super::driver::refused(format!("{} failed: {error}", arguments[0]))
+                super::driver::refused(format!("{} failed: {error}{place}", arguments[0]))
             }
-            (None, error) => format!("{} failed: {}", arguments[0], error.unwrap_or("see its log")).into(),
+            (None, error) => {
+                format!("{} failed: {}{place}", arguments[0], error.unwrap_or("see its log")).into()
+            }
         })
     }
 

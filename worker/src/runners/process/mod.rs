@@ -30,6 +30,7 @@ use self::pool::Supervisors;
 use self::protocol::{Order, ToSupervisor};
 pub use self::supervisor::supervise;
 pub(crate) use self::survivors::Survivors;
+use self::traces::Trace;
 use super::{Progress, Report, Runner, is_current, timed_out};
 use crate::error::{Result, WorkerError};
 use crate::room::{Room, Slot};
@@ -52,6 +53,11 @@ pub struct ProcessSettings {
     pub queue: QueueAddress,
     /// How many of the worker's processes may be Terraform's.
     pub max_terraform: usize,
+}
+
+/// Whether this machine has the folder in which a process run keeps its files. A worker here then knows how it ends.
+pub(crate) fn has_files_here(place: &Place) -> bool {
+    matches!(place, Place::Process { dir, dir_id, .. } if ledger::dir_id(dir) == Some(*dir_id))
 }
 
 pub(crate) struct ProcessRunner {
@@ -132,15 +138,13 @@ impl ProcessRunner {
             return Err(WorkerError::OutOfSight(run.place.to_string()));
         }
         let (ledger, id) = (Ledger::new(own, path, run.id), run.id);
-        let lives = tokio::task::spawn_blocking(move || traces::any_process_of(id, ledger.dir())).await;
-        Ok(if lives.unwrap_or(true) {
-            Progress::Ending
-        } else {
-            Progress::Ended(Report::failure(format!(
-                "interrupted: its files in {} were removed",
-                own.display()
-            )))
-        })
+        let found = tokio::task::spawn_blocking(move || traces::of_run(id, ledger.dir())).await;
+        let removed = format!("its files in {} were removed", own.display());
+        match found.unwrap_or_else(|error| Err(error.into())).map_err(WorkerError::host("search /proc"))? {
+            Trace::Supervisor => Ok(Progress::Ending),
+            Trace::Process(pid) => Err(WorkerError::Unsupervised { removed, pid }),
+            Trace::None => Ok(Progress::Ended(Report::failure(format!("interrupted: {removed}")))),
+        }
     }
 
     /// `None` if the run's directory is not on this host.
@@ -164,14 +168,20 @@ impl ProcessRunner {
         let Some((runs_dir, dir_id)) = self.dir_of(run) else { return Ok(()) };
         // Other hosts rely on its having stopped soon after its deadline.
         let time_left = (run.deadline + LATE_START).since(self.backends.clock.now());
-        let mut invocation = match time_left.is_zero() {
-            true => Err(format!("{} before a worker could start it", timed_out(run.timeout()))),
-            false => inputs::invocation(&self.backends, record, run).await?,
+        let invocation = match time_left.is_zero() {
+            true => Ok(Err(format!("{} before a worker could start it", timed_out(run.timeout())))),
+            false => inputs::invocation(&self.backends, record, run).await,
         };
-        if let Ok(invocation) = &mut invocation {
-            invocation.set_terraform_home(&self.settings.terraform_home);
-            invocation.timeout = invocation.timeout.min(time_left);
-        }
+        let answer = match invocation {
+            Ok(invocation) => ToSupervisor::Start(invocation.map(|mut invocation| {
+                invocation.set_terraform_home(&self.settings.terraform_home);
+                invocation.timeout = invocation.timeout.min(time_left);
+                Box::new(invocation)
+            })),
+            // It can give its slot back only once it is certain that no other worker has started it.
+            Err(error) if !record.slots.is_empty() => ToSupervisor::Postpone(error.to_string()),
+            Err(error) => return Err(error.into()),
+        };
         let order = Order {
             runs_dir,
             dir_id,
@@ -187,7 +197,7 @@ impl ProcessRunner {
         if !is_current(&*self.backends.store, path, run).await? {
             return Ok(());
         }
-        let reply = supervisor.ask(&ToSupervisor::Start(invocation.map(Box::new))).await.map_err(failed())?;
+        let reply = supervisor.ask(&answer).await.map_err(failed())?;
         self.supervisors.follow(supervisor, reply, path.clone(), slot, self.ended[run.lane as usize].clone());
         Ok(())
     }

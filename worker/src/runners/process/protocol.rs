@@ -27,6 +27,8 @@ pub(super) enum ToSupervisor {
     Order(Order),
     /// A read made after `Locked` found the run current.
     Start(Result<Box<Invocation>, Unresolvable>),
+    /// In place of `Start`: the run's input cannot be read now, for this cause, so it is never to start under this id.
+    Postpone(String),
     /// The worker will record the end.
     Heard,
 }

@@ -70,7 +70,11 @@ fn run(order: &Order, worker: &Receiver<ToSupervisor>) -> io::Result<Option<Time
         return Ok(None);
     }
     say(&FromSupervisor::Locked);
-    let Ok(ToSupervisor::Start(invocation)) = worker.recv_timeout(ANSWER_WAIT) else { return Ok(None) };
+    let invocation = match worker.recv_timeout(ANSWER_WAIT) {
+        Ok(ToSupervisor::Start(invocation)) => invocation.map_err(|cause| (cause, false)),
+        Ok(ToSupervisor::Postpone(cause)) => Err((cause, true)),
+        _ => return Ok(None),
+    };
     ledger.clear_other_runs()?;
     let deadline =
         SystemClock.now() + invocation.as_ref().map_or(Duration::ZERO, |invocation| invocation.timeout);
@@ -84,7 +88,7 @@ fn run(order: &Order, worker: &Receiver<ToSupervisor>) -> io::Result<Option<Time
                 started,
             )?
         }
-        Err(cause) => Report::not_started(cause),
+        Err((cause, is_postponed)) => Report { is_postponed, ..Report::not_started(cause) },
     };
     save(&ledger, &report)?;
     Ok(Some(deadline))

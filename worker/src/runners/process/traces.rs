@@ -1,9 +1,10 @@
 //! Finds a run's processes without its files, through Linux's `/proc`.
 
-use std::fs;
 use std::path::Path;
 use std::sync::LazyLock;
+use std::{fs, io};
 
+use rustix::process::{Pid, getsid};
 use trimtab_schemas::{Id, canonical};
 
 /// Names the boot, and the namespaces of processes and files. `None` where there is no `/proc` to search.
@@ -17,17 +18,30 @@ pub(super) fn this_system() -> Option<String> {
     NAME.clone()
 }
 
-/// Whether a process has the run's id among its variables, as a module does, or a file of `ledger_dir` open, as a
-/// supervisor does from before the start until after the end.
-pub(super) fn any_process_of(run: Id, ledger_dir: &Path) -> bool {
-    let variable = format!("TRIMTAB_RUN_ID={run}");
-    let is_of_run = |process: &Path| {
-        let variables = fs::read(process.join("environ")).unwrap_or_default();
-        let mut open_files = fs::read_dir(process.join("fd")).into_iter().flatten().flatten();
-        variables.split(|byte| *byte == 0).any(|one| one == variable.as_bytes())
-            || open_files
-                .any(|file| fs::read_link(file.path()).is_ok_and(|name| name.starts_with(ledger_dir)))
-    };
-    fs::read_dir("/proc")
-        .map_or(true, |processes| processes.flatten().any(|process| is_of_run(&process.path())))
+/// What is left of a run.
+pub(super) enum Trace {
+    /// It has a file of the run open, from before the start until after the end.
+    Supervisor,
+    /// It has the run's id among its variables, and no supervisor.
+    Process(Pid),
+    None,
+}
+
+pub(super) fn of_run(run: Id, ledger_dir: &Path) -> io::Result<Trace> {
+    let (variable, mut of_module) = (format!("TRIMTAB_RUN_ID={run}"), Vec::new());
+    for process in fs::read_dir("/proc")?.flatten() {
+        let pid = process.file_name().to_str().and_then(|name| Pid::from_raw(name.parse().ok()?));
+        let variables = fs::read(process.path().join("environ")).unwrap_or_default();
+        let mut open_files = fs::read_dir(process.path().join("fd")).into_iter().flatten().flatten();
+        if variables.split(|byte| *byte == 0).any(|one| one == variable.as_bytes()) {
+            of_module.extend(pid);
+        } else if open_files
+            .any(|file| fs::read_link(file.path()).is_ok_and(|name| name.starts_with(ledger_dir)))
+        {
+            return Ok(Trace::Supervisor);
+        }
+    }
+    // A module runs in its supervisor's session. A session that one of its own processes leads is a daemon's.
+    let is_daemon = |pid: Pid| getsid(Some(pid)).is_ok_and(|leader| of_module.contains(&leader));
+    Ok(of_module.iter().find(|pid| !is_daemon(**pid)).map_or(Trace::None, |pid| Trace::Process(*pid)))
 }
