@@ -14,8 +14,8 @@ use hyper_util::service::TowerToHyperService;
 use tokio::net::TcpListener;
 use tokio_io_timeout::TimeoutWriter;
 
-/// For a request's head to arrive, also on a connection that is idle, and for a client to read on.
-const CLIENT_WAIT: Duration = Duration::from_secs(30);
+/// How long a client has to send a request's head or its body, or to read more of a reply.
+pub(crate) const CLIENT_WAIT: Duration = Duration::from_secs(30);
 
 /// Returns once `stop` has completed and the requests that were under way have ended.
 pub(crate) async fn serve(mut listener: TcpListener, routes: Router, stop: impl Future<Output = ()>) {

@@ -21,6 +21,11 @@ enum Stage {
     Ending,
 }
 
+/// A dry run changes nothing, so it is no step of a Job's life.
+fn is_call(call: &str, method: &str, part: &str) -> bool {
+    call.starts_with(method) && call.contains(part) && !call.contains("dryRun")
+}
+
 /// Freezes at the first call in `stage` with that method whose route holds `part`: before it is sent, or
 /// with `is_answered` once it has landed.
 fn frozen_at(stage: Stage, method: &'static str, part: &'static str, is_answered: bool) {
@@ -47,11 +52,7 @@ fn frozen_at(stage: Stage, method: &'static str, part: &'static str, is_answered
     let shared = (is_armed.clone(), caught.clone(), thawed.clone());
     let slow = ClusterProxy::start(move |(call, status)| {
         let (is_armed, caught, thawed) = &shared;
-        if call.starts_with(method)
-            && call.contains(part)
-            && status.is_some() == is_answered
-            && is_armed.swap(false, SeqCst)
-        {
+        if is_call(call, method, part) && status.is_some() == is_answered && is_armed.swap(false, SeqCst) {
             caught.set(()).unwrap();
             thawed.wait();
         }
@@ -81,14 +82,7 @@ fn frozen_at(stage: Stage, method: &'static str, part: &'static str, is_answered
     let second = cluster.await_pod(&a);
     cluster.write_outputs(&a, json!({"from": "run 2"}));
 
-    let landed = || {
-        slow.calls
-            .lock()
-            .unwrap()
-            .iter()
-            .filter(|(call, _)| call.starts_with(method) && call.contains(part))
-            .count()
-    };
+    let landed = || slow.calls.lock().unwrap().iter().filter(|(call, _)| is_call(call, method, part)).count();
     let before = landed();
     thawed.set(()).unwrap();
     eventually("the late call", || is_answered || landed() > before);
@@ -142,7 +136,7 @@ fn a_job_created_late_never_runs_and_the_next_run_clears_it_away() {
     let (caught, thawed) = (Arc::new(OnceLock::new()), Arc::new(OnceLock::new()));
     let (shared, direct) = ((caught.clone(), thawed.clone()), sandbox.env["KUBECONFIG"].clone());
     let slow = ClusterProxy::start(move |(call, _)| {
-        if call.starts_with("POST") && shared.0.set(()).is_ok() {
+        if is_call(call, "POST", "/jobs") && shared.0.set(()).is_ok() {
             shared.1.wait();
         }
         true

@@ -110,12 +110,16 @@ pub(crate) fn find(here: &Path, source: Option<&Path>) -> Result<PathBuf, Unclea
         None => {}
     }
 
+    // Another command may have begun to use one of these places since they were looked at above.
+    let own_places = folders.iter().flat_map(|folder| upwards(folder));
+    let own_places = Vec::from_iter(own_places.filter(|home| is_trusted(home, here)));
     // Outside a repository, nothing says how far the project reaches.
-    let mut above = folders.iter().flat_map(|folder| folder.ancestors()).map(|parent| parent.join(NAME));
+    let above = folders.iter().flat_map(|folder| folder.ancestors()).map(|parent| parent.join(NAME));
     let below = source.as_deref().map(downwards).transpose()?.unwrap_or_default();
-    if let Some(home) = above.find(|home| is_used(home)).or(below.into_iter().next()) {
+    if let Some(home) =
+        above.filter(|home| is_used(home)).chain(below).find(|home| !own_places.contains(home))
+    {
         return Err(UnclearHome::Nearby(home));
     }
-    let mut prepared = folders.iter().flat_map(|folder| upwards(folder));
-    Ok(prepared.find(|home| home.is_dir() && is_trusted(home, here)).unwrap_or(here.join(NAME)))
+    Ok(own_places.into_iter().find(|home| home.is_dir()).unwrap_or(here.join(NAME)))
 }

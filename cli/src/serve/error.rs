@@ -15,6 +15,8 @@ pub(super) enum ApiError {
     Invalid(String),
     #[error("{}", .0.body_text())]
     Body(#[from] JsonRejection),
+    #[error("the request's body did not arrive in time")]
+    SlowBody,
     #[error("this needs the API token, as `Authorization: Bearer TOKEN`")]
     NoToken,
     #[error("this server is not known by that host name; --allowed-hosts adds names")]
@@ -35,6 +37,7 @@ impl IntoResponse for ApiError {
         let status = match &self {
             Self::Invalid(_) | Self::Body(JsonRejection::JsonDataError(_)) => StatusCode::BAD_REQUEST,
             Self::Body(rejection) => rejection.status(),
+            Self::SlowBody => StatusCode::REQUEST_TIMEOUT,
             Self::NoToken => StatusCode::UNAUTHORIZED,
             Self::UnknownHost | Self::OtherOrigin => StatusCode::FORBIDDEN,
             Self::NotFound(_) => StatusCode::NOT_FOUND,

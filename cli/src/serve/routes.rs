@@ -4,9 +4,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Router;
-use axum::extract::{DefaultBodyLimit, Request, State};
+use axum::body::Bytes;
+use axum::extract::rejection::JsonRejection;
+use axum::extract::{DefaultBodyLimit, FromRequest, Request, State};
 use axum::http::header;
-use axum::middleware::{Next, from_fn_with_state, map_response};
+use axum::middleware::{Next, from_fn, from_fn_with_state, map_response};
 use axum::response::Response;
 use axum::routing::{get, post};
 use tokio::sync::Semaphore;
@@ -14,6 +16,7 @@ use tokio::sync::Semaphore;
 use super::access::{self, Access};
 use super::error::ApiError;
 use super::{App, assets, dead_letters, graph, list, monitoring, operate, overview, resource};
+use crate::http::CLIENT_WAIT;
 
 const BODY_BYTES: usize = 64 * 1024;
 const REQUESTS_AT_ONCE: usize = 512;
@@ -25,8 +28,9 @@ pub(super) fn all(app: App, access: Access) -> Router {
         .nest("/api/v1", api())
         .route("/metrics", get(monitoring::scrape))
         .fallback(async || ApiError::NotFound("no such route; /api/v1/openapi.json lists them".to_owned()))
-        .layer(DefaultBodyLimit::max(BODY_BYTES))
         .layer(from_fn_with_state(Arc::new(Semaphore::new(REQUESTS_AT_ONCE)), bounded))
+        .layer(from_fn(read_body))
+        .layer(DefaultBodyLimit::max(BODY_BYTES))
         .layer(from_fn_with_state(access.clone(), access::may_see_data));
     // A layer guards only the routes before it.
     data.merge(assets::routes())
@@ -60,6 +64,15 @@ fn api() -> Router<App> {
         .route("/plans", get(overview::plans))
         .route("/resources", get(list::resources))
         .nest("/resources/{provider}/{account}/{type}/{identifier}", one_resource)
+}
+
+/// Reads the whole body first, so that a client who stalls in it is dropped and holds no place meanwhile.
+async fn read_body(request: Request, next: Next) -> Result<Response, ApiError> {
+    let (head, body) = request.into_parts();
+    let reading = Bytes::from_request(Request::from_parts(head.clone(), body), &());
+    let read = tokio::time::timeout(CLIENT_WAIT, reading).await.map_err(|_| ApiError::SlowBody)?;
+    let body = read.map_err(JsonRejection::from)?;
+    Ok(next.run(Request::from_parts(head, body.into())).await)
 }
 
 /// A request runs to its end in a task of its own: a caller who hangs up must not leave half an action done.

@@ -75,7 +75,7 @@ fn a_client_that_stalls_is_dropped() {
         ["", "GET / HTTP/1.1\r\nHo", head].map(|beginning| {
             let mut client = TcpStream::connect(authority(&server.url())).unwrap();
             client.write_all(beginning.as_bytes()).unwrap();
-            client.set_read_timeout(Some(std::time::Duration::from_secs(150))).unwrap();
+            client.set_read_timeout(Some(std::time::Duration::from_secs(100))).unwrap();
             client
         })
     });
