@@ -24,7 +24,9 @@ fn file_in(base: &Path, file: &str) -> Result<PathBuf, AddressError> {
     let mut normal = PathBuf::new();
     for part in base.join(file).components() {
         match part {
-            std::path::Component::ParentDir if !normal.is_symlink() && normal.file_name().is_some() => {
+            std::path::Component::ParentDir
+                if !normal.is_symlink() && normal.file_name().is_some() =>
+            {
                 normal.pop();
             }
             part => normal.push(part),
@@ -34,7 +36,10 @@ fn file_in(base: &Path, file: &str) -> Result<PathBuf, AddressError> {
 }
 
 fn is_name(name: &str, lengths: std::ops::RangeInclusive<usize>, extra: &str) -> bool {
-    lengths.contains(&name.len()) && name.chars().all(|c| c.is_ascii_alphanumeric() || extra.contains(c))
+    lengths.contains(&name.len())
+        && name
+            .chars()
+            .all(|c| c.is_ascii_alphanumeric() || extra.contains(c))
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -49,9 +54,9 @@ impl StoreAddress {
             Some(("dynamodb", table)) if is_name(table, 3..=250, "_-.") => {
                 Ok(Self::DynamoDb(table.to_owned()))
             }
-            Some(("dynamodb", _)) => {
-                Err(AddressError("a table's name is 3 to 250 letters, digits, `_`, `-` and `.`"))
-            }
+            Some(("dynamodb", _)) => Err(AddressError(
+                "a table's name is 3 to 250 letters, digits, `_`, `-` and `.`",
+            )),
             Some(("sqlite", file)) => file_in(base, file).map(Self::Sqlite),
             _ => Err(AddressError("expected dynamodb://TABLE or sqlite://FILE")),
         }
@@ -85,7 +90,9 @@ impl QueueAddress {
     pub fn parse(text: &str, base: &Path) -> Result<Self, AddressError> {
         match text.split_once("://") {
             // SQS allows 80 characters, and `-background` and `.fifo` take 16.
-            Some(("sqs", name)) if is_name(name.strip_suffix(".fifo").unwrap_or(name), 1..=64, "_-") => {
+            Some(("sqs", name))
+                if is_name(name.strip_suffix(".fifo").unwrap_or(name), 1..=64, "_-") =>
+            {
                 Ok(Self::Sqs(name.to_owned()))
             }
             Some(("sqs", _)) => Err(AddressError(
@@ -123,7 +130,10 @@ impl SecretsAddress {
             Some(("vault", "")) => Ok(Self::Vault(None)),
             Some(("vault", mount)) => {
                 let mount = mount.trim_end_matches('/');
-                if !mount.split('/').all(|part| is_name(part, 1..=255, "_-.") && !part.starts_with('.')) {
+                if !mount
+                    .split('/')
+                    .all(|part| is_name(part, 1..=255, "_-.") && !part.starts_with('.'))
+                {
                     return Err(AddressError(
                         "expected vault://MOUNT; the server's address goes in VAULT_ADDR",
                     ));
@@ -148,8 +158,12 @@ mod tests {
 
     #[test]
     fn two_spellings_of_one_file_are_one_store() {
-        let from_source = StoreAddress::parse("sqlite://../state/./t.db", Path::new("/nowhere/repo"));
-        assert_eq!(from_source, StoreAddress::parse("sqlite:///nowhere/state/t.db", Path::new("/elsewhere")));
+        let from_source =
+            StoreAddress::parse("sqlite://../state/./t.db", Path::new("/nowhere/repo"));
+        assert_eq!(
+            from_source,
+            StoreAddress::parse("sqlite:///nowhere/state/t.db", Path::new("/elsewhere"))
+        );
     }
 
     #[test]

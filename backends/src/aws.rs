@@ -10,7 +10,7 @@ use aws_sdk_dynamodb::error::{ProvideErrorMetadata, SdkError};
 use trimtab_schemas::RetryPolicy;
 
 use crate::error::{NOT_INITIALISED, chain};
-use crate::{BackendError, Result};
+use crate::{BackendError, CallError, Result};
 
 /// For the part of a batch that the service left undone.
 pub(crate) const PARTIAL_BATCH_RETRY: RetryPolicy = RetryPolicy::from_millis(50, 2000, 8);
@@ -24,17 +24,25 @@ pub(crate) async fn config(service: &str, attempt_timeout: Duration) -> Result<S
         .build();
     // The timeouts bound a reply's body too, so the SDK's own watch on it would only cost time.
     let config = aws_config::defaults(BehaviorVersion::v2026_12_14()).timeout_config(timeouts);
-    let config = config.stalled_stream_protection(StalledStreamProtectionConfig::disabled()).load().await;
+    let config = config
+        .stalled_stream_protection(StalledStreamProtectionConfig::disabled())
+        .load()
+        .await;
     match config.region() {
         Some(_) => Ok(config),
-        None => Err(BackendError::new(service, "choose a region", "set AWS_REGION or a profile's region")),
+        None => Err(BackendError::new(
+            service,
+            "choose a region",
+            CallError::needs_person("set AWS_REGION or a profile's region"),
+        )),
     }
 }
 
 /// `address`, with the endpoint if the environment overrides it.
 pub(crate) fn service_name(address: String, endpoint_variable: &str) -> String {
-    let endpoint =
-        [endpoint_variable, "AWS_ENDPOINT_URL"].into_iter().find_map(|name| std::env::var(name).ok());
+    let endpoint = [endpoint_variable, "AWS_ENDPOINT_URL"]
+        .into_iter()
+        .find_map(|name| std::env::var(name).ok());
     match endpoint.and_then(|text| url::Url::parse(&text).ok()) {
         Some(url) => format!("{address} at {}", url.origin().ascii_serialization()),
         None => address,
@@ -42,18 +50,24 @@ pub(crate) fn service_name(address: String, endpoint_variable: &str) -> String {
 }
 
 pub(crate) fn is_missing(error: &impl ProvideErrorMetadata) -> bool {
-    let codes = ["ResourceNotFoundException", "QueueDoesNotExist", "AWS.SimpleQueueService.NonExistentQueue"];
+    let codes = [
+        "ResourceNotFoundException",
+        "QueueDoesNotExist",
+        "AWS.SimpleQueueService.NonExistentQueue",
+    ];
     error.code().is_some_and(|code| codes.contains(&code))
 }
 
-pub(crate) fn failure<E>(service: &str, action: &str, error: &SdkError<E>) -> BackendError
+pub(crate) fn failure<E>(service: &str, action: &str, error: SdkError<E>) -> BackendError
 where
-    E: ProvideErrorMetadata + Error + 'static,
+    E: ProvideErrorMetadata + Error + Send + Sync + 'static,
 {
+    let answer = |code| format!("{code}: {}", error.message().unwrap_or("no detail"));
     let cause = match error.code() {
-        Some(_) if is_missing(error) => NOT_INITIALISED.to_owned(),
-        Some(code) => format!("{code}: {}", error.message().unwrap_or("no detail")),
-        None => chain(error),
+        Some(_) if is_missing(&error) => CallError::needs_person(NOT_INITIALISED),
+        Some(code) if code.starts_with("AccessDenied") => CallError::needs_person(answer(code)),
+        Some(code) => CallError::passing(answer(code)),
+        None => CallError::passing(chain(&error)),
     };
-    BackendError::new(service, action, cause)
+    BackendError::new(service, action, cause.with_source(error))
 }

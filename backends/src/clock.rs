@@ -12,7 +12,10 @@ pub struct SystemClock;
 
 impl Clock for SystemClock {
     fn now(&self) -> Timestamp {
-        Timestamp::default() + SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default()
+        Timestamp::default()
+            + SystemTime::now()
+                .duration_since(UNIX_EPOCH)
+                .unwrap_or_default()
     }
 
     fn fresh_id(&self) -> Id {

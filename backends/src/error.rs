@@ -1,39 +1,100 @@
+//! The errors of calls to other systems.
+
 use std::error::Error;
 use std::fmt::Display;
 use std::sync::Arc;
 
-use trimtab_schemas::limits;
+use trimtab_schemas::{ErrorClass, limits};
 
 pub type Result<T, E = BackendError> = std::result::Result<T, E>;
 
-/// A call to a store, queue or secret store that failed. A write may have landed all the same.
+const TEXT_BYTES: usize = 1000;
+
+/// What went wrong in a call to another system, without what the call was for.
 #[derive(Clone, Debug, thiserror::Error)]
-#[error("{service}: cannot {action}: {cause}")]
-pub struct BackendError {
-    service: Arc<str>,
-    action: String,
-    cause: String,
-    is_refusal: bool,
+#[error("{text}")]
+pub struct CallError {
+    text: String,
+    class: ErrorClass,
+    #[source]
+    source: Option<Arc<dyn Error + Send + Sync>>,
 }
 
-impl BackendError {
-    /// `service` is shown to people, so it holds no password.
-    pub fn new(service: &str, action: impl Into<String>, cause: impl Display) -> Self {
+impl CallError {
+    pub fn new(class: ErrorClass, text: impl Display) -> Self {
         Self {
-            service: service.into(),
-            action: action.into(),
-            cause: limits::clip(&cause.to_string(), 1000),
-            is_refusal: false,
+            text: limits::clip(&text.to_string(), TEXT_BYTES),
+            class,
+            source: None,
         }
     }
 
-    /// Marks the error as an answer that will stay the same until a person acts, as when a policy forbids the call.
-    pub fn into_refusal(self) -> Self {
-        Self { is_refusal: true, ..self }
+    pub fn passing(text: impl Display) -> Self {
+        Self::new(ErrorClass::Passing, text)
     }
 
-    pub fn is_refusal(&self) -> bool {
-        self.is_refusal
+    pub fn permanent(text: impl Display) -> Self {
+        Self::new(ErrorClass::Permanent, text)
+    }
+
+    pub fn needs_person(text: impl Display) -> Self {
+        Self::new(ErrorClass::NeedsPerson, text)
+    }
+
+    /// A passing error whose text is that of `source` and of its own sources.
+    pub fn of(source: impl Error + Send + Sync + 'static) -> Self {
+        Self::of_boxed(Box::new(source))
+    }
+
+    pub(crate) fn of_boxed(source: Box<dyn Error + Send + Sync>) -> Self {
+        let own = Self::passing(chain(&*source));
+        Self {
+            source: Some(source.into()),
+            ..own
+        }
+    }
+
+    pub fn with_source(self, source: impl Error + Send + Sync + 'static) -> Self {
+        Self {
+            source: Some(Arc::new(source)),
+            ..self
+        }
+    }
+
+    /// Puts `context` before the text.
+    pub fn within(self, context: impl Display) -> Self {
+        Self {
+            source: self.source,
+            ..Self::new(self.class, format_args!("{context}: {}", self.text))
+        }
+    }
+
+    pub fn class(&self) -> ErrorClass {
+        self.class
+    }
+}
+
+/// A call to a store, queue or secret store that failed. A write may have landed all the same.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{service}: cannot {action}: {source}")]
+pub struct BackendError {
+    service: Arc<str>,
+    action: String,
+    source: CallError,
+}
+
+impl BackendError {
+    /// `service` is shown to people, so it must hold no password. `action` follows "cannot".
+    pub fn new(service: &str, action: impl Into<String>, source: CallError) -> Self {
+        Self {
+            service: service.into(),
+            action: action.into(),
+            source,
+        }
+    }
+
+    pub fn class(&self) -> ErrorClass {
+        self.source.class
     }
 
     /// Whether the call that failed went to the service of this name.

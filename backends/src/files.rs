@@ -11,11 +11,18 @@ pub fn create_private_dir(dir: &Path) -> io::Result<()> {
 
 /// Opens a file without changing it, creating it if need be.
 pub fn open_private(file: &Path) -> io::Result<File> {
-    OpenOptions::new().write(true).create(true).truncate(false).mode(0o600).open(file)
+    OpenOptions::new()
+        .write(true)
+        .create(true)
+        .truncate(false)
+        .mode(0o600)
+        .open(file)
 }
 
 pub fn parent_of(file: &Path) -> &Path {
-    file.parent().filter(|dir| !dir.as_os_str().is_empty()).unwrap_or(Path::new("."))
+    file.parent()
+        .filter(|dir| !dir.as_os_str().is_empty())
+        .unwrap_or(Path::new("."))
 }
 
 /// Replaces `file` whole: a reader, or a restart, finds the old content or the new.

@@ -2,12 +2,13 @@
 
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use rusqlite::{Connection, ErrorCode, TransactionBehavior};
 
-use crate::{BackendError, Result, files};
+use crate::{BackendError, CallError, Result, files};
 
 /// Formats 1 and 2 have the same tables, and differ in what the rows hold.
 const SCHEMA_VERSION: u32 = 2;
@@ -67,11 +68,19 @@ impl Opened {
         if is_awaited {
             connection.pragma_update(None, "query_only", true)?;
         }
-        Ok(Self { connection, identity: identity_of(&file).filter(|_| !is_absent), file, is_awaited })
+        Ok(Self {
+            connection,
+            identity: identity_of(&file).filter(|_| !is_absent),
+            file,
+            is_awaited,
+        })
     }
 
     /// SQLite would go on writing to a file that has been removed, where no one else would ever read it.
-    fn call<T>(&mut self, work: impl FnOnce(&mut Connection) -> rusqlite::Result<T>) -> Result<T, Failure> {
+    fn call<T>(
+        &mut self,
+        work: impl FnOnce(&mut Connection) -> rusqlite::Result<T>,
+    ) -> Result<T, Failure> {
         if self.is_awaited || self.identity.is_some() {
             match identity_of(&self.file) {
                 found if found == self.identity => {}
@@ -81,7 +90,8 @@ impl Opened {
         }
         work(&mut self.connection).map_err(|error| match error.sqlite_error_code() {
             Some(ErrorCode::ReadOnly) if self.is_awaited => {
-                "it does not exist; check --home and --store, or create it with `trimtab init`".into()
+                "it does not exist; check --home and --store, or create it with `trimtab init`"
+                    .into()
             }
             _ => error.into(),
         })
@@ -94,8 +104,15 @@ impl Database {
         let file = file.to_owned();
         let opened = tokio::task::spawn_blocking(move || Opened::new(file, if_missing)).await;
         match opened.unwrap_or_else(|error| Err(error.into())) {
-            Ok(opened) => Ok(Self { name, opened: Arc::new(Mutex::new(opened)) }),
-            Err(error) => Err(BackendError::new(&name, "open it", error)),
+            Ok(opened) => Ok(Self {
+                name,
+                opened: Arc::new(Mutex::new(opened)),
+            }),
+            Err(error) => Err(BackendError::new(
+                &name,
+                "open it",
+                CallError::of_boxed(error),
+            )),
         }
     }
 
@@ -110,12 +127,11 @@ impl Database {
         work: impl FnOnce(&mut Connection) -> rusqlite::Result<T> + Send + 'static,
     ) -> Result<T> {
         let opened = self.opened.clone();
-        let done = tokio::task::spawn_blocking(move || {
-            opened.lock().unwrap_or_else(PoisonError::into_inner).call(work)
-        });
+        let done = tokio::task::spawn_blocking(move || opened.lock().call(work));
         match done.await {
-            Ok(result) => result.map_err(|error| BackendError::new(&self.name, action, error)),
-            Err(error) => Err(BackendError::new(&self.name, action, error)),
+            Ok(result) => result
+                .map_err(|error| BackendError::new(&self.name, action, CallError::of_boxed(error))),
+            Err(error) => Err(BackendError::new(&self.name, action, CallError::of(error))),
         }
     }
 }
@@ -127,7 +143,9 @@ pub(crate) fn begin(connection: &mut Connection) -> rusqlite::Result<rusqlite::T
 
 /// Shuts out earlier versions, which would drop what they do not know from each row that they rewrite.
 pub(crate) fn mark_as_current_format(connection: &Connection) -> rusqlite::Result<()> {
-    if connection.prepare_cached("PRAGMA user_version")?.query_row([], |row| row.get::<_, u32>(0))?
+    if connection
+        .prepare_cached("PRAGMA user_version")?
+        .query_row([], |row| row.get::<_, u32>(0))?
         < SCHEMA_VERSION
     {
         connection.pragma_update(None, "user_version", SCHEMA_VERSION)?;

@@ -10,12 +10,23 @@ use crate::args::{Cli, Command, LogFormat};
 use crate::output::LIVE;
 
 pub(crate) fn init(cli: &Cli) {
-    let asked = ["TRIMTAB_LOG", "RUST_LOG"].into_iter().find_map(|name| std::env::var(name).ok());
+    let asked = ["TRIMTAB_LOG", "RUST_LOG"]
+        .into_iter()
+        .find_map(|name| std::env::var(name).ok());
     // Other commands tell their own story.
     let level = asked.unwrap_or_else(|| {
-        if matches!(cli.command, Command::Worker(_) | Command::Serve(_)) { "info" } else { "warn" }.to_owned()
+        if matches!(cli.command, Command::Worker(_) | Command::Serve(_)) {
+            "info"
+        } else {
+            "warn"
+        }
+        .to_owned()
     });
-    let filter = if level.contains(['=', ',']) { level } else { format!("trimtab={level}") };
+    let filter = if level.contains(['=', ',']) {
+        level
+    } else {
+        format!("trimtab={level}")
+    };
     let logs = tracing_subscriber::fmt()
         .with_env_filter(EnvFilter::new(filter))
         .with_writer(|| BesideProgress)
@@ -23,10 +34,18 @@ pub(crate) fn init(cli: &Cli) {
     // Libraries log requests and replies, secrets included, and some do so even in warnings. No filter turns them on.
     let only_ours = filter_fn(|metadata| metadata.target().starts_with("trimtab"));
     match cli.global.log_format {
-        LogFormat::Text => logs.with_ansi(console::colors_enabled_stderr()).finish().with(only_ours).init(),
-        LogFormat::Json => {
-            logs.json().flatten_event(true).with_span_list(false).finish().with(only_ours).init()
-        }
+        LogFormat::Text => logs
+            .with_ansi(console::colors_enabled_stderr())
+            .finish()
+            .with(only_ours)
+            .init(),
+        LogFormat::Json => logs
+            .json()
+            .flatten_event(true)
+            .with_span_list(false)
+            .finish()
+            .with(only_ours)
+            .init(),
     }
 }
 

@@ -16,8 +16,15 @@ pub(crate) static LIVE: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::n
 
 /// A reader that has had enough, such as `head`, is no failure. A full disk is.
 pub(crate) fn raw(bytes: &[u8]) {
-    let written = LIVE.suspend(|| io::stdout().write_all(bytes).and_then(|()| io::stdout().flush()));
-    if let Some(cause) = written.err().filter(|cause| cause.kind() != io::ErrorKind::BrokenPipe) {
+    let written = LIVE.suspend(|| {
+        io::stdout()
+            .write_all(bytes)
+            .and_then(|()| io::stdout().flush())
+    });
+    if let Some(cause) = written
+        .err()
+        .filter(|cause| cause.kind() != io::ErrorKind::BrokenPipe)
+    {
         error(format_args!("cannot write the result: {cause}"));
         std::process::exit(1);
     }
@@ -36,11 +43,19 @@ pub(crate) fn note(text: impl Display) {
 }
 
 pub(crate) fn warning(text: impl Display) {
-    note(format_args!("{}: {}", style("warning").for_stderr().yellow().bold(), plain(text)));
+    note(format_args!(
+        "{}: {}",
+        style("warning").for_stderr().yellow().bold(),
+        plain(text)
+    ));
 }
 
 pub(crate) fn error(text: impl Display) {
-    note(format_args!("{}: {}", style("error").for_stderr().red().bold(), plain(text)));
+    note(format_args!(
+        "{}: {}",
+        style("error").for_stderr().red().bold(),
+        plain(text)
+    ));
 }
 
 /// Text from modules and messages, on one line and unable to drive the terminal.
@@ -49,14 +64,20 @@ pub(crate) fn plain(text: impl Display) -> String {
 }
 
 /// Aligns cells, which must be [`plain`] or our own. An empty header is left out.
-pub(crate) fn table<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [String; N]>) {
+pub(crate) fn table<const N: usize>(
+    header: [&str; N],
+    rows: impl IntoIterator<Item = [String; N]>,
+) {
     let header = header
         .iter()
         .any(|title| !title.is_empty())
         .then(|| header.map(|title| style(title).bold().to_string()));
     let rows: Vec<[String; N]> = header.into_iter().chain(rows).collect();
     let widths: [usize; N] = std::array::from_fn(|column| {
-        rows.iter().map(|row| measure_text_width(&row[column])).max().unwrap_or(0)
+        rows.iter()
+            .map(|row| measure_text_width(&row[column]))
+            .max()
+            .unwrap_or(0)
     });
     let mut text = String::new();
     for row in rows {

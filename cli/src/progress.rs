@@ -10,11 +10,11 @@ use console::style;
 use indicatif::{ProgressBar, ProgressStyle};
 use trimtab_backends::Store;
 use trimtab_engine::Phase;
+use trimtab_fleet::view::{Entry, Scope, View};
 use trimtab_schemas::{Id, Interval, StatePath, Timestamp};
 
 use crate::output::{self, LIVE, coloured, length, plain};
 use crate::settings::Settings;
-use crate::view::{Entry, Scope, View};
 
 const LIVE_ROWS: usize = 12;
 
@@ -56,9 +56,13 @@ pub(crate) struct Follower {
 }
 
 impl Follower {
-    pub(crate) async fn start(store: Arc<dyn Store>, scope: Scope, settings: &Settings) -> Result<Self> {
+    pub(crate) async fn start(
+        store: Arc<dyn Store>,
+        scope: Scope,
+        settings: &Settings,
+    ) -> Result<Self> {
         let view = View::load(&*store, &scope).await?;
-        view.warn_of_unreadable();
+        view.unreadable.iter().for_each(output::warning);
         let pause = Duration::from_millis(if settings.is_local() { 50 } else { 500 });
         Ok(Self {
             store,
@@ -81,7 +85,10 @@ impl Follower {
         match timeout {
             None => settle.await,
             Some(timeout) => {
-                if tokio::time::timeout(timeout.duration(), settle).await.is_err() {
+                if tokio::time::timeout(timeout.duration(), settle)
+                    .await
+                    .is_err()
+                {
                     output::error(format_args!("not settled after {timeout}"));
                 }
             }
@@ -108,8 +115,11 @@ impl Follower {
     }
 
     fn report_since(&mut self, before: &View) {
-        let mut before: BTreeMap<&StatePath, Seen> =
-            before.entries.iter().map(|entry| (&entry.record.path, Seen::of(entry))).collect();
+        let mut before: BTreeMap<&StatePath, Seen> = before
+            .entries
+            .iter()
+            .map(|entry| (&entry.record.path, Seen::of(entry)))
+            .collect();
         let mut events: Vec<(Timestamp, String)> = Vec::new();
         for entry in &self.view.entries {
             let (was, is) = (before.remove(&entry.record.path), Seen::of(entry));
@@ -123,21 +133,33 @@ impl Follower {
             }
         }
         self.tally.deleted += before.len();
+        // A Destroy that was seen to end counts as a deletion, like one that ended between two readings.
+        self.tally.ran.retain(|path| !before.contains_key(path));
         events.extend(before.keys().map(|path| {
-            (Timestamp::default(), format!("{:<9} {path}", style("deleted").for_stderr().green()))
+            (
+                Timestamp::default(),
+                format!("{:<9} {path}", style("deleted").for_stderr().green()),
+            )
         }));
         events.sort_by_key(|(at, _)| *at);
         events.into_iter().for_each(|(_, line)| output::note(line));
     }
 
     fn draw(&mut self) {
-        let mut unsettled: Vec<&Entry> =
-            self.view.entries.iter().filter(|entry| !entry.status.phase.is_settled()).collect();
+        let mut unsettled: Vec<&Entry> = self
+            .view
+            .entries
+            .iter()
+            .filter(|entry| !entry.status.phase.is_settled())
+            .collect();
         if unsettled.is_empty() || !std::io::stderr().is_terminal() || LIVE.is_hidden() {
             return self.clear();
         }
         unsettled.sort_by_key(|entry| {
-            (entry.status.phase != Phase::Running, entry.status.phase != Phase::Retrying)
+            (
+                entry.status.phase != Phase::Running,
+                entry.status.phase != Phase::Retrying,
+            )
         });
         let total = self.view.entries.len();
         let mut lines = vec![format!("{} of {total} settled", total - unsettled.len())];
@@ -148,13 +170,19 @@ impl Follower {
                 .run
                 .as_ref()
                 .map(|run| format!(", {}", length(self.view.now.since(run.started_at))));
-            let line = describe(entry, &(entry.status.reason.clone() + &elapsed.unwrap_or_default()));
+            let line = describe(
+                entry,
+                &(entry.status.reason.clone() + &elapsed.unwrap_or_default()),
+            );
             lines.push(console::truncate_str(&format!("  {line}"), width, "…").into_owned());
         }
         lines.extend(
-            (unsettled.len() > LIVE_ROWS).then(|| format!("  and {} more", unsettled.len() - LIVE_ROWS)),
+            (unsettled.len() > LIVE_ROWS)
+                .then(|| format!("  and {} more", unsettled.len() - LIVE_ROWS)),
         );
-        self.live.get_or_insert_with(spinner).set_message(lines.join("\n"));
+        self.live
+            .get_or_insert_with(spinner)
+            .set_message(lines.join("\n"));
     }
 
     pub(crate) fn clear(&mut self) {
@@ -178,7 +206,12 @@ fn spinner() -> ProgressBar {
 }
 
 fn describe(entry: &Entry, detail: &str) -> String {
-    format!("{:<9} {}  {}", coloured(entry.status.phase).for_stderr(), entry.record.path, plain(detail))
+    format!(
+        "{:<9} {}  {}",
+        coloured(entry.status.phase).for_stderr(),
+        entry.record.path,
+        plain(detail)
+    )
 }
 
 /// The line for a resource that has changed, and when that happened.
@@ -188,11 +221,19 @@ fn event(entry: &Entry, has_run: bool, now: Timestamp) -> Option<(Timestamp, Str
     let (at, detail) = match (status.phase, &entry.record.run, &observed.last_run) {
         (Phase::Queued | Phase::Waiting, ..) => return None,
         (_, Some(run), _) => (run.started_at, status.reason.clone()),
-        (Phase::Ready, _, Some(run)) if has_run => {
-            (ended_at, format!("applied in {} ({})", length(ended_at.since(run.started_at)), run.cause))
-        }
+        (Phase::Ready, _, Some(run)) if has_run => (
+            ended_at,
+            format!(
+                "applied in {} ({})",
+                length(ended_at.since(run.started_at)),
+                run.cause
+            ),
+        ),
         (Phase::Retrying, ..) if entry.record.stall.is_none() => {
-            let (next, most) = (status.next_at?, entry.record.desired.declared.policy.retry.attempts);
+            let (next, most) = (
+                status.next_at?,
+                entry.record.desired.declared.policy.retry.attempts,
+            );
             (
                 ended_at,
                 format!(

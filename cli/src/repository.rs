@@ -24,22 +24,34 @@ pub(crate) struct Repository {
 /// The path that `file` holds after `prefix`, which may be relative to the file's folder.
 fn path_in(file: &Path, prefix: &str) -> Option<PathBuf> {
     let text = fs::read_to_string(file).ok()?;
-    file.parent()?.join(text.strip_prefix(prefix)?.trim_end()).canonicalize().ok()
+    file.parent()?
+        .join(text.strip_prefix(prefix)?.trim_end())
+        .canonicalize()
+        .ok()
 }
 
 impl Repository {
     /// `path` must be absolute.
     pub(crate) fn around(path: &Path) -> Option<Self> {
-        let root = path.ancestors().find(|folder| folder.join(".git").exists())?;
+        let root = path
+            .ancestors()
+            .find(|folder| folder.join(".git").exists())?;
         // In a submodule or a linked working tree, `.git` is a file that names the folder.
         let git_dir = path_in(&root.join(".git"), "gitdir: ").unwrap_or_else(|| root.join(".git"));
-        Some(Self { root: root.to_owned(), git_dir })
+        Some(Self {
+            root: root.to_owned(),
+            git_dir,
+        })
     }
 
     /// This working tree, and the others that `git worktree` has made of the repository.
     pub(crate) fn working_trees(&self) -> Vec<PathBuf> {
-        let common = path_in(&self.git_dir.join("commondir"), "").unwrap_or_else(|| self.git_dir.clone());
-        let linked = fs::read_dir(common.join("worktrees")).into_iter().flatten().flatten();
+        let common =
+            path_in(&self.git_dir.join("commondir"), "").unwrap_or_else(|| self.git_dir.clone());
+        let linked = fs::read_dir(common.join("worktrees"))
+            .into_iter()
+            .flatten()
+            .flatten();
         let linked = linked.filter_map(|entry| path_in(&entry.path().join("gitdir"), ""));
         let dot_gits = linked.chain(common.ends_with(".git").then(|| common.clone()));
         dot_gits
@@ -50,6 +62,9 @@ impl Repository {
 
     /// The file that shows that a checkout, rebase, merge or the like is under way.
     pub(crate) fn unfinished_work(&self) -> Option<PathBuf> {
-        UNFINISHED.into_iter().map(|name| self.git_dir.join(name)).find(|marker| marker.exists())
+        UNFINISHED
+            .into_iter()
+            .map(|name| self.git_dir.join(name))
+            .find(|marker| marker.exists())
     }
 }

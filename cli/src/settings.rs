@@ -10,20 +10,18 @@ use trimtab_backends::{
     AddressError, Backends, IfMissing, QueueAddress, Secrets, SecretsAddress, Store, StoreAddress,
     SystemClock, files,
 };
+use trimtab_producer::{Problem, Source};
 use trimtab_schemas::Interval;
+use trimtab_sdk::Registry;
 use trimtab_worker::{
-    HandlerSettings, JobsSettings, ProcessLimits, ProcessSettings, Telemetry, Tracer, WorkerSettings,
+    JobsSettings, ProcessLimits, ProcessSettings, Telemetry, Tracer, WorkerSettings,
 };
 
-use crate::args::{Command, Format, Global, Work};
+use crate::args::{Command, Format, Global, Rosa, Work};
+use crate::exit::UsageError;
 use crate::home::{self, DATABASE};
 use crate::output;
-use crate::rosa::Rosa;
-
-/// Ends in exit code 2.
-#[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-pub(crate) struct UsageError(pub(crate) String);
+use crate::registry::builtin_types;
 
 #[derive(Debug)]
 pub(crate) struct Settings {
@@ -36,7 +34,7 @@ pub(crate) struct Settings {
     secrets: SecretsAddress,
     pub(crate) allow_commands: bool,
     pub(crate) jobs: Option<JobsSettings>,
-    job_start_timeout: Duration,
+    pub(crate) job_start_timeout: Duration,
     rosa: Rosa,
     pub(crate) format: Format,
     pub(crate) qontract_metrics: bool,
@@ -51,8 +49,10 @@ impl Settings {
             here: &Path,
             parse: fn(&str, &Path) -> Result<T, AddressError>,
         ) -> Result<Option<T>, UsageError> {
-            text.map(|text| parse(&text, here).map_err(|error| UsageError(format!("{flag}: {error}"))))
-                .transpose()
+            text.map(|text| {
+                parse(&text, here).map_err(|error| UsageError(format!("{flag}: {error}")))
+            })
+            .transpose()
         }
         let store = given("--store", global.store, &here, StoreAddress::parse)?;
         let is_default = global.home.is_none() && store.is_none();
@@ -64,9 +64,14 @@ impl Settings {
             // Even beside a SQLite file of the user's choice, the home holds Terraform's state.
             (None, _) => home::find(&here, source_dir)?,
         };
-        let applied_by_default = source_dir.filter(|_| command.may_create_store()).map(Path::to_owned);
+        let applied_by_default = source_dir
+            .filter(|_| command.may_create_store())
+            .map(Path::to_owned);
         if applied_by_default.is_some() && home != here.join(home::NAME) {
-            output::note(format_args!("using the home {}", output::plain(home.display())));
+            output::note(format_args!(
+                "using the home {}",
+                output::plain(home.display())
+            ));
         }
         let store = store.unwrap_or_else(|| StoreAddress::Sqlite(home.join(DATABASE)));
         let queue = given("--queue", global.queue, &here, QueueAddress::parse)?
@@ -74,7 +79,9 @@ impl Settings {
         let secrets = given("--secrets", global.secrets, &here, SecretsAddress::parse)?;
         Ok(Self {
             // Whoever can write to a shared store could otherwise run anything on the worker's host.
-            allow_commands: global.allow_commands.unwrap_or(matches!(store, StoreAddress::Sqlite(_))),
+            allow_commands: global
+                .allow_commands
+                .unwrap_or(matches!(store, StoreAddress::Sqlite(_))),
             secrets: secrets.unwrap_or_else(|| SecretsAddress::File(home.join("secrets.json"))),
             jobs: global.jobs.map(|place| JobsSettings {
                 context: place.context,
@@ -93,7 +100,7 @@ impl Settings {
         })
     }
 
-    pub(crate) fn terraform_home(&self) -> PathBuf {
+    fn terraform_home(&self) -> PathBuf {
         self.home.join("terraform")
     }
 
@@ -103,8 +110,15 @@ impl Settings {
 
     /// What must not be read as declarations, should it lie among them.
     pub(crate) fn own_files(&self) -> Vec<PathBuf> {
-        let secrets = if let SecretsAddress::File(file) = &self.secrets { Some(file.clone()) } else { None };
-        [self.home.clone(), self.runs_dir()].into_iter().chain(secrets).collect()
+        let secrets = if let SecretsAddress::File(file) = &self.secrets {
+            Some(file.clone())
+        } else {
+            None
+        };
+        [self.home.clone(), self.runs_dir()]
+            .into_iter()
+            .chain(secrets)
+            .collect()
     }
 
     pub(crate) fn is_local(&self) -> bool {
@@ -116,7 +130,13 @@ impl Settings {
         let is_ours = !self.home.exists() || self.home.ends_with(home::NAME);
         let ignore = self.home.join(".gitignore");
         files::create_private_dir(&self.home)
-            .and_then(|()| if is_ours && !ignore.exists() { std::fs::write(ignore, "*\n") } else { Ok(()) })
+            .and_then(|()| {
+                if is_ours && !ignore.exists() {
+                    std::fs::write(ignore, "*\n")
+                } else {
+                    Ok(())
+                }
+            })
             .with_context(|| format!("cannot create {}", self.home.display()))
     }
 
@@ -131,52 +151,86 @@ impl Settings {
     /// For a command that may not create a store, [`IfMissing::Create`] means [`IfMissing::Await`].
     pub(crate) async fn backends(&self, if_missing: IfMissing) -> Result<Backends> {
         let is_refused = if_missing == IfMissing::Create && !self.may_create_store;
-        let if_missing = if is_refused { IfMissing::Await } else { if_missing };
+        let if_missing = if is_refused {
+            IfMissing::Await
+        } else {
+            if_missing
+        };
         let in_home = |file: &PathBuf| file.starts_with(&self.home);
         let uses_home = matches!(&self.store, StoreAddress::Sqlite(file) if in_home(file))
             || matches!(&self.queue, QueueAddress::Sqlite(file) if in_home(file));
         if uses_home && if_missing == IfMissing::Create {
             self.create_home()?;
         }
-        let (store, queue) = (self.store.open(if_missing).await?, self.queue.open(if_missing).await?);
+        let (store, queue) = (
+            self.store.open(if_missing).await?,
+            self.queue.open(if_missing).await?,
+        );
         if let Some(source) = &self.applied_by_default
             && let Err(error) = home::remember(source, &self.home)
         {
             // The user's directory may be read-only. Searching still finds a home in or around the source.
             tracing::debug!("cannot remember the home of {}: {error}", source.display());
         }
-        Ok(Backends { store, queue, secrets: self.secrets()?, clock: Arc::new(SystemClock) })
+        Ok(Backends {
+            store,
+            queue,
+            secrets: self.secrets()?,
+            clock: Arc::new(SystemClock),
+        })
     }
 
-    pub(crate) fn handlers(&self) -> Result<HandlerSettings> {
-        Ok(HandlerSettings { job_start_timeout: self.job_start_timeout, ocm: self.rosa.settings()? })
+    /// The built-in types, with the settings that their runs need.
+    pub(crate) fn registry(&self) -> Result<Arc<Registry>> {
+        Ok(Arc::new(builtin_types(
+            self.rosa.settings()?,
+            self.terraform_home(),
+        )))
+    }
+
+    /// Reads the declarations in `dir`. That runs nothing, so a wrong setting for runs does not stop it.
+    pub(crate) fn read_source(&self, dir: &Path) -> Result<Source, Problem> {
+        let registry = builtin_types(Default::default(), self.terraform_home());
+        trimtab_producer::load(
+            dir,
+            &self.own_files(),
+            &registry,
+            trimtab_qontract::read_tree,
+        )
     }
 
     /// It also starts listening, if that is asked for.
     pub(crate) async fn worker(&self, work: &Work, backends: &Backends) -> Result<WorkerSettings> {
-        let telemetry =
-            Arc::new(Telemetry::with_tracer(Tracer::from_environment().map_err(anyhow::Error::msg)?));
+        let telemetry = Arc::new(Telemetry::with_tracer(
+            Tracer::from_environment().map_err(anyhow::Error::msg)?,
+        ));
         if let Some(address) = &work.listen {
-            crate::listen::start(address, telemetry.clone(), backends, self.qontract_metrics).await?;
+            trimtab_server::listen::start(
+                address,
+                Arc::new(Health(telemetry.clone())),
+                backends,
+                self.qontract_metrics,
+            )
+            .await?;
         }
         if self.allow_commands {
             self.home.to_str().context("--home must be UTF-8")?;
             self.create_home()?;
         }
         let default_sweep = Duration::from_secs(if self.is_local() { 1 } else { 5 });
-        let limits = ProcessLimits::new(work.processes.max_processes);
         Ok(WorkerSettings {
             telemetry,
             jobs: self.jobs.clone(),
-            handlers: self.handlers()?,
+            job_start_timeout: self.job_start_timeout,
+            registry: self.registry()?,
             concurrency: work.concurrency,
-            max_processes: limits.all,
-            sweep_interval: work.sweep_interval.map_or(default_sweep, Interval::duration),
+            process_limits: ProcessLimits::new(work.processes.max_processes),
+            sweep_interval: work
+                .sweep_interval
+                .map_or(default_sweep, Interval::duration),
             processes: self.allow_commands.then(|| ProcessSettings {
                 runs_dir: self.runs_dir(),
-                terraform_home: self.terraform_home(),
                 queue: self.queue.clone(),
-                max_terraform: limits.terraform,
             }),
         })
     }
@@ -188,5 +242,21 @@ pub(crate) fn operator() -> String {
         .into_iter()
         .find_map(|name| std::env::var(name).ok().filter(|user| !user.is_empty()));
     let user = user.unwrap_or_else(|| format!("uid {}", rustix::process::getuid().as_raw()));
-    format!("{user}@{}", rustix::system::uname().nodename().to_string_lossy())
+    format!(
+        "{user}@{}",
+        rustix::system::uname().nodename().to_string_lossy()
+    )
+}
+
+/// Shows a worker's telemetry to the server of its `--listen`.
+struct Health(Arc<Telemetry>);
+
+impl trimtab_server::listen::WorkerHealth for Health {
+    fn unready(&self) -> Option<&'static str> {
+        self.0.unready()
+    }
+
+    fn registry(&self) -> &prometheus_client::registry::Registry {
+        self.0.registry()
+    }
 }

@@ -4,11 +4,12 @@ use std::collections::BTreeMap;
 
 use console::style;
 use trimtab_engine::Phase;
+use trimtab_fleet::rows::StatusRow;
+use trimtab_fleet::view::Entry;
 
 use crate::args::Format;
 use crate::output::{self, coloured, plain};
 use crate::progress::Follower;
-use crate::view::Entry;
 
 /// Beyond this, `status` is the better list.
 const MOST_EXPLAINED: usize = 50;
@@ -16,20 +17,29 @@ const MOST_EXPLAINED: usize = 50;
 /// Whether all is ready or deleted.
 pub(crate) fn all_ready(follower: &Follower) -> bool {
     follower.view.unreadable.is_empty()
-        && follower.view.entries.iter().all(|entry| entry.status.phase == Phase::Ready)
+        && follower
+            .view
+            .entries
+            .iter()
+            .all(|entry| entry.status.phase == Phase::Ready)
 }
 
 pub(crate) fn print(follower: &mut Follower, format: Format) {
     follower.clear();
     let entries = &follower.view.entries;
     if format == Format::Json {
-        return output::json(&entries.iter().map(Entry::row).collect::<Vec<_>>());
+        return output::json(&entries.iter().map(StatusRow::from).collect::<Vec<_>>());
     }
-    let mut unready: Vec<&Entry> =
-        entries.iter().filter(|entry| entry.status.phase != Phase::Ready).collect();
+    let mut unready: Vec<&Entry> = entries
+        .iter()
+        .filter(|entry| entry.status.phase != Phase::Ready)
+        .collect();
     // Causes come before their consequences.
     unready.sort_by_key(|entry| !matches!(entry.status.phase, Phase::Parked | Phase::Retrying));
-    unready.iter().take(MOST_EXPLAINED).for_each(|entry| explain(entry));
+    unready
+        .iter()
+        .take(MOST_EXPLAINED)
+        .for_each(|entry| explain(entry));
     if unready.len() > MOST_EXPLAINED {
         output::line(format_args!(
             "and {} more; see `trimtab status --group-by reason`",
@@ -37,11 +47,13 @@ pub(crate) fn print(follower: &mut Follower, format: Format) {
         ));
     }
 
-    let mut with_backlog =
-        entries.iter().filter(|entry| entry.status.phase == Phase::Ready && entry.record.backlog.is_some());
+    let mut with_backlog = entries
+        .iter()
+        .filter(|entry| entry.status.phase == Phase::Ready && entry.record.backlog.is_some());
     if let Some(first) = with_backlog.next() {
-        let more =
-            Some(with_backlog.count()).filter(|count| *count > 0).map(|count| format!(" (and {count} more)"));
+        let more = Some(with_backlog.count())
+            .filter(|count| *count > 0)
+            .map(|count| format!(" (and {count} more)"));
         output::warning(format_args!(
             "{}{}: {}",
             first.record.path,
@@ -51,24 +63,40 @@ pub(crate) fn print(follower: &mut Follower, format: Format) {
     }
 
     let mut counts: BTreeMap<Phase, usize> = BTreeMap::new();
-    entries.iter().for_each(|entry| *counts.entry(entry.status.phase).or_default() += 1);
+    entries
+        .iter()
+        .for_each(|entry| *counts.entry(entry.status.phase).or_default() += 1);
     let tally = std::mem::take(&mut follower.tally);
-    let mut parts: Vec<String> =
-        counts.iter().map(|(phase, count)| format!("{count} {}", coloured(*phase))).collect();
+    let mut parts: Vec<String> = counts
+        .iter()
+        .map(|(phase, count)| format!("{count} {}", coloured(*phase)))
+        .collect();
     parts.extend((tally.deleted > 0).then(|| format!("{} deleted", tally.deleted)));
     let ran = match tally.ran.len() {
         0 if tally.deleted == 0 && follower.view.is_settled() => "; nothing ran".to_owned(),
         0 => String::new(),
         count => format!("; {count} ran"),
     };
-    output::line(if parts.is_empty() { "no resources".to_owned() } else { parts.join(", ") + &ran });
+    output::line(if parts.is_empty() {
+        "no resources".to_owned()
+    } else {
+        parts.join(", ") + &ran
+    });
 }
 
 fn explain(entry: &Entry) {
     let (path, phase) = (&entry.record.path, entry.status.phase);
-    output::line(format_args!("{} {path}: {}", coloured(phase), plain(&entry.status.reason)));
-    let failure =
-        entry.record.observed.failure.as_ref().filter(|_| matches!(phase, Phase::Parked | Phase::Retrying));
+    output::line(format_args!(
+        "{} {path}: {}",
+        coloured(phase),
+        plain(&entry.status.reason)
+    ));
+    let failure = entry
+        .record
+        .observed
+        .failure
+        .as_ref()
+        .filter(|_| matches!(phase, Phase::Parked | Phase::Retrying));
     for line in failure.iter().flat_map(|failure| failure.log_tail.lines()) {
         output::line(format_args!("  {} {}", style("|").dim(), plain(line)));
     }

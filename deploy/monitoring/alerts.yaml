@@ -1,4 +1,4 @@
-# Each alert's `runbook` is a section of docs/runbook.md. Installations are told apart by `namespace`.
+# Each alert's `runbook` is a section of docs/guides/runbook.md. Installations are told apart by `namespace`.
 groups:
   - name: trimtab
     rules:

@@ -9,13 +9,13 @@ use crate::{delivery, due, need};
 /// `declared` says what the row was last run with, and whether the tree marks it for deletion.
 /// `snapshot` is `None` for a placeholder.
 pub fn adopt(
-    row: &TheirRow,
+    row: &QontractRow,
     mut declared: Declared,
     snapshot: Option<Snapshot>,
     now: Timestamp,
     fresh: Id,
 ) -> Record {
-    use TheirStatus::*;
+    use QontractStatus::*;
     let is_destroying =
         row.status == DeleteInProgress || (row.status == Error && row.action == Action::Destroy);
     let awaits_deletion = declared.delete;
@@ -33,14 +33,21 @@ pub fn adopt(
     };
     let mut record = created(&row.path, desired, now);
     let (written, stamp) = row.time_stamp.clone();
-    record.observed.adopted =
-        Some(Adopted { at: now, status: row.status, action: row.action, time_stamp: written });
+    record.observed.adopted = Some(Adopted {
+        at: now,
+        status: row.status,
+        action: row.action,
+        time_stamp: written,
+    });
     let parents = record.desired.declared.parents.clone();
     if snapshot.is_some() {
         record.covered = Coverage {
             generation: 1,
             requests: 0,
-            parents: parents.iter().map(|path| (path.clone(), Id::default())).collect(),
+            parents: parents
+                .iter()
+                .map(|path| (path.clone(), Id::default()))
+                .collect(),
         };
         record.links = parents.into_iter().map(|path| (path, Link::Used)).collect();
         record.observed.ended_at = Some(stamp);
@@ -50,7 +57,10 @@ pub fn adopt(
     match row.status {
         Deleted | Abandoned => park(
             &mut record,
-            format!("its adopted row says {}: `request` applies it, and `forget` drops it", row.status),
+            format!(
+                "its adopted row says {}: `request` applies it, and `forget` drops it",
+                row.status
+            ),
             fresh,
         ),
         _ if record.snapshot.is_none() => {}
@@ -63,13 +73,17 @@ pub fn adopt(
         InProgress => in_flight(&mut record, row, Action::Apply, now, fresh),
         DeleteInProgress => in_flight(&mut record, row, Action::Destroy, now, fresh),
         // An Apply of what is about to be destroyed would be worse than none.
-        _ if awaits_deletion && !is_destroying => {
-            park(&mut record, "it is marked for deletion, which `apply` starts".to_owned(), fresh)
-        }
+        _ if awaits_deletion && !is_destroying => park(
+            &mut record,
+            "it is marked for deletion, which `apply` starts".to_owned(),
+            fresh,
+        ),
         Error => {
             record.observed.attempts = 1;
-            record.observed.failure =
-                Some(failure(format!("its last {} under qontract-reconcile failed", row.action)));
+            record.observed.failure = Some(failure(format!(
+                "its last {} under qontract-reconcile failed",
+                row.action
+            )));
             record.observed.retry_at =
                 Some(now + record.desired.declared.policy.retry.delay(1, fresh.seed()));
         }
@@ -89,7 +103,12 @@ pub fn adopt(
 }
 
 fn failure(cause: String) -> Failure {
-    Failure { cause, exit_code: None, log_tail: String::new() }
+    Failure {
+        cause,
+        exit_code: None,
+        log_tail: String::new(),
+        root_cause: None,
+    }
 }
 
 fn succeeded(record: &mut Record) {
@@ -117,7 +136,7 @@ fn park(record: &mut Record, cause: String, fresh: Id) {
     record.outbox.dead_letter = Some(ParkedNotice { id: fresh, cause });
 }
 
-fn in_flight(record: &mut Record, row: &TheirRow, action: Action, now: Timestamp, fresh: Id) {
+fn in_flight(record: &mut Record, row: &QontractRow, action: Action, now: Timestamp, fresh: Id) {
     record.run = Some(Run {
         origin: Default::default(),
         id: fresh,
@@ -133,7 +152,10 @@ fn in_flight(record: &mut Record, row: &TheirRow, action: Action, now: Timestamp
         step: None,
         given_up_by: None,
         is_postponed: false,
-        place: Place::Job(JobPlace { name: tree_job_name(&row.path), ..JobPlace::default() }),
+        place: Place::Job(JobPlace {
+            name: tree_job_name(&row.path),
+            ..JobPlace::default()
+        }),
     });
     if action == Action::Destroy && !record.desired.declared.delete {
         record.desired.generation = 2;

@@ -11,7 +11,10 @@ pub const TOLERANCE: Duration = Duration::from_secs(60);
 
 /// Whether the record was written at a time that has not come yet, so that its timer may be late.
 pub fn is_from_the_future(record: &Record, now: Timestamp) -> bool {
-    record.write_id.made_at().is_some_and(|written_at| written_at > now + TOLERANCE)
+    record
+        .write_id
+        .made_at()
+        .is_some_and(|written_at| written_at > now + TOLERANCE)
 }
 
 /// Makes each wait count from now. A deadline is left as it is, since a run's supervisor or cluster keeps its own.
@@ -19,22 +22,41 @@ pub(crate) fn correct(record: &mut Record, now: Timestamp) {
     let is_ahead = |time: Timestamp, longest_wait: Duration| time > now + longest_wait + TOLERANCE;
     if is_from_the_future(record, now) {
         record.due = due::at(now, record.due.map_or(Lane::Foreground, |due| due.lane));
-        record.stall.iter_mut().for_each(|stall| stall.retry_at = now);
-        record.backlog.iter_mut().for_each(|backlog| backlog.trouble.retry_at = now);
-        let pending =
-            record.observed.delivery.iter_mut().filter(|delivery| delivery.pending && !delivery.parked);
+        record
+            .stall
+            .iter_mut()
+            .for_each(|stall| stall.retry_at = now);
+        record
+            .backlog
+            .iter_mut()
+            .for_each(|backlog| backlog.trouble.retry_at = now);
+        let pending = record
+            .observed
+            .delivery
+            .iter_mut()
+            .filter(|delivery| delivery.pending && !delivery.parked);
         pending.for_each(|delivery| delivery.next_at = delivery.next_at.min(Some(now)));
     }
     let observed = &mut record.observed;
-    if let Some(ended_at) = observed.ended_at.filter(|ended_at| is_ahead(*ended_at, Duration::ZERO)) {
-        observed.retry_at = observed.retry_at.map(|retry_at| now + retry_at.since(ended_at));
+    if let Some(ended_at) = observed
+        .ended_at
+        .filter(|ended_at| is_ahead(*ended_at, Duration::ZERO))
+    {
+        observed.retry_at = observed
+            .retry_at
+            .map(|retry_at| now + retry_at.since(ended_at));
         observed.ended_at = Some(now);
     }
     let of_run = record.run.as_mut().and_then(|run| match &mut run.place {
         Place::Worker(lease) => Some(lease),
         _ => None,
     });
-    let leases = of_run.into_iter().chain(observed.delivery.as_mut().and_then(|state| state.lease.as_mut()));
+    let leases = of_run.into_iter().chain(
+        observed
+            .delivery
+            .as_mut()
+            .and_then(|state| state.lease.as_mut()),
+    );
     for lease in leases.filter(|lease| is_ahead(lease.until, lease::LENGTH)) {
         *lease = lease::fresh(lease.holder, now);
     }

@@ -3,7 +3,8 @@
 use std::collections::BTreeSet;
 
 use trimtab_schemas::{
-    Action, Declared, Desired, FORMAT_VERSION, Fanout, Id, Lane, Origin, Record, StatePath, Timestamp, limits,
+    Action, Declared, Desired, FORMAT_VERSION, Fanout, Id, Lane, Origin, Record, StatePath,
+    Timestamp, limits,
 };
 
 use crate::{delivery, due, rollout};
@@ -23,13 +24,24 @@ pub fn needs_new_generation(old: &Declared, new: &Declared) -> bool {
     if old.delete || new.delete {
         // A Destroy reads the last input that was run, so editing the spec tells it nothing.
         let has_new_job_settings = old.module.tree.is_none() && old.module.job != new.module.job;
-        return old.delete != new.delete || has_new_job_settings || !old.module.does_the_same_as(&new.module);
+        return old.delete != new.delete
+            || has_new_job_settings
+            || !old.module.does_the_same_as(&new.module);
     }
     // Without a generation, a tree's new image would reach every wave at its next drift check.
     (new.pace.is_some() && !old.module.program.does_the_same_as(&new.module.program))
         || !old.module.does_the_same_as(&new.module)
-        || (&old.input, &old.provision, &old.parents, &old.secrets_digest)
-            != (&new.input, &new.provision, &new.parents, &new.secrets_digest)
+        || (
+            &old.input,
+            &old.provision,
+            &old.parents,
+            &old.secrets_digest,
+        ) != (
+            &new.input,
+            &new.provision,
+            &new.parents,
+            &new.secrets_digest,
+        )
 }
 
 /// The record as `declared` makes it, or `None` if there is nothing to write.
@@ -42,8 +54,10 @@ pub fn declare(
     fresh: Id,
 ) -> Option<Record> {
     let unrun = stored.filter(|stored| stored.covered.generation != stored.desired.generation);
-    let all_fields =
-        unrun.iter().flat_map(|stored| &stored.desired.origin.fields).chain(&revision.origin.fields);
+    let all_fields = unrun
+        .iter()
+        .flat_map(|stored| &stored.desired.origin.fields)
+        .chain(&revision.origin.fields);
     let fields = BTreeSet::from_iter(all_fields.map(|field| limits::clip(field, FIELD_BYTES)));
     let desired = |generation| Desired {
         origin: Origin {
@@ -87,21 +101,33 @@ pub fn declare(
             next.requests.last_reason = Some("its approval rules changed".to_owned());
         }
         if old.orphaned {
-            next.outbox.dependants = Some(Fanout { lane: Lane::Foreground, after: None, relay: Some(fresh) });
+            next.outbox.dependants = Some(Fanout {
+                lane: Lane::Foreground,
+                after: None,
+                relay: Some(fresh),
+            });
         }
     }
     // Taking the spec out is tidying up, but any other edit after a failed Destroy is meant for the next one.
     let has_destroy_failed = stored.observed.failure.is_some()
-        && stored.observed.last_run.as_ref().is_some_and(|run| run.action == Action::Destroy);
+        && stored
+            .observed
+            .last_run
+            .as_ref()
+            .is_some_and(|run| run.action == Action::Destroy);
     if old.declared.delete
         && declared.delete
-        && declared.input.inline().is_none_or(|spec| spec.trim() != "{}")
+        && declared
+            .input
+            .inline()
+            .is_none_or(|spec| spec.trim() != "{}")
     {
         let is_edited = has_destroy_failed && old.declared.input != declared.input;
         next.desired.destroy_with_declared_spec = is_edited || old.destroy_with_declared_spec;
         if is_edited {
             next.requests.count += 1;
-            next.requests.last_reason = Some("its spec was edited after its Destroy failed".to_owned());
+            next.requests.last_reason =
+                Some("its spec was edited after its Destroy failed".to_owned());
         }
     } else {
         next.desired.destroy_with_declared_spec = false;

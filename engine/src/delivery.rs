@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use trimtab_schemas::{
-    DeliveryState, Due, Fanout, HistoryEntry, HistoryEvent, Id, Lane, ParkedNotice, Record, Timestamp, limits,
+    DeliveryState, Due, Fanout, HistoryEntry, HistoryEvent, Id, Lane, ParkedNotice, Record,
+    RunError, Timestamp, limits,
 };
 
 use crate::run::CAUSE_BYTES;
@@ -14,7 +15,7 @@ const CHECK_INTERVAL: Duration = Duration::from_secs(3600);
 
 #[derive(Clone, Debug)]
 pub struct Undelivered {
-    pub cause: String,
+    pub error: RunError,
     /// It got as far as the secret store, which is where dependants read.
     pub is_stored: bool,
 }
@@ -25,11 +26,22 @@ pub(crate) fn timer(record: &Record) -> Option<Due> {
         .delivery
         .as_ref()
         .filter(|_| !record.desired.declared.delete && !record.desired.orphaned)?;
-    due::at(state.next_at?, if state.pending && !state.parked { Lane::Foreground } else { Lane::Background })
+    due::at(
+        state.next_at?,
+        if state.pending && !state.parked {
+            Lane::Foreground
+        } else {
+            Lane::Background
+        },
+    )
 }
 
 pub(crate) fn after_success(record: &mut Record, now: Timestamp) {
-    record.observed.delivery.get_or_insert_default().holds_dependants = true;
+    record
+        .observed
+        .delivery
+        .get_or_insert_default()
+        .holds_dependants = true;
     renew(record, now);
 }
 
@@ -39,7 +51,11 @@ pub(crate) fn renew(record: &mut Record, now: Timestamp) {
         release_dependants(record);
         record.observed.delivery = None;
     } else if record.observed.delivery.is_some()
-        || record.observed.success.as_ref().is_some_and(|success| !success.is_adopted())
+        || record
+            .observed
+            .success
+            .as_ref()
+            .is_some_and(|success| !success.is_adopted())
     {
         let old = record.observed.delivery.take().unwrap_or_default();
         let state = DeliveryState {
@@ -63,11 +79,22 @@ pub fn redeliver(record: &Record, now: Timestamp) -> Record {
 }
 
 fn release_dependants(record: &mut Record) {
-    let held =
-        record.observed.delivery.as_mut().is_some_and(|state| std::mem::take(&mut state.holds_dependants));
+    let held = record
+        .observed
+        .delivery
+        .as_mut()
+        .is_some_and(|state| std::mem::take(&mut state.holds_dependants));
     if let Some(success) = record.observed.success.as_ref().filter(|_| held) {
-        let relay = record.outbox.dependants.take().and_then(|fanout| fanout.relay);
-        record.outbox.dependants = Some(Fanout { lane: success.lane, after: None, relay });
+        let relay = record
+            .outbox
+            .dependants
+            .take()
+            .and_then(|fanout| fanout.relay);
+        record.outbox.dependants = Some(Fanout {
+            lane: success.lane,
+            after: None,
+            relay,
+        });
     }
 }
 
@@ -83,13 +110,22 @@ pub(crate) fn finish(
     record.observed.ended_at = need::drift_start(record);
     record.observed.adopted = None;
     let policy = record.desired.declared.policy;
-    let next_check = policy.drift_delay(&record.path).map(|drift| now + drift.min(CHECK_INTERVAL));
+    let next_check = policy
+        .drift_delay(&record.path)
+        .map(|drift| now + drift.min(CHECK_INTERVAL));
     let state = record.observed.delivery.as_mut()?;
-    let error = result.as_ref().err().map(|error| limits::clip(&error.cause, CAUSE_BYTES));
+    let error = result
+        .as_ref()
+        .err()
+        .map(|undelivered| limits::clip(&undelivered.error.cause, CAUSE_BYTES));
     let is_news = state.pending || error.is_some();
     *state = DeliveryState {
         pending: error.is_some(),
         failure: error.clone(),
+        root_cause: result
+            .as_ref()
+            .err()
+            .and_then(|undelivered| undelivered.error.root_cause_to_store()),
         next_at: next_check,
         lease: None,
         ..state.clone()
@@ -102,10 +138,16 @@ pub(crate) fn finish(
                 state.next_at = Some(now + policy.retry.delay(state.attempts, fresh.seed()));
             } else if !state.parked {
                 (state.parked, state.dead_letter) = (true, Some(fresh));
-                record.outbox.dead_letter =
-                    Some(ParkedNotice { id: fresh, cause: format!("cannot deliver its outputs: {cause}") });
+                record.outbox.dead_letter = Some(ParkedNotice {
+                    id: fresh,
+                    cause: format!("cannot deliver its outputs: {cause}"),
+                });
             }
         }
     }
-    is_news.then_some(HistoryEntry { id: fresh, at: now, event: HistoryEvent::Delivered { error } })
+    is_news.then_some(HistoryEntry {
+        id: fresh,
+        at: now,
+        event: HistoryEvent::Delivered { error },
+    })
 }

@@ -9,7 +9,11 @@ const fn seconds(count: u64) -> Duration {
 }
 
 pub(crate) fn at(at: Timestamp, lane: Lane) -> Option<Due> {
-    Some(Due { at, lane, swept_since: None })
+    Some(Due {
+        at,
+        lane,
+        swept_since: None,
+    })
 }
 
 /// Due now, without demoting a record that is already due in the foreground.
@@ -32,7 +36,14 @@ pub(crate) fn next_look(run: &Run, now: Timestamp) -> Option<Due> {
         Place::Job(_) => now + half_its_age.clamp(seconds(5), seconds(300)),
         Place::Worker(lease) => lease.until,
     };
-    at(if run.deadline > now { look.min(run.deadline) } else { look }, Lane::Foreground)
+    at(
+        if run.deadline > now {
+            look.min(run.deadline)
+        } else {
+            look
+        },
+        Lane::Foreground,
+    )
 }
 
 pub(crate) fn earlier(one: Option<Due>, other: Option<Due>) -> Option<Due> {
@@ -49,7 +60,10 @@ pub fn sweep(record: &Record, now: Timestamp) -> Option<Record> {
         Lane::Background => (seconds(60), seconds(900)),
     };
     let mut next = record.clone();
-    next.due =
-        Some(Due { at: now + now.since(since).clamp(least, most), lane: due.lane, swept_since: Some(since) });
+    next.due = Some(Due {
+        at: now + now.since(since).clamp(least, most),
+        lane: due.lane,
+        swept_since: Some(since),
+    });
     Some(next)
 }

@@ -31,14 +31,25 @@ pub(crate) fn uncovered_parents<'a>(
 
 /// Whether what keeps an ancestor from being ready is a drift check, or follows from one.
 pub(crate) fn is_in_background(known: &Known, path: &StatePath) -> bool {
-    known.get(path).and_then(Option::as_ref).is_some_and(|record| match &record.run {
-        Some(run) => run.lane == Lane::Background,
-        None => uncovered_parents(record, known).any(|(_, success)| success.lane == Lane::Background),
-    })
+    known
+        .get(path)
+        .and_then(Option::as_ref)
+        .is_some_and(|record| match &record.run {
+            Some(run) => run.lane == Lane::Background,
+            None => uncovered_parents(record, known)
+                .any(|(_, success)| success.lane == Lane::Background),
+        })
 }
 
-pub(crate) fn unread<'a>(paths: impl IntoIterator<Item = &'a StatePath>, known: &Known) -> Vec<StatePath> {
-    paths.into_iter().filter(|path| !known.contains_key(*path)).cloned().collect()
+pub(crate) fn unread<'a>(
+    paths: impl IntoIterator<Item = &'a StatePath>,
+    known: &Known,
+) -> Vec<StatePath> {
+    paths
+        .into_iter()
+        .filter(|path| !known.contains_key(*path))
+        .cloned()
+        .collect()
 }
 
 /// Ready as far as its own record shows. A drift check that is merely due does not count against it.
@@ -50,7 +61,10 @@ fn is_current(record: &Record) -> bool {
         && observed.applied_generation == desired.generation
         && observed.attempts == 0
         && observed.held.is_none()
-        && !observed.delivery.as_ref().is_some_and(|delivery| delivery.holds_dependants)
+        && !observed
+            .delivery
+            .as_ref()
+            .is_some_and(|delivery| delivery.holds_dependants)
         && record.covered.requests == record.requests.count
 }
 
@@ -60,14 +74,17 @@ pub(crate) fn gate(record: &Record, known: &Known) -> Gate {
     let mut seen = BTreeSet::new();
     let mut level = vec![record];
     while !level.is_empty() {
-        let parents: BTreeSet<&StatePath> =
-            level.iter().flat_map(|child| &child.desired.declared.parents).collect();
+        let parents: BTreeSet<&StatePath> = level
+            .iter()
+            .flat_map(|child| &child.desired.declared.parents)
+            .collect();
         let missing = unread(parents.iter().copied(), known);
         if !missing.is_empty() {
             return Gate::Unread(missing);
         }
-        let is_behind =
-            |child: &&&Record| child.path != record.path && uncovered_parents(child, known).next().is_some();
+        let is_behind = |child: &&&Record| {
+            child.path != record.path && uncovered_parents(child, known).next().is_some()
+        };
         if let Some(behind) = level.iter().find(is_behind) {
             return Gate::WaitingOn(behind.path.clone());
         }

@@ -10,7 +10,7 @@ pub const STEP: Duration = Duration::from_secs(30);
 const MARGIN: Duration = Duration::from_secs(5);
 pub(crate) const LENGTH: Duration = Duration::from_secs(45);
 
-pub(crate) enum Turn {
+pub(crate) enum Claim {
     Mine,
     /// Commit this first.
     Take(Lease),
@@ -18,13 +18,16 @@ pub(crate) enum Turn {
 }
 
 pub fn fresh(holder: Id, now: Timestamp) -> Lease {
-    Lease { holder, until: now + LENGTH }
+    Lease {
+        holder,
+        until: now + LENGTH,
+    }
 }
 
-pub(crate) fn turn(current: Option<&Lease>, holder: Id, now: Timestamp) -> Turn {
+pub(crate) fn claim(current: Option<&Lease>, holder: Id, now: Timestamp) -> Claim {
     match current {
-        Some(lease) if lease.holder != holder && lease.until > now => Turn::Theirs(lease.until),
-        Some(lease) if lease.holder == holder && lease.until >= now + STEP + MARGIN => Turn::Mine,
-        _ => Turn::Take(fresh(holder, now)),
+        Some(lease) if lease.holder != holder && lease.until > now => Claim::Theirs(lease.until),
+        Some(lease) if lease.holder == holder && lease.until >= now + STEP + MARGIN => Claim::Mine,
+        _ => Claim::Take(fresh(holder, now)),
     }
 }

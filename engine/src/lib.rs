@@ -23,17 +23,17 @@ mod tests;
 mod trouble;
 
 pub use adopt::adopt;
-pub use consent::{LOCKED, LOCKING, UNLOCKED, approve, held_plan, left_lock, lock_taker, unlock};
+pub use consent::{approve, held_plan, lock_taker, unlock};
 pub use decide::{
-    Callee, Commit, Decision, Flushed, Liveness, Need, Observations, Placement, RunState, Setback, Stepped,
-    decide,
+    Callee, Commit, Decision, Flushed, Liveness, Need, Observations, Placement, RunState, Setback,
+    Stepped, decide,
 };
 pub use declare::{Revision, declare, needs_new_generation, orphan, restate_secrets_digest};
 pub use delivery::{Undelivered, redeliver};
 pub use due::sweep;
 pub use graph::Known;
-pub use rollout::{excuse, is_halted, is_paced, lift_halt};
+pub use rollout::{is_halted, is_paced, lift_halt, skip_failed_member};
 pub use run::{Ending, Produced, is_superseded, next_module};
 pub use signal::{forget, give_up_run, hurry, nudge, request};
-pub use status::{Controls, Fleet, Phase, Status};
+pub use status::{Controls, Fleet, Phase, ReasonCode, RootCause, Status};
 pub use trouble::is_given_up;

@@ -38,6 +38,8 @@ pub(crate) fn sync(record: &mut Record) -> EdgeChanges {
         record.links.remove(parent);
         record.outbox.parents.insert(parent.clone());
     }
-    record.links.extend(added.iter().map(|parent| (parent.clone(), Link::Declared)));
+    record
+        .links
+        .extend(added.iter().map(|parent| (parent.clone(), Link::Declared)));
     EdgeChanges { added, removed }
 }

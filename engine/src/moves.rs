@@ -5,7 +5,9 @@
 //! then neither commit a run nor pass the fence of one.
 
 use trimtab_schemas::terraform::Memory;
-use trimtab_schemas::{Fanout, Id, InputCopy, Lane, Outbox, Program, Record, StatePath, Timestamp, limits};
+use trimtab_schemas::{
+    Fanout, Id, InputCopy, Lane, Outbox, Program, Record, StatePath, Timestamp, limits,
+};
 
 use crate::{due, rollout};
 
@@ -25,7 +27,10 @@ pub enum Obstacle {
 
 /// Whether the name of its source is part of the key of rows that it has.
 pub fn is_in_rollout(record: &Record) -> bool {
-    let mut pools = record.slots.keys().chain(record.outboxes().flat_map(|outbox| &outbox.pools));
+    let mut pools = record
+        .slots
+        .keys()
+        .chain(record.outboxes().flat_map(|outbox| &outbox.pools));
     record.member.is_some()
         || record.outboxes().any(|outbox| outbox.wave.is_some())
         || pools.any(|name| name.starts_with(rollout::POOL))
@@ -36,19 +41,36 @@ pub fn obstacle(record: &Record, to: &StatePath) -> Option<Obstacle> {
     let changes_path = record.path != *to;
     // A move wakes the dependants anyway. Old secrets can be removed, and a dead letter sent, from any path.
     let needs_path = |outbox: &Outbox| {
-        let (dependants, dead_letter, stale_secret, older_secrets, abandoned_secrets) = Default::default();
-        !Outbox { dependants, dead_letter, stale_secret, older_secrets, abandoned_secrets, ..outbox.clone() }
-            .is_empty()
+        let (dependants, dead_letter, stale_secret, older_secrets, abandoned_secrets) =
+            Default::default();
+        !Outbox {
+            dependants,
+            dead_letter,
+            stale_secret,
+            older_secrets,
+            abandoned_secrets,
+            ..outbox.clone()
+        }
+        .is_empty()
     };
-    let is_busy = record.run.is_some() || !record.slots.is_empty() || record.outboxes().any(needs_path);
+    let is_busy =
+        record.run.is_some() || !record.slots.is_empty() || record.outboxes().any(needs_path);
     let obstacles = [
         (record.desired.declared.delete, Obstacle::BeingDeleted),
         (changes_path && is_busy, Obstacle::Busy),
         (is_in_rollout(record), Obstacle::InRollout),
-        (changes_path && Memory::of(record).is_some_and(|memory| memory.is_unsaved), Obstacle::UnsavedState),
-        (changes_path && record.links.len() > limits::PARENTS_OF_MOVED, Obstacle::TooManyParents),
+        (
+            changes_path && Memory::of(record).is_some_and(|memory| memory.is_unsaved),
+            Obstacle::UnsavedState,
+        ),
+        (
+            changes_path && record.links.len() > limits::PARENTS_OF_MOVED,
+            Obstacle::TooManyParents,
+        ),
     ];
-    obstacles.into_iter().find_map(|(applies, obstacle)| applies.then_some(obstacle))
+    obstacles
+        .into_iter()
+        .find_map(|(applies, obstacle)| applies.then_some(obstacle))
 }
 
 /// The record at its new path. It must have no [`obstacle`].
@@ -65,7 +87,10 @@ pub fn moved(record: &Record, to: &StatePath, now: Timestamp, fresh: Id) -> Reco
     next.outbox.input_copy_from =
         (record.observed.input_copy != InputCopy::Absent).then(|| record.path.clone());
     // Built-in types mark and watch their objects by path, and a run brings that up to date.
-    if matches!(record.desired.declared.module.program, Program::Builtin { .. }) {
+    if matches!(
+        record.desired.declared.module.program,
+        Program::Builtin { .. }
+    ) {
         next.requests.count += 1;
         next.requests.last_reason = Some(format!("moved from {}", record.path));
     }
@@ -74,7 +99,11 @@ pub fn moved(record: &Record, to: &StatePath, now: Timestamp, fresh: Id) -> Reco
 
 /// A descendant that looked during the move found an ancestor missing, and waits with no timer.
 fn wake_descendants(mut record: Record, now: Timestamp, fresh: Id) -> Record {
-    record.outbox.dependants = Some(Fanout { lane: Lane::Foreground, after: None, relay: Some(fresh) });
+    record.outbox.dependants = Some(Fanout {
+        lane: Lane::Foreground,
+        after: None,
+        relay: Some(fresh),
+    });
     record.due = due::at(now, Lane::Foreground);
     record
 }
@@ -89,14 +118,20 @@ pub fn relinked(
     fresh: Id,
 ) -> Option<Record> {
     let mut next = dependant.clone();
-    let (link, is_declared) = (next.links.remove(from), next.desired.declared.parents.remove(from));
+    let (link, is_declared) = (
+        next.links.remove(from),
+        next.desired.declared.parents.remove(from),
+    );
     if link.is_none() && !is_declared {
         return None;
     }
     if let Some(link) = link.max(link.and(next.links.get(to).copied())) {
         next.links.insert(to.clone(), link);
     }
-    next.desired.declared.parents.extend(is_declared.then(|| to.clone()));
+    next.desired
+        .declared
+        .parents
+        .extend(is_declared.then(|| to.clone()));
     if let Some(run) = next.covered.parents.remove(from) {
         next.covered.parents.entry(to.clone()).or_insert(run);
     }

@@ -13,7 +13,12 @@ pub(crate) struct Wanted {
 
 /// The run that is due, for a record that is not running. `known` holds its parents.
 pub(crate) fn wanted(record: &Record, known: &Known, now: Timestamp) -> Option<Wanted> {
-    let foreground = |cause| Some(Wanted { cause, lane: Lane::Foreground });
+    let foreground = |cause| {
+        Some(Wanted {
+            cause,
+            lane: Lane::Foreground,
+        })
+    };
     let delete = record.desired.declared.delete;
     if record.covered.generation != record.desired.generation {
         return foreground(match (delete, &record.snapshot) {
@@ -29,8 +34,15 @@ pub(crate) fn wanted(record: &Record, known: &Known, now: Timestamp) -> Option<W
     let parent = uncovered_parents(record, known).min_by_key(|(_, success)| success.lane);
     let awaits_a_person = record.observed.parked && record.observed.adopted.is_some();
     if let Some((parent, success)) = parent.filter(|_| !delete && !awaits_a_person) {
-        let lane = if record.observed.hurried { Lane::Foreground } else { success.lane };
-        return Some(Wanted { cause: Cause::Parent(parent.clone()), lane });
+        let lane = if record.observed.priority_boosted {
+            Lane::Foreground
+        } else {
+            success.lane
+        };
+        return Some(Wanted {
+            cause: Cause::Parent(parent.clone()),
+            lane,
+        });
     }
     timed(record, now)
 }
@@ -43,29 +55,57 @@ pub(crate) fn timed(record: &Record, now: Timestamp) -> Option<Wanted> {
         None if renewal(record) == Some(timer) => Cause::Renewal,
         None => Cause::Drift,
     };
-    Some(Wanted { cause, lane: timer.lane })
+    Some(Wanted {
+        cause,
+        lane: timer.lane,
+    })
 }
 
 /// The next retry, or else the next drift check, which also gives a parked resource one attempt.
 pub(crate) fn timer(record: &Record) -> Option<Due> {
     let observed = &record.observed;
     if let Some(retry_at) = observed.retry_at {
-        return due::at(retry_at, observed.last_run.as_ref().map_or(Lane::Foreground, |run| run.lane));
+        return due::at(
+            retry_at,
+            observed
+                .last_run
+                .as_ref()
+                .map_or(Lane::Foreground, |run| run.lane),
+        );
     }
     let drift = drift_start(record).zip(record.desired.declared.policy.drift_delay(&record.path));
-    due::earlier(renewal(record), drift.and_then(|(start, delay)| due::at(start + delay, Lane::Background)))
+    due::earlier(
+        renewal(record),
+        drift.and_then(|(start, delay)| due::at(start + delay, Lane::Background)),
+    )
 }
 
 /// An attempt that ended after it has answered it.
 fn renewal(record: &Record) -> Option<Due> {
-    let at = record.observed.success.as_ref()?.renew_at.filter(|at| Some(*at) > record.observed.ended_at)?;
+    let at = record
+        .observed
+        .success
+        .as_ref()?
+        .renew_at
+        .filter(|at| Some(*at) > record.observed.ended_at)?;
     due::at(at, Lane::Foreground).filter(|_| !record.desired.declared.delete)
 }
 
 /// What the drift interval counts from. Adoption starts nothing, so what was overdue by then counts from then.
 pub(crate) fn drift_start(record: &Record) -> Option<Timestamp> {
-    let (ended_at, adopted_at) =
-        (record.observed.ended_at?, record.observed.adopted.as_ref().map(|adopted| adopted.at));
-    let delay = record.desired.declared.policy.drift_delay(&record.path).unwrap_or_default();
-    Some(adopted_at.filter(|adopted_at| ended_at + delay <= *adopted_at).unwrap_or(ended_at))
+    let (ended_at, adopted_at) = (
+        record.observed.ended_at?,
+        record.observed.adopted.as_ref().map(|adopted| adopted.at),
+    );
+    let delay = record
+        .desired
+        .declared
+        .policy
+        .drift_delay(&record.path)
+        .unwrap_or_default();
+    Some(
+        adopted_at
+            .filter(|adopted_at| ended_at + delay <= *adopted_at)
+            .unwrap_or(ended_at),
+    )
 }

@@ -1,9 +1,9 @@
 //! How an attempt begins and ends.
 
 use trimtab_schemas::{
-    Action, Cause, Content, Coverage, Failure, Halt, HistoryEntry, HistoryEvent, Id, InputCopy, Lane, Link,
-    Module, Origin, ParkedNotice, Place, Program, Record, Run, Slot, Snapshot, Success, Timestamp, canonical,
-    limits, outputs_entry,
+    Action, Cause, Content, Coverage, Failure, Findings, Halt, HistoryEntry, HistoryEvent, Id,
+    InputCopy, Lane, Link, Module, Origin, ParkedNotice, Place, Program, Record, Run, RunError,
+    Slot, Snapshot, Success, Timestamp, canonical, limits, outputs_entry,
 };
 
 use crate::graph::{Known, success_of};
@@ -19,13 +19,15 @@ const TAIL_LINES: usize = 10;
 #[derive(Clone, Debug, PartialEq)]
 pub struct Ending {
     /// What it produced, or the cause of its failure.
-    pub result: Result<Produced, String>,
+    pub result: Result<Produced, RunError>,
     /// False only if the module certainly did nothing.
     pub executed: bool,
     pub exit_code: Option<i32>,
     pub log: String,
     pub halt: Option<Halt>,
-    pub findings: Option<trimtab_schemas::terraform::Findings>,
+    pub findings: Option<Findings>,
+    /// When the run began to lock its state, if it never saw that lock released.
+    pub locked_since: Option<Timestamp>,
     /// `None` leaves it as it is.
     pub memory: Option<Content>,
 }
@@ -80,11 +82,16 @@ fn cover(record: &mut Record, wanted: &Wanted, known: &Known) {
     record.covered = Coverage {
         generation: record.desired.generation,
         requests: record.requests.count,
-        parents: parents.filter_map(|path| Some((path.clone(), success_of(known, path)?.run_id))).collect(),
+        parents: parents
+            .filter_map(|path| Some((path.clone(), success_of(known, path)?.run_id)))
+            .collect(),
     };
-    record.member.iter_mut().for_each(|member| member.started = true);
+    record
+        .member
+        .iter_mut()
+        .for_each(|member| member.started = true);
     record.observed.retry_at = None;
-    record.observed.hurried = false;
+    record.observed.priority_boosted = false;
     record.observed.held = None;
     record.observed.adopted = None;
     if !matches!(wanted.cause, Cause::Retry | Cause::Drift) {
@@ -104,13 +111,23 @@ pub(crate) struct Start {
 fn origin(record: &Record, cause: &Cause, known: &Known) -> Origin {
     match (cause, &record.observed.last_run) {
         (Cause::Created | Cause::Changed | Cause::Deleted, _) => record.desired.origin.clone(),
-        (Cause::Requested(_), _) => Origin { trace: record.requests.last_trace, ..Origin::default() },
-        (Cause::Retry, Some(last)) => {
-            Origin { first_cause: Some(last.first_cause().clone()), ..last.origin.clone() }
-        }
+        (Cause::Requested(_), _) => Origin {
+            trace: record.requests.last_trace,
+            ..Origin::default()
+        },
+        (Cause::Retry, Some(last)) => Origin {
+            first_cause: Some(last.first_cause().clone()),
+            ..last.origin.clone()
+        },
         (Cause::Parent(parent), _) => {
-            let run = known.get(parent).and_then(|parent| parent.as_ref()?.observed.last_run.as_ref());
-            Origin { parent_run: run.map(|run| run.id), trace: run.map(Run::span), ..Origin::default() }
+            let run = known
+                .get(parent)
+                .and_then(|parent| parent.as_ref()?.observed.last_run.as_ref());
+            Origin {
+                parent_run: run.map(|run| run.id),
+                trace: run.map(Run::span),
+                ..Origin::default()
+            }
         }
         _ => Origin::default(),
     }
@@ -125,7 +142,11 @@ pub(crate) fn start_old_version(record: &mut Record, start: Start, now: Timestam
         attempt: 1,
         cause: start.wanted.cause,
         origin: Origin::default(),
-        revision: record.observed.last_run.as_ref().and_then(|run| run.revision.clone()),
+        revision: record
+            .observed
+            .last_run
+            .as_ref()
+            .and_then(|run| run.revision.clone()),
         lane: start.wanted.lane,
         started_at: now,
         deadline: now + record.desired.declared.policy.timeout.duration(),
@@ -153,7 +174,12 @@ pub(crate) fn start(record: &mut Record, start: Start, known: &Known, now: Times
             failed_with: None,
             module,
         });
-        record.links.extend(declared.parents.iter().map(|parent| (parent.clone(), Link::Used)));
+        record.links.extend(
+            declared
+                .parents
+                .iter()
+                .map(|parent| (parent.clone(), Link::Used)),
+        );
     } else if let Some(snapshot) = &mut record.snapshot {
         snapshot.module = module;
         if record.desired.destroy_with_declared_spec {
@@ -162,7 +188,11 @@ pub(crate) fn start(record: &mut Record, start: Start, known: &Known, now: Times
     }
     let run = Run {
         id: start.id,
-        action: if declared.delete { Action::Destroy } else { Action::Apply },
+        action: if declared.delete {
+            Action::Destroy
+        } else {
+            Action::Apply
+        },
         generation: record.desired.generation,
         attempt: record.observed.attempts.saturating_add(1),
         origin: origin(record, &start.wanted.cause, known),
@@ -193,18 +223,36 @@ pub(crate) fn refuse(
     let cause = limits::clip(cause, CAUSE_BYTES);
     record.observed.attempts = record.observed.attempts.saturating_add(1);
     record.observed.ended_at = Some(now);
-    record.observed.failure =
-        Some(Failure { cause: cause.clone(), exit_code: None, log_tail: String::new() });
-    park(record, ParkedNotice { id: fresh, cause: cause.clone() });
+    record.observed.failure = Some(Failure {
+        cause: cause.clone(),
+        exit_code: None,
+        log_tail: String::new(),
+        root_cause: None,
+    });
+    park(
+        record,
+        ParkedNotice {
+            id: fresh,
+            cause: cause.clone(),
+        },
+    );
     record.due = due::at(now, Lane::Foreground);
     HistoryEntry {
         id: fresh,
         at: now,
-        event: HistoryEvent::Refused { generation: record.desired.generation, error: cause },
+        event: HistoryEvent::Refused {
+            generation: record.desired.generation,
+            error: cause,
+        },
     }
 }
 
-pub(crate) fn finish(record: &mut Record, mut run: Run, ending: &Ending, now: Timestamp) -> HistoryEntry {
+pub(crate) fn finish(
+    record: &mut Record,
+    mut run: Run,
+    ending: &Ending,
+    now: Timestamp,
+) -> HistoryEntry {
     // It is the ending now, and the record has no room for it twice.
     if let Place::Job(place) = &mut run.place {
         place.abort = None;
@@ -212,7 +260,9 @@ pub(crate) fn finish(record: &mut Record, mut run: Run, ending: &Ending, now: Ti
     run.step = None;
     record.observed.findings = ending.findings.clone();
     // One that was given while this run was going is for the next.
-    if (ending.result.is_ok() || ending.halt.is_some()) && record.covered.requests == record.requests.count {
+    if (ending.result.is_ok() || ending.halt.is_some())
+        && record.covered.requests == record.requests.count
+    {
         record.observed.consent = None;
     }
     record.observed.memory = ending.memory.clone().or(record.observed.memory.take());
@@ -222,42 +272,56 @@ pub(crate) fn finish(record: &mut Record, mut run: Run, ending: &Ending, now: Ti
         .iter_mut()
         .filter(|(name, slot)| is_spent(name, slot))
         .for_each(|(_, slot)| *slot = Slot::Spent);
-    let result = ending.result.as_ref().map_err(|cause| limits::clip(cause, CAUSE_BYTES));
+    let result = ending
+        .result
+        .as_ref()
+        .map_err(|error| limits::clip(&error.cause, CAUSE_BYTES));
     let is_failed_destroy =
         run.action == Action::Destroy && result.is_err() && ending.halt != Some(Halt::Held);
     let turns_to_good_input = is_failed_destroy && rejects_failed_input(record, &run, ending);
-    let was_on_good_input = record.spare_snapshot.as_ref().is_some_and(|spare| spare.failed_with.is_some());
+    let was_on_good_input = record
+        .spare_snapshot
+        .as_ref()
+        .is_some_and(|spare| spare.failed_with.is_some());
     match &result {
         Err(cause) if turns_to_good_input => {
-            let failure =
-                Failure { cause: cause.clone(), exit_code: ending.exit_code, log_tail: tail(&ending.log) };
+            let failure = failure_of(cause, ending);
             (record.observed.failure, record.observed.retry_at) = (Some(failure), Some(now));
         }
         Ok(produced) => succeed(record, &run, produced, now),
         // An orphan that is declared again must find its run still to do.
         Err(_) if ending.halt == Some(Halt::Superseded) => record.covered.generation = 0,
         Err(cause) if ending.halt == Some(Halt::Held) => {
-            (record.observed.attempts, record.observed.parked, record.observed.failure) = (0, false, None);
+            (
+                record.observed.attempts,
+                record.observed.parked,
+                record.observed.failure,
+            ) = (0, false, None);
             record.observed.held = Some(cause.clone());
         }
         Err(cause) if ending.halt == Some(Halt::Refused) => {
             fail(
                 record,
                 &run,
-                Failure { cause: cause.clone(), exit_code: ending.exit_code, log_tail: String::new() },
+                Failure {
+                    log_tail: String::new(),
+                    ..failure_of(cause, ending)
+                },
                 None,
             );
         }
         Err(cause) => {
-            let failure =
-                Failure { cause: cause.clone(), exit_code: ending.exit_code, log_tail: tail(&ending.log) };
+            let failure = failure_of(cause, ending);
             fail(record, &run, failure, Some(now));
         }
     }
     // A worker may have seen it succeed, and saved its outputs, but not got as far as this commit.
     let may_have_succeeded = ending.executed && ending.exit_code.is_none_or(|code| code == 0);
     if result.is_err() && may_have_succeeded {
-        record.outbox.abandoned_secrets.push(outputs_entry(&record.path, run.id));
+        record
+            .outbox
+            .abandoned_secrets
+            .push(outputs_entry(&record.path, run.id));
     }
     let before = record.snapshot_before_run.take();
     match (ending.executed, run.action, before) {
@@ -289,14 +353,14 @@ pub(crate) fn finish(record: &mut Record, mut run: Run, ending: &Ending, now: Ti
             exit_code: ending.exit_code,
             error: result.err(),
             halt: ending.halt,
+            locked_since: ending.locked_since,
         },
     }
 }
 
 /// Tells one failure from another, by its cause and the last line of its log. `None` for a success.
 fn failure_digest(ending: &Ending) -> Option<String> {
-    let cause = ending.result.as_ref().err()?.clone();
-    let failure = Failure { cause, exit_code: ending.exit_code, log_tail: tail(&ending.log) };
+    let failure = failure_of(&ending.result.as_ref().err()?.cause, ending);
     Some(canonical::sha256_hex(failure.summary().as_bytes()))
 }
 
@@ -304,9 +368,12 @@ fn failure_digest(ending: &Ending) -> Option<String> {
 ///
 /// Only then is the last good input tried. After a failure that may pass, it would miss what that Apply had made.
 fn rejects_failed_input(record: &Record, run: &Run, ending: &Ending) -> bool {
-    let (Some(snapshot), Some(spare)) = (&record.snapshot, &record.spare_snapshot) else { return false };
+    let (Some(snapshot), Some(spare)) = (&record.snapshot, &record.spare_snapshot) else {
+        return false;
+    };
     let is_last_attempt = run.attempt >= record.desired.declared.policy.retry.attempts;
-    let fails_as_the_apply_did = ending.exit_code.is_some() && snapshot.failed_with == failure_digest(ending);
+    let fails_as_the_apply_did =
+        ending.exit_code.is_some() && snapshot.failed_with == failure_digest(ending);
     spare.failed_with.is_none()
         && ending.executed
         && run.generation == record.desired.generation
@@ -315,11 +382,18 @@ fn rejects_failed_input(record: &Record, run: &Run, ending: &Ending) -> bool {
 
 /// After an Apply that executed. `before` is the snapshot that it replaced.
 fn keep_last_good_snapshot(record: &mut Record, before: Option<Snapshot>, ending: &Ending) {
-    let mut earlier = before.into_iter().chain(record.spare_snapshot.take().map(|spare| *spare));
-    let good = earlier.find(|earlier| earlier.failed_with.is_none() && record.observed.success.is_some());
-    let Some(snapshot) = &mut record.snapshot else { return };
+    let mut earlier = before
+        .into_iter()
+        .chain(record.spare_snapshot.take().map(|spare| *spare));
+    let good =
+        earlier.find(|earlier| earlier.failed_with.is_none() && record.observed.success.is_some());
+    let Some(snapshot) = &mut record.snapshot else {
+        return;
+    };
     snapshot.failed_with = failure_digest(ending).filter(|_| good.as_ref() != Some(snapshot));
-    record.spare_snapshot = good.filter(|_| snapshot.failed_with.is_some()).map(Box::new);
+    record.spare_snapshot = good
+        .filter(|_| snapshot.failed_with.is_some())
+        .map(Box::new);
 }
 
 fn succeed(record: &mut Record, run: &Run, produced: &Produced, now: Timestamp) {
@@ -327,7 +401,10 @@ fn succeed(record: &mut Record, run: &Run, produced: &Produced, now: Timestamp) 
     observed.attempts = 0;
     observed.failure = None;
     observed.parked = false;
-    record.outbox.stale_secret = observed.success.take().and_then(|success| success.sensitive_outputs);
+    record.outbox.stale_secret = observed
+        .success
+        .take()
+        .and_then(|success| success.sensitive_outputs);
     if run.action == Action::Destroy {
         return clear_existence(record);
     }
@@ -353,7 +430,11 @@ fn fail(record: &mut Record, run: &Run, failure: Failure, retry_from: Option<Tim
     let summary = failure.summary();
     record.observed.failure = Some(failure);
     let retry = record.desired.declared.policy.retry;
-    let must_renew = record.observed.success.as_ref().is_some_and(|success| success.renew_at.is_some())
+    let must_renew = record
+        .observed
+        .success
+        .as_ref()
+        .is_some_and(|success| success.renew_at.is_some())
         && run.action == Action::Apply;
     // A newer generation starts with a clean slate.
     if run.generation != record.desired.generation {
@@ -365,17 +446,23 @@ fn fail(record: &mut Record, run: &Run, failure: Failure, retry_from: Option<Tim
     if record.covered.requests != record.requests.count {
         return;
     }
-    if let Some(now) =
-        retry_from.filter(|_| must_renew || (run.attempt < retry.attempts && !record.observed.parked))
+    if let Some(now) = retry_from
+        .filter(|_| must_renew || (run.attempt < retry.attempts && !record.observed.parked))
     {
         record.observed.parked = false;
         record.observed.retry_at = Some(now + retry.delay(run.attempt, run.id.seed()));
     } else {
-        let attempts =
-            if run.attempt == 1 { "1 attempt".to_owned() } else { format!("{} attempts", run.attempt) };
+        let attempts = if run.attempt == 1 {
+            "1 attempt".to_owned()
+        } else {
+            format!("{} attempts", run.attempt)
+        };
         park(
             record,
-            ParkedNotice { id: run.id, cause: format!("{} failed after {attempts}: {summary}", run.action) },
+            ParkedNotice {
+                id: run.id,
+                cause: format!("{} failed after {attempts}: {summary}", run.action),
+            },
         );
     }
 }
@@ -391,6 +478,22 @@ fn park(record: &mut Record, notice: ParkedNotice) {
 fn tail(log: &str) -> String {
     let log = log.trim_end();
     let recent = &log[log.ceil_char_boundary(log.len().saturating_sub(TAIL_BYTES))..];
-    let first = recent.rmatch_indices('\n').nth(TAIL_LINES - 1).map_or(0, |(index, _)| index + 1);
+    let first = recent
+        .rmatch_indices('\n')
+        .nth(TAIL_LINES - 1)
+        .map_or(0, |(index, _)| index + 1);
     recent[first..].to_owned()
+}
+
+fn failure_of(cause: &str, ending: &Ending) -> Failure {
+    Failure {
+        cause: cause.to_owned(),
+        exit_code: ending.exit_code,
+        log_tail: tail(&ending.log),
+        root_cause: ending
+            .result
+            .as_ref()
+            .err()
+            .and_then(RunError::root_cause_to_store),
+    }
 }

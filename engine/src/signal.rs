@@ -45,11 +45,19 @@ pub fn request(record: &Record, id: &str, reason: Option<&str>, now: Timestamp) 
 pub fn nudge(record: &Record, lane: Lane, relay: Option<Id>, now: Timestamp) -> Record {
     let mut next = record.clone();
     // It is a change, or one waits for it.
-    let own_lane = if record.observed.hurried { Lane::Foreground } else { lane };
+    let own_lane = if record.observed.priority_boosted {
+        Lane::Foreground
+    } else {
+        lane
+    };
     next.due = due::now_or_sooner(record.due, now, own_lane);
     if relay.is_some() && relay != record.observed.relayed {
         next.observed.relayed = relay;
-        next.outbox.dependants = Some(Fanout { lane, after: None, relay });
+        next.outbox.dependants = Some(Fanout {
+            lane,
+            after: None,
+            relay,
+        });
     }
     next
 }
@@ -57,9 +65,9 @@ pub fn nudge(record: &Record, lane: Lane, relay: Option<Id>, now: Timestamp) -> 
 /// Tells an ancestor that a change waits for it, which it passes on to its own parents.
 pub fn hurry(record: &Record, now: Timestamp) -> Option<Record> {
     let mut next = record.clone();
-    (next.observed.hurried, next.outbox.hurry) = (true, true);
+    (next.observed.priority_boosted, next.outbox.hurry) = (true, true);
     next.due = due::at(now, Lane::Foreground);
-    (!record.observed.hurried).then_some(next)
+    (!record.observed.priority_boosted).then_some(next)
 }
 
 /// Turns a record into one with nothing to destroy, which its next delivery removes.
@@ -106,5 +114,8 @@ pub(crate) fn clear_existence(record: &mut Record) {
     record.observed.held = None;
     record.observed.memory = None;
     record.observed.applied_generation = 0;
-    record.links.values_mut().for_each(|link| *link = Link::Declared);
+    record
+        .links
+        .values_mut()
+        .for_each(|link| *link = Link::Declared);
 }

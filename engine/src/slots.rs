@@ -25,8 +25,15 @@ pub(crate) fn for_next_step(record: &Record, run: &Run) -> Vec<(String, usize)> 
     {
         return Vec::new();
     }
-    let account = record.desired.declared.cap.map(|cap| (of_account(record), cap));
-    account.into_iter().chain(step.lock.map(|lock| (format!("{LOCK}{lock}"), 1))).collect()
+    let account = record
+        .desired
+        .declared
+        .cap
+        .map(|cap| (of_account(record), cap));
+    account
+        .into_iter()
+        .chain(step.lock.map(|lock| (format!("{LOCK}{lock}"), 1)))
+        .collect()
 }
 
 /// `None` if it is in the line already, and stays there.
@@ -37,10 +44,17 @@ pub(crate) fn take_or_join(
     lane: Lane,
     now: Timestamp,
 ) -> Option<PoolChange> {
-    let old_key =
-        if let Some(Slot::Waiting(key)) = record.slots.get(name) { Some(key.clone()) } else { None };
+    let old_key = if let Some(Slot::Waiting(key)) = record.slots.get(name) {
+        Some(key.clone())
+    } else {
+        None
+    };
     let is_good = |key: &&String| Pool::waiter(key).is_some_and(|(own, _)| own <= lane);
-    let key = old_key.as_ref().filter(is_good).cloned().unwrap_or_else(|| Pool::key(lane, now, &record.path));
+    let key = old_key
+        .as_ref()
+        .filter(is_good)
+        .cloned()
+        .unwrap_or_else(|| Pool::key(lane, now, &record.path));
     let joins = if pool.line.iter().filter(|other| **other < key).count() < pool.free() {
         pool.holders.insert(record.path.clone());
         None
@@ -49,13 +63,30 @@ pub(crate) fn take_or_join(
     } else {
         Some(key)
     };
-    record.slots.insert(name.to_owned(), joins.clone().map_or(Slot::Held, Slot::Waiting));
-    Some(PoolChange { name: name.to_owned(), pool, joins, leaves: old_key })
+    record.slots.insert(
+        name.to_owned(),
+        joins.clone().map_or(Slot::Held, Slot::Waiting),
+    );
+    Some(PoolChange {
+        name: name.to_owned(),
+        pool,
+        joins,
+        leaves: old_key,
+    })
 }
 
 pub(crate) fn give_back(record: &mut Record, name: &str, mut pool: Pool) -> PoolChange {
-    let leaves = if let Some(Slot::Waiting(key)) = record.slots.remove(name) { Some(key) } else { None };
+    let leaves = if let Some(Slot::Waiting(key)) = record.slots.remove(name) {
+        Some(key)
+    } else {
+        None
+    };
     pool.holders.remove(&record.path);
     record.outbox.pools.insert(name.to_owned());
-    PoolChange { name: name.to_owned(), pool, joins: None, leaves }
+    PoolChange {
+        name: name.to_owned(),
+        pool,
+        joins: None,
+        leaves,
+    }
 }

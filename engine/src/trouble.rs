@@ -19,6 +19,9 @@ pub(crate) fn again(earlier: Option<&Trouble>, cause: &str, now: Timestamp, fres
         since: earlier.map_or(now, |earlier| earlier.since),
         failures,
         retry_at: now + RETRY.delay(failures, fresh.seed()),
+        root_cause: None,
+        class: Default::default(),
+        is_out_of_sight: false,
     }
 }
 
@@ -40,7 +43,10 @@ pub(crate) fn set_aside(
         None => untried,
         Some((outbox, cause)) => Some(Box::new(Backlog {
             trouble: again(old.as_ref().map(|old| &old.trouble), cause, now, fresh),
-            outbox: merged(untried.map(|old| old.outbox).unwrap_or_default(), outbox.clone()),
+            outbox: merged(
+                untried.map(|old| old.outbox).unwrap_or_default(),
+                outbox.clone(),
+            ),
         })),
     };
 }
@@ -55,11 +61,19 @@ fn latest(mut entries: Vec<String>) -> Vec<String> {
 
 /// One outbox that does all that the two would.
 pub(crate) fn merged(older: Outbox, newer: Outbox) -> Outbox {
-    let older_secrets = latest(older.stale_secrets().chain(newer.stale_secrets()).cloned().collect());
+    let older_secrets = latest(
+        older
+            .stale_secrets()
+            .chain(newer.stale_secrets())
+            .cloned()
+            .collect(),
+    );
     let dependants = match (older.dependants, newer.dependants) {
-        (Some(older), Some(newer)) => {
-            Some(Fanout { lane: older.lane.min(newer.lane), after: None, relay: newer.relay.or(older.relay) })
-        }
+        (Some(older), Some(newer)) => Some(Fanout {
+            lane: older.lane.min(newer.lane),
+            after: None,
+            relay: newer.relay.or(older.relay),
+        }),
         (older, newer) => older.or(newer),
     };
     Outbox {
@@ -83,13 +97,19 @@ pub(crate) fn merged(older: Outbox, newer: Outbox) -> Outbox {
 /// Its supervisor or its cluster stops it at its deadline without any worker's help. This waits until that must have
 /// happened, and until the trouble has lasted too long to be a blip.
 pub fn is_given_up(record: &Record, now: Timestamp) -> bool {
-    let (Some(run), Some(stall)) = (&record.run, &record.stall) else { return false };
-    let is_terraform = record.snapshot.iter().any(|snapshot| snapshot.module.program.terraform().is_some());
+    let (Some(run), Some(stall)) = (&record.run, &record.stall) else {
+        return false;
+    };
+    let has_driver = record
+        .snapshot
+        .iter()
+        .any(|snapshot| snapshot.module.program.has_driver());
     let (overdue, stalled) = match (&run.place, run.step.as_deref()) {
         (_, Some(step)) if step.only_waits() => return false,
-        (Place::Process { .. }, _) => (if is_terraform { 150 } else { 60 }, 20),
+        (Place::Process { .. }, _) => (if has_driver { 150 } else { 60 }, 20),
         (Place::Worker(_), step) if step.is_none_or(|step| step.job.is_none()) => (60, 20),
         _ => (600, 300),
     };
-    now > run.deadline + Duration::from_secs(overdue) && now > stall.since + Duration::from_secs(stalled)
+    now > run.deadline + Duration::from_secs(overdue)
+        && now > stall.since + Duration::from_secs(stalled)
 }

@@ -1,14 +1,15 @@
 //! Messages, records, references, a module's outputs, and the two ways JSON is written for hashing.
 #![no_main]
 
-#[path = "../../producer/src/tree/javascript.rs"]
+#[path = "../../qontract/src/tree/javascript.rs"]
 mod javascript;
 #[path = "../../worker/src/runners/output_file.rs"]
 mod output_file;
 mod scratch;
 
-/// Stands in for the worker's, which parses nothing.
-mod mask {
+// `output_file` imports `trimtab_sdk::mask`, which parses nothing. This stands in for it.
+extern crate self as trimtab_sdk;
+pub mod mask {
     pub fn texts_of(_: &serde_json::Value) -> Vec<String> {
         Vec::new()
     }

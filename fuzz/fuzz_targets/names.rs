@@ -1,7 +1,7 @@
 //! Paths, globs, durations, times, trace contexts and quantities: up to three, a line each.
 #![no_main]
 
-#[path = "../../worker/src/cluster/quantity.rs"]
+#[path = "../../cluster/src/quantity.rs"]
 mod quantity;
 
 use quantity::Quantity;

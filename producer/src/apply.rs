@@ -4,9 +4,8 @@ mod digests;
 mod moves;
 
 use trimtab_backends::secrets::KEYS_FOLDER;
-use trimtab_backends::store::records::{self, pause_after_conflict};
 use trimtab_backends::store::sources::{self, SourceState};
-use trimtab_backends::store::{Outcome, Write, contents, rollouts};
+use trimtab_backends::store::{Conflicts, Write, WriteOutcome, contents, records, rollouts};
 use trimtab_backends::{BackendError, Backends, queue};
 use trimtab_engine as engine;
 use trimtab_schemas::{Glob, Id, Lane, Origin, Record, TraceParent};
@@ -77,26 +76,52 @@ pub async fn apply<'a>(
         return Err(ApplyError::Unidentified);
     }
     let guarded_plan = async || {
-        let plan = plan(source, options.only.as_ref(), &*backends.store, &*backends.secrets).await?;
+        let plan = plan(
+            source,
+            options.only.as_ref(),
+            &*backends.store,
+            &*backends.secrets,
+        )
+        .await?;
         if let Some(only) = options.only.as_ref().filter(|only| {
             !source.declares_any(only) && plan.changes.is_empty() && plan.earlier_orphans.is_empty()
         }) {
             return Err(ApplyError::NothingChosen(only.clone()));
         }
-        if let Some((former, path)) = plan.moves.former_source.as_ref().zip(plan.in_former_rollouts.first()) {
-            return Err(ApplyError::RenamedInRollout { former: former.clone(), path: path.to_string() });
+        if let Some((former, path)) = plan
+            .moves
+            .former_source
+            .as_ref()
+            .zip(plan.in_former_rollouts.first())
+        {
+            return Err(ApplyError::RenamedInRollout {
+                former: former.clone(),
+                path: path.to_string(),
+            });
         }
         match plan.guarded_count(ChangeKind::Delete) {
-            count if count > options.max_deletes => {
-                Err(ApplyError::TooManyDeletes { count, max: options.max_deletes })
-            }
+            count if count > options.max_deletes => Err(ApplyError::TooManyDeletes {
+                count,
+                max: options.max_deletes,
+            }),
             _ => Ok(plan),
         }
     };
     // Raising the epoch stops any apply that is under way. So where a guard might trip, it is tried first.
-    if options.only.as_ref().is_some_and(|only| !source.declares_any(only))
-        || source.resources.iter().filter(|resource| resource.delete).count() > options.max_deletes
-        || source.resources.iter().any(|resource| resource.reviewer.is_some())
+    if options
+        .only
+        .as_ref()
+        .is_some_and(|only| !source.declares_any(only))
+        || source
+            .resources
+            .iter()
+            .filter(|resource| resource.delete)
+            .count()
+            > options.max_deletes
+        || source
+            .resources
+            .iter()
+            .any(|resource| resource.reviewer.is_some())
     {
         guarded_plan().await?;
     }
@@ -111,7 +136,11 @@ pub async fn apply<'a>(
         backends,
     };
     // Records whose digests were keyed just now are no longer as the plan read them.
-    let mut plan = if writer.key_stored_digests(&plan).await? { guarded_plan().await? } else { plan };
+    let mut plan = if writer.key_stored_digests(&plan).await? {
+        guarded_plan().await?
+    } else {
+        plan
+    };
     writer.key_new_digests(&mut plan).await?;
     // Before any declaration, so that a worker which sees one half of an object's move can find the other.
     crate::objects::publish(source, &plan, epoch, backends).await?;
@@ -119,18 +148,36 @@ pub async fn apply<'a>(
     writer.write_all(&plan.changes).await?;
 
     let relinked = plan.moves.relinks.iter().map(|relink| &relink.dependant);
-    let paths = plan.changes.iter().map(|change| &change.path).chain(relinked);
-    let wake_error =
-        queue::wake_in_trace(&*backends.queue, Lane::Foreground, paths, "apply", options.trace).await.err();
+    let paths = plan
+        .changes
+        .iter()
+        .map(|change| &change.path)
+        .chain(relinked);
+    let wake_error = queue::wake_in_trace(
+        &*backends.queue,
+        Lane::Foreground,
+        paths,
+        "apply",
+        options.trace,
+    )
+    .await
+    .err();
     Ok(Applied { plan, wake_error })
 }
 
 /// While a source is being renamed, the epoch of its former name is raised too, and that name's last commit counts.
-async fn raise_epoch(source: &Source, options: &ApplyOptions, backends: &Backends) -> Result<Id, ApplyError> {
+async fn raise_epoch(
+    source: &Source,
+    options: &ApplyOptions,
+    backends: &Backends,
+) -> Result<Id, ApplyError> {
     let (source, former_name) = (&source.name, source.moved_from.as_ref());
     let Backends { store, clock, .. } = backends;
-    let clean = options.checkout.as_ref().and_then(|checkout| Some((checkout, checkout.clean_commit()?)));
-    let mut conflicts = 0;
+    let clean = options
+        .checkout
+        .as_ref()
+        .and_then(|checkout| Some((checkout, checkout.clean_commit()?)));
+    let mut conflicts = Conflicts::new(&**store, &**clock, "the source's epoch");
     loop {
         let (last, version) = sources::get(&**store, source).await?.unzip();
         let mut last = last.unwrap_or_default();
@@ -140,12 +187,17 @@ async fn raise_epoch(source: &Source, options: &ApplyOptions, backends: &Backend
         {
             last.commit = last.commit.or(former.commit.clone());
             former.epoch += 1;
-            writes.push(sources::raise(name, &former, Some(version), clock.fresh_id()));
+            writes.push(sources::raise(
+                name,
+                &former,
+                Some(version),
+                clock.fresh_id(),
+            ));
         }
         if let (Some((checkout, _)), Some(applied), false) = (clean, &last.commit, options.force) {
             checkout.check_descends_from(applied).await?;
         }
-        if options.checkout.is_none() && last.commit.is_some() && conflicts == 0 {
+        if options.checkout.is_none() && last.commit.is_some() && !conflicts.has_any() {
             tracing::warn!(
                 "source `{source}` was last applied from git, and git cannot say how old this directory is"
             );
@@ -157,11 +209,10 @@ async fn raise_epoch(source: &Source, options: &ApplyOptions, backends: &Backend
         };
         let epoch = clock.fresh_id();
         writes.push(sources::raise(source, &next, version, epoch));
-        if store.commit(writes).await? == Outcome::Written {
+        if store.commit(writes).await? == WriteOutcome::Written {
             return Ok(epoch);
         }
-        conflicts += 1;
-        pause_after_conflict(&**store, &**clock, "the source's epoch", conflicts).await?;
+        conflicts.wait().await?;
     }
 }
 
@@ -178,16 +229,20 @@ impl Writer<'_> {
         let mut saved_code = Vec::new();
         while !changes.is_empty() {
             let (mut writes, mut taken, mut bytes) = (Vec::new(), 0, 0);
-            for change in changes.iter().take(self.backends.store.page_size(RECORDS_PER_COMMIT)) {
+            for change in changes
+                .iter()
+                .take(self.backends.store.page_size(RECORDS_PER_COMMIT))
+            {
                 if bytes > BYTES_PER_COMMIT {
                     break;
                 }
                 if let Some((resource, _)) = &change.wanted {
                     contents::save(&*self.backends.store, &resource.data).await?;
-                    if let Some(code) = resource
-                        .code()
-                        .filter(|code| !saved_code.iter().any(|saved| std::sync::Arc::ptr_eq(saved, code)))
-                    {
+                    if let Some(code) = resource.code().filter(|code| {
+                        !saved_code
+                            .iter()
+                            .any(|saved| std::sync::Arc::ptr_eq(saved, code))
+                    }) {
                         contents::save(&*self.backends.store, code).await?;
                         saved_code.push(code.clone());
                     }
@@ -200,7 +255,7 @@ impl Writer<'_> {
             }
             let (batch, rest) = changes.split_at(taken);
             // Workers write these records too. One by one, a busy record cannot starve the others.
-            if self.commit(writes).await? == Outcome::Conflict {
+            if self.commit(writes).await? == WriteOutcome::Conflict {
                 for change in batch {
                     self.write_one(change).await?;
                 }
@@ -212,19 +267,25 @@ impl Writer<'_> {
 
     async fn write_one(&self, change: &Change<'_>) -> Result<(), ApplyError> {
         let Backends { store, clock, .. } = self.backends;
-        let mut conflicts = 0;
+        let mut conflicts = Conflicts::new(&**store, &**clock, change.path.as_str());
         loop {
             let stored = records::get(&**store, &change.path).await?;
-            let owner = stored.as_ref().map(|record| &record.desired.declared.source);
+            let owner = stored
+                .as_ref()
+                .map(|record| &record.desired.declared.source);
             if let Some(owner) = owner.filter(|owner| *owner != self.source) {
-                return Err(ApplyError::Taken { path: change.path.to_string(), owner: owner.clone() });
+                return Err(ApplyError::Taken {
+                    path: change.path.to_string(),
+                    owner: owner.clone(),
+                });
             }
-            let Some(record) = self.next_record(change, stored.as_ref()).await? else { return Ok(()) };
-            if self.commit(self.put(record, stored.as_ref())).await? == Outcome::Written {
+            let Some(record) = self.next_record(change, stored.as_ref()).await? else {
+                return Ok(());
+            };
+            if self.commit(self.put(record, stored.as_ref())).await? == WriteOutcome::Written {
                 return Ok(());
             }
-            conflicts += 1;
-            pause_after_conflict(&**store, &**clock, change.path.as_str(), conflicts).await?;
+            conflicts.wait().await?;
         }
     }
 
@@ -237,29 +298,51 @@ impl Writer<'_> {
         let Some((_, declared)) = &change.wanted else {
             return Ok(stored.and_then(|stored| engine::orphan(stored, clock.now())));
         };
-        let mut origin = Origin { trace: self.trace, ..Origin::default() };
-        if matches!(change.kind, ChangeKind::Update | ChangeKind::Move) && change.makes_generation() {
-            origin.fields =
-                changed_fields(change, &**store).await?.into_iter().map(|changed| changed.field).collect();
+        let mut origin = Origin {
+            trace: self.trace,
+            ..Origin::default()
+        };
+        if matches!(change.kind, ChangeKind::Update | ChangeKind::Move) && change.makes_generation()
+        {
+            origin.fields = changed_fields(change, &**store)
+                .await?
+                .into_iter()
+                .map(|changed| changed.field)
+                .collect();
         }
-        let revision = engine::Revision { commit: self.revision.clone(), origin };
-        Ok(engine::declare(&change.path, stored, declared, &revision, clock.now(), clock.fresh_id()))
+        let revision = engine::Revision {
+            commit: self.revision.clone(),
+            origin,
+        };
+        Ok(engine::declare(
+            &change.path,
+            stored,
+            declared,
+            &revision,
+            clock.now(),
+            clock.fresh_id(),
+        ))
     }
 
     fn put(&self, mut record: Record, stored: Option<&Record>) -> Vec<Write> {
         record.write_id = self.backends.clock.fresh_id();
         let mut writes = rollouts::membership(stored.and_then(|stored| stored.member), &record);
-        writes.push(Write::PutRecord(Box::new(record), stored.map(|stored| stored.write_id)));
+        writes.push(Write::PutRecord(
+            Box::new(record),
+            stored.map(|stored| stored.write_id),
+        ));
         writes
     }
 
     /// Commits under the epoch. A conflict that is returned was on a record.
-    async fn commit(&self, mut writes: Vec<Write>) -> Result<Outcome, ApplyError> {
+    async fn commit(&self, mut writes: Vec<Write>) -> Result<WriteOutcome, ApplyError> {
         let store = &*self.backends.store;
         writes.push(sources::unchanged(self.source, self.epoch));
         let outcome = store.commit(writes).await?;
-        if outcome == Outcome::Conflict
-            && sources::get(store, self.source).await?.is_none_or(|(_, epoch)| epoch != self.epoch)
+        if outcome == WriteOutcome::Conflict
+            && sources::get(store, self.source)
+                .await?
+                .is_none_or(|(_, epoch)| epoch != self.epoch)
         {
             return Err(ApplyError::Overtaken(self.source.to_owned()));
         }

@@ -9,16 +9,16 @@ use crate::{Location, Problem};
 
 /// Its clones share one count.
 #[derive(Clone, Default)]
-pub(crate) struct Budget(Rc<Cell<usize>>);
+pub struct Budget(Rc<Cell<usize>>);
 
 impl Budget {
     /// Counts `bytes` more. Once that fails, it always does, and the source is to be refused whole.
-    pub(crate) fn spend(&self, bytes: usize, at: &Location) -> Result<(), Problem> {
+    pub fn spend(&self, bytes: usize, at: &Location) -> Result<(), Problem> {
         self.0.set(self.0.get().saturating_add(bytes));
         self.check(at)
     }
 
-    pub(crate) fn check(&self, at: &Location) -> Result<(), Problem> {
+    pub fn check(&self, at: &Location) -> Result<(), Problem> {
         if self.0.get() <= limits::SOURCE_BYTES {
             return Ok(());
         }

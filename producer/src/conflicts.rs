@@ -27,21 +27,35 @@ pub(crate) fn find(resources: &[Resource]) -> Vec<Conflict> {
     let mut conflicts = crate::terraform::conflicts(resources);
     for resource in resources.iter().filter(|resource| !resource.delete) {
         let path = &resource.path;
-        conflicts.extend(resource.parents.iter().filter_map(|parent| deleted.get(parent)).map(|parent| {
-            Conflict {
-                paths: vec![parent.path.clone()],
-                depends_on_records: false,
-                problem: parent
-                    .location
-                    .problem(format!("{} cannot be deleted: {path} still depends on it", parent.path)),
-            }
-        }));
+        conflicts.extend(
+            resource
+                .parents
+                .iter()
+                .filter_map(|parent| deleted.get(parent))
+                .map(|parent| Conflict {
+                    paths: vec![parent.path.clone()],
+                    depends_on_records: false,
+                    problem: parent.location.problem(format!(
+                        "{} cannot be deleted: {path} still depends on it",
+                        parent.path
+                    )),
+                }),
+        );
         // That name joins a path's segments with `-`, which a segment may hold too.
         let is_job = matches!(resource.module.program, Program::Image { .. })
             || matches!(&resource.module.program, Program::Terraform(terraform) if terraform.image.is_some());
         let outputs = is_job.then(|| format!("the outputs Secret {}", outputs_secret_name(path)));
-        let former_record = resource.moved_from.as_ref().map(|former| format!("`moved_from: {former}`"));
-        for claim in resource.claims.iter().cloned().chain(outputs).chain(former_record) {
+        let former_record = resource
+            .moved_from
+            .as_ref()
+            .map(|former| format!("`moved_from: {former}`"));
+        for claim in resource
+            .claims
+            .iter()
+            .cloned()
+            .chain(outputs)
+            .chain(former_record)
+        {
             match claims.entry(claim) {
                 Entry::Occupied(first) => {
                     let (claim, other) = (first.key(), first.get());

@@ -31,12 +31,27 @@ pub(crate) fn refusals<'a>(
     for record in stored.values() {
         if is_orphan(record, source, &declared) {
             let [_, account, _, identifier] = record.path.segments();
-            of_any_type.insert((account, identifier, record.desired.declared.input.digest()), &record.path);
+            of_any_type.insert(
+                (account, identifier, record.desired.declared.input.digest()),
+                &record.path,
+            );
             let spec = Likeness::Spec(record.desired.declared.input.digest().to_owned());
-            let all = [spec, Likeness::Identifier(record.path.segments()[3].to_owned()), Likeness::Type];
+            let all = [
+                spec,
+                Likeness::Identifier(record.path.segments()[3].to_owned()),
+                Likeness::Type,
+            ];
             // A revert of the commit that added `moved_from`, in a store that never had the former path.
-            moved_away.extend(record.desired.declared.moved_from.iter().map(|former| (former, record)));
-            orphans.extend(all.map(|likeness| ((record.path.module_type(), likeness), &record.path)));
+            moved_away.extend(
+                record
+                    .desired
+                    .declared
+                    .moved_from
+                    .iter()
+                    .map(|former| (former, record)),
+            );
+            orphans
+                .extend(all.map(|likeness| ((record.path.module_type(), likeness), &record.path)));
         }
         moved_away.extend(record.former_paths.iter().map(|former| (former, record)));
     }
@@ -46,9 +61,12 @@ pub(crate) fn refusals<'a>(
 
     let refusal = |resource: &Resource| {
         let path = &resource.path;
-        let spec = Content::of(&spec_before(resource, moves)).digest().to_owned();
-        if let Some(holder) =
-            moved_away.get(path).filter(|holder| !has_left(holder, resource, &spec, source, &declared))
+        let spec = Content::of(&spec_before(resource, moves))
+            .digest()
+            .to_owned();
+        if let Some(holder) = moved_away
+            .get(path)
+            .filter(|holder| !has_left(holder, resource, &spec, source, &declared))
         {
             let (now, owner) = (&holder.path, &holder.desired.declared.source);
             return Some(format!(
@@ -56,11 +74,19 @@ pub(crate) fn refusals<'a>(
             ));
         }
         let [_, account, _, identifier] = path.segments();
-        let retyped = of_any_type.get(&(account, identifier, spec.as_str())).copied();
-        let names_nothing = resource.moved_from.as_ref().is_some_and(|from| !stored.contains_key(from));
+        let retyped = of_any_type
+            .get(&(account, identifier, spec.as_str()))
+            .copied();
+        let names_nothing = resource
+            .moved_from
+            .as_ref()
+            .is_some_and(|from| !stored.contains_key(from));
         let likenesses = [
             Some((Likeness::Spec(spec), "has the same spec as")),
-            Some((Likeness::Identifier(path.segments()[3].to_owned()), "has the same identifier as")),
+            Some((
+                Likeness::Identifier(path.segments()[3].to_owned()),
+                "has the same identifier as",
+            )),
             names_nothing.then_some((
                 Likeness::Type,
                 "is `moved_from` a path that has no record, and is of the same type as",
@@ -75,23 +101,35 @@ pub(crate) fn refusals<'a>(
             "{path} {how} the orphan {orphan}, and might be a second copy of it. If it is that one renamed, give it `moved_from: {orphan}`. If not, declare the orphan with `delete: true`, or `trimtab forget` it"
         ))
     };
-    let new = chosen.iter().filter(|resource| !resource.delete && !stored.contains_key(&resource.path));
-    new.filter_map(|resource| Some((*resource, refusal(resource)?))).collect()
+    let new = chosen
+        .iter()
+        .filter(|resource| !resource.delete && !stored.contains_key(&resource.path));
+    new.filter_map(|resource| Some((*resource, refusal(resource)?)))
+        .collect()
 }
 
 /// Also one that this source has stopped declaring, even if this apply cannot orphan it.
 fn is_orphan(record: &Record, source: &Source, declared: &HashSet<&StatePath>) -> bool {
     let desired = &record.desired;
     let is_own = desired.declared.source == source.name;
-    !desired.declared.delete && if is_own { !declared.contains(&record.path) } else { desired.orphaned }
+    !desired.declared.delete
+        && if is_own {
+            !declared.contains(&record.path)
+        } else {
+            desired.orphaned
+        }
 }
 
 /// Its spec as it would have been before its parents moved.
 fn spec_before(resource: &Resource, moves: &Moves) -> String {
-    let moved_parents = resource.parents.iter().filter_map(|parent| Some((parent, moves.paths.get(parent)?)));
+    let moved_parents = resource
+        .parents
+        .iter()
+        .filter_map(|parent| Some((parent, moves.paths.get(parent)?)));
     let reference = |path: &StatePath| format!(r#""$output": "{path}""#);
-    moved_parents
-        .fold(resource.data.clone(), |spec, (to, from)| spec.replace(&reference(to), &reference(from)))
+    moved_parents.fold(resource.data.clone(), |spec, (to, from)| {
+        spec.replace(&reference(to), &reference(from))
+    })
 }
 
 /// Whether `holder`, which once had the path of `resource`, has nothing there that `resource` would copy or take.
@@ -104,10 +142,17 @@ fn has_left(
 ) -> bool {
     let held = &holder.desired.declared;
     // Any other module still names what it made after its original path.
-    let is_known_by_state = held.module.program.terraform().is_some_and(|terraform| terraform.code.is_some());
-    let is_stale_declaration = held.source != source.name && held.moved_from.as_ref() == Some(&resource.path);
+    let is_known_by_state = held
+        .module
+        .program
+        .terraform()
+        .is_some_and(|terraform| terraform.code.is_some());
+    let is_stale_declaration =
+        held.source != source.name && held.moved_from.as_ref() == Some(&resource.path);
     (is_known_by_state || *holder.original_path() != resource.path)
-        && holder.outboxes().all(|outbox| outbox.input_copy_from.is_none())
+        && holder
+            .outboxes()
+            .all(|outbox| outbox.input_copy_from.is_none())
         && held.input.digest() != spec
         && !is_stale_declaration
         && !is_orphan(holder, source, declared)

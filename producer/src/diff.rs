@@ -23,16 +23,24 @@ pub struct FieldChange {
 /// Secrets appear only as references.
 pub async fn changed_fields(change: &Change<'_>, store: &dyn Store) -> Result<Vec<FieldChange>> {
     let mut fields = Vec::new();
-    let Some((resource, new)) = change.wanted.as_ref().filter(|_| change.kind != ChangeKind::Delete) else {
+    let Some((resource, new)) = change
+        .wanted
+        .as_ref()
+        .filter(|_| change.kind != ChangeKind::Delete)
+    else {
         return Ok(fields);
     };
     // Equal values get equal numbers, so that a change shows and nothing else does.
-    let seen = std::sync::Mutex::new(Vec::new());
+    let seen = parking_lot::Mutex::new(Vec::new());
     let hide = |mut spec: Value| {
         crate::secret_needs::hide_literal_data(&mut spec, |value| {
-            let mut seen = seen.lock().unwrap_or_else(std::sync::PoisonError::into_inner);
+            let mut seen = seen.lock();
             seen.push(value.clone());
-            format!("(hidden value {})", seen.iter().position(|other| other == value).unwrap_or(0) + 1).into()
+            format!(
+                "(hidden value {})",
+                seen.iter().position(|other| other == value).unwrap_or(0) + 1
+            )
+            .into()
         });
         spec
     };
@@ -49,7 +57,12 @@ pub async fn changed_fields(change: &Change<'_>, store: &dyn Store) -> Result<Ve
         Some(&outline(new, spec, false)),
         &mut fields,
     );
-    if old.secrets_digest.as_ref().zip(new.secrets_digest.as_ref()).is_some_and(|(old, new)| old != new) {
+    if old
+        .secrets_digest
+        .as_ref()
+        .zip(new.secrets_digest.as_ref())
+        .is_some_and(|(old, new)| old != new)
+    {
         fields.push(FieldChange {
             field: "secrets".into(),
             old: Some("(hidden)".into()),
@@ -82,9 +95,14 @@ fn outline(declared: &Declared, spec: Value, orphaned: bool) -> Value {
     module["tree"] = json!(declared.module.tree);
     module["env"] = json!(declared.module.env);
     module["timeout"] = json!(policy.timeout);
-    module["drift_interval"] = policy.drift_interval.map_or(json!("never"), |interval| json!(interval));
+    module["drift_interval"] = policy
+        .drift_interval
+        .map_or(json!("never"), |interval| json!(interval));
     module["retry"] = json!(policy.retry);
-    module["rollout"] = json!(declared.pace.map(|pace| Pace { wave: pace.wave + 1, ..pace }));
+    module["rollout"] = json!(declared.pace.map(|pace| Pace {
+        wave: pace.wave + 1,
+        ..pace
+    }));
     json!({
         "spec": spec,
         "moved_from": declared.moved_from,
@@ -100,14 +118,25 @@ fn outline(declared: &Declared, spec: Value, orphaned: bool) -> Value {
 }
 
 fn compare(field: &str, old: Option<&Value>, new: Option<&Value>, out: &mut Vec<FieldChange>) {
-    let [old_map, new_map] =
-        [old, new].map(|side| side?.as_object().filter(|map| Reference::read(map).is_none()));
+    let [old_map, new_map] = [old, new].map(|side| {
+        side?
+            .as_object()
+            .filter(|map| Reference::read(map).is_none())
+    });
     if let (Some(old), Some(new)) = (old_map, new_map) {
         for key in old.keys().chain(new.keys()).collect::<BTreeSet<_>>() {
-            let below = if field.is_empty() { key.clone() } else { format!("{field}.{key}") };
+            let below = if field.is_empty() {
+                key.clone()
+            } else {
+                format!("{field}.{key}")
+            };
             compare(&below, old.get(key), new.get(key), out);
         }
     } else if old.map(canonical::to_string) != new.map(canonical::to_string) {
-        out.push(FieldChange { field: field.to_owned(), old: old.cloned(), new: new.cloned() });
+        out.push(FieldChange {
+            field: field.to_owned(),
+            old: old.cloned(),
+            new: new.cloned(),
+        });
     }
 }

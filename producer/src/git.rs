@@ -47,26 +47,47 @@ async fn git(dir: &Path, arguments: &[&str]) -> Option<String> {
         .args(arguments)
         .stdin(Stdio::null())
         .kill_on_drop(true);
-    let output = tokio::time::timeout(GIT_TIMEOUT, command.output()).await.ok()?.ok()?;
-    output.status.success().then(|| String::from_utf8_lossy(&output.stdout).trim().to_owned())
+    let output = tokio::time::timeout(GIT_TIMEOUT, command.output())
+        .await
+        .ok()?
+        .ok()?;
+    output
+        .status
+        .success()
+        .then(|| String::from_utf8_lossy(&output.stdout).trim().to_owned())
 }
 
 impl Checkout {
     /// `None` unless git tracks something in `dir`.
     pub async fn of(dir: &Path) -> Option<Self> {
-        git(dir, &["ls-tree", "--name-only", "HEAD"]).await.filter(|files| !files.is_empty())?;
-        let head = git(dir, &["log", "-1", "--no-show-signature", "--format=%H %ct"]).await?;
+        git(dir, &["ls-tree", "--name-only", "HEAD"])
+            .await
+            .filter(|files| !files.is_empty())?;
+        let head = git(
+            dir,
+            &["log", "-1", "--no-show-signature", "--format=%H %ct"],
+        )
+        .await?;
         let (id, time) = head.split_once(' ')?;
-        let is_clean = git(dir, &["status", "--porcelain", "--", "."]).await?.is_empty();
+        let is_clean = git(dir, &["status", "--porcelain", "--", "."])
+            .await?
+            .is_empty();
         Some(Self {
             dir: dir.to_owned(),
-            head: GitCommit { id: id.to_owned(), time: time.parse().ok()? },
+            head: GitCommit {
+                id: id.to_owned(),
+                time: time.parse().ok()?,
+            },
             is_clean,
         })
     }
 
     pub(crate) fn revision(&self) -> String {
-        format!("{}{}", self.head.id, if self.is_clean { "" } else { "-dirty" })
+        format!(
+            "{}{}",
+            self.head.id,
+            if self.is_clean { "" } else { "-dirty" }
+        )
     }
 
     /// The commit, if the files are exactly that commit's.
@@ -76,16 +97,26 @@ impl Checkout {
 
     /// Refuses a checkout that is neither the commit `applied` nor a descendant of it, since it may lack changes
     /// that are live. Only ancestry decides: a stale branch can have the newest commit time.
-    pub(crate) async fn check_descends_from(&self, applied: &GitCommit) -> Result<(), StaleCheckout> {
+    pub(crate) async fn check_descends_from(
+        &self,
+        applied: &GitCommit,
+    ) -> Result<(), StaleCheckout> {
         let is_ancestor = async |old: &str, new: &str| {
-            git(&self.dir, &["merge-base", "--is-ancestor", "--end-of-options", old, new]).await.is_some()
+            git(
+                &self.dir,
+                &["merge-base", "--is-ancestor", "--end-of-options", old, new],
+            )
+            .await
+            .is_some()
         };
         if applied.id == self.head.id || is_ancestor(&applied.id, &self.head.id).await {
             return Ok(());
         }
         let is_older = is_ancestor(&self.head.id, &applied.id).await;
-        let is_shallow =
-            git(&self.dir, &["rev-parse", "--is-shallow-repository"]).await.as_deref() == Some("true");
+        let is_shallow = git(&self.dir, &["rev-parse", "--is-shallow-repository"])
+            .await
+            .as_deref()
+            == Some("true");
         // Every commit that the clone has is its own ancestor.
         let is_known = is_ancestor(&applied.id, &applied.id).await;
         let [head, applied]: [String; 2] =

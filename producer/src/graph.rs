@@ -17,7 +17,10 @@ pub(crate) type Parents<'a> = BTreeMap<&'a StatePath, &'a BTreeSet<StatePath>>;
 /// Groups of paths, parents first. A group of several, or of one that needs itself, is a cycle.
 fn groups<'a>(parents: &Parents<'a>) -> Vec<Vec<&'a StatePath>> {
     let mut graph = DiGraph::<&StatePath, ()>::new();
-    let nodes: HashMap<_, _> = parents.keys().map(|path| (*path, graph.add_node(path))).collect();
+    let nodes: HashMap<_, _> = parents
+        .keys()
+        .map(|path| (*path, graph.add_node(path)))
+        .collect();
     for (path, own) in parents {
         for parent in own.iter().filter_map(|parent| nodes.get(parent)) {
             graph.add_edge(nodes[path], *parent, ());
@@ -35,8 +38,9 @@ pub(crate) struct Cycle<'a> {
 }
 
 pub(crate) fn cycles<'a>(parents: &Parents<'a>) -> Vec<Cycle<'a>> {
-    let is_cycle =
-        |group: &Vec<&StatePath>| group.len() > 1 || group.iter().any(|path| parents[path].contains(*path));
+    let is_cycle = |group: &Vec<&StatePath>| {
+        group.len() > 1 || group.iter().any(|path| parents[path].contains(*path))
+    };
     let describe = |group: Vec<&'a StatePath>| {
         let members: BTreeSet<_> = group.into_iter().collect();
         let next = |path: &&StatePath| parents[path].iter().find(|parent| members.contains(parent));
@@ -48,9 +52,16 @@ pub(crate) fn cycles<'a>(parents: &Parents<'a>) -> Vec<Cycle<'a>> {
                 break;
             }
         }
-        Cycle { cause: format!("dependency cycle: {}", walk.join(" → ")), members }
+        Cycle {
+            cause: format!("dependency cycle: {}", walk.join(" → ")),
+            members,
+        }
     };
-    groups(parents).into_iter().filter(is_cycle).map(describe).collect()
+    groups(parents)
+        .into_iter()
+        .filter(is_cycle)
+        .map(describe)
+        .collect()
 }
 
 /// Leaves out what the graph makes unsound, with its dependants, and puts the rest parents first.
@@ -67,11 +78,20 @@ pub(crate) fn check(
     let mut suggestions = 0..MOST_SUGGESTIONS;
     for resource in resources.values().filter(|resource| !resource.delete) {
         let path = &resource.path;
-        for parent in resource.parents.iter().filter(|parent| !left_out.contains(*parent)) {
+        for parent in resource
+            .parents
+            .iter()
+            .filter(|parent| !left_out.contains(*parent))
+        {
             if !resources.contains_key(parent) {
-                let others = resources.keys().filter(|other| *other != path).map(StatePath::as_str);
-                let hint =
-                    suggestions.next().and_then(|_| suggestion(parent.as_str(), others)).unwrap_or_default();
+                let others = resources
+                    .keys()
+                    .filter(|other| *other != path)
+                    .map(StatePath::as_str);
+                let hint = suggestions
+                    .next()
+                    .and_then(|_| suggestion(parent.as_str(), others))
+                    .unwrap_or_default();
                 refuse(
                     resource,
                     format!("{path} depends on {parent}, which this source does not declare{hint}"),
@@ -79,8 +99,10 @@ pub(crate) fn check(
             }
         }
     }
-    let parents: Parents<'_> =
-        resources.values().map(|resource| (&resource.path, &resource.parents)).collect();
+    let parents: Parents<'_> = resources
+        .values()
+        .map(|resource| (&resource.path, &resource.parents))
+        .collect();
     for cycle in cycles(&parents) {
         // The other members depend on the first, and are left out with it below.
         if let Some(first) = cycle.members.first() {
@@ -98,17 +120,26 @@ pub(crate) fn check(
             left_out.extend(group.into_iter().cloned());
             continue;
         };
-        let depth = 1 + parents[path].iter().filter_map(|parent| depths.get(parent)).max().unwrap_or(&0);
+        let depth = 1 + parents[path]
+            .iter()
+            .filter_map(|parent| depths.get(parent))
+            .max()
+            .unwrap_or(&0);
         if depth > limits::DEPTH {
-            let cause = format!("{path} ends a chain of more than {} dependent resources", limits::DEPTH);
+            let cause = format!(
+                "{path} ends a chain of more than {} dependent resources",
+                limits::DEPTH
+            );
             errors.push(resources[*path].location.problem(cause));
             left_out.insert((*path).clone());
         } else {
             depths.insert((*path).clone(), depth);
         }
     }
-    let mut sound: Vec<Resource> =
-        resources.into_values().filter(|resource| depths.contains_key(&resource.path)).collect();
+    let mut sound: Vec<Resource> = resources
+        .into_values()
+        .filter(|resource| depths.contains_key(&resource.path))
+        .collect();
     sound.sort_by_cached_key(|resource| depths[&resource.path]);
     sound
 }

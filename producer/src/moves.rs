@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use trimtab_backends::store::{pauses, sources};
 use trimtab_backends::{Result, Store};
 use trimtab_engine::moves::{self as engine, Obstacle};
-use trimtab_schemas::{Id, Pauses, Program, Record, StatePath, Timestamp, limits};
+use trimtab_schemas::{Id, Invalid, Pauses, Program, Record, StatePath, Timestamp, limits};
 
 use crate::{Resource, Source};
 
@@ -31,7 +31,13 @@ pub(crate) struct Relink {
 }
 
 /// The record as `source` takes it to the path `to`. It keeps the rest of its declaration until that is written.
-pub(crate) fn taken(record: &Record, to: &StatePath, source: &str, now: Timestamp, fresh: Id) -> Record {
+pub(crate) fn taken(
+    record: &Record,
+    to: &StatePath,
+    source: &str,
+    now: Timestamp,
+    fresh: Id,
+) -> Record {
     let mut next = engine::moved(record, to, now, fresh);
     next.desired.declared.source = source.to_owned();
     next.desired.declared.moved_from = Some(record.path.clone());
@@ -51,7 +57,10 @@ pub(crate) fn explain(obstacle: Obstacle, from: &StatePath) -> String {
 
 /// No stored record has this write id, so a write that rests on a record as a plan imagines it fails, and reads the real one.
 fn imagined(record: Record) -> Record {
-    Record { write_id: Id::default(), ..record }
+    Record {
+        write_id: Id::default(),
+        ..record
+    }
 }
 
 /// Makes the moves in `stored`. Also returns the resources that are refused, each with the cause.
@@ -68,15 +77,21 @@ pub(crate) async fn plan<'a>(
             .is_none_or(|(state, _)| state.moved_from.as_ref() != Some(former))
     {
         moves.former_source = Some(former.clone());
-        for record in stored.values_mut().filter(|record| record.desired.declared.source == *former) {
+        for record in stored
+            .values_mut()
+            .filter(|record| record.desired.declared.source == *former)
+        {
             record.desired.declared.source.clone_from(&source.name);
             *record = imagined(record.clone());
             moves.of_former_source.push(record.path.clone());
         }
     }
 
-    let asking =
-        Vec::from_iter(chosen.iter().filter_map(|resource| Some((*resource, resource.moved_from.as_ref()?))));
+    let asking = Vec::from_iter(
+        chosen
+            .iter()
+            .filter_map(|resource| Some((*resource, resource.moved_from.as_ref()?))),
+    );
     if !asking.is_empty() {
         let (pauses, declared) = (pauses::get(store).await?.0, source.declared_paths());
         for (resource, from) in asking {
@@ -89,13 +104,21 @@ pub(crate) async fn plan<'a>(
     }
     let (now, fresh) = Default::default();
     for (to, from) in &moves.paths {
-        let moved = stored.remove(from).map(|record| imagined(taken(&record, to, &source.name, now, fresh)));
+        let moved = stored
+            .remove(from)
+            .map(|record| imagined(taken(&record, to, &source.name, now, fresh)));
         stored.extend(moved.map(|record| (to.clone(), record)));
     }
     moves.relinks = relinks(stored);
-    for Relink { dependant, from, to } in &moves.relinks {
-        let relinked =
-            stored.get(dependant).and_then(|record| engine::relinked(record, from, to, now, fresh));
+    for Relink {
+        dependant,
+        from,
+        to,
+    } in &moves.relinks
+    {
+        let relinked = stored
+            .get(dependant)
+            .and_then(|record| engine::relinked(record, from, to, now, fresh));
         stored.extend(relinked.map(|record| (dependant.clone(), imagined(record))));
     }
     Ok((moves, refusals))
@@ -109,8 +132,10 @@ fn judge(
     declared: &HashSet<&StatePath>,
     stored: &BTreeMap<StatePath, Record>,
     pauses: &Pauses,
-) -> std::result::Result<bool, String> {
-    let Some(old) = stored.get(from) else { return Ok(false) };
+) -> std::result::Result<bool, Invalid> {
+    let Some(old) = stored.get(from) else {
+        return Ok(false);
+    };
     let is_own = old.desired.declared.source == source;
     let has_said_so = |record: &Record| record.desired.declared.moved_from.as_ref() == Some(from);
     if *from == resource.path {
@@ -119,39 +144,54 @@ fn judge(
             return Ok(false);
         }
     } else if let Some(own) = stored.get(&resource.path) {
-        let is_settled = has_said_so(own) || own.former_paths.contains(from) || declared.contains(from);
+        let is_settled =
+            has_said_so(own) || own.former_paths.contains(from) || declared.contains(from);
         return if is_settled || old.desired.declared.delete {
             Ok(false)
         } else {
             Err(format!(
                 "cannot be moved from {from}, since both have a record; delete or `trimtab forget` one of them"
-            ))
+            ).into())
         };
     } else if resource.delete {
         // A declaration that was left in after its Destroy must not take, and destroy, a later resource.
         let would_orphan = is_own && !declared.contains(from) && !old.desired.declared.delete;
         return if would_orphan {
-            Err(format!("cannot be moved from {from} and deleted in one step; move it first"))
+            Err(
+                format!("cannot be moved from {from} and deleted in one step; move it first")
+                    .into(),
+            )
         } else {
             Ok(false)
         };
     } else if declared.contains(from) {
-        return Err(format!("cannot be moved from {from}, which is still declared; remove that declaration"));
+        return Err(format!(
+            "cannot be moved from {from}, which is still declared; remove that declaration"
+        )
+        .into());
     } else if has_another_connection(resource, old) {
         return Err(format!(
             "cannot be moved from {from}, whose Account has another connection: what it made would stay there. To make it anew, give that `delete: true` instead"
-        ));
-    } else if let Some(pause) = pauses.of(from).filter(|_| pauses.of(&resource.path).is_none()) {
-        return Err(format!("would escape a pause by moving from {from}: {pause}. Pause the new path too"));
+        ).into());
+    } else if let Some(pause) = pauses
+        .of(from)
+        .filter(|_| pauses.of(&resource.path).is_none())
+    {
+        return Err(format!(
+            "would escape a pause by moving from {from}: {pause}. Pause the new path too"
+        )
+        .into());
     }
-    engine::obstacle(old, &resource.path).map_or(Ok(true), |obstacle| Err(explain(obstacle, from)))
+    engine::obstacle(old, &resource.path)
+        .map_or(Ok(true), |obstacle| Err(explain(obstacle, from).into()))
 }
 
 /// Whether a built-in type would go on in another cluster or organisation than the one that it has worked in.
 fn has_another_connection(resource: &Resource, old: &Record) -> bool {
-    let (Program::Builtin { connection: new }, Program::Builtin { connection: stored }) =
-        (&resource.module.program, &old.desired.declared.module.program)
-    else {
+    let (Program::Builtin { connection: new }, Program::Builtin { connection: stored }) = (
+        &resource.module.program,
+        &old.desired.declared.module.program,
+    ) else {
         return false;
     };
     old.snapshot.is_some() && old.path.account() != resource.path.account() && new != stored
@@ -159,13 +199,20 @@ fn has_another_connection(resource: &Resource, old: &Record) -> bool {
 
 /// Those of earlier moves too, so that an apply that died between a move and its relinks is put right.
 fn relinks(stored: &BTreeMap<StatePath, Record>) -> Vec<Relink> {
-    let former =
-        stored.values().flat_map(|record| record.former_paths.iter().map(|from| (from, &record.path)));
-    let present: HashMap<_, _> = former.filter(|(from, _)| !stored.contains_key(*from)).collect();
+    let former = stored
+        .values()
+        .flat_map(|record| record.former_paths.iter().map(|from| (from, &record.path)));
+    let present: HashMap<_, _> = former
+        .filter(|(from, _)| !stored.contains_key(*from))
+        .collect();
     let mut relinks = Vec::new();
     for record in stored.values().filter(|_| !present.is_empty()) {
-        let unlinked =
-            record.desired.declared.parents.iter().filter(|parent| !record.links.contains_key(*parent));
+        let unlinked = record
+            .desired
+            .declared
+            .parents
+            .iter()
+            .filter(|parent| !record.links.contains_key(*parent));
         for from in record.links.keys().chain(unlinked) {
             let to = present.get(from).filter(|to| ***to != record.path);
             relinks.extend(to.map(|to| Relink {

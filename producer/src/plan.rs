@@ -6,13 +6,14 @@ use serde_json::Value;
 use trimtab_backends::secrets::Entries;
 use trimtab_backends::store::{UnreadableRow, contents, records};
 use trimtab_backends::{Result, Secrets, Store};
+use trimtab_schemas::terraform::STATE_PLACE;
 use trimtab_schemas::{Declared, Glob, Program, Record, StatePath};
 
 use crate::graph::{self, Parents};
 use crate::moves::{self, Moves};
 use crate::secret_needs::digest::{self, Comparison};
 use crate::terraform::{self, Settled};
-use crate::{Problem, Resource, Source, copies, tree, waves};
+use crate::{Problem, Resource, Source, copies, waves};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum ChangeKind {
@@ -25,7 +26,13 @@ pub enum ChangeKind {
 }
 
 impl ChangeKind {
-    pub const ALL: [Self; 5] = [Self::Create, Self::Update, Self::Delete, Self::Orphan, Self::Move];
+    pub const ALL: [Self; 5] = [
+        Self::Create,
+        Self::Update,
+        Self::Delete,
+        Self::Orphan,
+        Self::Move,
+    ];
 
     pub fn as_str(self) -> &'static str {
         match self {
@@ -49,7 +56,12 @@ pub struct Change<'a> {
 
 impl Change<'_> {
     pub fn moved_from(&self) -> Option<&StatePath> {
-        self.wanted.as_ref().filter(|_| self.kind == ChangeKind::Move)?.1.moved_from.as_ref()
+        self.wanted
+            .as_ref()
+            .filter(|_| self.kind == ChangeKind::Move)?
+            .1
+            .moved_from
+            .as_ref()
     }
 
     /// False for a change of policy, or of being an orphan, which starts no run.
@@ -91,52 +103,96 @@ pub async fn plan<'a>(
     secrets: &dyn Secrets,
 ) -> Result<Plan<'a>> {
     let is_chosen = |path: &StatePath| only.is_none_or(|glob| glob.matches(path));
-    let live = source.resources.iter().filter(|resource| is_chosen(&resource.path) && !resource.delete);
+    let live = source
+        .resources
+        .iter()
+        .filter(|resource| is_chosen(&resource.path) && !resource.delete);
     let table = records::scan_all(store).await?;
-    let mut wanted: BTreeSet<_> = live.clone().flat_map(|resource| resource.secrets.entries()).collect();
+    let mut wanted: BTreeSet<_> = live
+        .clone()
+        .flat_map(|resource| resource.secrets.entries())
+        .collect();
     if !wanted.is_empty() {
         wanted.extend(table.records.iter().filter_map(digest::key_entry));
     }
     let entries = secrets.read(wanted).await?;
-    let chosen = Vec::from_iter(source.resources.iter().filter(|resource| is_chosen(&resource.path)));
-    let mut stored =
-        BTreeMap::from_iter(table.records.into_iter().map(|record| (record.path.clone(), record)));
+    let chosen = Vec::from_iter(
+        source
+            .resources
+            .iter()
+            .filter(|resource| is_chosen(&resource.path)),
+    );
+    let mut stored = BTreeMap::from_iter(
+        table
+            .records
+            .into_iter()
+            .map(|record| (record.path.clone(), record)),
+    );
     let (moves, refusals) = moves::plan(source, &chosen, &mut stored, store).await?;
-    let in_rollout = |path: &&StatePath| stored.get(*path).is_some_and(trimtab_engine::moves::is_in_rollout);
-    let in_former_rollouts = moves.of_former_source.iter().filter(in_rollout).cloned().collect();
-    let mut plan = Plan { moves, in_former_rollouts, ..Plan::default() };
-    refusals.into_iter().for_each(|(resource, cause)| plan.refuse(resource, cause));
+    let in_rollout = |path: &&StatePath| {
+        stored
+            .get(*path)
+            .is_some_and(trimtab_engine::moves::is_in_rollout)
+    };
+    let in_former_rollouts = moves
+        .of_former_source
+        .iter()
+        .filter(in_rollout)
+        .cloned()
+        .collect();
+    let mut plan = Plan {
+        moves,
+        in_former_rollouts,
+        ..Plan::default()
+    };
+    refusals
+        .into_iter()
+        .for_each(|(resource, cause)| plan.refuse(resource, cause));
     let settled = terraform::settle(&chosen, &stored, store.shared().is_none(), store).await?;
     plan.check_each(source, &chosen, &stored, &table.unreadable, &entries);
     plan.check_for_copies(source, &chosen, &stored, &settled);
     // A secret store that has none of the secrets is likely the wrong one, and a key made there would be lost.
-    if live.flat_map(|resource| &resource.secrets.present).any(|secret| entries.get(secret).is_some()) {
-        let own = stored
-            .values()
-            .filter(|record| record.desired.declared.source == source.name && is_chosen(&record.path));
+    if live
+        .flat_map(|resource| &resource.secrets.present)
+        .any(|secret| entries.get(secret).is_some())
+    {
+        let own = stored.values().filter(|record| {
+            record.desired.declared.source == source.name && is_chosen(&record.path)
+        });
         let unkeyed = own.filter(|record| digest::unkeyed(&record.desired.declared).is_some());
         plan.unkeyed = unkeyed
-            .map(|record| plan.moves.paths.get(&record.path).unwrap_or(&record.path).clone())
+            .map(|record| {
+                plan.moves
+                    .paths
+                    .get(&record.path)
+                    .unwrap_or(&record.path)
+                    .clone()
+            })
             .collect();
     }
     let mut plan = compare(plan, source, &is_chosen, stored, &entries, &settled);
     for change in &plan.changes {
-        let Some((resource, _)) = change.wanted.as_ref().filter(|(resource, _)| !resource.delete) else {
+        let Some((resource, _)) = change
+            .wanted
+            .as_ref()
+            .filter(|(resource, _)| !resource.delete)
+        else {
             continue;
         };
-        let Some(reviewer) = resource.reviewer else { continue };
+        let Some(reviewer) = &resource.reviewer else {
+            continue;
+        };
         let old: Option<Value> = match &change.stored {
             Some(record) => Some(contents::load(store, &record.desired.declared.input).await?),
             None => None,
         };
         let review = reviewer.review(old.as_ref(), &resource.data.parse().unwrap_or_default());
         plan.deleted_parts += review.deletes;
-        plan.warnings.extend(
-            review
-                .warnings
-                .iter()
-                .map(|warning| resource.location.problem(format!("{}: {warning}", resource.path))),
-        );
+        plan.warnings.extend(review.warnings.iter().map(|warning| {
+            resource
+                .location
+                .problem(format!("{}: {warning}", resource.path))
+        }));
     }
     Ok(plan)
 }
@@ -149,7 +205,12 @@ fn compare<'a>(
     entries: &Entries,
     settled: &HashMap<&StatePath, Settled>,
 ) -> Plan<'a> {
-    let mut chosen = Vec::from_iter(source.resources.iter().filter(|resource| is_chosen(&resource.path)));
+    let mut chosen = Vec::from_iter(
+        source
+            .resources
+            .iter()
+            .filter(|resource| is_chosen(&resource.path)),
+    );
     let wanted = |resource: &Resource| {
         let mut declared = source.declared(resource, entries);
         if let Some(settled) = settled.get(&resource.path) {
@@ -157,7 +218,10 @@ fn compare<'a>(
         }
         declared
     };
-    let conflicts = source.conflicts.iter().filter(|conflict| !conflict.depends_on_records);
+    let conflicts = source
+        .conflicts
+        .iter()
+        .filter(|conflict| !conflict.depends_on_records);
     for conflict in conflicts.filter(|conflict| conflict.paths.iter().any(is_chosen)) {
         plan.left_out.extend(conflict.paths.iter().cloned());
         plan.errors.push(conflict.problem.clone());
@@ -167,7 +231,9 @@ fn compare<'a>(
         plan.drop_left_out(&mut chosen);
         let before = plan.left_out.len();
         plan.check_against_what_stays(&chosen, &stored);
-        for (resource, earlier) in waves::skipping(source, &chosen, &stored, &plan.left_out, &wanted) {
+        for (resource, earlier) in
+            waves::skipping(source, &chosen, &stored, &plan.left_out, &wanted)
+        {
             plan.refuse(
                 resource,
                 format!(
@@ -182,22 +248,44 @@ fn compare<'a>(
     }
 
     for resource in chosen {
-        plan.add(resource, wanted(resource), stored.remove(&resource.path), entries);
+        plan.add(
+            resource,
+            wanted(resource),
+            stored.remove(&resource.path),
+            entries,
+        );
     }
-    let dropped = BTreeMap::from_iter(plan.moves.paths.extract_if(.., |to, _| plan.left_out.contains(to)));
-    plan.moves.relinks.retain(|relink| !dropped.contains_key(&relink.to));
+    let dropped = BTreeMap::from_iter(
+        plan.moves
+            .paths
+            .extract_if(.., |to, _| plan.left_out.contains(to)),
+    );
+    plan.moves
+        .relinks
+        .retain(|relink| !dropped.contains_key(&relink.to));
     for relink in &mut plan.moves.relinks {
-        relink.dependant = dropped.get(&relink.dependant).unwrap_or(&relink.dependant).clone();
+        relink.dependant = dropped
+            .get(&relink.dependant)
+            .unwrap_or(&relink.dependant)
+            .clone();
     }
     let declared_paths = source.declared_paths();
     for (path, record) in stored {
         let desired = &record.desired;
-        if desired.declared.source != source.name || !is_chosen(&path) || declared_paths.contains(&path) {
+        if desired.declared.source != source.name
+            || !is_chosen(&path)
+            || declared_paths.contains(&path)
+        {
             continue;
         } else if desired.orphaned {
             plan.earlier_orphans.push(path);
         } else if source.is_complete && !desired.declared.delete {
-            plan.changes.push(Change { path, kind: ChangeKind::Orphan, stored: Some(record), wanted: None });
+            plan.changes.push(Change {
+                path,
+                kind: ChangeKind::Orphan,
+                stored: Some(record),
+                wanted: None,
+            });
         }
     }
     plan
@@ -205,18 +293,30 @@ fn compare<'a>(
 
 impl<'a> Plan<'a> {
     pub fn count(&self, kind: ChangeKind) -> usize {
-        self.changes.iter().filter(|change| change.kind == kind).count()
+        self.changes
+            .iter()
+            .filter(|change| change.kind == kind)
+            .count()
     }
 
     /// For guards, to which a deleted part is a deletion too.
     pub fn guarded_count(&self, kind: ChangeKind) -> usize {
-        self.count(kind) + if kind == ChangeKind::Delete { self.deleted_parts } else { 0 }
+        self.count(kind)
+            + if kind == ChangeKind::Delete {
+                self.deleted_parts
+            } else {
+                0
+            }
     }
 
     /// The source's former name, and how many records pass from it.
     pub fn former_source(&self) -> Option<(&str, usize)> {
         let count = self.moves.of_former_source.len();
-        self.moves.former_source.as_deref().filter(|_| count > 0).map(|name| (name, count))
+        self.moves
+            .former_source
+            .as_deref()
+            .filter(|_| count > 0)
+            .map(|name| (name, count))
     }
 
     /// What only the store or the secret store can show to be wrong with a resource.
@@ -228,18 +328,27 @@ impl<'a> Plan<'a> {
         unreadable: &[UnreadableRow],
         entries: &Entries,
     ) {
-        let unreadable: HashMap<&str, _> =
-            unreadable.iter().map(|row| (row.key.as_str(), &row.cause)).collect();
+        let unreadable: HashMap<&str, _> = unreadable
+            .iter()
+            .map(|row| (row.key.as_str(), &row.cause))
+            .collect();
         for resource in chosen {
             let path = &resource.path;
             // A superseded legacy row may lie beside the record.
-            for row in [path].into_iter().chain(&resource.moved_from).filter(|_| !stored.contains_key(path)) {
+            for row in [path]
+                .into_iter()
+                .chain(&resource.moved_from)
+                .filter(|_| !stored.contains_key(path))
+            {
                 if let Some(cause) = unreadable.get(row.as_str()) {
                     self.refuse(resource, format!("{row}: {cause}"));
                 }
             }
-            let owner = stored.get(path).map(|record| &record.desired.declared.source);
-            if let Some(owner) = owner.filter(|owner| **owner != source.name && !self.left_out.contains(path))
+            let owner = stored
+                .get(path)
+                .map(|record| &record.desired.declared.source);
+            if let Some(owner) =
+                owner.filter(|owner| **owner != source.name && !self.left_out.contains(path))
             {
                 self.refuse(resource, format!(
                     "{path} belongs to source `{owner}`. To take it, give it `moved_from: {path}`; to rename that whole source, give the Source `moved_from: {owner}`"
@@ -251,11 +360,16 @@ impl<'a> Plan<'a> {
                     .faults(entries, false)
                     .into_iter()
                     .map(|fault| format!("{path} {fault}"));
-                for cause in faults.chain(stored.get(path).and_then(|record| moved_state(resource, record))) {
+                for cause in faults.chain(
+                    stored
+                        .get(path)
+                        .and_then(|record| moved_state(resource, record)),
+                ) {
                     self.refuse(resource, cause);
                 }
-                if let Some(Comparison::KeyForbidden(key)) =
-                    stored.get(path).map(|record| digest::compare(record, &resource.secrets.present, entries))
+                if let Some(Comparison::KeyForbidden(key)) = stored
+                    .get(path)
+                    .map(|record| digest::compare(record, &resource.secrets.present, entries))
                 {
                     let (name, absence) = (&key.path, entries.absence(&key));
                     self.refuse(resource, format!("{path} needs the key `{name}` to notice a changed secret, and that {absence}; let this login read it"));
@@ -273,20 +387,25 @@ impl<'a> Plan<'a> {
         settled: &HashMap<&StatePath, Settled>,
     ) {
         let (mut refusals, mut states) = (Vec::new(), Vec::new());
-        for resource in
-            chosen.iter().filter(|resource| !resource.delete || stored.contains_key(&resource.path))
+        for resource in chosen
+            .iter()
+            .filter(|resource| !resource.delete || stored.contains_key(&resource.path))
         {
             match settled.get(&resource.path) {
-                Some(Settled { fault: Some(fault), .. }) => refusals.push((*resource, fault.clone())),
+                Some(Settled {
+                    fault: Some(fault), ..
+                }) => refusals.push((*resource, fault.clone())),
                 Some(Settled { terraform, .. }) => states.push((*resource, &terraform.state)),
                 None => {}
             }
         }
         refusals.extend(terraform::shared_states(&states, stored));
-        let of_states =
-            refusals.into_iter().map(|(resource, cause)| (resource, format!("{}: {cause}", resource.path)));
-        for (resource, cause) in
-            copies::refusals(source, chosen, stored, &self.moves).into_iter().chain(of_states)
+        let of_states = refusals
+            .into_iter()
+            .map(|(resource, cause)| (resource, format!("{}: {cause}", resource.path)));
+        for (resource, cause) in copies::refusals(source, chosen, stored, &self.moves)
+            .into_iter()
+            .chain(of_states)
         {
             if !self.left_out.contains(&resource.path) {
                 self.refuse(resource, cause);
@@ -302,7 +421,11 @@ impl<'a> Plan<'a> {
     /// `chosen` has parents first, so one pass reaches every dependant.
     fn drop_left_out(&mut self, chosen: &mut Vec<&Resource>) {
         chosen.retain(|resource| {
-            if resource.parents.iter().any(|parent| self.left_out.contains(parent)) {
+            if resource
+                .parents
+                .iter()
+                .any(|parent| self.left_out.contains(parent))
+            {
                 self.left_out.insert(resource.path.clone());
             }
             !self.left_out.contains(&resource.path)
@@ -310,25 +433,40 @@ impl<'a> Plan<'a> {
     }
 
     /// The source is sound by itself, but orphans and what is broken or not chosen stay as stored.
-    fn check_against_what_stays(&mut self, chosen: &[&Resource], stored: &BTreeMap<StatePath, Record>) {
-        let chosen: HashMap<&StatePath, &Resource> =
-            chosen.iter().map(|resource| (&resource.path, *resource)).collect();
+    fn check_against_what_stays(
+        &mut self,
+        chosen: &[&Resource],
+        stored: &BTreeMap<StatePath, Record>,
+    ) {
+        let chosen: HashMap<&StatePath, &Resource> = chosen
+            .iter()
+            .map(|resource| (&resource.path, *resource))
+            .collect();
         let staying = stored
             .values()
             .filter(|record| !chosen.contains_key(&record.path) && !record.desired.declared.delete);
-        let mut parents: Parents<'_> =
-            staying.map(|record| (&record.path, &record.desired.declared.parents)).collect();
+        let mut parents: Parents<'_> = staying
+            .map(|record| (&record.path, &record.desired.declared.parents))
+            .collect();
         if parents.values().all(|own| own.is_empty()) {
             return;
         }
         let is_newly_deleted = |resource: &&&Resource| {
             resource.delete
-                && stored.get(&resource.path).is_some_and(|record| !record.desired.declared.delete)
+                && stored
+                    .get(&resource.path)
+                    .is_some_and(|record| !record.desired.declared.delete)
         };
         for (path, own) in &parents {
-            for parent in own.iter().filter_map(|parent| chosen.get(parent)).filter(is_newly_deleted) {
-                let cause =
-                    format!("{} cannot be deleted: {path}, as stored, still depends on it", parent.path);
+            for parent in own
+                .iter()
+                .filter_map(|parent| chosen.get(parent))
+                .filter(is_newly_deleted)
+            {
+                let cause = format!(
+                    "{} cannot be deleted: {path}, as stored, still depends on it",
+                    parent.path
+                );
                 self.refuse(parent, cause + "; delete or forget that first");
             }
         }
@@ -340,15 +478,26 @@ impl<'a> Plan<'a> {
         );
         for cycle in graph::cycles(&parents) {
             for resource in cycle.members.iter().filter_map(|path| chosen.get(path)) {
-                self.refuse(resource, format!("with what is stored, this makes a {}", cycle.cause));
+                self.refuse(
+                    resource,
+                    format!("with what is stored, this makes a {}", cycle.cause),
+                );
             }
         }
     }
 
-    fn add(&mut self, resource: &'a Resource, mut new: Declared, stored: Option<Record>, entries: &Entries) {
+    fn add(
+        &mut self,
+        resource: &'a Resource,
+        mut new: Declared,
+        stored: Option<Record>,
+        entries: &Entries,
+    ) {
         if let Some(record) = stored.as_ref().filter(|_| new.secrets_digest.is_some()) {
             match digest::compare(record, &resource.secrets.present, entries) {
-                Comparison::Same => new.secrets_digest.clone_from(&record.desired.declared.secrets_digest),
+                Comparison::Same => new
+                    .secrets_digest
+                    .clone_from(&record.desired.declared.secrets_digest),
                 Comparison::KeyLost(key) => self.warnings.push(resource.location.problem(format!(
                     "{}: its secrets count as changed, because the key `{}` of their digest {}",
                     resource.path,
@@ -362,7 +511,9 @@ impl<'a> Plan<'a> {
             None if new.delete => return,
             None => ChangeKind::Create,
             // A deletion must count towards the guards, whatever else it is.
-            Some(_) if self.moves.paths.contains_key(&resource.path) && !new.delete => ChangeKind::Move,
+            Some(_) if self.moves.paths.contains_key(&resource.path) && !new.delete => {
+                ChangeKind::Move
+            }
             Some(old) if old.declared == new && !old.orphaned => return self.unchanged += 1,
             Some(old) if new.delete && !old.declared.delete => ChangeKind::Delete,
             Some(_) => ChangeKind::Update,
@@ -378,8 +529,8 @@ impl<'a> Plan<'a> {
 
 /// A run that looked for its Terraform state in a new place would create everything again.
 fn moved_state(resource: &Resource, stored: &Record) -> Option<String> {
-    let old = stored.snapshot.as_ref()?.provision.get(tree::STATE_PLACE)?;
-    let new = resource.provision.get(tree::STATE_PLACE).unwrap_or(&Value::Null);
+    let old = stored.snapshot.as_ref()?.provision.get(STATE_PLACE)?;
+    let new = resource.provision.get(STATE_PLACE).unwrap_or(&Value::Null);
     let name = ["tf_state_bucket", "tf_state_region", "tf_state_key"]
         .into_iter()
         .find(|name| old[name] != new[name])?;

@@ -10,16 +10,25 @@ pub struct Location {
 }
 
 impl Location {
-    pub(crate) fn whole(file: &Path) -> Self {
-        Self { file: Arc::new(file.to_owned()), line: None }
+    pub fn whole(file: &Path) -> Self {
+        Self {
+            file: Arc::new(file.to_owned()),
+            line: None,
+        }
     }
 
-    pub(crate) fn at(&self, line: u32) -> Self {
-        Self { file: self.file.clone(), line: Some(line) }
+    pub fn at(&self, line: u32) -> Self {
+        Self {
+            file: self.file.clone(),
+            line: Some(line),
+        }
     }
 
-    pub(crate) fn problem(&self, cause: impl fmt::Display) -> Problem {
-        Problem { location: self.clone(), cause: trimtab_schemas::limits::clip(&cause.to_string(), 1000) }
+    pub fn problem(&self, cause: impl fmt::Display) -> Problem {
+        Problem {
+            location: self.clone(),
+            cause: trimtab_schemas::limits::clip(&cause.to_string(), 1000),
+        }
     }
 }
 

@@ -24,9 +24,14 @@ pub async fn render(
     glob: Option<&Glob>,
     secrets: Option<&dyn Secrets>,
 ) -> Result<(Vec<Rendered>, Vec<Problem>)> {
-    let chosen: Vec<_> =
-        source.resources.iter().filter(|r| glob.is_none_or(|glob| glob.matches(&r.path))).collect();
-    let wanted = chosen.iter().flat_map(|resource| resource.secrets.entries());
+    let chosen: Vec<_> = source
+        .resources
+        .iter()
+        .filter(|r| glob.is_none_or(|glob| glob.matches(&r.path)))
+        .collect();
+    let wanted = chosen
+        .iter()
+        .flat_map(|resource| resource.secrets.entries());
     let entries = match secrets {
         Some(secrets) => Some(secrets.read(wanted.collect()).await?),
         None => None,
@@ -36,8 +41,17 @@ pub async fn render(
     for resource in chosen {
         let mut data = resource.data.clone();
         if let Some(entries) = &entries {
-            if let Some(fault) = resource.secrets.faults(entries, true).first().filter(|_| !resource.delete) {
-                errors.push(resource.location.problem(format!("{} {fault}", resource.path)));
+            if let Some(fault) = resource
+                .secrets
+                .faults(entries, true)
+                .first()
+                .filter(|_| !resource.delete)
+            {
+                errors.push(
+                    resource
+                        .location
+                        .problem(format!("{} {fault}", resource.path)),
+                );
                 continue;
             }
             data = secret_needs::revealed(&data.parse().unwrap_or_default(), entries);
@@ -48,7 +62,11 @@ pub async fn render(
         }
         rows.push(Rendered {
             path: resource.path.clone(),
-            action: if resource.delete { Action::Destroy } else { Action::Apply },
+            action: if resource.delete {
+                Action::Destroy
+            } else {
+                Action::Apply
+            },
             resource_hash: canonical::sha256_hex(data.as_bytes()),
             input: input_document(&resource.path, &data, &resource.provision),
             linked: dependants

@@ -1,6 +1,6 @@
 //! What a resource needs of the secret store.
 
-pub(crate) mod digest;
+pub mod digest;
 
 use std::collections::BTreeSet;
 
@@ -11,40 +11,54 @@ use trimtab_schemas::{Reference, SecretEntry, SecretRef, canonical, resolve_refe
 #[derive(Clone, Debug, Default)]
 pub struct SecretNeeds {
     /// These must exist at `apply`, and a new value of one makes a generation.
-    pub(crate) present: BTreeSet<SecretRef>,
+    pub present: BTreeSet<SecretRef>,
     /// A parent's run writes these, so they need not exist before it.
-    pub(crate) late: BTreeSet<SecretRef>,
-    pub(crate) not_empty: BTreeSet<SecretRef>,
+    pub late: BTreeSet<SecretRef>,
+    pub not_empty: BTreeSet<SecretRef>,
     /// Entries that may have no field besides those in `present`.
-    pub(crate) exact: BTreeSet<SecretEntry>,
+    pub exact: BTreeSet<SecretEntry>,
 }
 
 impl SecretNeeds {
-    pub(crate) fn entries(&self) -> impl Iterator<Item = SecretEntry> {
+    pub fn entries(&self) -> impl Iterator<Item = SecretEntry> {
         self.present.iter().chain(&self.late).map(SecretRef::entry)
     }
 
     /// What is amiss, in words that follow the resource's path.
-    pub(crate) fn faults(&self, entries: &Entries, with_late: bool) -> Vec<String> {
+    pub fn faults(&self, entries: &Entries, with_late: bool) -> Vec<String> {
         let fault = |secret: &SecretRef| match entries.get(secret) {
-            None => Some(format!("needs {secret}, which {}", entries.absence(&secret.entry()))),
+            None => Some(format!(
+                "needs {secret}, which {}",
+                entries.absence(&secret.entry())
+            )),
             Some(value) if self.not_empty.contains(secret) && (value.is_null() || *value == "") => {
                 Some(format!("needs {secret}, which is empty"))
             }
             Some(_) => None,
         };
         let extra = |entry: &SecretEntry| {
-            let field =
-                entries.fields(entry)?.keys().find(|field| !self.present.contains(&entry.field(field)))?;
-            Some(format!("reads secret `{}`, which must not have the field `{field}`", entry.path))
+            let field = entries
+                .fields(entry)?
+                .keys()
+                .find(|field| !self.present.contains(&entry.field(field)))?;
+            Some(format!(
+                "reads secret `{}`, which must not have the field `{field}`",
+                entry.path
+            ))
         };
-        let wanted = self.present.iter().chain(self.late.iter().filter(|_| with_late));
-        wanted.filter_map(fault).chain(self.exact.iter().filter_map(extra)).collect()
+        let wanted = self
+            .present
+            .iter()
+            .chain(self.late.iter().filter(|_| with_late));
+        wanted
+            .filter_map(fault)
+            .chain(self.exact.iter().filter_map(extra))
+            .collect()
     }
 }
 
 /// The canonical text of `data`, with the values of its secrets.
-pub(crate) fn revealed(data: &Value, entries: &Entries) -> String {
+pub fn revealed(data: &Value, entries: &Entries) -> String {
     let secret_of = |reference: &Reference| match reference {
         Reference::Secret(secret) => entries.get(secret).cloned(),
         Reference::Output(_) => None,
@@ -53,14 +67,16 @@ pub(crate) fn revealed(data: &Value, entries: &Entries) -> String {
 }
 
 /// Replaces each value that a Secret manifest in `spec` spells out.
-pub(crate) fn hide_literal_data(spec: &mut Value, hidden: impl Fn(&Value) -> Value) {
+pub fn hide_literal_data(spec: &mut Value, hidden: impl Fn(&Value) -> Value) {
     let objects = spec
         .get_mut("objects")
         .and_then(Value::as_object_mut)
         .into_iter()
         .flat_map(|objects| objects.values_mut());
-    let fields =
-        objects.filter(|object| object["kind"] == "Secret").filter_map(Value::as_object_mut).flatten();
+    let fields = objects
+        .filter(|object| object["kind"] == "Secret")
+        .filter_map(Value::as_object_mut)
+        .flatten();
     let data = fields
         .filter(|(name, _)| ["data", "stringData"].contains(&name.as_str()))
         .filter_map(|(_, data)| data.as_object_mut());

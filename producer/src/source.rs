@@ -5,7 +5,10 @@ use std::sync::Arc;
 
 use trimtab_backends::StoreAddress;
 use trimtab_backends::secrets::Entries;
-use trimtab_schemas::{BuiltinType, Content, Declared, Delivery, Glob, Module, Policy, Provision, StatePath};
+use trimtab_schemas::{
+    Content, Declared, Glob, Module, OutputDelivery, Policy, Provision, StatePath,
+};
+use trimtab_sdk::BuiltinType;
 
 use crate::{Conflict, Location, Problem, SecretNeeds, secret_needs};
 
@@ -16,7 +19,7 @@ pub struct Resource {
     /// The canonical spec, with its references unresolved.
     pub data: String,
     pub provision: Provision,
-    pub delivery: Option<Delivery>,
+    pub delivery: Option<OutputDelivery>,
     pub module: Arc<Module>,
     pub policy: Policy,
     pub parents: BTreeSet<StatePath>,
@@ -29,11 +32,11 @@ pub struct Resource {
     pub guard: trimtab_schemas::terraform::Guard,
     pub moved_from: Option<StatePath>,
     /// Its Module's Terraform folder.
-    pub(crate) root: Option<Arc<crate::terraform::Root>>,
+    pub root: Option<Arc<crate::terraform::Root>>,
     /// Why the declarations give its Terraform state no sound place.
-    pub(crate) state_fault: Option<String>,
+    pub state_fault: Option<String>,
     /// The type that is to review its changes.
-    pub(crate) reviewer: Option<&'static dyn BuiltinType>,
+    pub reviewer: Option<Arc<dyn BuiltinType>>,
     pub delete: bool,
 }
 
@@ -79,23 +82,31 @@ impl Source {
     /// Refuses a store that the source does not belong in.
     pub fn check_store(&self, store: &StoreAddress) -> Result<(), Problem> {
         match &self.store {
-            Some((own, location)) if own != store => Err(location
-                .problem(format!("source `{}` belongs in {own}, not in {store}; set --store", self.name))),
+            Some((own, location)) if own != store => Err(location.problem(format!(
+                "source `{}` belongs in {own}, not in {store}; set --store",
+                self.name
+            ))),
             _ => Ok(()),
         }
     }
 
     /// Those of broken resources too.
-    pub(crate) fn declared_paths(&self) -> HashSet<&StatePath> {
-        self.resources.iter().map(|resource| &resource.path).chain(&self.left_out).collect()
+    pub fn declared_paths(&self) -> HashSet<&StatePath> {
+        self.resources
+            .iter()
+            .map(|resource| &resource.path)
+            .chain(&self.left_out)
+            .collect()
     }
 
     pub fn declares_any(&self, glob: &Glob) -> bool {
-        self.declared_paths().into_iter().any(|path| glob.matches(path))
+        self.declared_paths()
+            .into_iter()
+            .any(|path| glob.matches(path))
     }
 
     /// Its digest of secrets is a plain one, which must be keyed before it is stored.
-    pub(crate) fn declared(&self, resource: &Resource, entries: &Entries) -> Declared {
+    pub fn declared(&self, resource: &Resource, entries: &Entries) -> Declared {
         Declared {
             source: self.name.clone(),
             moved_from: resource.moved_from.clone(),
@@ -119,7 +130,7 @@ impl Source {
     }
 
     /// Each resource's direct dependants that are not marked for deletion.
-    pub(crate) fn dependants(&self) -> BTreeMap<&StatePath, BTreeSet<&StatePath>> {
+    pub fn dependants(&self) -> BTreeMap<&StatePath, BTreeSet<&StatePath>> {
         let mut dependants: BTreeMap<_, BTreeSet<_>> = BTreeMap::new();
         for resource in self.resources.iter().filter(|resource| !resource.delete) {
             for parent in &resource.parents {

@@ -8,39 +8,61 @@ use crate::{Location, Problem};
 
 const MOST_FOLDER_DEPTH: usize = 64;
 
-pub(crate) fn is_declaration(file: &Path) -> bool {
+pub fn is_declaration(file: &Path) -> bool {
     file.extension().is_some_and(|extension| {
-        ["yaml", "yml", "json"].iter().any(|known| extension.eq_ignore_ascii_case(known))
+        ["yaml", "yml", "json"]
+            .iter()
+            .any(|known| extension.eq_ignore_ascii_case(known))
     })
 }
 
 /// The files that are `wanted`, in a fixed order, less dot-files and what is `ignored`.
-pub(crate) fn files(
+pub fn files(
     dir: &Path,
     ignored: &[PathBuf],
     wanted: impl Fn(&Path) -> bool,
 ) -> Vec<Result<PathBuf, Problem>> {
-    let ignored: Vec<PathBuf> = ignored.iter().filter_map(|path| path.canonicalize().ok()).collect();
-    let is_hidden =
-        |path: &Path| path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."));
+    let ignored: Vec<PathBuf> = ignored
+        .iter()
+        .filter_map(|path| path.canonicalize().ok())
+        .collect();
+    let is_hidden = |path: &Path| {
+        path.file_name()
+            .is_some_and(|name| name.as_encoded_bytes().starts_with(b"."))
+    };
     let is_entered = |entry: &DirEntry| {
-        let is_ignored = || entry.path().canonicalize().is_ok_and(|path| ignored.contains(&path));
+        let is_ignored = || {
+            entry
+                .path()
+                .canonicalize()
+                .is_ok_and(|path| ignored.contains(&path))
+        };
         entry.depth() == 0 || !(is_hidden(entry.path()) || is_ignored())
     };
     let found = |entry: walkdir::Result<DirEntry>| match entry {
-        Ok(entry) if entry.file_type().is_dir() && entry.depth() == MOST_FOLDER_DEPTH => Some(Err(
-            Location::whole(entry.path()).problem(format!("it is {MOST_FOLDER_DEPTH} folders deep")),
-        )),
-        Ok(entry) => (entry.file_type().is_file() && wanted(entry.path())).then(|| Ok(entry.into_path())),
+        Ok(entry) if entry.file_type().is_dir() && entry.depth() == MOST_FOLDER_DEPTH => {
+            Some(Err(Location::whole(entry.path())
+                .problem(format!("it is {MOST_FOLDER_DEPTH} folders deep"))))
+        }
+        Ok(entry) => {
+            (entry.file_type().is_file() && wanted(entry.path())).then(|| Ok(entry.into_path()))
+        }
         // Editors mark an open file with a dangling dot-link.
         Err(error) if error.depth() > 0 && error.path().is_some_and(is_hidden) => None,
         Err(error) => {
-            let cause = error.io_error().map_or_else(|| error.to_string(), ToString::to_string);
-            Some(
-                Err(Location::whole(error.path().unwrap_or(dir)).problem(format!("cannot read it: {cause}"))),
-            )
+            let cause = error
+                .io_error()
+                .map_or_else(|| error.to_string(), ToString::to_string);
+            Some(Err(Location::whole(error.path().unwrap_or(dir))
+                .problem(format!("cannot read it: {cause}"))))
         }
     };
-    let walk = WalkDir::new(dir).follow_links(true).max_depth(MOST_FOLDER_DEPTH).sort_by_file_name();
-    walk.into_iter().filter_entry(is_entered).filter_map(found).collect()
+    let walk = WalkDir::new(dir)
+        .follow_links(true)
+        .max_depth(MOST_FOLDER_DEPTH)
+        .sort_by_file_name();
+    walk.into_iter()
+        .filter_entry(is_entered)
+        .filter_map(found)
+        .collect()
 }

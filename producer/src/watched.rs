@@ -10,8 +10,15 @@ use crate::load::source_files;
 use crate::native::NamedFiles;
 use crate::walk;
 
-const TERRAFORM_ENDINGS: [&str; 7] =
-    [".tf", ".tf.json", ".tofu", ".tofu.json", ".tfvars", ".tfvars.json", ".hcl"];
+const TERRAFORM_ENDINGS: [&str; 7] = [
+    ".tf",
+    ".tf.json",
+    ".tofu",
+    ".tofu.json",
+    ".tfvars",
+    ".tfvars.json",
+    ".hcl",
+];
 
 /// Where to look for a source's files. Making one reads the declarations; listing its files reads only folders.
 #[derive(Debug)]
@@ -36,26 +43,50 @@ impl Watched {
     /// wherever it is.
     pub fn new(dir: &Path, ignored: &[PathBuf], code_files: BTreeSet<PathBuf>) -> Self {
         let named = NamedFiles::in_declarations(&source_files(dir, ignored));
-        Self { dir: dir.to_owned(), ignored: ignored.to_owned(), named, code_files }
+        Self {
+            dir: dir.to_owned(),
+            ignored: ignored.to_owned(),
+            named,
+            code_files,
+        }
     }
 
     /// The files that exist now.
     pub fn files(&self) -> WatchedFiles {
         let mut read = BTreeSet::from_iter(source_files(&self.dir, &self.ignored));
         read.extend(self.named.manifests());
-        read.extend(self.code_files.iter().chain(&self.named.scripts).filter(|file| file.is_file()).cloned());
+        read.extend(
+            self.code_files
+                .iter()
+                .chain(&self.named.scripts)
+                .filter(|file| file.is_file())
+                .cloned(),
+        );
 
         let mut near_code = BTreeSet::new();
         for folder in &self.named.terraform_folders {
-            near_code.extend(walk::files(folder, &self.ignored, |_| true).into_iter().flatten());
+            near_code.extend(
+                walk::files(folder, &self.ignored, |_| true)
+                    .into_iter()
+                    .flatten(),
+            );
             read.extend(Some(folder.join(".terraform.lock.hcl")).filter(|file| file.is_file()));
         }
         // A shared module is all the Terraform files in its folder, including new ones.
-        let modules = self.code_files.iter().filter(|file| is_terraform(file)).map(|file| parent_of(file));
+        let modules = self
+            .code_files
+            .iter()
+            .filter(|file| is_terraform(file))
+            .map(|file| parent_of(file));
         for folder in BTreeSet::from_iter(modules) {
             let entries = fs::read_dir(folder).into_iter().flatten().flatten();
-            let shown = entries.filter(|entry| !entry.file_name().as_encoded_bytes().starts_with(b"."));
-            near_code.extend(shown.map(|entry| entry.path()).filter(|file| file.is_file()));
+            let shown =
+                entries.filter(|entry| !entry.file_name().as_encoded_bytes().starts_with(b"."));
+            near_code.extend(
+                shown
+                    .map(|entry| entry.path())
+                    .filter(|file| file.is_file()),
+            );
         }
         let (code, beside_code): (BTreeSet<_>, _) =
             near_code.into_iter().partition(|file| is_terraform(file));
@@ -65,5 +96,9 @@ impl Watched {
 }
 
 fn is_terraform(file: &Path) -> bool {
-    TERRAFORM_ENDINGS.iter().any(|ending| file.as_os_str().as_encoded_bytes().ends_with(ending.as_bytes()))
+    TERRAFORM_ENDINGS.iter().any(|ending| {
+        file.as_os_str()
+            .as_encoded_bytes()
+            .ends_with(ending.as_bytes())
+    })
 }

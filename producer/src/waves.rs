@@ -7,7 +7,10 @@ use trimtab_schemas::{Declared, ModuleType, Record, StatePath};
 use crate::{Problem, Resource, Source};
 
 fn wave_of(resource: &Resource) -> Option<(ModuleType, usize)> {
-    resource.pace.filter(|_| !resource.delete).map(|pace| (resource.path.module_type(), pace.wave))
+    resource
+        .pace
+        .filter(|_| !resource.delete)
+        .map(|pace| (resource.path.module_type(), pace.wave))
 }
 
 /// Puts earlier waves first, and keeps parents first. So a wave is stored whole before a worker can see the next.
@@ -18,24 +21,38 @@ pub(crate) fn order(
     errors: &mut Vec<Problem>,
 ) -> Vec<Resource> {
     let mut counts: BTreeMap<(ModuleType, usize), usize> = BTreeMap::new();
-    waiting.iter().filter_map(wave_of).for_each(|wave| *counts.entry(wave).or_default() += 1);
+    waiting
+        .iter()
+        .filter_map(wave_of)
+        .for_each(|wave| *counts.entry(wave).or_default() += 1);
     if counts.is_empty() {
         return waiting;
     }
     let is_its_turn = |counts: &BTreeMap<_, _>, resource: &Resource| {
-        wave_of(resource)
-            .is_none_or(|(own, wave)| counts.range((own.clone(), 0)..(own, wave)).all(|(_, left)| *left == 0))
+        wave_of(resource).is_none_or(|(own, wave)| {
+            counts
+                .range((own.clone(), 0)..(own, wave))
+                .all(|(_, left)| *left == 0)
+        })
     };
-    let mut unplaced: HashSet<StatePath> = waiting.iter().map(|resource| resource.path.clone()).collect();
+    let mut unplaced: HashSet<StatePath> = waiting
+        .iter()
+        .map(|resource| resource.path.clone())
+        .collect();
     let mut ordered = Vec::new();
     loop {
         let before = ordered.len();
         ordered.extend(waiting.extract_if(.., |resource| {
             let may_go = is_its_turn(&counts, resource)
-                && !resource.parents.iter().any(|parent| unplaced.contains(parent));
+                && !resource
+                    .parents
+                    .iter()
+                    .any(|parent| unplaced.contains(parent));
             if may_go {
                 unplaced.remove(&resource.path);
-                wave_of(resource).into_iter().for_each(|wave| *counts.entry(wave).or_default() -= 1);
+                wave_of(resource)
+                    .into_iter()
+                    .for_each(|wave| *counts.entry(wave).or_default() -= 1);
             }
             may_go
         }));
@@ -43,15 +60,22 @@ pub(crate) fn order(
             break;
         }
     }
-    for resource in
-        waiting.iter().filter(|resource| wave_of(resource).is_some() && is_its_turn(&counts, resource))
+    for resource in waiting
+        .iter()
+        .filter(|resource| wave_of(resource).is_some() && is_its_turn(&counts, resource))
     {
-        errors.extend(resource.parents.iter().find(|parent| unplaced.contains(*parent)).map(|parent| {
-            let path = &resource.path;
-            resource.location.problem(format!(
+        errors.extend(
+            resource
+                .parents
+                .iter()
+                .find(|parent| unplaced.contains(*parent))
+                .map(|parent| {
+                    let path = &resource.path;
+                    resource.location.problem(format!(
                 "{path} could never start: it depends on {parent}, which waits for a later wave"
             ))
-        }));
+                }),
+        );
     }
     left_out.extend(unplaced);
     ordered
@@ -65,8 +89,12 @@ pub(crate) fn skipping<'a>(
     left_out: &BTreeSet<StatePath>,
     wanted: &dyn Fn(&Resource) -> Declared,
 ) -> Vec<(&'a Resource, StatePath)> {
-    let sound: HashSet<&StatePath> =
-        source.resources.iter().filter(|_| !source.is_complete).map(|resource| &resource.path).collect();
+    let sound: HashSet<&StatePath> = source
+        .resources
+        .iter()
+        .filter(|_| !source.is_complete)
+        .map(|resource| &resource.path)
+        .collect();
     let is_broken = |path| {
         left_out.contains(path)
             || source.left_out.contains(path)
@@ -74,17 +102,24 @@ pub(crate) fn skipping<'a>(
     };
     let mut earliest: BTreeMap<ModuleType, (usize, &StatePath)> = BTreeMap::new();
     for (path, Record { desired, .. }) in stored {
-        let is_live = desired.declared.source == source.name && !desired.orphaned && !desired.declared.delete;
+        let is_live =
+            desired.declared.source == source.name && !desired.orphaned && !desired.declared.delete;
         if let Some(pace) = desired.declared.pace.filter(|_| is_live && is_broken(path)) {
-            let found = earliest.entry(path.module_type()).or_insert((pace.wave, path));
+            let found = earliest
+                .entry(path.module_type())
+                .or_insert((pace.wave, path));
             *found = (*found).min((pace.wave, path));
         }
     }
     let skips = |resource: &&'a Resource| {
         let (own, wave) = wave_of(resource)?;
         let (_, earlier) = earliest.get(&own).filter(|(earlier, _)| *earlier < wave)?;
-        let changes = |old: &Record| trimtab_engine::is_paced(&old.desired.declared, &wanted(resource));
-        stored.get(&resource.path).is_none_or(changes).then(|| (*resource, (*earlier).clone()))
+        let changes =
+            |old: &Record| trimtab_engine::is_paced(&old.desired.declared, &wanted(resource));
+        stored
+            .get(&resource.path)
+            .is_none_or(changes)
+            .then(|| (*resource, (*earlier).clone()))
     };
     chosen.iter().filter_map(skips).collect()
 }

@@ -32,9 +32,17 @@ impl AwsConnection {
             (ACCOUNT_ID, text(&self.account_id)),
             (ROLE_ARN, text(&self.role_arn)),
         ];
-        let regions = ["AWS_REGION", "AWS_DEFAULT_REGION"]
-            .map(|name| (name.to_owned(), text(&self.region).filter(|_| prefix == OWN)));
-        let all = named.into_iter().map(|(name, value)| (format!("{prefix}{name}"), value)).chain(regions);
-        all.filter_map(|(name, value)| Some((name, value?))).collect()
+        let regions = ["AWS_REGION", "AWS_DEFAULT_REGION"].map(|name| {
+            (
+                name.to_owned(),
+                text(&self.region).filter(|_| prefix == OWN),
+            )
+        });
+        let all = named
+            .into_iter()
+            .map(|(name, value)| (format!("{prefix}{name}"), value))
+            .chain(regions);
+        all.filter_map(|(name, value)| Some((name, value?)))
+            .collect()
     }
 }

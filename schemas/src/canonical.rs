@@ -70,7 +70,9 @@ fn write_string(out: &mut String, text: &str) {
 
 fn write_number(out: &mut String, number: &Number) {
     let literal = number.as_str();
-    let float = number.as_f64().filter(|_| literal.contains(['.', 'e', 'E']));
+    let float = number
+        .as_f64()
+        .filter(|_| literal.contains(['.', 'e', 'E']));
     let Some(float) = float else {
         return out.push_str(if literal == "-0" { "0" } else { literal });
     };
@@ -79,7 +81,9 @@ fn write_number(out: &mut String, number: &Number) {
     let Some((digits, exponent)) = shortest.split_once('e') else {
         return out.push_str(&shortest);
     };
-    let (sign, magnitude) = exponent.strip_prefix('-').map_or(('+', exponent), |rest| ('-', rest));
+    let (sign, magnitude) = exponent
+        .strip_prefix('-')
+        .map_or(('+', exponent), |rest| ('-', rest));
     let _ = write!(out, "{digits}e{sign}{magnitude:0>2}");
 }
 

@@ -8,11 +8,13 @@ use serde::{Deserialize, Deserializer, de};
 use serde_json::{Map, Value};
 
 use crate::path::is_segment;
-use crate::terraform::{Approval, Backend, DeletionApproval, DeletionRules, DriftMode, Guard, ToolName};
+use crate::terraform::{
+    Approval, Backend, DeletionApproval, DeletionRules, DriftMode, Guard, ToolName,
+};
 use crate::time::scalar_text;
 use crate::{
-    AccountName, EnvValue, Interval, JobSettings, ModuleType, Policy, PullPolicy, Resources, RetryPolicy,
-    StatePath, limits,
+    AccountName, EnvValue, Interval, JobSettings, ModuleType, Policy, PullPolicy, Resources,
+    RetryPolicy, StatePath, limits,
 };
 
 pub const KINDS: [&str; 4] = ["Module", "Account", "Source", "Resource"];
@@ -101,15 +103,22 @@ impl ModuleDeclaration {
             pull_policy: self.pull_policy.or(default.pull_policy),
             pull_secrets: self.pull_secrets.clone().unwrap_or(default.pull_secrets),
             resources: self.resources.clone().unwrap_or(default.resources),
-            without_outputs: self.outputs.map_or(default.without_outputs, |outputs| !outputs),
-            security_context: self.security_context.clone().unwrap_or(default.security_context),
+            without_outputs: self
+                .outputs
+                .map_or(default.without_outputs, |outputs| !outputs),
+            security_context: self
+                .security_context
+                .clone()
+                .unwrap_or(default.security_context),
         }
     }
 
     pub fn policy_over(&self, default: Policy) -> Policy {
         Policy {
             timeout: self.timeout.unwrap_or(default.timeout),
-            drift_interval: self.drift_interval.map_or(default.drift_interval, |declared| declared.0),
+            drift_interval: self
+                .drift_interval
+                .map_or(default.drift_interval, |declared| declared.0),
             retry: self.retry.unwrap_or(default.retry),
         }
     }
@@ -124,7 +133,9 @@ impl<'de> Deserialize<'de> for DriftInterval {
             "never" => Ok(Self(None)),
             text => match text.parse() {
                 Ok(interval) => Ok(Self(Some(interval))),
-                Err(error) => Err(de::Error::custom(format!("{error}; `never` turns drift checks off"))),
+                Err(error) => Err(de::Error::custom(format!(
+                    "{error}; `never` turns drift checks off"
+                ))),
             },
         }
     }
@@ -157,9 +168,11 @@ pub struct SourceDeclaration {
 
 fn source_name<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<String>, D::Error> {
     match Option::<String>::deserialize(deserializer)? {
-        Some(name) if !is_segment(&name) || name.len() > limits::PATH_BYTES => Err(de::Error::custom(
-            "a source's name starts with a letter or digit and holds up to 255 letters, digits, `.`, `_` and `-`",
-        )),
+        Some(name) if !is_segment(&name) || name.len() > limits::PATH_BYTES => {
+            Err(de::Error::custom(
+                "a source's name starts with a letter or digit and holds up to 255 letters, digits, `.`, `_` and `-`",
+            ))
+        }
         name => Ok(name),
     }
 }

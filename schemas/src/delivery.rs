@@ -8,7 +8,7 @@ use serde_json::Value;
 use crate::{Id, Lease, Timestamp};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Delivery {
+pub struct OutputDelivery {
     pub secret_store_path: String,
     pub cluster: String,
     /// As a Kubernetes Account's. `None` fails the delivery.
@@ -30,8 +30,16 @@ pub struct DeliveryState {
     pub next_at: Option<Timestamp>,
     pub attempts: u32,
     pub failure: Option<String>,
+    /// See [`RunError::root_cause`](crate::RunError::root_cause).
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub root_cause: Option<String>,
     pub parked: bool,
     /// The id of its latest dead letter.
     pub dead_letter: Option<Id>,
     pub lease: Option<Lease>,
+}
+
+/// The claim on a Secret, which a tree's deliveries make too.
+pub fn secret_claim(cluster: &str, namespace: &str, name: &str) -> String {
+    format!("Secret {namespace}/{name} in cluster {cluster}")
 }

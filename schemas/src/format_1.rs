@@ -7,21 +7,43 @@ use crate::{FORMAT_VERSION, Program, Record};
 pub(crate) fn upgrade(record: &mut Record) {
     record.format = FORMAT_VERSION;
     let path = record.path.clone();
-    let snapshots = [&mut record.snapshot, &mut record.snapshot_before_run].into_iter().flatten();
-    for module in snapshots.map(|snapshot| &mut snapshot.module).chain([&mut record.desired.declared.module])
+    let snapshots = [&mut record.snapshot, &mut record.snapshot_before_run]
+        .into_iter()
+        .flatten();
+    for module in snapshots
+        .map(|snapshot| &mut snapshot.module)
+        .chain([&mut record.desired.declared.module])
     {
         if let Program::Terraform(terraform) = &mut module.program {
             terraform.state = StateLocation::of_module(terraform.backend.as_ref(), &path);
-            terraform.work_folder =
-                WorkFolder { id: path.digest()[..16].to_owned(), root: "module".to_owned() };
-            terraform.inherited = Some(Inherited { is_uncompared: true, ..Inherited::default() });
+            terraform.work_folder = WorkFolder {
+                id: path.digest()[..16].to_owned(),
+                root: "module".to_owned(),
+            };
+            terraform.inherited = Some(Inherited {
+                is_uncompared: true,
+                ..Inherited::default()
+            });
         }
     }
-    let Some(module) = record.snapshot.as_ref().map(|snapshot| &snapshot.module) else { return };
+    let Some(module) = record.snapshot.as_ref().map(|snapshot| &snapshot.module) else {
+        return;
+    };
     if let Program::Terraform(terraform) = &module.program
-        && let Some(memory) = Memory::of(record).or_else(|| record.run.as_ref().map(|_| Memory::default()))
+        && let Some(memory) =
+            Memory::of(record).or_else(|| record.run.as_ref().map(|_| Memory::default()))
     {
-        let (location, scope) = (Some(terraform.state.clone()), Some(Scope::of(&path, module)));
-        record.observed.memory = Some(Memory { location, scope, ..memory }.to_content());
+        let (location, scope) = (
+            Some(terraform.state.clone()),
+            Some(Scope::of(&path, module)),
+        );
+        record.observed.memory = Some(
+            Memory {
+                location,
+                scope,
+                ..memory
+            }
+            .to_content(),
+        );
     }
 }

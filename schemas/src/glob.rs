@@ -36,29 +36,35 @@ impl Glob {
     /// Whether it certainly matches all that `other` does.
     pub fn covers(&self, other: &Self) -> bool {
         let own = self.shapes();
-        other
-            .shapes()
-            .iter()
-            .all(|theirs| own.iter().any(|own| (0..4).all(|n| segment_matches(own[n], theirs[n]))))
+        other.shapes().iter().all(|theirs| {
+            own.iter()
+                .any(|own| (0..4).all(|n| segment_matches(own[n], theirs[n])))
+        })
     }
 
     /// Whether some path matches both.
     pub fn overlaps(&self, other: &Self) -> bool {
         let own = self.shapes();
-        other
-            .shapes()
-            .iter()
-            .any(|theirs| own.iter().any(|own| (0..4).all(|n| segments_overlap(own[n], theirs[n]))))
+        other.shapes().iter().any(|theirs| {
+            own.iter()
+                .any(|own| (0..4).all(|n| segments_overlap(own[n], theirs[n])))
+        })
     }
 
     /// The patterns of four segments that it stands for.
     fn shapes(&self) -> BTreeSet<Vec<&str>> {
         let mut shapes = BTreeSet::from([Vec::new()]);
         for part in self.0.split('/') {
-            let (text, counts) = if part == "**" { ("*", 0..=4) } else { (part, 1..=1) };
-            let longer = shapes
-                .iter()
-                .flat_map(|shape| counts.clone().map(|count| [&shape[..], &vec![text; count]].concat()));
+            let (text, counts) = if part == "**" {
+                ("*", 0..=4)
+            } else {
+                (part, 1..=1)
+            };
+            let longer = shapes.iter().flat_map(|shape| {
+                counts
+                    .clone()
+                    .map(|count| [&shape[..], &vec![text; count]].concat())
+            });
             shapes = longer.filter(|shape| shape.len() <= 4).collect();
         }
         shapes.retain(|shape| shape.len() == 4);
@@ -72,16 +78,24 @@ impl Glob {
 }
 
 fn segment_matches(pattern: &str, segment: &str) -> bool {
-    wildcard_match(pattern.as_bytes(), segment.as_bytes(), |b| *b == b'*', |a, b| a == b)
+    wildcard_match(
+        pattern.as_bytes(),
+        segment.as_bytes(),
+        |b| *b == b'*',
+        |a, b| a == b,
+    )
 }
 
 /// Where both have a star, anything fits between their beginnings and their ends.
 fn segments_overlap(one: &str, other: &str) -> bool {
     let agree = |a: &mut dyn Iterator<Item = u8>, b: &mut dyn Iterator<Item = u8>| {
-        a.zip(b).take_while(|(a, b)| *a != b'*' && *b != b'*').all(|(a, b)| a == b)
+        a.zip(b)
+            .take_while(|(a, b)| *a != b'*' && *b != b'*')
+            .all(|(a, b)| a == b)
     };
     if one.contains('*') && other.contains('*') {
-        agree(&mut one.bytes(), &mut other.bytes()) && agree(&mut one.bytes().rev(), &mut other.bytes().rev())
+        agree(&mut one.bytes(), &mut other.bytes())
+            && agree(&mut one.bytes().rev(), &mut other.bytes().rev())
     } else {
         segment_matches(one, other) || segment_matches(other, one)
     }
@@ -131,16 +145,25 @@ impl FromStr for Glob {
             "it is too long"
         } else if parts.iter().any(|part| part.is_empty()) {
             "a segment is empty"
-        } else if !text.chars().all(|c| is_segment_char(c) || c == '*' || c == '/') {
+        } else if !text
+            .chars()
+            .all(|c| is_segment_char(c) || c == '*' || c == '/')
+        {
             "only letters, digits, `.`, `_`, `-`, `*` and `/` are allowed"
-        } else if parts.iter().any(|part| *part != "**" && part.contains("**")) {
+        } else if parts
+            .iter()
+            .any(|part| *part != "**" && part.contains("**"))
+        {
             "`**` must be a whole segment"
         } else if fixed > 4 || (fixed < 4 && fixed == parts.len()) {
             "a path has four segments; `**` stands for any number of them, as in `aws/prod/**`"
         } else {
             return Ok(Self(text.to_owned()));
         };
-        Err(GlobError { found: limits::clip(text, limits::PATH_BYTES), cause })
+        Err(GlobError {
+            found: limits::clip(text, limits::PATH_BYTES),
+            cause,
+        })
     }
 }
 
@@ -155,24 +178,45 @@ mod tests {
     use super::*;
 
     fn matches(glob: &str) -> bool {
-        glob.parse::<Glob>().unwrap().matches(&"aws/prod/rds/orders-stage".parse().unwrap())
+        glob.parse::<Glob>()
+            .unwrap()
+            .matches(&"aws/prod/rds/orders-stage".parse().unwrap())
     }
 
     #[test]
     fn one_star_stays_in_its_segment_and_two_cross_segments() {
-        for glob in
-            ["**", "aws/**", "**/rds/*", "aws/*/*/*-stage", "*/p*d/**/o*s-*e", "aws/prod/rds/orders-stage/**"]
-        {
+        for glob in [
+            "**",
+            "aws/**",
+            "**/rds/*",
+            "aws/*/*/*-stage",
+            "*/p*d/**/o*s-*e",
+            "aws/prod/rds/orders-stage/**",
+        ] {
             assert!(matches(glob), "{glob}");
         }
-        for glob in ["aws/stage/**", "**/rds", "*/*/*/orders", "aws/prod/rds/*-prod", "**/prod/*"] {
+        for glob in [
+            "aws/stage/**",
+            "**/rds",
+            "*/*/*/orders",
+            "aws/prod/rds/*-prod",
+            "**/prod/*",
+        ] {
             assert!(!matches(glob), "{glob}");
         }
     }
 
     #[test]
     fn a_glob_that_could_never_match_is_refused() {
-        for text in ["", "*", "aws/*", "a/b/c/d/e", "aws/pr**", "a//**", "a/b/c/[d]"] {
+        for text in [
+            "",
+            "*",
+            "aws/*",
+            "a/b/c/d/e",
+            "aws/pr**",
+            "a//**",
+            "a/b/c/[d]",
+        ] {
             assert!(text.parse::<Glob>().is_err(), "{text:?} was accepted");
         }
     }

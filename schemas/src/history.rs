@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Halt, Id, Run, TheirStatus, Timestamp};
+use crate::{Halt, Id, QontractStatus, Run, Timestamp};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct HistoryEntry {
@@ -21,6 +21,9 @@ pub enum HistoryEvent {
         error: Option<String>,
         #[serde(default, skip_serializing_if = "Option::is_none")]
         halt: Option<Halt>,
+        /// When the run began a command that locks its Terraform state, if it never saw that lock released.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        locked_since: Option<Timestamp>,
     },
     /// A run was due and could not be started.
     Refused {
@@ -32,7 +35,7 @@ pub enum HistoryEvent {
         error: Option<String>,
     },
     Adopted {
-        status: TheirStatus,
+        status: QontractStatus,
     },
     Released,
     /// `moved_from` gave the resource another path. The history of both paths has this entry.

@@ -5,7 +5,9 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 /// The identity of a run, a write or a dead letter.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
+)]
 pub struct Id(Uuid);
 
 impl Id {
@@ -16,7 +18,9 @@ impl Id {
     /// What its maker's clock showed, for an id that holds a time.
     pub fn made_at(self) -> Option<crate::Timestamp> {
         let (seconds, _) = self.0.get_timestamp()?.to_unix();
-        Some(crate::Timestamp::from_millis(i64::try_from(seconds).ok()?.saturating_mul(1000)))
+        Some(crate::Timestamp::from_millis(
+            i64::try_from(seconds).ok()?.saturating_mul(1000),
+        ))
     }
 
     /// The id's random end, as a seed for jitter.

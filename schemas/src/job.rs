@@ -6,9 +6,9 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize, de};
 use sha3::digest::ExtendableOutput;
 
-use crate::StatePath;
 use crate::canonical::sha256_hex;
 use crate::time::scalar_text;
+use crate::{Invalid, StatePath};
 
 /// Changing these starts no run; the next one uses them.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -58,14 +58,17 @@ impl SecurityContext {
 
 /// The cluster would pass over a field that it does not know.
 impl TryFrom<BTreeMap<String, serde_json::Value>> for SecurityContext {
-    type Error = String;
+    type Error = Invalid;
 
-    fn try_from(fields: BTreeMap<String, serde_json::Value>) -> Result<Self, String> {
+    fn try_from(fields: BTreeMap<String, serde_json::Value>) -> Result<Self, Invalid> {
         let known = || Self::OF_POD.into_iter().chain(Self::OF_CONTAINER);
-        match fields.keys().find(|name| known().all(|known| known != *name)) {
+        match fields
+            .keys()
+            .find(|name| known().all(|known| known != *name))
+        {
             Some(name) => {
                 let hint = crate::typed::suggestion(name, known()).unwrap_or_default();
-                Err(format!("a security context has no field `{name}`{hint}"))
+                Err(format!("a security context has no field `{name}`{hint}").into())
             }
             None => Ok(Self(fields)),
         }
@@ -81,7 +84,11 @@ pub enum PullPolicy {
 
 /// A container's resources, as Kubernetes spells them.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(default, deny_unknown_fields, expecting = "a mapping with `requests` or `limits`")]
+#[serde(
+    default,
+    deny_unknown_fields,
+    expecting = "a mapping with `requests` or `limits`"
+)]
 pub struct Resources {
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub requests: BTreeMap<String, Quantity>,
@@ -95,13 +102,19 @@ pub struct Quantity(#[schemars(extend("type" = ["string", "number"]))] pub Strin
 
 impl<'de> Deserialize<'de> for Quantity {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        const UNITS: [&str; 15] =
-            ["Ki", "Mi", "Gi", "Ti", "Pi", "Ei", "n", "u", "m", "k", "M", "G", "T", "P", "E"];
+        const UNITS: [&str; 15] = [
+            "Ki", "Mi", "Gi", "Ti", "Pi", "Ei", "n", "u", "m", "k", "M", "G", "T", "P", "E",
+        ];
         let text = scalar_text(deserializer)?;
-        let number = UNITS.iter().find_map(|unit| text.strip_suffix(unit)).unwrap_or(&text);
+        let number = UNITS
+            .iter()
+            .find_map(|unit| text.strip_suffix(unit))
+            .unwrap_or(&text);
         match number.parse::<f64>() {
             Ok(number) if number.is_finite() && number >= 0.0 => Ok(Self(text)),
-            _ => Err(de::Error::custom(format!("`{text}` is not a quantity such as 250m, 2 or 1Gi"))),
+            _ => Err(de::Error::custom(format!(
+                "`{text}` is not a quantity such as 250m, 2 or 1Gi"
+            ))),
         }
     }
 }
@@ -119,20 +132,39 @@ pub struct TreeModule {
 }
 
 pub fn image_name(image: &str, version: &str) -> String {
-    format!("{image}{}{version}", if version.starts_with("sha256:") { '@' } else { ':' })
+    format!(
+        "{image}{}{version}",
+        if version.starts_with("sha256:") {
+            '@'
+        } else {
+            ':'
+        }
+    )
 }
 
 pub fn job_name(path: &StatePath, module: &crate::Module) -> String {
     let theirs = module.tree.as_ref().map(|_| tree_job_name(path));
-    theirs.filter(|name| is_kubernetes_name(name, false)).unwrap_or_else(|| native_job_name(path))
+    theirs
+        .filter(|name| is_kubernetes_name(name, false))
+        .unwrap_or_else(|| native_job_name(path))
 }
 
 /// The name that qontract-reconcile gives the resource's Job.
 pub fn tree_job_name(path: &StatePath) -> String {
     let hash = |text: &str| sha256_hex(format!("str:{text}").as_bytes());
     let joined = |parts: BTreeSet<String>| Vec::from_iter(parts).join(",");
-    let fields = ["provision_provider", "provisioner_name", "provider", "identifier"];
-    let pair = |(field, value)| hash(&format!("tuple:{}", joined([hash(field), hash(value)].into())));
+    let fields = [
+        "provision_provider",
+        "provisioner_name",
+        "provider",
+        "identifier",
+    ];
+    let pair = |(field, value)| {
+        hash(&format!(
+            "tuple:{}",
+            joined([hash(field), hash(value)].into())
+        ))
+    };
     let digest = hash(&format!(
         "ExternalResourceKey:{}",
         joined(fields.into_iter().zip(path.segments()).map(pair).collect())
@@ -144,7 +176,9 @@ pub fn tree_job_name(path: &StatePath) -> String {
 /// A DNS label that is readable, and that no other path shares.
 pub fn native_job_name(path: &StatePath) -> String {
     let [_, _, kind, identifier] = path.segments();
-    let readable = format!("tt-{kind}-{identifier}").to_lowercase().replace(['.', '_'], "-");
+    let readable = format!("tt-{kind}-{identifier}")
+        .to_lowercase()
+        .replace(['.', '_'], "-");
     format!("{readable:.42}-{:.20}", path.digest())
 }
 
@@ -161,9 +195,15 @@ pub fn is_kubernetes_name(text: &str, dots: bool) -> bool {
         !label.is_empty()
             && !label.starts_with('-')
             && !label.ends_with('-')
-            && label.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'))
+            && label
+                .bytes()
+                .all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'))
     };
-    if dots { text.len() <= 253 && text.split('.').all(is_label) } else { text.len() <= 63 && is_label(text) }
+    if dots {
+        text.len() <= 253 && text.split('.').all(is_label)
+    } else {
+        text.len() <= 63 && is_label(text)
+    }
 }
 
 #[cfg(test)]
@@ -185,9 +225,17 @@ mod tests {
     #[test]
     fn any_path_has_a_valid_job_name_of_its_own() {
         let long = "x".repeat(200);
-        let names = ["a/b/C/d_.e", "a/b/c/d--e", &format!("a/b/c/{long}1"), &format!("a/b/c/{long}2")]
-            .map(|path| native_job_name(&path.parse().unwrap()));
-        assert!(names.iter().all(|name| is_kubernetes_name(name, false)), "{names:?}");
+        let names = [
+            "a/b/C/d_.e",
+            "a/b/c/d--e",
+            &format!("a/b/c/{long}1"),
+            &format!("a/b/c/{long}2"),
+        ]
+        .map(|path| native_job_name(&path.parse().unwrap()));
+        assert!(
+            names.iter().all(|name| is_kubernetes_name(name, false)),
+            "{names:?}"
+        );
         assert_eq!(BTreeSet::from(names).len(), 4);
     }
 }

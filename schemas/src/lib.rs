@@ -1,11 +1,12 @@
 //! trimtab's vocabulary. Nothing here does I/O.
 
 pub mod aws;
-mod builtin;
 pub mod canonical;
 mod content;
 pub mod declaration;
 mod delivery;
+mod error;
+mod fault;
 mod format_1;
 mod glob;
 mod history;
@@ -20,39 +21,44 @@ mod outbox;
 mod path;
 mod pause;
 mod pool;
+mod qontract_row;
 mod record;
 mod reference;
 mod retry;
 mod rollout;
 mod step;
 pub mod terraform;
-mod their_row;
 mod time;
 pub mod typed;
 
-pub use builtin::{BuiltinType, CheckedSpec, Fault, Review, secret_claim};
 pub use content::Content;
-pub use delivery::{Delivery, DeliveryState};
+pub use delivery::secret_claim;
+pub use delivery::{DeliveryState, OutputDelivery};
+pub use error::{ErrorClass, Invalid, RunError};
+pub use fault::Fault;
 pub use glob::{Glob, GlobError};
 pub use history::{HistoryEntry, HistoryEvent};
 pub use id::Id;
 pub use job::{JobSettings, PullPolicy, Quantity, Resources, TreeModule};
 pub use message::{Lane, Message, MessageError};
-pub use module::{Action, EnvValue, Module, Output, Outputs, Policy, Program, Provision, input_document};
+pub use module::{
+    Action, EnvValue, Module, Output, Outputs, Policy, Program, Provision, input_document,
+};
 pub use origin::{Origin, TraceParent};
 pub use outbox::{Backlog, Fanout, Outbox, ParkedNotice, Trouble, outputs_entry};
 pub use path::{AccountName, ModuleType, PathError, StatePath};
 pub use pause::{Author, Lift, PauseRule, Pauses, ResumeTarget};
 pub use pool::{Pool, PoolChange};
+pub use qontract_row::{Adopted, QontractRow, QontractStatus};
 pub use record::{
-    Cause, Coverage, Declared, Desired, Due, FORMAT_VERSION, Failure, InputCopy, JobAbort, JobPlace, Lease,
-    Link, Observed, Place, Record, RecordError, Requests, Run, Snapshot, Success,
+    Cause, Coverage, Declared, Desired, Due, FORMAT_VERSION, Failure, InputCopy, JobAbort,
+    JobPlace, Lease, Link, Observed, Place, Record, RecordError, Requests, Run, Snapshot, Success,
 };
 pub use reference::{
     OutputRef, Reference, ReferenceError, SecretEntry, SecretRef, references_in, resolve_references,
 };
 pub use retry::RetryPolicy;
 pub use rollout::{Member, Pace, Rollout, RolloutState, WaveCall};
-pub use step::{Gauge, Halt, Slot, Step, StepJob};
-pub use their_row::{Adopted, TheirRow, TheirStatus};
+pub use step::{Gauge, Halt, RunStep, Slot, StepJob};
+pub use terraform::Findings;
 pub use time::{Interval, IntervalError, Timestamp};

@@ -1,4 +1,4 @@
-//! Bounds on what users hand to trimtab. `docs/limits.md` lists them.
+//! Bounds on what users hand to trimtab. `docs/reference/limits.md` lists them.
 
 const KIB: usize = 1024;
 const MIB: usize = 1024 * KIB;
@@ -50,7 +50,10 @@ pub fn clip(text: &str, max_bytes: usize) -> String {
 }
 
 /// Whether `paths` are within `times` the limits on one resource's parents.
-pub fn fit_as_parents<'a>(paths: impl ExactSizeIterator<Item = &'a crate::StatePath>, times: usize) -> bool {
+pub fn fit_as_parents<'a>(
+    paths: impl ExactSizeIterator<Item = &'a crate::StatePath>,
+    times: usize,
+) -> bool {
     paths.len() <= times * PARENTS
         && paths.map(|path| path.as_str().len()).sum::<usize>() <= times * PARENT_BYTES
 }

@@ -12,7 +12,9 @@ const OWN_ORIGIN: &str = "trimtab";
 const MOST_ENVELOPES: usize = 3;
 
 /// Drift checks travel apart, so that a change never queues behind them.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
+)]
 #[serde(rename_all = "snake_case")]
 pub enum Lane {
     #[default]
@@ -88,15 +90,25 @@ impl Message {
     }
 
     pub fn into_request(self, id: String) -> Self {
-        Self { id: Some(id), request: Some(true), ..self }
+        Self {
+            id: Some(id),
+            request: Some(true),
+            ..self
+        }
     }
 
     pub fn sent(self, at: crate::Timestamp) -> Self {
-        Self { sent_at: Some(at.millis().into()), ..self }
+        Self {
+            sent_at: Some(at.millis().into()),
+            ..self
+        }
     }
 
     pub fn sent_at(&self) -> Option<crate::Timestamp> {
-        self.sent_at.as_ref()?.as_i64().map(crate::Timestamp::from_millis)
+        self.sent_at
+            .as_ref()?
+            .as_i64()
+            .map(crate::Timestamp::from_millis)
     }
 
     pub fn is_request(&self) -> bool {
@@ -105,7 +117,9 @@ impl Message {
 
     /// Our own wake-up may outlive its record; anyone else's names a path that should exist.
     pub fn is_own(&self) -> bool {
-        self.origin.as_ref().is_some_and(|origin| origin == OWN_ORIGIN)
+        self.origin
+            .as_ref()
+            .is_some_and(|origin| origin == OWN_ORIGIN)
     }
 
     pub fn to_bytes(&self) -> Vec<u8> {
@@ -130,8 +144,14 @@ impl Message {
         if !value.is_object() {
             return Err(MessageError::NotAnObject);
         }
-        if let Some(version) = value.get("version").filter(|v| !v.is_null() && **v != VERSION) {
-            return Err(MessageError::UnknownVersion(limits::clip(&version.to_string(), 20)));
+        if let Some(version) = value
+            .get("version")
+            .filter(|v| !v.is_null() && **v != VERSION)
+        {
+            return Err(MessageError::UnknownVersion(limits::clip(
+                &version.to_string(),
+                20,
+            )));
         }
         serde_json::from_value(value)
             .map_err(|error| MessageError::Invalid(limits::clip(&error.to_string(), 500)))
@@ -154,7 +174,8 @@ mod tests {
 
     #[test]
     fn a_path_alone_is_a_wake_up_and_unknown_fields_are_ignored() {
-        let message = parse(&json!({"state_path": "a/b/c/d", "action": "Destroy", "origin": 7})).unwrap();
+        let message =
+            parse(&json!({"state_path": "a/b/c/d", "action": "Destroy", "origin": 7})).unwrap();
         assert_eq!(message.state_path.as_str(), "a/b/c/d");
         assert!(!message.is_request() && !message.is_own());
     }
@@ -176,8 +197,14 @@ mod tests {
             (r#"["a/b/c/d"]"#, "not a JSON object"),
             ("{}", "missing field `state_path`"),
             (r#"{"state_path": "a/b"}"#, "is not of the form"),
-            (r#"{"state_path": "a/b/c/d", "version": 2}"#, "version 2 is unknown"),
-            (r#"{"state_path": "a/b/c/d", "request": "yes"}"#, "expected a boolean"),
+            (
+                r#"{"state_path": "a/b/c/d", "version": 2}"#,
+                "version 2 is unknown",
+            ),
+            (
+                r#"{"state_path": "a/b/c/d", "request": "yes"}"#,
+                "expected a boolean",
+            ),
         ] {
             let error = Message::parse(body.as_bytes()).unwrap_err().to_string();
             assert!(error.contains(cause), "{body}: {error}");

@@ -10,7 +10,8 @@ use serde::{Deserialize, Deserializer, Serialize, de};
 use serde_json::{Map, Value};
 
 use crate::{
-    Interval, JobSettings, Reference, RetryPolicy, SecretRef, StatePath, TreeModule, canonical, references_in,
+    Interval, JobSettings, Reference, RetryPolicy, SecretRef, StatePath, TreeModule, canonical,
+    references_in,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -57,10 +58,28 @@ impl Program {
     }
 
     pub fn terraform(&self) -> Option<&crate::terraform::Terraform> {
-        if let Self::Terraform(terraform) = self { Some(terraform) } else { None }
+        if let Self::Terraform(terraform) = self {
+            Some(terraform)
+        } else {
+            None
+        }
     }
 
-    /// Whether it runs on the worker's own host.
+    /// Whether trimtab's own binary is the module, and runs a tool that needs time to stop and much of the host.
+    pub fn has_driver(&self) -> bool {
+        matches!(self, Self::Terraform(_))
+    }
+
+    /// The image in which the program runs as a Kubernetes Job, if it does.
+    pub fn image(&self) -> Option<String> {
+        match self {
+            Self::Image { image, version } => Some(crate::job::image_name(image, version)),
+            Self::Terraform(terraform) => terraform.image.clone(),
+            Self::Command { .. } | Self::Builtin { .. } => None,
+        }
+    }
+
+    /// Whether the program runs on the worker's own host.
     pub fn is_process(&self) -> bool {
         matches!(self, Self::Command { .. })
             || matches!(self, Self::Terraform(terraform) if terraform.image.is_none())
@@ -78,7 +97,11 @@ pub enum EnvValue {
 impl EnvValue {
     /// Empty for a reference that has not been resolved.
     pub fn text(&self) -> &str {
-        if let Self::Text(text) = self { text } else { "" }
+        if let Self::Text(text) = self {
+            text
+        } else {
+            ""
+        }
     }
 }
 
@@ -92,7 +115,9 @@ impl<'de> Deserialize<'de> for EnvValue {
             (_, Value::Bool(flag)) => Ok(Self::Text(flag.to_string())),
             // A float is refused because `1.10` would lose a digit.
             (_, Value::Number(number)) if !number.is_f64() => Ok(Self::Text(number.to_string())),
-            _ => Err(de::Error::custom("expected text (quote it) or {$secret: PATH, field: NAME}")),
+            _ => Err(de::Error::custom(
+                "expected text (quote it) or {$secret: PATH, field: NAME}",
+            )),
         }
     }
 }
@@ -114,7 +139,13 @@ pub struct Module {
 
 impl Module {
     pub fn new(program: Program) -> Self {
-        Self { program, env: BTreeMap::new(), job: JobSettings::default(), tree: None, scripts: None }
+        Self {
+            program,
+            env: BTreeMap::new(),
+            job: JobSettings::default(),
+            tree: None,
+            scripts: None,
+        }
     }
 
     /// If not, going from one to the other makes a new generation.
@@ -123,8 +154,7 @@ impl Module {
             (Some(own), Some(other)) => own.overrides == other.overrides,
             (None, None) => {
                 // A record that has no digest of its scripts cannot show that they were edited.
-                let is_edited =
-                    matches!((&self.scripts, &other.scripts), (Some(own), Some(other)) if own != other);
+                let is_edited = matches!((&self.scripts, &other.scripts), (Some(own), Some(other)) if own != other);
                 self.program.does_the_same_as(&other.program) && self.env == other.env && !is_edited
             }
             _ => false,
@@ -139,7 +169,11 @@ impl Module {
             }
         }
         if let Program::Builtin { connection } = &self.program {
-            secrets.extend(references_in(connection).into_iter().filter_map(Reference::into_secret));
+            secrets.extend(
+                references_in(connection)
+                    .into_iter()
+                    .filter_map(Reference::into_secret),
+            );
         }
         secrets
     }
@@ -166,7 +200,11 @@ impl Policy {
 
 impl Default for Policy {
     fn default() -> Self {
-        Self { timeout: Self::DAY, drift_interval: Some(Self::DAY), retry: RetryPolicy::default() }
+        Self {
+            timeout: Self::DAY,
+            drift_interval: Some(Self::DAY),
+            retry: RetryPolicy::default(),
+        }
     }
 }
 
@@ -180,7 +218,11 @@ pub struct Output {
 
 impl fmt::Debug for Output {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if self.sensitive { f.write_str("<sensitive>") } else { self.value.fmt(f) }
+        if self.sensitive {
+            f.write_str("<sensitive>")
+        } else {
+            self.value.fmt(f)
+        }
     }
 }
 
@@ -191,8 +233,17 @@ pub type Provision = Map<String, Value>;
 
 /// The text of a module's `INPUT_FILE`, given the canonical text of its data.
 pub fn input_document(path: &StatePath, canonical_data: &str, more: &Provision) -> String {
-    let names = ["provision_provider", "provisioner", "provider", "identifier"].map(str::to_owned);
+    let names = [
+        "provision_provider",
+        "provisioner",
+        "provider",
+        "identifier",
+    ]
+    .map(str::to_owned);
     let mut provision = more.clone();
     provision.extend(names.into_iter().zip(path.segments().map(Value::from)));
-    format!(r#"{{"data": {canonical_data}, "provision": {}}}"#, canonical::to_string(&provision.into()))
+    format!(
+        r#"{{"data": {canonical_data}, "provision": {}}}"#,
+        canonical::to_string(&provision.into())
+    )
 }

@@ -23,7 +23,9 @@ impl ObjectId {
     /// The id of a manifest, or of an object as the cluster returned it.
     pub fn of(object: &Value) -> Self {
         let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
-        let group = object["apiVersion"].as_str().and_then(|version| version.rsplit_once('/'));
+        let group = object["apiVersion"]
+            .as_str()
+            .and_then(|version| version.rsplit_once('/'));
         Self {
             group: group.map_or("", |(group, _)| group).to_owned(),
             kind: text(&object["kind"]),
@@ -51,7 +53,9 @@ impl ObjectId {
 
 /// Two Accounts whose connections have the same address lead to the same cluster.
 pub fn cluster_address(connection: &Value) -> &str {
-    let address = connection["server"].as_str().or(connection["context"].as_str());
+    let address = connection["server"]
+        .as_str()
+        .or(connection["context"].as_str());
     address.unwrap_or("(in cluster)").trim_end_matches('/')
 }
 
@@ -85,6 +89,7 @@ impl DeclaredObjects {
 
     /// Whether something that had an error in `earlier` no longer has one.
     pub fn mends(&self, earlier: &Self) -> bool {
-        (earlier.has_unreadable_file && !self.has_unreadable_file) || !earlier.broken.is_subset(&self.broken)
+        (earlier.has_unreadable_file && !self.has_unreadable_file)
+            || !earlier.broken.is_subset(&self.broken)
     }
 }

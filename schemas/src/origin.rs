@@ -40,13 +40,20 @@ pub struct TraceParent {
 impl TraceParent {
     /// The span that `id` names, in its parent's trace or else in one of its own.
     pub fn of(id: Id, parent: Option<Self>) -> Self {
-        Self { trace: parent.map_or(id.bits(), |parent| parent.trace), span: id.seed() }
+        Self {
+            trace: parent.map_or(id.bits(), |parent| parent.trace),
+            span: id.seed(),
+        }
     }
 
     pub fn parse(text: &str) -> Option<Self> {
-        let [_, trace, span, _] = text.split('-').collect::<Vec<_>>()[..] else { return None };
-        let own =
-            Self { trace: u128::from_str_radix(trace, 16).ok()?, span: u64::from_str_radix(span, 16).ok()? };
+        let [_, trace, span, _] = text.split('-').collect::<Vec<_>>()[..] else {
+            return None;
+        };
+        let own = Self {
+            trace: u128::from_str_radix(trace, 16).ok()?,
+            span: u64::from_str_radix(span, 16).ok()?,
+        };
         (trace.len() == 32 && span.len() == 16 && own.trace != 0 && own.span != 0).then_some(own)
     }
 }

@@ -61,8 +61,22 @@ impl Outbox {
 
     /// Only the parts that wake other resources. The rest is housekeeping.
     pub fn signals(&self) -> Self {
-        let Self { dependants, parents, hurry, pools, wave, .. } = self.clone();
-        Self { dependants, parents, hurry, pools, wave, ..Self::default() }
+        let Self {
+            dependants,
+            parents,
+            hurry,
+            pools,
+            wave,
+            ..
+        } = self.clone();
+        Self {
+            dependants,
+            parents,
+            hurry,
+            pools,
+            wave,
+            ..Self::default()
+        }
     }
 }
 
@@ -94,7 +108,15 @@ pub struct Backlog {
 pub struct Trouble {
     /// That of the latest failure.
     pub cause: String,
+    /// See [`RunError::root_cause`](crate::RunError::root_cause).
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub root_cause: Option<String>,
+    #[serde(default, skip_serializing_if = "crate::record::is_default")]
+    pub class: crate::ErrorClass,
     pub since: Timestamp,
     pub failures: u32,
     pub retry_at: Timestamp,
+    /// The worker that tried last cannot see the record's run, so the run's host may be lost.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_out_of_sight: bool,
 }

@@ -33,16 +33,22 @@ pub(crate) fn is_segment(text: &str) -> bool {
 
 fn check(text: &str, shape: &'static str) -> Result<(), PathError> {
     if text.len() > limits::PATH_BYTES {
-        return Err(PathError::TooLong { found: limits::clip(text, 60).escape_debug().to_string() });
+        return Err(PathError::TooLong {
+            found: limits::clip(text, 60).escape_debug().to_string(),
+        });
     }
     let found = || text.escape_debug().to_string();
     if text.split('/').count() != shape.split('/').count() {
-        return Err(PathError::Shape { found: found(), shape });
+        return Err(PathError::Shape {
+            found: found(),
+            shape,
+        });
     }
     match text.split('/').find(|segment| !is_segment(segment)) {
-        Some(segment) => {
-            Err(PathError::Segment { found: found(), segment: segment.escape_debug().to_string() })
-        }
+        Some(segment) => Err(PathError::Segment {
+            found: found(),
+            segment: segment.escape_debug().to_string(),
+        }),
         None => Ok(()),
     }
 }
@@ -133,13 +139,17 @@ impl StatePath {
     }
 
     pub fn has_placeholder(text: &str) -> bool {
-        ["{path}", "{account}", "{identifier}"].iter().any(|placeholder| text.contains(placeholder))
+        ["{path}", "{account}", "{identifier}"]
+            .iter()
+            .any(|placeholder| text.contains(placeholder))
     }
 
     /// Replaces `{path}`, `{account}` and `{identifier}` in `text`.
     pub fn fill_in(&self, text: &str) -> String {
         let [_, account, _, identifier] = self.segments();
-        text.replace("{path}", &self.0).replace("{account}", account).replace("{identifier}", identifier)
+        text.replace("{path}", &self.0)
+            .replace("{account}", account)
+            .replace("{identifier}", identifier)
     }
 
     /// A fixed-length stand-in for places that cannot hold the path itself.
@@ -167,9 +177,17 @@ mod tests {
     #[test]
     fn what_is_not_four_plain_segments_is_refused() {
         let long = format!("a/b/c/{}", "d".repeat(250));
-        for text in
-            ["", "a/b/c", "a/b/c/d/e", "a//c/d", "a/b/c/..", "a/b/c/-d", "a/b/c/d e", "a/b/c/é", &long]
-        {
+        for text in [
+            "",
+            "a/b/c",
+            "a/b/c/d/e",
+            "a//c/d",
+            "a/b/c/..",
+            "a/b/c/-d",
+            "a/b/c/d e",
+            "a/b/c/é",
+            &long,
+        ] {
             assert!(text.parse::<StatePath>().is_err(), "{text:?} was accepted");
         }
     }

@@ -8,7 +8,6 @@ mod resume;
 mod tests;
 
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
 
 pub use self::resume::{Lift, ResumeTarget};
 use crate::canonical::sha256_hex;
@@ -59,25 +58,27 @@ pub struct PauseRule {
 
 impl PauseRule {
     pub fn pause(glob: Glob, author: Author, reason: Option<String>, at: Timestamp) -> Self {
-        Self { glob, paused: true, author, reason, at, exception_to: None, outlived: None }
+        Self {
+            glob,
+            paused: true,
+            author,
+            reason,
+            at,
+            exception_to: None,
+            outlived: None,
+        }
     }
 
     /// Derived from the rule, so that the rules of format 1 have one too. Exceptions store it: never change it.
     pub fn id(&self) -> String {
-        let identity = json!([self.glob, self.paused, self.author.by, self.reason, self.at.millis()]);
+        let identity = json!([
+            self.glob,
+            self.paused,
+            self.author.by,
+            self.reason,
+            self.at.millis()
+        ]);
         sha256_hex(identity.to_string().as_bytes())[..ID_DIGITS].to_owned()
-    }
-
-    /// The rule as commands and the API show it.
-    pub fn json(&self) -> Value {
-        json!({
-            "id": self.id(),
-            "glob": self.glob,
-            "paused": self.paused,
-            "by": self.author.by,
-            "reason": self.reason,
-            "at": self.at,
-        })
     }
 
     /// Whether this is an exception to `earlier`, a rule that stands before it.
@@ -85,7 +86,10 @@ impl PauseRule {
         !self.paused
             && earlier.paused
             && self.glob.overlaps(&earlier.glob)
-            && self.exception_to.as_ref().is_none_or(|ids| ids.contains(&earlier.id()))
+            && self
+                .exception_to
+                .as_ref()
+                .is_none_or(|ids| ids.contains(&earlier.id()))
     }
 }
 
@@ -100,11 +104,16 @@ impl Pauses {
         &self,
         relevant: impl Fn(&Glob) -> bool,
     ) -> impl DoubleEndedIterator<Item = &PauseRule> {
-        self.rules.iter().enumerate().filter_map(move |(place, pause)| {
-            let frees =
-                |later: &PauseRule| !later.paused && relevant(&later.glob) && later.is_exception_to(pause);
-            (pause.paused && relevant(&pause.glob) && !self.rules[place..].iter().any(frees)).then_some(pause)
-        })
+        self.rules
+            .iter()
+            .enumerate()
+            .filter_map(move |(place, pause)| {
+                let frees = |later: &PauseRule| {
+                    !later.paused && relevant(&later.glob) && later.is_exception_to(pause)
+                };
+                (pause.paused && relevant(&pause.glob) && !self.rules[place..].iter().any(frees))
+                    .then_some(pause)
+            })
     }
 
     /// The latest pause that holds `path`.
@@ -114,7 +123,9 @@ impl Pauses {
 
     /// The pause with this id.
     pub fn find(&self, id: &str) -> Option<&PauseRule> {
-        self.rules.iter().find(|rule| rule.paused && rule.id() == id)
+        self.rules
+            .iter()
+            .find(|rule| rule.paused && rule.id() == id)
     }
 
     pub fn is_resuming(&self, path: &StatePath) -> bool {
@@ -125,25 +136,18 @@ impl Pauses {
     pub fn add(&mut self, pause: PauseRule) {
         self.rules.retain(|old| {
             !old.paused
-                || (&old.glob, &old.author.by, &old.reason) != (&pause.glob, &pause.author.by, &pause.reason)
+                || (&old.glob, &old.author.by, &old.reason)
+                    != (&pause.glob, &pause.author.by, &pause.reason)
         });
         self.drop_idle_exceptions();
         self.rules.push(pause);
     }
 
-    /// Every rule as commands and the API show it, with the ids of the pauses that it is an exception to.
-    pub fn json(&self) -> Vec<Value> {
-        let row = |(place, rule): (usize, &PauseRule)| {
-            let mut row = rule.json();
-            row["exception_to"] = json!(self.excepted_by(place));
-            row
-        };
-        self.rules.iter().enumerate().map(row).collect()
-    }
-
     /// The ids of the pauses that the rule at `place` is an exception to.
     pub fn excepted_by(&self, place: usize) -> Vec<String> {
-        let Some(rule) = self.rules.get(place) else { return Vec::new() };
+        let Some(rule) = self.rules.get(place) else {
+            return Vec::new();
+        };
         self.rules[..place]
             .iter()
             .filter(|earlier| rule.is_exception_to(earlier))
@@ -154,7 +158,12 @@ impl Pauses {
     /// An exception lasts as long as one of its pauses does.
     fn drop_idle_exceptions(&mut self) {
         for rule in std::mem::take(&mut self.rules) {
-            if rule.paused || self.rules.iter().any(|earlier| rule.is_exception_to(earlier)) {
+            if rule.paused
+                || self
+                    .rules
+                    .iter()
+                    .any(|earlier| rule.is_exception_to(earlier))
+            {
                 self.rules.push(rule);
             }
         }
@@ -163,7 +172,13 @@ impl Pauses {
 
 impl std::fmt::Display for PauseRule {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "{} was paused by {} at {:.0}", self.glob, self.author.by, self.at)?;
-        self.reason.iter().try_for_each(|reason| write!(f, ": {reason}"))
+        write!(
+            f,
+            "{} was paused by {} at {:.0}",
+            self.glob, self.author.by, self.at
+        )?;
+        self.reason
+            .iter()
+            .try_for_each(|reason| write!(f, ": {reason}"))
     }
 }

@@ -28,7 +28,11 @@ impl Pool {
 
     pub fn waiter(key: &str) -> Option<(Lane, StatePath)> {
         Some((
-            if key.starts_with('0') { Lane::Foreground } else { Lane::Background },
+            if key.starts_with('0') {
+                Lane::Foreground
+            } else {
+                Lane::Background
+            },
             key.rsplit('#').next()?.parse().ok()?,
         ))
     }

@@ -8,8 +8,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::terraform::{Consent, Findings, Guard};
 use crate::{
-    Action, Adopted, Backlog, Content, Delivery, DeliveryState, Id, Lane, Member, Module, Origin, Outbox,
-    Pace, Policy, Provision, Slot, StatePath, Step, Timestamp, TraceParent, Trouble, limits,
+    Action, Adopted, Backlog, Content, DeliveryState, Id, Lane, Member, Module, Origin, Outbox,
+    OutputDelivery, Pace, Policy, Provision, RunStep, Slot, StatePath, Timestamp, TraceParent,
+    Trouble, limits,
 };
 
 pub const FORMAT_VERSION: u32 = 2;
@@ -77,7 +78,7 @@ pub struct Declared {
     #[serde(default, skip_serializing_if = "Provision::is_empty")]
     pub provision: Provision,
     #[serde(default, skip_serializing_if = "is_default")]
-    pub delivery: Option<Delivery>,
+    pub delivery: Option<OutputDelivery>,
     pub module: Module,
     pub policy: Policy,
     /// On its account's runs at one time.
@@ -139,8 +140,8 @@ pub struct Observed {
     #[serde(default, skip_serializing_if = "is_default")]
     pub ended_at: Option<Timestamp>,
     /// A change waits for this resource, so its next run does not queue in the background.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub hurried: bool,
+    #[serde(rename = "hurried", default, skip_serializing_if = "is_default")]
+    pub priority_boosted: bool,
     /// The last [`Fanout::relay`] passed on.
     #[serde(default, skip_serializing_if = "is_default")]
     pub relayed: Option<Id>,
@@ -158,7 +159,10 @@ pub struct Observed {
     /// What a built-in type keeps from step to step, and from run to run.
     #[serde(default, skip_serializing_if = "is_default")]
     pub memory: Option<Content>,
-    #[serde(default = "InputCopy::unknown", skip_serializing_if = "InputCopy::is_unknown")]
+    #[serde(
+        default = "InputCopy::unknown",
+        skip_serializing_if = "InputCopy::is_unknown"
+    )]
     pub input_copy: InputCopy,
 }
 
@@ -215,12 +219,20 @@ pub struct Failure {
     pub exit_code: Option<i32>,
     /// The last lines that the module printed, masked.
     pub log_tail: String,
+    /// See [`RunError::root_cause`](crate::RunError::root_cause).
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub root_cause: Option<String>,
 }
 
 impl Failure {
     /// The cause, with the module's last words.
     pub fn summary(&self) -> String {
-        match self.log_tail.lines().last().filter(|line| !line.ends_with(&self.cause)) {
+        match self
+            .log_tail
+            .lines()
+            .last()
+            .filter(|line| !line.ends_with(&self.cause))
+        {
             Some(line) => format!("{}: {}", self.cause, limits::clip(line.trim(), 200)),
             None => self.cause.clone(),
         }
@@ -268,7 +280,7 @@ pub struct Run {
     pub deadline: Timestamp,
     pub place: Place,
     #[serde(default, skip_serializing_if = "is_default")]
-    pub step: Option<Box<Step>>,
+    pub step: Option<Box<RunStep>>,
     /// Who said that its host is lost for good. A worker that cannot see it then ends it as interrupted.
     #[serde(default, skip_serializing_if = "is_default")]
     pub given_up_by: Option<String>,
@@ -346,11 +358,19 @@ pub struct Lease {
 impl fmt::Display for Place {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Process { host, dir, .. } => write!(f, "a process on {host}, tracked in {}", dir.display()),
-            Self::Job(JobPlace { name, namespace: Some(namespace), .. }) => {
+            Self::Process { host, dir, .. } => {
+                write!(f, "a process on {host}, tracked in {}", dir.display())
+            }
+            Self::Job(JobPlace {
+                name,
+                namespace: Some(namespace),
+                ..
+            }) => {
                 write!(f, "Job {namespace}/{name}")
             }
-            Self::Job(JobPlace { name, .. }) => write!(f, "Job {name}, which qontract-reconcile started"),
+            Self::Job(JobPlace { name, .. }) => {
+                write!(f, "Job {name}, which qontract-reconcile started")
+            }
             Self::Worker(_) => f.write_str("a built-in handler, inside a worker"),
         }
     }
@@ -419,7 +439,9 @@ pub struct Due {
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum RecordError {
-    #[error("its record has format {0}, and this trimtab reads up to {FORMAT_VERSION}: upgrade trimtab")]
+    #[error(
+        "its record has format {0}, and this trimtab reads up to {FORMAT_VERSION}: upgrade trimtab"
+    )]
     NewerFormat(u32),
     #[error("its row cannot be read: {0}")]
     Malformed(String),
@@ -430,12 +452,18 @@ pub enum RecordError {
 impl Record {
     /// Sources that share a store may have Modules of one type, so the name holds both.
     pub fn rollout(&self) -> String {
-        format!("{} of source {}", self.path.module_type(), self.desired.declared.source)
+        format!(
+            "{} of source {}",
+            self.path.module_type(),
+            self.desired.declared.source
+        )
     }
 
     /// The outbox, and what is left of earlier ones.
     pub fn outboxes(&self) -> impl Iterator<Item = &Outbox> {
-        [&self.outbox].into_iter().chain(self.backlog.as_ref().map(|backlog| &backlog.outbox))
+        [&self.outbox]
+            .into_iter()
+            .chain(self.backlog.as_ref().map(|backlog| &backlog.outbox))
     }
 
     /// The path that modules know it by. They name what they make after it, so a move does not change it.
@@ -455,12 +483,15 @@ impl Record {
         let decoded = serde_json::from_str::<Self>(text);
         let format = match &decoded {
             Ok(record) => Some(record.format),
-            Err(_) => serde_json::from_str::<Versioned>(text).ok().map(|versioned| versioned.format),
+            Err(_) => serde_json::from_str::<Versioned>(text)
+                .ok()
+                .map(|versioned| versioned.format),
         };
         match format {
             Some(format) if format > FORMAT_VERSION => Err(RecordError::NewerFormat(format)),
             _ => {
-                let mut record = decoded.map_err(|error| RecordError::Malformed(error.to_string()))?;
+                let mut record =
+                    decoded.map_err(|error| RecordError::Malformed(error.to_string()))?;
                 if record.format == 1 {
                     crate::format_1::upgrade(&mut record);
                 }

@@ -38,17 +38,27 @@ pub struct SecretEntry {
 
 impl SecretEntry {
     pub fn latest(path: impl Into<String>) -> Self {
-        Self { path: path.into(), version: None }
+        Self {
+            path: path.into(),
+            version: None,
+        }
     }
 
     pub fn field(&self, field: &str) -> SecretRef {
-        SecretRef { path: self.path.clone(), field: field.to_owned(), version: self.version }
+        SecretRef {
+            path: self.path.clone(),
+            field: field.to_owned(),
+            version: self.version,
+        }
     }
 }
 
 impl SecretRef {
     pub fn entry(&self) -> SecretEntry {
-        SecretEntry { path: self.path.clone(), version: self.version }
+        SecretEntry {
+            path: self.path.clone(),
+            version: self.version,
+        }
     }
 }
 
@@ -73,19 +83,32 @@ pub struct ReferenceError {
 
 impl Reference {
     pub fn into_secret(self) -> Option<SecretRef> {
-        if let Self::Secret(secret) = self { Some(secret) } else { None }
+        if let Self::Secret(secret) = self {
+            Some(secret)
+        } else {
+            None
+        }
     }
 
     /// The reference that `map` spells, or `None` if it is ordinary data.
     pub fn read(map: &Map<String, Value>) -> Option<Result<Self, ReferenceError>> {
         let (read, form) = if map.contains_key("$output") {
-            (OutputRef::deserialize(map).map(Self::Output), "{$output: PATH, key: NAME}")
+            (
+                OutputRef::deserialize(map).map(Self::Output),
+                "{$output: PATH, key: NAME}",
+            )
         } else if map.contains_key("$secret") {
-            (SecretRef::deserialize(map).map(Self::Secret), "{$secret: PATH, field: NAME}")
+            (
+                SecretRef::deserialize(map).map(Self::Secret),
+                "{$secret: PATH, field: NAME}",
+            )
         } else {
             return None;
         };
-        Some(read.map_err(|error| ReferenceError { cause: error.to_string(), form }))
+        Some(read.map_err(|error| ReferenceError {
+            cause: error.to_string(),
+            form,
+        }))
     }
 }
 
@@ -105,10 +128,16 @@ pub fn references_in(value: &Value) -> Vec<Reference> {
 /// so an output cannot smuggle in a reference to a secret.
 pub fn resolve_references(value: &Value, value_of: &impl Fn(&Reference) -> Option<Value>) -> Value {
     match value {
-        Value::Array(items) => items.iter().map(|item| resolve_references(item, value_of)).collect(),
+        Value::Array(items) => items
+            .iter()
+            .map(|item| resolve_references(item, value_of))
+            .collect(),
         Value::Object(map) => match Reference::read(map) {
             Some(Ok(reference)) => value_of(&reference).unwrap_or_else(|| value.clone()),
-            _ => map.iter().map(|(key, item)| (key.clone(), resolve_references(item, value_of))).collect(),
+            _ => map
+                .iter()
+                .map(|(key, item)| (key.clone(), resolve_references(item, value_of)))
+                .collect(),
         },
         _ => value.clone(),
     }

@@ -11,7 +11,11 @@ use crate::Interval;
 
 /// How failures are retried: the delay doubles from `initial` up to `max`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(default, deny_unknown_fields, expecting = "a mapping with `initial`, `max` or `attempts`")]
+#[serde(
+    default,
+    deny_unknown_fields,
+    expecting = "a mapping with `initial`, `max` or `attempts`"
+)]
 pub struct RetryPolicy {
     pub initial: Interval,
     pub max: Interval,
@@ -22,7 +26,11 @@ pub struct RetryPolicy {
 
 impl Default for RetryPolicy {
     fn default() -> Self {
-        Self { initial: Interval::from_secs(10), max: Interval::from_secs(15 * 60), attempts: 10 }
+        Self {
+            initial: Interval::from_secs(10),
+            max: Interval::from_secs(15 * 60),
+            attempts: 10,
+        }
     }
 }
 
@@ -31,7 +39,11 @@ impl RetryPolicy {
     const MOST_DOUBLINGS: u32 = 40;
 
     pub const fn from_millis(initial: u64, max: u64, attempts: u32) -> Self {
-        Self { initial: Interval::from_millis(initial), max: Interval::from_millis(max), attempts }
+        Self {
+            initial: Interval::from_millis(initial),
+            max: Interval::from_millis(max),
+            attempts,
+        }
     }
 
     /// The wait after `failures` failures in a row, less up to a fifth chosen by `seed`.
@@ -59,15 +71,19 @@ mod tests {
 
     #[test]
     fn delays_double_up_to_the_maximum_and_never_stop() {
-        let seconds =
-            [1, 2, 3, 7, 8, 5000].map(|failures| RetryPolicy::default().delay(failures, 0).as_secs());
+        let seconds = [1, 2, 3, 7, 8, 5000]
+            .map(|failures| RetryPolicy::default().delay(failures, 0).as_secs());
         assert_eq!(seconds, [10, 20, 40, 640, 900, 900]);
     }
 
     #[test]
     fn jitter_takes_off_at_most_a_fifth() {
-        let delays: Vec<_> =
-            (0..5000).map(|seed| RetryPolicy::default().delay(1, seed).as_millis()).collect();
-        assert_eq!((delays.iter().min(), delays.iter().max()), (Some(&8000), Some(&10_000)));
+        let delays: Vec<_> = (0..5000)
+            .map(|seed| RetryPolicy::default().delay(1, seed).as_millis())
+            .collect();
+        assert_eq!(
+            (delays.iter().min(), delays.iter().max()),
+            (Some(&8000), Some(&10_000))
+        );
     }
 }

@@ -26,7 +26,11 @@ pub struct Rollout {
 impl Rollout {
     pub fn pace_of(&self, path: &StatePath) -> Pace {
         Pace {
-            wave: self.waves.iter().position(|wave| wave.matches(path)).unwrap_or(self.waves.len()),
+            wave: self
+                .waves
+                .iter()
+                .position(|wave| wave.matches(path))
+                .unwrap_or(self.waves.len()),
             soak: self.soak,
             max_concurrent: self.max_concurrent.map(|most| most.get().into()),
             max_failures: self.max_failures.map_or(1, |most| most.get().into()),

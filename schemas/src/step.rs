@@ -3,11 +3,11 @@
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::{JobPlace, Timestamp};
+use crate::{JobPlace, RunError, Timestamp};
 
 /// Where such a run has got to.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Step {
+pub struct RunStep {
     /// For people.
     pub label: String,
     /// When it got this label.
@@ -30,7 +30,7 @@ pub struct StepJob {
     pub connection: Value,
     pub place: JobPlace,
     /// Committed before the Job is removed.
-    pub result: Option<Result<(), String>>,
+    pub result: Option<Result<(), RunError>>,
 }
 
 /// Why a run that did not succeed is not to be retried.
@@ -81,13 +81,15 @@ impl Gauge {
     pub fn new<const N: usize>(name: &str, labels: [(&str, &str); N], value: i64) -> Self {
         Self {
             name: name.to_owned(),
-            labels: labels.map(|(name, value)| (name.to_owned(), crate::limits::clip(value, 100))).into(),
+            labels: labels
+                .map(|(name, value)| (name.to_owned(), crate::limits::clip(value, 100)))
+                .into(),
             value,
         }
     }
 }
 
-impl Step {
+impl RunStep {
     /// Nothing is under way, and it holds no lock.
     pub fn only_waits(&self) -> bool {
         self.time_left.is_some() && self.job.is_none() && self.lock.is_none()

@@ -73,7 +73,10 @@ impl Terraform {
 
     /// A digest that changes when the code is edited.
     pub fn code_version(&self) -> Option<&str> {
-        let inherited = self.inherited.as_ref().and_then(|inherited| inherited.code_version.as_deref());
+        let inherited = self
+            .inherited
+            .as_ref()
+            .and_then(|inherited| inherited.code_version.as_deref());
         inherited.or(self.code.as_ref().map(Content::digest))
     }
 }
@@ -168,8 +171,9 @@ pub struct Scope {
 
 impl Scope {
     pub fn of(path: &crate::StatePath, module: &crate::Module) -> Self {
-        let variable =
-            |name: &str| Some(module.env.get(name)?.text().to_owned()).filter(|text| !text.is_empty());
+        let variable = |name: &str| {
+            Some(module.env.get(name)?.text().to_owned()).filter(|text| !text.is_empty())
+        };
         Self {
             account: path.account(),
             account_id: variable(&[crate::aws::OWN, crate::aws::ACCOUNT_ID].concat()),
@@ -227,17 +231,23 @@ pub struct DeletionApproval {
 
 fn day<'de, D: Deserializer<'de>>(deserializer: D) -> Result<String, D::Error> {
     let text = crate::time::scalar_text(deserializer)?;
-    let is_day = text.parse::<jiff::civil::Date>().is_ok_and(|date| date.to_string() == text);
+    let is_day = text
+        .parse::<jiff::civil::Date>()
+        .is_ok_and(|date| date.to_string() == text);
     if is_day {
         Ok(text)
     } else {
-        Err(de::Error::custom(format!("`{text}` is not a day such as 2027-01-31")))
+        Err(de::Error::custom(format!(
+            "`{text}` is not a day such as 2027-01-31"
+        )))
     }
 }
 
 impl DeletionApproval {
     pub fn holds_at(&self, now: Timestamp) -> bool {
-        now.to_string().get(..10).is_some_and(|today| today <= self.expiration.as_str())
+        now.to_string()
+            .get(..10)
+            .is_some_and(|today| today <= self.expiration.as_str())
     }
 }
 
@@ -268,3 +278,6 @@ pub struct Consent {
     pub plan_id: Option<String>,
     pub lock_id: Option<String>,
 }
+
+/// The key in `provision` that says where Terraform keeps the resource's state.
+pub const STATE_PLACE: &str = "module_provision_data";

@@ -16,7 +16,11 @@ pub struct Timestamp(jiff::Timestamp);
 
 impl Timestamp {
     pub fn from_millis(millis: i64) -> Self {
-        let bound = if millis < 0 { jiff::Timestamp::MIN } else { jiff::Timestamp::MAX };
+        let bound = if millis < 0 {
+            jiff::Timestamp::MIN
+        } else {
+            jiff::Timestamp::MAX
+        };
         Self(jiff::Timestamp::from_millisecond(millis).unwrap_or(bound))
     }
 
@@ -97,11 +101,13 @@ impl FromStr for Interval {
     type Err = IntervalError;
 
     fn from_str(text: &str) -> Result<Self, IntervalError> {
-        let error = |cause| IntervalError { found: limits::clip(text, 60), cause };
-        let span: jiff::Span = text
-            .trim()
-            .parse()
-            .map_err(|_| error("write a number and a lower-case unit, as in 30s, 15m, 1h30m or 7d"))?;
+        let error = |cause| IntervalError {
+            found: limits::clip(text, 60),
+            cause,
+        };
+        let span: jiff::Span = text.trim().parse().map_err(|_| {
+            error("write a number and a lower-case unit, as in 30s, 15m, 1h30m or 7d")
+        })?;
         let length = span
             .to_duration(jiff::SpanRelativeTo::days_are_24_hours())
             .map_err(|_| error("months and years have no fixed length; use days"))?;
@@ -144,7 +150,9 @@ pub(crate) fn scalar_text<'de, D: Deserializer<'de>>(deserializer: D) -> Result<
 
 impl<'de> Deserialize<'de> for Interval {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        scalar_text(deserializer)?.parse().map_err(de::Error::custom)
+        scalar_text(deserializer)?
+            .parse()
+            .map_err(de::Error::custom)
     }
 }
 

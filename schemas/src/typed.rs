@@ -19,11 +19,19 @@ pub fn read<T: DeserializeOwned>(mut value: Value, faults: &mut Vec<Fault>) -> O
             Err(error) => error,
         };
         let cause = error.inner().to_string();
-        if removed.iter().any(|field| cause == format!("missing field `{field}`")) {
+        if removed
+            .iter()
+            .any(|field| cause == format!("missing field `{field}`"))
+        {
             return None;
         }
-        let key_of =
-            |segment: &Segment| if let Segment::Map { key } = segment { Some(key.clone()) } else { None };
+        let key_of = |segment: &Segment| {
+            if let Segment::Map { key } = segment {
+                Some(key.clone())
+            } else {
+                None
+            }
+        };
         let keys: Vec<String> = error.path().iter().map_while(key_of).collect();
         let cause = match unknown_field(&cause) {
             Some(cause) => cause,
@@ -33,7 +41,10 @@ pub fn read<T: DeserializeOwned>(mut value: Value, faults: &mut Vec<Fault>) -> O
         let step_of = |segment: &Segment| {
             key_of(segment).unwrap_or_else(|| segment.to_string().replace(['[', ']'], ""))
         };
-        faults.push(Fault { field: error.path().iter().map(step_of).collect(), cause });
+        faults.push(Fault {
+            field: error.path().iter().map(step_of).collect(),
+            cause,
+        });
         if !remove(&mut value, &keys) {
             return None;
         }
@@ -45,28 +56,46 @@ pub fn read<T: DeserializeOwned>(mut value: Value, faults: &mut Vec<Fault>) -> O
 /// The value, only if nothing is wrong with it.
 pub fn strict<T: DeserializeOwned>(value: &Value) -> Result<T, Vec<Fault>> {
     let mut faults = Vec::new();
-    read(value.clone(), &mut faults).filter(|_| faults.is_empty()).ok_or(faults)
+    read(value.clone(), &mut faults)
+        .filter(|_| faults.is_empty())
+        .ok_or(faults)
 }
 
 /// ``; did you mean `x`?`` for the nearest of `known`, if one is near enough to be a slip.
 pub fn suggestion<'a>(found: &str, known: impl IntoIterator<Item = &'a str>) -> Option<String> {
     let found = found.to_lowercase();
     // Measuring takes time for each pair of letters, so what is too long to be near is left out.
-    let known = known.into_iter().filter(|name| found.chars().nth(name.len() + MOST_SLIPS).is_none());
-    let scored = known.map(|name| (strsim::damerau_levenshtein(&found, &name.to_lowercase()), name));
+    let known = known
+        .into_iter()
+        .filter(|name| found.chars().nth(name.len() + MOST_SLIPS).is_none());
+    let scored = known.map(|name| {
+        (
+            strsim::damerau_levenshtein(&found, &name.to_lowercase()),
+            name,
+        )
+    });
     let (distance, name) = scored.min()?;
-    (distance <= (found.len() / 3).clamp(1, MOST_SLIPS)).then(|| format!("; did you mean `{name}`?"))
+    (distance <= (found.len() / 3).clamp(1, MOST_SLIPS))
+        .then(|| format!("; did you mean `{name}`?"))
 }
 
 fn remove(value: &mut Value, keys: &[String]) -> bool {
-    let Some((last, above)) = keys.split_last() else { return false };
-    let parent = above.iter().try_fold(value, |value, key| value.get_mut(key));
-    parent.and_then(Value::as_object_mut).is_some_and(|map| map.remove(last).is_some())
+    let Some((last, above)) = keys.split_last() else {
+        return false;
+    };
+    let parent = above
+        .iter()
+        .try_fold(value, |value, key| value.get_mut(key));
+    parent
+        .and_then(Value::as_object_mut)
+        .is_some_and(|map| map.remove(last).is_some())
 }
 
 /// Rewords serde's ``unknown field `x`, expected one of `a`, `b` `` to name the nearest.
 fn unknown_field(cause: &str) -> Option<String> {
-    let (found, expected) = cause.strip_prefix("unknown field `")?.rsplit_once("`, expected ")?;
+    let (found, expected) = cause
+        .strip_prefix("unknown field `")?
+        .rsplit_once("`, expected ")?;
     let known: Vec<&str> = expected.split('`').skip(1).step_by(2).collect();
     let hint = suggestion(found, known.iter().copied())
         .unwrap_or_else(|| format!("; the fields are {}", known.join(", ")));

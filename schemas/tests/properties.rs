@@ -7,8 +7,8 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use serde_json::{Value, json};
 use trimtab_schemas::{
-    Cause, Content, EnvValue, Failure, Glob, Interval, Program, Record, RecordError, StatePath, Timestamp,
-    canonical,
+    Cause, Content, EnvValue, Failure, Glob, Interval, Program, Record, RecordError, StatePath,
+    Timestamp, canonical,
 };
 
 /// Few letters, so that globs and paths often meet.
@@ -60,9 +60,14 @@ fn value() -> impl Strategy<Value = Value> {
 /// Floats by their bits, since one float has several spellings.
 fn meaning(value: &Value) -> Value {
     match value {
-        Value::Number(number) if number.is_f64() => json!({"bits": number.as_f64().unwrap().to_bits()}),
+        Value::Number(number) if number.is_f64() => {
+            json!({"bits": number.as_f64().unwrap().to_bits()})
+        }
         Value::Array(items) => items.iter().map(meaning).collect(),
-        Value::Object(map) => map.iter().map(|(key, item)| (key.clone(), meaning(item))).collect(),
+        Value::Object(map) => map
+            .iter()
+            .map(|(key, item)| (key.clone(), meaning(item)))
+            .collect(),
         other => other.clone(),
     }
 }
@@ -70,9 +75,15 @@ fn meaning(value: &Value) -> Value {
 /// The same JSON, with its keys in the opposite order and other white space.
 fn backwards(value: &Value) -> String {
     match value {
-        Value::Array(items) => format!("[{}]", Vec::from_iter(items.iter().map(backwards)).join("\n,")),
+        Value::Array(items) => format!(
+            "[{}]",
+            Vec::from_iter(items.iter().map(backwards)).join("\n,")
+        ),
         Value::Object(map) => {
-            let entries = map.iter().rev().map(|(key, item)| format!("{} :{}", json!(key), backwards(item)));
+            let entries = map
+                .iter()
+                .rev()
+                .map(|(key, item)| format!("{} :{}", json!(key), backwards(item)));
             format!("{{{}}}", Vec::from_iter(entries).join("\t,"))
         }
         other => other.to_string(),
@@ -97,7 +108,7 @@ prop_compose! {
         record.covered.parents.insert(path, record.write_id);
         (record.desired.generation, record.desired.changed_at) = (count, Timestamp::from_millis(millis));
         record.desired.origin.first_cause = Some(Cause::Requested(code.map(|_| text.clone())));
-        record.observed.failure = Some(Failure { cause: text.clone(), exit_code: code, log_tail: text });
+        record.observed.failure = Some(Failure { cause: text.clone(), exit_code: code, log_tail: text, root_cause: None });
         record
     }
 }

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use crate::deliveries::tree_with_vault;
 use crate::support::cluster::{ended, name};
-use crate::support::table::{dynamodb, their_row};
+use crate::support::table::{dynamodb, qontract_row};
 use crate::support::tree::{PROD, RDS_MODULE, vector, vector_lines};
 use crate::support::{Sandbox, Setup};
 
@@ -29,8 +29,15 @@ fn with_rows(rows: &[Value]) -> Sandbox {
 }
 
 fn put(sandbox: &Sandbox, rows: &[Value]) {
-    let puts: Vec<Value> = rows.iter().map(|row| json!({"PutRequest": {"Item": row}})).collect();
-    dynamodb(sandbox, "batch_write_item", json!({"RequestItems": {&sandbox.name: puts}}));
+    let puts: Vec<Value> = rows
+        .iter()
+        .map(|row| json!({"PutRequest": {"Item": row}}))
+        .collect();
+    dynamodb(
+        sandbox,
+        "batch_write_item",
+        json!({"RequestItems": {&sandbox.name: puts}}),
+    );
 }
 
 fn sample_rows() -> Vec<Value> {
@@ -38,11 +45,17 @@ fn sample_rows() -> Vec<Value> {
 }
 
 fn by_key(rows: &[Value]) -> BTreeMap<String, Value> {
-    rows.iter().map(|row| (row[KEY]["S"].as_str().unwrap().to_owned(), row.clone())).collect()
+    rows.iter()
+        .map(|row| (row[KEY]["S"].as_str().unwrap().to_owned(), row.clone()))
+        .collect()
 }
 
 fn table(sandbox: &Sandbox) -> BTreeMap<String, Value> {
-    by_key(dynamodb(sandbox, "scan", json!({}))["Items"].as_array().unwrap())
+    by_key(
+        dynamodb(sandbox, "scan", json!({}))["Items"]
+            .as_array()
+            .unwrap(),
+    )
 }
 
 fn changes(sandbox: &Sandbox, line: &str) -> Vec<String> {
@@ -53,35 +66,57 @@ fn changes(sandbox: &Sandbox, line: &str) -> Vec<String> {
             row["path"].as_str().unwrap().rsplit('/').next().unwrap()
         )
     };
-    sandbox.json(line).as_array().unwrap().iter().map(change).collect()
+    sandbox
+        .json(line)
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(change)
+        .collect()
 }
 
 #[test]
 fn after_adoption_the_plan_is_the_one_deletion_and_no_password_is_stored() {
     let sandbox = with_rows(&sample_rows());
-    sandbox.exits(1, "plan source").says("left alone until `trimtab adopt` takes it");
+    sandbox
+        .exits(1, "plan source")
+        .says("left alone until `trimtab adopt` takes it");
     sandbox.ok("adopt source --dry-run").says("19 adopted");
     assert_eq!(table(&sandbox), by_key(&sample_rows()));
 
     sandbox.ok("adopt source").says("19 adopted");
     assert_eq!(changes(&sandbox, "plan source"), ["delete loadtest-db"]);
-    assert_eq!(sandbox.column("status --group-by reason", "reason"), ["up to date"]);
+    assert_eq!(
+        sandbox.column("status --group-by reason", "reason"),
+        ["up to date"]
+    );
     assert!(!json!(table(&sandbox)).to_string().contains("FAKE"));
-    let records =
-        table(&sandbox).into_values().map(|row| row["trimtab_record"]["S"].as_str().unwrap().to_owned());
-    let digests =
-        Vec::from_iter(records.filter_map(|text| {
-            trimtab_schemas::Record::decode(&text).unwrap().desired.declared.secrets_digest
-        }));
+    let records = table(&sandbox)
+        .into_values()
+        .map(|row| row["trimtab_record"]["S"].as_str().unwrap().to_owned());
+    let digests = Vec::from_iter(records.filter_map(|text| {
+        trimtab_schemas::Record::decode(&text)
+            .unwrap()
+            .desired
+            .declared
+            .secrets_digest
+    }));
     let is_keyed = |digest: &String| digest.split(':').count() == 3;
-    assert!(!digests.is_empty() && digests.iter().all(is_keyed), "{digests:?}");
+    assert!(
+        !digests.is_empty() && digests.iter().all(is_keyed),
+        "{digests:?}"
+    );
     sandbox.ok("adopt source").says("no row is left to adopt");
 }
 
 #[test]
 fn what_changed_since_the_old_loops_last_run_shows_in_the_plan() {
     let sandbox = with_rows(&sample_rows());
-    sandbox.edit(PROD, "max_connections_percent: 80", "max_connections_percent: 90");
+    sandbox.edit(
+        PROD,
+        "max_connections_percent: 80",
+        "max_connections_percent: 90",
+    );
     sandbox.edit(PROD, "0.9.4-hotfix", "0.9.5-hotfix");
     sandbox.edit(RDS_MODULE, "version: 0.9.3", "version: 0.9.9");
     sandbox.edit(".trimtab/secrets.json", "FAKE-notifier-password", "rotated");
@@ -90,43 +125,67 @@ fn what_changed_since_the_old_loops_last_run_shows_in_the_plan() {
     found.sort();
     assert_eq!(
         found,
-        ["delete loadtest-db", "update bookings-proxy", "update tariffs-db", "update tracking-events"]
+        [
+            "delete loadtest-db",
+            "update bookings-proxy",
+            "update tariffs-db",
+            "update tracking-events"
+        ]
     );
 }
 
 #[test]
 fn every_kind_of_row_is_handled_and_legacy_keys_are_migrated() {
     let vectors = vector_lines("state-items.jsonl");
-    let mut rows: Vec<Value> = vectors.iter().map(|vector| vector["item"].clone()).collect();
+    let mut rows: Vec<Value> = vectors
+        .iter()
+        .map(|vector| vector["item"].clone())
+        .collect();
     rows.push(
         json!({KEY: {"S": "aws/larkspur-prod/msk/tracking-events"}, "resource_status": {"S": "CREATED"}}),
     );
     let sandbox = with_rows(&rows);
     let returns = "  - {provider: rds, identifier: returns-db, managed_by_erv2: true, defaults: /aws/rds/postgres16-prod.yml}\n";
     sandbox.edit(PROD, "  # Still", &format!("{returns}  # Still"));
-    sandbox.exits(1, "adopt source").says("its row cannot be read").says("13 adopted, 1 skipped, 1 failed");
+    sandbox
+        .exits(1, "adopt source")
+        .says("its row cannot be read")
+        .says("13 adopted, 1 skipped, 1 failed");
 
     let (before, after) = (by_key(&rows), table(&sandbox));
-    for untouched in ["aws/larkspur-prod/msk/tracking-events", "aws/larkspur-prod/rds/returns-db-replica"] {
+    for untouched in [
+        "aws/larkspur-prod/msk/tracking-events",
+        "aws/larkspur-prod/rds/returns-db-replica",
+    ] {
         assert_eq!(after[untouched], before[untouched]);
     }
     assert_eq!(after.len(), before.len());
     let phases = [
-        "ready", "running", "queued", "retrying", "retrying", "queued", "running", "parked", "parked",
-        "queued", "", "ready", "ready", "ready",
+        "ready", "running", "queued", "retrying", "retrying", "queued", "running", "parked",
+        "parked", "queued", "", "ready", "ready", "ready",
     ];
     for (vector, phase) in vectors.iter().zip(phases) {
         let path = vector["state_path"].as_str().unwrap();
-        assert_eq!(after[path]["resource_status"]["S"], vector["status"], "{}", vector["name"]);
+        assert_eq!(
+            after[path]["resource_status"]["S"], vector["status"],
+            "{}",
+            vector["name"]
+        );
         let found = sandbox.json(&format!("status {path}"))[0]["phase"].clone();
         assert_eq!(found.as_str().unwrap_or(""), phase, "{}", vector["name"]);
         if phase == "ready" {
-            assert_eq!(changes(&sandbox, &format!("plan source --only {path}")), [""; 0]);
+            assert_eq!(
+                changes(&sandbox, &format!("plan source --only {path}")),
+                [""; 0]
+            );
             let expected = vector_lines("tree-expected.jsonl")
                 .into_iter()
                 .find(|line| line["state_path"] == path)
                 .unwrap();
-            assert_eq!(after[path]["reconciliation"]["M"]["resource_hash"]["S"], expected["resource_hash"]);
+            assert_eq!(
+                after[path]["reconciliation"]["M"]["resource_hash"]["S"],
+                expected["resource_hash"]
+            );
         }
     }
 }
@@ -144,7 +203,12 @@ fn release_leaves_the_rows_as_they_were_but_for_their_passwords() {
         for (key, mut row) in by_key(&sample_rows()) {
             let mut released = after.remove(&key).unwrap();
             if row.to_string().contains("FAKE") || row.to_string().contains("fake.kafka") {
-                assert!(released["reconciliation"]["M"]["input"].take().to_string().contains("$secret"));
+                assert!(
+                    released["reconciliation"]["M"]["input"]
+                        .take()
+                        .to_string()
+                        .contains("$secret")
+                );
                 row["reconciliation"]["M"]["input"].take();
             }
             assert_eq!(released, row);
@@ -160,12 +224,20 @@ fn release_leaves_the_rows_as_they_were_but_for_their_passwords() {
 #[test]
 fn a_job_in_flight_is_taken_over_and_pending_outputs_are_delivered_and_nothing_else_starts() {
     let (sandbox, cluster, _vault) = tree_with_vault(Setup::RabbitMq);
-    let (destroyed, cache) =
-        ("aws/larkspur-stage/rds/loadtest-db", "aws/larkspur-prod/elasticache/quotes-cache");
+    let (destroyed, cache) = (
+        "aws/larkspur-stage/rds/loadtest-db",
+        "aws/larkspur-prod/elasticache/quotes-cache",
+    );
     cluster.receive_from_tree(&sandbox, "test");
     put(
         &sandbox,
-        &["delete-in-progress", "pending-secret-sync", "created", "old-without-resources"].map(their_row),
+        &[
+            "delete-in-progress",
+            "pending-secret-sync",
+            "created",
+            "old-without-resources",
+        ]
+        .map(qontract_row),
     );
     let job = cluster.create("jobs", vector("job-destroy.json").parse().unwrap());
     cluster.write_outputs(
@@ -173,21 +245,36 @@ fn a_job_in_flight_is_taken_over_and_pending_outputs_are_delivered_and_nothing_e
         json!({"db_endpoint": "cache.test", "db_port": "6379", "db_auth_token": "token"}),
     );
     let pod = cluster.await_pod(destroyed);
-    sandbox.ok("adopt source").says("a worker will follow its Job");
+    sandbox
+        .ok("adopt source")
+        .says("a worker will follow its Job");
 
     let _worker = sandbox.worker();
     sandbox.await_phase(cache, "ready");
-    assert_eq!(cluster.secret("quotes-cache-url")["url"], "rediss://cache.test:6379");
-    sandbox.exits(1, &format!("release {destroyed}")).says("it is running");
     assert_eq!(
-        Vec::from_iter(cluster.list("jobs").iter().map(|job| job["metadata"]["uid"].clone())),
+        cluster.secret("quotes-cache-url")["url"],
+        "rediss://cache.test:6379"
+    );
+    sandbox
+        .exits(1, &format!("release {destroyed}"))
+        .says("it is running");
+    assert_eq!(
+        Vec::from_iter(
+            cluster
+                .list("jobs")
+                .iter()
+                .map(|job| job["metadata"]["uid"].clone())
+        ),
         [job["metadata"]["uid"].clone()]
     );
 
     assert_eq!(name(&cluster.await_pod(destroyed)), name(&pod));
     cluster.set_status(&pod, ended(0, "Completed"));
     sandbox.wait(0);
-    assert_eq!(sandbox.column(&format!("history {destroyed}"), "result"), ["succeeded", "adopted"]);
+    assert_eq!(
+        sandbox.column(&format!("history {destroyed}"), "result"),
+        ["succeeded", "adopted"]
+    );
 }
 
 #[test]
@@ -196,23 +283,37 @@ fn an_adopted_resource_is_destroyed_with_the_input_and_image_of_its_row() {
     let (path, rows) = ("aws/larkspur-stage/rds/loadtest-db", sample_rows());
     put(&sandbox, &rows);
     sandbox.edit(RDS_MODULE, "0.10.0-rc1", "0.11.0");
-    sandbox.edit("source/resources/aws/rds/postgres16-stage.yml", "engine:", "changed: since\nengine:");
+    sandbox.edit(
+        "source/resources/aws/rds/postgres16-stage.yml",
+        "engine:",
+        "changed: since\nengine:",
+    );
     sandbox.ok("adopt source");
     let _worker = sandbox.worker();
     sandbox.ok(&format!("apply source --only {path}"));
 
     let pod = cluster.await_pod(path);
-    assert_eq!(pod["spec"]["containers"][0]["image"], "registry.larkspur.example/er-next/aws-rds:0.10.0-rc1");
+    assert_eq!(
+        pod["spec"]["containers"][0]["image"],
+        "registry.larkspur.example/er-next/aws-rds:0.10.0-rc1"
+    );
     assert_eq!(
         cluster.input_of(&pod),
-        by_key(&rows)[path]["reconciliation"]["M"]["input"]["S"].as_str().unwrap().parse::<Value>().unwrap()
+        by_key(&rows)[path]["reconciliation"]["M"]["input"]["S"]
+            .as_str()
+            .unwrap()
+            .parse::<Value>()
+            .unwrap()
     );
     assert_eq!(cluster.list("jobs").len(), 1);
 }
 
 #[test]
 fn adoption_needs_their_table() {
-    Sandbox::local().with_sample_tree().exits(1, "adopt source").says("--store dynamodb://TABLE");
+    Sandbox::local()
+        .with_sample_tree()
+        .exits(1, "adopt source")
+        .says("--store dynamodb://TABLE");
     let mistyped = Sandbox::uninitialised(Setup::RabbitMq).with_sample_tree();
     mistyped.exits(1, "adopt source").says("it does not exist");
 }
@@ -220,21 +321,25 @@ fn adoption_needs_their_table() {
 #[test]
 fn a_dependant_adopted_before_its_parent_still_runs_and_a_deleted_one_does_not() {
     let (sandbox, cluster, _vault) = tree_with_vault(Setup::RabbitMq);
-    let [primary, replica, source, deleted] =
-        ["bookings-db", "bookings-db-replica", "tariffs-db", "tariffs-db-reporting"]
-            .map(|name| format!("aws/larkspur-prod/rds/{name}"));
+    let [primary, replica, source, deleted] = [
+        "bookings-db",
+        "bookings-db-replica",
+        "tariffs-db",
+        "tariffs-db-reporting",
+    ]
+    .map(|name| format!("aws/larkspur-prod/rds/{name}"));
     let mut rows = by_key(&sample_rows());
     rows.get_mut(&deleted).unwrap()["resource_status"]["S"] = json!("DELETED");
     put(
         &sandbox,
         &[
             rows[&primary].clone(),
-            their_row("reconciliation-requested"),
+            qontract_row("reconciliation-requested"),
             rows[&source].clone(),
             rows[&deleted].clone(),
         ],
     );
-    put(&sandbox, &[their_row("legacy-md5-key")]);
+    put(&sandbox, &[qontract_row("legacy-md5-key")]);
     cluster.receive_from_tree(&sandbox, "test");
     sandbox.ok(&format!("adopt source --only {replica}"));
     let _worker = sandbox.worker();
@@ -242,13 +347,18 @@ fn a_dependant_adopted_before_its_parent_still_runs_and_a_deleted_one_does_not()
         table(&sandbox)[&replica].get("trimtab_due_at").is_none()
     });
 
-    sandbox.ok("adopt source").says("is superseded by the row under this path, and was removed");
+    sandbox
+        .ok("adopt source")
+        .says("is superseded by the row under this path, and was removed");
     cluster.succeed(&replica, json!({"db_host": "h"}));
     sandbox.ok(&format!("request {source}"));
     cluster.succeed(&source, json!({"db_host": "h"}));
     sandbox.wait(1).says("3 ready, 1 parked");
     assert_eq!(
-        (sandbox.column(&format!("history {deleted}"), "result"), table(&sandbox).len()),
+        (
+            sandbox.column(&format!("history {deleted}"), "result"),
+            table(&sandbox).len()
+        ),
         (vec![json!("adopted")], 4)
     );
 }

@@ -12,9 +12,11 @@ fn with_moto() -> Sandbox {
     let mut sandbox = with_tofu();
     sandbox.set("AWS_ENDPOINT_URL", server_variable("TEST_MOTO_URL"));
     sandbox.set("TF_CLI_CONFIG_FILE", server_variable("TEST_TOFU_CONFIG"));
-    let connection =
-        "{region: us-east-1, account_id: '123456789012', credentials: {$secret: aws, field: credentials}}";
-    sandbox.write("source/account.yaml", &format!("kind: Account\nname: aws/dev\nconnection: {connection}"));
+    let connection = "{region: us-east-1, account_id: '123456789012', credentials: {$secret: aws, field: credentials}}";
+    sandbox.write(
+        "source/account.yaml",
+        &format!("kind: Account\nname: aws/dev\nconnection: {connection}"),
+    );
     sandbox
 }
 
@@ -22,7 +24,11 @@ fn with_moto() -> Sandbox {
 fn with_ec2(sandbox: &Sandbox, script: &str) -> Value {
     let client = "boto3.client('ec2', region_name='us-east-1', aws_access_key_id='test', aws_secret_access_key='test')";
     let script = format!("import boto3, json\nec2 = {client}\n{script}\nprint(json.dumps(result))");
-    let output = sandbox.program(server_variable("TEST_MOTO_PYTHON")).args(["-c", &script]).output().unwrap();
+    let output = sandbox
+        .program(server_variable("TEST_MOTO_PYTHON"))
+        .args(["-c", &script])
+        .output()
+        .unwrap();
     serde_json::from_slice(&output.stdout)
         .unwrap_or_else(|_| panic!("{}", String::from_utf8_lossy(&output.stderr)))
 }
@@ -30,7 +36,10 @@ fn with_ec2(sandbox: &Sandbox, script: &str) -> Value {
 #[test]
 fn adding_and_reordering_cidrs_destroys_no_route_and_an_older_route_is_moved() {
     let sandbox = with_moto();
-    sandbox.write("source/module.yaml", "kind: Module\ntype: aws/tgw-attachment\nretry: {attempts: 1}");
+    sandbox.write(
+        "source/module.yaml",
+        "kind: Module\ntype: aws/tgw-attachment\nretry: {attempts: 1}",
+    );
     let declare = |cidrs: &str| {
         let cluster = "{account: aws/dev, region: us-east-1, vpc_cidr: 10.20.0.0/16}";
         sandbox.declare(&[format!("kind: Resource\npath: {PATH}\nspec: {{tags: {{network: core}}, cluster: {cluster}, manage_routes: true, {cidrs}}}")]);
@@ -54,22 +63,33 @@ fn adding_and_reordering_cidrs_destroys_no_route_and_an_older_route_is_moved() {
     let log = || sandbox.ok(&format!("logs {PATH}")).out;
     declare("cidr_block: 172.16.0.0/16");
     up(1).says("no transit gateway in us-east-1 has those tags");
-    let tags = "[{'ResourceType': 'transit-gateway', 'Tags': [{'Key': 'network', 'Value': 'core'}]}]";
+    let tags =
+        "[{'ResourceType': 'transit-gateway', 'Tags': [{'Key': 'network', 'Value': 'core'}]}]";
     with_ec2(
         &sandbox,
-        &format!("result = ec2.create_transit_gateway(TagSpecifications={tags})['TransitGateway']['State']"),
+        &format!(
+            "result = ec2.create_transit_gateway(TagSpecifications={tags})['TransitGateway']['State']"
+        ),
     );
     sandbox.ok("request **");
     up(0);
     assert_eq!(routes(), json!(["172.16.0.0/16"]));
 
     // The name that the route had when each table had only one.
-    sandbox.edit(&format!(".trimtab/terraform/state/{PATH}/terraform.tfstate"), "-dest-172-16-0-0_16", "");
+    sandbox.edit(
+        &format!(".trimtab/terraform/state/{PATH}/terraform.tfstate"),
+        "-dest-172-16-0-0_16",
+        "",
+    );
     declare("cidr_block: 172.16.0.0/16, cidr_blocks: [10.240.0.0/12, 10.1.0.0/16]");
     up(0);
     // moto drops an attachment's first tags, so the attachment is updated too.
     let changes_to_routes = || {
-        Vec::from_iter(log().lines().filter_map(|line| Some(line.split_once(" aws_route.")?.0.to_owned())))
+        Vec::from_iter(
+            log()
+                .lines()
+                .filter_map(|line| Some(line.split_once(" aws_route.")?.0.to_owned())),
+        )
     };
     assert_eq!(changes_to_routes(), ["create", "create", "move"]);
     declare("cidr_blocks: [10.1.0.0/16, 172.16.0.0/16, 10.240.0.0/12, 10.1.0.0/16]");
@@ -77,5 +97,8 @@ fn adding_and_reordering_cidrs_destroys_no_route_and_an_older_route_is_moved() {
     assert!(log().contains("no changes"), "{}", log());
     declare("cidr_blocks: [10.1.0.0/16]");
     up(1).says("held").says("2 to delete");
-    assert_eq!(routes(), json!(["10.1.0.0/16", "10.240.0.0/12", "172.16.0.0/16"]));
+    assert_eq!(
+        routes(),
+        json!(["10.1.0.0/16", "10.240.0.0/12", "172.16.0.0/16"])
+    );
 }

@@ -9,17 +9,26 @@ fn a_cap_holds_across_workers_that_are_being_killed_and_delays_no_other_account(
     let names: Vec<String> = (0..8).map(|n| format!("r{n}")).collect();
     let mut resources: Vec<String> = names.iter().map(|name| resource(name, "")).collect();
     resources.push("kind: Account\nname: test/dev\nmax_concurrent_runs: 2\n---\nkind: Resource\npath: test/other/thing/free\n".to_owned());
-    names.iter().for_each(|name| sandbox.switch(&format!("hold-{name}"), true));
+    names
+        .iter()
+        .for_each(|name| sandbox.switch(&format!("hold-{name}"), true));
     sandbox.declare(&resources);
     let mut workers = [(); 3].map(|()| sandbox.worker());
     sandbox.ok("apply source");
     eventually("a full account", || {
-        sandbox.column("status --phase waiting", "reason") == ["waiting for a slot in account test/dev"; 6]
+        sandbox.column("status --phase waiting", "reason")
+            == ["waiting for a slot in account test/dev"; 6]
     });
     sandbox.ok("wait test/other/** --timeout 120s");
 
     for ended in 0..names.len() {
-        let started = || sandbox.runs().into_iter().filter(|run| run.starts_with('r')).collect::<Vec<_>>();
+        let started = || {
+            sandbox
+                .runs()
+                .into_iter()
+                .filter(|run| run.starts_with('r'))
+                .collect::<Vec<_>>()
+        };
         eventually("the next run", || started().len() > ended);
         sandbox.switch(&format!("hold-{}", &started()[ended][..2]), false);
         workers[ended % 3] = sandbox.worker();

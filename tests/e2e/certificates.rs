@@ -24,8 +24,16 @@ pub(crate) struct Authority {
 
 #[track_caller]
 fn openssl(dir: &Path, line: &str) -> String {
-    let output = Command::new("openssl").args(line.split(' ')).current_dir(dir).output().unwrap();
-    assert!(output.status.success(), "{line}: {}", String::from_utf8_lossy(&output.stderr));
+    let output = Command::new("openssl")
+        .args(line.split(' '))
+        .current_dir(dir)
+        .output()
+        .unwrap();
+    assert!(
+        output.status.success(),
+        "{line}: {}",
+        String::from_utf8_lossy(&output.stderr)
+    );
     String::from_utf8(output.stdout).unwrap()
 }
 
@@ -48,13 +56,19 @@ pub(crate) fn with_authority() -> (Sandbox, Arc<Mutex<Authority>>) {
         {
             state.refused += 1;
             let sent = String::from_utf8_lossy(&body);
-            format!(r#"<script>errorReason="Invalid Credential. {} in {sent}";</script>"#, form["pwd"])
+            format!(
+                r#"<script>errorReason="Invalid Credential. {} in {sent}";</script>"#,
+                form["pwd"]
+            )
         } else {
             std::fs::write(dir.join("request.pem"), &form["cert_request"]).unwrap();
             state.issued += 1;
-            let pem = openssl(&dir, "x509 -req -in request.pem -CA ca.pem -CAkey ca.key -days 1")
-                .replace('\n', "\\r\\n")
-                .replace('/', "\\/");
+            let pem = openssl(
+                &dir,
+                "x509 -req -in request.pem -CA ca.pem -CAkey ca.key -days 1",
+            )
+            .replace('\n', "\\r\\n")
+            .replace('/', "\\/");
             format!(
                 "<script>outputList.outputId=\"pretty\";outputList.outputVal=\"x\";\noutputList . outputId = \"b64_cert\";\noutputList.outputVal = \"{pem}\";</script>"
             )
@@ -70,7 +84,10 @@ pub(crate) fn with_authority() -> (Sandbox, Arc<Mutex<Authority>>) {
     );
     let module = "kind: Module\ntype: rhcs/certificate\ndrift_interval: never\nretry: {initial: 50ms, max: 100ms, attempts: 2}";
     sandbox.write("source/module.yaml", &format!("{account}\n---\n{module}"));
-    sandbox.write(".trimtab/secrets.json", r#"{"rhcs": {"password": "hunter2&marker"}}"#);
+    sandbox.write(
+        ".trimtab/secrets.json",
+        r#"{"rhcs": {"password": "hunter2&marker"}}"#,
+    );
     (sandbox, state)
 }
 
@@ -85,55 +102,92 @@ pub(crate) fn outputs(sandbox: &Sandbox) -> Value {
 #[test]
 fn a_certificate_is_issued_once_delivered_and_reissued_for_a_new_name_or_format() {
     let (mut sandbox, authority) = with_authority();
-    let (cluster, dir, issued) =
-        (Cluster::new(&mut sandbox), sandbox.file(""), || authority.lock().unwrap().issued);
+    let (cluster, dir, issued) = (Cluster::new(&mut sandbox), sandbox.file(""), || {
+        authority.lock().unwrap().issued
+    });
     let secret = format!(
         "kind: Resource\npath: kubernetes/test/secret/tls\nspec: {{namespace: {}, name: tls, type: kubernetes.io/tls, from: {PATH}}}",
         cluster.namespace
     );
     sandbox.write(
         "source/secret.yaml",
-        &format!("kind: Account\nname: kubernetes/test\nconnection: {{context: test}}\n---\n{secret}"),
+        &format!(
+            "kind: Account\nname: kubernetes/test\nconnection: {{context: test}}\n---\n{secret}"
+        ),
     );
     declare(&sandbox, "service_account_name: orders");
-    sandbox.ok("plan source --run").says("would issue a certificate for orders");
+    sandbox
+        .ok("plan source --run")
+        .says("would issue a certificate for orders");
     let worker = sandbox.worker();
     sandbox.ok("apply source --wait --timeout 120s");
     sandbox.ok("request **");
     sandbox.wait(0);
-    assert_eq!(issued(), 1, "seven days is more than its life, and must not reissue it at every run");
+    assert_eq!(
+        issued(),
+        1,
+        "seven days is more than its life, and must not reissue it at every run"
+    );
 
     let delivered = cluster.secret("tls");
     ["tls.crt", "tls.key", "ca.crt"]
         .iter()
         .for_each(|file| sandbox.write(file, delivered[file].as_str().unwrap()));
-    assert!(sandbox.read("tls.key").starts_with("-----BEGIN RSA PRIVATE KEY-----\n"));
-    assert_eq!(openssl(&dir, "verify -CAfile ca.crt tls.crt"), "tls.crt: OK\n");
-    assert_eq!(openssl(&dir, "x509 -in tls.crt -noout -pubkey"), openssl(&dir, "rsa -in tls.key -pubout"));
+    assert!(
+        sandbox
+            .read("tls.key")
+            .starts_with("-----BEGIN RSA PRIVATE KEY-----\n")
+    );
+    assert_eq!(
+        openssl(&dir, "verify -CAfile ca.crt tls.crt"),
+        "tls.crt: OK\n"
+    );
+    assert_eq!(
+        openssl(&dir, "x509 -in tls.crt -noout -pubkey"),
+        openssl(&dir, "rsa -in tls.key -pubout")
+    );
     assert!(openssl(&dir, "rsa -in tls.key -noout -text").contains("4096 bit"));
-    assert_eq!(openssl(&dir, "x509 -in tls.crt -noout -subject -nameopt RFC2253"), "subject=UID=orders\n");
-    assert_eq!(sandbox.json(&format!("outputs {PATH}"))["tls.key"], "<sensitive>");
+    assert_eq!(
+        openssl(&dir, "x509 -in tls.crt -noout -subject -nameopt RFC2253"),
+        "subject=UID=orders\n"
+    );
+    assert_eq!(
+        sandbox.json(&format!("outputs {PATH}"))["tls.key"],
+        "<sensitive>"
+    );
     worker.await_metric(&format!(
         r#"cert_name="orders",renewal_threshold_days="7"}} {}"#,
         delivered["expiration_timestamp"].as_str().unwrap()
     ));
 
-    for (count, more) in
-        [(2, "service_account_name: other"), (3, "service_account_name: other, format: PKCS12")]
-    {
+    for (count, more) in [
+        (2, "service_account_name: other"),
+        (3, "service_account_name: other, format: PKCS12"),
+    ] {
         declare(&sandbox, more);
         sandbox.ok(&format!("apply source --only {PATH}"));
         sandbox.ok(&format!("wait {PATH} --timeout 120s"));
         assert_eq!(issued(), count);
     }
-    for (store, password, holds) in
-        [("keystore", "hunter2&marker", "PRIVATE KEY"), ("truststore", "", "test-ca")]
-    {
+    for (store, password, holds) in [
+        ("keystore", "hunter2&marker", "PRIVATE KEY"),
+        ("truststore", "", "test-ca"),
+    ] {
         let bytes = BASE64_STANDARD
-            .decode(outputs(&sandbox)[format!("{store}.pkcs12.b64")].as_str().unwrap())
+            .decode(
+                outputs(&sandbox)[format!("{store}.pkcs12.b64")]
+                    .as_str()
+                    .unwrap(),
+            )
             .unwrap();
         std::fs::write(sandbox.file(store), bytes).unwrap();
-        assert!(openssl(&dir, &format!("pkcs12 -in {store} -nodes -passin pass:{password}")).contains(holds));
+        assert!(
+            openssl(
+                &dir,
+                &format!("pkcs12 -in {store} -nodes -passin pass:{password}")
+            )
+            .contains(holds)
+        );
     }
 }
 
@@ -150,10 +204,13 @@ fn renewal_has_its_own_timer_and_is_never_parked() {
         &mut stored[format!("trimtab/certificates/{PATH}")],
         std::time::UNIX_EPOCH.elapsed().unwrap().as_secs(),
     );
-    (entry["trimtab_not_before"], entry["expiration_timestamp"]) = ((now - 2390).into(), (now + 1210).into());
+    (entry["trimtab_not_before"], entry["expiration_timestamp"]) =
+        ((now - 2390).into(), (now + 1210).into());
     sandbox.write(".trimtab/secrets.json", &stored.to_string());
     sandbox.ok("request **");
-    eventually("more failures than it has attempts", || authority.lock().unwrap().refused > 2);
+    eventually("more failures than it has attempts", || {
+        authority.lock().unwrap().refused > 2
+    });
     let first = outputs(&sandbox);
     assert!(
         sandbox
@@ -162,9 +219,13 @@ fn renewal_has_its_own_timer_and_is_never_parked() {
     );
 
     authority.lock().unwrap().is_refusing = false;
-    eventually("a new certificate", || outputs(&sandbox)["tls.crt"] != first["tls.crt"]);
+    eventually("a new certificate", || {
+        outputs(&sandbox)["tls.crt"] != first["tls.crt"]
+    });
     assert!(
-        sandbox.column(&format!("history {PATH}"), "cause").contains(&"renewal".into())
+        sandbox
+            .column(&format!("history {PATH}"), "cause")
+            .contains(&"renewal".into())
             && sandbox.column("dlq list", "id").is_empty()
     );
 }

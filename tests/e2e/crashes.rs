@@ -19,7 +19,12 @@ fn held(setup: Setup) -> Sandbox {
 }
 
 fn is_alive(sandbox: &Sandbox, pid: u32) -> bool {
-    let state = sandbox.program("ps").args(["-o", "stat=", "-p", &pid.to_string()]).output().unwrap().stdout;
+    let state = sandbox
+        .program("ps")
+        .args(["-o", "stat=", "-p", &pid.to_string()])
+        .output()
+        .unwrap()
+        .stdout;
     !state.is_empty() && !state.trim_ascii().starts_with(b"Z")
 }
 
@@ -60,12 +65,17 @@ fn a_run_that_ends_while_no_worker_lives_is_recorded_once_by_a_worker_with_anoth
     sandbox.await_runs(1);
     drop(worker);
     sandbox.switch("hold-db", false);
-    eventually("the supervisor has gone", || !is_alive(&sandbox, sandbox.pids("db")[1]));
+    eventually("the supervisor has gone", || {
+        !is_alive(&sandbox, sandbox.pids("db")[1])
+    });
     assert_eq!(sandbox.status("db")["phase"], "running");
 
     let _worker = sandbox.spawn("worker --home elsewhere");
     sandbox.wait(0);
-    assert_eq!(sandbox.column(&format!("history {}", path("db")), "result"), ["succeeded"]);
+    assert_eq!(
+        sandbox.column(&format!("history {}", path("db")), "result"),
+        ["succeeded"]
+    );
     assert_eq!(sandbox.runs().len(), 1);
 }
 
@@ -85,7 +95,10 @@ fn a_killed_supervisors_module_is_dead_before_the_retry_starts() {
         assert!(!is_alive(&sandbox, first[0]));
         sandbox.switch("hold-db", false);
         sandbox.wait(0);
-        assert_eq!(sandbox.journal(), ["start db Apply 1", "start db Apply 1", "end db Apply 1"]);
+        assert_eq!(
+            sandbox.journal(),
+            ["start db Apply 1", "start db Apply 1", "end db Apply 1"]
+        );
         assert_eq!(
             sandbox.column(&format!("history {}", path("db")), "error")[1],
             "interrupted: its supervisor died"
@@ -128,8 +141,13 @@ fn a_run_that_is_out_of_sight_is_never_called_interrupted_and_can_be_forgotten_b
     let database = "sqlite://.trimtab/trimtab.db";
     let worker = sandbox.spawn(&format!("worker --home other --store {database} --queue {database}"));
     worker.await_log("a worker cannot see its run");
-    assert_eq!((sandbox.runs().len(), &sandbox.status("db")["phase"]), (1, &"running".into()));
-    sandbox.exits(1, &format!("forget {}", path("db"))).says("is running");
+    assert_eq!(
+        (sandbox.runs().len(), &sandbox.status("db")["phase"]),
+        (1, &"running".into())
+    );
+    sandbox
+        .exits(1, &format!("forget {}", path("db")))
+        .says("is running");
     sandbox.ok(&format!("forget {} --force", path("db")));
     assert!(sandbox.status("db").is_null());
 }
@@ -148,14 +166,20 @@ mod frozen {
         let mut sandbox = held(Setup::RabbitMq);
         sandbox.switch("hold-db", false);
         let direct = sandbox.env["AWS_ENDPOINT_URL_DYNAMODB"].clone();
-        let (gate, reached, writes) =
-            (Arc::new(Mutex::new(())), Arc::new(AtomicUsize::new(0)), AtomicUsize::new(0));
+        let (gate, reached, writes) = (
+            Arc::new(Mutex::new(())),
+            Arc::new(AtomicUsize::new(0)),
+            AtomicUsize::new(0),
+        );
         let closed = gate.lock().unwrap();
         let (own_gate, own_reached) = (gate.clone(), reached.clone());
         let slow = tamper(&direct, move |call| {
             let reply = call.forward();
-            let earlier_writes = writes.fetch_add(usize::from(call.operation == "PutItem"), Ordering::SeqCst);
-            if call.body.to_string().contains("thing/db") && is_the_call(&call.operation, earlier_writes) {
+            let earlier_writes =
+                writes.fetch_add(usize::from(call.operation == "PutItem"), Ordering::SeqCst);
+            if call.body.to_string().contains("thing/db")
+                && is_the_call(&call.operation, earlier_writes)
+            {
                 own_reached.fetch_add(1, Ordering::SeqCst);
                 drop(own_gate.lock());
             }
@@ -163,7 +187,9 @@ mod frozen {
         });
         sandbox.set("AWS_ENDPOINT_URL_DYNAMODB", slow);
         let mut frozen = sandbox.spawn("worker --sweep-interval 1h --concurrency 1");
-        eventually("the first worker is at that call", || reached.load(Ordering::SeqCst) > 0);
+        eventually("the first worker is at that call", || {
+            reached.load(Ordering::SeqCst) > 0
+        });
         frozen.signal(Signal::STOP);
         drop(closed);
 
@@ -176,7 +202,12 @@ mod frozen {
         assert_eq!(frozen.terminate(), Some(0));
         assert_eq!(
             sandbox.journal(),
-            ["start db Apply 1", "end db Apply 1", "start db Apply 2", "end db Apply 2"]
+            [
+                "start db Apply 1",
+                "end db Apply 1",
+                "start db Apply 2",
+                "end db Apply 2"
+            ]
         );
     }
 
@@ -192,7 +223,9 @@ mod frozen {
 
     #[test]
     fn while_its_supervisor_holds_the_lock_starts_nothing_later() {
-        a_worker_frozen_at(|operation, earlier_writes| operation == "GetItem" && earlier_writes == 1);
+        a_worker_frozen_at(|operation, earlier_writes| {
+            operation == "GetItem" && earlier_writes == 1
+        });
     }
 }
 
@@ -203,7 +236,9 @@ fn a_run_is_still_recorded_after_its_home_has_moved() {
     sandbox.await_runs(1);
     drop(worker);
     sandbox.switch("hold-db", false);
-    eventually("the supervisor has gone", || !is_alive(&sandbox, sandbox.pids("db")[1]));
+    eventually("the supervisor has gone", || {
+        !is_alive(&sandbox, sandbox.pids("db")[1])
+    });
     std::fs::rename(sandbox.file("before"), sandbox.file("after")).unwrap();
     sandbox.ok("up source --home after --timeout 120s");
     assert_eq!(sandbox.runs().len(), 1);
@@ -219,7 +254,10 @@ fn rows_that_cannot_be_read_do_not_keep_the_sweep_from_the_others() {
         WITH RECURSIVE numbers(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM numbers WHERE n < 4500)
         INSERT INTO records SELECT 'new/er/format/' || n, '', 'foreground', 1, '{"format": 99}' FROM numbers;
         DELETE FROM messages;"#;
-    rusqlite::Connection::open(sandbox.file(".trimtab/trimtab.db")).unwrap().execute_batch(damage).unwrap();
+    rusqlite::Connection::open(sandbox.file(".trimtab/trimtab.db"))
+        .unwrap()
+        .execute_batch(damage)
+        .unwrap();
     let worker = sandbox.worker();
     sandbox.await_runs(1);
     worker.await_log("4500 rows are due and cannot be read");

@@ -17,25 +17,41 @@ pub(crate) fn tree_with_vault(setup: Setup) -> (Sandbox, Cluster, Vault) {
     let mut sandbox = Sandbox::new(setup).with_sample_tree();
     let (cluster, vault) = (Cluster::new(&mut sandbox), Vault::mount(2));
     sandbox.env.extend(vault.variables());
-    for (path, fields) in vector("tree-secrets.json").parse::<Value>().unwrap().as_object().unwrap() {
+    for (path, fields) in vector("tree-secrets.json")
+        .parse::<Value>()
+        .unwrap()
+        .as_object()
+        .unwrap()
+    {
         vault.write(path, fields.clone());
     }
     (sandbox, cluster, vault)
 }
 
 pub(crate) fn delivered_to_vault(vault: &Vault, cluster: &Cluster, secret: &str) -> Value {
-    vault.read(&format!("platform/outputs/external-resources/heron-prod-1/{}/{secret}", cluster.namespace))
+    vault.read(&format!(
+        "platform/outputs/external-resources/heron-prod-1/{}/{secret}",
+        cluster.namespace
+    ))
 }
 
 fn runs(sandbox: &Sandbox, path: &str) -> usize {
-    sandbox.column(&format!("history {path}"), "run_id").iter().filter(|id| !id.is_null()).count()
+    sandbox
+        .column(&format!("history {path}"), "run_id")
+        .iter()
+        .filter(|id| !id.is_null())
+        .count()
 }
 
 #[test]
 fn outputs_reach_vault_and_the_namespace_and_consumers_restart_only_on_a_change() {
     let (sandbox, cluster, vault) = tree_with_vault(Setup::Sqlite);
     cluster.receive_from_tree(&sandbox, "test");
-    cluster.deploy("api", json!({}), json!({"envFrom": [{"secretRef": {"name": "bookings-database"}}]}));
+    cluster.deploy(
+        "api",
+        json!({}),
+        json!({"envFrom": [{"secretRef": {"name": "bookings-database"}}]}),
+    );
     vault.write("certs/rds", json!({"bundle": "PEM"}));
     let outputs = |host| json!({"bookings-db-rds__db_host": host, "db_ca_cert": r#"__vault__:{"path":"certs/rds","field":"bundle"}"#});
     let _worker = sandbox.worker();
@@ -43,27 +59,53 @@ fn outputs_reach_vault_and_the_namespace_and_consumers_restart_only_on_a_change(
     cluster.succeed(DB, outputs("one"));
     sandbox.wait(0);
 
-    let (expected, first) =
-        (json!({"db.host": "one", "db.ca_cert": "PEM"}), cluster.get("secrets/bookings-database"));
+    let (expected, first) = (
+        json!({"db.host": "one", "db.ca_cert": "PEM"}),
+        cluster.get("secrets/bookings-database"),
+    );
     assert_eq!(
-        [cluster.secret("bookings-database"), delivered_to_vault(&vault, &cluster, "bookings-database")],
+        [
+            cluster.secret("bookings-database"),
+            delivered_to_vault(&vault, &cluster, "bookings-database")
+        ],
         [expected.clone(), expected]
     );
     let annotations = &first["metadata"]["annotations"];
-    let of_ours = |name| annotations[format!("external-resources/{name}")].as_str().unwrap();
+    let of_ours = |name| {
+        annotations[format!("external-resources/{name}")]
+            .as_str()
+            .unwrap()
+    };
     assert_eq!(
-        ["provision_provider", "provisioner_name", "provider", "identifier"].map(of_ours).join("/"),
+        [
+            "provision_provider",
+            "provisioner_name",
+            "provider",
+            "identifier"
+        ]
+        .map(of_ours)
+        .join("/"),
         DB
     );
-    assert_eq!([&annotations["qontract.recycle"], &annotations["owner"]], ["true", "shipping"]);
-    assert!(of_ours("updated_at").parse::<trimtab_schemas::Timestamp>().is_ok());
+    assert_eq!(
+        [&annotations["qontract.recycle"], &annotations["owner"]],
+        ["true", "shipping"]
+    );
+    assert!(
+        of_ours("updated_at")
+            .parse::<trimtab_schemas::Timestamp>()
+            .is_ok()
+    );
 
     for (host, restarts) in [("one", 0), ("two", 1)] {
         sandbox.ok(&format!("request {DB}"));
         cluster.succeed(DB, outputs(host));
         sandbox.wait(0);
         assert_eq!(
-            (cluster.restarts("api"), cluster.get("secrets/bookings-database") == first),
+            (
+                cluster.restarts("api"),
+                cluster.get("secrets/bookings-database") == first
+            ),
             (restarts, restarts == 0)
         );
     }
@@ -73,22 +115,44 @@ fn outputs_reach_vault_and_the_namespace_and_consumers_restart_only_on_a_change(
 fn a_template_gives_the_keys_and_a_clusters_own_file_gives_its_connection() {
     let (mut sandbox, cluster, vault) = tree_with_vault(Setup::Sqlite);
     let cache = "aws/larkspur-prod/elasticache/quotes-cache";
-    sandbox.edit(PROD, "name: parcelway-prod", &format!("name: {}", cluster.namespace));
-    sandbox.write("source/trimtab/cache.yaml", "kind: Module\ntype: aws/elasticache\nretry: {attempts: 1}");
+    sandbox.edit(
+        PROD,
+        "name: parcelway-prod",
+        &format!("name: {}", cluster.namespace),
+    );
+    sandbox.write(
+        "source/trimtab/cache.yaml",
+        "kind: Module\ntype: aws/elasticache\nretry: {attempts: 1}",
+    );
     sandbox.set("SSL_CERT_FILE", server_variable("TEST_CA_FILE"));
     let _worker = sandbox.worker();
     sandbox.ok(&format!("apply source --only {cache}"));
-    cluster
-        .succeed(cache, json!({"db_endpoint": "cache.test", "db_port": "6379", "db_auth_token": "a\"b: c"}));
-    assert!(sandbox.await_phase(cache, "parked").contains("cluster heron-prod-1 has no serverUrl"));
+    cluster.succeed(
+        cache,
+        json!({"db_endpoint": "cache.test", "db_port": "6379", "db_auth_token": "a\"b: c"}),
+    );
+    assert!(
+        sandbox
+            .await_phase(cache, "parked")
+            .contains("cluster heron-prod-1 has no serverUrl")
+    );
 
-    let server = format!("serverUrl: {}\nformerServerUrl:", server_variable("TEST_KUBERNETES_URL"));
-    sandbox.edit("source/data/openshift/heron-prod-1/cluster.yml", "formerServerUrl:", &server);
+    let server = format!(
+        "serverUrl: {}\nformerServerUrl:",
+        server_variable("TEST_KUBERNETES_URL")
+    );
+    sandbox.edit(
+        "source/data/openshift/heron-prod-1/cluster.yml",
+        "formerServerUrl:",
+        &server,
+    );
     vault.write(
         "platform/creds/clusters/heron-prod-1",
         json!({"token": server_variable("TEST_KUBERNETES_TOKEN")}),
     );
-    sandbox.ok(&format!("apply source --only {cache} --wait --timeout 120s"));
+    sandbox.ok(&format!(
+        "apply source --only {cache} --wait --timeout 120s"
+    ));
     assert_eq!(
         cluster.secret("quotes-cache-url"),
         json!({"url": "rediss://cache.test:6379", "password": "a\"b: c"})
@@ -108,13 +172,17 @@ fn a_cluster_outage_parks_the_delivery_but_reruns_no_module_and_holds_up_no_repl
     cluster.succeed(DB, json!({"db_password": "hunter2-marker"}));
     cluster.await_pod(REPLICA);
     assert!(
-        sandbox.await_phase(DB, "parked").starts_with("cannot deliver its outputs: cluster heron-prod-1")
+        sandbox
+            .await_phase(DB, "parked")
+            .starts_with("cannot deliver its outputs: cluster heron-prod-1")
     );
     let rows = crate::support::table::dynamodb(&sandbox, "scan", json!({})).to_string();
     assert!(rows.contains("PENDING_SECRET_SYNC"));
 
     is_up.store(true, SeqCst);
-    eventually("its dead letter", || !sandbox.column("dlq list", "id").is_empty());
+    eventually("its dead letter", || {
+        !sandbox.column("dlq list", "id").is_empty()
+    });
     sandbox.ok("dlq redrive --all");
     sandbox.await_phase(DB, "ready");
     assert_eq!(
@@ -136,12 +204,16 @@ fn a_secret_deleted_by_hand_returns_at_the_next_check_with_no_run() {
     // The check is an hour away, so that hour is taken off its timers.
     sandbox.age(DB, |record| {
         let hour = std::time::Duration::from_secs(3600);
-        let (check, due) =
-            (record.observed.delivery.as_mut()?.next_at.as_mut()?, &mut record.due.as_mut()?.at);
+        let (check, due) = (
+            record.observed.delivery.as_mut()?.next_at.as_mut()?,
+            &mut record.due.as_mut()?.at,
+        );
         (*check, *due) = (*check - hour, *due - hour);
         Some(())
     });
-    eventually("the Secret", || cluster.secret("bookings-database") == json!({"db.host": "h"}));
+    eventually("the Secret", || {
+        cluster.secret("bookings-database") == json!({"db.host": "h"})
+    });
     sandbox.wait(0);
     assert_eq!(runs(&sandbox, DB), 1);
 }
@@ -154,7 +226,10 @@ fn an_apply_that_must_deliver_and_leaves_no_outputs_has_failed_and_starts_no_rep
     sandbox.ok(&format!("apply source --only {DB}*"));
     cluster.set_status(&cluster.await_pod(DB), ended(1, "Error"));
     cluster.succeed(DB, Value::Null);
-    sandbox.wait(1).says("the outputs Secret external-resources-output-").says("is missing");
+    sandbox
+        .wait(1)
+        .says("the outputs Secret external-resources-output-")
+        .says("is missing");
     assert_eq!(
         (sandbox.column("status", "phase"), runs(&sandbox, REPLICA)),
         (vec![json!("parked"), json!("blocked")], 0)
@@ -175,7 +250,11 @@ fn a_change_or_a_parents_run_during_a_job_earns_one_more_run_with_its_own_result
     cluster.succeed(REPLICA, json!({"db_host": "first"}));
 
     cluster.await_pod(REPLICA);
-    sandbox.edit(PROD, "enhanced_monitoring: false", "enhanced_monitoring: true");
+    sandbox.edit(
+        PROD,
+        "enhanced_monitoring: false",
+        "enhanced_monitoring: true",
+    );
     sandbox.ok(&format!("apply source --only {DB}*"));
     cluster.succeed(REPLICA, json!({"db_host": "second"}));
     for _ in 0..2 {
@@ -183,7 +262,10 @@ fn a_change_or_a_parents_run_during_a_job_earns_one_more_run_with_its_own_result
     }
     assert_eq!(sandbox.await_phase(REPLICA, "parked"), "exit code 4");
     assert_eq!(
-        (cluster.secret("bookings-db-replica-rds"), runs(&sandbox, REPLICA)),
+        (
+            cluster.secret("bookings-db-replica-rds"),
+            runs(&sandbox, REPLICA)
+        ),
         (json!({"db.host": "second"}), 4)
     );
 }
@@ -191,11 +273,17 @@ fn a_change_or_a_parents_run_during_a_job_earns_one_more_run_with_its_own_result
 #[test]
 fn a_kafka_cluster_and_its_connector_added_together_run_in_order() {
     let (sandbox, cluster, vault) = tree_with_vault(Setup::Sqlite);
-    let (kafka, connector) =
-        ("aws/larkspur-prod/msk/tracking-events", "aws/larkspur-prod/msk-connect/tracking-archive");
+    let (kafka, connector) = (
+        "aws/larkspur-prod/msk/tracking-events",
+        "aws/larkspur-prod/msk-connect/tracking-archive",
+    );
     cluster.receive_from_tree(&sandbox, "test");
     let events = "source/data/services/parcelway/namespaces/parcelway-events-prod.yml";
-    sandbox.edit(events, "name: parcelway-events-prod", &format!("name: {}", cluster.namespace));
+    sandbox.edit(
+        events,
+        "name: parcelway-events-prod",
+        &format!("name: {}", cluster.namespace),
+    );
     assert!(delivered_to_vault(&vault, &cluster, "tracking-kafka").is_null());
     let _worker = sandbox.worker();
     sandbox.ok("apply source --only */*/msk*/*");
@@ -204,7 +292,10 @@ fn a_kafka_cluster_and_its_connector_added_together_run_in_order() {
         cluster.input_of(&cluster.await_pod(kafka))["data"]["scram_users"]["notifier"]["password"],
         "FAKE-notifier-password"
     );
-    cluster.succeed(kafka, json!({"bootstrap_brokers_sasl_iam": "new.test:9098"}));
+    cluster.succeed(
+        kafka,
+        json!({"bootstrap_brokers_sasl_iam": "new.test:9098"}),
+    );
     assert_eq!(
         cluster.input_of(&cluster.await_pod(connector))["data"]["kafka_cluster_bootstrap_servers"],
         "new.test:9098"
@@ -229,6 +320,8 @@ fn a_new_target_is_noticed_and_a_new_state_bucket_is_refused() {
         .ok(&format!("plan source --only {zone}"))
         .says(r#"provision.target_namespace: "parcelway-edge" → "moved""#);
     sandbox.edit(SETTINGS, "-tfstate", "-elsewhere");
-    sandbox.exits(1, &format!("apply source --only {zone}")).says("would lose its Terraform state");
+    sandbox
+        .exits(1, &format!("apply source --only {zone}"))
+        .says("would lose its Terraform state");
     assert_eq!(sandbox.column("status", "generation"), [1]);
 }

@@ -19,7 +19,11 @@ pub(crate) fn file(name: &str) -> String {
 pub(crate) fn succeeds(command: &mut Command) -> String {
     let output = command.output().unwrap();
     let [out, err] = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
-    assert!(output.status.success(), "{:?} failed:\n{out}{err}", command.get_program());
+    assert!(
+        output.status.success(),
+        "{:?} failed:\n{out}{err}",
+        command.get_program()
+    );
     out
 }
 
@@ -27,6 +31,10 @@ pub(crate) fn succeeds(command: &mut Command) -> String {
 #[track_caller]
 pub(crate) fn fails(command: &mut Command) -> String {
     let output = command.output().unwrap();
-    assert!(!output.status.success(), "{}", String::from_utf8_lossy(&output.stdout));
+    assert!(
+        !output.status.success(),
+        "{}",
+        String::from_utf8_lossy(&output.stdout)
+    );
     String::from_utf8(output.stderr).unwrap()
 }

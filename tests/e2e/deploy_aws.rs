@@ -12,7 +12,10 @@ use crate::support::{Sandbox, after, path, resource, server_variable};
 
 fn tofu(sandbox: &Sandbox, line: &str) -> Command {
     let mut command = sandbox.program(format!("{}/tofu", server_variable("TEST_TOFU_DIR")));
-    command.arg("-chdir=module").args(line.split(' ')).arg("-no-color");
+    command
+        .arg("-chdir=module")
+        .args(line.split(' '))
+        .arg("-no-color");
     command
 }
 
@@ -28,11 +31,21 @@ fn initialised(queues: &str) -> Sandbox {
         ("TF_VAR_name", sandbox.name.clone()),
         ("TF_VAR_queues", queues.to_owned()),
     ];
-    settings.into_iter().for_each(|(name, value)| sandbox.set(name, value));
-    succeeds(sandbox.program("cp").args(["-R", &file("terraform"), "module"]));
+    settings
+        .into_iter()
+        .for_each(|(name, value)| sandbox.set(name, value));
+    succeeds(
+        sandbox
+            .program("cp")
+            .args(["-R", &file("terraform"), "module"]),
+    );
     succeeds(&mut tofu(&sandbox, "fmt -check"));
     // The provider is installed under Terraform's registry's name.
-    sandbox.edit("module/versions.tf", "hashicorp/aws", "registry.terraform.io/hashicorp/aws");
+    sandbox.edit(
+        "module/versions.tf",
+        "hashicorp/aws",
+        "registry.terraform.io/hashicorp/aws",
+    );
     succeeds(&mut tofu(&sandbox, "init"));
     sandbox
 }
@@ -41,14 +54,18 @@ fn initialised(queues: &str) -> Sandbox {
 fn applied(queues: &str) -> (Sandbox, Value) {
     let sandbox = initialised(queues);
     succeeds(&mut tofu(&sandbox, "apply -auto-approve"));
-    let outputs = succeeds(&mut tofu(&sandbox, "output -json")).parse().unwrap();
+    let outputs = succeeds(&mut tofu(&sandbox, "output -json"))
+        .parse()
+        .unwrap();
     (sandbox, outputs)
 }
 
 fn boto3(sandbox: &Sandbox, script: &str, arguments: &[&str]) -> Value {
     let script = format!("import boto3, json, sys\n{script}\nprint(json.dumps(result))");
     let mut python = sandbox.program(server_variable("TEST_MOTO_PYTHON"));
-    succeeds(python.args(["-c", &script]).args(arguments)).parse().unwrap()
+    succeeds(python.args(["-c", &script]).args(arguments))
+        .parse()
+        .unwrap()
 }
 
 /// All of the tables and queues whose names start so that bears on how they behave.
@@ -75,7 +92,9 @@ result = json.loads(json.dumps(result).replace(name, 'NAME'))"#;
 
 fn assert_is_what_init_creates(sandbox: &Sandbox, suffix: &str) {
     let other = format!("init-{}", sandbox.name);
-    sandbox.ok(&format!("init --store dynamodb://{other} --queue sqs://{other}{suffix}"));
+    sandbox.ok(&format!(
+        "init --store dynamodb://{other} --queue sqs://{other}{suffix}"
+    ));
     let made = shape(sandbox, &sandbox.name);
     assert_eq!(made.as_object().unwrap().len(), 5);
     assert_eq!(made, shape(sandbox, &other));
@@ -89,22 +108,38 @@ fn granted(sandbox: &Sandbox, policy: &Value) -> BTreeSet<String> {
 }
 
 /// What IAM would ask of a call, in the form of [`granted`].
-fn needed(Call { operation, body, .. }: &Call) -> Vec<String> {
+fn needed(
+    Call {
+        operation, body, ..
+    }: &Call,
+) -> Vec<String> {
     let on_table = |action: &str, table: &str| {
         format!("dynamodb:{action} arn:aws:dynamodb:us-east-1:123456789012:table/{table}")
     };
     let table_of = |request: &Value| {
-        let index = request["IndexName"].as_str().map(|index| format!("/index/{index}"));
+        let index = request["IndexName"]
+            .as_str()
+            .map(|index| format!("/index/{index}"));
         request["TableName"].as_str().unwrap().to_owned() + &index.unwrap_or_default()
     };
     if let Some(queue) = body["QueueUrl"].as_str().or(body["QueueName"].as_str()) {
-        let (action, name) = (operation.trim_end_matches("Batch"), queue.rsplit('/').next().unwrap());
-        vec![format!("sqs:{action} arn:aws:sqs:us-east-1:123456789012:{name}")]
+        let (action, name) = (
+            operation.trim_end_matches("Batch"),
+            queue.rsplit('/').next().unwrap(),
+        );
+        vec![format!(
+            "sqs:{action} arn:aws:sqs:us-east-1:123456789012:{name}"
+        )]
     } else if let Some(items) = body["TransactItems"].as_array() {
         let writes = items.iter().flat_map(|item| item.as_object().unwrap());
-        writes.map(|(kind, write)| on_table(&format!("{kind}Item"), &table_of(write))).collect()
+        writes
+            .map(|(kind, write)| on_table(&format!("{kind}Item"), &table_of(write)))
+            .collect()
     } else if let Some(tables) = body["RequestItems"].as_object() {
-        tables.keys().map(|table| on_table(operation, table)).collect()
+        tables
+            .keys()
+            .map(|table| on_table(operation, table))
+            .collect()
     } else {
         vec![on_table(operation, &table_of(body))]
     }
@@ -125,9 +160,14 @@ impl Iam {
             let needed = needed(&call);
             if let Some(lacking) = needed.iter().find(|need| !granted.contains(*need)) {
                 iam.refused.lock().unwrap().insert(lacking.clone());
-                return (400, json!({"__type": "AccessDeniedException", "message": lacking}));
+                return (
+                    400,
+                    json!({"__type": "AccessDeniedException", "message": lacking}),
+                );
             }
-            let _alone = needed[0].starts_with("dynamodb:").then(|| iam.tables.lock().unwrap());
+            let _alone = needed[0]
+                .starts_with("dynamodb:")
+                .then(|| iam.tables.lock().unwrap());
             call.forward()
         })
     }
@@ -138,7 +178,10 @@ fn it_makes_what_init_does_and_each_part_works_with_only_its_policy() {
     let (mut sandbox, outputs) = applied("standard");
     assert_is_what_init_creates(&sandbox, "");
     // moto adds spaces to a redrive policy, which the provider takes for a change.
-    succeeds(&mut tofu(&sandbox, "plan -detailed-exitcode -exclude=aws_sqs_queue.lane"));
+    succeeds(&mut tofu(
+        &sandbox,
+        "plan -detailed-exitcode -exclude=aws_sqs_queue.lane",
+    ));
 
     let iam = Iam::default();
     let [worker, producer, page, publisher] = ["worker", "producer", "page", "publisher"]
@@ -148,16 +191,27 @@ fn it_makes_what_init_does_and_each_part_works_with_only_its_policy() {
     sandbox.set("AWS_ENDPOINT_URL", worker);
     let worker = sandbox.worker();
 
-    sandbox.write("source/account.yaml", "kind: Account\nname: test/dev\nmax_concurrent_runs: 1");
+    sandbox.write(
+        "source/account.yaml",
+        "kind: Account\nname: test/dev\nmax_concurrent_runs: 1",
+    );
     let large = format!("spec: {{text: {}}}", "x".repeat(20_000));
-    sandbox.declare(&[resource("a", &large), resource("b", &after("a")), resource("c", "")]);
+    sandbox.declare(&[
+        resource("a", &large),
+        resource("b", &after("a")),
+        resource("c", ""),
+    ]);
     sandbox.switch("fail-c", true);
     sandbox.set("AWS_ENDPOINT_URL", &producer);
-    sandbox.exits(1, "apply source --wait --timeout 120s").says("parked");
+    sandbox
+        .exits(1, "apply source --wait --timeout 120s")
+        .says("parked");
 
     // The page makes the calls that these commands do.
     sandbox.set("AWS_ENDPOINT_URL", &page);
-    crate::support::eventually("a dead letter", || sandbox.column("dlq list", "path") == [json!(path("c"))]);
+    crate::support::eventually("a dead letter", || {
+        sandbox.column("dlq list", "path") == [json!(path("c"))]
+    });
     sandbox.switch("fail-c", false);
     sandbox.ok("dlq redrive --all");
     sandbox.await_phase(&path("c"), "ready");
@@ -167,10 +221,16 @@ fn it_makes_what_init_does_and_each_part_works_with_only_its_policy() {
     sandbox.wait(0);
 
     sandbox.set("AWS_ENDPOINT_URL", &publisher);
-    let (runs, message) =
-        (sandbox.runs().len(), json!({"state_path": path("c"), "request": true}).to_string());
+    let (runs, message) = (
+        sandbox.runs().len(),
+        json!({"state_path": path("c"), "request": true}).to_string(),
+    );
     let send = "result = boto3.client('sqs').send_message(QueueUrl=sys.argv[1], MessageBody=sys.argv[2])['MessageId']";
-    boto3(&sandbox, send, &[outputs["queue_url"]["value"].as_str().unwrap(), &message]);
+    boto3(
+        &sandbox,
+        send,
+        &[outputs["queue_url"]["value"].as_str().unwrap(), &message],
+    );
     sandbox.await_runs(runs + 1);
 
     sandbox.set("AWS_ENDPOINT_URL", &producer);
@@ -192,11 +252,15 @@ fn it_makes_what_init_does_and_each_part_works_with_only_its_policy() {
     let renamed = resource("d", &format!("moved_from: {}", path("c")));
     sandbox.declare(&[resource("a", &large), renamed]);
     // A worker may still be taking it out of its wave.
-    crate::support::eventually("the rename", || sandbox.run("apply source").out.contains("1 moved"));
+    crate::support::eventually("the rename", || {
+        sandbox.run("apply source").out.contains("1 moved")
+    });
     assert_eq!(*iam.refused.lock().unwrap(), BTreeSet::new());
 
     sandbox.set("AWS_ENDPOINT_URL", &page);
-    sandbox.exits(1, &format!("forget {}", path("d"))).says("dynamodb:DeleteItem");
+    sandbox
+        .exits(1, &format!("forget {}", path("d")))
+        .says("dynamodb:DeleteItem");
     sandbox.set("AWS_ENDPOINT_URL", &publisher);
     sandbox.exits(1, "status").says("AccessDenied");
 }
@@ -205,7 +269,10 @@ fn it_makes_what_init_does_and_each_part_works_with_only_its_policy() {
 fn its_fifo_queues_are_those_that_init_makes() {
     let (sandbox, outputs) = applied("fifo");
     assert_is_what_init_creates(&sandbox, ".fifo");
-    assert_eq!(outputs["queue"]["value"], format!("sqs://{}.fifo", sandbox.name));
+    assert_eq!(
+        outputs["queue"]["value"],
+        format!("sqs://{}.fifo", sandbox.name)
+    );
 }
 
 #[test]
@@ -215,7 +282,9 @@ fn it_validates_refuses_a_bad_name_and_makes_no_queue_for_rabbitmq() {
     assert!(fails(&mut tofu(&sandbox, "plan -var name=a.b")).contains("3 to 64 letters"));
     succeeds(&mut tofu(&sandbox, "apply -auto-approve"));
     assert_eq!(shape(&sandbox, &sandbox.name).as_object().unwrap().len(), 2);
-    let policies: Value = succeeds(&mut tofu(&sandbox, "output -json")).parse().unwrap();
+    let policies: Value = succeeds(&mut tofu(&sandbox, "output -json"))
+        .parse()
+        .unwrap();
     let worker = granted(&sandbox, &policies["policy_arns"]["value"]["worker"]);
     assert!(!worker.is_empty() && worker.iter().all(|grant| grant.starts_with("dynamodb:")));
 }

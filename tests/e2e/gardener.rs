@@ -15,8 +15,10 @@ const PATH: &str = "gardener/seed/in-place-status/shoot";
 const OPERATION: &str = "gardener.cloud/operation";
 /// Of Kubernetes 1.32 with no image version.
 const REACHED: &str = "89e7871a154fd3d0";
-const KINDS: [(&str, &str, &str); 2] =
-    [("core.gardener.cloud", "v1beta1", "Shoot"), ("extensions.gardener.cloud", "v1alpha1", "Worker")];
+const KINDS: [(&str, &str, &str); 2] = [
+    ("core.gardener.cloud", "v1beta1", "Shoot"),
+    ("extensions.gardener.cloud", "v1alpha1", "Worker"),
+];
 
 pub(crate) struct Garden {
     cluster: Cluster,
@@ -40,15 +42,19 @@ impl Garden {
                 cluster.kubectl(sandbox, "wait --for condition=Established -f definition.json");
             }
         });
-        let pools = ["a", "b"].map(|name| json!({"name": name, "updateStrategy": "ManualInPlaceUpdate"}));
-        let spec =
-            json!({"seedName": "seed", "kubernetes": {"version": "1.32.4"}, "provider": {"workers": pools}});
+        let pools =
+            ["a", "b"].map(|name| json!({"name": name, "updateStrategy": "ManualInPlaceUpdate"}));
+        let spec = json!({"seedName": "seed", "kubernetes": {"version": "1.32.4"}, "provider": {"workers": pools}});
         let [shoot, worker] = KINDS.map(|(group, version, kind)| {
             let route = format!("/apis/{group}/{version}/namespaces/{}/{}s", cluster.namespace, kind.to_lowercase());
             cluster.call(Method::POST, &route, json!({"apiVersion": format!("{group}/{version}"), "kind": kind, "metadata": {"name": "shoot"}, "spec": spec}));
             route + "/shoot"
         });
-        let garden = Self { cluster, shoot, worker };
+        let garden = Self {
+            cluster,
+            shoot,
+            worker,
+        };
         garden.set_status(json!({"technicalID": garden.cluster.namespace, "inPlaceUpdates": {"pendingWorkerUpdates": {"manualInPlaceUpdate": ["b", "gone", "a"]}}}));
         garden.set_status(more_status);
         garden.reach(json!({"a": "old"}));
@@ -61,7 +67,11 @@ impl Garden {
     }
 
     fn set_status(&self, status: Value) {
-        self.cluster.call(Method::PATCH, &format!("{}/status", self.shoot), json!({"status": status}));
+        self.cluster.call(
+            Method::PATCH,
+            &format!("{}/status", self.shoot),
+            json!({"status": status}),
+        );
     }
 
     fn set_operation(&self, operation: Value) {
@@ -88,7 +98,11 @@ impl Garden {
 #[track_caller]
 fn await_pending(sandbox: &Sandbox, pools: Value) {
     eventually("its pending pools", || {
-        sandbox.run(&format!("outputs {PATH} -o json")).out.parse().ok()
+        sandbox
+            .run(&format!("outputs {PATH} -o json"))
+            .out
+            .parse()
+            .ok()
             == Some(json!({"pending_pools": pools}))
     });
 }
@@ -100,7 +114,9 @@ fn watches_clear_finished_pools_and_trigger_a_waiting_rotation_once() {
         &mut sandbox,
         json!({"credentials": {"rotation": {"serviceAccountKey": {"phase": "Preparing"}}}}),
     );
-    sandbox.ok("plan source --run").says("would clear the finished pools gone");
+    sandbox
+        .ok("plan source --run")
+        .says("would clear the finished pools gone");
     sandbox.up(0);
     assert_eq!(
         garden.shoot()["status"]["inPlaceUpdates"]["pendingWorkerUpdates"],
@@ -151,14 +167,25 @@ fn a_concurrent_write_to_the_shoot_is_not_lost() {
         garden.shoot()["status"]["inPlaceUpdates"],
         json!({"pendingWorkerUpdates": {"autoInPlaceUpdate": ["c"]}})
     );
-    assert!(proxy.calls.lock().unwrap().iter().any(|(_, status)| *status == 409));
+    assert!(
+        proxy
+            .calls
+            .lock()
+            .unwrap()
+            .iter()
+            .any(|(_, status)| *status == 409)
+    );
 }
 
 #[test]
 fn a_shoot_on_another_seed_is_left_alone() {
     let mut sandbox = Sandbox::local();
     let garden = Garden::new(&mut sandbox, json!({}));
-    sandbox.edit("source/resources.yaml", "seed_name: seed", "seed_name: other");
+    sandbox.edit(
+        "source/resources.yaml",
+        "seed_name: seed",
+        "seed_name: other",
+    );
     let untouched = garden.shoot();
     sandbox.up(0);
     sandbox.ok(&format!("logs {PATH}")).says("another seed");

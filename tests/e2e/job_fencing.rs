@@ -35,8 +35,7 @@ fn frozen_at(stage: Stage, method: &'static str, part: &'static str, is_answered
     sandbox.declare(&[resource("a", "spec: {generation: 1}")]);
     cluster.write_outputs(&a, json!({"from": "an earlier run"}));
     if stage == Stage::MakingWay {
-        let pod =
-            json!({"restartPolicy": "Never", "containers": [{"name": "job", "image": "test.invalid/old"}]});
+        let pod = json!({"restartPolicy": "Never", "containers": [{"name": "job", "image": "test.invalid/old"}]});
         let metadata = json!({"name": trimtab_schemas::job::native_job_name(&a.parse().unwrap()), "annotations": {"trimtab/run-id": "earlier"}});
         cluster.create(
             "jobs",
@@ -52,7 +51,10 @@ fn frozen_at(stage: Stage, method: &'static str, part: &'static str, is_answered
     let shared = (is_armed.clone(), caught.clone(), thawed.clone());
     let slow = ClusterProxy::start(move |(call, status)| {
         let (is_armed, caught, thawed) = &shared;
-        if is_call(call, method, part) && status.is_some() == is_answered && is_armed.swap(false, SeqCst) {
+        if is_call(call, method, part)
+            && status.is_some() == is_answered
+            && is_armed.swap(false, SeqCst)
+        {
             caught.set(()).unwrap();
             thawed.wait();
         }
@@ -82,22 +84,43 @@ fn frozen_at(stage: Stage, method: &'static str, part: &'static str, is_answered
     let second = cluster.await_pod(&a);
     cluster.write_outputs(&a, json!({"from": "run 2"}));
 
-    let landed = || slow.calls.lock().unwrap().iter().filter(|(call, _)| is_call(call, method, part)).count();
+    let landed = || {
+        slow.calls
+            .lock()
+            .unwrap()
+            .iter()
+            .filter(|(call, _)| is_call(call, method, part))
+            .count()
+    };
     let before = landed();
     thawed.set(()).unwrap();
     eventually("the late call", || is_answered || landed() > before);
     frozen.signal(Signal::CONT);
     assert_eq!(frozen.terminate(), Some(0));
 
-    assert_eq!(sandbox.json(&format!("outputs {a} --show-secrets")), first_outputs);
+    assert_eq!(
+        sandbox.json(&format!("outputs {a} --show-secrets")),
+        first_outputs
+    );
     assert_eq!(cluster.input_of(&second)["data"], json!({"generation": 2}));
     assert_eq!(name(&cluster.succeed(&a, json!(null))), name(&second));
     sandbox.wait(0);
-    assert_eq!(sandbox.json(&format!("outputs {a} --show-secrets")), json!({"from": "run 2"}));
-    assert_eq!(sandbox.column(&format!("history {a}"), "result"), ["succeeded", "succeeded"]);
-    let calls = [&slow, &quick].map(|proxy| proxy.calls.lock().unwrap().clone()).concat();
     assert_eq!(
-        calls.iter().filter(|(call, status)| call.starts_with("PATCH") && *status == 200).count(),
+        sandbox.json(&format!("outputs {a} --show-secrets")),
+        json!({"from": "run 2"})
+    );
+    assert_eq!(
+        sandbox.column(&format!("history {a}"), "result"),
+        ["succeeded", "succeeded"]
+    );
+    let calls = [&slow, &quick]
+        .map(|proxy| proxy.calls.lock().unwrap().clone())
+        .concat();
+    assert_eq!(
+        calls
+            .iter()
+            .filter(|(call, status)| call.starts_with("PATCH") && *status == 200)
+            .count(),
         2,
         "Jobs started"
     );
@@ -134,7 +157,10 @@ fn a_job_created_late_never_runs_and_the_next_run_clears_it_away() {
     sandbox.write("source/module.yaml", IMAGE_MODULE);
     sandbox.declare(&[resource("a", "")]);
     let (caught, thawed) = (Arc::new(OnceLock::new()), Arc::new(OnceLock::new()));
-    let (shared, direct) = ((caught.clone(), thawed.clone()), sandbox.env["KUBECONFIG"].clone());
+    let (shared, direct) = (
+        (caught.clone(), thawed.clone()),
+        sandbox.env["KUBECONFIG"].clone(),
+    );
     let slow = ClusterProxy::start(move |(call, _)| {
         if is_call(call, "POST", "/jobs") && shared.0.set(()).is_ok() {
             shared.1.wait();
@@ -156,7 +182,10 @@ fn a_job_created_late_never_runs_and_the_next_run_clears_it_away() {
     frozen.signal(Signal::CONT);
     assert_eq!(frozen.terminate(), Some(0));
     let late = cluster.list("jobs").remove(0);
-    assert_eq!((&late["spec"]["suspend"], cluster.living_pods().len()), (&json!(true), 0));
+    assert_eq!(
+        (&late["spec"]["suspend"], cluster.living_pods().len()),
+        (&json!(true), 0)
+    );
 
     sandbox.ok(&format!("request {a}"));
     assert_ne!(

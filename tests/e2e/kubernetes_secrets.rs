@@ -23,7 +23,8 @@ pub(crate) fn declare(sandbox: &Sandbox, cluster: &Cluster, connection: &str, sp
 }
 
 pub(crate) fn database(sandbox: &Sandbox, password: &str) {
-    let outputs = json!({"port": {"value": 5432}, "password": {"value": password, "sensitive": true}});
+    let outputs =
+        json!({"port": {"value": 5432}, "password": {"value": password, "sensitive": true}});
     sandbox.script("db", &format!("echo '{outputs}' >\"$WORK/output.json\""));
     sandbox.declare(&[resource("db", "")]);
 }
@@ -53,7 +54,11 @@ fn outputs_are_delivered_and_only_a_changed_value_restarts_only_the_consumers() 
         json!({}),
         json!({"env": [{"name": "P", "valueFrom": {"secretKeyRef": {"name": "orders", "key": "port"}}}]}),
     );
-    cluster.deploy("other", json!({}), json!({"envFrom": [{"secretRef": {"name": "other"}}]}));
+    cluster.deploy(
+        "other",
+        json!({}),
+        json!({"envFrom": [{"secretRef": {"name": "other"}}]}),
+    );
 
     for (password, restarts) in [("hunter2-one", 0), ("hunter2-one", 0), ("hunter2-two", 1)] {
         database(&sandbox, password);
@@ -63,15 +68,27 @@ fn outputs_are_delivered_and_only_a_changed_value_restarts_only_the_consumers() 
             cluster.secret("orders"),
             json!({"port": "5432", "db.port": "5432", "password": password})
         );
-        assert_eq!(["mounts", "reads", "other"].map(|name| cluster.restarts(name)), [restarts, restarts, 0]);
-        cluster.patch("secrets/orders", json!({"metadata": {"labels": {"added": "by-another"}}}));
+        assert_eq!(
+            ["mounts", "reads", "other"].map(|name| cluster.restarts(name)),
+            [restarts, restarts, 0]
+        );
+        cluster.patch(
+            "secrets/orders",
+            json!({"metadata": {"labels": {"added": "by-another"}}}),
+        );
     }
-    sandbox.ok(&format!("logs {SECRET}")).says("changed, in password").says("restarted Deployment reads");
+    sandbox
+        .ok(&format!("logs {SECRET}"))
+        .says("changed, in password")
+        .says("restarted Deployment reads");
 
     cluster.delete("secrets/orders");
     sandbox.ok(&format!("request {SECRET}"));
     sandbox.up(0);
-    assert_eq!((&cluster.secret("orders")["port"], sandbox.runs().len()), (&json!("5432"), 3));
+    assert_eq!(
+        (&cluster.secret("orders")["port"], sandbox.runs().len()),
+        (&json!("5432"), 3)
+    );
 }
 
 #[test]
@@ -83,7 +100,11 @@ fn an_outage_reruns_no_module_and_loses_no_restart() {
     ClusterProxy::start(move |(call, _)| shared.load(SeqCst) || !call.contains("deployments"))
         .add_context(&mut sandbox, "flaky");
     cluster.create("secrets", json!({"metadata": {"name": "orders", "labels": {"added": "by-another"}}, "stringData": {"old": "x"}}));
-    cluster.deploy("api", json!({"volumes": [{"name": "v", "secret": {"secretName": "orders"}}]}), json!({}));
+    cluster.deploy(
+        "api",
+        json!({"volumes": [{"name": "v", "secret": {"secretName": "orders"}}]}),
+        json!({}),
+    );
     database(&sandbox, "hunter2");
     declare(
         &sandbox,
@@ -101,7 +122,10 @@ fn an_outage_reruns_no_module_and_loses_no_restart() {
     sandbox.ok("dlq redrive --all");
     sandbox.up(0);
     assert_eq!((cluster.restarts("api"), sandbox.runs().len()), (1, 1));
-    assert_eq!(cluster.get("secrets/orders")["metadata"]["labels"]["added"], "by-another");
+    assert_eq!(
+        cluster.get("secrets/orders")["metadata"]["labels"]["added"],
+        "by-another"
+    );
 }
 
 #[test]
@@ -113,7 +137,10 @@ fn a_dry_run_writes_nothing_and_delete_removes_only_its_own_secret() {
         sandbox.ok("plan source --run").says("orders: new, with a");
         assert!(cluster.secret("orders").is_null());
         sandbox.up(0);
-        cluster.patch("secrets/orders", json!({"metadata": {"annotations": {"trimtab/path": owner}}}));
+        cluster.patch(
+            "secrets/orders",
+            json!({"metadata": {"annotations": {"trimtab/path": owner}}}),
+        );
         sandbox.edit("source/secret.yaml", "spec:", "delete: true\nspec:");
         sandbox.up(0);
         assert_eq!(!cluster.secret("orders").is_null(), is_kept);
@@ -133,19 +160,32 @@ fn a_worker_that_was_frozen_past_its_lease_has_its_late_write_mended() {
         true
     });
     proxy.add_context(&mut sandbox, "test");
-    declare(&sandbox, &cluster, "{context: test}", "data: {generation: one}");
+    declare(
+        &sandbox,
+        &cluster,
+        "{context: test}",
+        "data: {generation: one}",
+    );
     let frozen = sandbox.worker();
     sandbox.ok("apply source");
     eventually("the call", || caught.get().is_some());
     frozen.signal(Signal::STOP);
 
     let _other = sandbox.worker();
-    declare(&sandbox, &cluster, "{context: test}", "data: {generation: two}");
+    declare(
+        &sandbox,
+        &cluster,
+        "{context: test}",
+        "data: {generation: two}",
+    );
     sandbox.ok("apply source --wait --timeout 120s");
     thawed.set(()).unwrap();
     frozen.signal(Signal::CONT);
     eventually("one more run", || {
-        sandbox.ok(&format!("history {SECRET}")).out.contains("requested: a worker lost its lease")
+        sandbox
+            .ok(&format!("history {SECRET}"))
+            .out
+            .contains("requested: a worker lost its lease")
     });
     assert_eq!(cluster.secret("orders"), json!({"generation": "two"}));
 }
@@ -155,19 +195,42 @@ fn a_bad_connection_or_spec_is_refused_with_its_line() {
     let mut sandbox = Sandbox::local();
     let cluster = Cluster::new(&mut sandbox);
     for (connection, spec, error) in [
-        ("{}", "data: {a: b}", "secret.yaml:3: connection: give `server` and `token`"),
+        (
+            "{}",
+            "data: {a: b}",
+            "secret.yaml:3: connection: give `server` and `token`",
+        ),
         ("{contxt: test}", "data: {a: b}", "did you mean `context`?"),
-        ("{via: kubernetes/test}", "data: {a: b}", "round in a circle"),
-        ("~", "data: {a: b}", "needs an Account `kubernetes/test` with a `connection`"),
-        ("{context: test}", "data: {a b: c}", "secret.yaml:11: spec: data: `a b` is not a valid key"),
+        (
+            "{via: kubernetes/test}",
+            "data: {a: b}",
+            "round in a circle",
+        ),
+        (
+            "~",
+            "data: {a: b}",
+            "needs an Account `kubernetes/test` with a `connection`",
+        ),
+        (
+            "{context: test}",
+            "data: {a b: c}",
+            "secret.yaml:11: spec: data: `a b` is not a valid key",
+        ),
         ("{context: test}", "from: a/b/c/d", "depends on a/b/c/d"),
     ] {
         declare(&sandbox, &cluster, connection, spec);
         sandbox.exits(1, "validate source").says(error);
     }
-    declare(&sandbox, &cluster, "{via: kubernetes/lender}", "data: {a: b}");
-    sandbox
-        .write("source/lender.yaml", "kind: Account\nname: kubernetes/lender\nconnection: {context: test}");
+    declare(
+        &sandbox,
+        &cluster,
+        "{via: kubernetes/lender}",
+        "data: {a: b}",
+    );
+    sandbox.write(
+        "source/lender.yaml",
+        "kind: Account\nname: kubernetes/lender\nconnection: {context: test}",
+    );
     sandbox.up(0);
     let twin = format!(
         "kind: Resource\npath: {SECRET}-2\nspec: {{namespace: {}, name: orders, data: {{a: c}}}}",

@@ -19,7 +19,8 @@ fn a_change_follows_its_parents_drift_check_while_the_background_lane_is_stuck()
             flags.1.store(true, SeqCst);
             let _ = io::copy(&mut client, &mut io::sink());
         }
-        let _ = client.write_all(b"HTTP/1.1 403 X\r\nconnection: close\r\ncontent-length: 0\r\n\r\n");
+        let _ =
+            client.write_all(b"HTTP/1.1 403 X\r\nconnection: close\r\ncontent-length: 0\r\n\r\n");
     });
     let sandbox = Sandbox::local();
     sandbox.module("drift_interval: 1s");
@@ -34,15 +35,20 @@ fn a_change_follows_its_parents_drift_check_while_the_background_lane_is_stuck()
         format!(
             "- {{kind: Account, name: kubernetes/dev, connection: {{server: 'http://{cluster}', token: dummy}}}}"
         ),
-        "- {kind: Module, type: kubernetes/secret, drift_interval: 1s, retry: {attempts: 1}}".to_owned(),
-        format!("- {{kind: Resource, path: {SECRET}, spec: {{namespace: n, name: stuck, data: {{a: b}}}}}}"),
+        "- {kind: Module, type: kubernetes/secret, drift_interval: 1s, retry: {attempts: 1}}"
+            .to_owned(),
+        format!(
+            "- {{kind: Resource, path: {SECRET}, spec: {{namespace: n, name: stuck, data: {{a: b}}}}}}"
+        ),
     ];
     sandbox.write("source/secret.yaml", &secret.join("\n"));
     declare(1);
     // The background lane gets one delivery at a time.
     let _worker = sandbox.spawn("worker --concurrency 4");
     let steps = || sandbox.column(&format!("history {SECRET}"), "result").len();
-    eventually("the first runs", || steps() > 0 && sandbox.runs().len() >= 2);
+    eventually("the first runs", || {
+        steps() > 0 && sandbox.runs().len() >= 2
+    });
 
     sandbox.switch("hold-db", true);
     eventually("a drift check of db", || {
@@ -58,11 +64,17 @@ fn a_change_follows_its_parents_drift_check_while_the_background_lane_is_stuck()
     declare(2);
     eventually("the change to wait", || {
         block_on(async {
-            let db = sandbox.store().await.get(&path("db").parse().unwrap()).await;
-            db.unwrap().unwrap().unwrap().observed.hurried
+            let db = sandbox
+                .store()
+                .await
+                .get(&path("db").parse().unwrap())
+                .await;
+            db.unwrap().unwrap().unwrap().observed.priority_boosted
         })
     });
     sandbox.switch("hold-db", false);
-    eventually("the change", || sandbox.runs().contains(&"app Apply 2".to_owned()));
+    eventually("the change", || {
+        sandbox.runs().contains(&"app Apply 2".to_owned())
+    });
     assert_eq!(steps(), steps_before);
 }

@@ -36,11 +36,13 @@ mod jobs;
 mod kubernetes_secrets;
 #[cfg(feature = "servers")]
 mod lanes;
+mod layout;
 mod leaks;
 #[cfg(feature = "servers")]
 mod machine_pools;
 #[cfg(feature = "servers")]
 mod manifests;
+mod manual_links;
 mod messages;
 mod modules;
 mod moves;
@@ -50,6 +52,7 @@ mod node;
 mod outages;
 mod producer;
 mod quickstart;
+mod reasons;
 mod reconciling;
 mod secrets;
 mod serve;
@@ -65,6 +68,7 @@ mod stuck;
 mod terraform;
 mod traces;
 mod trees;
+mod tutorial;
 #[cfg(feature = "servers")]
 mod upgrades;
 #[cfg(feature = "servers")]

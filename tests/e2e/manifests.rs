@@ -20,7 +20,9 @@ pub(crate) fn setup() -> (Sandbox, Cluster) {
     let module = "kind: Module\ntype: kubernetes/manifests\nretry: {attempts: 1}";
     sandbox.write(
         "source/module.yaml",
-        &format!("kind: Account\nname: kubernetes/test\nconnection: {{context: test}}\n---\n{module}"),
+        &format!(
+            "kind: Account\nname: kubernetes/test\nconnection: {{context: test}}\n---\n{module}"
+        ),
     );
     (sandbox, cluster)
 }
@@ -30,7 +32,10 @@ pub(crate) fn declare(sandbox: &Sandbox, namespace: &str, more: &str, objects: &
     sandbox.declare(&[format!("kind: Resource\npath: {PATH}\nspec:\n  namespace: {namespace}\n  files: [./app]\n  {kinds}\n  {more}\n")]);
     sandbox.write(
         "source/app/objects.yaml",
-        &objects.iter().map(|object| format!("{object}\n---\n")).collect::<String>(),
+        &objects
+            .iter()
+            .map(|object| format!("{object}\n---\n"))
+            .collect::<String>(),
     );
 }
 
@@ -47,7 +52,8 @@ pub(crate) fn config(name: &str, data: Value) -> Value {
 /// With no replicas it needs no kubelet to roll out.
 fn workload(kind: &str, label: &str, mut container: Value) -> Value {
     (container["name"], container["image"]) = (json!("app"), json!("test.invalid/app:1"));
-    let template = json!({"metadata": {"labels": {"app": label}}, "spec": {"containers": [container]}});
+    let template =
+        json!({"metadata": {"labels": {"app": label}}, "spec": {"containers": [container]}});
     json!({"apiVersion": "apps/v1", "kind": kind, "metadata": {"name": "app"}, "spec": {"replicas": 0, "selector": {"matchLabels": {"app": label}}, "template": template}})
 }
 
@@ -78,8 +84,15 @@ fn an_unchanged_set_causes_no_write_even_after_a_restart_and_drift_is_mended() {
         json!({"env": [{"name": "A", "value": "1"}], "args": [], "resources": {"limits": {"cpu": "1000m", "memory": "1024Mi"}}}),
     );
     deployment["spec"]["template"]["spec"]["hostNetwork"] = json!(false);
-    declare(&sandbox, &cluster.namespace, "", &[deployment.clone(), config("settings", json!({"a": "1"}))]);
-    sandbox.ok("plan source --run").says("ConfigMap settings would be created");
+    declare(
+        &sandbox,
+        &cluster.namespace,
+        "",
+        &[deployment.clone(), config("settings", json!({"a": "1"}))],
+    );
+    sandbox
+        .ok("plan source --run")
+        .says("ConfigMap settings would be created");
     assert!(cluster.get("configmaps/settings").is_null());
     sandbox.up(0);
 
@@ -98,10 +111,16 @@ fn an_unchanged_set_causes_no_write_even_after_a_restart_and_drift_is_mended() {
     again(&sandbox);
     assert_eq!((writes(), cluster.restarts("app")), (before, 1));
 
-    cluster.patch("configmaps/settings", json!({"data": {"a": "edited", "theirs": "stays"}}));
+    cluster.patch(
+        "configmaps/settings",
+        json!({"data": {"a": "edited", "theirs": "stays"}}),
+    );
     cluster.kubectl(&direct, "set image deployment/app app=test.invalid/app:2");
     again(&sandbox);
-    assert_eq!(cluster.get("configmaps/settings")["data"], json!({"a": "1", "theirs": "stays"}));
+    assert_eq!(
+        cluster.get("configmaps/settings")["data"],
+        json!({"a": "1", "theirs": "stays"})
+    );
     assert_eq!(
         cluster.get("deployments/app")["spec"]["template"]["spec"]["containers"][0]["image"],
         "test.invalid/app:1"
@@ -109,7 +128,9 @@ fn an_unchanged_set_causes_no_write_even_after_a_restart_and_drift_is_mended() {
 
     deployment["spec"]["template"]["spec"]["containers"][0]["env"] = json!(null);
     declare(&sandbox, &cluster.namespace, "", &[deployment.clone()]);
-    sandbox.ok("plan source --run").says("- spec.template.spec.containers[0].env");
+    sandbox
+        .ok("plan source --run")
+        .says("- spec.template.spec.containers[0].env");
     sandbox.up(0);
     let live = cluster.get("deployments/app");
     assert!(
@@ -117,11 +138,20 @@ fn an_unchanged_set_causes_no_write_even_after_a_restart_and_drift_is_mended() {
             && live["metadata"]["labels"]["added"] == "by-another"
     );
     assert!(
-        live["spec"]["template"]["metadata"]["annotations"]["kubectl.kubernetes.io/restartedAt"].is_string()
+        live["spec"]["template"]["metadata"]["annotations"]["kubectl.kubernetes.io/restartedAt"]
+            .is_string()
     );
-    assert!(cluster.get("configmaps/settings").is_object(), "pruning is opt-in");
+    assert!(
+        cluster.get("configmaps/settings").is_object(),
+        "pruning is opt-in"
+    );
 
-    declare(&sandbox, &cluster.namespace, "keep_foreign_metadata: false", &[deployment]);
+    declare(
+        &sandbox,
+        &cluster.namespace,
+        "keep_foreign_metadata: false",
+        &[deployment],
+    );
     sandbox.up(0);
     assert!(cluster.get("deployments/app")["metadata"]["labels"]["added"].is_null());
 }
@@ -134,7 +164,9 @@ fn what_qontract_reconcile_applied_is_recognised_and_loses_only_what_is_no_longe
         .iter()
         .find(|vector| {
             vector["manifest"]["kind"] == "ConfigMap"
-                && vector["manifest"]["data"].as_object().is_some_and(|data| data.len() > 1)
+                && vector["manifest"]["data"]
+                    .as_object()
+                    .is_some_and(|data| data.len() > 1)
         })
         .unwrap();
     let (mut declared, mut theirs) = (vector["manifest"].clone(), vector["manifest"].clone());
@@ -142,31 +174,56 @@ fn what_qontract_reconcile_applied_is_recognised_and_loses_only_what_is_no_longe
     sandbox.write("theirs.json", &theirs.to_string());
     cluster.kubectl(&sandbox, "apply -f theirs.json");
     let what = format!("configmaps/{}", name(&theirs));
-    cluster.patch(&what, json!({"metadata": {"labels": {"added": "by-another"}}}));
+    cluster.patch(
+        &what,
+        json!({"metadata": {"labels": {"added": "by-another"}}}),
+    );
     let before = cluster.get(&what);
-    declare(&sandbox, &cluster.namespace, "", std::slice::from_ref(&declared));
+    declare(
+        &sandbox,
+        &cluster.namespace,
+        "",
+        std::slice::from_ref(&declared),
+    );
     sandbox.up(0);
     assert_eq!(cluster.get(&what), before);
 
-    let key = declared["data"].as_object().unwrap().keys().next().unwrap().clone();
+    let key = declared["data"]
+        .as_object()
+        .unwrap()
+        .keys()
+        .next()
+        .unwrap()
+        .clone();
     declared["data"].as_object_mut().unwrap().remove(&key);
-    declare(&sandbox, &cluster.namespace, "", std::slice::from_ref(&declared));
+    declare(
+        &sandbox,
+        &cluster.namespace,
+        "",
+        std::slice::from_ref(&declared),
+    );
     sandbox.up(0);
     let live = cluster.get(&what);
     assert_eq!(
         (&live["data"], &live["metadata"]["labels"]["added"]),
         (&declared["data"], &json!("by-another"))
     );
-    assert!(!live["metadata"]["annotations"].to_string().contains("last-applied"));
+    assert!(
+        !live["metadata"]["annotations"]
+            .to_string()
+            .contains("last-applied")
+    );
 }
 
 #[test]
 fn anothers_object_is_a_conflict_until_it_is_taken_over() {
     let (sandbox, cluster) = setup();
-    for (name, integration, caller) in
-        [("theirs", "other", "none"), ("callers", "openshift_resources", "known")]
-    {
-        let annotations = json!({"qontract.integration": integration, "qontract.caller_name": caller});
+    for (name, integration, caller) in [
+        ("theirs", "other", "none"),
+        ("callers", "openshift_resources", "known"),
+    ] {
+        let annotations =
+            json!({"qontract.integration": integration, "qontract.caller_name": caller});
         cluster.create(
             "configmaps",
             json!({"metadata": {"name": name, "annotations": annotations}, "data": {"a": "old"}}),
@@ -177,13 +234,23 @@ fn anothers_object_is_a_conflict_until_it_is_taken_over() {
         ["theirs", "callers", "free"]
             .map(|name| cluster.get(&format!("configmaps/{name}"))["data"]["a"].clone())
     };
-    declare(&sandbox, &cluster.namespace, "caller: ours\n  known_callers: [known]", &objects);
+    declare(
+        &sandbox,
+        &cluster.namespace,
+        "caller: ours\n  known_callers: [known]",
+        &objects,
+    );
     sandbox
         .up(1)
         .says("ConfigMap theirs is managed by integration other")
         .says("ConfigMap callers is managed by caller known");
     assert_eq!(values(), ["old", "old", "new"]);
-    declare(&sandbox, &cluster.namespace, "caller: ours\n  take_over: true", &objects);
+    declare(
+        &sandbox,
+        &cluster.namespace,
+        "caller: ours\n  take_over: true",
+        &objects,
+    );
     sandbox.up(0);
     assert_eq!(values(), ["new"; 3]);
 }
@@ -206,7 +273,10 @@ fn pruning_is_bounded_spares_what_has_an_owner_and_never_follows_an_error() {
     sandbox.ok("apply source --wait");
     worker.await_metric(r#"kind="ConfigMap",state="current"} 4"#);
     let owner = json!({"apiVersion": "v1", "kind": "ConfigMap", "name": "kept", "uid": cluster.get("configmaps/kept")["metadata"]["uid"]});
-    cluster.patch("configmaps/owned", json!({"metadata": {"ownerReferences": [owner]}}));
+    cluster.patch(
+        "configmaps/owned",
+        json!({"metadata": {"ownerReferences": [owner]}}),
+    );
     cluster.create("configmaps", json!({"metadata": {"name": "copy", "annotations": cluster.get("configmaps/one")["metadata"]["annotations"]}}));
 
     declare(
@@ -216,10 +286,20 @@ fn pruning_is_bounded_spares_what_has_an_owner_and_never_follows_an_error() {
         &[objects[0].clone(), config("bad", json!({"a": 1}))],
     );
     sandbox.up(1).says("configmaps/bad");
-    declare(&sandbox, &cluster.namespace, "prune: {max: 1}", &objects[..1]);
+    declare(
+        &sandbox,
+        &cluster.namespace,
+        "prune: {max: 1}",
+        &objects[..1],
+    );
     sandbox.up(1).says("held").says("it would prune 2 objects");
     assert_eq!(names().len(), 5);
-    declare(&sandbox, &cluster.namespace, "prune: {max: 2}", &objects[..1]);
+    declare(
+        &sandbox,
+        &cluster.namespace,
+        "prune: {max: 2}",
+        &objects[..1],
+    );
     sandbox.up(0);
     assert_eq!(names(), ["copy", "kept", "owned"]);
 
@@ -239,7 +319,11 @@ fn an_immutable_field_recreates_only_listed_kinds_and_hands_replica_sets_and_cla
         [workload("Deployment", label, json!({})), service, set]
     };
     let class = json!({"metadata": {"name": cluster.namespace}, "provisioner": "test.invalid/disk", "allowVolumeExpansion": true});
-    cluster.call(Method::POST, "/apis/storage.k8s.io/v1/storageclasses", class);
+    cluster.call(
+        Method::POST,
+        "/apis/storage.k8s.io/v1/storageclasses",
+        class,
+    );
     for name in ["data-app-0", "logs-app-0"] {
         let mut spec = json!({"accessModes": ["ReadWriteOnce"], "storageClassName": cluster.namespace, "resources": {"requests": {"storage": "1Gi"}}});
         let volume = json!({"accessModes": ["ReadWriteOnce"], "storageClassName": cluster.namespace, "capacity": {"storage": "1Gi"}, "hostPath": {"path": "/none"}});
@@ -249,20 +333,34 @@ fn an_immutable_field_recreates_only_listed_kinds_and_hands_replica_sets_and_cla
             "/api/v1/persistentvolumes",
             json!({"metadata": {"name": spec["volumeName"]}, "spec": volume}),
         );
-        cluster.create("persistentvolumeclaims", json!({"metadata": {"name": name}, "spec": spec}));
+        cluster.create(
+            "persistentvolumeclaims",
+            json!({"metadata": {"name": name}, "spec": spec}),
+        );
     }
     declare(&sandbox, &cluster.namespace, "", &objects("old", "", "1Gi"));
     sandbox.up(0);
     eventually("bound claims", || {
-        cluster.list("persistentvolumeclaims").iter().all(|claim| claim["status"]["phase"] == "Bound")
+        cluster
+            .list("persistentvolumeclaims")
+            .iter()
+            .all(|claim| claim["status"]["phase"] == "Bound")
     });
     let uids = || {
         ["deployments/app", "services/app", "statefulsets/app"]
             .map(|what| cluster.get(what)["metadata"]["uid"].clone())
     };
-    let (before, old_set) = (uids(), format!("replicasets/{}", name(&cluster.list("replicasets")[0])));
+    let (before, old_set) = (
+        uids(),
+        format!("replicasets/{}", name(&cluster.list("replicasets")[0])),
+    );
 
-    declare(&sandbox, &cluster.namespace, "", &objects("new", "None", "2Gi"));
+    declare(
+        &sandbox,
+        &cluster.namespace,
+        "",
+        &objects("new", "None", "2Gi"),
+    );
     sandbox.up(1).says("add Service to `recreate`");
     assert_eq!(uids(), before);
     declare(
@@ -272,10 +370,20 @@ fn an_immutable_field_recreates_only_listed_kinds_and_hands_replica_sets_and_cla
         &objects("new", "None", "2Gi"),
     );
     sandbox.up(0);
-    assert!(uids().iter().all(|uid| uid.is_string() && !before.contains(uid)));
-    assert_eq!(cluster.get(&old_set)["metadata"]["ownerReferences"][0]["uid"], uids()[0]);
+    assert!(
+        uids()
+            .iter()
+            .all(|uid| uid.is_string() && !before.contains(uid))
+    );
+    assert_eq!(
+        cluster.get(&old_set)["metadata"]["ownerReferences"][0]["uid"],
+        uids()[0]
+    );
     let size = |claim: &Value| claim["spec"]["resources"]["requests"]["storage"].clone();
-    assert_eq!(Vec::from_iter(cluster.list("persistentvolumeclaims").iter().map(size)), ["2Gi", "1Gi"]);
+    assert_eq!(
+        Vec::from_iter(cluster.list("persistentvolumeclaims").iter().map(size)),
+        ["2Gi", "1Gi"]
+    );
 }
 
 #[test]
@@ -305,26 +413,52 @@ fn references_are_checked_first_and_a_changed_secret_recycles_its_readers_and_is
         "a",
         json!({"env": [{"name": "P", "valueFrom": {"secretKeyRef": {"name": "login", "key": "password"}}}]}),
     );
-    sandbox.write(".trimtab/secrets.json", r#"{"team": {"password": "first-marker"}}"#);
-    declare(&sandbox, &cluster.namespace, "", &[secret("other"), reader.clone()]);
+    sandbox.write(
+        ".trimtab/secrets.json",
+        r#"{"team": {"password": "first-marker"}}"#,
+    );
+    declare(
+        &sandbox,
+        &cluster.namespace,
+        "",
+        &[secret("other"), reader.clone()],
+    );
     sandbox
         .up(1)
         .says("Deployment app reads Secret login, which has no key password")
         .says("objects.yaml:1: Secret login has literal data");
     assert!(cluster.secret("login").is_null());
 
-    declare(&sandbox, &cluster.namespace, "", &[secret("password"), reader]);
+    declare(
+        &sandbox,
+        &cluster.namespace,
+        "",
+        &[secret("password"), reader],
+    );
     sandbox.up(0);
     let first = version(&cluster, "secrets/login");
     again(&sandbox);
-    assert_eq!((cluster.restarts("app"), version(&cluster, "secrets/login")), (0, first));
+    assert_eq!(
+        (cluster.restarts("app"), version(&cluster, "secrets/login")),
+        (0, first)
+    );
     sandbox.edit(".trimtab/secrets.json", "first", "second");
     sandbox.edit("source/app/objects.yaml", "literal-marker", "other-marker");
-    let shown = sandbox.ok("plan source --run").says("~ data.password: (hidden) → (hidden)").out.clone()
+    let shown = sandbox
+        .ok("plan source --run")
+        .says("~ data.password: (hidden) → (hidden)")
+        .out
+        .clone()
         + &sandbox.ok("render source").out;
     sandbox.up(0);
     assert!(!(shown + &sandbox.ok(&format!("logs {PATH}")).out).contains("marker"));
-    assert_eq!((cluster.restarts("app"), &cluster.secret("login")["password"]), (1, &json!("second-marker")));
+    assert_eq!(
+        (
+            cluster.restarts("app"),
+            &cluster.secret("login")["password"]
+        ),
+        (1, &json!("second-marker"))
+    );
 }
 
 #[test]
@@ -335,7 +469,12 @@ fn ready_means_rolled_out_and_an_autoscalers_replicas_stay() {
     let target = json!({"apiVersion": "apps/v1", "kind": "Deployment", "name": "app"});
     let scaler = json!({"apiVersion": "autoscaling/v2", "kind": "HorizontalPodAutoscaler", "metadata": {"name": "app"}, "spec": {"scaleTargetRef": target, "minReplicas": 2, "maxReplicas": 2}});
     let kinds = "kinds: [Deployment, HorizontalPodAutoscaler]";
-    declare(&sandbox, &cluster.namespace, kinds, &[deployment.clone(), scaler.clone()]);
+    declare(
+        &sandbox,
+        &cluster.namespace,
+        kinds,
+        &[deployment.clone(), scaler.clone()],
+    );
     let _worker = sandbox.worker();
     sandbox.ok("apply source");
     eventually("its step", || {
@@ -344,8 +483,10 @@ fn ready_means_rolled_out_and_an_autoscalers_replicas_stay() {
     cluster.kubectl(&sandbox, "scale deployment/app --replicas 2");
     eventually("two Pods", || cluster.living_pods().len() == 2);
     cluster.living_pods().iter().for_each(|pod| {
-        cluster
-            .set_status(pod, json!({"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}))
+        cluster.set_status(
+            pod,
+            json!({"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}),
+        )
     });
     sandbox.wait(0);
 
@@ -358,8 +499,10 @@ fn ready_means_rolled_out_and_an_autoscalers_replicas_stay() {
 #[test]
 fn it_waits_for_its_namespace_and_applies_a_definition_before_its_objects() {
     let (sandbox, cluster) = setup();
-    let (later, group) =
-        (format!("{}-later", cluster.namespace), format!("{}.example.test", cluster.namespace));
+    let (later, group) = (
+        format!("{}-later", cluster.namespace),
+        format!("{}.example.test", cluster.namespace),
+    );
     let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
     let spec = json!({"group": group, "scope": "Namespaced", "names": {"kind": "Animal", "plural": "animals"}, "versions": [{"name": "v1", "served": true, "storage": true, "schema": schema}]});
     let definition = json!({"apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition", "metadata": {"name": format!("animals.{group}")}, "spec": spec});
@@ -369,8 +512,15 @@ fn it_waits_for_its_namespace_and_applies_a_definition_before_its_objects() {
     declare(&sandbox, &later, &more, &objects);
     let _worker = sandbox.worker();
     sandbox.ok("apply source");
-    assert_eq!(sandbox.await_phase(PATH, "waiting"), format!("waiting for namespace {later}"));
-    cluster.call(Method::POST, "/api/v1/namespaces", json!({"metadata": {"name": later}}));
+    assert_eq!(
+        sandbox.await_phase(PATH, "waiting"),
+        format!("waiting for namespace {later}")
+    );
+    cluster.call(
+        Method::POST,
+        "/api/v1/namespaces",
+        json!({"metadata": {"name": later}}),
+    );
     sandbox.wait(0);
 
     declare(&sandbox, &cluster.namespace, &more, &objects);
@@ -383,19 +533,35 @@ fn it_waits_for_its_namespace_and_applies_a_definition_before_its_objects() {
         )["spec"]["legs"]
             .clone()
     };
-    assert_eq!([legs(&later), legs(&cluster.namespace)], [json!(null), json!(2)]);
+    assert_eq!(
+        [legs(&later), legs(&cluster.namespace)],
+        [json!(null), json!(2)]
+    );
 }
 
 #[test]
 fn only_cluster_admin_gets_the_admin_token() {
     let (sandbox, cluster) = setup();
     let variable = crate::support::server_variable;
-    let weak = cluster.create("serviceaccounts/default/token", json!({"spec": {}}))["status"]["token"].take();
+    let weak =
+        cluster.create("serviceaccounts/default/token", json!({"spec": {}}))["status"]["token"]
+            .take();
     let ca = std::fs::read_to_string(variable("TEST_CA_FILE")).unwrap();
     let connection = json!({"server": variable("TEST_KUBERNETES_URL"), "token": weak, "admin_token": variable("TEST_KUBERNETES_TOKEN"), "ca": ca});
-    declare(&sandbox, &cluster.namespace, "cluster_admin: true", &[config("a", json!({}))]);
-    sandbox.exits(1, "validate source").says("has no `admin_token`");
-    sandbox.edit("source/module.yaml", "{context: test}", &connection.to_string());
+    declare(
+        &sandbox,
+        &cluster.namespace,
+        "cluster_admin: true",
+        &[config("a", json!({}))],
+    );
+    sandbox
+        .exits(1, "validate source")
+        .says("has no `admin_token`");
+    sandbox.edit(
+        "source/module.yaml",
+        "{context: test}",
+        &connection.to_string(),
+    );
     sandbox.up(0);
     declare(&sandbox, &cluster.namespace, "", &[config("a", json!({}))]);
     sandbox.up(1).says("forbidden");
@@ -404,7 +570,12 @@ fn only_cluster_admin_gets_the_admin_token() {
 #[test]
 fn a_bad_manifest_stops_its_resource_alone_with_file_and_line() {
     let (sandbox, cluster) = setup();
-    declare(&sandbox, &cluster.namespace, "managed_names: {ConfigMap: [a]}", &[config("a", json!({}))]);
+    declare(
+        &sandbox,
+        &cluster.namespace,
+        "managed_names: {ConfigMap: [a]}",
+        &[config("a", json!({}))],
+    );
     sandbox.write(
         "source/sharing.yaml",
         &format!(
@@ -412,8 +583,11 @@ fn a_bad_manifest_stops_its_resource_alone_with_file_and_line() {
         ),
     );
     sandbox.ok("apply source").says("2 created");
-    std::fs::rename(sandbox.file("source/app/objects.yaml"), sandbox.file("source/app/objects-renamed.yaml"))
-        .unwrap();
+    std::fs::rename(
+        sandbox.file("source/app/objects.yaml"),
+        sandbox.file("source/app/objects-renamed.yaml"),
+    )
+    .unwrap();
     sandbox.ok("apply source").says("2 unchanged");
     for (text, error) in [
         ("data:\n\ta: b", "more.yaml:2: "),
@@ -425,7 +599,10 @@ fn a_bad_manifest_stops_its_resource_alone_with_file_and_line() {
             "apiVersion: v1\nkind: ConfigMap\nmetadata: {name: b}",
             "more.yaml:3: ConfigMap b is not in the resource's `managed_names`",
         ),
-        ("apiVersion: v1\nkind: ConfigMap\nmetadata: {name: a}", "ConfigMap/a is declared twice"),
+        (
+            "apiVersion: v1\nkind: ConfigMap\nmetadata: {name: a}",
+            "ConfigMap/a is declared twice",
+        ),
         (
             "apiVersion: v1\nkind: Secret\nmetadata: {name: a, namespace: elsewhere}",
             "names a namespace that is not the resource's",
@@ -433,22 +610,40 @@ fn a_bad_manifest_stops_its_resource_alone_with_file_and_line() {
         ("data: {}", "more.yaml:1: a manifest needs apiVersion"),
     ] {
         sandbox.write("source/app/more.yaml", text);
-        sandbox.exits(1, "apply source").says(error).says("1 unchanged");
+        sandbox
+            .exits(1, "apply source")
+            .says(error)
+            .says("1 unchanged");
     }
     std::fs::remove_dir_all(sandbox.file("source/app")).unwrap();
-    sandbox.exits(1, "validate source").says("matches no manifest");
+    sandbox
+        .exits(1, "validate source")
+        .says("matches no manifest");
 }
 
 #[test]
 fn pruning_spares_a_namespace_and_what_a_workload_reads_and_an_emptied_file_prunes_nothing() {
     let (sandbox, cluster) = setup();
     let more = "kinds: [Namespace, ConfigMap, Deployment]\n  prune: {max: 5}";
-    let namespace = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": cluster.namespace}});
-    let reader = workload("Deployment", "a", json!({"envFrom": [{"configMapRef": {"name": "settings"}}]}));
-    sandbox.write("source/app/settings.yaml", &config("settings", json!({})).to_string());
+    let namespace =
+        json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": cluster.namespace}});
+    let reader = workload(
+        "Deployment",
+        "a",
+        json!({"envFrom": [{"configMapRef": {"name": "settings"}}]}),
+    );
+    sandbox.write(
+        "source/app/settings.yaml",
+        &config("settings", json!({})).to_string(),
+    );
     declare(&sandbox, "cluster", more, std::slice::from_ref(&reader));
     sandbox.up(1).says("needs a namespace");
-    declare(&sandbox, &cluster.namespace, more, &[namespace, reader.clone()]);
+    declare(
+        &sandbox,
+        &cluster.namespace,
+        more,
+        &[namespace, reader.clone()],
+    );
     sandbox.up(0);
     declare(&sandbox, &cluster.namespace, more, &[reader]);
     sandbox.up(0);
@@ -457,19 +652,35 @@ fn pruning_spares_a_namespace_and_what_a_workload_reads_and_an_emptied_file_prun
     sandbox.write("source/app/settings.yaml", "");
     sandbox.up(1).says("settings.yaml: it holds no manifest");
     std::fs::remove_file(sandbox.file("source/app/settings.yaml")).unwrap();
-    sandbox.up(1).says("is no longer declared and would be pruned");
+    sandbox
+        .up(1)
+        .says("is no longer declared and would be pruned");
     assert!(cluster.get("configmaps/settings")["metadata"]["uid"].is_string());
 }
 
 #[test]
 fn a_plan_hides_a_secret_that_is_no_longer_declared() {
     let (sandbox, cluster) = setup();
-    sandbox.write(".trimtab/secrets.json", r#"{"team": {"password": "the-marker"}}"#);
+    sandbox.write(
+        ".trimtab/secrets.json",
+        r#"{"team": {"password": "the-marker"}}"#,
+    );
     let secret = json!({"$secret": "team", "field": "password"});
-    declare(&sandbox, &cluster.namespace, "", &[config("a", json!({"p": secret}))]);
+    declare(
+        &sandbox,
+        &cluster.namespace,
+        "",
+        &[config("a", json!({"p": secret}))],
+    );
     sandbox.up(0);
     declare(&sandbox, &cluster.namespace, "", &[config("a", json!({}))]);
-    assert!(!sandbox.ok("plan source --run").says("- data.p: (hidden)").out.contains("marker"));
+    assert!(
+        !sandbox
+            .ok("plan source --run")
+            .says("- data.p: (hidden)")
+            .out
+            .contains("marker")
+    );
 
     let mut misplaced = config("a", json!({}));
     misplaced["metadata"]["annotations"] = secret;
@@ -483,19 +694,29 @@ fn new_configuration_and_a_new_image_make_one_rollout() {
     for version in ["1", "2"] {
         let mut settings = config("settings", json!({"version": version}));
         settings["metadata"]["annotations"] = json!({"qontract.recycle": "true"});
-        let container = json!({"envFrom": [{"configMapRef": {"name": "settings"}}], "args": [version]});
-        declare(&sandbox, &cluster.namespace, "", &[settings, workload("Deployment", "a", container)]);
+        let container =
+            json!({"envFrom": [{"configMapRef": {"name": "settings"}}], "args": [version]});
+        declare(
+            &sandbox,
+            &cluster.namespace,
+            "",
+            &[settings, workload("Deployment", "a", container)],
+        );
         sandbox.up(0);
     }
     assert_eq!(cluster.list("replicasets").len(), 2);
-    assert!(!cluster.get("configmaps/settings").to_string().contains(r#""trimtab/restart-pending""#));
+    assert!(
+        !cluster
+            .get("configmaps/settings")
+            .to_string()
+            .contains(r#""trimtab/restart-pending""#)
+    );
 }
 
 #[test]
 fn a_job_that_removed_itself_does_not_run_again() {
     let (sandbox, cluster) = setup();
-    let pod =
-        json!({"restartPolicy": "Never", "containers": [{"name": "job", "image": "test.invalid/app:1"}]});
+    let pod = json!({"restartPolicy": "Never", "containers": [{"name": "job", "image": "test.invalid/app:1"}]});
     let job = json!({"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": "migrate"}, "spec": {"ttlSecondsAfterFinished": 0, "template": {"spec": pod}}});
     declare(&sandbox, &cluster.namespace, "kinds: [Job]", &[job]);
     let _worker = sandbox.worker();
@@ -511,13 +732,25 @@ fn a_job_that_removed_itself_does_not_run_again() {
 #[test]
 fn a_service_is_not_deleted_for_an_address_that_another_holds() {
     let (sandbox, cluster) = setup();
-    let other =
-        cluster.create("services", json!({"metadata": {"name": "other"}, "spec": {"ports": [{"port": 80}]}}));
+    let other = cluster.create(
+        "services",
+        json!({"metadata": {"name": "other"}, "spec": {"ports": [{"port": 80}]}}),
+    );
     let mut service = json!({"apiVersion": "v1", "kind": "Service", "metadata": {"name": "app"}, "spec": {"ports": [{"port": 80}]}});
-    declare(&sandbox, &cluster.namespace, "recreate: [Service]", std::slice::from_ref(&service));
+    declare(
+        &sandbox,
+        &cluster.namespace,
+        "recreate: [Service]",
+        std::slice::from_ref(&service),
+    );
     sandbox.up(0);
     service["spec"]["clusterIP"] = other["spec"]["clusterIP"].clone();
-    declare(&sandbox, &cluster.namespace, "recreate: [Service]", &[service]);
+    declare(
+        &sandbox,
+        &cluster.namespace,
+        "recreate: [Service]",
+        &[service],
+    );
     sandbox.up(1).says("Service other has its new address");
     assert!(cluster.get("services/app").is_object());
 }

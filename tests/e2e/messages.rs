@@ -30,7 +30,14 @@ fn publish(sandbox: &Sandbox, setup: Setup, body: &str) {
         return assert!(python.arg(body).status().unwrap().success());
     }
     assert_eq!(setup, Setup::Sqlite);
-    block_on(async { sandbox.queue().await.send(Lane::Foreground, vec![body.into()]).await.unwrap() });
+    block_on(async {
+        sandbox
+            .queue()
+            .await
+            .send(Lane::Foreground, vec![body.into()])
+            .await
+            .unwrap()
+    });
 }
 
 fn an_ordinary_clients_request_is_honoured_once(setup: Setup) {
@@ -41,9 +48,21 @@ fn an_ordinary_clients_request_is_honoured_once(setup: Setup) {
     let request = json!({"state_path": path("db"), "request": true, "id": "1f0c3a52-7e0b-4d55-9d0e-6f1f3b1c2a10", "reason": "webhook"});
     publish(&sandbox, setup, &request.to_string());
     sandbox.await_runs(3);
-    publish(&sandbox, setup, &json!({"Type": "Notification", "Message": request.to_string()}).to_string());
-    publish(&sandbox, setup, &json!({"state_path": path("db"), "action": "Destroy"}).to_string());
-    publish(&sandbox, setup, &json!({"state_path": path("marker"), "request": true}).to_string());
+    publish(
+        &sandbox,
+        setup,
+        &json!({"Type": "Notification", "Message": request.to_string()}).to_string(),
+    );
+    publish(
+        &sandbox,
+        setup,
+        &json!({"state_path": path("db"), "action": "Destroy"}).to_string(),
+    );
+    publish(
+        &sandbox,
+        setup,
+        &json!({"state_path": path("marker"), "request": true}).to_string(),
+    );
     sandbox.await_runs(4);
     sandbox.wait(0);
     assert_eq!(sandbox.runs()[2..], ["db Apply 1", "marker Apply 1"]);
@@ -60,27 +79,63 @@ fn bad_messages_are_dead_lettered_intact_and_hold_up_no_good_one(setup: Setup) {
     sandbox.ok("apply source --wait --timeout 120s");
     let bad = [
         ("{not json é".to_owned(), json!(null), "not JSON"),
-        (json!({"state_path": path("db"), "version": 7}).to_string(), json!(null), "version 7 is unknown"),
-        (json!({"state_path": path("nobody")}).to_string(), json!(path("nobody")), "unknown path"),
+        (
+            json!({"state_path": path("db"), "version": 7}).to_string(),
+            json!(null),
+            "version 7 is unknown",
+        ),
+        (
+            json!({"state_path": path("nobody")}).to_string(),
+            json!(path("nobody")),
+            "unknown path",
+        ),
     ];
-    bad.iter().for_each(|(body, ..)| publish(&sandbox, setup, body));
-    let own_and_late = trimtab_schemas::Message::wake(path("removed").parse().unwrap(), "late").to_bytes();
+    bad.iter()
+        .for_each(|(body, ..)| publish(&sandbox, setup, body));
+    let own_and_late =
+        trimtab_schemas::Message::wake(path("removed").parse().unwrap(), "late").to_bytes();
     publish(&sandbox, setup, str::from_utf8(&own_and_late).unwrap());
-    publish(&sandbox, setup, &json!({"state_path": path("db"), "request": true}).to_string());
+    publish(
+        &sandbox,
+        setup,
+        &json!({"state_path": path("db"), "request": true}).to_string(),
+    );
     sandbox.await_runs(2);
 
-    eventually("three dead letters", || sandbox.column("dlq list", "id").len() >= 3);
+    eventually("three dead letters", || {
+        sandbox.column("dlq list", "id").len() >= 3
+    });
     let letters = sandbox.json("dlq list");
     assert_eq!(letters.as_array().unwrap().len(), 3);
     for (body, path, cause) in &bad {
-        let letter = letters.as_array().unwrap().iter().find(|letter| letter["body"] == *body).unwrap();
-        assert!(letter["path"] == *path && letter["cause"].as_str().unwrap().contains(cause), "{letter}");
+        let letter = letters
+            .as_array()
+            .unwrap()
+            .iter()
+            .find(|letter| letter["body"] == *body)
+            .unwrap();
+        assert!(
+            letter["path"] == *path && letter["cause"].as_str().unwrap().contains(cause),
+            "{letter}"
+        );
     }
-    assert_eq!(sandbox.json(&format!("dlq show {}", letters[0]["id"].as_str().unwrap())), letters[0]);
+    assert_eq!(
+        sandbox.json(&format!("dlq show {}", letters[0]["id"].as_str().unwrap())),
+        letters[0]
+    );
     sandbox.exits(1, "dlq purge no-such-id");
-    assert_eq!(sandbox.column("dlq purge --cause JSON", "body"), [bad[0].0.as_str()]);
-    assert_eq!(sandbox.column("dlq purge --path test/**", "body"), [bad[2].0.as_str()]);
-    assert_eq!(sandbox.column("dlq purge --all", "body"), [bad[1].0.as_str()]);
+    assert_eq!(
+        sandbox.column("dlq purge --cause JSON", "body"),
+        [bad[0].0.as_str()]
+    );
+    assert_eq!(
+        sandbox.column("dlq purge --path test/**", "body"),
+        [bad[2].0.as_str()]
+    );
+    assert_eq!(
+        sandbox.column("dlq purge --all", "body"),
+        [bad[1].0.as_str()]
+    );
     assert_eq!(sandbox.json("dlq list"), json!([]));
 }
 
@@ -91,11 +146,20 @@ fn a_parked_resource_is_listed_and_a_redrive_revives_it(setup: Setup) {
     let _worker = sandbox.worker();
     sandbox.exits(1, "apply source --wait --timeout 120s");
     let letters = sandbox.json("dlq list");
-    assert_eq!((letters.as_array().unwrap().len(), &letters[0]["path"]), (1, &json!(path("db"))));
-    assert_eq!(letters[0]["cause"], "Apply failed after 2 attempts: exit code 3: the quota is used up");
+    assert_eq!(
+        (letters.as_array().unwrap().len(), &letters[0]["path"]),
+        (1, &json!(path("db")))
+    );
+    assert_eq!(
+        letters[0]["cause"],
+        "Apply failed after 2 attempts: exit code 3: the quota is used up"
+    );
 
     sandbox.switch("fail-db", false);
-    sandbox.ok(&format!("dlq redrive {}", letters[0]["id"].as_str().unwrap()));
+    sandbox.ok(&format!(
+        "dlq redrive {}",
+        letters[0]["id"].as_str().unwrap()
+    ));
     sandbox.wait(0);
     assert_eq!(sandbox.json("dlq list"), json!([]));
     assert_eq!(sandbox.runs().len(), 3);
@@ -108,7 +172,11 @@ fn a_dead_letter_that_another_tool_moves_back_revives_its_resource_too() {
     sandbox.declare(&[resource("db", "")]);
     sandbox.up(1);
     sandbox.switch("fail-db", false);
-    publish(&sandbox, Setup::Sqlite, sandbox.json("dlq list")[0]["body"].as_str().unwrap());
+    publish(
+        &sandbox,
+        Setup::Sqlite,
+        sandbox.json("dlq list")[0]["body"].as_str().unwrap(),
+    );
     let _worker = sandbox.worker();
     eventually("it is ready", || sandbox.status("db")["phase"] == "ready");
 }
@@ -117,8 +185,15 @@ fn a_dead_letter_that_another_tool_moves_back_revives_its_resource_too() {
 fn a_body_that_is_not_text_is_kept_byte_for_byte() {
     let sandbox = Sandbox::new(Setup::Sqlite);
     block_on(async {
-        sandbox.queue().await.send(Lane::Foreground, vec![vec![0xFF, 0, 0x1B]]).await.unwrap()
+        sandbox
+            .queue()
+            .await
+            .send(Lane::Foreground, vec![vec![0xFF, 0, 0x1B]])
+            .await
+            .unwrap()
     });
     let _worker = sandbox.worker();
-    eventually("its dead letter", || sandbox.column("dlq list", "body_base64") == ["/wAb"]);
+    eventually("its dead letter", || {
+        sandbox.column("dlq list", "body_base64") == ["/wAb"]
+    });
 }

@@ -21,15 +21,24 @@ fn log(sandbox: &Sandbox) -> String {
 
 #[test]
 fn a_module_gets_the_contract_and_none_of_the_workers_credentials() {
-    let mut sandbox = one(r#"env; echo "work holds: $(ls -A "$WORK")""#, "  PORT: 8080");
-    [("AWS_SECRET_ACCESS_KEY", "the-workers"), ("HOME", "/nowhere"), ("LC_TIME", "C")]
-        .into_iter()
-        .for_each(|(name, value)| sandbox.set(name, value));
+    let mut sandbox = one(
+        r#"env; echo "work holds: $(ls -A "$WORK")""#,
+        "  PORT: 8080",
+    );
+    [
+        ("AWS_SECRET_ACCESS_KEY", "the-workers"),
+        ("HOME", "/nowhere"),
+        ("LC_TIME", "C"),
+    ]
+    .into_iter()
+    .for_each(|(name, value)| sandbox.set(name, value));
     sandbox.up(0);
     let log = log(&sandbox);
     let run_id = format!(
         "TRIMTAB_RUN_ID={}",
-        sandbox.json(&format!("why {}", path("db")))["last_run"]["run_id"].as_str().unwrap()
+        sandbox.json(&format!("why {}", path("db")))["last_run"]["run_id"]
+            .as_str()
+            .unwrap()
     );
     let expected = [
         "ACTION=Apply",
@@ -43,10 +52,15 @@ fn a_module_gets_the_contract_and_none_of_the_workers_credentials() {
     for line in expected.into_iter().chain([run_id.as_str()]) {
         assert!(log.lines().any(|found| found == line), "no {line} in {log}");
     }
-    assert!(!log.contains("AWS_") && !log.contains("TRIMTAB_QUEUE"), "{log}");
-    let provision =
-        json!({"provision_provider": "test", "provisioner": "dev", "provider": "thing", "identifier": "db"});
-    assert_eq!(sandbox.input("db"), json!({"data": {"size": 10}, "provision": provision}));
+    assert!(
+        !log.contains("AWS_") && !log.contains("TRIMTAB_QUEUE"),
+        "{log}"
+    );
+    let provision = json!({"provision_provider": "test", "provisioner": "dev", "provider": "thing", "identifier": "db"});
+    assert_eq!(
+        sandbox.input("db"),
+        json!({"data": {"size": 10}, "provision": provision})
+    );
 }
 
 #[test]
@@ -66,18 +80,29 @@ fn a_timeout_asks_first_and_then_ends_the_whole_group() {
     let sandbox = one(script, "timeout: 2s\nretry: {attempts: 1}");
     sandbox.up(1).says("timed out after 2s: asked to stop");
     let group = sandbox.pids("db")[0].to_string();
-    let table =
-        String::from_utf8(sandbox.program("ps").args(["-A", "-o", "pgid=,stat="]).output().unwrap().stdout)
-            .unwrap();
+    let table = String::from_utf8(
+        sandbox
+            .program("ps")
+            .args(["-A", "-o", "pgid=,stat="])
+            .output()
+            .unwrap()
+            .stdout,
+    )
+    .unwrap();
     assert!(
-        !table.lines().any(|line| line.split_whitespace().next() == Some(&group) && !line.contains('Z')),
+        !table
+            .lines()
+            .any(|line| line.split_whitespace().next() == Some(&group) && !line.contains('Z')),
         "{table}"
     );
 }
 
 #[test]
 fn only_the_end_of_a_flood_of_output_is_kept() {
-    let sandbox = one("head -c 30000000 /dev/zero | tr '\\0' x; printf '\\377 last words'", "");
+    let sandbox = one(
+        "head -c 30000000 /dev/zero | tr '\\0' x; printf '\\377 last words'",
+        "",
+    );
     sandbox.up(0);
     let log = log(&sandbox);
     assert!(
@@ -90,8 +115,14 @@ fn only_the_end_of_a_flood_of_output_is_kept() {
 #[test]
 fn each_way_of_failing_has_its_own_cause() {
     for (script, cause) in [
-        (r#"echo '{"a": 1}' >"$WORK/output.json""#, "output.json is invalid: `a` must be"),
-        (r#"rm "$WORK/output.json"; mkfifo "$WORK/output.json""#, "it is not a regular file"),
+        (
+            r#"echo '{"a": 1}' >"$WORK/output.json""#,
+            "output.json is invalid: `a` must be",
+        ),
+        (
+            r#"rm "$WORK/output.json"; mkfifo "$WORK/output.json""#,
+            "it is not a regular file",
+        ),
         ("kill -KILL $$", "killed by signal 9"),
     ] {
         one(script, "retry: {attempts: 1}").up(1).says(cause);
@@ -107,7 +138,11 @@ fn each_way_of_failing_has_its_own_cause() {
 #[test]
 fn a_program_is_started_as_a_shell_would_or_the_cause_says_why_not() {
     for (text, mode, cause) in [
-        ("echo \"ran with $1\"; exit 3", 0o755, "exit code 3: ran with a b"),
+        (
+            "echo \"ran with $1\"; exit 3",
+            0o755,
+            "exit code 3: ran with a b",
+        ),
         ("#!/no/such/interpreter", 0o755, "the interpreter that"),
         ("\0for another machine", 0o755, "Exec format error"),
         ("#!/bin/sh", 0o644, "tool is not executable"),
@@ -130,10 +165,17 @@ fn inputs_and_outputs_larger_than_a_record_pass_through() {
         r#"printf '{"big": {"value": "%s"}}' "$(head -c 500000 /dev/zero | tr '\0' o)" >"$WORK/output.json""#,
         "",
     );
-    let spec = format!("spec: {{own: {}, from: {{$output: {}, key: big}}}}", "i".repeat(900_000), path("db"));
+    let spec = format!(
+        "spec: {{own: {}, from: {{$output: {}, key: big}}}}",
+        "i".repeat(900_000),
+        path("db")
+    );
     sandbox.declare(&[resource("db", ""), resource("app", &spec)]);
     sandbox.up(0);
-    assert!(sandbox.input("app")["data"] == json!({"own": "i".repeat(900_000), "from": "o".repeat(500_000)}));
+    assert!(
+        sandbox.input("app")["data"]
+            == json!({"own": "i".repeat(900_000), "from": "o".repeat(500_000)})
+    );
 }
 
 #[test]
@@ -142,13 +184,18 @@ fn a_worker_that_may_not_run_commands_parks_the_resource_and_says_so() {
     sandbox.set("TRIMTAB_ALLOW_COMMANDS", false);
     sandbox.exits(2, "up source").says("--allow-commands");
     let _worker = sandbox.worker();
-    sandbox.exits(1, "apply source --wait --timeout 120s").says("start it with --allow-commands");
+    sandbox
+        .exits(1, "apply source --wait --timeout 120s")
+        .says("start it with --allow-commands");
     assert!(sandbox.runs().is_empty());
 }
 
 #[test]
 fn a_child_that_leaves_the_group_does_not_outlive_the_run() {
-    let sandbox = one(r#"bash -c 'set -m; sleep 60 & echo $! >"$CONTROL/child"'"#, "");
+    let sandbox = one(
+        r#"bash -c 'set -m; sleep 60 & echo $! >"$CONTROL/child"'"#,
+        "",
+    );
     sandbox.up(0);
     let state = sandbox
         .program("ps")

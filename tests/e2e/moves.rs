@@ -44,11 +44,23 @@ fn a_move_carries_record_history_and_outputs_and_is_harmless_if_left_in(setup: S
     };
     declare("");
     let plan = sandbox.json("plan source");
-    assert_eq!((&plan[0]["change"], &plan[0]["moved_from"]), (&json!("move"), &json!(path("old"))));
+    assert_eq!(
+        (&plan[0]["change"], &plan[0]["moved_from"]),
+        (&json!("move"), &json!(path("old")))
+    );
     sandbox.up(0).says("2 moved, 1 unchanged");
-    assert_eq!(sandbox.column("status", "path"), ["later", "new", "viewer"].map(path));
-    assert_eq!(sandbox.json(&format!("outputs {} --show-secrets", path("new")))["key"], "a-long-key");
-    assert_eq!(sandbox.column(&format!("history {}", path("new")), "result"), ["moved", "succeeded"]);
+    assert_eq!(
+        sandbox.column("status", "path"),
+        ["later", "new", "viewer"].map(path)
+    );
+    assert_eq!(
+        sandbox.json(&format!("outputs {} --show-secrets", path("new")))["key"],
+        "a-long-key"
+    );
+    assert_eq!(
+        sandbox.column(&format!("history {}", path("new")), "result"),
+        ["moved", "succeeded"]
+    );
     sandbox.ok(&format!("logs {}", path("new"))).says("made");
     // Only the spec that changed runs, and its module still knows it by its first name.
     assert_eq!(sandbox.runs()[3..], ["reader Apply 2"]);
@@ -58,7 +70,10 @@ fn a_move_carries_record_history_and_outputs_and_is_harmless_if_left_in(setup: S
     declare("delete: true");
     sandbox.up(0);
     assert_eq!(
-        (sandbox.runs().last().unwrap().as_str(), sandbox.json("status")),
+        (
+            sandbox.runs().last().unwrap().as_str(),
+            sandbox.json("status")
+        ),
         ("old Destroy 2", json!([]))
     );
     assert!(!sandbox.read(".trimtab/secrets.json").contains("a-long-key"));
@@ -69,15 +84,24 @@ fn a_move_carries_record_history_and_outputs_and_is_harmless_if_left_in(setup: S
 fn a_new_resource_like_an_orphan_is_refused_until_someone_says_what_was_meant() {
     let elsewhere = "kind: Resource\npath: test/prod/thing/old\nspec: {size: 2}\n---\n".to_owned();
     let lookalikes = [
-        (resource("new", "spec: {size: 1}"), "has the same spec as the orphan"),
+        (
+            resource("new", "spec: {size: 1}"),
+            "has the same spec as the orphan",
+        ),
         (elsewhere, "has the same identifier as the orphan"),
-        (moved("new", "odl", "spec: {size: 2}"), "is `moved_from` a path that has no record"),
+        (
+            moved("new", "odl", "spec: {size: 2}"),
+            "is `moved_from` a path that has no record",
+        ),
     ];
     for (way, (lookalike, cause)) in lookalikes.into_iter().enumerate() {
         let sandbox = running(&[resource("old", "spec: {size: 1}")]);
         sandbox.declare(std::slice::from_ref(&lookalike));
         for _ in 0..2 {
-            sandbox.up(1).says(cause).says(&format!("moved_from: {}", path("old")));
+            sandbox
+                .up(1)
+                .says(cause)
+                .says(&format!("moved_from: {}", path("old")));
         }
         assert_eq!(sandbox.runs().len(), 1);
         match way {
@@ -106,9 +130,18 @@ fn reverting_a_move_is_refused_and_moving_back_is_not() {
 fn a_move_that_is_unclear_or_would_escape_a_pause_is_refused() {
     let sandbox = running(&[resource("old", "")]);
     for (resources, cause) in [
-        (vec![resource("old", ""), moved("new", "old", "")], "which is still declared"),
-        (vec![moved("a", "old", ""), moved("b", "old", "")], "both write `moved_from"),
-        (vec![moved("new", "old", "delete: true")], "and deleted in one step"),
+        (
+            vec![resource("old", ""), moved("new", "old", "")],
+            "which is still declared",
+        ),
+        (
+            vec![moved("a", "old", ""), moved("b", "old", "")],
+            "both write `moved_from",
+        ),
+        (
+            vec![moved("new", "old", "delete: true")],
+            "and deleted in one step",
+        ),
     ] {
         sandbox.declare(&resources);
         sandbox.exits(1, "plan source").says(cause);
@@ -133,7 +166,10 @@ fn a_running_resource_moves_only_after_its_run() {
     sandbox.switch("hold-old", false);
     sandbox.run("wait --timeout 120s");
     sandbox.ok("apply source --wait").says("1 moved");
-    assert_eq!((sandbox.runs().len(), &sandbox.status("new")["phase"]), (1, &json!("ready")));
+    assert_eq!(
+        (sandbox.runs().len(), &sandbox.status("new")["phase"]),
+        (1, &json!("ready"))
+    );
 }
 
 #[test]
@@ -141,9 +177,15 @@ fn another_source_takes_a_resource_and_the_first_cannot_make_it_again() {
     let sandbox = running(&[resource("a", ""), resource("b", "spec: {size: 2}")]);
     sandbox.write("team/module.yaml", &sandbox.read("source/module.yaml"));
     let taking = [moved("a", "a", ""), moved("c", "b", "spec: {size: 3}")].concat();
-    sandbox.write("team/all.yaml", &format!("{taking}kind: Source\nname: team"));
+    sandbox.write(
+        "team/all.yaml",
+        &format!("{taking}kind: Source\nname: team"),
+    );
     sandbox.ok("up team").says("2 moved");
-    sandbox.up(1).says("belongs to source `team`").says(&format!("{} was moved to", path("b")));
+    sandbox
+        .up(1)
+        .says("belongs to source `team`")
+        .says(&format!("{} was moved to", path("b")));
     assert_eq!(sandbox.column("status", "path"), ["a", "c"].map(path));
     assert!(sandbox.runs().contains(&"b Apply 2".to_owned()));
 }
@@ -154,9 +196,16 @@ fn a_source_is_renamed_in_one_step_and_its_former_name_is_then_free() {
     sandbox.declare(&[resource("a", "")]);
     sandbox.ok("apply source");
     sandbox.write("source/source.yaml", "{kind: Source, name: platform}");
-    sandbox.exits(1, "apply source").says("give the Source `moved_from: default`");
-    sandbox.write("source/source.yaml", "{kind: Source, name: platform, moved_from: default}");
-    sandbox.ok("plan source").says("takes over 2 resources from its former name `default`");
+    sandbox
+        .exits(1, "apply source")
+        .says("give the Source `moved_from: default`");
+    sandbox.write(
+        "source/source.yaml",
+        "{kind: Source, name: platform, moved_from: default}",
+    );
+    sandbox
+        .ok("plan source")
+        .says("takes over 2 resources from its former name `default`");
     sandbox.ok("apply source");
     let source_of = |name| sandbox.json(&format!("why {}", path(name)))["source"].clone();
     assert_eq!(["a", "gone"].map(source_of), ["platform"; 2]);
@@ -165,7 +214,10 @@ fn a_source_is_renamed_in_one_step_and_its_former_name_is_then_free() {
     sandbox.write("next/all.yaml", &resource("b", "spec: {size: 3}"));
     sandbox.ok("up next");
     sandbox.ok("apply source").says("1 unchanged");
-    assert_eq!((source_of("b"), sandbox.runs().len()), (json!("default"), 3));
+    assert_eq!(
+        (source_of("b"), sandbox.runs().len()),
+        (json!("default"), 3)
+    );
 }
 
 #[test]

@@ -12,10 +12,16 @@ use crate::terraform;
 const IMAGE: &str = "test.invalid/tools";
 
 fn let_pods_write_secrets(cluster: &Cluster, account: &str) {
-    let rules = json!([{"apiGroups": [""], "resources": ["secrets"], "verbs": ["create", "update"]}]);
-    cluster.create("roles", json!({"metadata": {"name": "outputs"}, "rules": rules}));
-    let (role, subjects) =
-        (json!({"kind": "Role", "name": "outputs"}), json!([{"kind": "ServiceAccount", "name": account}]));
+    let rules =
+        json!([{"apiGroups": [""], "resources": ["secrets"], "verbs": ["create", "update"]}]);
+    cluster.create(
+        "roles",
+        json!({"metadata": {"name": "outputs"}, "rules": rules}),
+    );
+    let (role, subjects) = (
+        json!({"kind": "Role", "name": "outputs"}),
+        json!([{"kind": "ServiceAccount", "name": account}]),
+    );
     cluster.create(
         "rolebindings",
         json!({"metadata": {"name": "outputs"}, "roleRef": role, "subjects": subjects}),
@@ -43,7 +49,11 @@ fn native(functions: &str, rest: &str) -> (Sandbox, Cluster, Vault) {
 fn a_trees_primary_and_replica_run_as_pods_and_their_outputs_reach_a_secret_and_vault() {
     let (sandbox, cluster, vault) = tree_with_vault(Setup::Sqlite);
     cluster.receive_from_tree(&sandbox, "test");
-    sandbox.edit("source/trimtab/settings.yaml", "retry:", "pull_policy: Never\nretry:");
+    sandbox.edit(
+        "source/trimtab/settings.yaml",
+        "retry:",
+        "pull_policy: Never\nretry:",
+    );
     sandbox.edit(
         RDS_MODULE,
         "registry.larkspur.example/er/aws-rds\n  version: 0.9.3",
@@ -55,7 +65,10 @@ fn a_trees_primary_and_replica_run_as_pods_and_their_outputs_reach_a_secret_and_
         &format!("{IMAGE}\noutputs_secret_version: '1'"),
     );
     let_pods_write_secrets(&cluster, "external-resources-sa");
-    cluster.create_secret("credentials-aws-larkspur-prod", json!({"credentials": "from-the-account"}));
+    cluster.create_secret(
+        "credentials-aws-larkspur-prod",
+        json!({"credentials": "from-the-account"}),
+    );
     // The second container stands in for qontract-reconcile's outputs image.
     let [primary, replica] =
         ["bookings-db", "bookings-db-replica"].map(|name| format!("aws/larkspur-prod/rds/{name}"));
@@ -70,17 +83,28 @@ fn a_trees_primary_and_replica_run_as_pods_and_their_outputs_reach_a_secret_and_
     cluster.create_secret("dotenv-aws-larkspur-prod", json!({"SCRIPT": script}));
 
     let _worker = sandbox.worker();
-    sandbox.ok(&format!("plan source --only {primary} --run")).says("Apply of the primary, dry run True");
-    sandbox.ok(&format!("apply source --only {primary}* --wait --timeout 240s"));
-    for (secret, host) in [("bookings-database", "primary.test"), ("bookings-db-replica-rds", "replica.test")]
-    {
+    sandbox
+        .ok(&format!("plan source --only {primary} --run"))
+        .says("Apply of the primary, dry run True");
+    sandbox.ok(&format!(
+        "apply source --only {primary}* --wait --timeout 240s"
+    ));
+    for (secret, host) in [
+        ("bookings-database", "primary.test"),
+        ("bookings-db-replica-rds", "replica.test"),
+    ] {
         let expected = json!({"db.host": host, "db.user": "from-the-account"});
         assert_eq!(
-            [cluster.secret(secret), delivered_to_vault(&vault, &cluster, secret)],
+            [
+                cluster.secret(secret),
+                delivered_to_vault(&vault, &cluster, secret)
+            ],
             [expected.clone(), expected]
         );
     }
-    sandbox.ok(&format!("logs {replica}")).says("Apply of the replica, dry run False");
+    sandbox
+        .ok(&format!("logs {replica}"))
+        .says("Apply of the replica, dry run False");
 }
 
 #[test]
@@ -88,7 +112,8 @@ fn native_outputs_keep_their_types_and_reach_a_dependant_and_a_secret_but_no_log
     let functions = r#"
         primary() { echo "token $TOKEN, made hunter2-made"; echo '{"port": {"value": 5432}, "password": {"value": "hunter2-made", "sensitive": true}}' >$WORK/output.json; }
         replica() { cat $INPUT_FILE; }"#;
-    let (sandbox, cluster, vault) = native(functions, "env: {TOKEN: {$secret: team, field: token}}");
+    let (sandbox, cluster, vault) =
+        native(functions, "env: {TOKEN: {$secret: team, field: token}}");
     let_pods_write_secrets(&cluster, "default");
     vault.write("team", json!({"token": "hunter2-given"}));
     let (primary, replica) = (path("primary"), path("replica"));
@@ -99,10 +124,21 @@ fn native_outputs_keep_their_types_and_reach_a_dependant_and_a_secret_but_no_log
         format!("kind: Resource\npath: kubernetes/test/secret/db\nspec: {{namespace: {}, name: db, from: {primary}}}", cluster.namespace),
     ]);
     sandbox.up(0);
-    assert_eq!(cluster.secret("db"), json!({"port": "5432", "password": "hunter2-made"}));
-    assert_eq!(sandbox.json(&format!("outputs {primary}")), json!({"port": 5432, "password": "<sensitive>"}));
-    assert_eq!(sandbox.ok(&format!("logs {primary}")).out, "token ***, made ***\n");
-    sandbox.ok(&format!("logs {replica}")).says(r#"{"password": "***", "port": 5432}"#);
+    assert_eq!(
+        cluster.secret("db"),
+        json!({"port": "5432", "password": "hunter2-made"})
+    );
+    assert_eq!(
+        sandbox.json(&format!("outputs {primary}")),
+        json!({"port": 5432, "password": "<sensitive>"})
+    );
+    assert_eq!(
+        sandbox.ok(&format!("logs {primary}")).out,
+        "token ***, made ***\n"
+    );
+    sandbox
+        .ok(&format!("logs {replica}"))
+        .says(r#"{"password": "***", "port": 5432}"#);
 }
 
 #[test]
@@ -114,8 +150,12 @@ fn real_failures_give_their_cause_and_last_words() {
         hangs() { trap 'exit 1' TERM; echo "still waiting"; sleep 600 & wait; }"#;
     let (sandbox, _cluster, _vault) = native(functions, "timeout: 45s");
     let absent = "kind: Module\ntype: test/unpulled\nimage: test.invalid/absent\nversion: '1'\npull_policy: Never\nretry: {attempts: 1}";
-    sandbox.write("source/absent.yaml", &format!("{absent}\n---\nkind: Resource\npath: test/dev/unpulled/a"));
-    let mut resources = Vec::from(["exits", "forbidden", "garbles", "hangs"].map(|name| resource(name, "")));
+    sandbox.write(
+        "source/absent.yaml",
+        &format!("{absent}\n---\nkind: Resource\npath: test/dev/unpulled/a"),
+    );
+    let mut resources =
+        Vec::from(["exits", "forbidden", "garbles", "hangs"].map(|name| resource(name, "")));
     resources.push(resource("never", &after("exits")));
     sandbox.declare(&resources);
     sandbox.up(1);
@@ -130,7 +170,10 @@ fn real_failures_give_their_cause_and_last_words() {
     let reasons = sandbox.column("status", "reason");
     assert!(
         reasons.len() == 6
-            && reasons.iter().zip(causes).all(|(reason, cause)| reason.as_str().unwrap().starts_with(cause)),
+            && reasons
+                .iter()
+                .zip(causes)
+                .all(|(reason, cause)| reason.as_str().unwrap().starts_with(cause)),
         "{reasons:#?}"
     );
 }
@@ -149,8 +192,13 @@ fn a_terraform_module_runs_as_a_job_with_its_state_in_s3() {
     terraform::declare(&sandbox, "name: one, key: a", "");
     sandbox.up(0);
     terraform::declare(&sandbox, "name: one, key: b", "");
-    sandbox.up(1).says("its plan would replace terraform_data.thing");
+    sandbox
+        .up(1)
+        .says("its plan would replace terraform_data.thing");
     terraform::approve(&sandbox);
     sandbox.up(0);
-    assert_eq!(sandbox.json(&format!("outputs {}", terraform::PATH))["key"], "b");
+    assert_eq!(
+        sandbox.json(&format!("outputs {}", terraform::PATH))["key"],
+        "b"
+    );
 }

@@ -45,7 +45,10 @@ fn an_unreachable_broker_is_named_without_its_password() {
 
 #[test]
 fn what_is_applied_while_the_broker_is_away_runs_when_it_is_back() {
-    for (setup, variable) in [(Setup::RabbitMq, "TRIMTAB_QUEUE"), (Setup::Sqs, "AWS_ENDPOINT_URL_SQS")] {
+    for (setup, variable) in [
+        (Setup::RabbitMq, "TRIMTAB_QUEUE"),
+        (Setup::Sqs, "AWS_ENDPOINT_URL_SQS"),
+    ] {
         let mut sandbox = Sandbox::new(setup);
         let link = behind_a_link(&mut sandbox, variable);
         let worker = sandbox.worker();
@@ -54,7 +57,9 @@ fn what_is_applied_while_the_broker_is_away_runs_when_it_is_back() {
         link.cut();
         worker.await_log("waiting for the queue");
         sandbox.declare(&[resource("db", "spec: {size: 2}")]);
-        sandbox.exits(1, "apply source").says("the changes are stored");
+        sandbox
+            .exits(1, "apply source")
+            .says("the changes are stored");
         link.mend();
         sandbox.wait(0);
         assert_eq!(sandbox.runs(), ["db Apply 1", "db Apply 2"]);
@@ -72,15 +77,27 @@ fn a_store_outage_loses_no_request_and_no_result() {
     sandbox.await_runs(1);
 
     link.cut();
-    sandbox.exits(1, "status").says(&format!("dynamodb://{} at {}", sandbox.name, link.url));
+    sandbox
+        .exits(1, "status")
+        .says(&format!("dynamodb://{} at {}", sandbox.name, link.url));
     sandbox.switch("hold-db", false);
     let request = json!({"state_path": path("db"), "request": true}).to_string();
-    block_on(async { sandbox.queue().await.send(Lane::Foreground, vec![request.into()]).await.unwrap() });
+    block_on(async {
+        sandbox
+            .queue()
+            .await
+            .send(Lane::Foreground, vec![request.into()])
+            .await
+            .unwrap()
+    });
     worker.await_log("waiting for the store");
     link.mend();
     sandbox.await_runs(2);
     sandbox.wait(0);
-    assert_eq!(sandbox.column(&format!("history {}", path("db")), "result"), ["succeeded"; 2]);
+    assert_eq!(
+        sandbox.column(&format!("history {}", path("db")), "result"),
+        ["succeeded"; 2]
+    );
     assert_eq!(sandbox.json("dlq list"), json!([]));
 }
 
@@ -91,10 +108,12 @@ fn a_worker_subscribes_again_after_its_queue_was_deleted() {
     sandbox.declare(&[resource("db", "")]);
     sandbox.ok("apply source --wait --timeout 120s");
     block_on(async {
-        let connection =
-            lapin::Connection::connect(&crate::support::server_variable("TEST_AMQP_URL"), Default::default())
-                .await
-                .unwrap();
+        let connection = lapin::Connection::connect(
+            &crate::support::server_variable("TEST_AMQP_URL"),
+            Default::default(),
+        )
+        .await
+        .unwrap();
         connection
             .create_channel()
             .await

@@ -4,14 +4,25 @@ use std::fs;
 
 use crate::support::{Sandbox, Setup, eventually};
 
-const PATHS: [&str; 4] =
-    ["local/dev/ca/root", "local/dev/certificate/api", "local/dev/certificate/web", "local/dev/bundle/site"];
+const PATHS: [&str; 4] = [
+    "local/dev/ca/root",
+    "local/dev/certificate/api",
+    "local/dev/certificate/web",
+    "local/dev/bundle/site",
+];
 
 on_every_setup!(it_converges_on_three_workers_that_are_killed_in_mid_run);
 
 fn copy_example(sandbox: &Sandbox) {
     let example = concat!(env!("CARGO_MANIFEST_DIR"), "/examples/quickstart");
-    assert!(sandbox.program("cp").args(["-R", example, "example"]).status().unwrap().success());
+    assert!(
+        sandbox
+            .program("cp")
+            .args(["-R", example, "example"])
+            .status()
+            .unwrap()
+            .success()
+    );
     let _ = fs::remove_dir_all(sandbox.file("example/.out"));
 }
 
@@ -26,8 +37,16 @@ fn run_counts(sandbox: &Sandbox) -> [usize; 4] {
 
 /// The issuer of the bundle's first certificate, once openssl has verified it.
 fn verified_issuer(sandbox: &Sandbox) -> String {
-    let bundle = sandbox.json("outputs local/dev/bundle/site")["file"].as_str().unwrap().to_owned();
-    sandbox.write("ca.pem", sandbox.json("outputs local/dev/ca/root")["certificate"].as_str().unwrap());
+    let bundle = sandbox.json("outputs local/dev/bundle/site")["file"]
+        .as_str()
+        .unwrap()
+        .to_owned();
+    sandbox.write(
+        "ca.pem",
+        sandbox.json("outputs local/dev/ca/root")["certificate"]
+            .as_str()
+            .unwrap(),
+    );
     assert!(
         sandbox
             .program("openssl")
@@ -58,7 +77,12 @@ fn it_works_with_no_settings_does_nothing_twice_and_follows_edits_in_order() {
     sandbox.ok("up example").says("nothing ran");
     assert_eq!(run_counts(&sandbox), [1; 4]);
 
-    edit(&sandbox, "example/resources.yaml", "Quickstart Root CA", "Second CA");
+    edit(
+        &sandbox,
+        "example/resources.yaml",
+        "Quickstart Root CA",
+        "Second CA",
+    );
     sandbox.ok("up example");
     assert!(verified_issuer(&sandbox).contains("Second CA"));
     assert_eq!(run_counts(&sandbox), [2; 4]);
@@ -72,31 +96,48 @@ fn it_works_with_no_settings_does_nothing_twice_and_follows_edits_in_order() {
         assert!(time(PATHS[parent], "ended_at") <= time(PATHS[dependant], "started_at"));
     }
 
-    edit(&sandbox, "example/resources.yaml", "web.example.test", "www.example.test");
+    edit(
+        &sandbox,
+        "example/resources.yaml",
+        "web.example.test",
+        "www.example.test",
+    );
     sandbox.ok("up example");
     assert_eq!(run_counts(&sandbox), [2, 2, 3, 3]);
 
-    edit(&sandbox, "example/resources.yaml", "\nspec:", "\ndelete: true\nspec:");
+    edit(
+        &sandbox,
+        "example/resources.yaml",
+        "\nspec:",
+        "\ndelete: true\nspec:",
+    );
     sandbox.ok("up example").says("4 deleted");
-    assert_eq!(fs::read_dir(sandbox.file("example/.out")).unwrap().count(), 0);
+    assert_eq!(
+        fs::read_dir(sandbox.file("example/.out")).unwrap().count(),
+        0
+    );
     assert_eq!(sandbox.read(".trimtab/secrets.json"), "{}");
 }
 
 fn it_converges_on_three_workers_that_are_killed_in_mid_run(setup: Setup) {
     let sandbox = Sandbox::new(setup);
     copy_example(&sandbox);
-    let pause =
-        "echo >>../started; n=0; while [ -e ../hold ] && [ $((n += 1)) -lt 1200 ]; do sleep 0.1; done\nhost=";
+    let pause = "echo >>../started; n=0; while [ -e ../hold ] && [ $((n += 1)) -lt 1200 ]; do sleep 0.1; done\nhost=";
     edit(&sandbox, "example/modules/certificate.sh", "host=", pause);
     sandbox.write("hold", "");
     sandbox.ok("apply example");
     let workers = [(); 3].map(|()| sandbox.worker());
-    eventually("both certificates are running", || sandbox.read("started").len() == 2);
+    eventually("both certificates are running", || {
+        sandbox.read("started").len() == 2
+    });
     drop(workers);
 
     let _workers = [(); 3].map(|()| sandbox.worker());
     fs::remove_file(sandbox.file("hold")).unwrap();
     sandbox.wait(0);
-    assert_eq!((run_counts(&sandbox), sandbox.read("started").len()), ([1; 4], 2));
+    assert_eq!(
+        (run_counts(&sandbox), sandbox.read("started").len()),
+        ([1; 4], 2)
+    );
     assert!(verified_issuer(&sandbox).contains("Quickstart Root CA"));
 }

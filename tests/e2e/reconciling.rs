@@ -9,7 +9,9 @@ on_every_setup!(
     a_life_cycle_runs_parents_first_and_destroys_them_last,
 );
 
-fn racing_workers_and_duplicate_messages_make_one_run_at_a_time_with_the_newest_generation(setup: Setup) {
+fn racing_workers_and_duplicate_messages_make_one_run_at_a_time_with_the_newest_generation(
+    setup: Setup,
+) {
     let sandbox = Sandbox::new(setup);
     let _workers = [(); 3].map(|()| sandbox.worker());
     sandbox.switch("hold-db", true);
@@ -17,14 +19,26 @@ fn racing_workers_and_duplicate_messages_make_one_run_at_a_time_with_the_newest_
         sandbox.declare(&[resource("db", &format!("spec: {{size: {size}}}"))]);
         sandbox.ok("apply source");
         let duplicates = vec![format!(r#"{{"state_path": "{}"}}"#, path("db")).into_bytes(); 10];
-        block_on(async { sandbox.queue().await.send(Lane::Foreground, duplicates).await.unwrap() });
+        block_on(async {
+            sandbox
+                .queue()
+                .await
+                .send(Lane::Foreground, duplicates)
+                .await
+                .unwrap()
+        });
         sandbox.await_runs(1);
     }
     sandbox.switch("hold-db", false);
     sandbox.wait(0);
     assert_eq!(
         sandbox.journal(),
-        ["start db Apply 1", "end db Apply 1", "start db Apply 3", "end db Apply 3"]
+        [
+            "start db Apply 1",
+            "end db Apply 1",
+            "start db Apply 3",
+            "end db Apply 3"
+        ]
     );
     assert_eq!(sandbox.input("db")["data"]["size"], 3);
 }
@@ -33,16 +47,32 @@ fn a_life_cycle_runs_parents_first_and_destroys_them_last(setup: Setup) {
     let sandbox = Sandbox::new(setup);
     let _worker = sandbox.worker();
     let declare = |size: u32, rest: &str| {
-        let link = format!("{rest}\nspec: {{size: {size}, from: {{$output: {}, key: run}}}}", path("db"));
+        let link = format!(
+            "{rest}\nspec: {{size: {size}, from: {{$output: {}, key: run}}}}",
+            path("db")
+        );
         sandbox.declare(&[resource("replica", &link), resource("db", rest)]);
         sandbox.ok("apply source --wait --timeout 120s");
     };
     declare(1, "");
     let created_with = sandbox.input("replica");
-    assert_eq!(created_with["data"]["from"], sandbox.json(&format!("outputs {}", path("db")))["run"]);
+    assert_eq!(
+        created_with["data"]["from"],
+        sandbox.json(&format!("outputs {}", path("db")))["run"]
+    );
     declare(2, "delete: true");
-    let steps = ["db Apply 1", "replica Apply 1", "replica Destroy 2", "db Destroy 2"];
-    assert_eq!(sandbox.journal(), steps.map(|run| [format!("start {run}"), format!("end {run}")]).concat());
+    let steps = [
+        "db Apply 1",
+        "replica Apply 1",
+        "replica Destroy 2",
+        "db Destroy 2",
+    ];
+    assert_eq!(
+        sandbox.journal(),
+        steps
+            .map(|run| [format!("start {run}"), format!("end {run}")])
+            .concat()
+    );
     assert_eq!(sandbox.input("replica"), created_with);
     assert_eq!(sandbox.json("status"), serde_json::json!([]));
     sandbox.ok("apply source").says("no changes");
@@ -60,7 +90,15 @@ fn a_replica_that_was_running_when_its_parent_finished_runs_again() {
     sandbox.ok(&format!("wait {}", path("db")));
     sandbox.switch("hold-replica", false);
     sandbox.wait(0);
-    assert_eq!(sandbox.runs(), ["db Apply 1", "replica Apply 1", "db Apply 1", "replica Apply 1"]);
+    assert_eq!(
+        sandbox.runs(),
+        [
+            "db Apply 1",
+            "replica Apply 1",
+            "db Apply 1",
+            "replica Apply 1"
+        ]
+    );
 }
 
 #[test]
@@ -69,17 +107,27 @@ fn a_failing_parent_is_parked_starts_nothing_and_is_explained() {
     sandbox.switch("fail-db", true);
     sandbox.declare(&[resource("db", ""), resource("replica", &after("db"))]);
     let summary = sandbox.up(1).out;
-    assert!(summary.contains("parked test/dev/thing/db: exit code 3: the quota is used up"), "{summary}");
     assert!(
-        summary.contains("blocked test/dev/thing/replica: needs test/dev/thing/db, which is parked"),
+        summary.contains("parked test/dev/thing/db: exit code 3: the quota is used up"),
+        "{summary}"
+    );
+    assert!(
+        summary
+            .contains("blocked test/dev/thing/replica: needs test/dev/thing/db, which is parked"),
         "{summary}"
     );
     assert_eq!(sandbox.runs(), ["db Apply 1"; 2]);
     assert_eq!(sandbox.column("status", "attempts"), [2, 0]);
-    assert_eq!(sandbox.json(&format!("why {}", path("replica")))["waiting_on"], path("db"));
+    assert_eq!(
+        sandbox.json(&format!("why {}", path("replica")))["waiting_on"],
+        path("db")
+    );
 
     sandbox.switch("fail-db", false);
-    sandbox.declare(&[resource("db", "spec: {fixed: true}"), resource("replica", &after("db"))]);
+    sandbox.declare(&[
+        resource("db", "spec: {fixed: true}"),
+        resource("replica", &after("db")),
+    ]);
     sandbox.up(0);
     assert_eq!(sandbox.runs()[2..], ["db Apply 2", "replica Apply 1"]);
 }
@@ -88,7 +136,10 @@ fn a_failing_parent_is_parked_starts_nothing_and_is_explained() {
 fn links_stay_within_their_account_when_two_share_identifiers() {
     let sandbox = Sandbox::local();
     let declare = |size: u32| {
-        let dev = [resource("db", &format!("spec: {{size: {size}}}")), resource("replica", &after("db"))];
+        let dev = [
+            resource("db", &format!("spec: {{size: {size}}}")),
+            resource("replica", &after("db")),
+        ];
         let stage = [resource("db", ""), resource("replica", &after("db"))]
             .map(|text| text.replace("/dev/", "/stage/"));
         sandbox.declare(&[dev, stage].concat());
@@ -96,7 +147,10 @@ fn links_stay_within_their_account_when_two_share_identifiers() {
     };
     declare(1);
     declare(2).says("2 ran");
-    assert_eq!(sandbox.column("history test/stage/thing/replica", "result"), ["succeeded"]);
+    assert_eq!(
+        sandbox.column("history test/stage/thing/replica", "result"),
+        ["succeeded"]
+    );
 }
 
 #[test]
@@ -111,7 +165,9 @@ fn delete_set_during_an_apply_and_withdrawn_during_the_destroy_ends_created() {
         sandbox.declare(&[resource("db", rest)]);
         sandbox.ok("apply source");
     };
-    ["in-Apply", "in-Destroy"].into_iter().for_each(|name| sandbox.switch(name, true));
+    ["in-Apply", "in-Destroy"]
+        .into_iter()
+        .for_each(|name| sandbox.switch(name, true));
     apply("");
     sandbox.await_runs(1);
     apply("delete: true");
@@ -129,10 +185,16 @@ fn a_missing_output_parks_the_dependant_until_its_parent_gives_it() {
     let sandbox = Sandbox::local();
     sandbox.declare(&[
         resource("db", ""),
-        resource("app", &format!("spec: {{h: {{$output: {}, key: host}}}}", path("db"))),
+        resource(
+            "app",
+            &format!("spec: {{h: {{$output: {}, key: host}}}}", path("db")),
+        ),
     ]);
     sandbox.up(1).says("has no output `host`; it has run");
-    sandbox.script("db", r#"echo '{"host": {"value": "db.test"}}' >"$WORK/output.json""#);
+    sandbox.script(
+        "db",
+        r#"echo '{"host": {"value": "db.test"}}' >"$WORK/output.json""#,
+    );
     sandbox.ok(&format!("request {}", path("db")));
     sandbox.up(0);
     assert_eq!(sandbox.input("app")["data"]["h"], "db.test");
@@ -169,10 +231,22 @@ fn a_change_goes_ahead_of_drift_checks_that_fill_their_share() {
     resources.push(resource("new", ""));
     sandbox.declare(&resources);
     sandbox.ok("apply source");
-    eventually("the change has run", || sandbox.journal().contains(&"end new Apply 1".to_owned()));
-    assert_eq!(sandbox.runs().iter().filter(|run| run.starts_with("old")).count(), 8);
+    eventually("the change has run", || {
+        sandbox.journal().contains(&"end new Apply 1".to_owned())
+    });
+    assert_eq!(
+        sandbox
+            .runs()
+            .iter()
+            .filter(|run| run.starts_with("old"))
+            .count(),
+        8
+    );
     let drifting = &sandbox.json(&format!("why {}", path(&sandbox.runs()[6][..4])))["run"];
-    assert_eq!([&drifting["cause"], &drifting["lane"]], ["drift check", "background"]);
+    assert_eq!(
+        [&drifting["cause"], &drifting["lane"]],
+        ["drift check", "background"]
+    );
 }
 
 #[test]

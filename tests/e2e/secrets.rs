@@ -21,8 +21,14 @@ pub(crate) fn sandbox(setup: Setup) -> Sandbox {
     );
     sandbox.module("  TOKEN: {$secret: team/db, field: token}");
     sandbox.declare(&[
-        resource("db", "spec: {password: {$secret: team/db, field: password}}"),
-        resource("app", &format!("spec: {{key: {{$output: {}, key: key}}}}", path("db"))),
+        resource(
+            "db",
+            "spec: {password: {$secret: team/db, field: password}}",
+        ),
+        resource(
+            "app",
+            &format!("spec: {{key: {{$output: {}, key: key}}}}", path("db")),
+        ),
     ]);
     let outputs = json!({"key": {"value": GENERATED, "sensitive": true}, "url": {"value": format!("db://u:{PASSWORD}@h")}, "port": {"value": 5432}});
     sandbox.script(
@@ -39,7 +45,10 @@ fn values_reach_the_modules_and_are_shown_only_when_asked_for() {
     let (db, app) = (path("db"), path("app"));
     sandbox.up(1);
     assert_eq!(
-        (&sandbox.input("db")["data"]["password"], &sandbox.input("app")["data"]["key"]),
+        (
+            &sandbox.input("db")["data"]["password"],
+            &sandbox.input("app")["data"]["key"]
+        ),
         (&json!(PASSWORD), &json!(GENERATED))
     );
     sandbox.ok(&format!("logs {app}")).says(r#"{"key": "***"}"#);
@@ -47,7 +56,10 @@ fn values_reach_the_modules_and_are_shown_only_when_asked_for() {
         sandbox.json(&format!("outputs {db}")),
         json!({"key": "<sensitive>", "url": "<sensitive>", "port": 5432})
     );
-    assert_eq!(sandbox.json(&format!("outputs {db} --show-secrets"))["key"], GENERATED);
+    assert_eq!(
+        sandbox.json(&format!("outputs {db} --show-secrets"))["key"],
+        GENERATED
+    );
     sandbox.ok("render source --show-secrets").says(PASSWORD);
 }
 
@@ -56,17 +68,27 @@ fn a_changed_value_makes_a_new_generation_and_an_unread_one_does_not() {
     let sandbox = sandbox(Setup::Sqlite);
     sandbox.script("app", "");
     sandbox.up(0);
-    let edit =
-        |from: &str, to: &str| sandbox.write("secrets.json", &sandbox.read("secrets.json").replace(from, to));
+    let edit = |from: &str, to: &str| {
+        sandbox.write(
+            "secrets.json",
+            &sandbox.read("secrets.json").replace(from, to),
+        )
+    };
     edit(r#""unused": "1""#, r#""unused": "2""#);
     assert_eq!(sandbox.json("plan source"), json!([]));
-    edit(&format!(r#""password": "{PASSWORD}""#), r#""password": "rotated""#);
+    edit(
+        &format!(r#""password": "{PASSWORD}""#),
+        r#""password": "rotated""#,
+    );
     assert_eq!(sandbox.column("plan source", "path"), [path("db")]);
     sandbox.up(0);
     assert_eq!(sandbox.column("status", "generation"), [1, 2]);
     assert_eq!(sandbox.input("db")["data"]["password"], "rotated");
     assert_eq!(
-        sandbox.read("secrets.json").matches("trimtab/outputs/").count(),
+        sandbox
+            .read("secrets.json")
+            .matches("trimtab/outputs/")
+            .count(),
         1,
         "an earlier run's entry was kept"
     );
@@ -87,7 +109,9 @@ fn a_missing_secret_stops_its_resource_at_apply_or_fails_its_run() {
     sandbox.ok("apply source");
     sandbox.write("secrets.json", &without);
     let _worker = sandbox.worker();
-    sandbox.wait(1).says("parked test/dev/thing/db: field `password` of secret `team/db` is not in");
+    sandbox
+        .wait(1)
+        .says("parked test/dev/thing/db: field `password` of secret `team/db` is not in");
     assert!(sandbox.runs().is_empty());
 }
 

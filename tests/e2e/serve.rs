@@ -16,18 +16,32 @@ pub(crate) struct Server {
 impl Server {
     pub(crate) fn start(sandbox: &Sandbox) -> Self {
         let client = Client::builder().no_proxy().timeout(None).build().unwrap();
-        Self { process: sandbox.spawn("serve --listen 127.0.0.1:0"), client }
+        Self {
+            process: sandbox.spawn("serve --listen 127.0.0.1:0"),
+            client,
+        }
     }
 
     /// A route that does not start with `/` is the API's.
     pub(crate) fn call(&self, method: Method, route: &str) -> RequestBuilder {
-        let prefix = if route.starts_with('/') { "" } else { "/api/v1/" };
-        self.client.request(method, format!("{}{prefix}{route}", self.process.url()))
+        let prefix = if route.starts_with('/') {
+            ""
+        } else {
+            "/api/v1/"
+        };
+        self.client
+            .request(method, format!("{}{prefix}{route}", self.process.url()))
     }
 
     fn status(&self, route: &str, headers: &[(&str, &str)]) -> u16 {
         let with = |call: RequestBuilder, (name, value): &(&str, &str)| call.header(*name, *value);
-        headers.iter().fold(self.call(Method::GET, route), with).send().unwrap().status().as_u16()
+        headers
+            .iter()
+            .fold(self.call(Method::GET, route), with)
+            .send()
+            .unwrap()
+            .status()
+            .as_u16()
     }
 
     #[track_caller]
@@ -43,8 +57,21 @@ impl Server {
     /// The last segment of each row's path.
     #[track_caller]
     fn names(&self, route: &str) -> Vec<String> {
-        let name = |row: &Value| row["path"].as_str().unwrap().rsplit('/').next().unwrap().to_owned();
-        self.get(route).as_array().unwrap().iter().map(name).collect()
+        let name = |row: &Value| {
+            row["path"]
+                .as_str()
+                .unwrap()
+                .rsplit('/')
+                .next()
+                .unwrap()
+                .to_owned()
+        };
+        self.get(route)
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(name)
+            .collect()
     }
 }
 
@@ -62,23 +89,40 @@ fn of(name: &str, part: &str) -> String {
 
 /// `net` is ready, `db` is parked, and `app` is blocked by it.
 fn troubled(sandbox: Sandbox) -> Sandbox {
-    sandbox.declare(&[resource("net", ""), resource("db", &after("net")), resource("app", &after("db"))]);
+    sandbox.declare(&[
+        resource("net", ""),
+        resource("db", &after("net")),
+        resource("app", &after("db")),
+    ]);
     sandbox.switch("fail-db", true);
     sandbox.up(1);
     sandbox
 }
 
 fn document() -> Value {
-    include_str!("../../cli/src/serve/openapi.json").parse().unwrap()
+    let sandbox = Sandbox::local();
+    Server::start(&sandbox).get("openapi.json")
 }
 
 /// The method and route of each, for the resource `db`.
 pub(crate) fn documented_operations() -> Vec<(Method, String)> {
     let operation = |(route, item): (&String, &Value)| {
-        let method = if item["post"].is_object() { Method::POST } else { Method::GET };
-        (method, route[1..].replace("{provider}/{account}/{type}/{identifier}", &path("db")))
+        let method = if item["post"].is_object() {
+            Method::POST
+        } else {
+            Method::GET
+        };
+        (
+            method,
+            route[1..].replace("{provider}/{account}/{type}/{identifier}", &path("db")),
+        )
     };
-    document()["paths"].as_object().unwrap().iter().map(operation).collect()
+    document()["paths"]
+        .as_object()
+        .unwrap()
+        .iter()
+        .map(operation)
+        .collect()
 }
 
 /// Understands the keywords that the document's answers use.
@@ -95,14 +139,22 @@ fn conforms(document: &Value, schema: &Value, value: &Value) -> bool {
     });
     let fields_fit = |fields: &serde_json::Map<String, Value>| {
         each("required").all(|name| fields.contains_key(name.as_str().unwrap()))
-            && fields.iter().all(|(name, field)| fits(&schema["properties"][name], field))
+            && fields
+                .iter()
+                .all(|(name, field)| fits(&schema["properties"][name], field))
     };
-    schema["$ref"].as_str().is_none_or(|target| fits(document.pointer(&target[1..]).unwrap(), value))
-        && (schema["type"].is_null() || schema["type"] == kind || each("type").any(|one| *one == kind))
+    schema["$ref"]
+        .as_str()
+        .is_none_or(|target| fits(document.pointer(&target[1..]).unwrap(), value))
+        && (schema["type"].is_null()
+            || schema["type"] == kind
+            || each("type").any(|one| *one == kind))
         && (schema["enum"].is_null() || each("enum").any(|one| one == value))
         && (schema["oneOf"].is_null() || each("oneOf").any(|one| fits(one, value)))
         && each("allOf").all(|one| fits(one, value))
-        && value.as_array().is_none_or(|items| items.iter().all(|item| fits(&schema["items"], item)))
+        && value
+            .as_array()
+            .is_none_or(|items| items.iter().all(|item| fits(&schema["items"], item)))
         && value.as_object().is_none_or(fields_fit)
 }
 
@@ -110,16 +162,28 @@ fn conforms(document: &Value, schema: &Value, value: &Value) -> bool {
 fn answers_are_as_the_openapi_document_describes_them() {
     let sandbox = troubled(Sandbox::local());
     let (server, document) = (Server::start(&sandbox), document());
+    let pause = &document["components"]["schemas"]["Target"];
+    let fields = Vec::from_iter(pause["properties"].as_object().unwrap().keys());
+    assert_eq!(fields, ["by", "glob", "reason"]);
     let check = |method: &str, route: &str, answer: Value| {
-        let route = format!("/{}", route.replace(&path("db"), "{provider}/{account}/{type}/{identifier}"));
-        let schema =
-            &document["paths"][&route][method]["responses"]["200"]["content"]["application/json"]["schema"];
+        let route = format!(
+            "/{}",
+            route.replace(&path("db"), "{provider}/{account}/{type}/{identifier}")
+        );
+        let schema = &document["paths"][&route][method]["responses"]["200"]["content"]["application/json"]
+            ["schema"];
         assert!(conforms(&document, schema, &answer), "{route}: {answer}");
-        assert!(!conforms(&document, schema, &json!(1)), "{route} has no schema");
+        assert!(
+            !conforms(&document, schema, &json!(1)),
+            "{route} has no schema"
+        );
     };
     let post = |route: &str, body: Value| check("post", route, server.post(200, route, body));
     post("pause", json!({"glob": path("net")}));
-    for (_, route) in documented_operations().into_iter().filter(|(method, _)| *method == Method::GET) {
+    for (_, route) in documented_operations()
+        .into_iter()
+        .filter(|(method, _)| *method == Method::GET)
+    {
         check("get", &route, server.get(&route));
     }
     post("resume", json!({"glob": path("net")}));
@@ -134,17 +198,28 @@ fn the_api_gives_what_the_commands_give() {
     let mut server = Server::start(&sandbox);
     assert_eq!(server.get("resources"), sandbox.json("status"));
     for (part, command) in [("", "why"), ("/history", "history"), ("/logs", "logs")] {
-        assert_eq!(server.get(&of("db", part)), sandbox.json(&format!("{command} {}", path("db"))));
+        assert_eq!(
+            server.get(&of("db", part)),
+            sandbox.json(&format!("{command} {}", path("db")))
+        );
         assert_eq!(server.status(&of("absent", part), &[]), 404);
     }
     let first = &server.get(&of("db", "/history"))[1]["run_id"];
-    assert_eq!(&server.get(&of("db", &format!("/logs?run={}", first.as_str().unwrap())))["run_id"], first);
+    assert_eq!(
+        &server.get(&of("db", &format!("/logs?run={}", first.as_str().unwrap())))["run_id"],
+        first
+    );
 
     let overview = server.get("overview");
     let phases = json!({"ready": 1, "parked": 1, "blocked": 1});
-    assert_eq!(overview["accounts"], json!([{"account": "test/dev", "total": 3, "phases": phases}]));
+    assert_eq!(
+        overview["accounts"],
+        json!([{"account": "test/dev", "total": 3, "phases": phases}])
+    );
     assert_eq!(overview["problems"][0]["example"], path("db"));
-    server.process.await_metric(r#"trimtab_resources{phase="parked"} 1"#);
+    server
+        .process
+        .await_metric(r#"trimtab_resources{phase="parked"} 1"#);
     assert_eq!(server.process.terminate(), Some(0));
 }
 
@@ -167,11 +242,24 @@ fn the_list_is_filtered_and_paged() {
     assert_eq!(server.names("resources?search=QUOTA+thing"), ["db"]);
     assert_eq!(server.names("resources?reason=up+to+date"), ["net"]);
 
-    let first = server.call(Method::GET, "resources?limit=2").send().unwrap();
+    let first = server
+        .call(Method::GET, "resources?limit=2")
+        .send()
+        .unwrap();
     assert_eq!(first.headers()["x-total-count"], "3");
-    let rest = format!("resources?limit=1&after={}", first.headers()["x-next-after"].to_str().unwrap());
+    let rest = format!(
+        "resources?limit=1&after={}",
+        first.headers()["x-next-after"].to_str().unwrap()
+    );
     assert_eq!(server.names(&rest), ["net"]);
-    assert!(!server.call(Method::GET, &rest).send().unwrap().headers().contains_key("x-next-after"));
+    assert!(
+        !server
+            .call(Method::GET, &rest)
+            .send()
+            .unwrap()
+            .headers()
+            .contains_key("x-next-after")
+    );
 }
 
 #[test]
@@ -187,13 +275,19 @@ fn bad_input_is_refused_with_its_cause() {
         ("resources/a/b/c/d/logs?run=last", "run"),
     ] {
         let refusal = answer(400, server.call(Method::GET, route));
-        assert!(refusal["error"].as_str().unwrap().contains(cause), "{route}: {refusal}");
+        assert!(
+            refusal["error"].as_str().unwrap().contains(cause),
+            "{route}: {refusal}"
+        );
     }
     server.post(400, "pause", json!({"glob": "**", "dry_run": true}));
     server.post(400, "pause", json!({"glob": "**", "by": "two\nlines"}));
     server.post(400, "dead-letters/redrive", json!({}));
     server.post(404, "request", json!({"glob": "**"}));
-    answer(415, server.call(Method::POST, "pause").body(r#"{"glob": "**"}"#));
+    answer(
+        415,
+        server.call(Method::POST, "pause").body(r#"{"glob": "**"}"#),
+    );
     assert_eq!(server.get("pauses"), json!([]));
 }
 
@@ -201,7 +295,11 @@ fn bad_input_is_refused_with_its_cause() {
 fn a_wide_graph_is_cut_and_keeps_what_is_in_trouble() {
     let sandbox = Sandbox::local();
     let leaves = (10..22).map(|number| resource(&format!("leaf{number}"), &after("net")));
-    sandbox.declare(&leaves.chain([resource("net", ""), resource("other", "")]).collect::<Vec<_>>());
+    sandbox.declare(
+        &leaves
+            .chain([resource("net", ""), resource("other", "")])
+            .collect::<Vec<_>>(),
+    );
     sandbox.switch("fail-leaf21", true);
     sandbox.up(1);
     let server = Server::start(&sandbox);
@@ -210,7 +308,10 @@ fn a_wide_graph_is_cut_and_keeps_what_is_in_trouble() {
         nodes[7],
         json!({"path": path("leaf21"), "phase": "parked", "parents": [path("net")], "more": 0})
     );
-    assert_eq!(nodes[8], json!({"path": path("net"), "phase": "ready", "parents": [], "more": 4}));
+    assert_eq!(
+        nodes[8],
+        json!({"path": path("net"), "phase": "ready", "parents": [], "more": 4})
+    );
     assert_eq!(server.names(&of("leaf10", "/graph")), ["leaf10", "net"]);
 }
 
@@ -224,7 +325,10 @@ fn every_documented_route_answers_and_a_sensitive_output_is_only_named() {
     );
     sandbox.up(0);
     let server = Server::start(&sandbox);
-    assert_eq!(server.get(&of("db", "/outputs")), json!({"key": "<sensitive>"}));
+    assert_eq!(
+        server.get(&of("db", "/outputs")),
+        json!({"key": "<sensitive>"})
+    );
     for (method, route) in documented_operations() {
         let status = if method == Method::POST { 415 } else { 200 };
         answer(status, server.call(method, &route));
@@ -236,16 +340,27 @@ fn with_a_token_only_the_probes_and_the_pages_files_are_open() {
     let mut sandbox = Sandbox::local();
     sandbox.set("TRIMTAB_API_TOKEN", format!("{TOKEN}\n"));
     let server = Server::start(&sandbox);
-    for (method, route) in documented_operations().into_iter().chain([(Method::GET, "/metrics".to_owned())]) {
+    for (method, route) in documented_operations()
+        .into_iter()
+        .chain([(Method::GET, "/metrics".to_owned())])
+    {
         answer(401, server.call(method.clone(), &route));
         answer(401, server.call(method, &route).bearer_auth(&TOKEN[1..]));
     }
-    answer(200, server.call(Method::GET, "resources").bearer_auth(TOKEN));
+    answer(
+        200,
+        server.call(Method::GET, "resources").bearer_auth(TOKEN),
+    );
     for route in ["/", "/main.js", "/healthz", "/readyz"] {
         assert_eq!(server.status(route, &[]), 200, "{route}");
     }
     let page = server.call(Method::GET, "/").send().unwrap();
-    assert!(page.headers()["content-security-policy"].to_str().unwrap().starts_with("default-src 'none'"));
+    assert!(
+        page.headers()["content-security-policy"]
+            .to_str()
+            .unwrap()
+            .starts_with("default-src 'none'")
+    );
     assert!(!server.process.log().contains(TOKEN));
 }
 
@@ -253,11 +368,16 @@ fn with_a_token_only_the_probes_and_the_pages_files_are_open() {
 fn an_empty_token_or_a_malformed_host_name_stops_it_from_starting() {
     let mut sandbox = Sandbox::local();
     assert_eq!(
-        sandbox.spawn("serve --listen 127.0.0.1:0 --allowed-hosts https://a.test").exit_code(),
+        sandbox
+            .spawn("serve --listen 127.0.0.1:0 --allowed-hosts https://a.test")
+            .exit_code(),
         Some(2)
     );
     sandbox.set("TRIMTAB_API_TOKEN", "");
-    assert_eq!(sandbox.spawn("serve --listen 127.0.0.1:0").exit_code(), Some(2));
+    assert_eq!(
+        sandbox.spawn("serve --listen 127.0.0.1:0").exit_code(),
+        Some(2)
+    );
 }
 
 #[test]
@@ -269,9 +389,18 @@ fn other_origins_and_host_names_are_refused() {
     let cases: [(u16, &[(&str, &str)]); 10] = [
         (200, &[("origin", &own)]),
         (200, &[("host", "localhost:8080")]),
-        (200, &[("host", "TWO.test:8443"), ("origin", "https://two.test:8443")]),
+        (
+            200,
+            &[
+                ("host", "TWO.test:8443"),
+                ("origin", "https://two.test:8443"),
+            ],
+        ),
         (200, &[("origin", "https://one.test")]),
-        (403, &[("host", "other.test"), ("origin", "http://other.test")]),
+        (
+            403,
+            &[("host", "other.test"), ("origin", "http://other.test")],
+        ),
         (403, &[("host", "localhost.other.test")]),
         (403, &[("origin", "http://other.test")]),
         (403, &[("origin", "http://127.0.0.1:1")]),
@@ -281,11 +410,26 @@ fn other_origins_and_host_names_are_refused() {
     for (status, headers) in cases {
         assert_eq!(server.status("resources", headers), status, "{headers:?}");
     }
-    for (route, status) in [("/", 403), ("/metrics", 403), ("/healthz", 200), ("/readyz", 200)] {
-        assert_eq!(server.status(route, &[("host", "other.test")]), status, "{route}");
+    for (route, status) in [
+        ("/", 403),
+        ("/metrics", 403),
+        ("/healthz", 200),
+        ("/readyz", 200),
+    ] {
+        assert_eq!(
+            server.status(route, &[("host", "other.test")]),
+            status,
+            "{route}"
+        );
     }
-    assert_eq!(server.status("/", &[("sec-fetch-site", "cross-site")]), 200, "a link in an alert must open");
-    let forged = server.call(Method::POST, "pause").header("origin", "http://other.test");
+    assert_eq!(
+        server.status("/", &[("sec-fetch-site", "cross-site")]),
+        200,
+        "a link in an alert must open"
+    );
+    let forged = server
+        .call(Method::POST, "pause")
+        .header("origin", "http://other.test");
     answer(403, forged.json(&json!({"glob": "**"})));
     assert_eq!(server.get("pauses"), json!([]));
 }
@@ -297,9 +441,20 @@ fn a_request_waits_out_a_pause_and_both_record_who_asked() {
     sandbox.up(0);
     let server = Server::start(&sandbox);
     assert_eq!(server.names("resources?phase=ready"), ["db"]);
-    server.post(200, "pause", json!({"glob": "test/**", "by": "on-call", "reason": "a freeze"}));
-    assert_eq!(server.get("pauses")[0]["by"], "on-call through the API from 127.0.0.1");
-    let requested = server.post(200, "request", json!({"glob": "**", "by": "ci", "reason": "a check"}));
+    server.post(
+        200,
+        "pause",
+        json!({"glob": "test/**", "by": "on-call", "reason": "a freeze"}),
+    );
+    assert_eq!(
+        server.get("pauses")[0]["by"],
+        "on-call through the API from 127.0.0.1"
+    );
+    let requested = server.post(
+        200,
+        "request",
+        json!({"glob": "**", "by": "ci", "reason": "a check"}),
+    );
     assert_eq!(requested["requested"], json!([path("db")]));
     assert_eq!(server.names("resources?phase=paused"), ["db"]);
     server.post(409, &of("db", "/approve"), json!({"plan_id": "none"}));
@@ -307,7 +462,10 @@ fn a_request_waits_out_a_pause_and_both_record_who_asked() {
     server.post(200, "resume", json!({"glob": "test/**"}));
     sandbox.up(0);
     let cause = &server.get(&of("db", ""))["last_run"]["cause"];
-    assert_eq!(cause, "requested: a check (by ci through the API from 127.0.0.1)");
+    assert_eq!(
+        cause,
+        "requested: a check (by ci through the API from 127.0.0.1)"
+    );
 }
 
 #[test]
@@ -322,9 +480,15 @@ fn a_caller_ends_their_own_pause_by_its_glob_and_anyone_elses_only_by_its_id() {
     server.post(409, "resume", json!({"glob": "test/**", "by": "cy"}));
 
     let resumed = server.post(200, "resume", json!({"glob": "test/**", "by": "ann"}));
-    assert_eq!([&resumed["resumed"], &resumed["ended"][0]["reason"]], [&json!([]), &json!("freeze")]);
     assert_eq!(
-        [&resumed["still_paused"][0]["id"], &server.get(&of("db", ""))["pauses"][0]["id"]],
+        [&resumed["resumed"], &resumed["ended"][0]["reason"]],
+        [&json!([]), &json!("freeze")]
+    );
+    assert_eq!(
+        [
+            &resumed["still_paused"][0]["id"],
+            &server.get(&of("db", ""))["pauses"][0]["id"]
+        ],
         [incident; 2]
     );
 
@@ -342,18 +506,29 @@ fn viewers_at_once_see_every_dead_letter_and_a_redrive_revives_its_group(setup: 
     let sandbox = troubled(Sandbox::new(setup));
     let server = Server::start(&sandbox);
     let listings = std::thread::scope(|scope| {
-        [(); 4].map(|()| scope.spawn(|| server.get("dead-letters"))).map(|viewer| viewer.join().unwrap())
+        [(); 4]
+            .map(|()| scope.spawn(|| server.get("dead-letters")))
+            .map(|viewer| viewer.join().unwrap())
     });
     for listing in &listings {
-        assert_eq!(listing["groups"][0]["letters"][0]["path"], path("db"), "{listing}");
+        assert_eq!(
+            listing["groups"][0]["letters"][0]["path"],
+            path("db"),
+            "{listing}"
+        );
     }
     sandbox.switch("fail-db", false);
     server.post(404, "dead-letters/redrive", json!({"ids": []}));
     server.post(404, "dead-letters/redrive", json!({"group": "exit code"}));
     let group = json!({"group": listings[0]["groups"][0]["cause"]});
-    assert_eq!(server.post(200, "dead-letters/redrive", group)["redriven"], 1);
+    assert_eq!(
+        server.post(200, "dead-letters/redrive", group)["redriven"],
+        1
+    );
     assert_eq!(server.get("dead-letters")["total"], 0);
-    server.process.await_log("someone through the API from 127.0.0.1");
+    server
+        .process
+        .await_log("someone through the API from 127.0.0.1");
     sandbox.up(0);
 }
 
@@ -366,7 +541,11 @@ fn redriving_a_group_only_removes_a_letter_whose_resource_has_become_ready() {
     let server = Server::start(&sandbox);
     let group = &server.get("dead-letters")["groups"][0];
     assert_eq!(group["resolved"], 1);
-    let settled = server.post(200, "dead-letters/redrive", json!({"group": group["cause"]}));
+    let settled = server.post(
+        200,
+        "dead-letters/redrive",
+        json!({"group": group["cause"]}),
+    );
     assert_eq!(settled, json!({"redriven": 0, "removed": 1}));
     assert_eq!(sandbox.json("dlq list"), json!([]));
 }
@@ -378,7 +557,10 @@ on_every_setup!(viewers_at_once_see_every_dead_letter_and_a_redrive_revives_its_
 fn without_its_table_it_lives_but_is_not_ready() {
     let sandbox = Sandbox::uninitialised(Setup::Sqs);
     let server = Server::start(&sandbox);
-    assert_eq!(["/healthz", "/readyz", "resources"].map(|route| server.status(route, &[])), [200, 503, 503]);
+    assert_eq!(
+        ["/healthz", "/readyz", "resources"].map(|route| server.status(route, &[])),
+        [200, 503, 503]
+    );
     sandbox.ok("init");
     eventually("it is ready", || server.status("/readyz", &[]) == 200);
 }
@@ -395,7 +577,10 @@ fn viewers_share_a_scan_and_one_resource_needs_none() {
     let counting = tamper(&server_variable("AWS_ENDPOINT_URL_DYNAMODB"), |call| {
         // A parallel scan is one reading.
         let is_first_segment = call.body["Segment"].as_u64().unwrap_or(0) == 0;
-        SCANS.fetch_add(u64::from(call.operation == "Scan" && is_first_segment), Relaxed);
+        SCANS.fetch_add(
+            u64::from(call.operation == "Scan" && is_first_segment),
+            Relaxed,
+        );
         call.forward()
     });
     sandbox.set("AWS_ENDPOINT_URL_DYNAMODB", counting);
@@ -406,7 +591,15 @@ fn viewers_share_a_scan_and_one_resource_needs_none() {
     assert_eq!(SCANS.load(Relaxed), 0);
 
     let started = std::time::Instant::now();
-    for route in ["overview", "resources", "plans", "pauses", &of("db", "/graph")].repeat(10) {
+    for route in [
+        "overview",
+        "resources",
+        "plans",
+        "pauses",
+        &of("db", "/graph"),
+    ]
+    .repeat(10)
+    {
         server.get(route);
     }
     // A reading serves for at least a second.
@@ -418,9 +611,16 @@ fn viewers_share_a_scan_and_one_resource_needs_none() {
 #[test]
 fn the_page_works_in_chromium() {
     let ran = std::process::Command::new(crate::support::server_variable("TEST_PLAYWRIGHT_PYTHON"))
-        .args(["-B", concat!(env!("CARGO_MANIFEST_DIR"), "/tests/page/test_page.py")])
+        .args([
+            "-B",
+            concat!(env!("CARGO_MANIFEST_DIR"), "/tests/page/test_page.py"),
+        ])
         .env("TEST_TRIMTAB", env!("CARGO_BIN_EXE_trimtab"))
         .output()
         .unwrap();
-    assert!(ran.status.success(), "{}", String::from_utf8_lossy(&ran.stderr));
+    assert!(
+        ran.status.success(),
+        "{}",
+        String::from_utf8_lossy(&ran.stderr)
+    );
 }

@@ -31,7 +31,11 @@ fn converges(sandbox: &Sandbox, faults: &AtomicUsize) {
     let middle = ["a", "b", "c"];
     let last = resource("last", &format!("depends_on: {:?}", middle.map(path)));
     sandbox.declare(
-        &[&middle.map(|name| resource(name, &after("root")))[..], &[resource("root", ""), last]].concat(),
+        &[
+            &middle.map(|name| resource(name, &after("root")))[..],
+            &[resource("root", ""), last],
+        ]
+        .concat(),
     );
     let _worker = sandbox.spawn("worker --sweep-interval 1h");
     sandbox.ok("apply source --wait --timeout 120s");
@@ -86,7 +90,10 @@ fn a_write_that_landed_but_whose_reply_was_lost_has_its_effect_once() {
         let is_write = matches!(call.operation.as_str(), "PutItem" | "TransactWriteItems");
         // As the SDK's own retry would: the second try fails the first one's condition.
         (is_write && writes.fetch_add(1, Ordering::SeqCst).is_multiple_of(2)).then(|| {
-            call.body.as_object_mut().unwrap().remove("ClientRequestToken");
+            call.body
+                .as_object_mut()
+                .unwrap()
+                .remove("ClientRequestToken");
             call.forward();
             call.forward()
         })
@@ -98,9 +105,12 @@ fn a_write_that_landed_but_whose_reply_was_lost_has_its_effect_once() {
 fn the_failed_entries_of_a_batch_are_sent_again() {
     let mut sandbox = Sandbox::new(Setup::Sqs);
     let faults = inject(&mut sandbox, "AWS_ENDPOINT_URL_SQS", |call| {
-        let entries = call.body.get_mut("Entries")?.as_array_mut().filter(|entries| entries.len() > 1)?;
-        let failure =
-            |entry: Value| json!({"Id": entry["Id"], "SenderFault": false, "Code": "InternalError"});
+        let entries = call
+            .body
+            .get_mut("Entries")?
+            .as_array_mut()
+            .filter(|entries| entries.len() > 1)?;
+        let failure = |entry: Value| json!({"Id": entry["Id"], "SenderFault": false, "Code": "InternalError"});
         let failed: Vec<Value> = entries.split_off(1).into_iter().map(failure).collect();
         let (status, mut body) = call.forward();
         body["Failed"] = json!(failed);
@@ -115,12 +125,23 @@ fn a_needless_wake_up_is_one_read_and_no_write() {
     sandbox.declare(&[resource("db", "")]);
     sandbox.up(0);
     let about_db = inject(&mut sandbox, DYNAMODB, |call| {
-        call.body.to_string().contains("thing/db").then(|| call.forward())
+        call.body
+            .to_string()
+            .contains("thing/db")
+            .then(|| call.forward())
     });
     let mut worker = sandbox.spawn("worker --concurrency 1");
-    let bodies = vec![json!({"state_path": path("db")}).to_string().into_bytes(), b"marker".to_vec()];
+    let bodies = vec![
+        json!({"state_path": path("db")}).to_string().into_bytes(),
+        b"marker".to_vec(),
+    ];
     crate::support::block_on(async {
-        sandbox.queue().await.send(trimtab_schemas::Lane::Foreground, bodies).await.unwrap()
+        sandbox
+            .queue()
+            .await
+            .send(trimtab_schemas::Lane::Foreground, bodies)
+            .await
+            .unwrap()
     });
     worker.await_log("dead-lettering");
     assert_eq!(worker.terminate(), Some(0));
@@ -134,7 +155,12 @@ fn a_throttled_transaction_is_tried_again() {
     let faults = inject(&mut sandbox, DYNAMODB, move |call| {
         let kind = "com.amazonaws.dynamodb.v20120810#TransactionCanceledException";
         (call.operation == "TransactWriteItems" && transactions.fetch_add(1, Ordering::SeqCst) < 3)
-            .then(|| (400, json!({"__type": kind, "CancellationReasons": [{"Code": "ThrottlingError"}]})))
+            .then(|| {
+                (
+                    400,
+                    json!({"__type": kind, "CancellationReasons": [{"Code": "ThrottlingError"}]}),
+                )
+            })
     });
     converges(&sandbox, &faults);
 }

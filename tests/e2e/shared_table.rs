@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::support::table::{dynamodb, their_row};
+use crate::support::table::{dynamodb, qontract_row};
 use crate::support::{Sandbox, Setup, path, resource};
 
 /// Attribute names and types, without the values.
@@ -23,9 +23,12 @@ fn every_row_has_all_of_their_attributes_and_one_of_their_statuses() {
         let row = dynamodb(&sandbox, "scan", json!({}))["Items"][0].take();
         assert_eq!(
             (shape(&row), &row["resource_status"]["S"]),
-            (shape(&their_row("created")), &json!(status))
+            (shape(&qontract_row("created")), &json!(status))
         );
-        assert_eq!(row["time_stamp"]["S"].as_str().unwrap().len(), "2026-01-15T10:00:00.123456Z".len());
+        assert_eq!(
+            row["time_stamp"]["S"].as_str().unwrap().len(),
+            "2026-01-15T10:00:00.123456Z".len()
+        );
         row["reconciliation"]["M"].clone()
     };
     let apply = |rest| {
@@ -45,7 +48,9 @@ fn every_row_has_all_of_their_attributes_and_one_of_their_statuses() {
     sandbox.switch("hold-db", false);
     sandbox.wait(0);
     row("CREATED");
-    ["hold-db", "fail-db"].into_iter().for_each(|name| sandbox.switch(name, true));
+    ["hold-db", "fail-db"]
+        .into_iter()
+        .for_each(|name| sandbox.switch(name, true));
     apply("delete: true");
     sandbox.await_runs(2);
     row("DELETE_IN_PROGRESS");
@@ -64,7 +69,7 @@ fn init_adds_the_index_to_their_table_and_their_rows_are_left_alone() {
         "ProvisionedThroughput": {"ReadCapacityUnits": 5, "WriteCapacityUnits": 5},
     });
     dynamodb(&sandbox, "create_table", table);
-    let mut theirs = their_row("created");
+    let mut theirs = qontract_row("created");
     theirs[key]["S"] = json!(path("theirs"));
     dynamodb(&sandbox, "put_item", json!({"Item": theirs}));
     sandbox.ok("init");
@@ -77,5 +82,8 @@ fn init_adds_the_index_to_their_table_and_their_rows_are_left_alone() {
     sandbox.up(1).says("its row was not written by trimtab");
     sandbox.exits(1, &format!("forget {}", path("theirs")));
     assert_eq!(sandbox.runs(), ["ours Apply 1"]);
-    assert_eq!(dynamodb(&sandbox, "get_item", json!({"Key": {key: theirs[key]}}))["Item"], theirs);
+    assert_eq!(
+        dynamodb(&sandbox, "get_item", json!({"Key": {key: theirs[key]}}))["Item"],
+        theirs
+    );
 }

@@ -40,7 +40,14 @@ fn watched_worker(resources: &[String]) -> (Sandbox, Process, Calls) {
 fn a_needless_wake_up_is_one_read() {
     let (sandbox, worker, calls) = watched_worker(&[resource("db", "")]);
     let body = json!({"state_path": path("db")}).to_string();
-    block_on(async { sandbox.queue().await.send(Lane::Foreground, vec![body.into()]).await.unwrap() });
+    block_on(async {
+        sandbox
+            .queue()
+            .await
+            .send(Lane::Foreground, vec![body.into()])
+            .await
+            .unwrap()
+    });
     worker.await_metric(r#"result="acked"} 1"#);
     assert_eq!(*calls.lock().unwrap(), ["GetItem"]);
 }
@@ -49,13 +56,23 @@ fn a_needless_wake_up_is_one_read() {
 fn a_chains_ancestors_are_read_in_batches() {
     const DEPTH: usize = 24;
     let link = |n: usize| {
-        resource(&n.to_string(), &n.checked_sub(1).map(|n| after(&n.to_string())).unwrap_or_default())
+        resource(
+            &n.to_string(),
+            &n.checked_sub(1)
+                .map(|n| after(&n.to_string()))
+                .unwrap_or_default(),
+        )
     };
     let (sandbox, _worker, calls) = watched_worker(&Vec::from_iter((0..DEPTH).map(link)));
     sandbox.ok(&format!("request {}", path("0")));
     sandbox.wait(0);
     assert_eq!(sandbox.runs().len(), 2 * DEPTH);
-    let batches = calls.lock().unwrap().iter().filter(|call| *call == "BatchGetItem").count();
+    let batches = calls
+        .lock()
+        .unwrap()
+        .iter()
+        .filter(|call| *call == "BatchGetItem")
+        .count();
     // A level at a time would take 276 for the ancestors alone.
     assert!((DEPTH..8 * DEPTH).contains(&batches), "{batches}");
 }

@@ -14,19 +14,26 @@ const EXPIRY_SECONDS: i64 = 7_258_118_400;
 const WATCHED: &str = "gardener/seed/in-place-status/watched";
 
 fn fixture(name: &str) -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/stored/format-1").join(name)
+    Path::new(env!("CARGO_MANIFEST_DIR"))
+        .join("tests/stored/format-1")
+        .join(name)
 }
 
 fn sandbox(setup: Setup, secrets: &str) -> Sandbox {
     let sandbox = Sandbox::uninitialised(setup);
-    sandbox.write(".trimtab/secrets.json", &std::fs::read_to_string(fixture(secrets)).unwrap());
+    sandbox.write(
+        ".trimtab/secrets.json",
+        &std::fs::read_to_string(fixture(secrets)).unwrap(),
+    );
     sandbox
 }
 
 /// A later version may add fields, but must keep each that was stored.
 fn is_kept(stored: &Value, now: &Value) -> bool {
     match stored.as_object() {
-        Some(fields) => fields.iter().all(|(name, field)| is_kept(field, &now[name])),
+        Some(fields) => fields
+            .iter()
+            .all(|(name, field)| is_kept(field, &now[name])),
         None => stored == now,
     }
 }
@@ -42,7 +49,13 @@ fn states(sandbox: &Sandbox) -> Vec<String> {
             row["applied_generation"]
         )
     };
-    sandbox.json("status").as_array().unwrap().iter().map(state).collect()
+    sandbox
+        .json("status")
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(state)
+        .collect()
 }
 
 fn loses_no_field(text: &str) {
@@ -56,7 +69,10 @@ fn loses_no_field(text: &str) {
         }
         record
     };
-    assert!(is_kept(&opened(text), &opened(&again)), "{text}\nbecame\n{again}");
+    assert!(
+        is_kept(&opened(text), &opened(&again)),
+        "{text}\nbecame\n{again}"
+    );
 }
 
 /// `stored` is each record's text in the fixture.
@@ -65,13 +81,20 @@ fn reads_whole(sandbox: &Sandbox, stored: &[String]) {
     block_on(async {
         let store = &*sandbox.store().await;
         let table = records::scan_all(store).await.unwrap();
-        assert_eq!((table.records.len(), table.unreadable), (stored.len(), Vec::new()));
+        assert_eq!(
+            (table.records.len(), table.unreadable),
+            (stored.len(), Vec::new())
+        );
         for record in &table.records {
-            contents::load::<Value>(store, &record.desired.declared.input).await.unwrap();
+            contents::load::<Value>(store, &record.desired.declared.input)
+                .await
+                .unwrap();
         }
         let (source, _) = sources::get(store, "default").await.unwrap().unwrap();
         assert_eq!((source.epoch, source.commit.unwrap().id.len()), (3, 40));
-        let dependants = edges::dependants(store, &path("ready").parse().unwrap(), None, 10).await.unwrap();
+        let dependants = edges::dependants(store, &path("ready").parse().unwrap(), None, 10)
+            .await
+            .unwrap();
         assert_eq!(json!(dependants), json!([path("child")]));
         assert_eq!(json!(watched::list(store).await.unwrap()), json!([WATCHED]));
     });
@@ -101,11 +124,22 @@ fn means_the_same(sandbox: &Sandbox) {
         json!({"port": 5432, "key": "<sensitive>", "input": "<sensitive>"})
     );
     assert_eq!(outputs("ready")["key"], "made-up-key");
-    assert_eq!(outputs("large")["input"]["data"]["text"], "x".repeat(10_000));
-    assert_eq!(sandbox.column(&format!("history {}", path("parked")), "exit_code"), [3, 3]);
-    assert_eq!(sandbox.ok(&format!("logs {}", path("parked"))).out, "Apply of parked\n");
+    assert_eq!(
+        outputs("large")["input"]["data"]["text"],
+        "x".repeat(10_000)
+    );
+    assert_eq!(
+        sandbox.column(&format!("history {}", path("parked")), "exit_code"),
+        [3, 3]
+    );
+    assert_eq!(
+        sandbox.ok(&format!("logs {}", path("parked"))).out,
+        "Apply of parked\n"
+    );
     sandbox.ok("pause").says("operator@fixture").says("freeze");
-    sandbox.ok("why test/capped/thing/running").says("a process on fixture");
+    sandbox
+        .ok("why test/capped/thing/running")
+        .says("a process on fixture");
 }
 
 fn work_goes_on(sandbox: &Sandbox) {
@@ -115,14 +149,22 @@ fn work_goes_on(sandbox: &Sandbox) {
         sandbox.status("deleting").is_null() && runs("requested").len() == 2
     });
     sandbox.ok(&format!("resume {}", path("paused")));
-    for name in [&path("ready"), &path("large"), &path("parked"), "test/dev/staged/first-wave"] {
+    for name in [
+        &path("ready"),
+        &path("large"),
+        &path("parked"),
+        "test/dev/staged/first-wave",
+    ] {
         sandbox.ok(&format!("request {name}"));
     }
     sandbox.ok("resume test/dev/staged/*");
     eventually("the dependant's run", || runs("child") == ["succeeded"; 2]);
 
     // The run in flight is on another host, so it is not repeated, and keeps its slot until it is given up.
-    assert_eq!(sandbox.column("status test/capped/**", "phase"), ["running", "waiting"]);
+    assert_eq!(
+        sandbox.column("status test/capped/**", "phase"),
+        ["running", "waiting"]
+    );
     sandbox.ok("forget test/capped/thing/running --force");
     let expected = [
         "watched parked 1 0",
@@ -147,7 +189,10 @@ fn work_goes_on(sandbox: &Sandbox) {
 #[test]
 fn records_of_other_kinds_lose_no_field() {
     let records = std::fs::read_to_string(fixture("records.jsonl")).unwrap();
-    assert_eq!(records.lines().inspect(|text| loses_no_field(text)).count(), 17);
+    assert_eq!(
+        records.lines().inspect(|text| loses_no_field(text)).count(),
+        17
+    );
 }
 
 #[test]
@@ -155,20 +200,37 @@ fn a_sqlite_file_of_format_1_is_read_whole_and_worked_on() {
     let sandbox = sandbox(Setup::Sqlite, "sqlite-secrets.json");
     std::fs::copy(fixture("sqlite.db"), sandbox.file(".trimtab/trimtab.db")).unwrap();
     let copy = rusqlite::Connection::open(sandbox.file(".trimtab/trimtab.db")).unwrap();
-    copy.execute("UPDATE items SET expires_at = ? WHERE expires_at NOT NULL", [EXPIRY_SECONDS * 1000])
-        .unwrap();
+    copy.execute(
+        "UPDATE items SET expires_at = ? WHERE expires_at NOT NULL",
+        [EXPIRY_SECONDS * 1000],
+    )
+    .unwrap();
     let bodies = |table: &str| -> Vec<String> {
-        let mut rows = copy.prepare(&format!("SELECT CAST(body AS TEXT) FROM {table}")).unwrap();
-        rows.query_map([], |row| row.get(0)).unwrap().map(Result::unwrap).collect()
+        let mut rows = copy
+            .prepare(&format!("SELECT CAST(body AS TEXT) FROM {table}"))
+            .unwrap();
+        rows.query_map([], |row| row.get(0))
+            .unwrap()
+            .map(Result::unwrap)
+            .collect()
     };
     let (stored, queued) = (bodies("records"), bodies("messages"));
     reads_whole(&sandbox, &stored);
     means_the_same(&sandbox);
-    let woken =
-        queued.iter().map(|body| trimtab_schemas::Message::parse(body.as_bytes()).unwrap().state_path);
-    assert_eq!(json!(Vec::from_iter(woken)), json!([path("deleting"), path("requested")]));
+    let woken = queued.iter().map(|body| {
+        trimtab_schemas::Message::parse(body.as_bytes())
+            .unwrap()
+            .state_path
+    });
+    assert_eq!(
+        json!(Vec::from_iter(woken)),
+        json!([path("deleting"), path("requested")])
+    );
     let letters = sandbox.column("dlq list", "path");
-    assert!(letters.len() == 3 && letters.contains(&json!(path("parked"))), "{letters:?}");
+    assert!(
+        letters.len() == 3 && letters.contains(&json!(path("parked"))),
+        "{letters:?}"
+    );
 
     work_goes_on(&sandbox);
     eventually("an empty queue", || bodies("messages").is_empty());
@@ -183,7 +245,10 @@ fn dynamodb_items_of_format_1_are_read_whole_and_worked_on() {
     let mut stored = Vec::new();
     for suffix in ["", "-aux"] {
         let mut items = Vec::new();
-        for line in std::fs::read_to_string(fixture(&format!("dynamodb{suffix}.jsonl"))).unwrap().lines() {
+        for line in std::fs::read_to_string(fixture(&format!("dynamodb{suffix}.jsonl")))
+            .unwrap()
+            .lines()
+        {
             let mut item: Value = line.parse().unwrap();
             if let Some(expiry) = item.get_mut("expires_at") {
                 *expiry = json!({"N": EXPIRY_SECONDS.to_string()});

@@ -42,7 +42,10 @@ resource "terraform_data" "slow" {
 pub(crate) fn with_tofu() -> Sandbox {
     let mut sandbox = Sandbox::local();
     let [tofu, terraform] = ["TEST_TOFU_DIR", "TEST_TERRAFORM_DIR"].map(server_variable);
-    sandbox.set("PATH", format!("{tofu}:{terraform}:{}", sandbox.env["PATH"]));
+    sandbox.set(
+        "PATH",
+        format!("{tofu}:{terraform}:{}", sandbox.env["PATH"]),
+    );
     sandbox.write(
         ".trimtab/secrets.json",
         &json!({"aws": {"credentials": CREDENTIALS}, "team": {"name": "hunter2-name"}}).to_string(),
@@ -69,10 +72,23 @@ pub(crate) fn declare_module(sandbox: &Sandbox, more: &str, more_code: &str) {
 fn by_hand(sandbox: &Sandbox, folder: &str, line: &str) -> String {
     let mut words = line.split(' ');
     let mut command = sandbox.program(words.next().unwrap());
-    command.args(words).current_dir(sandbox.file(folder)).env("CHECKPOINT_DISABLE", "1").env("TF_INPUT", "0");
-    let output =
-        command.envs([("AWS_ACCESS_KEY_ID", "test"), ("AWS_SECRET_ACCESS_KEY", "test")]).output().unwrap();
-    assert!(output.status.success(), "{line}: {}", String::from_utf8_lossy(&output.stderr));
+    command
+        .args(words)
+        .current_dir(sandbox.file(folder))
+        .env("CHECKPOINT_DISABLE", "1")
+        .env("TF_INPUT", "0");
+    let output = command
+        .envs([
+            ("AWS_ACCESS_KEY_ID", "test"),
+            ("AWS_SECRET_ACCESS_KEY", "test"),
+        ])
+        .output()
+        .unwrap();
+    assert!(
+        output.status.success(),
+        "{line}: {}",
+        String::from_utf8_lossy(&output.stderr)
+    );
     String::from_utf8(output.stdout).unwrap()
 }
 
@@ -98,7 +114,9 @@ kind: Account\nname: aws/dev\nconnection: {{region: us-east-1, credentials: {{$s
 }
 
 pub(crate) fn declare(sandbox: &Sandbox, spec: &str, more: &str) {
-    sandbox.declare(&[format!("kind: Resource\npath: {PATH}\nspec: {{{spec}}}\n{more}")]);
+    sandbox.declare(&[format!(
+        "kind: Resource\npath: {PATH}\nspec: {{{spec}}}\n{more}"
+    )]);
 }
 
 fn why(sandbox: &Sandbox) -> Value {
@@ -106,8 +124,10 @@ fn why(sandbox: &Sandbox) -> Value {
 }
 
 pub(crate) fn approve(sandbox: &Sandbox) {
-    sandbox
-        .ok(&format!("approve {PATH} --plan {} --reason agreed", why(sandbox)["plan_id"].as_str().unwrap()));
+    sandbox.ok(&format!(
+        "approve {PATH} --plan {} --reason agreed",
+        why(sandbox)["plan_id"].as_str().unwrap()
+    ));
 }
 
 fn id(sandbox: &Sandbox) -> Value {
@@ -134,7 +154,10 @@ fn it_creates_moves_and_destroys_and_an_empty_plan_is_not_applied() {
         sandbox.json(&format!("outputs {PATH}")),
         json!({"id": first, "key": "a", "password": "<sensitive>"})
     );
-    assert_eq!(sandbox.json(&format!("outputs {PATH} --show-secrets"))["password"], "hunter2-one");
+    assert_eq!(
+        sandbox.json(&format!("outputs {PATH} --show-secrets"))["password"],
+        "hunter2-one"
+    );
     sandbox.ok("request **");
     sandbox.up(0);
     sandbox.ok(&format!("logs {PATH}")).says("no changes");
@@ -142,12 +165,20 @@ fn it_creates_moves_and_destroys_and_an_empty_plan_is_not_applied() {
     let moved = "moved {\n from = terraform_data.thing\n to = terraform_data.renamed\n}";
     sandbox.write(
         "source/code/main.tf",
-        &(CODE.replace(".thing", ".renamed").replace("\"thing\"", "\"renamed\"") + moved),
+        &(CODE
+            .replace(".thing", ".renamed")
+            .replace("\"thing\"", "\"renamed\"")
+            + moved),
     );
-    sandbox.ok("plan source --run").says("move terraform_data.renamed (was terraform_data.thing)");
+    sandbox
+        .ok("plan source --run")
+        .says("move terraform_data.renamed (was terraform_data.thing)");
     assert_eq!(state(&sandbox)["resources"][0]["name"], "thing");
     sandbox.up(0);
-    assert_eq!((&state(&sandbox)["resources"][0]["name"], id(&sandbox)), (&json!("renamed"), first));
+    assert_eq!(
+        (&state(&sandbox)["resources"][0]["name"], id(&sandbox)),
+        (&json!("renamed"), first)
+    );
 
     sandbox.edit("source/code/main.tf", "output \"key\"", "output \"other\"");
     sandbox.up(0);
@@ -155,7 +186,10 @@ fn it_creates_moves_and_destroys_and_an_empty_plan_is_not_applied() {
 
     declare(&sandbox, "name: one, key: a", "delete: true");
     sandbox.up(0);
-    assert_eq!((&state(&sandbox)["resources"], sandbox.json("status")), (&json!([]), json!([])));
+    assert_eq!(
+        (&state(&sandbox)["resources"], sandbox.json("status")),
+        (&json!([]), json!([]))
+    );
 }
 
 #[test]
@@ -163,17 +197,30 @@ fn a_replacement_is_held_until_that_very_plan_is_approved_and_shows_no_value() {
     let (sandbox, first) = created("");
     declare(&sandbox, "name: {$secret: team, field: name}, key: b", "");
     let dry = sandbox.run("plan source --run");
-    sandbox.up(1).says("held").says("its plan would replace terraform_data.thing");
+    sandbox
+        .up(1)
+        .says("held")
+        .says("its plan would replace terraform_data.thing");
     let shown = sandbox.ok(&format!("why {PATH}"));
-    shown.says("| replace terraform_data.thing").says("trimtab approve");
-    assert!(!format!("{shown:?}{:?}", dry.says("replace terraform_data.thing")).contains("hunter2"));
-    sandbox.exits(1, &format!("approve {PATH} --plan 0123456789abcdef")).says("is not the one that is held");
+    shown
+        .says("| replace terraform_data.thing")
+        .says("trimtab approve");
+    assert!(
+        !format!("{shown:?}{:?}", dry.says("replace terraform_data.thing")).contains("hunter2")
+    );
+    sandbox
+        .exits(1, &format!("approve {PATH} --plan 0123456789abcdef"))
+        .says("is not the one that is held");
     assert_eq!(id(&sandbox), first);
 
     approve(&sandbox);
     sandbox.up(0);
     assert_ne!(id(&sandbox), first);
-    assert!(sandbox.column(&format!("history {PATH}"), "reason").contains(&json!("agreed")));
+    assert!(
+        sandbox
+            .column(&format!("history {PATH}"), "reason")
+            .contains(&json!("agreed"))
+    );
 }
 
 #[test]
@@ -217,14 +264,23 @@ fn drift_is_reported_or_mended_and_held_if_mending_would_replace() {
     // A drift check may be reading it.
     sandbox.write("state.json", &tainted.to_string());
     std::fs::rename(sandbox.file("state.json"), sandbox.file(STATE)).unwrap();
-    eventually("a report", || sandbox.json("status")[0]["reason"].as_str().unwrap().contains("1 to replace"));
+    eventually("a report", || {
+        sandbox.json("status")[0]["reason"]
+            .as_str()
+            .unwrap()
+            .contains("1 to replace")
+    });
     assert_ne!(sandbox.json("status")[0]["phase"], "held");
 
     declare_module(&sandbox, "drift_interval: 1s", "");
     sandbox.ok("apply source");
     sandbox.await_phase(PATH, "held");
     assert_eq!(id(&sandbox), first);
-    declare_module(&sandbox, "drift_interval: 1s\ndeletion: {allow_types: [terraform_data]}", "");
+    declare_module(
+        &sandbox,
+        "drift_interval: 1s\ndeletion: {allow_types: [terraform_data]}",
+        "",
+    );
     sandbox.ok("apply source");
     eventually("its replacement", || id(&sandbox) != first);
 }
@@ -235,7 +291,9 @@ fn a_run_that_times_out_is_interrupted_and_saves_its_state() {
     declare_module(&sandbox, "timeout: 20s\napproval: never", SLOW);
     declare(&sandbox, "name: one, key: a", "");
     sandbox.up(1).says("timed out");
-    sandbox.ok(&format!("logs {PATH}")).says("interrupting `apply`");
+    sandbox
+        .ok(&format!("logs {PATH}"))
+        .says("interrupting `apply`");
     let saved = state(&sandbox)["resources"]
         .as_array()
         .unwrap()
@@ -251,15 +309,25 @@ fn a_run_that_times_out_is_interrupted_and_saves_its_state() {
 #[test]
 fn a_killed_run_leaves_a_lock_that_unlock_frees_but_anothers_lock_stays() {
     let (sandbox, url) = (with_tofu(), server_variable("AWS_ENDPOINT_URL_SQS"));
-    let module = in_s3(&url)
-        .replace("env:\n", &format!("approval: never\nenv:\n  CONTROL: {:?}\n", sandbox.file("control")));
+    let module = in_s3(&url).replace(
+        "env:\n",
+        &format!(
+            "approval: never\nenv:\n  CONTROL: {:?}\n",
+            sandbox.file("control")
+        ),
+    );
     declare_module(&sandbox, &module, SLOW);
     declare(&sandbox, "name: one, key: a", "");
     let _worker = sandbox.worker();
     sandbox.ok("apply source");
     eventually("its apply", || sandbox.file("control/tofu").exists());
-    sandbox.exits(1, &format!("unlock {PATH}")).says("is running");
-    signal(sandbox.read("control/tofu").trim().parse().unwrap(), Signal::KILL);
+    sandbox
+        .exits(1, &format!("unlock {PATH}"))
+        .says("is running");
+    signal(
+        sandbox.read("control/tofu").trim().parse().unwrap(),
+        Signal::KILL,
+    );
     sandbox.wait(1);
     sandbox.ok("request **");
     sandbox.wait(1).says("its state is locked");
@@ -268,17 +336,33 @@ fn a_killed_run_leaves_a_lock_that_unlock_frees_but_anothers_lock_stays() {
     approve(&sandbox);
     sandbox.wait(0);
 
-    let bucket = module.split([' ', ',']).find(|word| word.starts_with("state-")).unwrap();
+    let bucket = module
+        .split([' ', ','])
+        .find(|word| word.starts_with("state-"))
+        .unwrap();
     let lock = json!({"ID": "11111111-2222-3333-4444-555555555555", "Who": "someone@laptop", "Created": SystemClock.now()});
-    let request =
-        reqwest::blocking::Client::new().put(format!("{url}/{bucket}/{PATH}/terraform.tfstate.tflock"));
-    request.json(&lock).send().unwrap().error_for_status().unwrap();
+    let request = reqwest::blocking::Client::new()
+        .put(format!("{url}/{bucket}/{PATH}/terraform.tfstate.tflock"));
+    request
+        .json(&lock)
+        .send()
+        .unwrap()
+        .error_for_status()
+        .unwrap();
     sandbox.ok("request **");
     sandbox.wait(1).says("someone@laptop");
-    sandbox.exits(1, &format!("unlock {PATH}")).says("its holder may live");
+    sandbox
+        .exits(1, &format!("unlock {PATH}"))
+        .says("its holder may live");
 
-    sandbox.edit("source/module.yaml", "connection: {", "connection: {account_id: '111122223333', ");
-    sandbox.exits(1, "apply source --wait").says("not 111122223333");
+    sandbox.edit(
+        "source/module.yaml",
+        "connection: {",
+        "connection: {account_id: '111122223333', ",
+    );
+    sandbox
+        .exits(1, "apply source --wait")
+        .says("not 111122223333");
 }
 
 #[test]
@@ -290,7 +374,10 @@ fn a_missing_backend_or_an_invalid_cidr_is_refused_before_anything_is_stored() {
     assert_eq!(sandbox.json("status"), json!([]));
     let spec = "{tags: {a: b}, cluster: {account: aws/dev, region: us-east-1, vpc_cidr: 10.1.0.0/16}, cidr_blocks: [10.0.0.1/8]}";
     sandbox.declare(&[format!("kind: Account\nname: aws/dev\nconnection: {{}}\n---\nkind: Resource\npath: aws/dev/tgw-attachment/a\nspec: {spec}")]);
-    sandbox.exits(1, "validate source").says("resources.yaml:7").says("write 10.0.0.0/8");
+    sandbox
+        .exits(1, "validate source")
+        .says("resources.yaml:7")
+        .says("write 10.0.0.0/8");
 }
 
 #[test]
@@ -306,9 +393,18 @@ fn state_that_is_missing_is_refused() {
 #[test]
 fn state_that_the_backend_did_not_take_is_saved_by_the_next_run() {
     let (sandbox, url) = (with_tofu(), server_variable("AWS_ENDPOINT_URL_SQS"));
-    let module = in_s3(&url).replace("env:\n", &format!("env:\n  CONTROL: {:?}\n", sandbox.file("control")));
-    let bucket = module.split([' ', ',']).find(|word| word.starts_with("state-")).unwrap();
-    let waits = SLOW.replace("exec sleep 600", "until [ -e $CONTROL/go ]; do sleep 0.1; done");
+    let module = in_s3(&url).replace(
+        "env:\n",
+        &format!("env:\n  CONTROL: {:?}\n", sandbox.file("control")),
+    );
+    let bucket = module
+        .split([' ', ','])
+        .find(|word| word.starts_with("state-"))
+        .unwrap();
+    let waits = SLOW.replace(
+        "exec sleep 600",
+        "until [ -e $CONTROL/go ]; do sleep 0.1; done",
+    );
     declare_module(&sandbox, &module.replace(bucket, "mistyped"), &waits);
     declare(&sandbox, "name: one, key: a", "");
     sandbox.up(1).says("init failed");
@@ -321,15 +417,24 @@ fn state_that_the_backend_did_not_take_is_saved_by_the_next_run() {
             .request(method.parse().unwrap(), format!("{url}/{bucket}{what}"));
         request.send().unwrap().error_for_status().unwrap();
     };
-    [".tflock", ""].iter().for_each(|end| call("DELETE", &format!("/{PATH}/terraform.tfstate{end}")));
+    [".tflock", ""]
+        .iter()
+        .for_each(|end| call("DELETE", &format!("/{PATH}/terraform.tfstate{end}")));
     call("DELETE", "");
     sandbox.switch("go", true);
     sandbox.wait(1).says("which is kept in");
     call("PUT", "");
     sandbox.ok("request **");
     sandbox.wait(0);
-    sandbox.ok(&format!("logs {PATH}")).says("saved the state that an earlier run could not");
-    assert!(!sandbox.ok(&format!("logs {PATH}")).out.contains("create terraform_data"));
+    sandbox
+        .ok(&format!("logs {PATH}"))
+        .says("saved the state that an earlier run could not");
+    assert!(
+        !sandbox
+            .ok(&format!("logs {PATH}"))
+            .out
+            .contains("create terraform_data")
+    );
 }
 
 #[test]
@@ -337,14 +442,19 @@ fn approval_always_holds_a_destroy_too() {
     let (sandbox, _) = created("");
     declare_module(&sandbox, "approval: always", "");
     declare(&sandbox, "name: one, key: a", "delete: true");
-    sandbox.ok("plan source --run").says("dry run held: its Destroy needs approval");
+    sandbox
+        .ok("plan source --run")
+        .says("dry run held: its Destroy needs approval");
     sandbox.up(1).says("its Destroy needs approval");
     assert_eq!(why(&sandbox)["plan"][0], "delete terraform_data.thing");
     assert!(!sandbox.ok(&format!("logs {PATH}")).out.contains("verdict"));
     assert_eq!(state(&sandbox)["resources"].as_array().unwrap().len(), 1);
     approve(&sandbox);
     sandbox.up(0);
-    assert_eq!((&state(&sandbox)["resources"], sandbox.json("status")), (&json!([]), json!([])));
+    assert_eq!(
+        (&state(&sandbox)["resources"], sandbox.json("status")),
+        (&json!([]), json!([]))
+    );
 }
 
 #[test]
@@ -352,7 +462,11 @@ fn after_an_apply_was_killed_a_plan_that_creates_is_held_whatever_died() {
     for dies_with_its_driver in [false, true] {
         let sandbox = with_tofu();
         declare_module(&sandbox, "approval: never", SLOW);
-        sandbox.edit("source/module.yaml", "attempts: 1", "initial: 50ms, attempts: 3");
+        sandbox.edit(
+            "source/module.yaml",
+            "attempts: 1",
+            "initial: 50ms, attempts: 3",
+        );
         declare(&sandbox, "name: one, key: a", "");
         let _worker = sandbox.worker();
         sandbox.ok("apply source");
@@ -360,7 +474,10 @@ fn after_an_apply_was_killed_a_plan_that_creates_is_held_whatever_died() {
         let tofu = sandbox.read("control/tofu").trim().parse().unwrap();
         if dies_with_its_driver {
             let stat = std::fs::read_to_string(format!("/proc/{tofu}/stat")).unwrap();
-            signal(stat.split(' ').nth(3).unwrap().parse().unwrap(), Signal::KILL);
+            signal(
+                stat.split(' ').nth(3).unwrap().parse().unwrap(),
+                Signal::KILL,
+            );
         } else {
             signal(tofu, Signal::KILL);
         }
@@ -379,7 +496,11 @@ fn neither_an_earlier_approval_nor_a_revert_lets_a_killed_apply_create_again() {
     let sandbox = with_tofu();
     let apply = |code: &str| {
         declare_module(&sandbox, "approval: always", code);
-        sandbox.edit("source/module.yaml", "attempts: 1", "initial: 50ms, attempts: 3");
+        sandbox.edit(
+            "source/module.yaml",
+            "attempts: 1",
+            "initial: 50ms, attempts: 3",
+        );
         sandbox.ok("apply source");
     };
     declare(&sandbox, "name: one, key: a", "");
@@ -391,7 +512,10 @@ fn neither_an_earlier_approval_nor_a_revert_lets_a_killed_apply_create_again() {
         code.is_empty().then(|| sandbox.wait(0));
     }
     eventually("its apply", || sandbox.file("control/tofu").exists());
-    signal(sandbox.read("control/tofu").trim().parse().unwrap(), Signal::KILL);
+    signal(
+        sandbox.read("control/tofu").trim().parse().unwrap(),
+        Signal::KILL,
+    );
     sandbox.wait(1).says("may exist already");
     apply("");
     sandbox.wait(0);
@@ -401,10 +525,13 @@ fn neither_an_earlier_approval_nor_a_revert_lets_a_killed_apply_create_again() {
 
 #[test]
 fn a_new_region_is_held_although_the_plan_is_empty() {
-    let account = |region| format!("---\n{{kind: Account, name: aws/dev, connection: {{region: {region}}}}}");
+    let account =
+        |region| format!("---\n{{kind: Account, name: aws/dev, connection: {{region: {region}}}}}");
     let (sandbox, first) = created(&account("us-east-1"));
     declare_module(&sandbox, &account("eu-west-1"), "");
-    sandbox.up(1).says("its region is now eu-west-1, but what it made stands in us-east-1");
+    sandbox
+        .up(1)
+        .says("its region is now eu-west-1, but what it made stands in us-east-1");
     sandbox.ok("request **");
     sandbox.up(1).says("held");
     declare_module(&sandbox, &account("us-east-1"), "");
@@ -418,16 +545,28 @@ fn the_store_holds_no_digest_of_its_variables_that_a_guess_could_be_tested_again
     declare_module(&sandbox, "", "");
     declare(&sandbox, "name: {$secret: team, field: name}, key: a", "");
     sandbox.up(0);
-    let guess = trimtab_schemas::canonical::to_string(&json!([PATH, {"name": "hunter2-name", "key": "a"}]));
-    let record = crate::support::block_on(async { sandbox.store().await.get(&PATH.parse().unwrap()).await });
-    let inputs = trimtab_schemas::terraform::Memory::of(&record.unwrap().unwrap().unwrap()).unwrap().inputs;
-    assert_ne!(inputs.unwrap(), trimtab_schemas::canonical::sha256_hex(guess.as_bytes()));
+    let guess =
+        trimtab_schemas::canonical::to_string(&json!([PATH, {"name": "hunter2-name", "key": "a"}]));
+    let record =
+        crate::support::block_on(async { sandbox.store().await.get(&PATH.parse().unwrap()).await });
+    let inputs = trimtab_schemas::terraform::Memory::of(&record.unwrap().unwrap().unwrap())
+        .unwrap()
+        .inputs;
+    assert_ne!(
+        inputs.unwrap(),
+        trimtab_schemas::canonical::sha256_hex(guess.as_bytes())
+    );
 }
 
 #[test]
 fn the_example_runs() {
     let sandbox = with_tofu();
-    sandbox.ok(&format!("up {}/examples/terraform", env!("CARGO_MANIFEST_DIR"))).says("2 ready");
+    sandbox
+        .ok(&format!(
+            "up {}/examples/terraform",
+            env!("CARGO_MANIFEST_DIR")
+        ))
+        .says("2 ready");
 }
 
 #[test]

@@ -12,7 +12,12 @@ fn sample() -> Sandbox {
 }
 
 fn data(sandbox: &Sandbox, path: &str) -> Value {
-    sandbox.json(&format!("render source {path}"))[0]["input"].as_str().unwrap().parse::<Value>().unwrap()["data"].take()
+    sandbox.json(&format!("render source {path}"))[0]["input"]
+        .as_str()
+        .unwrap()
+        .parse::<Value>()
+        .unwrap()["data"]
+        .take()
 }
 
 /// The errors, and the identifiers that they leave out.
@@ -20,19 +25,42 @@ fn refused(sandbox: &Sandbox) -> (Vec<String>, Vec<String>) {
     let report = sandbox.exits(1, "validate source -o json").json();
     let error = |error: &Value| {
         let file = error["file"].as_str().unwrap().rsplit('/').next().unwrap();
-        format!("{file}:{}: {}", error["line"], error["cause"].as_str().unwrap())
+        format!(
+            "{file}:{}: {}",
+            error["line"],
+            error["cause"].as_str().unwrap()
+        )
     };
-    let identifier = |path: &Value| path.as_str().unwrap().rsplit('/').next().unwrap().to_owned();
+    let identifier = |path: &Value| {
+        path.as_str()
+            .unwrap()
+            .rsplit('/')
+            .next()
+            .unwrap()
+            .to_owned()
+    };
     (
-        report["errors"].as_array().unwrap().iter().map(error).collect(),
-        report["left_out"].as_array().unwrap().iter().map(identifier).collect(),
+        report["errors"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(error)
+            .collect(),
+        report["left_out"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(identifier)
+            .collect(),
     )
 }
 
 #[test]
 fn the_sample_tree_renders_byte_for_byte_as_in_qontract_reconcile() {
-    let (rows, expected) =
-        (sample().json("render source --show-secrets"), vector_lines("tree-expected.jsonl"));
+    let (rows, expected) = (
+        sample().json("render source --show-secrets"),
+        vector_lines("tree-expected.jsonl"),
+    );
     assert_eq!(rows.as_array().unwrap().len(), expected.len());
     for (row, line) in rows.as_array().unwrap().iter().zip(&expected) {
         assert_eq!(row["path"], line["state_path"]);
@@ -44,15 +72,30 @@ fn the_sample_tree_renders_byte_for_byte_as_in_qontract_reconcile() {
 
 #[test]
 fn channels_and_overrides_choose_the_module_as_in_qontract_reconcile() {
-    let source = trimtab_producer::load(&sample().file("source"), &[], &[]).unwrap();
+    let source = trimtab_producer::load(
+        &sample().file("source"),
+        &[],
+        &Default::default(),
+        trimtab_qontract::read_tree,
+    )
+    .unwrap();
     for line in vector_lines("tree-expected.jsonl") {
-        let resource =
-            source.resources.iter().find(|resource| line["state_path"] == resource.path.as_str()).unwrap();
+        let resource = source
+            .resources
+            .iter()
+            .find(|resource| line["state_path"] == resource.path.as_str())
+            .unwrap();
         let (ours, mut theirs) = (json!(*resource.module), line["module"].clone());
-        theirs["resources"]["limits"].as_object_mut().unwrap().retain(|_, amount| !amount.is_null());
+        theirs["resources"]["limits"]
+            .as_object_mut()
+            .unwrap()
+            .retain(|_, amount| !amount.is_null());
         let minutes = |interval: trimtab_schemas::Interval| interval.duration().as_secs() / 60;
-        let (outputs_image, outputs_version) =
-            ours["tree"]["outputs_image"].as_str().unwrap().rsplit_once(':').unwrap();
+        let (outputs_image, outputs_version) = ours["tree"]["outputs_image"]
+            .as_str()
+            .unwrap()
+            .rsplit_once(':')
+            .unwrap();
         let restated = json!({
             "image": ours["program"]["image"]["image"],
             "version": ours["program"]["image"]["version"],
@@ -72,7 +115,10 @@ fn channels_and_overrides_choose_the_module_as_in_qontract_reconcile() {
 fn secrets_stay_references_and_validate_counts_what_it_ignores() {
     let sandbox = sample();
     assert!(!sandbox.ok("render source").out.contains("FAKE"));
-    sandbox.write("source/data/other.yml", "$schema: /access/user-1.yml\nname: [never read");
+    sandbox.write(
+        "source/data/other.yml",
+        "$schema: /access/user-1.yml\nname: [never read",
+    );
     sandbox
         .ok("validate source")
         .says("19 resources valid")
@@ -86,12 +132,21 @@ fn values_files_are_yaml_1_1_and_only_overrides_lose_their_floats() {
         "source/resources/aws/kms/symmetric.yml",
         "a.b.c: yes\na: {keep: 2:15, x.y: 010}\nfloat: 3.0\ndescription: {deep: 1}\ntags: {lost: 2026-01-31}",
     );
-    sandbox.edit(PROD, "description: Encrypts the bookings database", "description: ~\n      whole: 8.0");
+    sandbox.edit(
+        PROD,
+        "description: Encrypts the bookings database",
+        "description: ~\n      whole: 8.0",
+    );
     let found = data(&sandbox, "aws/larkspur-prod/kms/bookings-key");
     assert_eq!(found["a"], json!({"b": true, "keep": 135, "x.y": 8}));
     assert_eq!(
-        json!([found["float"], found["whole"], found.get("description").unwrap(), found["tags"].get("lost")])
-            .to_string(),
+        json!([
+            found["float"],
+            found["whole"],
+            found.get("description").unwrap(),
+            found["tags"].get("lost")
+        ])
+        .to_string(),
         "[3.0,8,null,null]"
     );
 }
@@ -141,7 +196,13 @@ fn a_broken_part_is_reported_once_with_its_file_and_stops_only_what_depends_on_i
             "closes a cycle",
             &["bookings-db-replica"],
         ),
-        (PROD, "us-west-2b", "eu-west-1b", "supportedDeploymentRegions", &["bookings-db-replica"]),
+        (
+            PROD,
+            "us-west-2b",
+            "eu-west-1b",
+            "supportedDeploymentRegions",
+            &["bookings-db-replica"],
+        ),
         (
             PROD,
             "debug_logging: false",
@@ -156,15 +217,36 @@ fn a_broken_part_is_reported_once_with_its_file_and_stops_only_what_depends_on_i
             "version: expected text (quote it)",
             &["quotes-cache-stage"],
         ),
-        (STAGE, "/vpcs/stage-west.yml", "/account.yml", "not a /aws/vpc-1.yml", &["carrier-rates"]),
-        (STAGE, "channel: stable", "channel: beta", "has no channel `beta`", &["quotes-cache-stage"]),
-        (STAGE, "delete: true", "delete: 'true'", "delete: expected true or false", &["loadtest-db"]),
+        (
+            STAGE,
+            "/vpcs/stage-west.yml",
+            "/account.yml",
+            "not a /aws/vpc-1.yml",
+            &["carrier-rates"],
+        ),
+        (
+            STAGE,
+            "channel: stable",
+            "channel: beta",
+            "has no channel `beta`",
+            &["quotes-cache-stage"],
+        ),
+        (
+            STAGE,
+            "delete: true",
+            "delete: 'true'",
+            "delete: expected true or false",
+            &["loadtest-db"],
+        ),
     ];
     for (file, old, new, cause, stopped) in cases {
         let sandbox = sample();
         sandbox.edit(file, old, new);
         let (errors, left_out) = refused(&sandbox);
-        assert!(errors.len() == 1 && errors[0].contains(cause), "{new}: {errors:?}");
+        assert!(
+            errors.len() == 1 && errors[0].contains(cause),
+            "{new}: {errors:?}"
+        );
         assert_eq!(left_out, stopped, "{new}");
         sandbox.exits(1, "apply source");
         assert!(sandbox.column("status", "path").len() >= 16, "{new}");
@@ -175,12 +257,20 @@ fn a_broken_part_is_reported_once_with_its_file_and_stops_only_what_depends_on_i
 fn a_namespace_that_cannot_be_read_orphans_nothing() {
     let sandbox = sample();
     sandbox.ok("apply source");
-    for (old, new) in
-        [("labels: {}", "labels: {"), ("$schema:", "schema:"), ("larkspur-prod/account.yml", "gone.yml")]
-    {
+    for (old, new) in [
+        ("labels: {}", "labels: {"),
+        ("$schema:", "schema:"),
+        ("larkspur-prod/account.yml", "gone.yml"),
+    ] {
         let intact = sandbox.read(PROD);
         sandbox.edit(PROD, old, new);
-        assert_eq!(sandbox.exits(1, "plan source -o json").says("parcelway-prod.yml").json(), json!([]));
+        assert_eq!(
+            sandbox
+                .exits(1, "plan source -o json")
+                .says("parcelway-prod.yml")
+                .json(),
+            json!([])
+        );
         sandbox.write(PROD, &intact);
     }
 }
@@ -200,30 +290,56 @@ fn two_declarations_of_one_path_or_for_one_secret_are_errors_that_name_both() {
     );
     let (errors, left_out) = refused(&sandbox);
     assert!(
-        errors[0].starts_with("parcelway-prod.yml") && errors[0].contains("parcelway-events-prod.yml"),
+        errors[0].starts_with("parcelway-prod.yml")
+            && errors[0].contains("parcelway-events-prod.yml"),
         "{errors:?}"
     );
     assert!(
         errors[1].contains("quotes-cache")
             && errors[1].contains("both write Secret parcelway-prod/bookings-proxy-rds-proxy")
     );
-    assert_eq!(left_out, ["quotes-cache", "bookings-proxy", "tariffs-db-reporting"]);
-    assert_eq!(sandbox.exits(1, "plan source -o json").json().as_array().unwrap().len(), 15);
+    assert_eq!(
+        left_out,
+        ["quotes-cache", "bookings-proxy", "tariffs-db-reporting"]
+    );
+    assert_eq!(
+        sandbox
+            .exits(1, "plan source -o json")
+            .json()
+            .as_array()
+            .unwrap()
+            .len(),
+        15
+    );
 }
 
 #[test]
 fn links_stay_within_an_account_and_a_needed_source_is_not_deleted() {
     let sandbox = sample();
-    sandbox.edit(STAGE, "identifier: bookings-db-stage", "identifier: bookings-db");
+    sandbox.edit(
+        STAGE,
+        "identifier: bookings-db-stage",
+        "identifier: bookings-db",
+    );
     assert_eq!(
         sandbox.column("render source */*/rds/bookings-db", "linked"),
-        [json!(["aws/larkspur-prod/rds/bookings-db-replica"]), json!([])]
+        [
+            json!(["aws/larkspur-prod/rds/bookings-db-replica"]),
+            json!([])
+        ]
     );
 
     sandbox.ok("apply source");
-    sandbox.edit(PROD, "identifier: bookings-db\n", "identifier: bookings-db\n    delete: true\n");
+    sandbox.edit(
+        PROD,
+        "identifier: bookings-db\n",
+        "identifier: bookings-db\n    delete: true\n",
+    );
     assert_eq!(
-        sandbox.exits(1, "plan source -o json").says("bookings-db-replica still depends on it").json(),
+        sandbox
+            .exits(1, "plan source -o json")
+            .says("bookings-db-replica still depends on it")
+            .json(),
         json!([])
     );
 }
@@ -234,7 +350,9 @@ fn a_channels_new_version_waits_for_the_next_run_but_new_overrides_do_not() {
     let generations = || sandbox.column("status aws/larkspur-prod/rds/*-db", "generation");
     sandbox.ok("apply source");
     sandbox.edit(RDS_MODULE, "version: 0.9.3", "version: 0.9.9");
-    sandbox.ok("apply source").says("update aws/larkspur-prod/rds/bookings-db (starts no run)");
+    sandbox
+        .ok("apply source")
+        .says("update aws/larkspur-prod/rds/bookings-db (starts no run)");
     assert_eq!(generations(), [1, 1]);
 
     sandbox.edit(PROD, "0.9.4-hotfix", "0.9.5-hotfix");
@@ -252,8 +370,14 @@ fn a_connector_is_accepted_before_its_cluster_has_outputs_but_a_kafka_user_must_
         ["waiting for aws/larkspur-prod/msk/tracking-events"]
     );
 
-    sandbox.edit(".trimtab/secrets.json", r#""username""#, r#""extra": "x", "username""#);
-    sandbox.exits(1, "apply source").says("must not have the field `extra`");
+    sandbox.edit(
+        ".trimtab/secrets.json",
+        r#""username""#,
+        r#""extra": "x", "username""#,
+    );
+    sandbox
+        .exits(1, "apply source")
+        .says("must not have the field `extra`");
 }
 
 #[test]

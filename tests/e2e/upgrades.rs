@@ -36,9 +36,13 @@ pub(crate) fn with_clusters(clusters: &[(&str, &str)]) -> (Sandbox, Cluster, Ocm
     let module = "kind: Module\ntype: ocm/cluster-upgrade\nretry: {initial: 50ms, attempts: 2}\n";
     sandbox.write(
         "source/module.yaml",
-        &format!("{module}---\nkind: Account\nname: kubernetes/test\nconnection: {{context: test}}"),
+        &format!(
+            "{module}---\nkind: Account\nname: kubernetes/test\nconnection: {{context: test}}"
+        ),
     );
-    clusters.iter().for_each(|(name, kind)| ocm.add_cluster(name, kind, "shared"));
+    clusters
+        .iter()
+        .for_each(|(name, kind)| ocm.add_cluster(name, kind, "shared"));
     (sandbox, cluster, ocm)
 }
 
@@ -85,10 +89,16 @@ fn a_classic_sts_cluster_gets_gates_then_roles_then_its_policy() {
         command_of(&pod),
         "rosa upgrade roles -c a --cluster-version 4.19.7 --policy-version 4.19 --channel-group stable -y -m=auto"
     );
-    assert_eq!(pod["spec"]["initContainers"][0]["args"], json!(["login", "--env", ocm.url]));
+    assert_eq!(
+        pod["spec"]["initContainers"][0]["args"],
+        json!(["login", "--env", ocm.url])
+    );
     let input = cluster.secret(name(&cluster.list("secrets")[0]));
     assert!(
-        ocm.state().tokens.iter().any(|token| input["OCM_TOKEN"] == *token)
+        ocm.state()
+            .tokens
+            .iter()
+            .any(|token| input["OCM_TOKEN"] == *token)
             && !pod.to_string().contains("marker")
     );
     assert!(
@@ -98,20 +108,36 @@ fn a_classic_sts_cluster_gets_gates_then_roles_then_its_policy() {
             .contains("role_arn = arn:aws:iam::111122223333:role/automation\n")
     );
     assert_eq!(ocm.writes(), ["POST clusters/a-id/gate_agreements"; 2]);
-    assert_eq!(await_step(&sandbox, "a", "upgrading its roles")["step"], "upgrading its roles");
+    assert_eq!(
+        await_step(&sandbox, "a", "upgrading its roles")["step"],
+        "upgrading its roles"
+    );
 
     let roles_ended = SystemClock.now();
     cluster.set_status(&pod, ended(0, "Completed"));
-    let next_run: Timestamp = ocm.await_policy("a-id")["next_run"].as_str().unwrap().parse().unwrap();
+    let next_run: Timestamp = ocm.await_policy("a-id")["next_run"]
+        .as_str()
+        .unwrap()
+        .parse()
+        .unwrap();
     assert!(next_run >= roles_ended + Duration::from_secs(359));
-    assert_eq!(await_step(&sandbox, "a", "is scheduled for")["phase"], "waiting");
+    assert_eq!(
+        await_step(&sandbox, "a", "is scheduled for")["phase"],
+        "waiting"
+    );
     ocm.state().tokens.clear();
     ocm.set_policy_state("a-id", "started");
-    assert_eq!(await_step(&sandbox, "a", "upgrading the cluster to 4.19.7")["phase"], "running");
+    assert_eq!(
+        await_step(&sandbox, "a", "upgrading the cluster to 4.19.7")["phase"],
+        "running"
+    );
     ocm.finish_upgrade("a-id");
     sandbox.wait(0);
 
-    assert_eq!(sandbox.column(&format!("history {}", path("a")), "result"), ["succeeded"]);
+    assert_eq!(
+        sandbox.column(&format!("history {}", path("a")), "result"),
+        ["succeeded"]
+    );
     assert_eq!(
         sandbox.json(&format!("outputs {}", path("a"))),
         json!({"version": "4.19.7", "cluster_id": "a-id"})
@@ -124,7 +150,14 @@ fn a_classic_sts_cluster_gets_gates_then_roles_then_its_policy() {
 #[test]
 fn account_and_operator_roles_come_before_the_sts_gate_and_a_killed_worker_repeats_no_step() {
     let (sandbox, cluster, ocm) = with_clusters(&[("a", "sts")]);
-    apply(&sandbox, &[upgrade("a", "4.19.7", "role_upgrade: account-and-operator-roles")]);
+    apply(
+        &sandbox,
+        &[upgrade(
+            "a",
+            "4.19.7",
+            "role_upgrade: account-and-operator-roles",
+        )],
+    );
     // A killed worker's lease would keep the next one waiting for most of a minute.
     let next_worker = || {
         sandbox.end_lease(&path("a"));
@@ -143,7 +176,10 @@ fn account_and_operator_roles_come_before_the_sts_gate_and_a_killed_worker_repea
         let worker = next_worker();
         let pod = cluster.await_pod(&path("a"));
         drop(worker);
-        assert_eq!((command_of(&pod), ocm.writes().len()), (format!("rosa upgrade {command} -y -m=auto"), 1));
+        assert_eq!(
+            (command_of(&pod), ocm.writes().len()),
+            (format!("rosa upgrade {command} -y -m=auto"), 1)
+        );
         cluster.set_status(&pod, ended(0, "Completed"));
     }
     die_after_write(2);
@@ -155,42 +191,86 @@ fn account_and_operator_roles_come_before_the_sts_gate_and_a_killed_worker_repea
     sandbox.wait(0);
     let agreed = |number: usize| ocm.state().writes[number].1["version_gate"]["id"].clone();
     assert_eq!(
-        ([0, 1].map(agreed), ocm.writes().len(), cluster.living_pods().len()),
+        (
+            [0, 1].map(agreed),
+            ocm.writes().len(),
+            cluster.living_pods().len()
+        ),
         ([json!("ocp"), json!("sts")], 3, 0)
     );
-    assert_eq!(sandbox.column(&format!("history {}", path("a")), "result"), ["succeeded"]);
+    assert_eq!(
+        sandbox.column(&format!("history {}", path("a")), "result"),
+        ["succeeded"]
+    );
 }
 
 #[test]
 fn clusters_without_sts_and_hosted_ones_get_no_job_and_node_pools_follow_their_control_plane() {
-    let (sandbox, cluster, ocm) = with_clusters(&[("osd", "osd"), ("plain", "rosa"), ("hosted", "hosted")]);
-    for (pool, version) in [("behind", "openshift-v4.18.9"), ("ahead", "openshift-v4.19.7-candidate")] {
+    let (sandbox, cluster, ocm) =
+        with_clusters(&[("osd", "osd"), ("plain", "rosa"), ("hosted", "hosted")]);
+    for (pool, version) in [
+        ("behind", "openshift-v4.18.9"),
+        ("ahead", "openshift-v4.19.7-candidate"),
+    ] {
         let mut state = ocm.state();
         state
             .lists
             .get_mut("clusters/hosted-id/node_pools")
             .unwrap()
             .push(json!({"id": pool, "version": {"id": version}}));
-        state.lists.insert(format!("clusters/hosted-id/node_pools/{pool}/upgrade_policies"), Vec::new());
+        state.lists.insert(
+            format!("clusters/hosted-id/node_pools/{pool}/upgrade_policies"),
+            Vec::new(),
+        );
     }
     ocm.state().faults.extend([429, 500, 503]);
     apply(
         &sandbox,
-        &[upgrade("osd", "4.18.12", ""), upgrade("plain", "4.19.7", ""), upgrade("hosted", "4.19.7", "")],
+        &[
+            upgrade("osd", "4.18.12", ""),
+            upgrade("plain", "4.19.7", ""),
+            upgrade("hosted", "4.19.7", ""),
+        ],
     );
     let _worker = sandbox.worker();
     let control_plane = ocm.await_policy("hosted-id/control_plane");
-    assert_eq!([&control_plane["upgrade_type"], &control_plane["cluster_id"]], ["ControlPlane", "hosted-id"]);
-    ["osd-id", "plain-id"].iter().for_each(|owner| ocm.finish_upgrade(owner));
+    assert_eq!(
+        [&control_plane["upgrade_type"], &control_plane["cluster_id"]],
+        ["ControlPlane", "hosted-id"]
+    );
+    ["osd-id", "plain-id"]
+        .iter()
+        .for_each(|owner| ocm.finish_upgrade(owner));
     assert!(!ocm.writes().concat().contains("node_pools"));
 
     ocm.finish_upgrade("hosted-id/control_plane");
-    assert_eq!(ocm.await_policy("hosted-id/node_pools/behind")["upgrade_type"], "NodePool");
-    assert_eq!(await_step(&sandbox, "hosted", "node pool behind to 4.19.7 is scheduled")["attempts"], 0);
+    assert_eq!(
+        ocm.await_policy("hosted-id/node_pools/behind")["upgrade_type"],
+        "NodePool"
+    );
+    assert_eq!(
+        await_step(
+            &sandbox,
+            "hosted",
+            "node pool behind to 4.19.7 is scheduled"
+        )["attempts"],
+        0
+    );
     ocm.finish_upgrade("hosted-id/node_pools/behind");
     sandbox.wait(0);
-    let writes_to = |cluster: &str| ocm.writes().iter().filter(|call| call.contains(cluster)).count();
-    assert_eq!((["osd", "plain", "hosted"].map(writes_to), cluster.list("jobs").len()), ([1, 2, 4], 0));
+    let writes_to = |cluster: &str| {
+        ocm.writes()
+            .iter()
+            .filter(|call| call.contains(cluster))
+            .count()
+    };
+    assert_eq!(
+        (
+            ["osd", "plain", "hosted"].map(writes_to),
+            cluster.list("jobs").len()
+        ),
+        ([1, 2, 4], 0)
+    );
 }
 
 #[test]
@@ -200,25 +280,40 @@ fn clusters_that_share_roles_take_turns_and_a_failed_job_schedules_nothing() {
     let _workers = [sandbox.worker(), sandbox.worker()];
     apply(&sandbox, &[upgrade("a", "4.18.12", "")]);
     let first = cluster.await_pod(&path("a"));
-    apply(&sandbox, &["a", "b", "apart"].map(|name| upgrade(name, "4.18.12", "")));
+    apply(
+        &sandbox,
+        &["a", "b", "apart"].map(|name| upgrade(name, "4.18.12", "")),
+    );
     cluster.succeed(&path("apart"), Value::Null);
     ocm.await_policy("apart-id");
-    let why = await_step(&sandbox, "b", "waiting for its turn at the roles 111122223333/shared");
-    assert_eq!((&why["phase"], cluster.living_pods().len()), (&json!("waiting"), 1));
+    let why = await_step(
+        &sandbox,
+        "b",
+        "waiting for its turn at the roles 111122223333/shared",
+    );
+    assert_eq!(
+        (&why["phase"], cluster.living_pods().len()),
+        (&json!("waiting"), 1)
+    );
 
     cluster.set_status(&first, ended(1, "Error"));
     cluster.await_pod(&path("b"));
     await_step(&sandbox, "a", "waiting for its turn");
     cluster.succeed(&path("b"), Value::Null);
     cluster.set_status(&cluster.await_pod(&path("a")), ended(1, "Error"));
-    assert!(sandbox.await_phase(&path("a"), "parked").starts_with("upgrading its roles failed: exit code 1"));
+    assert!(
+        sandbox
+            .await_phase(&path("a"), "parked")
+            .starts_with("upgrading its roles failed: exit code 1")
+    );
     ocm.await_policy("b-id");
     assert!(!ocm.writes().concat().contains("/a-id/"));
 }
 
 #[test]
 fn bad_input_parks_and_an_unlisted_gate_holds_and_neither_writes() {
-    let (sandbox, cluster, ocm) = with_clusters(&[("down", "sts"), ("gated", "sts"), ("skip", "sts")]);
+    let (sandbox, cluster, ocm) =
+        with_clusters(&[("down", "sts"), ("gated", "sts"), ("skip", "sts")]);
     let gated = upgrade("gated", "4.19.7", "").replace(&format!(", {}", GATES[1]), "");
     sandbox.declare(&[
         upgrade("absent", "4.19.7", ""),
@@ -227,7 +322,10 @@ fn bad_input_parks_and_an_unlisted_gate_holds_and_neither_writes() {
         upgrade("skip", "4.20.0", ""),
     ]);
     sandbox.up(1);
-    assert_eq!(sandbox.column("status", "phase"), ["parked", "parked", "held", "parked"]);
+    assert_eq!(
+        sandbox.column("status", "phase"),
+        ["parked", "parked", "held", "parked"]
+    );
     assert_eq!(
         sandbox.column("status", "reason"),
         [
@@ -238,43 +336,67 @@ fn bad_input_parks_and_an_unlisted_gate_holds_and_neither_writes() {
         ]
     );
     assert_eq!(
-        (sandbox.column("status", "attempts"), sandbox.column("dlq list", "id").len()),
+        (
+            sandbox.column("status", "attempts"),
+            sandbox.column("dlq list", "id").len()
+        ),
         (vec![json!(1), json!(1), json!(0), json!(1)], 3)
     );
     assert_eq!((ocm.writes().len(), cluster.list("jobs").len()), (0, 0));
 
-    for (spec, error) in
-        [("4.19", "not an exact version"), ("4.19.7', schedule: 'daily", "not a cron expression")]
-    {
+    for (spec, error) in [
+        ("4.19", "not an exact version"),
+        ("4.19.7', schedule: 'daily", "not a cron expression"),
+    ] {
         sandbox.declare(&[upgrade("gated", spec, "")]);
-        sandbox.exits(1, "validate source").says("resources.yaml:3").says(error);
+        sandbox
+            .exits(1, "validate source")
+            .says("resources.yaml:3")
+            .says(error);
     }
-    sandbox.edit("source/account.yaml", "service_account: default, role: automation", "");
-    sandbox.exits(1, "validate source").says("role_jobs lacks service_account, role");
+    sandbox.edit(
+        "source/account.yaml",
+        "service_account: default, role: automation",
+        "",
+    );
+    sandbox
+        .exits(1, "validate source")
+        .says("role_jobs lacks service_account, role");
 }
 
 #[test]
 fn a_new_version_or_delete_cancels_only_an_unstarted_upgrade() {
     let (sandbox, _cluster, ocm) = with_clusters(&[("a", "rosa"), ("begun", "rosa")]);
     let _worker = sandbox.worker();
-    apply(&sandbox, &[upgrade("a", "4.19.7", ""), upgrade("begun", "4.18.12", "")]);
+    apply(
+        &sandbox,
+        &[upgrade("a", "4.19.7", ""), upgrade("begun", "4.18.12", "")],
+    );
     ocm.await_policy("a-id");
     ocm.await_policy("begun-id");
     ocm.set_policy_state("begun-id", "started");
 
-    apply(&sandbox, &[upgrade("a", "4.18.12", ""), upgrade("begun", "4.18.12", "")]);
+    apply(
+        &sandbox,
+        &[upgrade("a", "4.18.12", ""), upgrade("begun", "4.18.12", "")],
+    );
     await_step(&sandbox, "a", "to 4.18.12 is scheduled");
     assert_eq!(ocm.await_policy("a-id")["version"], "4.18.12");
-    assert_eq!(sandbox.column(&format!("history {}", path("a")), "result"), ["superseded"]);
+    assert_eq!(
+        sandbox.column(&format!("history {}", path("a")), "result"),
+        ["superseded"]
+    );
 
     apply(
         &sandbox,
-        &["a", "begun"].map(|name| upgrade(name, "4.18.12", "").replace("spec:", "delete: true\nspec:")),
+        &["a", "begun"]
+            .map(|name| upgrade(name, "4.18.12", "").replace("spec:", "delete: true\nspec:")),
     );
     sandbox.wait(0);
     assert_eq!(sandbox.json("status"), json!([]));
     assert_eq!(
-        ["a", "begun"].map(|name| ocm.state().lists[&format!("clusters/{name}-id/upgrade_policies")].len()),
+        ["a", "begun"]
+            .map(|name| ocm.state().lists[&format!("clusters/{name}-id/upgrade_policies")].len()),
         [0, 1]
     );
 }
@@ -290,11 +412,20 @@ fn waiting_for_a_schedule_or_through_an_outage_spends_no_attempt_and_no_timeout(
     let hour = (SystemClock.now().millis() / 3_600_000 + 12) % 24;
     apply(
         &sandbox,
-        &[upgrade("later", "4.19.7", &format!("schedule: '0 {hour} * * *'")), upgrade("now", "4.18.12", "")],
+        &[
+            upgrade("later", "4.19.7", &format!("schedule: '0 {hour} * * *'")),
+            upgrade("now", "4.18.12", ""),
+        ],
     );
     let _worker = sandbox.worker();
     let why = await_step(&sandbox, "later", &format!("T{hour:02}:00:00Z"));
-    assert!(why["next_at"].as_str().unwrap().contains(&format!("T{:02}:00:00", (hour + 22) % 24)), "{why}");
+    assert!(
+        why["next_at"]
+            .as_str()
+            .unwrap()
+            .contains(&format!("T{:02}:00:00", (hour + 22) % 24)),
+        "{why}"
+    );
 
     let scheduled_at = SystemClock.now();
     await_step(&sandbox, "now", "is scheduled for");
@@ -304,7 +435,9 @@ fn waiting_for_a_schedule_or_through_an_outage_spends_no_attempt_and_no_timeout(
         "now",
         "last look failed: OCM: GET clusters: 503 Service Unavailable: As the test asked",
     );
-    eventually("its timeout's length", || SystemClock.now() > scheduled_at + Duration::from_secs(6));
+    eventually("its timeout's length", || {
+        SystemClock.now() > scheduled_at + Duration::from_secs(6)
+    });
     ocm.state().is_down = false;
     ocm.set_policy_state("now-id", "failed");
     assert_eq!(
@@ -312,7 +445,10 @@ fn waiting_for_a_schedule_or_through_an_outage_spends_no_attempt_and_no_timeout(
         "OCM reports the upgrade of the cluster to 4.18.12 as failed: As the test asked"
     );
     assert_eq!(
-        (sandbox.column("status --phase waiting", "attempts"), ocm.writes().len()),
+        (
+            sandbox.column("status --phase waiting", "attempts"),
+            ocm.writes().len()
+        ),
         (vec![json!(0)], 1)
     );
 }
@@ -325,7 +461,10 @@ fn a_workers_flags_can_give_role_jobs_or_hold_sts_clusters() {
     sandbox.declare(&[upgrade("a", "4.18.12", "")]);
     sandbox.up(1).says("give its Account `role_jobs`");
     sandbox.ok("request **");
-    sandbox.exits(1, "up source --ignore-sts-clusters").says("held").says("--ignore-sts-clusters");
+    sandbox
+        .exits(1, "up source --ignore-sts-clusters")
+        .says("held")
+        .says("--ignore-sts-clusters");
 
     sandbox.set("JOB_CONTROLLER_CLUSTER", "test");
     sandbox.set("ROSA_ROLE", "");
@@ -335,20 +474,33 @@ fn a_workers_flags_can_give_role_jobs_or_hold_sts_clusters() {
     sandbox.set("JOB_CONTROLLER_NAMESPACE", &cluster.namespace);
     let _worker = sandbox.spawn("worker --rosa-job-service-account default --rosa-role automation --rosa-job-image test.invalid/rosa:1");
     sandbox.ok("request **");
-    assert_eq!(cluster.await_pod(&path("a"))["spec"]["containers"][0]["image"], "test.invalid/rosa:1");
+    assert_eq!(
+        cluster.await_pod(&path("a"))["spec"]["containers"][0]["image"],
+        "test.invalid/rosa:1"
+    );
 }
 
 #[test]
 fn a_withdrawn_upgrade_goes_no_further_even_if_its_successor_cannot_run() {
     let (sandbox, cluster, ocm) = with_clusters(&[("scheduled", "rosa"), ("roles", "sts")]);
-    sandbox.edit("source/account.yaml", "connection:", "max_concurrent_runs: 1\nconnection:");
+    sandbox.edit(
+        "source/account.yaml",
+        "connection:",
+        "max_concurrent_runs: 1\nconnection:",
+    );
     let _worker = sandbox.worker();
     apply(&sandbox, &[upgrade("scheduled", "4.18.12", "")]);
     await_step(&sandbox, "scheduled", "is scheduled for");
-    apply(&sandbox, &["scheduled", "roles"].map(|name| upgrade(name, "4.18.12", "")));
+    apply(
+        &sandbox,
+        &["scheduled", "roles"].map(|name| upgrade(name, "4.18.12", "")),
+    );
     cluster.await_pod(&path("roles"));
 
-    apply(&sandbox, &["scheduled", "roles"].map(|name| upgrade(name, "4.18.99", "")));
+    apply(
+        &sandbox,
+        &["scheduled", "roles"].map(|name| upgrade(name, "4.18.99", "")),
+    );
     cluster.succeed(&path("roles"), Value::Null);
     sandbox.wait(1).says("2 parked");
     assert_eq!(
@@ -375,10 +527,15 @@ fn either_form_of_role_upgrade_works_below_the_newest_minor_and_in_a_versioned_c
             .extend(own.as_object().unwrap().clone());
         let _worker = sandbox.worker();
         apply(&sandbox, &[upgrade("a", "4.20.1", "")]);
-        sandbox.wait(1).says("is in the channel fast-4.20, which OCM does not offer");
+        sandbox
+            .wait(1)
+            .says("is in the channel fast-4.20, which OCM does not offer");
         assert_eq!(ocm.writes().len(), 0);
 
-        apply(&sandbox, &[upgrade("a", "4.19.7", &format!("role_upgrade: {form}"))]);
+        apply(
+            &sandbox,
+            &[upgrade("a", "4.19.7", &format!("role_upgrade: {form}"))],
+        );
         let mut commands = Vec::new();
         for _ in 0..jobs {
             let pod = cluster.await_pod(&path("a"));
@@ -389,7 +546,10 @@ fn either_form_of_role_upgrade_works_below_the_newest_minor_and_in_a_versioned_c
         assert_eq!(ocm.await_policy("a-id")["version"], "4.19.7");
         assert_eq!(
             ocm.state().writes[0],
-            ("PATCH clusters/a-id".to_owned(), json!({"channel": "fast-4.19"}))
+            (
+                "PATCH clusters/a-id".to_owned(),
+                json!({"channel": "fast-4.19"})
+            )
         );
     }
 }
@@ -397,10 +557,22 @@ fn either_form_of_role_upgrade_works_below_the_newest_minor_and_in_a_versioned_c
 #[test]
 fn a_gate_that_ocm_chooses_by_its_condition_holds_only_its_clusters_with_nothing_written() {
     let (sandbox, _cluster, ocm) = with_clusters(&[("a", "osd"), ("b", "osd")]);
-    ocm.state().lists.get_mut("version_gates").unwrap().last_mut().unwrap()["hidden_clusters"] = json!(["a"]);
+    ocm.state()
+        .lists
+        .get_mut("version_gates")
+        .unwrap()
+        .last_mut()
+        .unwrap()["hidden_clusters"] = json!(["a"]);
     let _worker = sandbox.worker();
-    apply(&sandbox, &["a", "b"].map(|name| upgrade(name, "4.19.7", "")));
-    assert!(sandbox.await_phase(&path("a"), "held").contains("example.test/gate"));
+    apply(
+        &sandbox,
+        &["a", "b"].map(|name| upgrade(name, "4.19.7", "")),
+    );
+    assert!(
+        sandbox
+            .await_phase(&path("a"), "held")
+            .contains("example.test/gate")
+    );
     ocm.await_policy("b-id");
     assert!(ocm.writes().iter().all(|write| write.contains("b-id")));
 }

@@ -1,11 +1,12 @@
 //! Keeps a system that is slow to answer from holding up work that does not need it.
 //!
-//! A delivery that must call a cluster or a service takes a [`Turn`] at that callee, and is acked. If the callee has no
-//! turn left, the path waits here. Its record keeps its timer, so these lines can be lost without losing work.
+//! A delivery that must call a cluster or a service takes a [`CallPermit`] at that callee, and is acked. If the callee has no
+//! permit left, the path waits here. Its record keeps its timer, so these lines can be lost without losing work.
 
 use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
+use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::Notify;
 use trimtab_engine::Callee;
 use trimtab_schemas::{Lane, StatePath};
@@ -28,14 +29,21 @@ struct State {
     /// By lane: how many turns one callee has.
     widths: [usize; 2],
     lines: BTreeMap<LineName, Line>,
-    /// The paths that have a turn, and whether each was woken meanwhile.
+    /// The paths that have a permit, and whether each was woken meanwhile.
     calling: HashMap<StatePath, bool>,
 }
 
 impl State {
     fn has_room(&self, (lane, callee): &LineName, taken: usize) -> bool {
-        let is_crowded = self.calling.len() >= BUSY_CALLEES * self.widths[0] && *callee != Callee::Jobs;
-        taken < if is_crowded { 1 } else { self.widths[*lane as usize] } && self.calling.len() < MOST_TURNS
+        let is_crowded =
+            self.calling.len() >= BUSY_CALLEES * self.widths[0] && *callee != Callee::Jobs;
+        taken
+            < if is_crowded {
+                1
+            } else {
+                self.widths[*lane as usize]
+            }
+            && self.calling.len() < MOST_TURNS
     }
 
     fn join(&mut self, name: LineName, path: &StatePath) {
@@ -49,20 +57,20 @@ impl State {
 #[derive(Clone)]
 pub(crate) struct CallLines(Arc<(Mutex<State>, Notify)>);
 
-/// The right to call one system for one path. A path has one turn at a time, so its steps never overlap in a worker.
-pub(crate) struct Turn {
+/// The right to call one system for one path. A path has one permit at a time, so its steps never overlap in a worker.
+pub(crate) struct CallPermit {
     lines: CallLines,
     name: LineName,
     pub(crate) path: StatePath,
 }
 
-impl Turn {
+impl CallPermit {
     pub(crate) fn callee(&self) -> &Callee {
         &self.name.1
     }
 }
 
-impl Drop for Turn {
+impl Drop for CallPermit {
     fn drop(&mut self) {
         let mut state = self.lines.state();
         if state.calling.remove(&self.path) == Some(true) {
@@ -77,34 +85,53 @@ impl Drop for Turn {
 
 impl CallLines {
     pub(crate) fn new(widths: [usize; 2]) -> Self {
-        let state = State { widths, lines: BTreeMap::new(), calling: HashMap::new() };
+        let state = State {
+            widths,
+            lines: BTreeMap::new(),
+            calling: HashMap::new(),
+        };
         Self(Arc::new((Mutex::new(state), Notify::new())))
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
-        self.0.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.0.0.lock()
     }
 
-    fn grant(&self, state: &mut State, name: LineName, path: StatePath) -> Turn {
+    fn grant(&self, state: &mut State, name: LineName, path: StatePath) -> CallPermit {
         state.lines.entry(name.clone()).or_default().taken += 1;
         state.calling.insert(path.clone(), false);
-        Turn { lines: self.clone(), name, path }
+        CallPermit {
+            lines: self.clone(),
+            name,
+            path,
+        }
     }
 
     pub(crate) fn is_calling(&self, path: &StatePath) -> bool {
         self.state().calling.contains_key(path)
     }
 
-    /// If `path` has a turn now, has it looked at again afterwards, and returns true.
+    /// If `path` has a permit now, has it looked at again afterwards, and returns true.
     pub(crate) fn defer_if_calling(&self, path: &StatePath) -> bool {
-        self.state().calling.get_mut(path).map(|is_woken| *is_woken = true).is_some()
+        self.state()
+            .calling
+            .get_mut(path)
+            .map(|is_woken| *is_woken = true)
+            .is_some()
     }
 
-    /// Returns a turn, or else puts `path` in line.
-    pub(crate) fn take_or_join(&self, callee: Callee, lane: Lane, path: &StatePath) -> Option<Turn> {
+    /// Returns a permit, or else puts `path` in line.
+    pub(crate) fn take_or_join(
+        &self,
+        callee: Callee,
+        lane: Lane,
+        path: &StatePath,
+    ) -> Option<CallPermit> {
         let (mut state, name) = (self.state(), (lane, callee));
-        let (taken, has_line) =
-            state.lines.get(&name).map_or((0, false), |line| (line.taken, !line.waiting.is_empty()));
+        let (taken, has_line) = state
+            .lines
+            .get(&name)
+            .map_or((0, false), |line| (line.taken, !line.waiting.is_empty()));
         if state.has_room(&name, taken) && !has_line && !state.calling.contains_key(path) {
             return Some(self.grant(&mut state, name, path.clone()));
         }
@@ -113,24 +140,25 @@ impl CallLines {
         None
     }
 
-    /// Waits until the head of some line can have its turn.
-    pub(crate) async fn next(&self) -> Turn {
+    /// Waits until the head of some line can have its permit.
+    pub(crate) async fn next(&self) -> CallPermit {
         loop {
             match self.next_now() {
-                Some(turn) => return turn,
+                Some(permit) => return permit,
                 None => self.0.1.notified().await,
             }
         }
     }
 
-    fn next_now(&self) -> Option<Turn> {
+    fn next_now(&self) -> Option<CallPermit> {
         let mut state = self.state();
-        state.lines.retain(|_, line| line.taken > 0 || !line.waiting.is_empty());
+        state
+            .lines
+            .retain(|_, line| line.taken > 0 || !line.waiting.is_empty());
         loop {
-            let open = state
-                .lines
-                .iter()
-                .filter(|(name, line)| !line.waiting.is_empty() && state.has_room(name, line.taken));
+            let open = state.lines.iter().filter(|(name, line)| {
+                !line.waiting.is_empty() && state.has_room(name, line.taken)
+            });
             let name = open.min_by_key(|(_, line)| line.taken)?.0.clone();
             let line = state.lines.get_mut(&name)?;
             let path = line.waiting.pop_front()?;
@@ -145,7 +173,9 @@ impl CallLines {
     pub(crate) fn take_waiting(&self, lane: Lane) -> Vec<StatePath> {
         let mut state = self.state();
         let in_lane = state.lines.iter_mut().filter(|((own, _), _)| *own == lane);
-        in_lane.flat_map(|(_, line)| std::mem::take(&mut line.waiting)).collect()
+        in_lane
+            .flat_map(|(_, line)| std::mem::take(&mut line.waiting))
+            .collect()
     }
 }
 
@@ -158,13 +188,19 @@ mod tests {
         let lines = CallLines::new([1, 1]);
         let path = |name: &str| format!("t/a/k/{name}").parse::<StatePath>().unwrap();
         let take = |cluster: &str, name| {
-            lines.take_or_join(Callee::Cluster(cluster.into()), Lane::Foreground, &path(name))
+            lines.take_or_join(
+                Callee::Cluster(cluster.into()),
+                Lane::Foreground,
+                &path(name),
+            )
         };
         let first = take("silent", "a");
         assert!(first.is_some() && take("silent", "b").is_none() && take("sound", "c").is_some());
         assert!(lines.defer_if_calling(&path("a")) && lines.next_now().is_none());
         drop(first);
-        let order = Vec::from_iter(std::iter::from_fn(|| lines.next_now().map(|turn| turn.path.clone())));
+        let order = Vec::from_iter(std::iter::from_fn(|| {
+            lines.next_now().map(|permit| permit.path.clone())
+        }));
         assert_eq!(order, [path("b"), path("a")]);
     }
 }

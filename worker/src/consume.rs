@@ -25,20 +25,34 @@ pub(crate) async fn consume(worker: &Arc<Worker>, lane: Lane, consumer: &mut dyn
         drop(capacity.acquire().await);
         worker.health.until_up().await;
         // After a failure the next wait is short, so that the queue's return is soon known.
-        let wait = if failures > 0 { Duration::from_secs(1) } else { RECEIVE_WAIT };
+        let wait = if failures > 0 {
+            Duration::from_secs(1)
+        } else {
+            RECEIVE_WAIT
+        };
         let received = consumer.receive(capacity.available_permits(), wait).await;
-        worker.telemetry.queue_is_up.store(received.is_ok(), std::sync::atomic::Ordering::Relaxed);
+        worker
+            .telemetry
+            .queue_is_up
+            .store(received.is_ok(), std::sync::atomic::Ordering::Relaxed);
         let deliveries = match received {
             Ok(deliveries) => deliveries,
             Err(error) => {
                 failures = failures.saturating_add(1);
                 error!(lane = lane.as_str(), "{error}; waiting for the queue");
-                tokio::time::sleep(RECONNECT.delay(failures, worker.backends.clock.fresh_id().seed())).await;
+                tokio::time::sleep(
+                    RECONNECT.delay(failures, worker.backends.clock.fresh_id().seed()),
+                )
+                .await;
                 continue;
             }
         };
         if std::mem::take(&mut failures) > 0 {
-            info!(lane = lane.as_str(), "{} answers again", worker.backends.queue.name());
+            info!(
+                lane = lane.as_str(),
+                "{} answers again",
+                worker.backends.queue.name()
+            );
         }
         for delivery in deliveries {
             let (permit, own) = (capacity.clone().acquire_owned().await, worker.clone());
@@ -52,12 +66,24 @@ pub(crate) async fn consume(worker: &Arc<Worker>, lane: Lane, consumer: &mut dyn
 
 async fn settle(worker: &Arc<Worker>, lane: Lane, delivery: Delivery) {
     let message = Message::parse(&delivery.body);
-    if let Some(sent_at) = message.as_ref().ok().and_then(Message::sent_at).filter(|_| delivery.attempt <= 1)
+    if let Some(sent_at) = message
+        .as_ref()
+        .ok()
+        .and_then(Message::sent_at)
+        .filter(|_| delivery.attempt <= 1)
     {
-        worker.telemetry.received(lane, worker.backends.clock.now().since(sent_at));
+        worker
+            .telemetry
+            .received(lane, worker.backends.clock.now().since(sent_at));
     }
     let received_at = worker.backends.clock.now();
-    let span = error_span!("wake", path = message.as_ref().ok().map(|message| message.state_path.as_str()));
+    let span = error_span!(
+        "wake",
+        path = message
+            .as_ref()
+            .ok()
+            .map(|message| message.state_path.as_str())
+    );
     let handle = async {
         let refusal = match &message {
             Ok(message) => handle(worker, message, &delivery).await?,
@@ -66,7 +92,15 @@ async fn settle(worker: &Arc<Worker>, lane: Lane, delivery: Delivery) {
         if let Some(cause) = refusal {
             warn!(cause, "dead-lettering a message");
             let id = worker.backends.clock.fresh_id().to_string();
-            worker.backends.queue.dead_letter(DeadLetter { id, cause, body: delivery.body.clone() }).await?;
+            worker
+                .backends
+                .queue
+                .dead_letter(DeadLetter {
+                    id,
+                    cause,
+                    body: delivery.body.clone(),
+                })
+                .await?;
             worker.telemetry.dead_lettered("bad_message");
         }
         Result::<()>::Ok(())
@@ -77,15 +111,24 @@ async fn settle(worker: &Arc<Worker>, lane: Lane, delivery: Delivery) {
             handled = handle => handled,
             never = keep_hidden(&delivery) => match never {},
         };
-        worker.telemetry.settled(if handled.is_ok() { "acked" } else { "handed_back" });
+        worker.telemetry.settled(if handled.is_ok() {
+            "acked"
+        } else {
+            "handed_back"
+        });
         let settled = match handled {
             Ok(()) => delivery.receipt.ack().await,
             Err(error) => {
-                warn!(attempt = delivery.attempt, "{error}; the message will come again");
+                warn!(
+                    attempt = delivery.attempt,
+                    "{error}; the message will come again"
+                );
                 worker.health.doubt();
                 delivery
                     .receipt
-                    .retry(REDELIVERY.delay(delivery.attempt, worker.backends.clock.fresh_id().seed()))
+                    .retry(
+                        REDELIVERY.delay(delivery.attempt, worker.backends.clock.fresh_id().seed()),
+                    )
                     .await
             }
         };
@@ -103,7 +146,10 @@ async fn settle(worker: &Arc<Worker>, lane: Lane, delivery: Delivery) {
             own: TraceParent::of(clock.fresh_id(), Some(parent)),
             parent: Some(parent),
             times: (message.sent_at().unwrap_or(received_at), clock.now()),
-            attributes: vec![("path", message.state_path.to_string()), ("lane", lane.as_str().to_owned())],
+            attributes: vec![
+                ("path", message.state_path.to_string()),
+                ("lane", lane.as_str().to_owned()),
+            ],
             error: None,
         });
     }
@@ -124,17 +170,34 @@ async fn keep_hidden(delivery: &Delivery) -> std::convert::Infallible {
 }
 
 /// Gives the cause if the message is a bad one.
-async fn handle(worker: &Arc<Worker>, message: &Message, delivery: &Delivery) -> Result<Option<String>> {
+async fn handle(
+    worker: &Arc<Worker>,
+    message: &Message,
+    delivery: &Delivery,
+) -> Result<Option<String>> {
     let path = &message.state_path;
     let hold = PathHold::take(worker, path).await;
     let record = match worker.backends.store.get(path).await? {
         Some(Ok(record)) => record,
-        None | Some(Err(UnreadableRow { cause: RecordError::Foreign, .. })) if message.is_own() => {
+        None
+        | Some(Err(UnreadableRow {
+            cause: RecordError::Foreign,
+            ..
+        })) if message.is_own() => {
             return Ok(None);
         }
-        None => return Ok(Some(format!("unknown path: no resource {path} has been applied"))),
+        None => {
+            return Ok(Some(format!(
+                "unknown path: no resource {path} has been applied"
+            )));
+        }
         // During an upgrade another worker may be able to read it.
-        Some(Err(row @ UnreadableRow { cause: RecordError::NewerFormat(_), .. })) => return Err(row.into()),
+        Some(Err(
+            row @ UnreadableRow {
+                cause: RecordError::NewerFormat(_),
+                ..
+            },
+        )) => return Err(row.into()),
         Some(Err(row)) => return Ok(Some(row.to_string())),
     };
     let record = if message.is_request() {
@@ -155,8 +218,14 @@ async fn count_request(
     delivery: &Delivery,
 ) -> Result<Option<Record>> {
     let (store, clock) = (&*worker.backends.store, &*worker.backends.clock);
-    let mut ids = [&message.id, &delivery.broker_id].into_iter().flatten().filter(|id| !id.is_empty());
-    let id = ids.next().cloned().unwrap_or_else(|| clock.fresh_id().to_string());
+    let mut ids = [&message.id, &delivery.broker_id]
+        .into_iter()
+        .flatten()
+        .filter(|id| !id.is_empty());
+    let id = ids
+        .next()
+        .cloned()
+        .unwrap_or_else(|| clock.fresh_id().to_string());
     let count = |record: &Record| {
         let mut next = engine::request(record, &id, message.reason.as_deref(), clock.now())?;
         next.requests.last_trace = trace_of(message);

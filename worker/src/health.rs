@@ -51,7 +51,8 @@ impl StoreHealth {
                 failures = failures.saturating_add(1);
                 telemetry.store_is_up.store(false, Relaxed);
                 error!("{error}; waiting for the store");
-                tokio::time::sleep(RECONNECT.delay(failures, backends.clock.fresh_id().seed())).await;
+                tokio::time::sleep(RECONNECT.delay(failures, backends.clock.fresh_id().seed()))
+                    .await;
             }
             if failures > 0 {
                 info!("{} answers again", backends.store.name());
@@ -64,7 +65,9 @@ impl StoreHealth {
 
 /// Reads from each table.
 async fn probe(store: &dyn Store) -> Result<(), BackendError> {
-    let path = "trimtab/health/probe/none".parse().expect("it has four plain segments");
+    let path = "trimtab/health/probe/none"
+        .parse()
+        .expect("it has four plain segments");
     store.get(&path).await?;
     sources::get(store, "default").await.map(drop)
 }

@@ -2,7 +2,6 @@
 //! outputs are fixed when the run is committed, except that those of a parent whose sensitive outputs it also reads
 //! are taken together with them: see [`parents`].
 
-pub(crate) mod copy;
 mod parents;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -10,38 +9,27 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde_json::Value;
 use trimtab_backends::store::contents;
 use trimtab_backends::{Backends, Store};
+use trimtab_effects::input_copy;
+use trimtab_effects::snapshot_input::{
+    Input, ParentOutputs, Wanted, output_references, with_sensitive_outputs,
+};
 use trimtab_engine::Known;
 use trimtab_schemas::{
-    Action, EnvValue, Module, OutputRef, Outputs, Program, Provision, Record, Reference, Run, SecretEntry,
-    SecretRef, StatePath, canonical, input_document, limits, references_in, resolve_references,
+    Action, EnvValue, ErrorClass, Module, OutputRef, Outputs, Program, Record, Reference, Run,
+    RunError, SecretEntry, SecretRef, StatePath, canonical, input_document, limits, references_in,
+    resolve_references,
 };
+use trimtab_sdk::mask::{maskable_value, texts_of};
+use trimtab_sdk::{Invocation, Registry, Resolved};
 
 use crate::error::{Result, WorkerError};
-use crate::mask::{telling_text, texts_of};
-use crate::runners::{Invocation, Resolved};
-
-/// Parent → name → value.
-pub(crate) type ParentOutputs = BTreeMap<StatePath, BTreeMap<String, Value>>;
-
-/// Why a run cannot have its input. It is the run's failure, not the delivery's.
-pub(crate) type Unresolvable = String;
-
-fn output_references(spec: &Value) -> BTreeSet<OutputRef> {
-    let output_of = |reference| if let Reference::Output(output) = reference { Some(output) } else { None };
-    references_in(spec).into_iter().filter_map(output_of).collect()
-}
-
-/// Whether `spec` reads any output besides the `plain` ones.
-pub(crate) fn reads_sensitive_outputs(spec: &Value, plain: &ParentOutputs) -> bool {
-    !parents::with_sensitive_outputs(spec, plain).is_empty()
-}
 
 /// The plain outputs that `spec` reads.
 pub(crate) async fn parent_outputs(
     store: &dyn Store,
     spec: &Value,
     parents: &Known,
-) -> Result<Result<ParentOutputs, Unresolvable>> {
+) -> Result<Result<ParentOutputs, RunError>> {
     let mut wanted: BTreeMap<StatePath, Vec<String>> = BTreeMap::new();
     for OutputRef { path, key } in output_references(spec) {
         wanted.entry(path).or_default().push(key);
@@ -50,25 +38,35 @@ pub(crate) async fn parent_outputs(
     let mut bytes = 0;
     for (path, keys) in wanted {
         let Some(success) = parents::success_of(parents, &path) else {
-            return Ok(Err(format!("{path} has no outputs yet")));
+            return Ok(Err(format!("{path} has no outputs yet").into()));
         };
         if success.is_adopted() {
             return Ok(Err(format!(
                 "{path} was adopted, and has no outputs until it has run; `trimtab request` it"
-            )));
+            )
+            .into()));
         }
         let mut outputs: Outputs = contents::load(store, &success.outputs).await?;
         let names = outputs.keys().cloned().collect::<Vec<_>>().join(", ");
         for key in keys {
             match outputs.remove(&key) {
                 None if names.is_empty() => {
-                    return Ok(Err(format!("{path} has no output `{key}`; it has none")));
+                    return Ok(Err(
+                        format!("{path} has no output `{key}`; it has none").into()
+                    ));
                 }
-                None => return Ok(Err(format!("{path} has no output `{key}`; it has {names}"))),
+                None => {
+                    return Ok(Err(
+                        format!("{path} has no output `{key}`; it has {names}").into()
+                    ));
+                }
                 Some(output) if output.sensitive => {}
                 Some(output) => {
                     bytes += output.value.to_string().len();
-                    found.entry(path.clone()).or_default().insert(key, output.value);
+                    found
+                        .entry(path.clone())
+                        .or_default()
+                        .insert(key, output.value);
                 }
             }
         }
@@ -76,7 +74,8 @@ pub(crate) async fn parent_outputs(
             return Ok(Err(format!(
                 "the outputs that it reads come to more than {} MiB",
                 limits::SPEC_BYTES >> 20
-            )));
+            )
+            .into()));
         }
     }
     Ok(Ok(found))
@@ -85,19 +84,24 @@ pub(crate) async fn parent_outputs(
 /// What the record's run is to be started with.
 pub(crate) async fn invocation(
     backends: &Backends,
+    registry: &Registry,
     record: &Record,
     run: &Run,
-) -> Result<Result<Invocation, Unresolvable>> {
+) -> Result<Result<Invocation, RunError>> {
     let prepare = async {
         let mut invocation = of_snapshot(backends, record, run, Purpose::Run(run.action)).await?;
-        if let Ok(invocation) = &mut invocation {
-            crate::terraform::add_order(backends, record, invocation, None).await?;
+        if let Ok(invocation) = &mut invocation
+            && let Some(driver) = registry.driver_of(&invocation.module.program)
+        {
+            driver.prepare(backends, record, invocation, None).await?;
         }
         Ok(invocation)
     };
     match prepare.await {
         // Waiting for a person to mend a policy would keep the run's slot.
-        Err(WorkerError::Backend(error)) if error.is_refusal() => Ok(Err(error.to_string())),
+        Err(WorkerError::Backend(error)) if error.class() == ErrorClass::NeedsPerson => {
+            Ok(Err(RunError::of(&error)))
+        }
         prepared => prepared,
     }
 }
@@ -107,7 +111,7 @@ pub(crate) async fn invocation_to_mask(
     backends: &Backends,
     record: &Record,
     run: &Run,
-) -> Result<Result<Invocation, Unresolvable>> {
+) -> Result<Result<Invocation, RunError>> {
     of_snapshot(backends, record, run, Purpose::Look(run.action)).await
 }
 
@@ -116,37 +120,25 @@ async fn of_snapshot(
     record: &Record,
     run: &Run,
     purpose: Purpose,
-) -> Result<Result<Invocation, Unresolvable>> {
-    let Some(snapshot) = &record.snapshot else { return Ok(Err("its record holds no input".to_owned())) };
+) -> Result<Result<Invocation, RunError>> {
+    let Some(snapshot) = &record.snapshot else {
+        return Ok(Err("its record holds no input".into()));
+    };
     let input = Input::of(&*backends.store, snapshot).await?;
-    Ok(resolve(backends, record, purpose, &input, &snapshot.module).await?.map(|resolved| Invocation {
-        path: record.path.clone(),
-        original_path: record.original_path().clone(),
-        run_id: run.id,
-        generation: run.generation,
-        action: run.action,
-        dry_run: false,
-        module: snapshot.module.clone(),
-        timeout: run.timeout(),
-        resolved,
-    }))
-}
-
-/// All of a run's input but its secret values.
-pub(crate) struct Input {
-    pub(crate) spec: Value,
-    pub(crate) plain: ParentOutputs,
-    pub(crate) provision: Provision,
-}
-
-impl Input {
-    pub(crate) async fn of(store: &dyn Store, snapshot: &trimtab_schemas::Snapshot) -> Result<Self> {
-        Ok(Self {
-            spec: contents::load(store, &snapshot.input).await?,
-            plain: contents::load(store, &snapshot.parent_outputs).await?,
-            provision: snapshot.provision.clone(),
-        })
-    }
+    Ok(resolve(backends, record, purpose, &input, &snapshot.module)
+        .await?
+        .map(|resolved| Invocation {
+            path: record.path.clone(),
+            original_path: record.original_path().clone(),
+            run_id: run.id,
+            generation: run.generation,
+            action: run.action,
+            dry_run: false,
+            module: snapshot.module.clone(),
+            timeout: run.timeout(),
+            resolved,
+            driver_command: None,
+        }))
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -161,12 +153,18 @@ pub(crate) async fn resolve(
     backends: &Backends,
     record: &Record,
     purpose: Purpose,
-    Input { spec, plain, provision }: &Input,
+    Input {
+        spec,
+        plain,
+        provision,
+    }: &Input,
     module: &Module,
-) -> Result<Result<Resolved, Unresolvable>> {
-    let named = references_in(spec).into_iter().filter_map(Reference::into_secret);
+) -> Result<Result<Resolved, RunError>> {
+    let named = references_in(spec)
+        .into_iter()
+        .filter_map(Reference::into_secret);
     let secrets: BTreeSet<SecretRef> = named.chain(module.secrets()).collect();
-    let wanted = parents::with_sensitive_outputs(spec, plain);
+    let wanted = with_sensitive_outputs(spec, plain);
 
     // A parent that succeeds between the two reads takes its old entry away, so look twice.
     let mut found = read_values(backends, record, purpose, &secrets, &wanted, plain).await?;
@@ -175,14 +173,20 @@ pub(crate) async fn resolve(
     }
     // A small spec may name one large value many times.
     let found = found.and_then(|read| {
-        let fits = references_in(spec).iter().try_fold(limits::SPEC_BYTES, |room, reference| {
-            room.checked_sub(read.value(reference, plain).map_or(0, |value| value.to_string().len()))
-        });
+        let fits = references_in(spec)
+            .iter()
+            .try_fold(limits::SPEC_BYTES, |room, reference| {
+                room.checked_sub(
+                    read.value(reference, plain)
+                        .map_or(0, |value| value.to_string().len()),
+                )
+            });
         fits.map(|_| read).ok_or_else(|| {
             format!(
                 "the values that its references stand for come to more than {} MiB",
                 limits::SPEC_BYTES >> 20
             )
+            .into()
         })
     });
     Ok(found.map(|read| {
@@ -204,9 +208,11 @@ pub(crate) async fn resolve(
                 .filter(|(name, _)| name.ends_with("AWS_CREDENTIALS"))
                 .map(|(_, value)| text_of(value)),
         );
-        let keys =
-            files.iter().flat_map(|file| file.lines()).filter(|line| line.trim_start().starts_with("aws_"));
-        let keys = keys.filter_map(|line| telling_text(line.split_once('=')?.1));
+        let keys = files
+            .iter()
+            .flat_map(|file| file.lines())
+            .filter(|line| line.trim_start().starts_with("aws_"));
+        let keys = keys.filter_map(|line| maskable_value(line.split_once('=')?.1));
         Resolved {
             input: input_document(
                 record.original_path(),
@@ -217,7 +223,11 @@ pub(crate) async fn resolve(
                 Program::Builtin { connection } => resolve_references(connection, &value_of),
                 _ => Value::Null,
             },
-            env: module.env.iter().map(|(name, value)| (name.clone(), text_of(value))).collect(),
+            env: module
+                .env
+                .iter()
+                .map(|(name, value)| (name.clone(), text_of(value)))
+                .collect(),
             secrets: read.hidden().flat_map(texts_of).chain(keys).collect(),
             former_outputs: read.former_outputs,
         }
@@ -246,7 +256,11 @@ impl Values {
     /// The values that must be masked.
     fn hidden(&self) -> impl Iterator<Item = &Value> {
         let outputs = self.outputs.values().flat_map(|outputs| outputs.values());
-        self.secrets.values().chain(outputs.filter(|output| output.sensitive).map(|output| &output.value))
+        self.secrets.values().chain(
+            outputs
+                .filter(|output| output.sensitive)
+                .map(|output| &output.value),
+        )
     }
 }
 
@@ -255,21 +269,43 @@ async fn read_values(
     record: &Record,
     purpose: Purpose,
     secrets: &BTreeSet<SecretRef>,
-    wanted: &parents::Wanted,
+    wanted: &Wanted,
     plain: &ParentOutputs,
-) -> Result<Result<Values, Unresolvable>> {
+) -> Result<Result<Values, RunError>> {
     let latest = parents::Latest::read(&*backends.store, record, wanted).await?;
-    let own_entry = record.observed.success.as_ref().and_then(|success| success.sensitive_outputs.as_ref());
+    let own_entry = record
+        .observed
+        .success
+        .as_ref()
+        .and_then(|success| success.sensitive_outputs.as_ref());
     let own_entry = own_entry.map(SecretEntry::latest);
-    let copy_entry = (!wanted.is_empty()).then(|| copy::entry(&record.path));
+    let copy_entry = (!wanted.is_empty()).then(|| input_copy::entry(&record.path));
     // After a move, until the copy has been carried along.
-    let former_entry = record.outboxes().find_map(|outbox| outbox.input_copy_from.as_ref()).map(copy::entry);
-    let asked = secrets.iter().map(SecretRef::entry).chain(latest.entries()).chain(former_entry.clone());
-    let entries =
-        backends.secrets.read(asked.chain(own_entry.clone()).chain(copy_entry.clone()).collect()).await?;
+    let former_entry = record
+        .outboxes()
+        .find_map(|outbox| outbox.input_copy_from.as_ref())
+        .map(input_copy::entry);
+    let asked = secrets
+        .iter()
+        .map(SecretRef::entry)
+        .chain(latest.entries())
+        .chain(former_entry.clone());
+    let entries = backends
+        .secrets
+        .read(
+            asked
+                .chain(own_entry.clone())
+                .chain(copy_entry.clone())
+                .collect(),
+        )
+        .await?;
 
     let value_of = |secret: &SecretRef| Ok((secret.clone(), entries.require(secret)?.clone()));
-    let secrets = match secrets.iter().map(value_of).collect::<Result<_, Unresolvable>>() {
+    let secrets = match secrets
+        .iter()
+        .map(value_of)
+        .collect::<Result<_, RunError>>()
+    {
         Ok(secrets) => secrets,
         Err(cause) => return Ok(Err(cause)),
     };
@@ -285,32 +321,31 @@ async fn read_values(
         let applied = stored_copy
             .or_else(|| entries.fields(former_entry.as_ref()?))
             .filter(|_| continues)
-            .and_then(|fields| copy::read(fields, parent, keys, plain));
-        match parents::choose(latest.outputs(parent, keys, &entries), applied, plain.get(parent)) {
+            .and_then(|fields| input_copy::read(fields, parent, keys, plain));
+        match parents::choose(
+            latest.outputs(parent, keys, &entries),
+            applied,
+            plain.get(parent),
+        ) {
             Ok(chosen) => outputs.insert(parent.clone(), chosen),
             Err(cause) => return Ok(Err(cause)),
         };
     }
     if purpose == Purpose::Run(Action::Apply) && !outputs.is_empty() {
-        copy::write(backends, &record.path, stored_copy, &outputs).await?;
+        input_copy::write(backends, &record.path, stored_copy, &outputs).await?;
     }
     let own_fields = own_entry.and_then(|entry| entries.fields(&entry));
-    let former_outputs = own_fields.into_iter().flat_map(|fields| fields.values()).flat_map(texts_of);
+    let former_outputs = own_fields
+        .into_iter()
+        .flat_map(|fields| fields.values())
+        .flat_map(texts_of);
     let is_of_tree = record.desired.declared.module.tree.is_some();
-    let former_outputs = former_outputs.filter(|text| !is_of_tree || telling_text(text).is_some()).collect();
-    Ok(Ok(Values { secrets, outputs, former_outputs }))
-}
-
-/// For a value, such as a connection, whose only references are to secrets.
-pub(crate) async fn resolve_secrets(
-    store: &dyn trimtab_backends::Secrets,
-    value: &Value,
-) -> Result<Result<Value, Unresolvable>> {
-    let secrets: Vec<SecretRef> =
-        references_in(value).into_iter().filter_map(Reference::into_secret).collect();
-    let entries = store.read(secrets.iter().map(SecretRef::entry).collect()).await?;
-    let found = secrets.iter().try_for_each(|secret| entries.require(secret).map(drop));
-    Ok(found.map(|()| {
-        resolve_references(value, &|reference| entries.get(&reference.clone().into_secret()?).cloned())
+    let former_outputs = former_outputs
+        .filter(|text| !is_of_tree || maskable_value(text).is_some())
+        .collect();
+    Ok(Ok(Values {
+        secrets,
+        outputs,
+        former_outputs,
     }))
 }

@@ -3,8 +3,8 @@
 //! It only chooses what to read. A wrong guess costs a read, and what it misses is asked for next.
 
 use std::collections::{BTreeSet, HashMap};
-use std::sync::{Mutex, MutexGuard, PoisonError};
 
+use parking_lot::{Mutex, MutexGuard};
 use trimtab_engine::Known;
 use trimtab_schemas::StatePath;
 
@@ -21,7 +21,7 @@ pub(crate) struct Lineage(Mutex<Edges>);
 
 impl Lineage {
     fn edges(&self) -> MutexGuard<'_, Edges> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.0.lock()
     }
 
     pub(crate) fn learn(&self, path: &StatePath, parents: &BTreeSet<StatePath>) {
@@ -37,7 +37,11 @@ impl Lineage {
     }
 
     /// `paths` with the ancestors that they had when last read, short of what is `known`.
-    pub(crate) fn with_ancestors(&self, mut paths: Vec<StatePath>, known: &Known) -> Vec<StatePath> {
+    pub(crate) fn with_ancestors(
+        &self,
+        mut paths: Vec<StatePath>,
+        known: &Known,
+    ) -> Vec<StatePath> {
         let (edges, mut found) = (self.edges(), BTreeSet::new());
         while let Some(path) = paths.pop() {
             if !known.contains_key(&path) && !found.contains(&path) {
@@ -63,14 +67,23 @@ mod tests {
         for (child, parent) in [(1, 9), (1, 2), (2, 3), (3, 1)] {
             lineage.learn(&path(child), &[path(parent)].into());
         }
-        assert_eq!(lineage.with_ancestors(vec![path(1)], &Known::new()), [1, 2, 3].map(path));
-        assert_eq!(lineage.with_ancestors(vec![path(1)], &[(path(3), None)].into()), [1, 2].map(path));
+        assert_eq!(
+            lineage.with_ancestors(vec![path(1)], &Known::new()),
+            [1, 2, 3].map(path)
+        );
+        assert_eq!(
+            lineage.with_ancestors(vec![path(1)], &[(path(3), None)].into()),
+            [1, 2].map(path)
+        );
     }
 
     #[test]
     fn it_starts_afresh_when_it_is_full() {
         let lineage = Lineage::default();
         (0..=MOST_EDGES).for_each(|child| lineage.learn(&path(child), &[path(child + 1)].into()));
-        assert_eq!(lineage.with_ancestors(vec![path(0)], &Known::new()), [path(0)]);
+        assert_eq!(
+            lineage.with_ancestors(vec![path(0)], &Known::new()),
+            [path(0)]
+        );
     }
 }

@@ -1,8 +1,9 @@
 //! Lets this worker's deliveries take turns at a path or a pool.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, PoisonError, Weak};
+use std::sync::{Arc, Weak};
 
+use parking_lot::Mutex;
 use tokio::sync::OwnedMutexGuard;
 
 const FEWEST_BEFORE_PRUNING: usize = 1024;
@@ -13,7 +14,7 @@ pub(crate) struct NamedLocks(Mutex<HashMap<String, Weak<tokio::sync::Mutex<()>>>
 impl NamedLocks {
     pub(crate) async fn lock(&self, name: &str) -> OwnedMutexGuard<()> {
         let lock = {
-            let mut locks = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+            let mut locks = self.0.lock();
             if locks.len() >= FEWEST_BEFORE_PRUNING && locks.len() == locks.capacity() {
                 locks.retain(|_, lock| lock.strong_count() > 0);
             }

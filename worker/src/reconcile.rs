@@ -5,19 +5,24 @@ use std::sync::Arc;
 use tokio::sync::OwnedMutexGuard;
 use tracing::{Instrument, debug, info, warn};
 use trimtab_backends::queue;
-use trimtab_backends::store::records::{self, pause_after_conflict};
-use trimtab_backends::store::{Outcome, Write, contents, edges, history, pauses, pools, rollouts};
-use trimtab_engine::{
-    self as engine, Commit, Decision, Flushed, Liveness, Need, Observations, Placement, RunState, Setback,
-    decide,
+use trimtab_backends::store::{
+    Conflicts, WriteOutcome, contents, edges, pauses, pools, records, rollouts,
 };
-use trimtab_schemas::{Content, HistoryEntry, HistoryEvent, Lane, Module, Place, Record, Run, StatePath};
+use trimtab_effects::snapshot_input::reads_sensitive_outputs;
+use trimtab_effects::{commit, outbox};
+use trimtab_engine::{
+    self as engine, Commit, Decision, Flushed, Liveness, Need, Observations, Placement, RunState,
+    Setback, decide,
+};
+use trimtab_schemas::{
+    Content, HistoryEntry, HistoryEvent, Lane, Module, Place, Record, Run, RunError, StatePath,
+};
 
-use crate::call_lines::Turn;
-use crate::error::Result;
-use crate::room::Slot;
+use crate::call_lines::CallPermit;
+use crate::error::{Result, WorkerError};
+use crate::process_limiter::ProcessPermit;
 use crate::worker::Worker;
-use crate::{delivery, inputs, outbox, run_state};
+use crate::{delivery, inputs, run_state};
 
 /// Enough for 50,000 dependants. Beyond it the work goes on in another delivery.
 const MOST_STEPS: usize = 1000;
@@ -28,63 +33,79 @@ const MOST_STEPS: usize = 1000;
 /// one would take a step that is long over.
 pub(crate) struct PathHold {
     _lock: OwnedMutexGuard<()>,
-    /// Another task had the path's turn, and may have moved the record on while it was being read.
+    /// Another task had the path's permit, and may have moved the record on while it was being read.
     was_calling: bool,
 }
 
 impl PathHold {
     pub(crate) async fn take(worker: &Worker, path: &StatePath) -> Self {
         let _lock = worker.path_locks.lock(path.as_str()).await;
-        Self { _lock, was_calling: worker.call_lines.is_calling(path) }
+        Self {
+            _lock,
+            was_calling: worker.call_lines.is_calling(path),
+        }
     }
 }
 
-/// `slot` is room for a process that the caller already holds.
+/// `process_permit` is room for a process that the caller already holds.
 ///
 /// It returns before any call to a cluster or a service. The rest goes on in a task of its own, or waits in line.
 pub(crate) async fn reconcile(
     worker: &Arc<Worker>,
     hold: PathHold,
     mut record: Record,
-    slot: Option<Slot>,
+    process_permit: Option<ProcessPermit>,
 ) -> Result<()> {
     if worker.call_lines.defer_if_calling(&record.path) {
         return Ok(());
     } else if hold.was_calling {
-        let Some(latest) = records::get(&*worker.backends.store, &record.path).await? else { return Ok(()) };
+        let Some(latest) = records::get(&*worker.backends.store, &record.path).await? else {
+            return Ok(());
+        };
         record = latest;
     }
-    let mut own = Reconciliation::new(worker, record, slot, None);
+    let mut own = Reconciliation::new(worker, record, process_permit, None);
     own.run().await?;
-    if own.turn.is_some() {
+    if own.permit.is_some() {
         worker.tasks.spawn(Box::new(own).finish().in_current_span());
     }
     Ok(())
 }
 
 /// Goes on with a record that has waited in line.
-pub(crate) async fn reconcile_in_turn(worker: &Arc<Worker>, record: Record, turn: Turn) {
-    Box::new(Reconciliation::new(worker, record, None, Some(turn))).finish().await;
+pub(crate) async fn reconcile_with_permit(
+    worker: &Arc<Worker>,
+    record: Record,
+    permit: CallPermit,
+) {
+    Box::new(Reconciliation::new(worker, record, None, Some(permit)))
+        .finish()
+        .await;
 }
 
 struct Reconciliation {
     worker: Arc<Worker>,
     record: Record,
     seen: Observations,
-    slot: Option<Slot>,
-    turn: Option<Turn>,
+    process_permit: Option<ProcessPermit>,
+    permit: Option<CallPermit>,
     /// Held from the read of a pool to its commit. A pool is one item, and overlapping transactions on it all fail.
     pool_lock: Option<OwnedMutexGuard<()>>,
 }
 
 impl Reconciliation {
-    fn new(worker: &Arc<Worker>, record: Record, slot: Option<Slot>, turn: Option<Turn>) -> Self {
+    fn new(
+        worker: &Arc<Worker>,
+        record: Record,
+        process_permit: Option<ProcessPermit>,
+        permit: Option<CallPermit>,
+    ) -> Self {
         let mut own = Self {
             worker: worker.clone(),
             record,
             seen: Observations::default(),
-            slot,
-            turn,
+            process_permit,
+            permit,
             pool_lock: None,
         };
         own.take_observations();
@@ -92,10 +113,14 @@ impl Reconciliation {
     }
 
     fn take_observations(&mut self) -> Observations {
-        let room = self.turn.as_ref().map(|turn| turn.callee().clone());
+        let may_call = self.permit.as_ref().map(|permit| permit.callee().clone());
         std::mem::replace(
             &mut self.seen,
-            Observations { holder: self.worker.id, room, ..Observations::default() },
+            Observations {
+                holder: self.worker.id,
+                may_call,
+                ..Observations::default()
+            },
         )
     }
 
@@ -107,42 +132,49 @@ impl Reconciliation {
         }
     }
 
-    /// Runs until the record is at rest or in line, or has its first turn.
+    /// Runs until the record is at rest or in line, or has its first permit.
     ///
     /// The steps are boxed, or a delivery that needs none would still allocate and move their tens of kilobytes.
     async fn run(&mut self) -> Result<()> {
-        let (worker, mut conflicts) = (self.worker.clone(), 0);
+        let (worker, path) = (self.worker.clone(), self.record.path.clone());
         let (store, clock) = (&*worker.backends.store, &*worker.backends.clock);
+        let mut conflicts = Conflicts::new(store, clock, path.as_str());
         for _ in 0..MOST_STEPS {
-            let (written, is_last) = match decide(&self.record, &self.seen, clock.now(), clock.fresh_id()) {
-                Decision::Need(Need::Room(callee, lane)) => {
-                    let had_turn = self.turn.take().is_some();
-                    self.turn = worker.call_lines.take_or_join(callee.clone(), lane, &self.record.path);
-                    self.seen.room = Some(callee);
-                    if had_turn && self.turn.is_some() {
+            let (written, is_last) =
+                match decide(&self.record, &self.seen, clock.now(), clock.fresh_id()) {
+                    Decision::Need(Need::CallPermit(callee, lane)) => {
+                        let had_permit = self.permit.take().is_some();
+                        self.permit =
+                            worker
+                                .call_lines
+                                .take_or_join(callee.clone(), lane, &self.record.path);
+                        self.seen.may_call = Some(callee);
+                        if had_permit && self.permit.is_some() {
+                            continue;
+                        }
+                        return Ok(());
+                    }
+                    Decision::Need(need) => {
+                        let observed = Box::pin(self.observe(need)).await;
+                        observed.or_else(|error| self.note_setback(error))?;
                         continue;
                     }
-                    return Ok(());
-                }
-                Decision::Need(need) => {
-                    let observed = Box::pin(self.observe(need)).await;
-                    observed.or_else(|error| self.note_setback(error))?;
-                    continue;
-                }
-                Decision::Rest => return Ok(()),
-                Decision::Remove => (self.remove().await, true),
-                Decision::Commit(commit) => {
-                    let is_last = commit.is_last;
-                    (Box::pin(self.commit(*commit)).await, is_last)
-                }
-            };
+                    Decision::Rest => return Ok(()),
+                    Decision::Remove => (self.remove().await, true),
+                    Decision::Commit(commit) => {
+                        let is_last = commit.is_last;
+                        (Box::pin(self.commit(*commit)).await, is_last)
+                    }
+                };
             self.pool_lock = None;
             match written {
-                Ok(Outcome::Written) if is_last => return Ok(()),
-                Ok(Outcome::Written) => (conflicts, _) = (0, self.take_observations()),
-                Ok(Outcome::Conflict) => {
-                    conflicts += 1;
-                    pause_after_conflict(store, clock, self.record.path.as_str(), conflicts).await?;
+                Ok(WriteOutcome::Written) if is_last => return Ok(()),
+                Ok(WriteOutcome::Written) => {
+                    conflicts.reset();
+                    self.take_observations();
+                }
+                Ok(WriteOutcome::Conflict) => {
+                    conflicts.wait().await?;
                     if !Box::pin(self.read_again()).await? {
                         return Ok(());
                     }
@@ -150,20 +182,26 @@ impl Reconciliation {
                 Err(error) => self.note_setback(error)?,
             }
         }
-        Ok(queue::wake(&*worker.backends.queue, Lane::Foreground, [&self.record.path], "more to do").await?)
+        Ok(queue::wake(
+            &*worker.backends.queue,
+            Lane::Foreground,
+            [&self.record.path],
+            "more to do",
+        )
+        .await?)
     }
 
     /// The next decision puts the first failure in the record. If that fails too, the store itself is in doubt.
-    fn note_setback(&mut self, error: crate::WorkerError) -> Result<()> {
+    fn note_setback(&mut self, error: WorkerError) -> Result<()> {
         if self.seen.setback.is_some() {
             return Err(error);
         }
-        self.stall(Setback { cause: error.to_string(), run: Liveness::MayBeAlive });
+        self.stall(error.setback(Liveness::MayBeAlive));
         Ok(())
     }
 
     fn stall(&mut self, setback: Setback) {
-        warn!("{}; it will be tried again", setback.cause);
+        warn!("{}; it will be tried again", setback.error);
         self.seen.setback = Some(setback);
     }
 
@@ -174,10 +212,15 @@ impl Reconciliation {
     async fn read_again(&mut self) -> Result<bool> {
         let (worker, seen) = (self.worker.clone(), self.take_observations());
         let (store, clock) = (&*worker.backends.store, &*worker.backends.clock);
-        let Some(record) = store.get(&self.record.path).await?.transpose()? else { return Ok(false) };
+        let Some(record) = store.get(&self.record.path).await?.transpose()? else {
+            return Ok(false);
+        };
         let old = std::mem::replace(&mut self.record, record);
         let (new, is_delivery) = (&self.record, seen.delivered.is_some());
-        let lease = match (old.run.as_ref().map(|run| &run.place), &old.observed.delivery) {
+        let lease = match (
+            old.run.as_ref().map(|run| &run.place),
+            &old.observed.delivery,
+        ) {
             (Some(Place::Worker(lease)), _) if seen.run.is_some() => Some(*lease),
             (_, Some(delivery)) if is_delivery => delivery.lease,
             _ => None,
@@ -199,7 +242,9 @@ impl Reconciliation {
             true => Some(engine::redeliver(record, clock.now())),
             false => engine::request(record, &id, Some("a worker lost its lease"), clock.now()),
         };
-        let Some(record) = records::update(store, clock, new.clone(), again).await? else { return Ok(false) };
+        let Some(record) = records::update(store, clock, new.clone(), again).await? else {
+            return Ok(false);
+        };
         self.record = record;
         Ok(true)
     }
@@ -210,32 +255,57 @@ impl Reconciliation {
         self.pool_lock = None;
         match need {
             Need::Flush(outbox, has_backlog) => {
-                let flushed = outbox::flush(&worker.backends, &worker.runners, &self.record, &outbox).await;
-                self.seen.flushed = Some(Flushed { has_backlog, ..flushed });
+                let mut flushed = outbox::flush(&worker.backends, &self.record, &outbox).await;
+                if let Some(run) = self
+                    .record
+                    .observed
+                    .last_run
+                    .as_ref()
+                    .filter(|_| outbox.clean_up)
+                    && let Some(runner) = worker.runners.of_place(&run.place)
+                {
+                    let cleaned = runner.clean_up(&self.record.path, run).await;
+                    outbox::keep_if_failed(&mut flushed, cleaned, |left| left.clean_up = true);
+                }
+                self.seen.flushed = Some(Flushed {
+                    has_backlog,
+                    ..flushed
+                });
             }
             Need::RunState => {
-                let Some(run) = &self.record.run else { return Ok(()) };
-                match run_state::of(&worker, &self.record, run, self.slot.take()).await {
+                let Some(run) = &self.record.run else {
+                    return Ok(());
+                };
+                match run_state::of(&worker, &self.record, run, self.process_permit.take()).await {
                     Ok(state) => self.seen.run = Some(state),
                     Err(setback) => self.stall(setback),
                 }
             }
-            Need::Deliver => self.seen.delivered = Some(delivery::deliver(&worker, &self.record).await),
+            Need::Deliver => {
+                self.seen.delivered = Some(delivery::deliver(&worker, &self.record).await)
+            }
             Need::Ancestors(paths) => self.read_ancestors(paths).await?,
             Need::Pool(name, size) => {
                 self.pool_lock = Some(worker.pool_locks.lock(&name).await);
                 self.seen.pool = Some((name.clone(), pools::get(store, &name, size).await?))
             }
             Need::Pauses => self.seen.pauses = Some(pauses::get(store).await?.0),
-            Need::Rollout => self.seen.rollout = Some(rollouts::get(store, &self.record.rollout()).await?),
+            Need::Rollout => {
+                self.seen.rollout = Some(rollouts::get(store, &self.record.rollout()).await?)
+            }
             Need::HasDependants => {
-                self.seen.has_dependants =
-                    Some(!edges::dependants(store, &self.record.path, None, 1).await?.is_empty());
+                self.seen.has_dependants = Some(
+                    !edges::dependants(store, &self.record.path, None, 1)
+                        .await?
+                        .is_empty(),
+                );
             }
             Need::ParentOutputs => self.seen.parent_outputs = Some(self.parent_outputs().await?),
-            Need::Placement(module, lane) => self.seen.placement = Some(self.placement(&module, lane)?),
+            Need::Placement(module, lane) => {
+                self.seen.placement = Some(self.placement(&module, lane)?)
+            }
             // The loop itself sees to it.
-            Need::Room(..) => {}
+            Need::CallPermit(..) => {}
         }
         Ok(())
     }
@@ -243,7 +313,11 @@ impl Reconciliation {
     async fn read_ancestors(&mut self, paths: Vec<StatePath>) -> Result<()> {
         let (lineage, known) = (&self.worker.lineage, &mut self.seen.ancestors);
         // The parents come first and alone, since they mostly show that no run can start.
-        let paths = if known.is_empty() { paths } else { lineage.with_ancestors(paths, known) };
+        let paths = if known.is_empty() {
+            paths
+        } else {
+            lineage.with_ancestors(paths, known)
+        };
         let found = records::get_each(&*self.worker.backends.store, &paths).await?;
         for record in paths.iter().filter_map(|path| found.get(path)?.as_ref()) {
             lineage.learn(&record.path, &record.desired.declared.parents);
@@ -252,71 +326,85 @@ impl Reconciliation {
         Ok(())
     }
 
-    async fn parent_outputs(&mut self) -> Result<Result<Content, String>> {
+    async fn parent_outputs(&mut self) -> Result<Result<Content, RunError>> {
         let (store, declared) = (&*self.worker.backends.store, &self.record.desired.declared);
         let spec = if declared.parents.is_empty() {
             Default::default()
         } else {
             contents::load(store, &declared.input).await?
         };
-        Ok(match inputs::parent_outputs(store, &spec, &self.seen.ancestors).await? {
-            Ok(outputs) => {
-                self.seen.reads_sensitive_outputs = inputs::reads_sensitive_outputs(&spec, &outputs);
-                Ok(contents::save(store, &serde_json::json!(outputs).to_string()).await?)
-            }
-            Err(cause) => Err(cause),
-        })
+        Ok(
+            match inputs::parent_outputs(store, &spec, &self.seen.ancestors).await? {
+                Ok(outputs) => {
+                    self.seen.reads_sensitive_outputs = reads_sensitive_outputs(&spec, &outputs);
+                    Ok(contents::save(store, &serde_json::json!(outputs).to_string()).await?)
+                }
+                Err(cause) => Err(cause),
+            },
+        )
     }
 
     fn placement(&mut self, module: &Module, lane: Lane) -> Result<Placement> {
-        let (path, runner) = (&self.record.path, self.worker.runners.of_program(&module.program));
-        // Only processes take room here. A refusal waits for some too, so that `forget` refuses nothing.
-        if runner.is_err() || module.program.is_process() {
-            self.slot = self.worker.room.slot_for(&module.program, path, lane, self.slot.take());
-            if self.slot.is_none() {
+        let (path, runner) = (
+            &self.record.path,
+            self.worker.runners.of_program(&module.program),
+        );
+        if runner.is_ok() && module.program.is_process() {
+            self.process_permit = self.worker.limiter.permit_for(
+                &module.program,
+                path,
+                lane,
+                self.process_permit.take(),
+            );
+            if self.process_permit.is_none() {
                 return Ok(Placement::Full);
             }
         }
         match runner {
             Ok(runner) => runner.place(path, module).map(Placement::At),
-            Err(cause) => Ok(Placement::Refused(cause.to_owned())),
+            Err(cause) => Ok(Placement::Refused(cause.to_owned().into())),
         }
     }
 
-    async fn remove(&self) -> Result<Outcome> {
-        let delete = Write::DeleteRecord(self.record.path.clone(), self.record.write_id);
-        let removal = history::note_removal(&self.record.path, self.worker.backends.clock.now());
-        let outcome = self.worker.backends.store.commit(vec![delete, removal]).await?;
-        if outcome == Outcome::Written {
+    async fn remove(&self) -> Result<WriteOutcome> {
+        let outcome = commit::remove(&self.worker.backends, &self.record).await?;
+        if outcome == WriteOutcome::Written {
             info!("record removed");
         }
         Ok(outcome)
     }
 
-    async fn commit(&mut self, commit: Commit) -> Result<Outcome> {
-        let Commit { mut record, edges_added, edges_removed, history, pool, rollout, is_last } = commit;
-        let clock = &*self.worker.backends.clock;
-        let mut writes = vec![records::replace(&mut record, clock)];
-        writes.extend(edges_added.iter().map(|parent| edges::add(parent, &record.path)));
-        writes.extend(edges_removed.iter().map(|parent| edges::remove(parent, &record.path)));
-        writes.extend(pool.into_iter().flat_map(|change| pools::change(change, clock.fresh_id())));
-        writes.extend(rollouts::membership(self.record.member, &record));
-        writes.extend(rollout.map(|state| rollouts::replace(&record.rollout(), &state, clock.fresh_id())));
-        if let Some(entry) = &history {
-            let log =
-                if let Some(RunState::Ended(ending)) = &self.seen.run { ending.log.as_str() } else { "" };
-            writes.extend(history::add(&record.path, entry, log));
-        }
-        let outcome = self.worker.backends.store.commit(writes).await?;
-        if outcome == Outcome::Written {
-            self.worker.telemetry.committed(&self.record, &record, history.as_ref());
+    async fn commit(&mut self, mut commit: Commit) -> Result<WriteOutcome> {
+        let log = if let Some(RunState::Ended(ending)) = &self.seen.run {
+            ending.log.as_str()
+        } else {
+            ""
+        };
+        let outcome = commit::write(&self.worker.backends, &self.record, &mut commit, log).await?;
+        let (
+            Commit {
+                record,
+                history,
+                is_last,
+                ..
+            },
+            clock,
+        ) = (commit, &*self.worker.backends.clock);
+        if outcome == WriteOutcome::Written {
+            self.worker
+                .telemetry
+                .committed(&self.record, &record, history.as_ref());
             log_commit(&self.record, &record, history.as_ref());
             let is_timed = is_last
                 && (record.run.is_none()
                     || record.stall.is_some()
                     || matches!(self.seen.run, Some(RunState::Ending | RunState::Stepped(_))))
                 && !matches!(self.seen.placement, Some(Placement::Full))
-                && !self.seen.pauses.as_ref().is_some_and(|pauses| pauses.is_resuming(&record.path));
+                && !self
+                    .seen
+                    .pauses
+                    .as_ref()
+                    .is_some_and(|pauses| pauses.is_resuming(&record.path));
             if let Some(due) = record.due.filter(|_| is_timed) {
                 self.worker.timers.set(&record.path, due.at, clock.now());
             }
@@ -328,13 +416,33 @@ impl Reconciliation {
 
 fn log_commit(old: &Record, new: &Record, entry: Option<&HistoryEntry>) {
     match (entry.map(|entry| &entry.event), &old.run, &new.run) {
-        (Some(HistoryEvent::Ran { run, error: None, .. }), ..) => {
+        (
+            Some(HistoryEvent::Ran {
+                run, error: None, ..
+            }),
+            ..,
+        ) => {
             info!(run_id = %run.id, action = %run.action, generation = run.generation, "run succeeded");
         }
-        (Some(HistoryEvent::Ran { run, error: Some(reason), halt: Some(halt), .. }), ..) => {
+        (
+            Some(HistoryEvent::Ran {
+                run,
+                error: Some(reason),
+                halt: Some(halt),
+                ..
+            }),
+            ..,
+        ) => {
             info!(run_id = %run.id, action = %run.action, generation = run.generation, ?halt, reason, "run stopped");
         }
-        (Some(HistoryEvent::Ran { run, error: Some(error), .. }), ..) => {
+        (
+            Some(HistoryEvent::Ran {
+                run,
+                error: Some(error),
+                ..
+            }),
+            ..,
+        ) => {
             let parked = new.observed.parked;
             info!(run_id = %run.id, action = %run.action, generation = run.generation, attempt = run.attempt, parked, error, "run failed");
         }
@@ -342,12 +450,24 @@ fn log_commit(old: &Record, new: &Record, entry: Option<&HistoryEntry>) {
             info!(generation, parked = true, error, "run refused")
         }
         (Some(HistoryEvent::Delivered { error: None }), ..) => info!("outputs delivered"),
-        (Some(HistoryEvent::Delivered { error: Some(error) }), ..) => info!(error, "delivery failed"),
+        (Some(HistoryEvent::Delivered { error: Some(error) }), ..) => {
+            info!(error, "delivery failed")
+        }
         (_, None, Some(run)) => {
             info!(run_id = %run.id, action = %run.action, generation = run.generation, attempt = run.attempt, cause = run.cause.to_string(), "run started");
         }
-        (_, Some(before), Some(run @ Run { step: Some(step), .. }))
-            if before.step.as_ref().is_none_or(|last| last.label != step.label) =>
+        (
+            _,
+            Some(before),
+            Some(
+                run @ Run {
+                    step: Some(step), ..
+                },
+            ),
+        ) if before
+            .step
+            .as_ref()
+            .is_none_or(|last| last.label != step.label) =>
         {
             info!(run_id = %run.id, step = step.label, "run went on");
         }

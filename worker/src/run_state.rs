@@ -1,29 +1,38 @@
 //! Looks at a record's run, and tells the engine how it is.
 
+use trimtab_effects::outputs;
 use trimtab_engine::{self as engine, Ending, Liveness, Produced, RunState, Setback};
-use trimtab_schemas::{Place, Record, Run};
+use trimtab_schemas::{ErrorClass, Place, Record, Run, RunError};
+use trimtab_sdk::{EndedRun, Report};
 
 use crate::error::{Result, WorkerError};
-use crate::outputs;
-use crate::room::Slot;
-use crate::runners::{Progress, Report};
+use crate::process_limiter::ProcessPermit;
+use crate::runners::Progress;
 use crate::worker::Worker;
 
-/// `slot` is room for a process, if the caller holds any.
+/// `process_permit` is room for a process, if the caller holds any.
 pub(crate) async fn of(
     worker: &Worker,
     record: &Record,
     run: &Run,
-    slot: Option<Slot>,
+    process_permit: Option<ProcessPermit>,
 ) -> Result<RunState, Setback> {
     let is_given_up = || engine::is_given_up(record, worker.backends.clock.now());
-    let mut report = match advance(worker, record, run, slot).await {
+    let mut report = match advance(worker, record, run, process_permit).await {
         Ok(Progress::Ending) => return Ok(RunState::Ending),
         Ok(Progress::Moved(place)) => return Ok(RunState::Moved(place)),
         Ok(Progress::Stepped(stepped)) => return Ok(RunState::Stepped(stepped)),
         Ok(Progress::Going | Progress::NeedsRoom) => return Ok(RunState::Going),
-        Ok(Progress::Ended(Report { is_postponed: true, result: Err(cause), .. })) => {
-            return Err(Setback { cause, run: Liveness::NeverStarted });
+        Ok(Progress::Ended(Report {
+            is_postponed: true,
+            result: Err(error),
+            ..
+        })) => {
+            return Err(Setback {
+                error,
+                class: ErrorClass::Passing,
+                run: Liveness::NeverStarted,
+            });
         }
         Ok(Progress::Ended(report)) => report,
         Err(WorkerError::OutOfSight(_)) if let Some(by) = &run.given_up_by => {
@@ -32,31 +41,68 @@ pub(crate) async fn of(
         Err(error) if is_given_up() => {
             Report::failure(format!("interrupted: it is past its deadline, and {error}"))
         }
-        Err(error) => return Err(Setback { cause: error.to_string(), run: liveness(run) }),
+        Err(error) => {
+            let run = match (liveness(run), &error) {
+                (Liveness::MayBeAlive, WorkerError::OutOfSight(_)) => Liveness::OutOfSight,
+                (liveness, _) => liveness,
+            };
+            return Err(error.setback(run));
+        }
     };
-    let is_terraform = record.snapshot.iter().any(|snapshot| snapshot.module.program.terraform().is_some());
-    let findings = is_terraform
-        .then(|| crate::terraform::read_verdict(&mut report, record, run.action))
-        .flatten()
-        .or(report.held_plan.map(|plan| *plan));
+    if let Some(driver) = record
+        .snapshot
+        .as_ref()
+        .and_then(|snapshot| worker.registry.driver_of(&snapshot.module.program))
+    {
+        driver.read_report(&mut report, record, EndedRun::Real(run.action));
+    }
+    let findings = report.findings.map(|findings| *findings);
     // A process or a Job keeps its result until it can be saved. A step would have to be taken again for that.
     let keeps_result = !matches!(run.place, Place::Worker(_));
     let result = match report.result {
         Ok(outputs) => match outputs::save(&worker.backends, &record.path, run.id, outputs).await {
-            Ok(saved) => Ok(Produced { renew_at: report.renew_at, gauges: report.gauges, ..saved }),
+            Ok(saved) => Ok(Produced {
+                renew_at: report.renew_at,
+                gauges: report.gauges,
+                ..saved
+            }),
             Err(error) => {
-                let cause = format!("its outputs cannot be saved: {error}");
-                if !is_given_up() && (keeps_result || !error.is_refusal()) {
-                    let run = if keeps_result { Liveness::Ended } else { liveness(run) };
-                    return Err(Setback { cause, run });
+                let (class, error) = (
+                    error.class(),
+                    RunError::of(&error).within("its outputs cannot be saved"),
+                );
+                if !is_given_up() && (keeps_result || class != ErrorClass::NeedsPerson) {
+                    let run = if keeps_result {
+                        Liveness::Ended
+                    } else {
+                        liveness(run)
+                    };
+                    return Err(Setback { error, class, run });
                 }
-                Err(cause)
+                Err(error)
             }
         },
         Err(cause) => Err(cause),
     };
-    let Report { executed, exit_code, log, halt, memory, .. } = report;
-    Ok(RunState::Ended(Box::new(Ending { result, executed, exit_code, log, halt, findings, memory })))
+    let Report {
+        executed,
+        exit_code,
+        log,
+        halt,
+        memory,
+        locked_since,
+        ..
+    } = report;
+    Ok(RunState::Ended(Box::new(Ending {
+        result,
+        executed,
+        exit_code,
+        log,
+        halt,
+        findings,
+        locked_since,
+        memory,
+    })))
 }
 
 /// For a run that this worker has failed to move on. Only a supervisor can say that a process has not started.
@@ -66,17 +112,33 @@ fn liveness(run: &Run) -> Liveness {
         Place::Worker(_) => run.step.as_ref().is_none_or(|step| step.job.is_none()),
         Place::Process { .. } => false,
     };
-    if is_idle { Liveness::Idle } else { Liveness::MayBeAlive }
+    if is_idle {
+        Liveness::Idle
+    } else {
+        Liveness::MayBeAlive
+    }
 }
 
-async fn advance(worker: &Worker, record: &Record, run: &Run, slot: Option<Slot>) -> Result<Progress> {
-    let runner =
-        worker.runners.of_place(&run.place).ok_or_else(|| WorkerError::OutOfSight(run.place.to_string()))?;
-    let progress = runner.advance(record, run, slot).await?;
+async fn advance(
+    worker: &Worker,
+    record: &Record,
+    run: &Run,
+    process_permit: Option<ProcessPermit>,
+) -> Result<Progress> {
+    let runner = worker
+        .runners
+        .of_place(&run.place)
+        .ok_or_else(|| WorkerError::OutOfSight(run.place.to_string()))?;
+    let progress = runner.advance(record, run, process_permit).await?;
     // The worker that committed the run had room for it, but did not get as far as starting it.
-    let (Progress::NeedsRoom, Some(snapshot)) = (&progress, &record.snapshot) else { return Ok(progress) };
-    match worker.room.slot_for(&snapshot.module.program, &record.path, run.lane, None) {
-        Some(slot) => runner.advance(record, run, Some(slot)).await,
+    let (Progress::NeedsRoom, Some(snapshot)) = (&progress, &record.snapshot) else {
+        return Ok(progress);
+    };
+    match worker
+        .limiter
+        .permit_for(&snapshot.module.program, &record.path, run.lane, None)
+    {
+        Some(process_permit) => runner.advance(record, run, Some(process_permit)).await,
         None => Ok(progress),
     }
 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use futures::{StreamExt, TryStreamExt, stream};
 use tracing::{debug, warn};
-use trimtab_backends::store::{DueCursor, Outcome, Row, UnreadableRow, records};
+use trimtab_backends::store::{DueCursor, Row, UnreadableRow, WriteOutcome, records};
 use trimtab_backends::{BackendError, Backends, queue};
 use trimtab_engine::{self as engine, clock};
 use trimtab_schemas::{Lane, Record, StatePath, Timestamp};
@@ -44,7 +44,8 @@ pub(crate) async fn sweep_lane(worker: &Worker, lane: Lane, interval: Duration) 
         worker.health.until_up().await;
         let now = worker.backends.clock.now();
         let was_set_back = std::mem::replace(&mut latest_time, now) > now + clock::TOLERANCE;
-        clock_checked_at.take_if(|checked_at| was_set_back || now > *checked_at + CLOCK_CHECK_INTERVAL);
+        clock_checked_at
+            .take_if(|checked_at| was_set_back || now > *checked_at + CLOCK_CHECK_INTERVAL);
         if lane == Lane::Foreground && clock_checked_at.is_none() {
             match wake_if_from_the_future(&worker.backends).await {
                 Ok(()) => clock_checked_at = Some(now),
@@ -63,23 +64,43 @@ pub(crate) async fn sweep_lane(worker: &Worker, lane: Lane, interval: Duration) 
     }
 }
 
-async fn sweep(worker: &Worker, lane: Lane, unfinished: &mut Option<Pass>) -> Result<(), BackendError> {
+async fn sweep(
+    worker: &Worker,
+    lane: Lane,
+    unfinished: &mut Option<Pass>,
+) -> Result<(), BackendError> {
     let backends = &worker.backends;
     let until = backends.clock.now() - GRACE;
-    let pass = unfinished.get_or_insert(Pass { until, cursor: None, unreadable: 0, first_unreadable: None });
+    let pass = unfinished.get_or_insert(Pass {
+        until,
+        cursor: None,
+        unreadable: 0,
+        first_unreadable: None,
+    });
     for _ in 0..PAGES_PER_SWEEP {
-        let page = backends.store.due(lane, pass.until, pass.cursor.clone(), PATHS_PER_PAGE).await?;
+        let page = backends
+            .store
+            .due(lane, pass.until, pass.cursor.clone(), PATHS_PER_PAGE)
+            .await?;
         let unreadable = wake_if_due(backends, &page.paths).await?;
         pass.unreadable += unreadable.len();
-        pass.first_unreadable = pass.first_unreadable.take().or(unreadable.into_iter().next());
+        pass.first_unreadable = pass
+            .first_unreadable
+            .take()
+            .or(unreadable.into_iter().next());
         pass.cursor = page.next;
         if pass.cursor.is_none() || worker.is_busy(lane) {
             break;
         }
     }
     if let Some(pass) = unfinished.take_if(|pass| pass.cursor.is_none()) {
-        let count_before = worker.telemetry.set_unreadable_due_rows(lane, pass.unreadable);
-        if let Some(row) = pass.first_unreadable.filter(|_| count_before != pass.unreadable) {
+        let count_before = worker
+            .telemetry
+            .set_unreadable_due_rows(lane, pass.unreadable);
+        if let Some(row) = pass
+            .first_unreadable
+            .filter(|_| count_before != pass.unreadable)
+        {
             warn!(
                 "{} rows are due and cannot be read, so their work waits. The first is {row}",
                 pass.unreadable
@@ -95,13 +116,35 @@ async fn wake_if_from_the_future(backends: &Backends) -> Result<(), BackendError
     // What is due is the sweep's, and behind a backlog that is most of the index.
     let mut cursor = Some(DueCursor::after(now + clock::TOLERANCE));
     while let Some(after) = cursor {
-        let page = store.due(Lane::Foreground, now + FARTHEST_STEP, Some(after), PATHS_PER_PAGE).await?;
-        let rows = if page.paths.is_empty() { Vec::new() } else { store.get_many(&page.paths).await? };
-        let stranded = rows.iter().flatten().filter(|record| clock::is_from_the_future(record, now));
+        let page = store
+            .due(
+                Lane::Foreground,
+                now + FARTHEST_STEP,
+                Some(after),
+                PATHS_PER_PAGE,
+            )
+            .await?;
+        let rows = if page.paths.is_empty() {
+            Vec::new()
+        } else {
+            store.get_many(&page.paths).await?
+        };
+        let stranded = rows
+            .iter()
+            .flatten()
+            .filter(|record| clock::is_from_the_future(record, now));
         for record in stranded {
-            if claim(backends, engine::nudge(record, Lane::Foreground, None, now)).await?.is_some() {
-                queue::wake(&*backends.queue, Lane::Foreground, [&record.path], "a clock was set back")
-                    .await?;
+            if claim(backends, engine::nudge(record, Lane::Foreground, None, now))
+                .await?
+                .is_some()
+            {
+                queue::wake(
+                    &*backends.queue,
+                    Lane::Foreground,
+                    [&record.path],
+                    "a clock was set back",
+                )
+                .await?;
             }
         }
         cursor = page.next;
@@ -120,26 +163,38 @@ pub(crate) async fn fire_timers(worker: &Worker) {
 
 /// The index may lag, so each record is read. Only the sweeper that puts off its timer sends.
 /// Returns the rows that could not be read.
-async fn wake_if_due(backends: &Backends, paths: &[StatePath]) -> Result<Vec<UnreadableRow>, BackendError> {
+async fn wake_if_due(
+    backends: &Backends,
+    paths: &[StatePath],
+) -> Result<Vec<UnreadableRow>, BackendError> {
     if paths.is_empty() {
         return Ok(Vec::new());
     }
     let rows = backends.store.get_many(paths).await?;
-    let due = rows.iter().flatten().filter_map(|record| engine::sweep(record, backends.clock.now()));
+    let due = rows
+        .iter()
+        .flatten()
+        .filter_map(|record| engine::sweep(record, backends.clock.now()));
     let claims: Vec<_> = due.map(|record| claim(backends, record)).collect();
-    let claimed: Vec<Option<Record>> =
-        stream::iter(claims).buffer_unordered(WRITES_AT_ONCE).try_collect().await?;
+    let claimed: Vec<Option<Record>> = stream::iter(claims)
+        .buffer_unordered(WRITES_AT_ONCE)
+        .try_collect()
+        .await?;
     let claimed: Vec<Record> = claimed.into_iter().flatten().collect();
-    for lane in Lane::ALL {
-        let in_lane = claimed.iter().filter(|record| record.due.is_some_and(|due| due.lane == lane));
-        let paths: Vec<&StatePath> = in_lane.map(|record| &record.path).collect();
-        queue::wake(&*backends.queue, lane, paths, "due").await?;
-    }
+    let due = Vec::from_iter(
+        claimed
+            .iter()
+            .filter_map(|record| Some((record.due?.lane, &record.path))),
+    );
+    trimtab_effects::wake::by_lane(&*backends.queue, &due, "due", None).await?;
     debug!(count = claimed.len(), "woke what was due");
     Ok(rows.into_iter().filter_map(Row::err).collect())
 }
 
 async fn claim(backends: &Backends, mut record: Record) -> Result<Option<Record>, BackendError> {
-    let outcome = backends.store.commit(vec![records::replace(&mut record, &*backends.clock)]).await?;
-    Ok((outcome == Outcome::Written).then_some(record))
+    let outcome = backends
+        .store
+        .commit(vec![records::replace(&mut record, &*backends.clock)])
+        .await?;
+    Ok((outcome == WriteOutcome::Written).then_some(record))
 }

@@ -51,15 +51,31 @@ impl Default for Telemetry {
             change_to_start: seconds(),
             unreadable_due_rows: Family::default(),
         };
-        own.registry.register("messages", "Deliveries, by how they were settled", own.messages.clone());
-        own.registry.register("dead_letters", "Dead letters that this worker sent", own.dead_letters.clone());
-        own.registry.register("runs", "Runs whose end this worker recorded", own.runs.clone());
+        own.registry.register(
+            "messages",
+            "Deliveries, by how they were settled",
+            own.messages.clone(),
+        );
+        own.registry.register(
+            "dead_letters",
+            "Dead letters that this worker sent",
+            own.dead_letters.clone(),
+        );
+        own.registry.register(
+            "runs",
+            "Runs whose end this worker recorded",
+            own.runs.clone(),
+        );
         own.registry.register(
             "queue_lag_seconds",
             "From sending a wake-up to its first delivery",
             own.queue_lag.clone(),
         );
-        own.registry.register("run_seconds", "From a run's start to its end", own.run_time.clone());
+        own.registry.register(
+            "run_seconds",
+            "From a run's start to its end",
+            own.run_time.clone(),
+        );
         own.registry.register(
             "change_to_start_seconds",
             "From apply to the first run of what it changed",
@@ -71,16 +87,22 @@ impl Default for Telemetry {
             own.unreadable_due_rows.clone(),
         );
         // A series that is born at 1 shows no increase.
-        ["bad_message", "parked"]
-            .into_iter()
-            .for_each(|cause| drop(own.dead_letters.get_or_create(&vec![("cause", cause.to_owned())])));
+        ["bad_message", "parked"].into_iter().for_each(|cause| {
+            drop(
+                own.dead_letters
+                    .get_or_create(&vec![("cause", cause.to_owned())]),
+            )
+        });
         own
     }
 }
 
 impl Telemetry {
     pub fn with_tracer(tracer: Option<Tracer>) -> Self {
-        Self { tracer, ..Self::default() }
+        Self {
+            tracer,
+            ..Self::default()
+        }
     }
 
     pub fn tracer(&self) -> Option<&Tracer> {
@@ -98,44 +120,72 @@ impl Telemetry {
             (&self.queue_is_up, "the queue does not answer"),
             (&self.home_is_usable, "its home cannot be used"),
         ];
-        parts.into_iter().find(|(is_up, _)| !is_up.load(Relaxed)).map(|(_, cause)| cause)
+        parts
+            .into_iter()
+            .find(|(is_up, _)| !is_up.load(Relaxed))
+            .map(|(_, cause)| cause)
     }
 
     pub(crate) fn received(&self, lane: Lane, lag: Duration) {
-        self.queue_lag.get_or_create(&vec![("lane", lane.as_str().to_owned())]).observe(lag.as_secs_f64());
+        self.queue_lag
+            .get_or_create(&vec![("lane", lane.as_str().to_owned())])
+            .observe(lag.as_secs_f64());
     }
 
     /// Returns the count that this one replaces.
     pub(crate) fn set_unreadable_due_rows(&self, lane: Lane, count: usize) -> usize {
         let labels = vec![("lane", lane.as_str().to_owned())];
-        self.unreadable_due_rows.get_or_create(&labels).set(count as i64) as usize
+        self.unreadable_due_rows
+            .get_or_create(&labels)
+            .set(count as i64) as usize
     }
 
     pub(crate) fn settled(&self, result: &str) {
-        self.messages.get_or_create(&vec![("result", result.to_owned())]).inc();
+        self.messages
+            .get_or_create(&vec![("result", result.to_owned())])
+            .inc();
     }
 
     pub(crate) fn dead_lettered(&self, cause: &str) {
-        self.dead_letters.get_or_create(&vec![("cause", cause.to_owned())]).inc();
+        self.dead_letters
+            .get_or_create(&vec![("cause", cause.to_owned())])
+            .inc();
     }
 
     pub(crate) fn committed(&self, old: &Record, new: &Record, entry: Option<&HistoryEntry>) {
         let of_type = || vec![("type", new.path.module_type().to_string())];
         let of_run = |run: &Run, result: &str| {
-            [of_type(), vec![("action", run.action.to_string()), ("result", result.to_owned())]].concat()
+            [
+                of_type(),
+                vec![
+                    ("action", run.action.to_string()),
+                    ("result", result.to_owned()),
+                ],
+            ]
+            .concat()
         };
         if let (None, Some(run)) = (&old.run, &new.run) {
             // A first burst of failures must show as an increase too.
             drop(self.runs.get_or_create(&of_run(run, "failed")));
             if matches!(run.cause, Cause::Created | Cause::Changed | Cause::Deleted) {
-                self.change_to_start.observe(run.started_at.since(new.desired.changed_at).as_secs_f64());
+                self.change_to_start
+                    .observe(run.started_at.since(new.desired.changed_at).as_secs_f64());
             }
         }
         if old.outbox.dead_letter.is_none() && new.outbox.dead_letter.is_some() {
             self.dead_lettered("parked");
         }
-        if let Some(HistoryEntry { at, event: HistoryEvent::Ran { run, error, halt, .. }, .. }) = entry {
-            self.run_time.get_or_create(&of_type()).observe(at.since(run.started_at).as_secs_f64());
+        if let Some(HistoryEntry {
+            at,
+            event: HistoryEvent::Ran {
+                run, error, halt, ..
+            },
+            ..
+        }) = entry
+        {
+            self.run_time
+                .get_or_create(&of_type())
+                .observe(at.since(run.started_at).as_secs_f64());
             let mut labels = of_run(run, Halt::result(*halt, error.is_some()));
             self.runs.get_or_create(&labels).inc();
             if let Some(tracer) = &self.tracer {

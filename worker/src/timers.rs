@@ -1,9 +1,9 @@
 //! Fires short backoffs on time. What is not kept here, the next sweep finds.
 
 use std::collections::BTreeSet;
-use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
+use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::Notify;
 use trimtab_backends::Clock;
 use trimtab_schemas::{StatePath, Timestamp};
@@ -20,7 +20,7 @@ pub(crate) struct Timers {
 
 impl Timers {
     fn pending(&self) -> MutexGuard<'_, BTreeSet<(Timestamp, StatePath)>> {
-        self.pending.lock().unwrap_or_else(PoisonError::into_inner)
+        self.pending.lock()
     }
 
     pub(crate) fn set(&self, path: &StatePath, at: Timestamp, now: Timestamp) {
@@ -38,9 +38,15 @@ impl Timers {
             let (fired, next): (Vec<_>, _) = {
                 let mut pending = self.pending();
                 let fired = std::iter::from_fn(|| {
-                    pending.first().is_some_and(|(at, _)| *at <= now).then(|| pending.pop_first())?
+                    pending
+                        .first()
+                        .is_some_and(|(at, _)| *at <= now)
+                        .then(|| pending.pop_first())?
                 });
-                (fired.map(|(_, path)| path).collect(), pending.first().map(|(at, _)| at.since(now)))
+                (
+                    fired.map(|(_, path)| path).collect(),
+                    pending.first().map(|(at, _)| at.since(now)),
+                )
             };
             if !fired.is_empty() {
                 return fired;

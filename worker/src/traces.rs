@@ -7,9 +7,12 @@ use opentelemetry::trace::{SpanContext, SpanKind, Status, TraceFlags, TraceState
 use opentelemetry::{InstrumentationScope, KeyValue};
 use opentelemetry_sdk::Resource;
 use opentelemetry_sdk::trace::{BatchSpanProcessor, SpanData, SpanProcessor};
-use trimtab_schemas::{Timestamp, TraceParent};
+use trimtab_schemas::{Invalid, Timestamp, TraceParent};
 
-const ENDPOINTS: [&str; 2] = ["OTEL_EXPORTER_OTLP_ENDPOINT", "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT"];
+const ENDPOINTS: [&str; 2] = [
+    "OTEL_EXPORTER_OTLP_ENDPOINT",
+    "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT",
+];
 const LAST_EXPORT_WAIT: Duration = Duration::from_secs(2);
 
 pub struct Span {
@@ -27,14 +30,20 @@ pub struct Tracer(BatchSpanProcessor);
 
 impl Tracer {
     /// `None` unless an endpoint is set.
-    pub fn from_environment() -> Result<Option<Self>, String> {
-        if ENDPOINTS.iter().all(|name| std::env::var_os(name).is_none_or(|endpoint| endpoint.is_empty())) {
+    pub fn from_environment() -> Result<Option<Self>, Invalid> {
+        if ENDPOINTS
+            .iter()
+            .all(|name| std::env::var_os(name).is_none_or(|endpoint| endpoint.is_empty()))
+        {
             return Ok(None);
         }
-        let exporter = opentelemetry_otlp::SpanExporter::builder().with_http().build();
-        let mut processor =
-            BatchSpanProcessor::builder(exporter.map_err(|error| format!("cannot export traces: {error}"))?)
-                .build();
+        let exporter = opentelemetry_otlp::SpanExporter::builder()
+            .with_http()
+            .build();
+        let mut processor = BatchSpanProcessor::builder(
+            exporter.map_err(|error| format!("cannot export traces: {error}"))?,
+        )
+        .build();
         let name = std::env::var("OTEL_SERVICE_NAME").unwrap_or_else(|_| "trimtab".to_owned());
         processor.set_resource(&Resource::builder().with_service_name(name).build());
         Ok(Some(Self(processor)))
@@ -44,7 +53,13 @@ impl Tracer {
         let time = |at: Timestamp| SystemTime::UNIX_EPOCH + at.since(Timestamp::default());
         let (trace, own) = (span.own.trace.into(), span.own.span.into());
         self.0.on_end(SpanData {
-            span_context: SpanContext::new(trace, own, TraceFlags::SAMPLED, false, TraceState::default()),
+            span_context: SpanContext::new(
+                trace,
+                own,
+                TraceFlags::SAMPLED,
+                false,
+                TraceState::default(),
+            ),
             parent_span_id: span.parent.map_or(0, |parent| parent.span).into(),
             parent_span_is_remote: span.parent.is_some(),
             span_kind: SpanKind::Internal,

@@ -13,8 +13,8 @@ use trimtab_backends::queue;
 use trimtab_backends::store::{records, watched};
 use trimtab_engine as engine;
 use trimtab_schemas::{Lane, Record, RetryPolicy, StatePath};
+use trimtab_sdk::Failed;
 
-use crate::handlers::Failed;
 use crate::worker::Worker;
 
 /// The worker that first runs a resource watches it at once, and the others within this.
@@ -23,6 +23,7 @@ const PAUSE: RetryPolicy = RetryPolicy::from_millis(200, 60_000, u32::MAX);
 
 pub(crate) async fn keep_watching(worker: &Arc<Worker>) {
     let mut tasks: HashMap<StatePath, AbortOnDropHandle<()>> = HashMap::new();
+    let stale = &worker.runners.handlers.stale_watches;
     loop {
         worker.health.until_up().await;
         match watched::list(&*worker.backends.store).await {
@@ -31,16 +32,24 @@ pub(crate) async fn keep_watching(worker: &Arc<Worker>) {
                 for path in paths {
                     let span = error_span!("watch", path = path.as_str());
                     tasks.entry(path.clone()).or_insert_with(|| {
-                        AbortOnDropHandle::new(tokio::spawn(watch(worker.clone(), path).instrument(span)))
+                        AbortOnDropHandle::new(tokio::spawn(
+                            watch(worker.clone(), path).instrument(span),
+                        ))
                     });
                 }
             }
             Err(error) => warn!("{error}"),
         }
-        if tokio::time::timeout(LIST_INTERVAL, worker.services.newly_watched.notified()).await.is_ok() {
+        if tokio::time::timeout(LIST_INTERVAL, stale.until_one_is_added())
+            .await
+            .is_ok()
+        {
             // Their declarations may have changed, and many may come at once.
             tokio::time::sleep(PAUSE.initial.duration()).await;
-            worker.services.take_rewatched().iter().for_each(|path| drop(tasks.remove(path)));
+            stale
+                .take()
+                .iter()
+                .for_each(|path| drop(tasks.remove(path)));
         }
     }
 }
@@ -69,7 +78,7 @@ async fn watch(worker: Arc<Worker>, path: StatePath) {
 
 async fn look(worker: &Worker, path: &StatePath, answered: &mut String) -> Result<Looked, Failed> {
     let (store, clock) = (&*worker.backends.store, &*worker.backends.clock);
-    let (Some(record), Some(runner)) = (records::get(store, path).await?, &worker.runners.handlers) else {
+    let Some(record) = records::get(store, path).await? else {
         watched::remove_if_unused(store, path).await?;
         return Ok(Looked::Gone);
     };
@@ -79,9 +88,14 @@ async fn look(worker: &Worker, path: &StatePath, answered: &mut String) -> Resul
     if is_due || record.run.is_some() || record.desired.orphaned || record.desired.declared.delete {
         return Ok(Looked::Idle);
     }
-    if let Some(news) = runner.news(&record, answered).await? {
+    if let Some(news) = worker.runners.handlers.news(&record, answered).await? {
         let request = |record: &Record| {
-            engine::request(record, &news, Some("what it watches has changed"), clock.now())
+            engine::request(
+                record,
+                &news,
+                Some("what it watches has changed"),
+                clock.now(),
+            )
         };
         records::update(store, clock, record, request).await?;
         *answered = news;

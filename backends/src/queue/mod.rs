@@ -71,7 +71,9 @@ impl DeadLetter {
     }
 
     pub fn path(&self) -> Option<StatePath> {
-        Message::parse(&self.body).ok().map(|message| message.state_path)
+        Message::parse(&self.body)
+            .ok()
+            .map(|message| message.state_path)
     }
 }
 
@@ -135,12 +137,17 @@ pub async fn wake_in_trace<'a>(
     trace: Option<TraceParent>,
 ) -> Result<()> {
     let body = |path: &StatePath| {
-        let mut message = Message::wake(path.clone(), reason).sent(crate::Clock::now(&crate::SystemClock));
+        let mut message =
+            Message::wake(path.clone(), reason).sent(crate::Clock::now(&crate::SystemClock));
         message.traceparent = trace.map(String::from);
         message.to_bytes()
     };
     let bodies: Vec<_> = paths.into_iter().map(body).collect();
-    if bodies.is_empty() { Ok(()) } else { queue.send(lane, bodies).await }
+    if bodies.is_empty() {
+        Ok(())
+    } else {
+        queue.send(lane, bodies).await
+    }
 }
 
 /// The queues behind one name.
@@ -152,10 +159,16 @@ enum Role {
 
 impl Role {
     /// The dead-letter queue is first, since the lanes point to it.
-    const ALL: [Self; 3] = [Self::Dead, Self::Lane(Lane::Foreground), Self::Lane(Lane::Background)];
+    const ALL: [Self; 3] = [
+        Self::Dead,
+        Self::Lane(Lane::Foreground),
+        Self::Lane(Lane::Background),
+    ];
 
     fn queue_name(self, name: &str) -> String {
-        let (stem, fifo) = name.strip_suffix(".fifo").map_or((name, ""), |stem| (stem, ".fifo"));
+        let (stem, fifo) = name
+            .strip_suffix(".fifo")
+            .map_or((name, ""), |stem| (stem, ".fifo"));
         match self {
             Self::Lane(Lane::Foreground) => name.to_owned(),
             Self::Lane(Lane::Background) => format!("{stem}-background{fifo}"),

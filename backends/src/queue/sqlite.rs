@@ -28,7 +28,10 @@ pub(crate) struct SqliteQueue {
 
 impl SqliteQueue {
     pub(crate) async fn open(file: &Path, if_missing: IfMissing) -> Result<Self> {
-        Ok(Self { database: Database::open(file, if_missing).await?, sent: Arc::default() })
+        Ok(Self {
+            database: Database::open(file, if_missing).await?,
+            sent: Arc::default(),
+        })
     }
 }
 
@@ -48,7 +51,9 @@ impl Queue for SqliteQueue {
             let now = SystemClock.now().millis();
             for body in bodies {
                 let sql = "INSERT INTO messages (lane, visible_at, body) VALUES (?1, ?2, ?3)";
-                transaction.prepare_cached(sql)?.execute(params![lane.as_str(), now, body])?;
+                transaction
+                    .prepare_cached(sql)?
+                    .execute(params![lane.as_str(), now, body])?;
             }
             transaction.commit()
         };
@@ -58,11 +63,18 @@ impl Queue for SqliteQueue {
     }
 
     fn consumer(&self, lane: Lane, _: usize) -> Box<dyn Consumer> {
-        Box::new(SqliteConsumer { queue: self.clone(), lane })
+        Box::new(SqliteConsumer {
+            queue: self.clone(),
+            lane,
+        })
     }
 
     async fn dead_letter(&self, letter: DeadLetter) -> Result<()> {
-        self.database.call("send a dead letter", move |connection| bury(connection, &letter)).await
+        self.database
+            .call("send a dead letter", move |connection| {
+                bury(connection, &letter)
+            })
+            .await
     }
 
     async fn dead_letter_count(&self) -> Result<u32> {
@@ -74,21 +86,32 @@ impl Queue for SqliteQueue {
 
     async fn dead_letters(&self) -> Result<Box<dyn DeadLetters>> {
         let list = |connection: &mut Connection| {
-            let mut select =
-                connection.prepare("SELECT id, cause, body FROM dead_letters ORDER BY rowid LIMIT ?1")?;
+            let mut select = connection
+                .prepare("SELECT id, cause, body FROM dead_letters ORDER BY rowid LIMIT ?1")?;
             let letter_of = |row: &rusqlite::Row<'_>| {
-                Ok(DeadLetter { id: row.get(0)?, cause: row.get(1)?, body: row.get(2)? })
+                Ok(DeadLetter {
+                    id: row.get(0)?,
+                    cause: row.get(1)?,
+                    body: row.get(2)?,
+                })
             };
-            select.query_map([MOST_DEAD_LETTERS as i64], letter_of)?.collect()
+            select
+                .query_map([MOST_DEAD_LETTERS as i64], letter_of)?
+                .collect()
         };
         let letters = self.database.call("list dead letters", list).await?;
-        Ok(Box::new(Listed { database: self.database.clone(), letters }))
+        Ok(Box::new(Listed {
+            database: self.database.clone(),
+            letters,
+        }))
     }
 }
 
 fn bury(connection: &Connection, letter: &DeadLetter) -> rusqlite::Result<()> {
     let sql = "INSERT OR IGNORE INTO dead_letters VALUES (?1, ?2, ?3)";
-    connection.execute(sql, params![letter.id, letter.cause, letter.body]).map(drop)
+    connection
+        .execute(sql, params![letter.id, letter.cause, letter.body])
+        .map(drop)
 }
 
 struct Claimed {
@@ -103,26 +126,44 @@ fn claim(
     max: usize,
     now: Timestamp,
 ) -> rusqlite::Result<Vec<Claimed>> {
-    const VISIBLE: &str =
-        "SELECT id FROM messages WHERE lane = ?1 AND visible_at <= ?2 ORDER BY visible_at, id LIMIT ?3";
+    const VISIBLE: &str = "SELECT id FROM messages WHERE lane = ?1 AND visible_at <= ?2 ORDER BY visible_at, id LIMIT ?3";
     // An idle consumer only reads, so it never holds up a writer.
-    if !connection.prepare_cached(VISIBLE)?.exists(params![lane.as_str(), now.millis(), 1])? {
+    if !connection
+        .prepare_cached(VISIBLE)?
+        .exists(params![lane.as_str(), now.millis(), 1])?
+    {
         return Ok(Vec::new());
     }
     let transaction = begin(connection)?;
     let hide = format!(
         "UPDATE messages SET visible_at = ?4, deliveries = deliveries + 1 WHERE id IN ({VISIBLE}) RETURNING id, deliveries, body"
     );
-    let values = params![lane.as_str(), now.millis(), max as i64, (now + VISIBILITY).millis()];
-    let claimed_of =
-        |row: &rusqlite::Row<'_>| Ok(Claimed { id: row.get(0)?, deliveries: row.get(1)?, body: row.get(2)? });
-    let claimed: Vec<Claimed> =
-        transaction.prepare_cached(&hide)?.query_map(values, claimed_of)?.collect::<Result<_, _>>()?;
-    let (live, spent): (Vec<_>, Vec<_>) =
-        claimed.into_iter().partition(|message| message.deliveries <= DELIVERY_LIMIT);
+    let values = params![
+        lane.as_str(),
+        now.millis(),
+        max as i64,
+        (now + VISIBILITY).millis()
+    ];
+    let claimed_of = |row: &rusqlite::Row<'_>| {
+        Ok(Claimed {
+            id: row.get(0)?,
+            deliveries: row.get(1)?,
+            body: row.get(2)?,
+        })
+    };
+    let claimed: Vec<Claimed> = transaction
+        .prepare_cached(&hide)?
+        .query_map(values, claimed_of)?
+        .collect::<Result<_, _>>()?;
+    let (live, spent): (Vec<_>, Vec<_>) = claimed
+        .into_iter()
+        .partition(|message| message.deliveries <= DELIVERY_LIMIT);
     for message in spent {
         transaction.execute("DELETE FROM messages WHERE id = ?1", [message.id])?;
-        bury(&transaction, &DeadLetter::new(SystemClock.fresh_id().to_string(), None, message.body))?;
+        bury(
+            &transaction,
+            &DeadLetter::new(SystemClock.fresh_id().to_string(), None, message.body),
+        )?;
     }
     transaction.commit().map(|()| live)
 }
@@ -139,14 +180,24 @@ impl Consumer for SqliteConsumer {
         loop {
             let sent = self.queue.sent.notified();
             let claimed = database
-                .call("receive", move |connection| claim(connection, lane, max, SystemClock.now()))
+                .call("receive", move |connection| {
+                    claim(connection, lane, max, SystemClock.now())
+                })
                 .await?;
             if !claimed.is_empty() || Instant::now() >= deadline {
-                let delivery = |Claimed { id, deliveries, body }| Delivery {
+                let delivery = |Claimed {
+                                    id,
+                                    deliveries,
+                                    body,
+                                }| Delivery {
                     body,
                     broker_id: Some(format!("sqlite-{id}")),
                     attempt: deliveries,
-                    receipt: Box::new(SqliteReceipt { database: database.clone(), id, deliveries }),
+                    receipt: Box::new(SqliteReceipt {
+                        database: database.clone(),
+                        id,
+                        deliveries,
+                    }),
                 };
                 return Ok(claimed.into_iter().map(delivery).collect());
             }
@@ -166,17 +217,25 @@ impl Receipt for SqliteReceipt {
     async fn ack(&self) -> Result<()> {
         let id = self.id;
         let delete = move |connection: &mut Connection| {
-            connection.prepare_cached("DELETE FROM messages WHERE id = ?1")?.execute([id])
+            connection
+                .prepare_cached("DELETE FROM messages WHERE id = ?1")?
+                .execute([id])
         };
         self.database.call("ack", delete).await.map(drop)
     }
 
     async fn retry(&self, delay: Duration) -> Result<()> {
         // The count keeps a late caller from disturbing a later delivery.
-        let values = (self.id, self.deliveries, (SystemClock.now() + delay).millis());
+        let values = (
+            self.id,
+            self.deliveries,
+            (SystemClock.now() + delay).millis(),
+        );
         let sql = "UPDATE messages SET visible_at = ?3 WHERE id = ?1 AND deliveries = ?2";
         self.database
-            .call("hand back a message", move |connection| connection.execute(sql, values))
+            .call("hand back a message", move |connection| {
+                connection.execute(sql, values)
+            })
             .await
             .map(drop)
     }
@@ -224,13 +283,21 @@ mod tests {
 
     #[tokio::test]
     async fn a_delivery_whose_consumer_died_comes_again_once_its_visibility_ends() {
-        let queue = SqliteQueue::open(Path::new("/nowhere/queue.db"), IfMissing::TreatAsEmpty).await.unwrap();
-        queue.send(Lane::Foreground, vec![b"body".to_vec()]).await.unwrap();
+        let queue = SqliteQueue::open(Path::new("/nowhere/queue.db"), IfMissing::TreatAsEmpty)
+            .await
+            .unwrap();
+        queue
+            .send(Lane::Foreground, vec![b"body".to_vec()])
+            .await
+            .unwrap();
         let now = SystemClock.now();
         let mut deliveries = Vec::new();
         for at in [now, now + VISIBILITY / 2, now + VISIBILITY] {
-            let claimed =
-                queue.database.call("receive", move |c| claim(c, Lane::Foreground, 10, at)).await.unwrap();
+            let claimed = queue
+                .database
+                .call("receive", move |c| claim(c, Lane::Foreground, 10, at))
+                .await
+                .unwrap();
             deliveries.push(claimed.first().map(|message| message.deliveries));
         }
         assert_eq!(deliveries, [Some(1), None, Some(2)]);

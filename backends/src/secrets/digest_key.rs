@@ -5,28 +5,31 @@
 //! item in the store names the current key. Of two processes that make a first key at once, one wins that item.
 
 use hmac::{Hmac, Mac};
+use secrecy::{ExposeSecret, SecretString};
 use sha2::Sha256;
 use trimtab_schemas::{Id, SecretEntry};
 use uuid::Uuid;
 
 use super::{Entries, Fields, Secrets};
-use crate::store::records::pause_after_conflict;
-use crate::store::{Expect, Item, ItemKey, Outcome, Write};
-use crate::{BackendError, Clock, Result, Store};
+use crate::store::{Conflicts, Expect, Item, ItemKey, Write, WriteOutcome};
+use crate::{BackendError, CallError, Clock, Result, Store};
 
 /// Where the secret store keeps the keys.
 pub const KEYS_FOLDER: &str = "trimtab/digest-keys";
 const FIELD: &str = "key";
 
-/// It has no `Debug`, so that it cannot be logged by accident.
+#[derive(Debug)]
 pub struct DigestKey {
     id: Id,
-    secret: String,
+    secret: SecretString,
 }
 
 /// The item whose version is the current key's id. It holds nothing else.
 fn current_item() -> ItemKey {
-    ItemKey { partition: "digest-key".to_owned(), sort: "current".to_owned() }
+    ItemKey {
+        partition: "digest-key".to_owned(),
+        sort: "current".to_owned(),
+    }
 }
 
 impl DigestKey {
@@ -37,8 +40,8 @@ impl DigestKey {
 
     /// The HMAC-SHA256 of `text`, in hex.
     pub fn mac(&self, text: &str) -> String {
-        let mac =
-            Hmac::<Sha256>::new_from_slice(self.secret.as_bytes()).expect("HMAC takes a key of any length");
+        let mac = Hmac::<Sha256>::new_from_slice(self.secret.expose_secret().as_bytes())
+            .expect("HMAC takes a key of any length");
         format!("{:x}", mac.chain_update(text).finalize().into_bytes())
     }
 
@@ -48,9 +51,14 @@ impl DigestKey {
 
     /// The key `id`, if a read that asked for its [`entry`](Self::entry) found it.
     pub fn among(entries: &Entries, id: Id) -> Option<Self> {
-        let secret =
-            entries.get(&Self::entry(id).field(FIELD))?.as_str().filter(|secret| !secret.is_empty())?;
-        Some(Self { id, secret: secret.to_owned() })
+        let secret = entries
+            .get(&Self::entry(id).field(FIELD))?
+            .as_str()
+            .filter(|secret| !secret.is_empty())?;
+        Some(Self {
+            id,
+            secret: secret.into(),
+        })
     }
 
     /// The current key, or `None` if none was made or it is lost. It writes nothing.
@@ -62,10 +70,18 @@ impl DigestKey {
     }
 
     /// The current key, which is made first if there is none or it is lost.
-    pub async fn obtain(store: &dyn Store, secrets: &dyn Secrets, clock: &dyn Clock) -> Result<Self> {
-        let (mut made, mut conflicts) = (None, 0);
+    pub async fn obtain(
+        store: &dyn Store,
+        secrets: &dyn Secrets,
+        clock: &dyn Clock,
+    ) -> Result<Self> {
+        let (mut made, mut conflicts) =
+            (None, Conflicts::new(store, clock, "the current digest key"));
         loop {
-            let current = store.get_item(&current_item()).await?.map(|item| item.version);
+            let current = store
+                .get_item(&current_item())
+                .await?
+                .map(|item| item.version);
             if let Some(id) = current
                 && let Some(key) = Self::read(secrets, id).await?
             {
@@ -75,14 +91,16 @@ impl DigestKey {
                 Some(key) => key,
                 None => Self::create(secrets, clock.fresh_id()).await?,
             };
-            let item = Item { version: key.id, ..Item::new(current_item(), Vec::new()) };
+            let item = Item {
+                version: key.id,
+                ..Item::new(current_item(), Vec::new())
+            };
             let write = Write::PutItem(item, current.map_or(Expect::Absent, Expect::Version));
-            if store.commit(vec![write]).await? == Outcome::Written {
+            if store.commit(vec![write]).await? == WriteOutcome::Written {
                 return Ok(key);
             }
             made = Some(key);
-            conflicts += 1;
-            pause_after_conflict(store, clock, "the current digest key", conflicts).await?;
+            conflicts.wait().await?;
         }
     }
 
@@ -92,7 +110,11 @@ impl DigestKey {
         let entries = secrets.read([entry.clone()].into()).await?;
         if entries.is_forbidden(&entry) {
             let action = format!("read secret `{}`", entry.path);
-            return Err(BackendError::new(secrets.name(), action, "permission denied").into_refusal());
+            return Err(BackendError::new(
+                secrets.name(),
+                action,
+                CallError::needs_person("permission denied"),
+            ));
         }
         Ok(Self::among(&entries, id))
     }
@@ -101,11 +123,17 @@ impl DigestKey {
         // Each has 122 bits from the operating system's generator.
         let secret = format!("{}{}", Uuid::new_v4().simple(), Uuid::new_v4().simple());
         secrets
-            .write(&Self::entry(id).path, Fields::from_iter([(FIELD.to_owned(), secret.as_str().into())]))
+            .write(
+                &Self::entry(id).path,
+                Fields::from_iter([(FIELD.to_owned(), secret.as_str().into())]),
+            )
             .await?;
         // A login that may write keys but not read them would store digests that it can never check.
         Self::read(secrets, id).await?;
-        Ok(Self { id, secret })
+        Ok(Self {
+            id,
+            secret: secret.into(),
+        })
     }
 }
 
@@ -115,7 +143,10 @@ mod tests {
 
     #[test]
     fn the_mac_is_that_of_rfc_4231() {
-        let key = DigestKey { id: Id::default(), secret: "Jefe".to_owned() };
+        let key = DigestKey {
+            id: Id::default(),
+            secret: "Jefe".into(),
+        };
         assert_eq!(
             key.mac("what do ya want for nothing?"),
             "5bdcc146bf60754e6a042426089575c75a003f089d2739839dec58b964ec3843"

@@ -7,15 +7,16 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use async_trait::async_trait;
+use parking_lot::Mutex;
 use serde_json::{Value, json};
 use trimtab_schemas::{SecretEntry, canonical};
 
 use super::{Entries, Fields, Secrets};
-use crate::{BackendError, Result, files};
+use crate::{BackendError, CallError, Result, files};
 
 const LOCK_TRIES: u32 = 2000;
 const LOCK_PAUSE: Duration = Duration::from_millis(5);
@@ -41,8 +42,14 @@ struct Shared {
 
 impl FileSecrets {
     pub(crate) fn new(file: &Path) -> Self {
-        let shared = Shared { file: file.to_owned(), cached: Mutex::default() };
-        Self { name: format!("file://{}", file.display()), shared: Arc::new(shared) }
+        let shared = Shared {
+            file: file.to_owned(),
+            cached: Mutex::default(),
+        };
+        Self {
+            name: format!("file://{}", file.display()),
+            shared: Arc::new(shared),
+        }
     }
 
     async fn call<T: Send + 'static>(
@@ -53,7 +60,7 @@ impl FileSecrets {
         let shared = self.shared.clone();
         let done = tokio::task::spawn_blocking(move || work(&shared)).await;
         done.unwrap_or_else(|error| Err(error.into()))
-            .map_err(|error| BackendError::new(&self.name, action, error))
+            .map_err(|error| BackendError::new(&self.name, action, CallError::of(error)))
     }
 }
 
@@ -66,37 +73,49 @@ impl Secrets for FileSecrets {
     async fn read(&self, wanted: BTreeSet<SecretEntry>) -> Result<Entries> {
         let mut entries = Entries::of(&self.name);
         if !wanted.is_empty() {
-            entries.found = self.call("read secrets", |shared| shared.read(wanted)).await?;
+            entries.found = self
+                .call("read secrets", |shared| shared.read(wanted))
+                .await?;
         }
         Ok(entries)
     }
 
     async fn write(&self, path: &str, fields: Fields) -> Result<()> {
         let path = path.to_owned();
-        self.call("write a secret", move |shared| shared.change(&path, Some(fields))).await
+        self.call("write a secret", move |shared| {
+            shared.change(&path, Some(fields))
+        })
+        .await
     }
 
     async fn remove(&self, path: &str) -> Result<()> {
         let path = path.to_owned();
-        self.call("remove a secret", move |shared| shared.change(&path, None)).await
+        self.call("remove a secret", move |shared| shared.change(&path, None))
+            .await
     }
 }
 
 impl Shared {
     /// Where a link leads, so that writing does not replace the link.
     fn main_file(&self) -> PathBuf {
-        self.file.canonicalize().unwrap_or_else(|_| self.file.clone())
+        self.file
+            .canonicalize()
+            .unwrap_or_else(|_| self.file.clone())
     }
 
     fn file_of(&self, path: &str) -> PathBuf {
-        self.main_file().with_added_extension("d").join(canonical::sha256_hex(path.as_bytes()))
+        self.main_file()
+            .with_added_extension("d")
+            .join(canonical::sha256_hex(path.as_bytes()))
     }
 
     fn content(&self) -> io::Result<Arc<Content>> {
         let found = self.file.metadata().ok();
-        let stamp = found.and_then(|found| Some((found.ino(), found.len(), found.modified().ok()?)));
-        let stamp = stamp.filter(|(.., changed_at)| changed_at.elapsed().is_ok_and(|age| age > CLOCK_GRAIN));
-        let mut cached = self.cached.lock().unwrap_or_else(PoisonError::into_inner);
+        let stamp =
+            found.and_then(|found| Some((found.ino(), found.len(), found.modified().ok()?)));
+        let stamp = stamp
+            .filter(|(.., changed_at)| changed_at.elapsed().is_ok_and(|age| age > CLOCK_GRAIN));
+        let mut cached = self.cached.lock();
         if let Some((_, content)) = cached.as_ref().filter(|(known, _)| Some(*known) == stamp) {
             return Ok(content.clone());
         }
@@ -128,7 +147,9 @@ impl Shared {
     fn change(&self, path: &str, fields: Option<Fields>) -> io::Result<()> {
         let (file, beside) = (self.main_file(), self.file_of(path));
         let _lock = lock(&file)?;
-        let is_small = file.metadata().map_or(true, |found| found.len() < SMALL_BYTES);
+        let is_small = file
+            .metadata()
+            .map_or(true, |found| found.len() < SMALL_BYTES);
         let content = self.content()?;
         let for_main_file = match fields {
             Some(fields) if is_small && !beside.try_exists()? => Some(fields),
@@ -143,7 +164,10 @@ impl Shared {
         content.remove(path);
         content.extend(for_main_file.map(|fields| (path.to_owned(), fields)));
         // An earlier version has let it grow. Taking trimtab's entries out one by one would rewrite it each time.
-        if file.metadata().is_ok_and(|found| found.len() > 16 * SMALL_BYTES) {
+        if file
+            .metadata()
+            .is_ok_and(|found| found.len() > 16 * SMALL_BYTES)
+        {
             for (path, fields) in content.extract_if(.., |path, _| path.starts_with("trimtab/")) {
                 self.write_beside(&path, &fields)?;
             }
@@ -155,16 +179,23 @@ impl Shared {
 /// Checks the shape by hand, because serde's type errors quote the offending value.
 fn load(file: &Path) -> io::Result<Content> {
     let bytes = files::read_if_present(file)?.unwrap_or_default();
-    let text = bytes.strip_prefix(b"\xEF\xBB\xBF").unwrap_or(&bytes).trim_ascii();
+    let text = bytes
+        .strip_prefix(b"\xEF\xBB\xBF")
+        .unwrap_or(&bytes)
+        .trim_ascii();
     if text.is_empty() {
         return Ok(Content::new());
     }
     let Value::Object(entries) = serde_json::from_slice(text)? else {
-        return Err(io::Error::other("it must be a JSON object of path → field → value"));
+        return Err(io::Error::other(
+            "it must be a JSON object of path → field → value",
+        ));
     };
     let fields_of = |(path, entry)| match entry {
         Value::Object(fields) => Ok((path, fields)),
-        _ => Err(io::Error::other(format!("entry `{path}` must be a JSON object of field → value"))),
+        _ => Err(io::Error::other(format!(
+            "entry `{path}` must be a JSON object of field → value"
+        ))),
     };
     entries.into_iter().map(fields_of).collect()
 }
@@ -173,9 +204,18 @@ fn load(file: &Path) -> io::Result<Content> {
 fn lock(file: &Path) -> io::Result<std::fs::File> {
     files::create_private_dir(files::parent_of(file))?;
     let lock = files::open_private(&file.with_added_extension("lock"))?;
-    let locked =
-        (0..LOCK_TRIES).any(|_| lock.try_lock().inspect_err(|_| std::thread::sleep(LOCK_PAUSE)).is_ok());
-    if locked { Ok(lock) } else { Err(io::Error::other("another process has held its lock for 10 seconds")) }
+    let locked = (0..LOCK_TRIES).any(|_| {
+        lock.try_lock()
+            .inspect_err(|_| std::thread::sleep(LOCK_PAUSE))
+            .is_ok()
+    });
+    if locked {
+        Ok(lock)
+    } else {
+        Err(io::Error::other(
+            "another process has held its lock for 10 seconds",
+        ))
+    }
 }
 
 #[cfg(test)]
@@ -191,7 +231,10 @@ mod tests {
         let paths = Vec::from_iter((0..30).map(|number| format!("trimtab/outputs/{number}")));
         for round in ["first", "second"] {
             for path in &paths {
-                secrets.write(path, fields(format!("{round} {path}").repeat(1000))).await.unwrap();
+                secrets
+                    .write(path, fields(format!("{round} {path}").repeat(1000)))
+                    .await
+                    .unwrap();
             }
             assert!(file.metadata().unwrap().len() < 2 * SMALL_BYTES);
         }
@@ -203,6 +246,11 @@ mod tests {
             secrets.remove(path).await.unwrap();
             assert!(secrets.read_latest(path).await.unwrap().is_none());
         }
-        assert_eq!(std::fs::read_dir(dir.path().join("secrets.json.d")).unwrap().count(), 0);
+        assert_eq!(
+            std::fs::read_dir(dir.path().join("secrets.json.d"))
+                .unwrap()
+                .count(),
+            0
+        );
     }
 }

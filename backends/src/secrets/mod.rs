@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use async_trait::async_trait;
 use serde_json::{Map, Value};
-use trimtab_schemas::{SecretEntry, SecretRef};
+use trimtab_schemas::{RunError, SecretEntry, SecretRef};
 
 pub use self::digest_key::{DigestKey, KEYS_FOLDER};
 pub(crate) use self::file::FileSecrets;
@@ -27,9 +27,15 @@ pub struct Entries {
     forbidden: BTreeSet<SecretEntry>,
 }
 
+static_assertions::assert_not_impl_any!(Entries: std::fmt::Debug);
+
 impl Entries {
     pub fn new(store: &str, found: BTreeMap<SecretEntry, Fields>) -> Self {
-        Self { store: store.to_owned(), found, forbidden: BTreeSet::new() }
+        Self {
+            store: store.to_owned(),
+            found,
+            forbidden: BTreeSet::new(),
+        }
     }
 
     fn of(store: &str) -> Self {
@@ -51,12 +57,17 @@ impl Entries {
 
     /// Why an entry or its field was not found, as in `is not in vault://team`.
     pub fn absence(&self, entry: &SecretEntry) -> String {
-        let verb = if self.is_forbidden(entry) { "may not be read from" } else { "is not in" };
+        let verb = if self.is_forbidden(entry) {
+            "may not be read from"
+        } else {
+            "is not in"
+        };
         format!("{verb} {}", self.store)
     }
 
-    pub fn require(&self, secret: &SecretRef) -> Result<&Value, String> {
-        self.get(secret).ok_or_else(|| format!("{secret} {}", self.absence(&secret.entry())))
+    pub fn require(&self, secret: &SecretRef) -> Result<&Value, RunError> {
+        self.get(secret)
+            .ok_or_else(|| format!("{secret} {}", self.absence(&secret.entry())).into())
     }
 }
 
@@ -78,6 +89,10 @@ pub trait Secrets: Send + Sync {
 
     async fn read_latest(&self, path: &str) -> Result<Option<Fields>> {
         let entry = SecretEntry::latest(path);
-        Ok(self.read([entry.clone()].into()).await?.found.remove(&entry))
+        Ok(self
+            .read([entry.clone()].into())
+            .await?
+            .found
+            .remove(&entry))
     }
 }

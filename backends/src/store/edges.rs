@@ -3,18 +3,24 @@
 use trimtab_schemas::StatePath;
 
 use super::{Expect, Item, ItemKey, Order, Store, Write};
-use crate::{BackendError, Result};
+use crate::{BackendError, CallError, Result};
 
 fn partition(parent: &StatePath) -> String {
     format!("edge#{parent}")
 }
 
 fn key(parent: &StatePath, dependant: &StatePath) -> ItemKey {
-    ItemKey { partition: partition(parent), sort: dependant.to_string() }
+    ItemKey {
+        partition: partition(parent),
+        sort: dependant.to_string(),
+    }
 }
 
 pub fn add(parent: &StatePath, dependant: &StatePath) -> Write {
-    Write::PutItem(Item::new(key(parent, dependant), Vec::new()), Expect::Anything)
+    Write::PutItem(
+        Item::new(key(parent, dependant), Vec::new()),
+        Expect::Anything,
+    )
 }
 
 pub fn remove(parent: &StatePath, dependant: &StatePath) -> Write {
@@ -27,8 +33,20 @@ pub async fn dependants(
     after: Option<&StatePath>,
     limit: usize,
 ) -> Result<Vec<StatePath>> {
-    let items =
-        store.list_items(&partition(parent), after.map(StatePath::as_str), Order::Ascending, limit).await?;
+    let items = store
+        .list_items(
+            &partition(parent),
+            after.map(StatePath::as_str),
+            Order::Ascending,
+            limit,
+        )
+        .await?;
     let parsed: Result<_, _> = items.iter().map(|item| item.key.sort.parse()).collect();
-    parsed.map_err(|error| BackendError::new(store.name(), format!("list the dependants of {parent}"), error))
+    parsed.map_err(|error| {
+        BackendError::new(
+            store.name(),
+            format!("list the dependants of {parent}"),
+            CallError::permanent(&error).with_source(error),
+        )
+    })
 }

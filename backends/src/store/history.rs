@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use trimtab_schemas::{Action, Glob, HistoryEntry, HistoryEvent, StatePath, Timestamp};
 
-use super::{Expect, Item, ItemKey, Order, Outcome, Store, Write};
-use crate::{BackendError, Result};
+use super::{Expect, Item, ItemKey, Order, Store, Write, WriteOutcome};
+use crate::{BackendError, CallError, Result};
 
 const RETENTION: Duration = Duration::from_secs(90 * 86_400);
 /// A log is up to 64 KiB, and a transaction up to 4 MB.
@@ -15,7 +15,10 @@ const REMOVED: &str = "removed";
 const REMOVED_PAGE: usize = 1000;
 
 fn key(kind: &str, path: &StatePath, entry: &HistoryEntry) -> ItemKey {
-    ItemKey { partition: partition(kind, path), sort: format!("{:013}#{}", entry.at.millis(), entry.id) }
+    ItemKey {
+        partition: partition(kind, path),
+        sort: format!("{:013}#{}", entry.at.millis(), entry.id),
+    }
 }
 
 fn partition(kind: &str, path: &StatePath) -> String {
@@ -25,14 +28,25 @@ fn partition(kind: &str, path: &StatePath) -> String {
 /// The log is an item of its own, so that listing the history does not pay for it.
 pub fn add(path: &StatePath, entry: &HistoryEntry, log: &str) -> Vec<Write> {
     let put = |kind, body| {
-        let item = Item { expires_at: Some(entry.at + RETENTION), ..Item::new(key(kind, path, entry), body) };
+        let item = Item {
+            expires_at: Some(entry.at + RETENTION),
+            ..Item::new(key(kind, path, entry), body)
+        };
         Write::PutItem(item, Expect::Anything)
     };
-    let mut writes = vec![put("history", serde_json::to_vec(entry).expect("an entry has only string keys"))];
+    let mut writes = vec![put(
+        "history",
+        serde_json::to_vec(entry).expect("an entry has only string keys"),
+    )];
     writes.extend((!log.is_empty()).then(|| put("log", log.as_bytes().to_vec())));
     let is_last = match &entry.event {
-        HistoryEvent::Ran { run, error: None, .. } => run.action == Action::Destroy,
-        event => matches!(event, HistoryEvent::Forgotten { .. } | HistoryEvent::Released),
+        HistoryEvent::Ran {
+            run, error: None, ..
+        } => run.action == Action::Destroy,
+        event => matches!(
+            event,
+            HistoryEvent::Forgotten { .. } | HistoryEvent::Released
+        ),
     };
     writes.extend(is_last.then(|| note_removal(path, entry.at)));
     writes
@@ -44,18 +58,30 @@ pub async fn copy(store: &dyn Store, from: &StatePath, to: &StatePath) -> Result
         let mut after = None;
         loop {
             let page = store
-                .list_items(&partition(kind, from), after.as_deref(), Order::Ascending, ITEMS_PER_COPY)
+                .list_items(
+                    &partition(kind, from),
+                    after.as_deref(),
+                    Order::Ascending,
+                    ITEMS_PER_COPY,
+                )
                 .await?;
-            after = page.get(ITEMS_PER_COPY - 1).map(|last| last.key.sort.clone());
+            after = page
+                .get(ITEMS_PER_COPY - 1)
+                .map(|last| last.key.sort.clone());
             let copied = |mut item: Item| {
                 item.key.partition = partition(kind, to);
                 Write::PutItem(item, Expect::Anything)
             };
             if !page.is_empty()
-                && store.commit(page.into_iter().map(copied).collect()).await? == Outcome::Conflict
+                && store.commit(page.into_iter().map(copied).collect()).await?
+                    == WriteOutcome::Conflict
             {
                 let action = format!("copy the history of {from}");
-                return Err(BackendError::new(store.name(), action, "another writer got in first"));
+                return Err(BackendError::new(
+                    store.name(),
+                    action,
+                    CallError::passing("another writer got in first"),
+                ));
             }
             if after.is_none() {
                 break;
@@ -67,8 +93,17 @@ pub async fn copy(store: &dyn Store, from: &StatePath, to: &StatePath) -> Result
 
 /// Remembers that `path` had a record, for as long as its history is kept.
 pub fn note_removal(path: &StatePath, at: Timestamp) -> Write {
-    let key = ItemKey { partition: REMOVED.to_owned(), sort: path.to_string() };
-    Write::PutItem(Item { expires_at: Some(at + RETENTION), ..Item::new(key, Vec::new()) }, Expect::Anything)
+    let key = ItemKey {
+        partition: REMOVED.to_owned(),
+        sort: path.to_string(),
+    };
+    Write::PutItem(
+        Item {
+            expires_at: Some(at + RETENTION),
+            ..Item::new(key, Vec::new())
+        },
+        Expect::Anything,
+    )
 }
 
 /// Whether the store remembers a past resource that `glob` matches.
@@ -80,8 +115,13 @@ pub async fn remembers_any(store: &dyn Store, glob: &Glob) -> Result<bool> {
     }
     let mut after = None;
     loop {
-        let mut page = store.list_items(REMOVED, after.as_deref(), Order::Ascending, REMOVED_PAGE).await?;
-        if page.iter().any(|item| item.key.sort.parse().is_ok_and(|path| glob.matches(&path))) {
+        let mut page = store
+            .list_items(REMOVED, after.as_deref(), Order::Ascending, REMOVED_PAGE)
+            .await?;
+        if page
+            .iter()
+            .any(|item| item.key.sort.parse().is_ok_and(|path| glob.matches(&path)))
+        {
             return Ok(true);
         } else if page.len() < REMOVED_PAGE {
             return Ok(false);
@@ -92,11 +132,15 @@ pub async fn remembers_any(store: &dyn Store, glob: &Glob) -> Result<bool> {
 
 /// Newest first.
 pub async fn list(store: &dyn Store, path: &StatePath, limit: usize) -> Result<Vec<HistoryEntry>> {
-    let items = store.list_items(&partition("history", path), None, Order::Descending, limit).await?;
+    let items = store
+        .list_items(&partition("history", path), None, Order::Descending, limit)
+        .await?;
     items.iter().map(|item| item.json(store)).collect()
 }
 
 pub async fn log(store: &dyn Store, path: &StatePath, entry: &HistoryEntry) -> Result<String> {
     let item = store.get_item(&key("log", path, entry)).await?;
-    Ok(item.map(|item| String::from_utf8_lossy(&item.body).into_owned()).unwrap_or_default())
+    Ok(item
+        .map(|item| String::from_utf8_lossy(&item.body).into_owned())
+        .unwrap_or_default())
 }

@@ -1,5 +1,6 @@
 //! The state store: resource records, and a second table of everything else.
 
+mod conflicts;
 pub mod contents;
 mod dynamodb;
 pub mod edges;
@@ -20,10 +21,11 @@ use async_trait::async_trait;
 use serde::de::DeserializeOwned;
 use trimtab_schemas::{Id, Lane, Record, RecordError, StatePath, Timestamp};
 
+pub use self::conflicts::Conflicts;
 pub(crate) use self::dynamodb::DynamoStore;
 pub use self::shared::{Handback, SharedTable};
 pub(crate) use self::sqlite::SqliteStore;
-use crate::{BackendError, Result};
+use crate::{BackendError, CallError, Result};
 
 /// DynamoDB's limit on one transaction, which every store keeps to.
 pub const WRITES_PER_COMMIT: usize = 100;
@@ -60,7 +62,11 @@ pub struct DueCursor(pub BTreeMap<u64, (Timestamp, String)>);
 impl DueCursor {
     /// Passes over all the timers before `time`.
     pub fn after(time: Timestamp) -> Self {
-        Self((0..dynamodb::DUE_SHARDS).map(|shard| (shard, (time, "0".to_owned()))).collect())
+        Self(
+            (0..dynamodb::DUE_SHARDS)
+                .map(|shard| (shard, (time, "0".to_owned())))
+                .collect(),
+        )
     }
 }
 
@@ -83,18 +89,40 @@ pub struct Item {
 
 impl Item {
     pub fn new(key: ItemKey, body: Vec<u8>) -> Self {
-        Self { key, version: Id::default(), body, expires_at: None }
+        Self {
+            key,
+            version: Id::default(),
+            body,
+            expires_at: None,
+        }
     }
 
     /// The write that replaces the version that was read, or creates the item.
-    fn replacing(key: ItemKey, value: &impl serde::Serialize, read: Option<Id>, version: Id) -> Write {
+    fn replacing(
+        key: ItemKey,
+        value: &impl serde::Serialize,
+        read: Option<Id>,
+        version: Id,
+    ) -> Write {
         let body = serde_json::to_vec(value).expect("an item has only string keys");
-        Write::PutItem(Self { version, ..Self::new(key, body) }, read.map_or(Expect::Absent, Expect::Version))
+        Write::PutItem(
+            Self {
+                version,
+                ..Self::new(key, body)
+            },
+            read.map_or(Expect::Absent, Expect::Version),
+        )
     }
 
     fn json<T: DeserializeOwned>(&self, store: &dyn Store) -> Result<T> {
         let action = || format!("read item {} {}", self.key.partition, self.key.sort);
-        serde_json::from_slice(&self.body).map_err(|error| BackendError::new(store.name(), action(), error))
+        serde_json::from_slice(&self.body).map_err(|error| {
+            BackendError::new(
+                store.name(),
+                action(),
+                CallError::permanent(&error).with_source(error),
+            )
+        })
     }
 }
 
@@ -118,7 +146,7 @@ pub enum Write {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[must_use]
-pub enum Outcome {
+pub enum WriteOutcome {
     Written,
     /// Read again and decide again. The write that got in the way may be this very one, retried by
     /// the SDK after a lost reply.
@@ -166,7 +194,7 @@ pub trait Store: Send + Sync {
     ) -> Result<DuePage>;
 
     /// All or nothing: up to [`WRITES_PER_COMMIT`] writes, each to another row.
-    async fn commit(&self, writes: Vec<Write>) -> Result<Outcome>;
+    async fn commit(&self, writes: Vec<Write>) -> Result<WriteOutcome>;
 
     async fn get_item(&self, key: &ItemKey) -> Result<Option<Item>>;
 
@@ -181,5 +209,8 @@ pub trait Store: Send + Sync {
 }
 
 fn decode_row(key: &str, body: &str) -> Row {
-    Record::decode(body).map_err(|cause| UnreadableRow { key: key.to_owned(), cause })
+    Record::decode(body).map_err(|cause| UnreadableRow {
+        key: key.to_owned(),
+        cause,
+    })
 }

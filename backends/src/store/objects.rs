@@ -10,7 +10,10 @@ const PARTITION: &str = "objects";
 const MOST_SOURCES: usize = 10_000;
 
 fn key(source: &str) -> ItemKey {
-    ItemKey { partition: PARTITION.to_owned(), sort: source.to_owned() }
+    ItemKey {
+        partition: PARTITION.to_owned(),
+        sort: source.to_owned(),
+    }
 }
 
 async fn load(store: &dyn Store, item: &Item) -> Result<DeclaredObjects> {
@@ -27,7 +30,10 @@ pub async fn get(store: &dyn Store, source: &str) -> Result<Option<DeclaredObjec
 /// The lists of all sources.
 pub async fn list(store: &dyn Store) -> Result<Vec<DeclaredObjects>> {
     let mut lists = Vec::new();
-    for item in store.list_items(PARTITION, None, Order::Ascending, MOST_SOURCES).await? {
+    for item in store
+        .list_items(PARTITION, None, Order::Ascending, MOST_SOURCES)
+        .await?
+    {
         lists.push(load(store, &item).await?);
     }
     Ok(lists)
@@ -37,7 +43,10 @@ pub async fn list(store: &dyn Store) -> Result<Vec<DeclaredObjects>> {
 pub async fn prepare(store: &dyn Store, objects: &DeclaredObjects) -> Result<Write> {
     let content = contents::save(store, &serde_json::json!(objects).to_string()).await?;
     let body = serde_json::json!(content).to_string().into_bytes();
-    Ok(Write::PutItem(Item::new(key(&objects.source), body), Expect::Anything))
+    Ok(Write::PutItem(
+        Item::new(key(&objects.source), body),
+        Expect::Anything,
+    ))
 }
 
 pub fn remove(source: &str) -> Write {

@@ -6,13 +6,18 @@ use super::{Item, ItemKey, Store, Write};
 use crate::Result;
 
 fn key() -> ItemKey {
-    ItemKey { partition: "pauses".to_owned(), sort: "all".to_owned() }
+    ItemKey {
+        partition: "pauses".to_owned(),
+        sort: "all".to_owned(),
+    }
 }
 
 /// With the version for [`replace`].
 pub async fn get(store: &dyn Store) -> Result<(Pauses, Option<Id>)> {
     let item = store.get_item(&key()).await?;
-    item.map_or(Ok(Default::default()), |item| Ok((item.json(store)?, Some(item.version))))
+    item.map_or(Ok(Default::default()), |item| {
+        Ok((item.json(store)?, Some(item.version)))
+    })
 }
 
 pub fn replace(pauses: &Pauses, read: Option<Id>, version: Id) -> Write {

@@ -2,36 +2,15 @@
 
 use std::collections::HashMap;
 
-use trimtab_schemas::{Record, RecordError, RetryPolicy, StatePath};
+use trimtab_schemas::{Record, RecordError, StatePath};
 
-use super::{Outcome, Row, Store, UnreadableRow, Write};
-use crate::{BackendError, Clock, Result};
-
-/// For a compare-and-swap that keeps losing.
-pub(super) const CONFLICT_RETRY: RetryPolicy = RetryPolicy::from_millis(2, 250, 30);
+use super::{Conflicts, Row, Store, UnreadableRow, Write, WriteOutcome};
+use crate::{BackendError, CallError, Clock, Result};
 
 /// Stamps `record` with a fresh write id, and gives the write that replaces the version it came from.
 pub fn replace(record: &mut Record, clock: &dyn Clock) -> Write {
     let read = std::mem::replace(&mut record.write_id, clock.fresh_id());
     Write::PutRecord(Box::new(record.clone()), Some(read))
-}
-
-/// Waits before the next try of a compare-and-swap, or fails once there have been too many.
-pub async fn pause_after_conflict(
-    store: &dyn Store,
-    clock: &dyn Clock,
-    what: &str,
-    conflicts: u32,
-) -> Result<()> {
-    if conflicts >= CONFLICT_RETRY.attempts {
-        return Err(BackendError::new(
-            store.name(),
-            format!("write {what}"),
-            "other writers kept getting in first",
-        ));
-    }
-    tokio::time::sleep(CONFLICT_RETRY.delay(conflicts, clock.fresh_id().seed())).await;
-    Ok(())
 }
 
 /// Applies `change` until it is written, declines, or the record is gone. Gives the record as it then is.
@@ -41,14 +20,16 @@ pub async fn update(
     mut record: Record,
     change: impl Fn(&Record) -> Option<Record>,
 ) -> Result<Option<Record>> {
-    let mut conflicts = 0;
+    let path = record.path.clone();
+    let mut conflicts = Conflicts::new(store, clock, path.as_str());
     loop {
-        let Some(mut next) = change(&record) else { return Ok(Some(record)) };
-        if store.commit(vec![replace(&mut next, clock)]).await? == Outcome::Written {
+        let Some(mut next) = change(&record) else {
+            return Ok(Some(record));
+        };
+        if store.commit(vec![replace(&mut next, clock)]).await? == WriteOutcome::Written {
             return Ok(Some(next));
         }
-        conflicts += 1;
-        pause_after_conflict(store, clock, record.path.as_str(), conflicts).await?;
+        conflicts.wait().await?;
         match get(store, &record.path).await? {
             Some(current) => record = current,
             None => return Ok(None),
@@ -59,7 +40,13 @@ pub async fn update(
 /// A record, with an unreadable row as an error.
 pub async fn get(store: &dyn Store, path: &StatePath) -> Result<Option<Record>> {
     let row = store.get(path).await?;
-    row.transpose().map_err(|row| BackendError::new(store.name(), format!("use {path}"), row.cause))
+    row.transpose().map_err(|row| {
+        BackendError::new(
+            store.name(),
+            format!("use {path}"),
+            CallError::needs_person(row.cause),
+        )
+    })
 }
 
 /// Rows that no version could read are left out. One of a newer format is an error: taking it for absent
@@ -67,14 +54,25 @@ pub async fn get(store: &dyn Store, path: &StatePath) -> Result<Option<Record>> 
 pub async fn get_known_formats(store: &dyn Store, paths: &[StatePath]) -> Result<Vec<Record>> {
     let mut table = Table::default();
     table.extend(store.get_many(paths).await?);
-    match table.unreadable.into_iter().find(|row| matches!(row.cause, RecordError::NewerFormat(_))) {
-        Some(row) => Err(BackendError::new(store.name(), format!("use {}", row.key), row.cause)),
+    match table
+        .unreadable
+        .into_iter()
+        .find(|row| matches!(row.cause, RecordError::NewerFormat(_)))
+    {
+        Some(row) => Err(BackendError::new(
+            store.name(),
+            format!("use {}", row.key),
+            CallError::needs_person(row.cause),
+        )),
         None => Ok(table.records),
     }
 }
 
 /// An entry for each of `paths`: `None` where there is no readable record.
-pub async fn get_each(store: &dyn Store, paths: &[StatePath]) -> Result<HashMap<StatePath, Option<Record>>> {
+pub async fn get_each(
+    store: &dyn Store,
+    paths: &[StatePath],
+) -> Result<HashMap<StatePath, Option<Record>>> {
     let mut found: HashMap<_, _> = paths.iter().map(|path| (path.clone(), None)).collect();
     let records = get_known_formats(store, paths).await?.into_iter();
     found.extend(records.map(|record| (record.path.clone(), Some(record))));

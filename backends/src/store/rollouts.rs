@@ -6,21 +6,36 @@ use super::{Expect, Item, ItemKey, Order, Store, Write};
 use crate::Result;
 
 fn key(name: &str) -> ItemKey {
-    ItemKey { partition: format!("rollout#{name}"), sort: "state".to_owned() }
+    ItemKey {
+        partition: format!("rollout#{name}"),
+        sort: "state".to_owned(),
+    }
 }
 
 fn row(name: &str, wave: usize, path: &str) -> ItemKey {
-    ItemKey { partition: format!("waves#{name}"), sort: format!("{wave:03}#{path}") }
+    ItemKey {
+        partition: format!("waves#{name}"),
+        sort: format!("{wave:03}#{path}"),
+    }
 }
 
 /// The first member is read first: one that is seen to have left has then been seen to start the soak.
 pub async fn get(store: &dyn Store, name: &str) -> Result<RolloutState> {
     let first = members(store, name, None, 1).await?.pop();
     let item = store.get_item(&key(name)).await?;
-    let stored: RolloutState = item.as_ref().map(|item| item.json(store)).transpose()?.unwrap_or_default();
+    let stored: RolloutState = item
+        .as_ref()
+        .map(|item| item.json(store))
+        .transpose()?
+        .unwrap_or_default();
     // This comes last, so that the version vouches for it. Two that leave together must not each leave the halt to the other.
     let has_several = stored.halted_by.is_some() && members(store, name, None, 2).await?.len() > 1;
-    Ok(RolloutState { first, has_several, version: item.map(|item| item.version), ..stored })
+    Ok(RolloutState {
+        first,
+        has_several,
+        version: item.map(|item| item.version),
+        ..stored
+    })
 }
 
 pub async fn members(
@@ -30,8 +45,14 @@ pub async fn members(
     limit: usize,
 ) -> Result<Vec<(usize, StatePath)>> {
     let after = after.map(|(wave, path)| row(name, *wave, path.as_str()).sort);
-    let items =
-        store.list_items(&row(name, 0, "").partition, after.as_deref(), Order::Ascending, limit).await?;
+    let items = store
+        .list_items(
+            &row(name, 0, "").partition,
+            after.as_deref(),
+            Order::Ascending,
+            limit,
+        )
+        .await?;
     let member = |item: &Item| {
         let (wave, path) = item.key.sort.split_once('#')?;
         Some((wave.parse().ok()?, path.parse().ok()?))
@@ -45,13 +66,16 @@ pub fn replace(name: &str, state: &RolloutState, version: Id) -> Write {
 
 /// What must share a transaction with the write of `record`, which was `old` before.
 pub fn membership(old: Option<Member>, record: &Record) -> Vec<Write> {
-    let [old, new] =
-        [old, record.member].map(|member| Some(row(&record.rollout(), member?.wave, record.path.as_str())));
+    let [old, new] = [old, record.member]
+        .map(|member| Some(row(&record.rollout(), member?.wave, record.path.as_str())));
     if old == new {
         return Vec::new();
     }
     let joins = new.map(|key| Write::PutItem(Item::new(key, Vec::new()), Expect::Anything));
-    old.map(Write::DeleteItem).into_iter().chain(joins).collect()
+    old.map(Write::DeleteItem)
+        .into_iter()
+        .chain(joins)
+        .collect()
 }
 
 #[cfg(test)]
@@ -61,7 +85,7 @@ mod tests {
 
     use super::*;
     use crate::IfMissing;
-    use crate::store::{DueCursor, DuePage, Outcome, Page, Row, SqliteStore};
+    use crate::store::{DueCursor, DuePage, Page, Row, SqliteStore, WriteOutcome};
 
     /// A member leaves just before the state is read.
     struct Racing(SqliteStore);
@@ -69,7 +93,9 @@ mod tests {
     #[async_trait]
     impl Store for Racing {
         async fn get_item(&self, key: &ItemKey) -> Result<Option<Item>> {
-            let _ = self.commit(vec![Write::DeleteItem(row("r", 0, "t/a/k/one"))]).await?;
+            let _ = self
+                .commit(vec![Write::DeleteItem(row("r", 0, "t/a/k/one"))])
+                .await?;
             self.0.get_item(key).await
         }
         async fn list_items(
@@ -81,7 +107,7 @@ mod tests {
         ) -> Result<Vec<Item>> {
             self.0.list_items(of, after, order, limit).await
         }
-        async fn commit(&self, writes: Vec<Write>) -> Result<Outcome> {
+        async fn commit(&self, writes: Vec<Write>) -> Result<WriteOutcome> {
             self.0.commit(writes).await
         }
         fn name(&self) -> &str {
@@ -99,19 +125,38 @@ mod tests {
         async fn scan(&self, _: Option<String>) -> Result<Page> {
             unreachable!()
         }
-        async fn due(&self, _: Lane, _: Timestamp, _: Option<DueCursor>, _: usize) -> Result<DuePage> {
+        async fn due(
+            &self,
+            _: Lane,
+            _: Timestamp,
+            _: Option<DueCursor>,
+            _: usize,
+        ) -> Result<DuePage> {
             unreachable!()
         }
     }
 
     #[tokio::test]
-    async fn the_last_member_of_a_halted_rollout_knows_it_although_another_left_during_its_reading() {
+    async fn the_last_member_of_a_halted_rollout_knows_it_although_another_left_during_its_reading()
+    {
         let dir = tempfile::tempdir().unwrap();
-        let store = Racing(SqliteStore::open(&dir.path().join("db"), IfMissing::Create).await.unwrap());
-        let halted = RolloutState { halted_by: "t/a/k/one".parse().ok(), ..RolloutState::default() };
-        let join = |path| Write::PutItem(Item::new(row("r", 0, path), Vec::new()), Expect::Anything);
-        let writes = vec![replace("r", &halted, Id::default()), join("t/a/k/one"), join("t/a/k/two")];
-        assert_eq!(store.commit(writes).await.unwrap(), Outcome::Written);
+        let store = Racing(
+            SqliteStore::open(&dir.path().join("db"), IfMissing::Create)
+                .await
+                .unwrap(),
+        );
+        let halted = RolloutState {
+            halted_by: "t/a/k/one".parse().ok(),
+            ..RolloutState::default()
+        };
+        let join =
+            |path| Write::PutItem(Item::new(row("r", 0, path), Vec::new()), Expect::Anything);
+        let writes = vec![
+            replace("r", &halted, Id::default()),
+            join("t/a/k/one"),
+            join("t/a/k/two"),
+        ];
+        assert_eq!(store.commit(writes).await.unwrap(), WriteOutcome::Written);
         let state = get(&store, "r").await.unwrap();
         assert!(state.halted_by.is_some() && !state.has_several);
     }

@@ -1,9 +1,9 @@
 //! qontract-reconcile's rows, in a table that it shares with trimtab.
 
 use async_trait::async_trait;
-use trimtab_schemas::{Record, TheirRow};
+use trimtab_schemas::{QontractRow, Record};
 
-use super::{Outcome, UnreadableRow, Write};
+use super::{UnreadableRow, Write, WriteOutcome};
 use crate::Result;
 
 /// How a record goes back to being only a row.
@@ -18,14 +18,19 @@ pub struct Handback<'a> {
 #[async_trait]
 pub trait SharedTable: Send + Sync {
     /// Every row that has no record.
-    async fn their_rows(&self) -> Result<Vec<Result<TheirRow, UnreadableRow>>>;
+    async fn their_rows(&self) -> Result<Vec<Result<QontractRow, UnreadableRow>>>;
 
     /// Puts `record` in place of `row`, if that is as it was read. One transaction, with `more`.
-    async fn take(&self, row: &TheirRow, record: &Record, more: Vec<Write>) -> Result<Outcome>;
+    async fn take(
+        &self,
+        row: &QontractRow,
+        record: &Record,
+        more: Vec<Write>,
+    ) -> Result<WriteOutcome>;
 
     /// Removes `row`, if that is as it was read.
-    async fn discard(&self, row: &TheirRow) -> Result<Outcome>;
+    async fn discard(&self, row: &QontractRow) -> Result<WriteOutcome>;
 
     /// Leaves only their attributes, if the record is as it was read. One transaction, with `more`.
-    async fn give_back(&self, handback: Handback<'_>, more: Vec<Write>) -> Result<Outcome>;
+    async fn give_back(&self, handback: Handback<'_>, more: Vec<Write>) -> Result<WriteOutcome>;
 }

@@ -24,13 +24,17 @@ pub struct GitCommit {
 }
 
 fn key(source: &str) -> ItemKey {
-    ItemKey { partition: "source".to_owned(), sort: source.to_owned() }
+    ItemKey {
+        partition: "source".to_owned(),
+        sort: source.to_owned(),
+    }
 }
 
 /// The state, and the version that stands for its epoch in [`raise`] and [`unchanged`].
 pub async fn get(store: &dyn Store, source: &str) -> Result<Option<(SourceState, Id)>> {
     let item = store.get_item(&key(source)).await?;
-    item.map(|item| Ok((item.json(store)?, item.version))).transpose()
+    item.map(|item| Ok((item.json(store)?, item.version)))
+        .transpose()
 }
 
 pub fn raise(source: &str, state: &SourceState, from: Option<Id>, to: Id) -> Write {

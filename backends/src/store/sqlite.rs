@@ -5,11 +5,11 @@ use rusqlite::{Connection, OptionalExtension, params};
 use trimtab_schemas::{Lane, StatePath, Timestamp};
 
 use super::{
-    DueCursor, DuePage, Expect, Item, ItemKey, Order, Outcome, Page, Row, Store, WRITES_PER_COMMIT, Write,
-    decode_row,
+    DueCursor, DuePage, Expect, Item, ItemKey, Order, Page, Row, Store, WRITES_PER_COMMIT, Write,
+    WriteOutcome, decode_row,
 };
 use crate::sqlite::{Database, begin, mark_as_current_format};
-use crate::{BackendError, Clock, IfMissing, Result, SystemClock};
+use crate::{BackendError, CallError, Clock, IfMissing, Result, SystemClock};
 
 const PAGE_ROWS: usize = 1000;
 
@@ -38,8 +38,11 @@ impl Store for SqliteStore {
     async fn get_many(&self, paths: &[StatePath]) -> Result<Vec<Row>> {
         let paths: std::collections::BTreeSet<StatePath> = paths.iter().cloned().collect();
         let read = move |connection: &mut Connection| {
-            let mut select = connection.prepare_cached("SELECT path, body FROM records WHERE path = ?1")?;
-            let rows = paths.iter().map(|path| select.query_row([path.as_str()], row_of).optional());
+            let mut select =
+                connection.prepare_cached("SELECT path, body FROM records WHERE path = ?1")?;
+            let rows = paths
+                .iter()
+                .map(|path| select.query_row([path.as_str()], row_of).optional());
             rows.filter_map(Result::transpose).collect()
         };
         self.0.call("read records", read).await
@@ -49,14 +52,18 @@ impl Store for SqliteStore {
         let read = move |connection: &mut Connection| {
             let sql = "SELECT path, body FROM records WHERE path > ?1 ORDER BY path LIMIT ?2";
             let mut select = connection.prepare_cached(sql)?;
-            let rows = select.query_map(params![after.unwrap_or_default(), PAGE_ROWS as i64], row_of)?;
+            let rows =
+                select.query_map(params![after.unwrap_or_default(), PAGE_ROWS as i64], row_of)?;
             rows.collect::<rusqlite::Result<Vec<Row>>>()
         };
         let rows = self.0.call("list records", read).await?;
-        let next = rows.last().filter(|_| rows.len() == PAGE_ROWS).map(|row| match row {
-            Ok(record) => record.path.to_string(),
-            Err(unreadable) => unreadable.key.clone(),
-        });
+        let next = rows
+            .last()
+            .filter(|_| rows.len() == PAGE_ROWS)
+            .map(|row| match row {
+                Ok(record) => record.path.to_string(),
+                Err(unreadable) => unreadable.key.clone(),
+            });
         Ok(Page { rows, next })
     }
 
@@ -69,45 +76,62 @@ impl Store for SqliteStore {
         limit: usize,
     ) -> Result<DuePage> {
         let last = after.and_then(|cursor| cursor.0.into_values().next());
-        let (last_at, last_row) =
-            last.map_or((i64::MIN, 0), |(at, row)| (at.millis(), row.parse().unwrap_or(0i64)));
+        let (last_at, last_row) = last.map_or((i64::MIN, 0), |(at, row)| {
+            (at.millis(), row.parse().unwrap_or(0i64))
+        });
         let read = move |connection: &mut Connection| {
             let sql = "SELECT path, due_at, rowid FROM records WHERE due_lane = ?1 AND due_at <= ?2 \
                        AND (due_at, rowid) > (?3, ?4) ORDER BY due_at, rowid LIMIT ?5";
             let mut select = connection.prepare_cached(sql)?;
-            let values = params![lane.as_str(), until.millis(), last_at, last_row, limit as i64];
+            let values = params![
+                lane.as_str(),
+                until.millis(),
+                last_at,
+                last_row,
+                limit as i64
+            ];
             let rows = select.query_map(values, |row| row.try_into())?;
             rows.collect::<rusqlite::Result<Vec<(String, i64, i64)>>>()
         };
         let rows = self.0.call("list what is due", read).await?;
         let last = rows.last().filter(|_| rows.len() == limit);
         Ok(DuePage {
-            paths: rows.iter().filter_map(|(path, ..)| path.parse().ok()).collect(),
-            next: last
-                .map(|(_, at, row)| DueCursor([(0, (Timestamp::from_millis(*at), row.to_string()))].into())),
+            paths: rows
+                .iter()
+                .filter_map(|(path, ..)| path.parse().ok())
+                .collect(),
+            next: last.map(|(_, at, row)| {
+                DueCursor([(0, (Timestamp::from_millis(*at), row.to_string()))].into())
+            }),
         })
     }
 
-    async fn commit(&self, writes: Vec<Write>) -> Result<Outcome> {
+    async fn commit(&self, writes: Vec<Write>) -> Result<WriteOutcome> {
         if writes.len() > WRITES_PER_COMMIT {
-            return Err(BackendError::new(self.name(), "write", "too many writes for one transaction"));
+            return Err(BackendError::new(
+                self.name(),
+                "write",
+                CallError::permanent("too many writes for one transaction"),
+            ));
         }
         let commit = move |connection: &mut Connection| {
             let transaction = begin(connection)?;
             mark_as_current_format(&transaction)?;
             for write in &writes {
                 if !apply(&transaction, write)? {
-                    return Ok(Outcome::Conflict);
+                    return Ok(WriteOutcome::Conflict);
                 }
             }
-            transaction.commit().map(|()| Outcome::Written)
+            transaction.commit().map(|()| WriteOutcome::Written)
         };
         self.0.call("write", commit).await
     }
 
     async fn get_item(&self, key: &ItemKey) -> Result<Option<Item>> {
         let key = key.clone();
-        self.0.call("read an item", move |connection| item_at(connection, &key)).await
+        self.0
+            .call("read an item", move |connection| item_at(connection, &key))
+            .await
     }
 
     async fn list_items(
@@ -137,12 +161,18 @@ const SELECT_ITEMS: &str =
     "SELECT partition, sort, version, expires_at, body FROM items WHERE partition = ?1";
 
 fn row_of(row: &rusqlite::Row<'_>) -> rusqlite::Result<Row> {
-    Ok(decode_row(row.get_ref(0)?.as_str()?, row.get_ref(1)?.as_str().unwrap_or_default()))
+    Ok(decode_row(
+        row.get_ref(0)?.as_str()?,
+        row.get_ref(1)?.as_str().unwrap_or_default(),
+    ))
 }
 
 fn item_of(row: &rusqlite::Row<'_>) -> rusqlite::Result<Item> {
     Ok(Item {
-        key: ItemKey { partition: row.get(0)?, sort: row.get(1)? },
+        key: ItemKey {
+            partition: row.get(0)?,
+            sort: row.get(1)?,
+        },
         version: row.get_ref(2)?.as_str()?.parse().unwrap_or_default(),
         expires_at: row.get::<_, Option<i64>>(3)?.map(Timestamp::from_millis),
         body: row.get(4)?,
@@ -151,17 +181,29 @@ fn item_of(row: &rusqlite::Row<'_>) -> rusqlite::Result<Item> {
 
 fn item_at(connection: &Connection, key: &ItemKey) -> rusqlite::Result<Option<Item>> {
     let mut select = connection.prepare_cached(&format!("{SELECT_ITEMS} AND sort = ?2"))?;
-    select.query_row([&key.partition, &key.sort], item_of).optional()
+    select
+        .query_row([&key.partition, &key.sort], item_of)
+        .optional()
 }
 
 /// Whether the write's condition held.
 fn apply(connection: &Connection, write: &Write) -> rusqlite::Result<bool> {
-    let run = |sql: &str, values: &[&dyn rusqlite::ToSql]| connection.prepare_cached(sql)?.execute(values);
-    let version_at = |key| Ok::<_, rusqlite::Error>(item_at(connection, key)?.map(|item| item.version));
+    let run = |sql: &str, values: &[&dyn rusqlite::ToSql]| {
+        connection.prepare_cached(sql)?.execute(values)
+    };
+    let version_at =
+        |key| Ok::<_, rusqlite::Error>(item_at(connection, key)?.map(|item| item.version));
     Ok(match write {
         Write::PutRecord(record, expected) => {
-            let (lane, at) = record.due.map(|due| (due.lane.as_str(), due.at.millis())).unzip();
-            let (path, write_id, body) = (record.path.as_str(), record.write_id.to_string(), record.encode());
+            let (lane, at) = record
+                .due
+                .map(|due| (due.lane.as_str(), due.at.millis()))
+                .unzip();
+            let (path, write_id, body) = (
+                record.path.as_str(),
+                record.write_id.to_string(),
+                record.encode(),
+            );
             1 == match expected {
                 None => run(
                     "INSERT OR IGNORE INTO records VALUES (?1, ?2, ?3, ?4, ?5)",
@@ -191,12 +233,24 @@ fn apply(connection: &Connection, write: &Write) -> rusqlite::Result<bool> {
                 let sql = "DELETE FROM items WHERE rowid IN (SELECT rowid FROM items WHERE expires_at < ?1 LIMIT 8)";
                 run(sql, params![SystemClock.now().millis()])?;
             }
-            let values = params![key.partition, key.sort, item.version.to_string(), expires_at, item.body];
-            run("INSERT OR REPLACE INTO items VALUES (?1, ?2, ?3, ?4, ?5)", values)?;
+            let values = params![
+                key.partition,
+                key.sort,
+                item.version.to_string(),
+                expires_at,
+                item.body
+            ];
+            run(
+                "INSERT OR REPLACE INTO items VALUES (?1, ?2, ?3, ?4, ?5)",
+                values,
+            )?;
             holds
         }
         Write::DeleteItem(key) => {
-            run("DELETE FROM items WHERE partition = ?1 AND sort = ?2", params![key.partition, key.sort])?;
+            run(
+                "DELETE FROM items WHERE partition = ?1 AND sort = ?2",
+                params![key.partition, key.sort],
+            )?;
             true
         }
         Write::CheckItem(key, version) => version_at(key)? == Some(*version),

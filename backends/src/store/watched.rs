@@ -4,30 +4,39 @@ use std::collections::HashSet;
 
 use trimtab_schemas::StatePath;
 
-use super::{Expect, Item, ItemKey, Order, Outcome, Store, Write};
-use crate::{BackendError, Result};
+use super::{Expect, Item, ItemKey, Order, Store, Write, WriteOutcome};
+use crate::{BackendError, CallError, Result};
 
 const PARTITION: &str = "watched";
 const PAGE: usize = 1000;
 
 fn key(path: &StatePath) -> ItemKey {
-    ItemKey { partition: PARTITION.to_owned(), sort: path.to_string() }
+    ItemKey {
+        partition: PARTITION.to_owned(),
+        sort: path.to_string(),
+    }
 }
 
 pub async fn add(store: &dyn Store, path: &StatePath) -> Result<()> {
-    match store.commit(vec![Write::PutItem(Item::new(key(path), Vec::new()), Expect::Anything)]).await? {
-        Outcome::Written => Ok(()),
-        Outcome::Conflict => Err(BackendError::new(
+    match store
+        .commit(vec![Write::PutItem(
+            Item::new(key(path), Vec::new()),
+            Expect::Anything,
+        )])
+        .await?
+    {
+        WriteOutcome::Written => Ok(()),
+        WriteOutcome::Conflict => Err(BackendError::new(
             store.name(),
             format!("list {path} as watched"),
-            "another writer got in first",
+            CallError::passing("another writer got in first"),
         )),
     }
 }
 
 /// The record may be made anew meanwhile, so it is looked for afterwards.
 pub async fn remove_if_unused(store: &dyn Store, path: &StatePath) -> Result<()> {
-    if store.commit(vec![Write::DeleteItem(key(path))]).await? == Outcome::Written
+    if store.commit(vec![Write::DeleteItem(key(path))]).await? == WriteOutcome::Written
         && store.get(path).await?.is_some()
     {
         add(store, path).await?;
@@ -38,8 +47,13 @@ pub async fn remove_if_unused(store: &dyn Store, path: &StatePath) -> Result<()>
 pub async fn list(store: &dyn Store) -> Result<HashSet<StatePath>> {
     let (mut paths, mut after) = (HashSet::new(), None);
     loop {
-        let page = store.list_items(PARTITION, after.as_deref(), Order::Ascending, PAGE).await?;
-        paths.extend(page.iter().filter_map(|item| item.key.sort.parse::<StatePath>().ok()));
+        let page = store
+            .list_items(PARTITION, after.as_deref(), Order::Ascending, PAGE)
+            .await?;
+        paths.extend(
+            page.iter()
+                .filter_map(|item| item.key.sort.parse::<StatePath>().ok()),
+        );
         after = page.get(PAGE - 1).map(|last| last.key.sort.clone());
         if after.is_none() {
             return Ok(paths);

@@ -5,6 +5,7 @@ use std::path::Path;
 
 use anyhow::{Result, bail};
 use trimtab_backends::{Backends, IfMissing};
+use trimtab_fleet::view::Scope;
 use trimtab_producer::{ApplyOptions, ChangeKind, Checkout, Plan, Source};
 use trimtab_schemas::{Glob, StatePath, TraceParent};
 use trimtab_worker::{Span, Tracer};
@@ -12,12 +13,18 @@ use trimtab_worker::{Span, Tracer};
 use super::declarations::load;
 use super::plan::{change_json, headline, report_problems, totals};
 use crate::args::{Apply, Format, Guards};
+use crate::exit::Exit;
 use crate::progress::Follower;
 use crate::settings::Settings;
-use crate::view::Scope;
-use crate::{Exit, output, summary};
+use crate::{output, summary};
 
-pub(super) const DONE: [&str; 5] = ["created", "updated", "marked for deletion", "orphaned", "moved"];
+pub(super) const DONE: [&str; 5] = [
+    "created",
+    "updated",
+    "marked for deletion",
+    "orphaned",
+    "moved",
+];
 
 pub(super) async fn apply(settings: &Settings, args: Apply) -> Result<Exit> {
     let (source, checkout) = load_checkout(settings, &args.dir).await?;
@@ -27,13 +34,19 @@ pub(super) async fn apply(settings: &Settings, args: Apply) -> Result<Exit> {
     match settings.format {
         Format::Json => output::json(&Vec::from_iter(plan.changes.iter().map(change_json))),
         Format::Table => {
-            plan.changes.iter().for_each(|change| output::line(headline(change)));
+            plan.changes
+                .iter()
+                .for_each(|change| output::line(headline(change)));
             output::line(totals(&plan, DONE));
         }
     }
     if args.wait && !plan.changes.is_empty() {
-        let mut follower =
-            Follower::start(backends.store, Scope::Paths(affected(&source, &plan)), settings).await?;
+        let mut follower = Follower::start(
+            backends.store,
+            Scope::Paths(affected(&source, &plan)),
+            settings,
+        )
+        .await?;
         follower.until_settled(args.timeout).await;
         // Standard output holds one JSON document, and that has been printed.
         if settings.format == Format::Table {
@@ -45,12 +58,18 @@ pub(super) async fn apply(settings: &Settings, args: Apply) -> Result<Exit> {
 }
 
 /// Git is asked before and after, or older files could be applied in the name of a newer commit.
-pub(super) async fn load_checkout(settings: &Settings, dir: &Path) -> Result<(Source, Option<Checkout>)> {
+pub(super) async fn load_checkout(
+    settings: &Settings,
+    dir: &Path,
+) -> Result<(Source, Option<Checkout>)> {
     let checkout = Checkout::of(dir).await;
     let source = load(settings, dir)?;
     source.check_store(&settings.store)?;
     if checkout.is_some() && checkout != Checkout::of(dir).await {
-        bail!("the checkout in {} changed while it was being read; nothing was written", dir.display());
+        bail!(
+            "the checkout in {} changed while it was being read; nothing was written",
+            dir.display()
+        );
     }
     Ok((source, checkout))
 }
@@ -63,16 +82,31 @@ pub(super) async fn write<'a>(
     guards: &Guards,
     backends: &Backends,
 ) -> Result<(Plan<'a>, bool)> {
-    let (tracer, clock) = (Tracer::from_environment().map_err(anyhow::Error::msg)?, &backends.clock);
-    let parent = std::env::var("TRACEPARENT").ok().and_then(|text| TraceParent::parse(&text));
+    let (tracer, clock) = (
+        Tracer::from_environment().map_err(anyhow::Error::msg)?,
+        &backends.clock,
+    );
+    let parent = std::env::var("TRACEPARENT")
+        .ok()
+        .and_then(|text| TraceParent::parse(&text));
     let (own, started_at) = (TraceParent::of(clock.fresh_id(), parent), clock.now());
     let trace = if tracer.is_some() { Some(own) } else { parent };
-    let options =
-        ApplyOptions { only, max_deletes: guards.max_deletes, force: guards.force, checkout, trace };
+    let options = ApplyOptions {
+        only,
+        max_deletes: guards.max_deletes,
+        force: guards.force,
+        checkout,
+        trace,
+    };
     let applied = trimtab_producer::apply(source, &options, backends).await;
     if let Some(tracer) = tracer {
-        let changes = applied.as_ref().map_or(0, |applied| applied.plan.changes.len());
-        let attributes = vec![("source", source.name.clone()), ("changes", changes.to_string())];
+        let changes = applied
+            .as_ref()
+            .map_or(0, |applied| applied.plan.changes.len());
+        let attributes = vec![
+            ("source", source.name.clone()),
+            ("changes", changes.to_string()),
+        ];
         let error = applied.as_ref().err().map(ToString::to_string);
         tracer.report(Span {
             name: "apply",
@@ -87,15 +121,21 @@ pub(super) async fn write<'a>(
     let applied = applied?;
     report_problems(source, &applied.plan);
     if let Some(error) = &applied.wake_error {
-        output::error(format_args!("{error}; the changes are stored, and workers will find them"));
+        output::error(format_args!(
+            "{error}; the changes are stored, and workers will find them"
+        ));
     }
-    let all_well = source.errors.is_empty() && applied.plan.errors.is_empty() && applied.wake_error.is_none();
+    let all_well =
+        source.errors.is_empty() && applied.plan.errors.is_empty() && applied.wake_error.is_none();
     Ok((applied.plan, all_well))
 }
 
 /// What the plan changed, and all that depends on it.
 fn affected(source: &Source, plan: &Plan<'_>) -> BTreeSet<StatePath> {
-    let changed = plan.changes.iter().filter(|change| change.kind != ChangeKind::Orphan);
+    let changed = plan
+        .changes
+        .iter()
+        .filter(|change| change.kind != ChangeKind::Orphan);
     let mut paths: BTreeSet<StatePath> = changed.map(|change| change.path.clone()).collect();
     for resource in &source.resources {
         if resource.parents.iter().any(|parent| paths.contains(parent)) {

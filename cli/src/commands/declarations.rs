@@ -7,8 +7,8 @@ use console::style;
 use serde_json::{Value, json};
 use trimtab_producer::{Problem, Source};
 
-use crate::Exit;
 use crate::args::{Format, Render};
+use crate::exit::Exit;
 use crate::output::{self, counted};
 use crate::settings::Settings;
 
@@ -16,7 +16,7 @@ const MOST_NAMED: usize = 20;
 
 /// Reads `dir`, and lists what is wrong with it.
 pub(super) fn load(settings: &Settings, dir: &Path) -> Result<Source> {
-    let source = trimtab_producer::load(dir, &settings.own_files(), &trimtab_worker::builtin_types())?;
+    let source = settings.read_source(dir)?;
     source.warnings.iter().for_each(output::warning);
     source.errors.iter().for_each(output::error);
     Ok(source)
@@ -31,13 +31,19 @@ pub(super) fn validate(settings: &Settings, dir: &Path) -> Result<Exit> {
     }
     // Parents come first, so one pass reaches every dependant.
     source.resources.retain(|resource| {
-        if resource.parents.iter().any(|parent| source.left_out.contains(parent)) {
+        if resource
+            .parents
+            .iter()
+            .any(|parent| source.left_out.contains(parent))
+        {
             source.left_out.insert(resource.path.clone());
         }
         !source.left_out.contains(&resource.path)
     });
-    let (valid, errors) =
-        (counted(source.resources.len(), "resource"), counted(source.errors.len(), "error"));
+    let (valid, errors) = (
+        counted(source.resources.len(), "resource"),
+        counted(source.errors.len(), "error"),
+    );
     match settings.format {
         Format::Json => {
             let rows = |problems: &[Problem]| -> Value {
@@ -63,31 +69,48 @@ pub(super) fn validate(settings: &Settings, dir: &Path) -> Result<Exit> {
                 .iter()
                 .take(MOST_NAMED)
                 .for_each(|path| output::line(format_args!("left out {path}")));
-            output::line(format_args!("{errors}; {valid} valid, {} left out", source.left_out.len()))
+            output::line(format_args!(
+                "{errors}; {valid} valid, {} left out",
+                source.left_out.len()
+            ))
         }
     }
     if let (Format::Table, Some(ignored)) = (settings.format, source.ignored) {
-        let (files, resources) = (counted(ignored.files, "file"), counted(ignored.resources, "resource"));
-        output::line(format_args!("ignored: {resources} not managed this way, {files} of other kinds"));
+        let (files, resources) = (
+            counted(ignored.files, "file"),
+            counted(ignored.resources, "resource"),
+        );
+        output::line(format_args!(
+            "ignored: {resources} not managed this way, {files} of other kinds"
+        ));
     }
     Ok(Exit::success_if(source.errors.is_empty()))
 }
 
 pub(super) async fn render(settings: &Settings, args: Render) -> Result<Exit> {
     let source = load(settings, &args.dir)?;
-    source.conflicts.iter().for_each(|conflict| output::warning(&conflict.problem));
+    source
+        .conflicts
+        .iter()
+        .for_each(|conflict| output::warning(&conflict.problem));
     if let Some(glob) = args.glob.as_ref().filter(|glob| !source.declares_any(glob)) {
         output::warning(format_args!("{glob} matches nothing that is declared"));
     }
     let secrets = args.show_secrets.then(|| settings.secrets()).transpose()?;
-    let (rows, errors) = trimtab_producer::render(&source, args.glob.as_ref(), secrets.as_deref()).await?;
+    let (rows, errors) =
+        trimtab_producer::render(&source, args.glob.as_ref(), secrets.as_deref()).await?;
     errors.iter().for_each(output::error);
     match settings.format {
         Format::Json => output::json(&rows),
         Format::Table => {
             for row in &rows {
                 output::line(style(&row.path).bold());
-                let linked = row.linked.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ");
+                let linked = row
+                    .linked
+                    .iter()
+                    .map(ToString::to_string)
+                    .collect::<Vec<_>>()
+                    .join(", ");
                 let fields = [
                     ("action", &row.action.to_string()),
                     ("hash", &row.resource_hash),
@@ -95,9 +118,14 @@ pub(super) async fn render(settings: &Settings, args: Render) -> Result<Exit> {
                     ("linked", &linked),
                 ];
                 let shown = fields.into_iter().filter(|(_, value)| !value.is_empty());
-                output::table(["", ""], shown.map(|(name, value)| [format!("  {name}"), value.clone()]));
+                output::table(
+                    ["", ""],
+                    shown.map(|(name, value)| [format!("  {name}"), value.clone()]),
+                );
             }
         }
     }
-    Ok(Exit::success_if(source.errors.is_empty() && errors.is_empty()))
+    Ok(Exit::success_if(
+        source.errors.is_empty() && errors.is_empty(),
+    ))
 }

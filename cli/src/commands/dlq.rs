@@ -3,32 +3,38 @@
 use anyhow::Result;
 use serde_json::json;
 use trimtab_backends::IfMissing;
+use trimtab_fleet::actions::dead_letters::{self, Letter, Listing, Selection};
 
-use crate::Exit;
-use crate::actions::dead_letters::{self, Letter, Listing, Selection};
-use crate::args::{self, Dlq, Format};
+use crate::args::{Dlq, Format};
+use crate::exit::Exit;
 use crate::output::{self, counted, plain};
 use crate::settings::Settings;
 
-fn selection(args: &args::Selection) -> Selection {
-    Selection {
-        ids: args.ids.clone(),
-        path: args.path.clone(),
-        cause: args.cause.clone(),
-        group: None,
-        only_resolved: args.resolved,
+/// The dead letters that a command is about.
+fn selection(command: &Dlq) -> Selection {
+    match command {
+        Dlq::List { .. } => Selection::default(),
+        Dlq::Show { id } => Selection {
+            ids: vec![id.clone()],
+            ..Selection::default()
+        },
+        Dlq::Redrive { which, .. } | Dlq::Purge(which) => Selection {
+            ids: which.ids.clone(),
+            path: which.path.clone(),
+            cause: which.cause.clone(),
+            group: None,
+            only_resolved: which.resolved,
+        },
     }
 }
 
 pub(super) async fn dlq(settings: &Settings, command: Dlq) -> Result<Exit> {
     let backends = settings.backends(IfMissing::TreatAsEmpty).await?;
+    let selection = selection(&command);
     let listing = match &command {
-        Dlq::List { .. } => dead_letters::list(&backends, &Selection::default()).await,
-        Dlq::Show { id } => {
-            dead_letters::list(&backends, &Selection { ids: vec![id.clone()], ..Selection::default() }).await
-        }
-        Dlq::Redrive { which, rate } => dead_letters::redrive(&backends, &selection(which), *rate).await,
-        Dlq::Purge(which) => dead_letters::purge(&backends, &selection(which)).await,
+        Dlq::List { .. } | Dlq::Show { .. } => dead_letters::list(&backends, &selection).await,
+        Dlq::Redrive { rate, .. } => dead_letters::redrive(&backends, &selection, *rate).await,
+        Dlq::Purge(_) => dead_letters::purge(&backends, &selection).await,
     };
     backends.queue.close().await;
     let listing = listing?;
@@ -41,23 +47,37 @@ pub(super) async fn dlq(settings: &Settings, command: Dlq) -> Result<Exit> {
         (format, Dlq::List { group_by: Some(_) }, _) => print_groups(&listing, format),
         (Format::Json, Dlq::Show { .. }, [letter]) => output::json(&letter.row()),
         (Format::Json, ..) => output::json(&letters.iter().map(Letter::row).collect::<Vec<_>>()),
-        (_, Dlq::Redrive { which, .. }, _) => {
-            let resolved = letters.iter().filter(|letter| !selection(which).sends(letter)).count();
-            let and = if resolved > 0 { format!(", and removed {resolved} resolved") } else { String::new() };
-            output::line(format_args!("redrove {}{and}", counted(letters.len() - resolved, "dead letter")));
+        (_, Dlq::Redrive { .. }, _) => {
+            let resolved = letters
+                .iter()
+                .filter(|letter| !selection.sends(letter))
+                .count();
+            let and = if resolved > 0 {
+                format!(", and removed {resolved} resolved")
+            } else {
+                String::new()
+            };
+            output::line(format_args!(
+                "redrove {}{and}",
+                counted(letters.len() - resolved, "dead letter")
+            ));
         }
-        (_, Dlq::Purge(_), _) => {
-            output::line(format_args!("purged {}", counted(letters.len(), "dead letter")))
+        (_, Dlq::Purge(_), _) => output::line(format_args!(
+            "purged {}",
+            counted(letters.len(), "dead letter")
+        )),
+        (_, Dlq::List { .. }, _) => {
+            output::table(["ID", "PATH", "CAUSE"], letters.iter().map(cells))
         }
-        (_, Dlq::List { .. }, _) => output::table(["ID", "PATH", "CAUSE"], letters.iter().map(cells)),
         (_, Dlq::Show { .. }, _) => letters.iter().for_each(print_whole),
     }
     Ok(Exit::Success)
 }
 
 fn print_groups(listing: &Listing, format: Format) {
-    let (groups, resolved) =
-        (listing.groups(), |letters: &[&Letter]| letters.iter().filter(|letter| letter.resolved).count());
+    let (groups, resolved) = (listing.groups(), |letters: &[&Letter]| {
+        letters.iter().filter(|letter| letter.resolved).count()
+    });
     match format {
         Format::Json => output::json(&Vec::from_iter(groups.iter().map(|(cause, letters)| {
             let ids = Vec::from_iter(letters.iter().map(|letter| &letter.letter.id));
@@ -76,7 +96,11 @@ fn print_groups(listing: &Listing, format: Format) {
 fn print_whole(letter: &Letter) {
     let [id, path, cause] = cells(letter);
     let body = String::from_utf8_lossy(&letter.letter.body);
-    let body = if body.contains(char::is_control) { format!("{body:?}") } else { body.into_owned() };
+    let body = if body.contains(char::is_control) {
+        format!("{body:?}")
+    } else {
+        body.into_owned()
+    };
     output::table(
         ["", ""],
         [("id", id), ("path", path), ("cause", cause), ("body", body)]
@@ -84,7 +108,14 @@ fn print_whole(letter: &Letter) {
     );
 }
 
-fn cells(Letter { letter, path, resolved, .. }: &Letter) -> [String; 3] {
+fn cells(
+    Letter {
+        letter,
+        path,
+        resolved,
+        ..
+    }: &Letter,
+) -> [String; 3] {
     let mark = if *resolved { "(resolved) " } else { "" };
     [
         plain(&letter.id),

@@ -3,10 +3,10 @@
 mod apply;
 mod declarations;
 mod dlq;
-pub(crate) mod operate;
+mod operate;
 mod plan;
-pub(crate) mod resource;
-
+mod resource;
+mod serve;
 mod status;
 mod takeover;
 mod up;
@@ -14,11 +14,11 @@ mod why;
 mod worker;
 
 use anyhow::Result;
-use clap::CommandFactory;
 
 use crate::args::{Cli, Command};
+use crate::exit::Exit;
+use crate::output;
 use crate::settings::Settings;
-use crate::{Exit, output};
 
 pub(crate) async fn dispatch(cli: Cli) -> Result<Exit> {
     let settings = &Settings::new(cli.global, cli.rosa, &cli.command)?;
@@ -35,7 +35,9 @@ pub(crate) async fn dispatch(cli: Cli) -> Result<Exit> {
         Command::Why { path } => why::why(settings, path).await,
         Command::History { path, limit } => resource::history(settings, &path, limit).await,
         Command::Logs { path, run } => resource::logs(settings, &path, run).await,
-        Command::Outputs { path, show_secrets } => resource::outputs(settings, &path, show_secrets).await,
+        Command::Outputs { path, show_secrets } => {
+            resource::outputs(settings, &path, show_secrets).await
+        }
         Command::Request(args) => operate::request(settings, args).await,
         Command::Pause { glob, reason } => operate::pauses::pause(settings, glob, reason).await,
         Command::Resume(args) => operate::pauses::resume(settings, args).await,
@@ -45,17 +47,27 @@ pub(crate) async fn dispatch(cli: Cli) -> Result<Exit> {
             operate::consent(settings, &path, Some(&plan), reason).await
         }
         Command::Unlock { path, reason } => operate::consent(settings, &path, None, reason).await,
-        Command::RunTerraform => {
-            trimtab_worker::run_terraform().await.map(Exit::success_if).map_err(anyhow::Error::msg)
-        }
+        Command::RunTerraform => trimtab_terraform::run_terraform()
+            .await
+            .map(Exit::success_if)
+            .map_err(anyhow::Error::msg),
         Command::Dlq(command) => dlq::dlq(settings, command).await,
-        Command::Adopt { dir, only, dry_run } => takeover::adopt(settings, &dir, only, dry_run).await,
+        Command::Adopt { dir, only, dry_run } => {
+            takeover::adopt(settings, &dir, only, dry_run).await
+        }
         Command::Release { glob } => takeover::release(settings, &glob).await,
-        Command::Serve(options) => crate::serve::serve(settings, options).await,
-        Command::WriteOutputs => Ok(trimtab_worker::write_outputs().await.map(|()| Exit::Success)?),
+        Command::Serve(args) => serve::serve(settings, args).await,
+        Command::WriteOutputs => Ok(trimtab_worker::write_outputs()
+            .await
+            .map(|()| Exit::Success)?),
         Command::Completions { shell } => {
             let mut script = Vec::new();
-            clap_complete::generate(shell, &mut Cli::command(), "trimtab", &mut script);
+            clap_complete::generate(
+                shell,
+                &mut crate::args::command_line(),
+                "trimtab",
+                &mut script,
+            );
             output::raw(&script);
             Ok(Exit::Success)
         }

@@ -6,14 +6,15 @@ use anyhow::{Result, bail};
 use serde_json::json;
 use trimtab_backends::IfMissing;
 use trimtab_backends::store::{edges, records};
+use trimtab_fleet::Who;
+use trimtab_fleet::actions::{self, Forgotten, LostHost};
 use trimtab_schemas::StatePath;
-use trimtab_worker::{Forgotten, LostHost};
 
 use super::resource::no_record;
-use crate::actions::{self, Who};
 use crate::args::{Forget, Format, Request};
+use crate::exit::Exit;
+use crate::output;
 use crate::settings::{Settings, operator};
-use crate::{Exit, output};
 
 fn who(reason: Option<String>) -> Who {
     let by = operator();
@@ -23,8 +24,15 @@ fn who(reason: Option<String>) -> Who {
 
 fn print_paths(format: Format, verb: &str, paths: &[StatePath]) {
     match format {
-        Format::Json => output::json(&paths.iter().map(|path| json!({"path": path})).collect::<Vec<_>>()),
-        Format::Table => paths.iter().for_each(|path| output::line(format_args!("{verb} {path}"))),
+        Format::Json => output::json(
+            &paths
+                .iter()
+                .map(|path| json!({"path": path}))
+                .collect::<Vec<_>>(),
+        ),
+        Format::Table => paths
+            .iter()
+            .for_each(|path| output::line(format_args!("{verb} {path}"))),
     }
 }
 
@@ -54,7 +62,9 @@ pub(super) async fn consent(
         Some(plan) => actions::approve(&backends, path, plan, &who(reason))
             .await
             .map(|()| "applies that plan, if it still holds")?,
-        None => actions::unlock(&backends, path, &who(reason)).await.map(|()| "frees the lock")?,
+        None => actions::unlock(&backends, path, &who(reason))
+            .await
+            .map(|()| "frees the lock")?,
     };
     backends.queue.close().await;
     match settings.format {
@@ -68,7 +78,7 @@ pub(super) async fn forget(settings: &Settings, args: Forget) -> Result<Exit> {
     let path = &args.path;
     let backends = settings.backends(IfMissing::TreatAsEmpty).await?;
     let Who { by, reason, .. } = who(args.reason);
-    let forgotten = trimtab_worker::forget(&backends, path, &by, reason.as_deref(), args.force).await?;
+    let forgotten = actions::forget(&backends, path, &by, reason.as_deref(), args.force).await?;
     backends.queue.close().await;
     let record = match forgotten {
         Forgotten::Dropped(record) => record,
@@ -88,22 +98,39 @@ pub(super) async fn forget(settings: &Settings, args: Forget) -> Result<Exit> {
             "its Destroy had not finished, and now never will: remove what is left of {path} by hand"
         ));
     }
-    for entry in record.backlog.iter().flat_map(|backlog| backlog.outbox.stale_secrets()) {
+    for entry in record
+        .backlog
+        .iter()
+        .flat_map(|backlog| backlog.outbox.stale_secrets())
+    {
         output::warning(format_args!(
             "{entry} could not be removed, and stays in {}",
             backends.secrets.name()
         ));
     }
-    if let Some(backlog) = records::get(&*backends.store, path).await?.and_then(|left| left.backlog) {
+    if let Some(backlog) = records::get(&*backends.store, path)
+        .await?
+        .and_then(|left| left.backlog)
+    {
         output::warning(format_args!(
             "{}; its record stays until that works, or until you `forget` it again",
             backlog.trouble.cause
         ));
     }
-    if let Some(entry) = record.observed.success.and_then(|success| success.sensitive_outputs) {
-        output::note(format_args!("its sensitive outputs stay in {}, at {entry}", backends.secrets.name()));
+    if let Some(entry) = record
+        .observed
+        .success
+        .and_then(|success| success.sensitive_outputs)
+    {
+        output::note(format_args!(
+            "its sensitive outputs stay in {}, at {entry}",
+            backends.secrets.name()
+        ));
     }
-    if let Some(dependant) = edges::dependants(&*backends.store, path, None, 1).await?.first() {
+    if let Some(dependant) = edges::dependants(&*backends.store, path, None, 1)
+        .await?
+        .first()
+    {
         output::warning(format_args!(
             "{dependant} depends on it, and cannot be applied until it is declared again"
         ));
@@ -113,8 +140,17 @@ pub(super) async fn forget(settings: &Settings, args: Forget) -> Result<Exit> {
 
 pub(super) async fn recover(settings: &Settings, host: &str) -> Result<Exit> {
     let backends = settings.backends(IfMissing::TreatAsEmpty).await?;
-    let LostHost { paths, in_sight, other_hosts } =
-        trimtab_worker::recover(&backends, host, &who(None).by).await?;
+    let LostHost {
+        paths,
+        in_sight,
+        other_hosts,
+    } = actions::recover(
+        &backends,
+        host,
+        &who(None).by,
+        trimtab_worker::has_files_here,
+    )
+    .await?;
     backends.queue.close().await;
     if !in_sight.is_empty() {
         output::note(format_args!(
@@ -124,13 +160,22 @@ pub(super) async fn recover(settings: &Settings, host: &str) -> Result<Exit> {
     }
     if paths.is_empty() {
         let others = Vec::from_iter(other_hosts).join(", ");
-        bail!("no run is lost on {host}{}{others}", if others.is_empty() { "" } else { "; some are on " });
+        bail!(
+            "no run is lost on {host}{}{others}",
+            if others.is_empty() {
+                ""
+            } else {
+                "; some are on "
+            }
+        );
     }
     match settings.format {
-        Format::Json => output::json(&Vec::from_iter(paths.iter().map(|path| json!({"path": path})))),
-        Format::Table => {
-            paths.iter().for_each(|path| output::line(format_args!("gave up the run of {path}")))
-        }
+        Format::Json => output::json(&Vec::from_iter(
+            paths.iter().map(|path| json!({"path": path})),
+        )),
+        Format::Table => paths
+            .iter()
+            .for_each(|path| output::line(format_args!("gave up the run of {path}"))),
     }
     Ok(Exit::Success)
 }

@@ -11,9 +11,10 @@ use trimtab_worker::{DryRun, DryRunner, ProcessLimits};
 
 use super::declarations::load;
 use crate::args::{self, Format};
+use crate::exit::{Exit, UsageError};
 use crate::output::{self, counted, plain};
-use crate::settings::{Settings, UsageError};
-use crate::{Exit, signals};
+use crate::settings::Settings;
+use crate::signals;
 
 const ROWS_AT_ONCE: usize = 8;
 const SHOWN_VALUE_BYTES: usize = 200;
@@ -34,13 +35,22 @@ pub(super) async fn plan(settings: &Settings, args: args::Plan) -> Result<Exit> 
         require_commands(settings, &source)?;
     }
     let backends = settings.backends(IfMissing::TreatAsEmpty).await?;
-    let plan =
-        trimtab_producer::plan(&source, args.only.as_ref(), &*backends.store, &*backends.secrets).await?;
+    let plan = trimtab_producer::plan(
+        &source,
+        args.only.as_ref(),
+        &*backends.store,
+        &*backends.secrets,
+    )
+    .await?;
     report_problems(&source, &plan);
-    if let Some(only) =
-        args.only.as_ref().filter(|only| !source.declares_any(only) && plan.changes.is_empty())
+    if let Some(only) = args
+        .only
+        .as_ref()
+        .filter(|only| !source.declares_any(only) && plan.changes.is_empty())
     {
-        output::warning(format_args!("--only {only} matches nothing that is declared"));
+        output::warning(format_args!(
+            "--only {only} matches nothing that is declared"
+        ));
     }
 
     let stop = signals::stop_or_hang_up()?;
@@ -50,8 +60,8 @@ pub(super) async fn plan(settings: &Settings, args: args::Plan) -> Result<Exit> 
             DryRunner::new(
                 &backends,
                 settings.jobs.clone(),
-                settings.handlers()?,
-                settings.terraform_home(),
+                settings.job_start_timeout,
+                settings.registry()?,
                 ProcessLimits::new(max_processes),
                 trimtab_producer::declared_objects(&source),
             )
@@ -60,7 +70,11 @@ pub(super) async fn plan(settings: &Settings, args: args::Plan) -> Result<Exit> 
     } else {
         None
     };
-    let rows: Vec<_> = plan.changes.iter().map(|change| row(&backends, change, runner.as_ref())).collect();
+    let rows: Vec<_> = plan
+        .changes
+        .iter()
+        .map(|change| row(&backends, change, runner.as_ref()))
+        .collect();
     let at_once = ROWS_AT_ONCE.max(max_processes.unwrap_or(0));
     let rows: Result<Vec<Row<'_>>> = tokio::select! {
         rows = stream::iter(rows).buffered(at_once).try_collect() => rows,
@@ -74,10 +88,23 @@ pub(super) async fn plan(settings: &Settings, args: args::Plan) -> Result<Exit> 
         Format::Json => output::json(&rows.iter().map(json_of).collect::<Vec<_>>()),
         Format::Table => {
             rows.iter().for_each(print);
-            output::line(totals(&plan, ["to create", "to update", "to delete", "to orphan", "to move"]));
+            output::line(totals(
+                &plan,
+                [
+                    "to create",
+                    "to update",
+                    "to delete",
+                    "to orphan",
+                    "to move",
+                ],
+            ));
         }
     }
-    let refused: Vec<_> = args.fail_on.iter().filter(|kind| plan.guarded_count(**kind) > 0).collect();
+    let refused: Vec<_> = args
+        .fail_on
+        .iter()
+        .filter(|kind| plan.guarded_count(**kind) > 0)
+        .collect();
     for kind in &refused {
         output::error(format_args!(
             "--fail-on {}: the plan has {}",
@@ -85,7 +112,9 @@ pub(super) async fn plan(settings: &Settings, args: args::Plan) -> Result<Exit> 
             plan.guarded_count(**kind)
         ));
     }
-    let dry_run_failed = rows.iter().any(|row| matches!(row.dry_run, Some(DryRun::Failed { .. })));
+    let dry_run_failed = rows
+        .iter()
+        .any(|row| matches!(row.dry_run, Some(DryRun::Failed { .. })));
     Ok(Exit::success_if(
         source.errors.is_empty() && plan.errors.is_empty() && refused.is_empty() && !dry_run_failed,
     ))
@@ -115,12 +144,18 @@ pub(super) fn report_problems(source: &Source, plan: &Plan<'_>) {
     }
     let left_out = source.left_out.len() + plan.left_out.len();
     if left_out > 0 {
-        output::note(format_args!("{} left out, keeping any stored state", counted(left_out, "resource")));
+        output::note(format_args!(
+            "{} left out, keeping any stored state",
+            counted(left_out, "resource")
+        ));
     }
     let orphans = plan.count(ChangeKind::Orphan);
     if orphans > 0
         && plan.unchanged == 0
-        && plan.changes.iter().all(|change| change.stored.is_none() || change.wanted.is_none())
+        && plan
+            .changes
+            .iter()
+            .all(|change| change.stored.is_none() || change.wanted.is_none())
     {
         output::warning(format_args!(
             "this declares nothing that source `{}` had; if it is another directory, give it a `kind: Source` with a name of its own",
@@ -129,16 +164,29 @@ pub(super) fn report_problems(source: &Source, plan: &Plan<'_>) {
     }
     if !plan.earlier_orphans.is_empty() {
         let count = counted(plan.earlier_orphans.len(), "resource");
-        output::warning(format_args!("{count} orphaned earlier; see `trimtab status --phase orphaned`"));
+        output::warning(format_args!(
+            "{count} orphaned earlier; see `trimtab status --phase orphaned`"
+        ));
     }
 }
 
 /// `words` are for the kinds in the order of [`ChangeKind::ALL`].
 pub(super) fn totals(plan: &Plan<'_>, words: [&str; 5]) -> String {
-    let counts = ChangeKind::ALL.into_iter().map(|kind| plan.count(kind)).zip(words);
-    let parts = counts.chain([(plan.unchanged, "unchanged")]).filter(|(count, _)| *count > 0);
-    let parts: Vec<String> = parts.map(|(count, word)| format!("{count} {word}")).collect();
-    if parts.is_empty() { "no changes".to_owned() } else { parts.join(", ") }
+    let counts = ChangeKind::ALL
+        .into_iter()
+        .map(|kind| plan.count(kind))
+        .zip(words);
+    let parts = counts
+        .chain([(plan.unchanged, "unchanged")])
+        .filter(|(count, _)| *count > 0);
+    let parts: Vec<String> = parts
+        .map(|(count, word)| format!("{count} {word}"))
+        .collect();
+    if parts.is_empty() {
+        "no changes".to_owned()
+    } else {
+        parts.join(", ")
+    }
 }
 
 pub(super) fn headline(change: &Change<'_>) -> String {
@@ -148,8 +196,11 @@ pub(super) fn headline(change: &Change<'_>) -> String {
         ChangeKind::Update | ChangeKind::Orphan | ChangeKind::Move => kind.yellow(),
         ChangeKind::Delete => kind.red(),
     };
-    let idle =
-        if change.kind == ChangeKind::Update && !change.makes_generation() { " (starts no run)" } else { "" };
+    let idle = if change.kind == ChangeKind::Update && !change.makes_generation() {
+        " (starts no run)"
+    } else {
+        ""
+    };
     let from = match change.moved_from() {
         Some(from) if *from == change.path => " from another source".to_owned(),
         Some(from) => format!(" from {from}"),
@@ -158,7 +209,11 @@ pub(super) fn headline(change: &Change<'_>) -> String {
     format!("{kind} {}{from}{idle}", change.path)
 }
 
-async fn row<'a>(backends: &Backends, change: &'a Change<'a>, runner: Option<&DryRunner>) -> Result<Row<'a>> {
+async fn row<'a>(
+    backends: &Backends,
+    change: &'a Change<'a>,
+    runner: Option<&DryRunner>,
+) -> Result<Row<'a>> {
     let fields = trimtab_producer::changed_fields(change, &*backends.store).await?;
     let mut dry_run = None;
     if let (Some((resource, declared)), Some(runner), true) =
@@ -174,11 +229,22 @@ async fn row<'a>(backends: &Backends, change: &'a Change<'a>, runner: Option<&Dr
             clock.fresh_id(),
         );
         if let Some(record) = record {
-            dry_run =
-                Some(runner.run(&record, resource.data.parse()?, resource.code().map(|code| &**code)).await?);
+            dry_run = Some(
+                runner
+                    .run(
+                        &record,
+                        resource.data.parse()?,
+                        resource.code().map(|code| &**code),
+                    )
+                    .await?,
+            );
         }
     }
-    Ok(Row { change, fields, dry_run })
+    Ok(Row {
+        change,
+        fields,
+        dry_run,
+    })
 }
 
 /// The result, its cause and the log.
@@ -222,8 +288,11 @@ fn print(row: &Row<'_>) {
     if let Some((result, cause, log)) = row.dry_run.as_ref().map(outcome) {
         output::line(format_args!(
             "  dry run {result}{}",
-            cause.map(|cause| format!(": {}", plain(cause))).unwrap_or_default()
+            cause
+                .map(|cause| format!(": {}", plain(cause)))
+                .unwrap_or_default()
         ));
-        log.lines().for_each(|line| output::line(format_args!("  {} {}", style("|").dim(), plain(line))));
+        log.lines()
+            .for_each(|line| output::line(format_args!("  {} {}", style("|").dim(), plain(line))));
     }
 }

@@ -1,22 +1,23 @@
 //! `history`, `logs` and `outputs`.
 
 use anyhow::{Context, Result, anyhow};
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 use trimtab_backends::store::{history, records};
-use trimtab_backends::{Secrets, Store};
-use trimtab_schemas::{Halt, HistoryEntry, HistoryEvent, Id, Output, StatePath, Success};
+use trimtab_fleet::history::ended_run;
+use trimtab_fleet::outputs::output_values;
+use trimtab_fleet::rows::HistoryRow;
+use trimtab_schemas::{Halt, HistoryEntry, HistoryEvent, Id, StatePath};
 
-use crate::Exit;
 use crate::args::Format;
-use crate::explain::run_json;
+use crate::exit::Exit;
 use crate::output::{self, length, plain};
 use crate::settings::Settings;
 
-const MASKED: &str = "<sensitive>";
-pub(super) const ENTRIES_SEARCHED: usize = 1000;
-
 pub(super) fn no_record(settings: &Settings, path: &StatePath) -> anyhow::Error {
-    anyhow!("{} has no resource {path}; `trimtab history` shows whether it once had", settings.store)
+    anyhow!(
+        "{} has no resource {path}; `trimtab history` shows whether it once had",
+        settings.store
+    )
 }
 
 pub(super) async fn history(settings: &Settings, path: &StatePath, limit: usize) -> Result<Exit> {
@@ -26,46 +27,35 @@ pub(super) async fn history(settings: &Settings, path: &StatePath, limit: usize)
         return Err(no_record(settings, path));
     }
     match settings.format {
-        Format::Json => output::json(&entries.iter().map(json_row).collect::<Vec<_>>()),
+        Format::Json => output::json(
+            &entries
+                .into_iter()
+                .map(HistoryRow::from)
+                .collect::<Vec<_>>(),
+        ),
         Format::Table => output::table(
-            ["ENDED", "RUN", "ACTION", "GENERATION", "TOOK", "CAUSE", "RESULT"],
+            [
+                "ENDED",
+                "RUN",
+                "ACTION",
+                "GENERATION",
+                "TOOK",
+                "CAUSE",
+                "RESULT",
+            ],
             entries.iter().map(table_row),
         ),
     }
     Ok(Exit::Success)
 }
 
-pub(crate) fn json_row(entry: &HistoryEntry) -> Value {
-    let mut row = match &entry.event {
-        HistoryEvent::Ran { run, exit_code, error, halt } => {
-            let mut row = run_json(run);
-            row["result"] = json!(Halt::result(*halt, error.is_some()));
-            row["exit_code"] = json!(exit_code);
-            row["error"] = json!(error);
-            row
-        }
-        HistoryEvent::Refused { generation, error } => {
-            json!({"result": "refused", "generation": generation, "error": error})
-        }
-        HistoryEvent::Delivered { error: None } => json!({"result": "delivered"}),
-        HistoryEvent::Delivered { error } => json!({"result": "undelivered", "error": error}),
-        HistoryEvent::Adopted { status } => json!({"result": "adopted", "status": status}),
-        HistoryEvent::Consented { what, by, reason } => {
-            json!({"result": what.split(' ').next(), "what": what, "by": by, "reason": reason})
-        }
-        HistoryEvent::Moved { from, to } => json!({"result": "moved", "from": from, "to": to}),
-        HistoryEvent::Released => json!({"result": "released"}),
-        HistoryEvent::Forgotten { by, reason } => json!({"result": "forgotten", "by": by, "reason": reason}),
-    };
-    row["ended_at"] = json!(entry.at);
-    row
-}
-
 fn table_row(entry: &HistoryEntry) -> [String; 7] {
     let (at, none) = (format!("{:.0}", entry.at), || "-".to_owned());
     let only = |result| [at.clone(), none(), none(), none(), none(), none(), result];
     match &entry.event {
-        HistoryEvent::Ran { run, error, halt, .. } => {
+        HistoryEvent::Ran {
+            run, error, halt, ..
+        } => {
             let result = error.as_ref().map_or("succeeded".to_owned(), |error| {
                 format!("{}: {}", Halt::result(*halt, true), plain(error))
             });
@@ -80,15 +70,26 @@ fn table_row(entry: &HistoryEntry) -> [String; 7] {
                 result,
             ]
         }
-        HistoryEvent::Refused { generation, error } => {
-            [at, none(), none(), generation.to_string(), none(), none(), format!("refused: {}", plain(error))]
-        }
+        HistoryEvent::Refused { generation, error } => [
+            at,
+            none(),
+            none(),
+            generation.to_string(),
+            none(),
+            none(),
+            format!("refused: {}", plain(error)),
+        ],
         HistoryEvent::Delivered { error: None } => only("outputs delivered".to_owned()),
-        HistoryEvent::Delivered { error: Some(error) } => only(format!("delivery failed: {}", plain(error))),
+        HistoryEvent::Delivered { error: Some(error) } => {
+            only(format!("delivery failed: {}", plain(error)))
+        }
         HistoryEvent::Adopted { status } => only(format!("adopted as {status}")),
         HistoryEvent::Consented { what, by, reason } => only(plain(format!(
             "{what} by {by}{}",
-            reason.as_ref().map(|reason| format!(": {reason}")).unwrap_or_default()
+            reason
+                .as_ref()
+                .map(|reason| format!(": {reason}"))
+                .unwrap_or_default()
         ))),
         HistoryEvent::Moved { from, to } => only(format!("moved from {from} to {to}")),
         HistoryEvent::Released => only("released".to_owned()),
@@ -104,29 +105,22 @@ fn table_row(entry: &HistoryEntry) -> [String; 7] {
     }
 }
 
-/// The latest, unless one is named.
-pub(crate) async fn ended_run(
-    store: &dyn Store,
-    path: &StatePath,
-    run: Option<Id>,
-) -> Result<Option<HistoryEntry>> {
-    let is_wanted = |entry: &HistoryEntry| {
-        matches!(entry.event, HistoryEvent::Ran { .. }) && run.is_none_or(|run| run == entry.id)
-    };
-    Ok(history::list(store, path, ENTRIES_SEARCHED).await?.into_iter().find(is_wanted))
-}
-
 pub(super) async fn logs(settings: &Settings, path: &StatePath, run: Option<Id>) -> Result<Exit> {
     let store = settings.store().await?;
     let record = records::get(&*store, path).await?;
     if let Some(current) = record.as_ref().and_then(|record| record.run.as_ref()) {
-        output::note(format_args!("run {} is going on; its log is stored when it ends", current.id));
+        output::note(format_args!(
+            "run {} is going on; its log is stored when it ends",
+            current.id
+        ));
     }
-    let entry = ended_run(&*store, path, run).await?.ok_or_else(|| match (run, &record) {
-        (Some(run), _) => anyhow!("run {run} is not in the history of {path}"),
-        (None, Some(_)) => anyhow!("no run of {path} has ended yet"),
-        (None, None) => no_record(settings, path),
-    })?;
+    let entry = ended_run(&*store, path, run)
+        .await?
+        .ok_or_else(|| match (run, &record) {
+            (Some(run), _) => anyhow!("run {run} is not in the history of {path}"),
+            (None, Some(_)) => anyhow!("no run of {path} has ended yet"),
+            (None, None) => no_record(settings, path),
+        })?;
     let log = history::log(&*store, path, &entry).await?;
     match settings.format {
         Format::Json => output::json(&json!({"run_id": entry.id, "log": log})),
@@ -135,33 +129,35 @@ pub(super) async fn logs(settings: &Settings, path: &StatePath, run: Option<Id>)
     Ok(Exit::Success)
 }
 
-/// Sensitive values are masked unless `secrets` is given.
-pub(crate) async fn output_values(
-    success: &Success,
-    store: &dyn Store,
-    secrets: Option<&dyn Secrets>,
-) -> Result<Map<String, Value>> {
-    let outputs = trimtab_worker::read_outputs(success, store, secrets).await?;
-    let shown =
-        |output: Output| if output.sensitive && secrets.is_none() { MASKED.into() } else { output.value };
-    Ok(outputs.into_iter().map(|(name, output)| (name, shown(output))).collect())
-}
-
-pub(super) async fn outputs(settings: &Settings, path: &StatePath, show_secrets: bool) -> Result<Exit> {
+pub(super) async fn outputs(
+    settings: &Settings,
+    path: &StatePath,
+    show_secrets: bool,
+) -> Result<Exit> {
     let store = settings.store().await?;
     let latest = async || -> Result<_> {
-        let record = records::get(&*store, path).await?.ok_or_else(|| no_record(settings, path))?;
-        record.observed.success.with_context(|| format!("{path} has no outputs yet: no Apply has succeeded"))
+        let record = records::get(&*store, path)
+            .await?
+            .ok_or_else(|| no_record(settings, path))?;
+        record
+            .observed
+            .success
+            .with_context(|| format!("{path} has no outputs yet: no Apply has succeeded"))
     };
     let success = latest().await?;
     if success.is_adopted() {
-        output::note(format_args!("{path} was adopted; its outputs are known after its next run"));
+        output::note(format_args!(
+            "{path} was adopted; its outputs are known after its next run"
+        ));
     }
     let secrets = show_secrets.then(|| settings.secrets()).transpose()?;
     let values = match output_values(&success, &*store, secrets.as_deref()).await {
         Ok(values) => values,
-        // A run that succeeded meanwhile has removed the earlier one's sensitive values.
-        Err(_) => output_values(&latest().await?, &*store, secrets.as_deref()).await?,
+        Err(error) => match latest().await? {
+            // A run that succeeded meanwhile has removed the earlier run's sensitive values.
+            newer if newer != success => output_values(&newer, &*store, secrets.as_deref()).await?,
+            _ => return Err(error.into()),
+        },
     };
     match settings.format {
         Format::Json => output::json(&values),
@@ -170,7 +166,12 @@ pub(super) async fn outputs(settings: &Settings, path: &StatePath, show_secrets:
                 Value::String(text) if !text.contains(char::is_control) => text.clone(),
                 other => plain(other),
             };
-            output::table(["NAME", "VALUE"], values.iter().map(|(name, value)| [plain(name), cell(value)]));
+            output::table(
+                ["NAME", "VALUE"],
+                values
+                    .iter()
+                    .map(|(name, value)| [plain(name), cell(value)]),
+            );
         }
     }
     Ok(Exit::Success)

@@ -4,12 +4,12 @@ use std::path::Path;
 
 use anyhow::{Result, bail};
 use trimtab_backends::{IfMissing, SystemClock};
-use trimtab_producer::{RowReport, RowResult};
+use trimtab_qontract::{RowReport, RowResult};
 use trimtab_schemas::Glob;
 
 use super::declarations::load;
-use crate::Exit;
 use crate::args::Format;
+use crate::exit::Exit;
 use crate::output::{self, plain};
 use crate::settings::Settings;
 
@@ -22,7 +22,10 @@ pub(super) async fn adopt(
     let source = load(settings, dir)?;
     source.check_store(&settings.store)?;
     if source.ignored.is_none() {
-        bail!("{} is not an app-interface tree: no file under data/ has a `$schema`", dir.display());
+        bail!(
+            "{} is not an app-interface tree: no file under data/ has a `$schema`",
+            dir.display()
+        );
     } else if !source.is_identified {
         bail!("the Source declaration is in doubt, so nothing was adopted");
     }
@@ -30,8 +33,13 @@ pub(super) async fn adopt(
         bail!("--only {only} matches nothing that is declared");
     }
     let (store, secrets) = (settings.store().await?, settings.secrets()?);
-    let reports =
-        trimtab_producer::adopt(&source, only.as_ref(), dry_run, (&*store, &*secrets, &SystemClock)).await?;
+    let reports = trimtab_qontract::adopt(
+        &source,
+        only.as_ref(),
+        dry_run,
+        (&*store, &*secrets, &SystemClock),
+    )
+    .await?;
     let all_well = print(&reports, settings.format);
     if dry_run {
         output::note("this was a dry run; nothing was written");
@@ -40,26 +48,45 @@ pub(super) async fn adopt(
 }
 
 pub(super) async fn release(settings: &Settings, glob: &Glob) -> Result<Exit> {
-    let reports = trimtab_producer::release(glob, &settings.backends(IfMissing::TreatAsEmpty).await?).await?;
+    let reports =
+        trimtab_qontract::release(glob, &settings.backends(IfMissing::TreatAsEmpty).await?).await?;
     if reports.is_empty() {
-        bail!("nothing to release: no resource in {} matches", settings.store);
+        bail!(
+            "nothing to release: no resource in {} matches",
+            settings.store
+        );
     }
     Ok(Exit::success_if(print(&reports, settings.format)))
 }
 
 /// Whether none failed.
 fn print(reports: &[RowReport], format: Format) -> bool {
-    let count = |result| reports.iter().filter(|report| report.result == result).count();
+    let count = |result| {
+        reports
+            .iter()
+            .filter(|report| report.result == result)
+            .count()
+    };
     match format {
         Format::Json => output::json(&reports),
         Format::Table if reports.is_empty() => output::line("no row is left to adopt"),
         Format::Table => {
-            let cells =
-                |report: &RowReport| [plain(&report.path), report.result.to_string(), plain(&report.detail)];
+            let cells = |report: &RowReport| {
+                [
+                    plain(&report.path),
+                    report.result.to_string(),
+                    plain(&report.detail),
+                ]
+            };
             output::table(["PATH", "RESULT", "DETAIL"], reports.iter().map(cells));
-            let counts = RowResult::ALL.into_iter().filter(|result| count(*result) > 0);
+            let counts = RowResult::ALL
+                .into_iter()
+                .filter(|result| count(*result) > 0);
             output::line(
-                counts.map(|result| format!("{} {result}", count(result))).collect::<Vec<_>>().join(", "),
+                counts
+                    .map(|result| format!("{} {result}", count(result)))
+                    .collect::<Vec<_>>()
+                    .join(", "),
             );
         }
     }

@@ -7,17 +7,18 @@ use std::time::Instant;
 use anyhow::Result;
 use tokio::sync::oneshot;
 use trimtab_backends::{Backends, IfMissing};
+use trimtab_fleet::view::Scope;
 use trimtab_producer::{ApplyError, Checkout, Source};
 use trimtab_schemas::RetryPolicy;
 
 use super::apply::{DONE, load_checkout, write};
 use super::plan::{require_commands, totals};
 use crate::args::Up;
+use crate::exit::Exit;
 use crate::progress::Follower;
 use crate::settings::Settings;
-use crate::view::Scope;
 use crate::watch::{self, Watcher};
-use crate::{Exit, output, signals, summary};
+use crate::{output, signals, summary};
 
 const APPLY_RETRY: RetryPolicy = RetryPolicy::from_millis(1000, 60_000, u32::MAX);
 
@@ -36,7 +37,9 @@ pub(super) async fn up(settings: &Settings, args: Up) -> Result<Exit> {
     let (mut follower, applied_well) = apply_and_follow(settings, &args, source, &backends).await?;
 
     let (finish, finished) = oneshot::channel::<()>();
-    let work = trimtab_worker::run(backends.clone(), worker_settings, async { drop(finished.await) });
+    let work = trimtab_worker::run(backends.clone(), worker_settings, async {
+        drop(finished.await)
+    });
     let follow = async {
         let _finish_on_drop = finish;
         let until_done = async {
@@ -58,7 +61,9 @@ pub(super) async fn up(settings: &Settings, args: Up) -> Result<Exit> {
         return Ok(Exit::Success);
     }
     summary::print(&mut follower, settings.format);
-    Ok(Exit::success_if(applied_well && summary::all_ready(&follower)))
+    Ok(Exit::success_if(
+        applied_well && summary::all_ready(&follower),
+    ))
 }
 
 async fn checked_source(settings: &Settings, dir: &Path) -> Result<(Source, Option<Checkout>)> {
@@ -76,7 +81,12 @@ async fn apply_and_follow(
     let (plan, all_well) = write(&source, checkout, None, &args.guards, backends).await?;
     output::note(totals(&plan, DONE));
     Ok((
-        Follower::start(backends.store.clone(), Scope::Source(source.name.clone()), settings).await?,
+        Follower::start(
+            backends.store.clone(),
+            Scope::Source(source.name.clone()),
+            settings,
+        )
+        .await?,
         all_well,
     ))
 }
@@ -88,7 +98,10 @@ async fn first_reading(
     watcher: &mut Watcher<'_>,
 ) -> Result<(Source, Option<Checkout>)> {
     loop {
-        if let Some(source) = watcher.look(async || checked_source(settings, dir).await).await {
+        if let Some(source) = watcher
+            .look(async || checked_source(settings, dir).await)
+            .await
+        {
             return source;
         }
         tokio::time::sleep(watch::PAUSE).await;
@@ -115,7 +128,10 @@ async fn apply_edits(
         if retry_at.take_if(|at| *at <= Instant::now()).is_some() {
             watcher.read_again();
         }
-        let source = match watcher.look(async || checked_source(settings, &args.dir).await).await {
+        let source = match watcher
+            .look(async || checked_source(settings, &args.dir).await)
+            .await
+        {
             Some(Ok(source)) => source,
             Some(Err(error)) => {
                 output::error(format_args!("{error:#}"));
@@ -128,7 +144,10 @@ async fn apply_edits(
             Err(error) if may_pass(&error) => {
                 failures = failures.saturating_add(1);
                 let delay = APPLY_RETRY.delay(failures, 0);
-                output::error(format_args!("{error:#}; trying again in {}", output::length(delay)));
+                output::error(format_args!(
+                    "{error:#}; trying again in {}",
+                    output::length(delay)
+                ));
                 retry_at = Some(Instant::now() + delay);
             }
             Err(error) => output::error(format_args!("{error:#}")),
@@ -140,6 +159,9 @@ async fn apply_edits(
 fn may_pass(error: &anyhow::Error) -> bool {
     use ApplyError::{Backend, CannotMove, NoDigestKey, RenamedInRollout};
     error.downcast_ref().is_none_or(|error| {
-        matches!(error, Backend(_) | NoDigestKey(_) | CannotMove { .. } | RenamedInRollout { .. })
+        matches!(
+            error,
+            Backend(_) | NoDigestKey(_) | CannotMove { .. } | RenamedInRollout { .. }
+        )
     })
 }

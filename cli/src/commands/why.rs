@@ -2,21 +2,25 @@
 
 use anyhow::Result;
 use console::style;
+use trimtab_fleet::explain::{
+    Explanation, explain, latest_run, next, plan_summary, terraform_state,
+};
+use trimtab_fleet::rows::WhyRow;
+use trimtab_fleet::view::Entry;
 use trimtab_schemas::{Cause, Run, StatePath, secret_claim};
 
 use super::resource::no_record;
-use crate::Exit;
 use crate::args::Format;
-use crate::explain::{Explanation, explain, latest_run, next, plan_summary, terraform_state};
+use crate::exit::Exit;
 use crate::output::{self, coloured, moment, plain};
 use crate::settings::Settings;
-use crate::view::Entry;
 
 pub(super) async fn why(settings: &Settings, path: StatePath) -> Result<Exit> {
-    let explanation =
-        explain(&*settings.store().await?, &path).await?.ok_or_else(|| no_record(settings, &path))?;
+    let explanation = explain(&*settings.store().await?, &path)
+        .await?
+        .ok_or_else(|| no_record(settings, &path))?;
     match settings.format {
-        Format::Json => output::json(&explanation.json()),
+        Format::Json => output::json(&WhyRow::from(&explanation)),
         Format::Table => print(&explanation),
     }
     Ok(Exit::Success)
@@ -24,14 +28,37 @@ pub(super) async fn why(settings: &Settings, path: StatePath) -> Result<Exit> {
 
 fn cause(run: &Run) -> String {
     let mut text = run.cause.to_string();
-    text.extend(run.origin.first_cause.iter().map(|first| format!(", after: {first}")));
-    text.extend((!run.origin.fields.is_empty()).then(|| format!(" ({})", run.origin.fields.join(", "))));
-    let is_change = matches!(run.first_cause(), Cause::Created | Cause::Changed | Cause::Deleted);
-    text.extend(run.revision.iter().filter(|_| is_change).map(|commit| format!(" in commit {commit}")));
+    text.extend(
+        run.origin
+            .first_cause
+            .iter()
+            .map(|first| format!(", after: {first}")),
+    );
+    text.extend(
+        (!run.origin.fields.is_empty()).then(|| format!(" ({})", run.origin.fields.join(", "))),
+    );
+    let is_change = matches!(
+        run.first_cause(),
+        Cause::Created | Cause::Changed | Cause::Deleted
+    );
+    text.extend(
+        run.revision
+            .iter()
+            .filter(|_| is_change)
+            .map(|commit| format!(" in commit {commit}")),
+    );
     text
 }
 
-fn print(Explanation { entry, chain, lock, pauses, now }: &Explanation) {
+fn print(
+    Explanation {
+        entry,
+        chain,
+        lock,
+        pauses,
+        now,
+    }: &Explanation,
+) {
     let now = *now;
     let Entry { record, status } = entry;
     let (desired, observed) = (&record.desired, &record.observed);
@@ -42,7 +69,11 @@ fn print(Explanation { entry, chain, lock, pauses, now }: &Explanation) {
         plain(&status.reason)
     ));
 
-    let commit = desired.revision.as_ref().map(|revision| format!(", commit {revision}")).unwrap_or_default();
+    let commit = desired
+        .revision
+        .as_ref()
+        .map(|revision| format!(", commit {revision}"))
+        .unwrap_or_default();
     let describe = |run: &Run| {
         format!(
             "{} of generation {}, attempt {}, at {}",
@@ -59,32 +90,69 @@ fn print(Explanation { entry, chain, lock, pauses, now }: &Explanation) {
             desired.generation, observed.applied_generation, desired.declared.source
         ),
     )];
-    rows.extend(record.former_paths.last().map(|former| ("moved from", former.to_string())));
+    rows.extend(
+        record
+            .former_paths
+            .last()
+            .map(|former| ("moved from", former.to_string())),
+    );
     rows.extend(terraform_state(record).map(|state| ("state", state)));
-    rows.extend(desired.declared.parents.iter().map(|parent| ("depends on", parent.to_string())));
-    if let Some(run) = latest_run(entry) {
-        rows.push((if record.run.is_some() { "running" } else { "last run" }, describe(run)));
-        rows.extend([("run id", run.id.to_string()), ("caused by", cause(run))]);
-        rows.extend(chain.iter().map(|(parent, run)| ("", format!("{parent}: {}", cause(run)))));
-    }
-    rows.extend(record.run.iter().map(|run| ("runs as", run.place.to_string())));
-    if let Some(step) = record.run.as_ref().and_then(|run| run.step.as_ref()) {
-        rows.push(("step", format!("{}, since {}", step.label, moment(step.since, now))));
-        rows.extend(
-            step.job.iter().map(|job| ("in", trimtab_schemas::Place::Job(job.place.clone()).to_string())),
-        );
-        rows.extend(step.log.lines().map(|line| ("", format!("| {line}"))));
-    }
     rows.extend(
         desired
             .declared
-            .delivery
+            .parents
             .iter()
-            .map(|to| ("delivers to", secret_claim(&to.cluster, &to.namespace, &to.secret_name))),
+            .map(|parent| ("depends on", parent.to_string())),
     );
+    if let Some(run) = latest_run(entry) {
+        rows.push((
+            if record.run.is_some() {
+                "running"
+            } else {
+                "last run"
+            },
+            describe(run),
+        ));
+        rows.extend([("run id", run.id.to_string()), ("caused by", cause(run))]);
+        rows.extend(
+            chain
+                .iter()
+                .map(|(parent, run)| ("", format!("{parent}: {}", cause(run)))),
+        );
+    }
+    rows.extend(
+        record
+            .run
+            .iter()
+            .map(|run| ("runs as", run.place.to_string())),
+    );
+    if let Some(step) = record.run.as_ref().and_then(|run| run.step.as_ref()) {
+        rows.push((
+            "step",
+            format!("{}, since {}", step.label, moment(step.since, now)),
+        ));
+        rows.extend(step.job.iter().map(|job| {
+            (
+                "in",
+                trimtab_schemas::Place::Job(job.place.clone()).to_string(),
+            )
+        }));
+        rows.extend(step.log.lines().map(|line| ("", format!("| {line}"))));
+    }
+    rows.extend(desired.declared.delivery.iter().map(|to| {
+        (
+            "delivers to",
+            secret_claim(&to.cluster, &to.namespace, &to.secret_name),
+        )
+    }));
     if let Some(failure) = &observed.failure {
         rows.push(("last failure", failure.cause.clone()));
-        rows.extend(failure.log_tail.lines().map(|line| ("", format!("| {line}"))));
+        rows.extend(
+            failure
+                .log_tail
+                .lines()
+                .map(|line| ("", format!("| {line}"))),
+        );
     }
     if observed.failure.is_some()
         && desired.declared.delete
@@ -92,10 +160,16 @@ fn print(Explanation { entry, chain, lock, pauses, now }: &Explanation) {
     {
         rows.push((
             "module",
-            "that of its last Apply; any edit to the Module switches to the declared one".to_owned(),
+            "that of its last Apply; any edit to the Module switches to the declared one"
+                .to_owned(),
         ));
     }
-    rows.extend(desired.declared.pace.map(|pace| ("wave", (pace.wave + 1).to_string())));
+    rows.extend(
+        desired
+            .declared
+            .pace
+            .map(|pace| ("wave", (pace.wave + 1).to_string())),
+    );
     rows.extend(lock.iter().map(|(lock, run)| match run {
         Some(run) => (
             "lock",
@@ -104,12 +178,32 @@ fn print(Explanation { entry, chain, lock, pauses, now }: &Explanation) {
                 lock.id, record.path
             ),
         ),
-        None => ("lock", format!("{} is of no run that is known to have ended", lock.id)),
+        None => (
+            "lock",
+            format!("{} is of no run that is known to have ended", lock.id),
+        ),
     }));
     rows.extend(trimtab_engine::held_plan(record).map(|id| ("plan", id.to_owned())));
-    rows.extend(plan_summary(record).iter().map(|line| ("", format!("| {line}"))));
-    rows.extend(status.waiting_on.iter().map(|other| ("waits for", other.to_string())));
-    rows.extend(pauses.iter().map(|pause| ("pause", format!("{}: {pause}", pause.id()))));
+    rows.extend(
+        plan_summary(record)
+            .iter()
+            .map(|line| ("", format!("| {line}"))),
+    );
+    rows.extend(
+        status
+            .waiting_on
+            .iter()
+            .map(|other| ("waits for", other.to_string())),
+    );
+    rows.extend(
+        pauses
+            .iter()
+            .map(|pause| ("pause", format!("{}: {pause}", pause.id()))),
+    );
     rows.push(("next", next(entry, pauses, &|at| moment(at, now))));
-    output::table(["", ""], rows.into_iter().map(|(name, value)| [format!("  {name}"), plain(value)]));
+    output::table(
+        ["", ""],
+        rows.into_iter()
+            .map(|(name, value)| [format!("  {name}"), plain(value)]),
+    );
 }

@@ -4,8 +4,9 @@ use anyhow::Result;
 use trimtab_backends::IfMissing;
 
 use crate::args::{Format, Work};
+use crate::exit::Exit;
 use crate::settings::Settings;
-use crate::{Exit, output, signals};
+use crate::{output, signals};
 
 pub(super) async fn init(settings: &Settings) -> Result<Exit> {
     let backends = settings.backends(IfMissing::Create).await?;
@@ -15,7 +16,9 @@ pub(super) async fn init(settings: &Settings) -> Result<Exit> {
     backends.queue.close().await;
     match settings.format {
         Format::Json => output::json(&names),
-        Format::Table => names.iter().for_each(|name| output::line(format_args!("{name} is ready"))),
+        Format::Table => names
+            .iter()
+            .for_each(|name| output::line(format_args!("{name} is ready"))),
     }
     Ok(Exit::Success)
 }
@@ -23,7 +26,12 @@ pub(super) async fn init(settings: &Settings) -> Result<Exit> {
 pub(super) async fn worker(settings: &Settings, work: Work) -> Result<Exit> {
     let stop = signals::stop()?;
     let backends = settings.backends(IfMissing::Create).await?;
-    trimtab_worker::run(backends.clone(), settings.worker(&work, &backends).await?, stop).await?;
+    trimtab_worker::run(
+        backends.clone(),
+        settings.worker(&work, &backends).await?,
+        stop,
+    )
+    .await?;
     backends.queue.close().await;
     Ok(Exit::Success)
 }

@@ -50,15 +50,22 @@ fn project_around(folder: &Path) -> Option<Repository> {
 
 /// The places for a home in `folder` and in its parents within its repository, nearest first.
 fn upwards(folder: &Path) -> Vec<PathBuf> {
-    let top = project_around(folder).map_or_else(|| folder.to_owned(), |repository| repository.root);
-    folder.ancestors().take_while(|parent| parent.starts_with(&top)).map(|parent| parent.join(NAME)).collect()
+    let top =
+        project_around(folder).map_or_else(|| folder.to_owned(), |repository| repository.root);
+    folder
+        .ancestors()
+        .take_while(|parent| parent.starts_with(&top))
+        .map(|parent| parent.join(NAME))
+        .collect()
 }
 
 /// The used homes under `top`, less those of other repositories in it.
 fn downwards(top: &Path) -> Result<Vec<PathBuf>, UnclearHome> {
     let (mut homes, mut folders) = (Vec::new(), VecDeque::from([top.to_owned()]));
     for _ in 0..MOST_FOLDERS_SEARCHED {
-        let Some(folder) = folders.pop_front() else { return Ok(homes) };
+        let Some(folder) = folders.pop_front() else {
+            return Ok(homes);
+        };
         for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
             let name = entry.file_name();
             if name == NAME {
@@ -76,13 +83,18 @@ fn downwards(top: &Path) -> Result<Vec<PathBuf>, UnclearHome> {
 
 /// The nearest `.trimtab` in the repository, or else a new one in `here`. It is enough where the store is not in it.
 pub(crate) fn nearest(here: &Path) -> PathBuf {
-    upwards(here).into_iter().find(|home| home.is_dir() && is_trusted(home, here)).unwrap_or(here.join(NAME))
+    upwards(here)
+        .into_iter()
+        .find(|home| home.is_dir() && is_trusted(home, here))
+        .unwrap_or(here.join(NAME))
 }
 
 /// Whoever can write a home can have commands run from it, so another user's is used only from its own folder.
 fn is_trusted(home: &Path, here: &Path) -> bool {
     home == here.join(NAME)
-        || home.metadata().is_ok_and(|found| found.uid() == rustix::process::geteuid().as_raw())
+        || home
+            .metadata()
+            .is_ok_and(|found| found.uid() == rustix::process::geteuid().as_raw())
 }
 
 /// The home for a command that is run in `here`, on the declarations in `source` if it reads any.
@@ -93,11 +105,15 @@ pub(crate) fn find(here: &Path, source: Option<&Path>) -> Result<PathBuf, Unclea
     let near = |folder: &Path| upwards(folder).into_iter().find(|home| is_used(home));
     let applied_in = |folder: &Path| remembered::home_of(folder).filter(|home| is_used(home));
     let of_here = near(here).or_else(|| here.ancestors().find_map(applied_in));
-    let of_source = source.as_deref().and_then(|source| applied_in(source).or_else(|| near(source)));
+    let of_source = source
+        .as_deref()
+        .and_then(|source| applied_in(source).or_else(|| near(source)));
     let mut homes = Vec::from_iter(of_here.into_iter().chain(of_source));
     if homes.is_empty() {
         let repositories = folders.iter().filter_map(|folder| project_around(folder));
-        for tree in BTreeSet::from_iter(repositories.flat_map(|repository| repository.working_trees())) {
+        for tree in
+            BTreeSet::from_iter(repositories.flat_map(|repository| repository.working_trees()))
+        {
             homes.extend(downwards(&tree)?);
         }
     }
@@ -114,12 +130,24 @@ pub(crate) fn find(here: &Path, source: Option<&Path>) -> Result<PathBuf, Unclea
     let own_places = folders.iter().flat_map(|folder| upwards(folder));
     let own_places = Vec::from_iter(own_places.filter(|home| is_trusted(home, here)));
     // Outside a repository, nothing says how far the project reaches.
-    let above = folders.iter().flat_map(|folder| folder.ancestors()).map(|parent| parent.join(NAME));
-    let below = source.as_deref().map(downwards).transpose()?.unwrap_or_default();
-    if let Some(home) =
-        above.filter(|home| is_used(home)).chain(below).find(|home| !own_places.contains(home))
+    let above = folders
+        .iter()
+        .flat_map(|folder| folder.ancestors())
+        .map(|parent| parent.join(NAME));
+    let below = source
+        .as_deref()
+        .map(downwards)
+        .transpose()?
+        .unwrap_or_default();
+    if let Some(home) = above
+        .filter(|home| is_used(home))
+        .chain(below)
+        .find(|home| !own_places.contains(home))
     {
         return Err(UnclearHome::Nearby(home));
     }
-    Ok(own_places.into_iter().find(|home| home.is_dir()).unwrap_or(here.join(NAME)))
+    Ok(own_places
+        .into_iter()
+        .find(|home| home.is_dir())
+        .unwrap_or(here.join(NAME)))
 }

@@ -9,9 +9,17 @@ use trimtab_schemas::canonical;
 
 /// A symbolic link to the home, in the user's state directory as the XDG Base Directory Specification has it.
 fn link_for(source: &Path) -> Option<PathBuf> {
-    let folder = |name| std::env::var_os(name).map(PathBuf::from).filter(|folder| folder.is_absolute());
+    let folder = |name| {
+        std::env::var_os(name)
+            .map(PathBuf::from)
+            .filter(|folder| folder.is_absolute())
+    };
     let state = folder("XDG_STATE_HOME").or_else(|| Some(folder("HOME")?.join(".local/state")))?;
-    Some(state.join("trimtab/homes").join(canonical::sha256_hex(source.as_os_str().as_encoded_bytes())))
+    Some(
+        state
+            .join("trimtab/homes")
+            .join(canonical::sha256_hex(source.as_os_str().as_encoded_bytes())),
+    )
 }
 
 /// `source` must be canonical.

@@ -27,7 +27,11 @@ pub(super) struct Writes {
 impl Writes {
     pub(super) fn new() -> Self {
         let inotify = inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK).ok();
-        Self { inotify, folders: HashMap::new(), open: HashMap::new() }
+        Self {
+            inotify,
+            folders: HashMap::new(),
+            open: HashMap::new(),
+        }
     }
 
     /// Follows the folders of `files` from now on, and takes in what has happened since the last call.
@@ -36,9 +40,13 @@ impl Writes {
         let ends = WatchFlags::CLOSE_WRITE | WatchFlags::DELETE | WatchFlags::MOVE;
         for folder in BTreeSet::from_iter(files.map(|file| parent_of(file))) {
             // What happens to a file after it is deleted says nothing of the file that has its name now.
-            let watch =
-                inotify::add_watch(inotify, folder, ends | WatchFlags::MODIFY | WatchFlags::EXCL_UNLINK);
-            self.folders.extend(watch.ok().zip(folder.canonicalize().ok()));
+            let watch = inotify::add_watch(
+                inotify,
+                folder,
+                ends | WatchFlags::MODIFY | WatchFlags::EXCL_UNLINK,
+            );
+            self.folders
+                .extend(watch.ok().zip(folder.canonicalize().ok()));
         }
         let mut buffer = [MaybeUninit::uninit(); 4096];
         let mut reader = inotify::Reader::new(inotify, &mut buffer);
@@ -47,7 +55,9 @@ impl Writes {
             if event.events().contains(ReadFlags::IGNORED) {
                 self.folders.remove(&event.wd());
             }
-            let Some((folder, name)) = self.folders.get(&event.wd()).zip(event.file_name()) else { continue };
+            let Some((folder, name)) = self.folders.get(&event.wd()).zip(event.file_name()) else {
+                continue;
+            };
             let file = folder.join(OsStr::from_bytes(name.to_bytes()));
             if event.events().contains(ReadFlags::MODIFY) {
                 self.open.insert(file, Instant::now());
@@ -55,12 +65,16 @@ impl Writes {
                 self.open.remove(&file);
             }
         }
-        self.open.retain(|_, written_at| written_at.elapsed() < LONGEST_SILENCE);
+        self.open
+            .retain(|_, written_at| written_at.elapsed() < LONGEST_SILENCE);
     }
 
     /// One of `files`, which are canonical paths, whose writer has not closed it.
     pub(super) fn unclosed(&self, files: &BTreeSet<PathBuf>) -> Option<PathBuf> {
-        files.iter().find(|file| self.open.contains_key(*file)).cloned()
+        files
+            .iter()
+            .find(|file| self.open.contains_key(*file))
+            .cloned()
     }
 }
 

@@ -44,21 +44,39 @@ impl Snapshot {
         let stamp = |file: PathBuf| {
             let found = file.metadata().ok()?;
             let changed_at = (found.ctime(), found.ctime_nsec());
-            Some((file, Stamp { inode: found.ino(), length: found.len(), changed_at }))
+            Some((
+                file,
+                Stamp {
+                    inode: found.ino(),
+                    length: found.len(),
+                    changed_at,
+                },
+            ))
         };
         let files = watched.files();
-        Self { stamps: files.read.into_iter().filter_map(stamp).collect(), beside_code: files.beside_code }
+        Self {
+            stamps: files.read.into_iter().filter_map(stamp).collect(),
+            beside_code: files.beside_code,
+        }
     }
 
     /// The files that are new or edited, each by its canonical path.
     fn edited_since(&self, earlier: &Self) -> BTreeSet<PathBuf> {
-        let edited = self.stamps.iter().filter(|(file, stamp)| earlier.stamps.get(*file) != Some(stamp));
-        edited.filter_map(|(file, _)| file.canonicalize().ok()).collect()
+        let edited = self
+            .stamps
+            .iter()
+            .filter(|(file, stamp)| earlier.stamps.get(*file) != Some(stamp));
+        edited
+            .filter_map(|(file, _)| file.canonicalize().ok())
+            .collect()
     }
 
     fn has_lost_since(&self, earlier: &Self) -> bool {
         let is_lost = |file| self.stamps.get(file).is_none_or(|stamp| stamp.length == 0);
-        earlier.stamps.iter().any(|(file, stamp)| stamp.length > 0 && is_lost(file))
+        earlier
+            .stamps
+            .iter()
+            .any(|(file, stamp)| stamp.length > 0 && is_lost(file))
     }
 }
 
@@ -107,7 +125,10 @@ impl<'a> Watcher<'a> {
     }
 
     /// Takes one look. If there is a finished edit, or nothing has been read yet, it returns what `load` gave.
-    pub(crate) async fn look<T>(&mut self, load: impl AsyncFnOnce() -> Result<T>) -> Option<Result<T>> {
+    pub(crate) async fn look<T>(
+        &mut self,
+        load: impl AsyncFnOnce() -> Result<T>,
+    ) -> Option<Result<T>> {
         let now = Snapshot::of(&self.watched);
         #[cfg(target_os = "linux")]
         self.writes.follow(now.stamps.keys());
@@ -119,7 +140,13 @@ impl<'a> Watcher<'a> {
         }
         let nothing = Snapshot::default();
         let read = self.read.as_ref().unwrap_or(&nothing);
-        if self.seen.1.elapsed() < if now.has_lost_since(read) { LOSS_PAUSE } else { PAUSE } {
+        if self.seen.1.elapsed()
+            < if now.has_lost_since(read) {
+                LOSS_PAUSE
+            } else {
+                PAUSE
+            }
+        {
             return None;
         } else if let Some(unfinished) = self.unfinished(&now.edited_since(read)) {
             self.announce(unfinished);
@@ -141,7 +168,7 @@ impl<'a> Watcher<'a> {
 
     fn find_files_again(&mut self) {
         let own_files = self.settings.own_files();
-        if let Ok(source) = trimtab_producer::load(self.dir, &own_files, &trimtab_worker::builtin_types()) {
+        if let Ok(source) = self.settings.read_source(self.dir) {
             // An error may have stopped loading before it reached the file in which it will be mended.
             if source.errors.is_empty() {
                 self.code_files.clear();
@@ -153,12 +180,20 @@ impl<'a> Watcher<'a> {
 
     fn unfinished(&self, edited: &BTreeSet<PathBuf>) -> Option<Unfinished> {
         #[cfg(target_os = "linux")]
-        if let Some(file) = self.writes.unclosed(edited).or_else(|| writers::open_for_writing(edited)) {
+        if let Some(file) = self
+            .writes
+            .unclosed(edited)
+            .or_else(|| writers::open_for_writing(edited))
+        {
             return Some(Unfinished::OpenForWriting(file));
         }
         let dir = self.dir.canonicalize().ok();
-        let folders =
-            BTreeSet::from_iter(edited.iter().filter_map(|file| file.parent()).chain(dir.as_deref()));
+        let folders = BTreeSet::from_iter(
+            edited
+                .iter()
+                .filter_map(|file| file.parent())
+                .chain(dir.as_deref()),
+        );
         folders
             .into_iter()
             .find_map(|folder| Repository::around(folder)?.unfinished_work())
@@ -172,7 +207,9 @@ impl<'a> Watcher<'a> {
                 Unfinished::OpenForWriting(file) => {
                     format!("waiting for a program to finish writing {}", file.display())
                 }
-                Unfinished::Git(marker) => format!("waiting for git to finish: {} exists", marker.display()),
+                Unfinished::Git(marker) => {
+                    format!("waiting for git to finish: {} exists", marker.display())
+                }
             }));
             self.announced = Some(unfinished);
         }

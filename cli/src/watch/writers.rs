@@ -10,11 +10,19 @@ const OWNER_MAY_WRITE: u32 = 0o200;
 
 /// One of `files`, which are canonical paths.
 pub(super) fn open_for_writing(files: &BTreeSet<PathBuf>) -> Option<PathBuf> {
-    let entries =
-        |folder: &Path| fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path());
-    let mut descriptors = entries(Path::new("/proc")).flat_map(|process| entries(&process.join("fd")));
+    let entries = |folder: &Path| {
+        fs::read_dir(folder)
+            .into_iter()
+            .flatten()
+            .flatten()
+            .map(|entry| entry.path())
+    };
+    let mut descriptors =
+        entries(Path::new("/proc")).flat_map(|process| entries(&process.join("fd")));
     descriptors.find_map(|descriptor| {
-        let file = fs::read_link(&descriptor).ok().filter(|file| files.contains(file))?;
+        let file = fs::read_link(&descriptor)
+            .ok()
+            .filter(|file| files.contains(file))?;
         (descriptor.symlink_metadata().ok()?.mode() & OWNER_MAY_WRITE != 0).then_some(file)
     })
 }

@@ -2,9 +2,9 @@
 
 use trimtab_schemas::{Content, InputCopy, Lane, Module, Slot};
 
-use super::{Callee, Commit, Decision, Need, Placement, Step};
+use super::{Callee, Commit, Decider, Decision, Need, Placement};
 use crate::graph::{self, Gate};
-use crate::lease::{self, Turn};
+use crate::lease::{self, Claim};
 use crate::need::{self, Wanted};
 use crate::rollout::{self, Hold};
 use crate::run::{self, Start};
@@ -18,26 +18,33 @@ enum Launch<'a> {
     OldVersion(&'a Module),
 }
 
-impl Step<'_> {
+impl Decider<'_> {
     fn deliver(mut self, lane: Lane) -> Result<Decision, Need> {
         if let Some(result) = &self.seen.delivered {
             let entry = delivery::finish(&mut self.next, result, self.now, self.fresh);
             self.next.due = due::at(self.now, lane);
             return Ok(self.commit(entry));
         }
-        let lease = self.next.observed.delivery.as_ref().and_then(|state| state.lease);
-        let turn = lease::turn(lease.as_ref(), self.seen.holder, self.now);
-        if let (Some(delivery), Turn::Mine | Turn::Take(_)) = (&self.next.desired.declared.delivery, &turn) {
+        let lease = self
+            .next
+            .observed
+            .delivery
+            .as_ref()
+            .and_then(|state| state.lease);
+        let claim = lease::claim(lease.as_ref(), self.seen.holder, self.now);
+        if let (Some(delivery), Claim::Mine | Claim::Take(_)) =
+            (&self.next.desired.declared.delivery, &claim)
+        {
             self.require_room(Callee::Cluster(delivery.cluster.clone()), lane)?;
         }
-        match turn {
-            Turn::Mine => Err(Need::Deliver),
-            Turn::Take(lease) => {
+        match claim {
+            Claim::Mine => Err(Need::Deliver),
+            Claim::Take(lease) => {
                 self.next.observed.delivery.get_or_insert_default().lease = Some(lease);
                 self.next.due = due::at(lease.until, lane);
                 Ok(self.commit(None))
             }
-            Turn::Theirs(until) => Ok(self.rest_until(until)),
+            Claim::Theirs(until) => Ok(self.rest_until(until)),
         }
     }
 
@@ -126,9 +133,17 @@ impl Step<'_> {
 
     /// Its rollout keeps the change back, and what was applied is checked for drift as before.
     fn hold_back(mut self, hold: &Hold<'_>) -> Result<Decision, Need> {
-        let soaked = if let Hold::Soaking(until) = hold { due::at(*until, Lane::Foreground) } else { None };
+        let soaked = if let Hold::Soaking(until) = hold {
+            due::at(*until, Lane::Foreground)
+        } else {
+            None
+        };
         let timer = due::earlier(soaked, delivery::timer(&self.next));
-        let Some(snapshot) = self.stored.snapshot.as_ref().filter(|_| rollout::has_old_version(self.stored))
+        let Some(snapshot) = self
+            .stored
+            .snapshot
+            .as_ref()
+            .filter(|_| rollout::has_old_version(self.stored))
         else {
             return self.rest_with(timer);
         };
@@ -154,10 +169,10 @@ impl Step<'_> {
             Gate::Unread(paths) => return Err(Need::Ancestors(paths)),
             Gate::WaitingOn(ancestor)
                 if wanted.lane == Lane::Foreground
-                    && !self.next.observed.hurried
+                    && !self.next.observed.priority_boosted
                     && graph::is_in_background(&self.seen.ancestors, &ancestor) =>
             {
-                (self.next.observed.hurried, self.next.outbox.hurry) = (true, true);
+                (self.next.observed.priority_boosted, self.next.outbox.hurry) = (true, true);
                 self.stay_due(Lane::Foreground);
                 return Ok(self.commit(None));
             }
@@ -165,8 +180,11 @@ impl Step<'_> {
             Gate::Open => {}
         }
         if let Some(member) = self.next.member {
-            let state =
-                if member.started { None } else { Some(self.seen.rollout.as_ref().ok_or(Need::Rollout)?) };
+            let state = if member.started {
+                None
+            } else {
+                Some(self.seen.rollout.as_ref().ok_or(Need::Rollout)?)
+            };
             if let Some(hold) = state.and_then(|state| rollout::hold(&self.next, state, self.now)) {
                 return self.hold_back(&hold);
             }
@@ -182,17 +200,26 @@ impl Step<'_> {
                 return self.take_slot(&pool, size, wanted.lane);
             }
         }
-        match self.seen.parent_outputs.as_ref().ok_or(Need::ParentOutputs)? {
+        match self
+            .seen
+            .parent_outputs
+            .as_ref()
+            .ok_or(Need::ParentOutputs)?
+        {
             Ok(outputs) => self.launch(wanted, Launch::Apply(outputs)),
-            Err(cause) => Ok(self.refuse(&wanted, cause)),
+            Err(error) => Ok(self.refuse(&wanted, &error.cause)),
         }
     }
 
     fn launch(mut self, wanted: Wanted, launch: Launch<'_>) -> Result<Decision, Need> {
-        let (account, cap) = (slots::of_account(&self.next), self.next.desired.declared.cap);
+        let (account, cap) = (
+            slots::of_account(&self.next),
+            self.next.desired.declared.cap,
+        );
         if self.give_back(|name, _| name == account && cap.is_none())? {
             return Ok(self.commit(None));
-        } else if let Some(cap) = cap.filter(|_| self.next.slots.get(&account) != Some(&Slot::Held)) {
+        } else if let Some(cap) = cap.filter(|_| self.next.slots.get(&account) != Some(&Slot::Held))
+        {
             return self.take_slot(&account, cap, wanted.lane);
         }
         let module = || {
@@ -210,21 +237,32 @@ impl Step<'_> {
                 .ok_or_else(|| Need::Placement(Box::new(module()), wanted.lane))?
             {
                 Placement::At(place) => {
-                    let parent_outputs =
-                        if let Launch::Apply(outputs) = launch { Some(outputs.clone()) } else { None };
+                    let parent_outputs = if let Launch::Apply(outputs) = launch {
+                        Some(outputs.clone())
+                    } else {
+                        None
+                    };
                     if parent_outputs.is_some() && self.seen.reads_sensitive_outputs {
                         self.next.observed.input_copy = InputCopy::Present;
                     }
-                    let start = Start { id: self.fresh, wanted, place: place.clone(), parent_outputs };
+                    let start = Start {
+                        id: self.fresh,
+                        wanted,
+                        place: place.clone(),
+                        parent_outputs,
+                    };
                     match launch {
-                        Launch::OldVersion(_) => run::start_old_version(&mut self.next, start, self.now),
+                        Launch::OldVersion(_) => {
+                            run::start_old_version(&mut self.next, start, self.now)
+                        }
                         _ => run::start(&mut self.next, start, &self.seen.ancestors, self.now),
                     }
                     self.commit(None)
                 }
                 // A refusal would answer the change, so this check is only skipped.
                 Placement::Refused(_) if matches!(launch, Launch::OldVersion(_)) => {
-                    (self.next.observed.ended_at, self.next.observed.retry_at) = (Some(self.now), None);
+                    (self.next.observed.ended_at, self.next.observed.retry_at) =
+                        (Some(self.now), None);
                     self.stay_due(wanted.lane);
                     self.commit(None)
                 }
@@ -238,7 +276,14 @@ impl Step<'_> {
     }
 
     fn refuse(mut self, wanted: &Wanted, cause: &str) -> Decision {
-        let entry = run::refuse(&mut self.next, wanted, cause, &self.seen.ancestors, self.now, self.fresh);
+        let entry = run::refuse(
+            &mut self.next,
+            wanted,
+            cause,
+            &self.seen.ancestors,
+            self.now,
+            self.fresh,
+        );
         self.commit(Some(entry))
     }
 }

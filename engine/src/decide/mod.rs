@@ -1,28 +1,38 @@
 //! What a delivery does next.
 
 mod between_runs;
+mod decision;
+mod observations;
 mod running;
-mod words;
 
 use trimtab_schemas::{
-    Backlog, Due, Fanout, HistoryEntry, Id, InputCopy, Lane, Outbox, Place, Pool, PoolChange, Record,
-    RolloutState, Slot, Timestamp,
+    Backlog, Due, Fanout, HistoryEntry, Id, InputCopy, Lane, Outbox, Place, Pool, PoolChange,
+    Record, RolloutState, Slot, Timestamp, Trouble,
 };
 
-pub use self::words::{
-    Callee, Commit, Decision, Flushed, Liveness, Need, Observations, Placement, RunState, Setback, Stepped,
+pub use self::decision::{Commit, Decision, Need};
+pub use self::observations::{
+    Callee, Flushed, Liveness, Observations, Placement, RunState, Setback, Stepped,
 };
 use crate::{clock, delivery, due, slots, trouble};
 
 /// `fresh` names the run or refusal that this decision may begin.
 pub fn decide(record: &Record, seen: &Observations, now: Timestamp, fresh: Id) -> Decision {
-    let mut step = Step { pool: None, rollout: None, stored: record, next: record.clone(), seen, now, fresh };
-    clock::correct(&mut step.next, now);
-    step.decide().unwrap_or_else(Decision::Need)
+    let mut decider = Decider {
+        pool: None,
+        rollout: None,
+        stored: record,
+        next: record.clone(),
+        seen,
+        now,
+        fresh,
+    };
+    clock::correct(&mut decider.next, now);
+    decider.decide().unwrap_or_else(Decision::Need)
 }
 
 /// Changes gather in `next`, so that clearing the outbox shares a write with whatever follows it.
-struct Step<'a> {
+struct Decider<'a> {
     pool: Option<PoolChange>,
     rollout: Option<RolloutState>,
     stored: &'a Record,
@@ -32,7 +42,7 @@ struct Step<'a> {
     fresh: Id,
 }
 
-impl Step<'_> {
+impl Decider<'_> {
     fn decide(mut self) -> Result<Decision, Need> {
         let has_more_dependants = self.empty_outbox()?;
         if let Some(setback) = &self.seen.setback {
@@ -51,9 +61,17 @@ impl Step<'_> {
     /// the way of nothing. Returns whether another page of dependants is left.
     fn empty_outbox(&mut self) -> Result<bool, Need> {
         let is_due = |backlog: &&Backlog| {
-            self.seen.flushed.as_ref().map_or(backlog.trouble.retry_at <= self.now, |tried| tried.has_backlog)
+            self.seen
+                .flushed
+                .as_ref()
+                .map_or(backlog.trouble.retry_at <= self.now, |tried| {
+                    tried.has_backlog
+                })
         };
-        let (backlog, mut outbox) = (self.next.backlog.as_deref().filter(is_due), self.next.outbox.clone());
+        let (backlog, mut outbox) = (
+            self.next.backlog.as_deref().filter(is_due),
+            self.next.outbox.clone(),
+        );
         if let Some(backlog) = backlog {
             outbox = trouble::merged(backlog.outbox.clone(), outbox);
         }
@@ -62,7 +80,9 @@ impl Step<'_> {
                 return Ok(false);
             }
             let last_run = self.next.observed.last_run.as_ref();
-            if let Some(run) = last_run.filter(|run| outbox.clean_up && matches!(run.place, Place::Job(_))) {
+            if let Some(run) =
+                last_run.filter(|run| outbox.clean_up && matches!(run.place, Place::Job(_)))
+            {
                 self.require_room(Callee::Jobs, run.lane)?;
             }
             return Err(Need::Flush(Box::new(outbox), backlog.is_some()));
@@ -78,20 +98,44 @@ impl Step<'_> {
             self.fresh,
         );
         let rest = outbox.dependants.zip(flushed.more_after.clone());
-        let dependants = rest.map(|(fanout, after)| Fanout { after: Some(after), ..fanout });
-        self.next.outbox = Outbox { dependants, ..Outbox::default() };
+        let dependants = rest.map(|(fanout, after)| Fanout {
+            after: Some(after),
+            ..fanout
+        });
+        self.next.outbox = Outbox {
+            dependants,
+            ..Outbox::default()
+        };
         Ok(!self.next.outbox.is_empty())
     }
 
     fn require_room(&self, callee: Callee, lane: Lane) -> Result<(), Need> {
-        let lane = if self.next.observed.hurried { Lane::Foreground } else { lane };
-        if self.seen.room.as_ref() == Some(&callee) { Ok(()) } else { Err(Need::Room(callee, lane)) }
+        let lane = if self.next.observed.priority_boosted {
+            Lane::Foreground
+        } else {
+            lane
+        };
+        if self.seen.may_call.as_ref() == Some(&callee) {
+            Ok(())
+        } else {
+            Err(Need::CallPermit(callee, lane))
+        }
     }
 
     /// Records why the resource cannot go on, and sets the timer for the next try. Meanwhile it keeps no other
     /// resource from a slot, unless its run may be alive.
     fn stall(mut self, setback: &Setback) -> Result<Decision, Need> {
-        let stall = trouble::again(self.next.stall.as_ref(), &setback.cause, self.now, self.fresh);
+        let stall = Trouble {
+            root_cause: setback.error.root_cause_to_store(),
+            class: setback.class,
+            is_out_of_sight: setback.run == Liveness::OutOfSight,
+            ..trouble::again(
+                self.next.stall.as_ref(),
+                &setback.error.cause,
+                self.now,
+                self.fresh,
+            )
+        };
         let has_slot = self.next.slots.keys().any(|name| slots::is_for_a_run(name));
         let is_postponed =
             setback.run == Liveness::NeverStarted || (setback.run == Liveness::Idle && has_slot);
@@ -104,8 +148,8 @@ impl Step<'_> {
             self.stay_due(Lane::Foreground);
             return Ok(self.commit(None));
         }
-        let is_idle =
-            self.next.run.as_ref().is_none_or(|run| run.is_postponed) || setback.run == Liveness::Ended;
+        let is_idle = self.next.run.as_ref().is_none_or(|run| run.is_postponed)
+            || setback.run == Liveness::Ended;
         let is_spare = |name: &str, slot: &Slot| {
             (is_idle && slots::is_for_a_run(name)) || matches!(slot, Slot::Waiting(_))
         };
@@ -118,18 +162,31 @@ impl Step<'_> {
     }
 
     fn rest_stalled(mut self, retry_at: Timestamp) -> Decision {
-        self.next.due = due::earlier(due::at(retry_at, Lane::Foreground), trouble::backlog_timer(&self.next));
-        if self.next == *self.stored { Decision::Rest } else { self.write(None, true) }
+        self.next.due = due::earlier(
+            due::at(retry_at, Lane::Foreground),
+            trouble::backlog_timer(&self.next),
+        );
+        if self.next == *self.stored {
+            Decision::Rest
+        } else {
+            self.write(None, true)
+        }
     }
 
     fn pool(&self, name: &str, size: Option<usize>) -> Result<Pool, Need> {
         let seen = self.seen.pool.as_ref().filter(|(seen, _)| seen == name);
-        seen.map(|(_, pool)| pool.clone()).ok_or_else(|| Need::Pool(name.to_owned(), size))
+        seen.map(|(_, pool)| pool.clone())
+            .ok_or_else(|| Need::Pool(name.to_owned(), size))
     }
 
     /// Gives back one slot, or place in a line, that `is_spare`. True if that is to be committed.
     fn give_back(&mut self, is_spare: impl Fn(&str, &Slot) -> bool) -> Result<bool, Need> {
-        let Some((name, _)) = self.stored.slots.iter().find(|(name, slot)| is_spare(name, slot)) else {
+        let Some((name, _)) = self
+            .stored
+            .slots
+            .iter()
+            .find(|(name, slot)| is_spare(name, slot))
+        else {
             return Ok(false);
         };
         let pool = self.pool(name, None)?;
@@ -151,18 +208,34 @@ impl Step<'_> {
     }
 
     fn is_paused(&self) -> Result<bool, Need> {
-        Ok(self.seen.pauses.as_ref().ok_or(Need::Pauses)?.of(&self.stored.path).is_some())
+        Ok(self
+            .seen
+            .pauses
+            .as_ref()
+            .ok_or(Need::Pauses)?
+            .of(&self.stored.path)
+            .is_some())
     }
 
     /// `resume` wakes it. While one is under way, that may have happened already.
     fn timer_while_paused(&self) -> Option<Due> {
-        self.seen.pauses.as_ref().filter(|pauses| pauses.is_resuming(&self.stored.path))?;
-        self.next.due.filter(|due| due::has_fallen(due, self.now)).or(due::at(self.now, Lane::Foreground))
+        self.seen
+            .pauses
+            .as_ref()
+            .filter(|pauses| pauses.is_resuming(&self.stored.path))?;
+        self.next
+            .due
+            .filter(|due| due::has_fallen(due, self.now))
+            .or(due::at(self.now, Lane::Foreground))
     }
 
     /// Work is left, so a sweep must find the record if this worker dies.
     fn stay_due(&mut self, lane: Lane) {
-        if !self.next.due.is_some_and(|due| due::has_fallen(&due, self.now)) {
+        if !self
+            .next
+            .due
+            .is_some_and(|due| due::has_fallen(&due, self.now))
+        {
             self.next.due = due::at(self.now, lane);
         }
     }
@@ -201,7 +274,11 @@ impl Step<'_> {
     fn rest(mut self) -> Decision {
         self.next.stall = None;
         self.next.due = due::earlier(self.next.due, trouble::backlog_timer(&self.next));
-        if self.next == *self.stored { Decision::Rest } else { self.write(None, true) }
+        if self.next == *self.stored {
+            Decision::Rest
+        } else {
+            self.write(None, true)
+        }
     }
 
     fn commit(self, history: Option<HistoryEntry>) -> Decision {

@@ -2,29 +2,31 @@
 
 use trimtab_schemas::{Lane, Place, Run, Slot, Timestamp};
 
-use super::{Callee, Decision, Need, RunState, Step, Stepped};
-use crate::lease::{self, Turn};
+use super::{Callee, Decider, Decision, Need, RunState, Stepped};
+use crate::lease::{self, Claim};
 use crate::{due, run, slots};
 
 const ENDING_LOOK: std::time::Duration = std::time::Duration::from_secs(3);
 
-impl Step<'_> {
+impl Decider<'_> {
     pub(super) fn follow(mut self, run: Run) -> Result<Decision, Need> {
         if run.is_postponed {
             return self.follow_postponed(run);
         } else if let (Place::Worker(current), None) = (&run.place, &self.seen.run) {
-            let turn = lease::turn(Some(current), self.seen.holder, self.now);
-            if let Turn::Theirs(until) = turn {
+            let claim = lease::claim(Some(current), self.seen.holder, self.now);
+            if let Claim::Theirs(until) = claim {
                 return Ok(self.rest_until(until));
             }
-            let is_paused = run.step.as_ref().is_some_and(|step| step.only_waits()) && self.is_paused()?;
+            let is_paused =
+                run.step.as_ref().is_some_and(|step| step.only_waits()) && self.is_paused()?;
             let needed = slots::for_next_step(&self.next, &run);
             let has_job = run.step.as_ref().is_some_and(|step| step.job.is_some());
-            let missing =
-                needed.iter().find(|(name, _)| !has_job && self.next.slots.get(name) != Some(&Slot::Held));
-            if self
-                .give_back(|name, _| slots::is_for_a_run(name) && needed.iter().all(|(own, _)| own != name))?
-            {
+            let missing = needed
+                .iter()
+                .find(|(name, _)| !has_job && self.next.slots.get(name) != Some(&Slot::Held));
+            if self.give_back(|name, _| {
+                slots::is_for_a_run(name) && needed.iter().all(|(own, _)| own != name)
+            })? {
                 return Ok(self.commit(None));
             } else if is_paused {
                 self.next.due = self.timer_while_paused();
@@ -33,7 +35,7 @@ impl Step<'_> {
                 return self.take_slot(name, *size, run.lane);
             }
             self.require_room(Callee::Account(self.next.path.account()), run.lane)?;
-            if let Turn::Take(lease) = turn {
+            if let Claim::Take(lease) = claim {
                 return Ok(self.move_run(run, Place::Worker(lease)));
             }
         } else if let Place::Job(_) = run.place {
@@ -49,11 +51,18 @@ impl Step<'_> {
             RunState::Moved(place) => return Ok(self.move_run(run, place.clone())),
             RunState::Stepped(stepped) => return Ok(self.record_step(run, stepped)),
             RunState::Ending
-                if self.next.due.is_none_or(|due| due.at > soon || due::has_fallen(&due, self.now)) =>
+                if self
+                    .next
+                    .due
+                    .is_none_or(|due| due.at > soon || due::has_fallen(&due, self.now)) =>
             {
                 self.next.due = due::at(soon, Lane::Foreground);
             }
-            _ if self.next.due.is_none_or(|due| due::has_fallen(&due, self.now)) => {
+            _ if self
+                .next
+                .due
+                .is_none_or(|due| due::has_fallen(&due, self.now)) =>
+            {
                 self.next.due = due::next_look(&run, self.now)
             }
             _ => {}
@@ -66,19 +75,29 @@ impl Step<'_> {
         let retry_at = self.next.stall.as_ref().map(|stall| stall.retry_at);
         if let Some(retry_at) = retry_at.filter(|retry_at| *retry_at > self.now) {
             let has_given_back = self.give_back(|name, _| slots::is_for_a_run(name))?;
-            return Ok(if has_given_back { self.commit(None) } else { self.rest_stalled(retry_at) });
+            return Ok(if has_given_back {
+                self.commit(None)
+            } else {
+                self.rest_stalled(retry_at)
+            });
         }
-        let (account, cap) = (slots::of_account(&self.next), self.next.desired.declared.cap);
+        let (account, cap) = (
+            slots::of_account(&self.next),
+            self.next.desired.declared.cap,
+        );
         // A step takes the slots that it needs by itself.
-        let needs_slot =
-            !matches!(run.place, Place::Worker(_)) && self.next.slots.get(&account) != Some(&Slot::Held);
+        let needs_slot = !matches!(run.place, Place::Worker(_))
+            && self.next.slots.get(&account) != Some(&Slot::Held);
         if self.give_back(|name, _| name == account && cap.is_none())? {
             return Ok(self.commit(None));
         } else if let Some(cap) = cap.filter(|_| needs_slot) {
             return self.take_slot(&account, cap, run.lane);
         }
         self.stay_due(run.lane);
-        self.next.run = Some(Run { is_postponed: false, ..run });
+        self.next.run = Some(Run {
+            is_postponed: false,
+            ..run
+        });
         Ok(self.commit(None))
     }
 
@@ -92,9 +111,11 @@ impl Step<'_> {
             .keys()
             .any(|name| slots::is_for_a_run(name) && needed.iter().all(|(own, _)| own != name));
         let is_outdated = run::is_superseded(&self.next, &run) && stepped.step.job.is_none();
-        let (Some(look_at), Place::Worker(lease), false) =
-            (stepped.look_at, &mut run.place, has_spare_slot || is_outdated)
-        else {
+        let (Some(look_at), Place::Worker(lease), false) = (
+            stepped.look_at,
+            &mut run.place,
+            has_spare_slot || is_outdated,
+        ) else {
             let place = run.place.clone();
             return self.move_run(run, place);
         };

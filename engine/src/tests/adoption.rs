@@ -5,11 +5,18 @@ use super::delivery::delivered_to;
 use super::world::{World, path};
 use crate::{Phase, adopt};
 
-fn adopted(status: TheirStatus, action: Action, delete: bool) -> World {
+fn adopted(status: QontractStatus, action: Action, delete: bool) -> World {
     let mut world = World::default();
-    let mut declared = Declared { delete, ..delivered_to("orders") };
-    declared.module.tree = Some(TreeModule { overrides: None, outputs_image: "o".into(), must_output: true });
-    let row = TheirRow {
+    let mut declared = Declared {
+        delete,
+        ..delivered_to("orders")
+    };
+    declared.module.tree = Some(TreeModule {
+        overrides: None,
+        outputs_image: "o".into(),
+        must_output: true,
+    });
+    let row = QontractRow {
         resource_hash: String::new(),
         key: path("db").to_string(),
         path: path("db"),
@@ -31,20 +38,31 @@ fn adopted(status: TheirStatus, action: Action, delete: bool) -> World {
         adopted_hash: None,
         module,
     };
-    let snapshot = (status != TheirStatus::NotExists).then_some(snapshot);
-    world
-        .records
-        .insert(path("db"), Some(adopt(&row, declared, snapshot, world.now, uuid::Uuid::max().into())));
+    let snapshot = (status != QontractStatus::NotExists).then_some(snapshot);
+    world.records.insert(
+        path("db"),
+        Some(adopt(
+            &row,
+            declared,
+            snapshot,
+            world.now,
+            uuid::Uuid::max().into(),
+        )),
+    );
     world
 }
 
 /// What the first run after adoption is, under the conditions of one line of their table.
 fn our_decision(line: &Value) -> Option<String> {
-    let status: TheirStatus = serde_json::from_value(line["status"].clone()).unwrap();
+    let status: QontractStatus = serde_json::from_value(line["status"].clone()).unwrap();
     let delete = line["action"] == "Destroy";
     let mut world = adopted(
         status,
-        if status == TheirStatus::DeleteInProgress { Action::Destroy } else { Action::Apply },
+        if status == QontractStatus::DeleteInProgress {
+            Action::Destroy
+        } else {
+            Action::Apply
+        },
         delete,
     );
     world.edit("db", |declared| {
@@ -56,8 +74,15 @@ fn our_decision(line: &Value) -> Option<String> {
             declared.module.tree.as_mut().unwrap().overrides = Some("changed".into());
         }
     });
-    world.advance(if line["drift_expired"] == true { 200_000 } else { 60 });
-    world.started.first().map(|run| run.split(' ').nth(1).unwrap().to_owned())
+    world.advance(if line["drift_expired"] == true {
+        200_000
+    } else {
+        60
+    });
+    world
+        .started
+        .first()
+        .map(|run| run.split(' ').nth(1).unwrap().to_owned())
 }
 
 #[test]
@@ -68,7 +93,10 @@ fn our_decisions_are_theirs_but_for_their_known_faults() {
         .collect();
     assert_eq!(lines.len(), 144);
     for line in lines {
-        let (action, status) = (line["action"].as_str().unwrap(), line["status"].as_str().unwrap());
+        let (action, status) = (
+            line["action"].as_str().unwrap(),
+            line["status"].as_str().unwrap(),
+        );
         let edited = line["spec_changed"] == true || line["overridden_changed"] == true;
         let runs = match (action, status) {
             // They never act on these deletions.
@@ -77,15 +105,22 @@ fn our_decisions_are_theirs_but_for_their_known_faults() {
             (_, "DELETED" | "ABANDONED") => action == "Destroy" || edited,
             _ => line["decision"] != "NOOP",
         };
-        assert_eq!(our_decision(&line), runs.then(|| action.to_owned()), "{line}");
+        assert_eq!(
+            our_decision(&line),
+            runs.then(|| action.to_owned()),
+            "{line}"
+        );
     }
 }
 
 #[test]
 fn adoption_starts_no_destroy_and_no_apply_of_what_is_marked_for_deletion() {
-    for status in
-        [TheirStatus::Created, TheirStatus::Error, TheirStatus::ReconciliationRequested, TheirStatus::Deleted]
-    {
+    for status in [
+        QontractStatus::Created,
+        QontractStatus::Error,
+        QontractStatus::ReconciliationRequested,
+        QontractStatus::Deleted,
+    ] {
         let mut world = adopted(status, Action::Apply, true);
         world.advance(3600);
         assert!(world.started.is_empty(), "{status}");
@@ -94,7 +129,7 @@ fn adoption_starts_no_destroy_and_no_apply_of_what_is_marked_for_deletion() {
 
 #[test]
 fn a_destroy_in_flight_whose_mark_is_gone_is_followed_by_an_apply() {
-    let mut world = adopted(TheirStatus::DeleteInProgress, Action::Destroy, false);
+    let mut world = adopted(QontractStatus::DeleteInProgress, Action::Destroy, false);
     assert_eq!(world.phase("db"), Phase::Running);
     world.converge();
     assert_eq!(world.started, ["db Apply 2"]);
@@ -102,12 +137,18 @@ fn a_destroy_in_flight_whose_mark_is_gone_is_followed_by_an_apply() {
 
 #[test]
 fn a_channels_new_version_waits_for_the_next_run() {
-    let mut world = adopted(TheirStatus::Created, Action::Apply, false);
-    let newer = Program::Image { image: "i".into(), version: "2".into() };
+    let mut world = adopted(QontractStatus::Created, Action::Apply, false);
+    let newer = Program::Image {
+        image: "i".into(),
+        version: "2".into(),
+    };
     world.edit("db", |declared| declared.module.program = newer.clone());
     world.drain();
     assert!(world.started.is_empty() && world.deliveries == 0);
     world.request("db", "r");
     world.drain();
-    assert_eq!(world.record("db").snapshot.as_ref().unwrap().module.program, newer);
+    assert_eq!(
+        world.record("db").snapshot.as_ref().unwrap().module.program,
+        newer
+    );
 }

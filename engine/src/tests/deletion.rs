@@ -51,8 +51,13 @@ fn a_resource_whose_only_apply_failed_is_still_destroyed() {
 #[test]
 fn dependants_are_destroyed_before_their_parents() {
     let mut world = World::ready(&[("a", &[]), ("b", &["a"]), ("c", &["b"])]);
-    ["a", "b", "c"].into_iter().for_each(|name| delete(&mut world, name));
-    assert_eq!((world.phase("a"), world.record("a").due), (Phase::Waiting, None));
+    ["a", "b", "c"]
+        .into_iter()
+        .for_each(|name| delete(&mut world, name));
+    assert_eq!(
+        (world.phase("a"), world.record("a").due),
+        (Phase::Waiting, None)
+    );
     world.converge();
     assert_eq!(world.started, ["c Destroy 2", "b Destroy 2", "a Destroy 2"]);
     assert!(world.records.is_empty() && world.edges.is_empty());
@@ -66,7 +71,10 @@ fn a_former_parent_is_destroyed_only_after_its_dependant_has_moved_off_it() {
     world.fail("app");
     world.advance(60);
     world.converge();
-    assert_eq!(world.started, ["app Apply 2", "app Apply 2", "old Destroy 2"]);
+    assert_eq!(
+        world.started,
+        ["app Apply 2", "app Apply 2", "old Destroy 2"]
+    );
 }
 
 #[test]
@@ -75,7 +83,9 @@ fn a_dependency_that_was_being_reversed_does_not_deadlock_the_destroys() {
     world.declare("a", declared("2", &[]));
     world.declare("b", declared("2", &["a"]));
     world.fail("a");
-    ["a", "b"].into_iter().for_each(|name| delete(&mut world, name));
+    ["a", "b"]
+        .into_iter()
+        .for_each(|name| delete(&mut world, name));
     world.converge();
     assert_eq!(world.started, ["a Apply 2", "a Destroy 3", "b Destroy 3"]);
 }
@@ -88,12 +98,22 @@ fn a_destroy_gets_the_input_and_module_last_run_until_the_module_is_edited() {
         declared.module = module("newer", "/here");
     });
     delete(&mut world, "db");
-    let snapshot = |world: &World| world.record("db").snapshot.clone().map(|s| (s.input, s.module)).unwrap();
+    let snapshot = |world: &World| {
+        world
+            .record("db")
+            .snapshot
+            .clone()
+            .map(|s| (s.input, s.module))
+            .unwrap()
+    };
     assert_eq!(snapshot(&world), (Content::of("1"), module("run", "/here")));
     world.fail("db");
     world.edit("db", |declared| declared.module = module("mended", "/here"));
     world.drain();
-    assert_eq!(snapshot(&world), (Content::of("1"), module("mended", "/here")));
+    assert_eq!(
+        snapshot(&world),
+        (Content::of("1"), module("mended", "/here"))
+    );
 }
 
 #[test]
@@ -101,7 +121,10 @@ fn a_destroy_follows_a_checkout_that_has_moved() {
     let mut world = World::ready(&[("db", &[])]);
     world.edit("db", |declared| declared.module = module("run", "/there"));
     delete(&mut world, "db");
-    assert_eq!(world.record("db").snapshot.as_ref().unwrap().module, module("run", "/there"));
+    assert_eq!(
+        world.record("db").snapshot.as_ref().unwrap().module,
+        module("run", "/there")
+    );
 }
 
 #[test]
@@ -132,17 +155,25 @@ fn an_input_whose_module_never_executed_is_not_the_one_destroyed() {
         world.fail(name);
         delete(&mut world, name);
     }
-    assert_eq!(world.record("db").snapshot.as_ref().unwrap().input, Content::of("1"));
+    assert_eq!(
+        world.record("db").snapshot.as_ref().unwrap().input,
+        Content::of("1")
+    );
     assert!(world.get("never").is_none());
 }
 
 #[test]
 fn a_destroy_whose_old_module_cannot_be_started_turns_to_the_declared_one() {
     let mut world = World::ready(&[("db", &[])]);
-    world.edit("db", |declared| declared.module = module("renamed", "/here"));
+    world.edit("db", |declared| {
+        declared.module = module("renamed", "/here")
+    });
     delete(&mut world, "db");
     world.cannot_start = true;
     world.fail("db");
     world.advance(60);
-    assert_eq!(world.record("db").snapshot.as_ref().unwrap().module, module("renamed", "/here"));
+    assert_eq!(
+        world.record("db").snapshot.as_ref().unwrap().module,
+        module("renamed", "/here")
+    );
 }

@@ -1,10 +1,10 @@
-use trimtab_schemas::{Content, Declared, Delivery};
+use trimtab_schemas::{Content, Declared, OutputDelivery};
 
 use super::world::{World, declared, path};
 use crate::{Decision, Need, Observations, Phase, decide, lease};
 
 pub(super) fn delivered_to(namespace: &str) -> Declared {
-    let delivery = Delivery {
+    let delivery = OutputDelivery {
         secret_store_path: "p".into(),
         cluster: "c".into(),
         connection: None,
@@ -13,7 +13,10 @@ pub(super) fn delivered_to(namespace: &str) -> Declared {
         annotations: Default::default(),
         templates: None,
     };
-    Declared { delivery: Some(delivery), ..declared("1", &[]) }
+    Declared {
+        delivery: Some(delivery),
+        ..declared("1", &[])
+    }
 }
 
 fn in_an_outage() -> World {
@@ -28,10 +31,16 @@ fn in_an_outage() -> World {
 #[test]
 fn an_outage_retries_the_delivery_alone_and_stops_no_dependant() {
     let mut world = in_an_outage();
-    assert_eq!((world.phase("db"), world.phase("replica")), (Phase::Retrying, Phase::Ready));
+    assert_eq!(
+        (world.phase("db"), world.phase("replica")),
+        (Phase::Retrying, Phase::Ready)
+    );
     (0..3).for_each(|_| world.advance(60));
     assert_eq!((world.phase("db"), world.deliveries), (Phase::Parked, 3));
-    assert_eq!(world.dead_letters, ["cannot deliver its outputs: the cluster is down"]);
+    assert_eq!(
+        world.dead_letters,
+        ["cannot deliver its outputs: the cluster is down"]
+    );
     world.outage = None;
     world.advance(3600);
     assert_eq!(world.phase("db"), Phase::Ready);
@@ -43,7 +52,14 @@ fn redriving_a_deliverys_dead_letter_runs_no_module() {
     let mut world = in_an_outage();
     (0..2).for_each(|_| world.advance(60));
     world.outage = None;
-    let letter = world.record("db").observed.delivery.as_ref().unwrap().dead_letter.unwrap();
+    let letter = world
+        .record("db")
+        .observed
+        .delivery
+        .as_ref()
+        .unwrap()
+        .dead_letter
+        .unwrap();
     world.request("db", &letter.to_string());
     world.drain();
     assert_eq!((world.phase("db"), world.started.len()), (Phase::Ready, 2));
@@ -64,7 +80,9 @@ fn a_delivery_does_not_hide_the_next_runs_failure() {
 #[test]
 fn delete_set_while_the_delivery_is_pending_destroys() {
     let mut world = in_an_outage();
-    ["replica", "db"].into_iter().for_each(|name| world.edit(name, |declared| declared.delete = true));
+    ["replica", "db"]
+        .into_iter()
+        .for_each(|name| world.edit(name, |declared| declared.delete = true));
     world.converge();
     assert!(world.records.is_empty() && world.deliveries == 1);
 }
@@ -77,20 +95,26 @@ fn a_new_target_and_the_routine_check_deliver_without_a_run() {
     world.declare("db", delivered_to("billing"));
     world.drain();
     world.advance(3600);
-    assert_eq!((world.deliveries, world.started.len(), world.phase("db")), (3, 1, Phase::Ready));
+    assert_eq!(
+        (world.deliveries, world.started.len(), world.phase("db")),
+        (3, 1, Phase::Ready)
+    );
 }
 
 #[test]
 fn another_workers_lease_is_respected_until_it_ends() {
     let mut world = in_an_outage();
     world.advance(1);
-    let (holder, other) = (uuid::Uuid::from_u128(7).into(), uuid::Uuid::from_u128(8).into());
+    let (holder, other) = (
+        uuid::Uuid::from_u128(7).into(),
+        uuid::Uuid::from_u128(8).into(),
+    );
     let mut record = crate::redeliver(world.records[&path("db")].as_ref().unwrap(), world.now);
     let lease = lease::fresh(holder, world.now);
     record.observed.delivery.as_mut().unwrap().lease = Some(lease);
     let seen = |holder| Observations {
         holder,
-        room: Some(crate::Callee::Cluster("c".into())),
+        may_call: Some(crate::Callee::Cluster("c".into())),
         ..Default::default()
     };
     let decision = |holder, now| decide(&record, &seen(holder), now, holder);
@@ -99,5 +123,15 @@ fn another_workers_lease_is_respected_until_it_ends() {
     let Decision::Commit(taken) = decision(other, lease.until) else {
         panic!("the lease was not taken over")
     };
-    assert_eq!(taken.record.observed.delivery.unwrap().lease.unwrap().holder, other);
+    assert_eq!(
+        taken
+            .record
+            .observed
+            .delivery
+            .unwrap()
+            .lease
+            .unwrap()
+            .holder,
+        other
+    );
 }

@@ -10,7 +10,14 @@ fn a_parent_and_its_dependant_added_together_run_in_order() {
     world.declare("cluster", declared("1", &[]));
     world.drain();
     let waiting = world.record("connector");
-    assert_eq!((world.phase("connector"), waiting.due, waiting.observed.attempts), (Phase::Waiting, None, 0));
+    assert_eq!(
+        (
+            world.phase("connector"),
+            waiting.due,
+            waiting.observed.attempts
+        ),
+        (Phase::Waiting, None, 0)
+    );
     world.converge();
     assert_eq!(world.started, ["cluster Apply 1", "connector Apply 1"]);
 }
@@ -23,7 +30,10 @@ fn a_replica_that_was_running_when_its_parent_finished_runs_again() {
     world.change("db");
     world.succeed("db");
     world.converge();
-    assert_eq!(world.started, ["replica Apply 2", "db Apply 2", "replica Apply 2"]);
+    assert_eq!(
+        world.started,
+        ["replica Apply 2", "db Apply 2", "replica Apply 2"]
+    );
 }
 
 #[test]
@@ -46,11 +56,25 @@ fn a_failed_parent_starts_nothing_and_blocks_what_waits_once_parked() {
 
 #[test]
 fn the_last_node_of_an_uneven_diamond_runs_once() {
-    let mut world =
-        World::ready(&[("a", &[]), ("b", &["a"]), ("y", &["a"]), ("z", &["y"]), ("d", &["b", "z"])]);
+    let mut world = World::ready(&[
+        ("a", &[]),
+        ("b", &["a"]),
+        ("y", &["a"]),
+        ("z", &["y"]),
+        ("d", &["b", "z"]),
+    ]);
     world.change("a");
     world.converge();
-    assert_eq!(world.started, ["a Apply 2", "b Apply 1", "y Apply 1", "z Apply 1", "d Apply 1"]);
+    assert_eq!(
+        world.started,
+        [
+            "a Apply 2",
+            "b Apply 1",
+            "y Apply 1",
+            "z Apply 1",
+            "d Apply 1"
+        ]
+    );
 }
 
 #[test]
@@ -59,7 +83,10 @@ fn what_follows_from_a_drift_check_stays_in_the_background() {
     world.edit("replica", |declared| declared.policy.drift_interval = None);
     world.advance(200_000);
     world.succeed("db");
-    assert_eq!(world.record("replica").run.as_ref().unwrap().lane, Lane::Background);
+    assert_eq!(
+        world.record("replica").run.as_ref().unwrap().lane,
+        Lane::Background
+    );
 }
 
 #[test]
@@ -80,7 +107,10 @@ fn a_dependant_of_a_forgotten_parent_follows_when_it_is_declared_again() {
     world.put_and_wake(Some(forget(world.record("db"), world.now)));
     world.change("replica");
     world.drain();
-    assert_eq!((world.get("db"), world.phase("replica")), (None, Phase::Blocked));
+    assert_eq!(
+        (world.get("db"), world.phase("replica")),
+        (None, Phase::Blocked)
+    );
     world.declare("db", declared("1", &[]));
     world.converge();
     assert_eq!(world.started, ["db Apply 1", "replica Apply 2"]);
@@ -93,7 +123,10 @@ fn more_parents_than_fit_one_transaction_are_all_linked() {
     let mut graph: Vec<(&str, &[&str])> = parents.iter().map(|name| (*name, &[][..])).collect();
     graph.push(("bundle", &parents));
     let world = World::ready(&graph);
-    assert_eq!((world.edges.len(), world.phase("bundle")), (200, Phase::Ready));
+    assert_eq!(
+        (world.edges.len(), world.phase("bundle")),
+        (200, Phase::Ready)
+    );
 }
 
 #[test]
@@ -107,8 +140,13 @@ fn a_stored_cycle_is_blocked_and_does_not_hang() {
 
 #[test]
 fn a_change_brings_the_runs_that_it_waits_for_into_the_foreground() {
-    let mut world =
-        World::ready(&[("a", &[]), ("b", &["a"]), ("aside", &["a"]), ("c", &["b"]), ("d", &["c"])]);
+    let mut world = World::ready(&[
+        ("a", &[]),
+        ("b", &["a"]),
+        ("aside", &["a"]),
+        ("c", &["b"]),
+        ("d", &["c"]),
+    ]);
     world.advance(200_000);
     world.change("d");
     world.succeed("a");
@@ -125,7 +163,11 @@ fn a_change_that_waits_for_a_drift_check_is_woken_in_the_foreground() {
     world.change("changed");
     world.drain();
     let now = world.record("a").run.as_ref().unwrap().started_at;
-    let lanes = ["changed", "aside"]
-        .map(|name| nudge(world.record(name), Lane::Background, None, now).due.unwrap().lane);
+    let lanes = ["changed", "aside"].map(|name| {
+        nudge(world.record(name), Lane::Background, None, now)
+            .due
+            .unwrap()
+            .lane
+    });
     assert_eq!(lanes, [Lane::Foreground, Lane::Background]);
 }

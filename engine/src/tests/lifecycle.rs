@@ -47,7 +47,13 @@ fn an_older_runs_success_does_not_hide_the_next_runs_failure() {
     world.change("db");
     world.succeed("db");
     world.fail("db");
-    assert_eq!((world.phase("db"), world.record("db").observed.applied_generation), (Phase::Retrying, 1));
+    assert_eq!(
+        (
+            world.phase("db"),
+            world.record("db").observed.applied_generation
+        ),
+        (Phase::Retrying, 1)
+    );
 }
 
 #[test]
@@ -57,7 +63,14 @@ fn an_older_runs_failure_costs_the_new_generation_no_attempt() {
     world.drain();
     world.change("db");
     world.fail("db");
-    assert_eq!(world.record("db").run.as_ref().map(|run| (run.generation, run.attempt)), Some((2, 1)));
+    assert_eq!(
+        world
+            .record("db")
+            .run
+            .as_ref()
+            .map(|run| (run.generation, run.attempt)),
+        Some((2, 1))
+    );
 }
 
 #[test]
@@ -76,7 +89,10 @@ fn a_failure_is_retried_only_after_its_backoff_unless_a_new_generation_comes() {
     world.declare("db", declared("1", &[]));
     world.fail("db");
     world.advance(7);
-    assert_eq!((world.phase("db"), world.started.len()), (Phase::Retrying, 1));
+    assert_eq!(
+        (world.phase("db"), world.started.len()),
+        (Phase::Retrying, 1)
+    );
     world.advance(3);
     world.fail("db");
     world.change("db");
@@ -90,7 +106,10 @@ fn a_module_that_always_fails_is_parked_with_one_dead_letter() {
     let mut world = parked();
     world.advance(DAY / 2);
     assert_eq!((world.phase("db"), world.started.len()), (Phase::Parked, 0));
-    assert_eq!(world.dead_letters, ["Apply failed after 3 attempts: exit code 3: boom"]);
+    assert_eq!(
+        world.dead_letters,
+        ["Apply failed after 3 attempts: exit code 3: boom"]
+    );
 }
 
 #[test]
@@ -99,7 +118,14 @@ fn the_drift_interval_gives_a_parked_resource_one_attempt_and_no_second_dead_let
     world.advance(2 * DAY);
     world.fail("db");
     world.advance(3600);
-    assert_eq!((world.phase("db"), world.started.len(), world.dead_letters.len()), (Phase::Parked, 1, 1));
+    assert_eq!(
+        (
+            world.phase("db"),
+            world.started.len(),
+            world.dead_letters.len()
+        ),
+        (Phase::Parked, 1, 1)
+    );
 }
 
 #[test]
@@ -107,7 +133,10 @@ fn a_request_gives_a_parked_resource_all_its_attempts_back() {
     let mut world = parked();
     world.request("db", "r");
     world.fail("db");
-    assert_eq!((world.phase("db"), world.record("db").observed.attempts), (Phase::Retrying, 1));
+    assert_eq!(
+        (world.phase("db"), world.record("db").observed.attempts),
+        (Phase::Retrying, 1)
+    );
 }
 
 #[test]
@@ -116,7 +145,10 @@ fn a_refusal_parks_at_once_and_leaves_nothing_to_destroy() {
     world.refusal = Some("not here".into());
     world.declare("db", declared("1", &[]));
     world.drain();
-    assert_eq!((world.phase("db"), &world.dead_letters[..]), (Phase::Parked, &["not here".to_owned()][..]));
+    assert_eq!(
+        (world.phase("db"), &world.dead_letters[..]),
+        (Phase::Parked, &["not here".to_owned()][..])
+    );
     world.edit("db", |declared| declared.delete = true);
     world.drain();
     assert!(world.get("db").is_none() && world.started.is_empty());
@@ -125,13 +157,26 @@ fn a_refusal_parks_at_once_and_leaves_nothing_to_destroy() {
 #[test]
 fn drift_checks_of_resources_made_together_are_spread_out_in_the_background() {
     let names: Vec<String> = (0..100).map(|n| format!("db{n}")).collect();
-    let mut world = World::ready(&names.iter().map(|name| (name.as_str(), &[][..])).collect::<Vec<_>>());
+    let mut world = World::ready(
+        &names
+            .iter()
+            .map(|name| (name.as_str(), &[][..]))
+            .collect::<Vec<_>>(),
+    );
     world.advance(DAY - 1);
     assert!(world.started.is_empty());
     world.advance(DAY / 20);
-    assert!((30..70).contains(&world.started.len()), "{} started", world.started.len());
+    assert!(
+        (30..70).contains(&world.started.len()),
+        "{} started",
+        world.started.len()
+    );
     world.advance(DAY / 20 + 1);
-    assert!(names.iter().all(|name| world.record(name).run.as_ref().unwrap().lane == Lane::Background));
+    assert!(
+        names
+            .iter()
+            .all(|name| world.record(name).run.as_ref().unwrap().lane == Lane::Background)
+    );
 }
 
 #[test]
@@ -143,7 +188,11 @@ fn a_new_policy_moves_the_timer_and_starts_no_run() {
     });
     world.drain();
     assert_eq!(
-        (world.record("db").desired.generation, world.record("db").due, world.started.len()),
+        (
+            world.record("db").desired.generation,
+            world.record("db").due,
+            world.started.len()
+        ),
         (1, None, 0)
     );
 }
@@ -153,7 +202,10 @@ fn an_orphan_is_left_alone_and_comes_back_without_a_run() {
     let mut world = World::ready(&[("db", &[])]);
     world.put_and_wake(orphan(world.record("db"), world.now));
     world.drain();
-    assert_eq!((world.phase("db"), world.record("db").due), (Phase::Orphaned, None));
+    assert_eq!(
+        (world.phase("db"), world.record("db").due),
+        (Phase::Orphaned, None)
+    );
     world.edit("db", |_| {});
     world.drain();
     assert_eq!((world.phase("db"), world.started.len()), (Phase::Ready, 0));
@@ -178,8 +230,17 @@ fn a_record_reads_back_equal_and_a_newer_format_is_refused() {
     let record = world.record("db");
     assert_eq!(Record::decode(&record.encode()).as_ref(), Ok(record));
     assert_eq!(
-        Record::decode(&Record { format: 3, ..record.clone() }.encode()),
+        Record::decode(
+            &Record {
+                format: 3,
+                ..record.clone()
+            }
+            .encode()
+        ),
         Err(RecordError::NewerFormat(3))
     );
-    assert_eq!(Record::decode(r#"{"format": 9, "shape": "new"}"#), Err(RecordError::NewerFormat(9)));
+    assert_eq!(
+        Record::decode(r#"{"format": 9, "shape": "new"}"#),
+        Err(RecordError::NewerFormat(9))
+    );
 }

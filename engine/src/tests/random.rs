@@ -11,7 +11,10 @@ const NAMES: [&str; 5] = ["a", "b", "c", "d", "e"];
 
 /// Parents come from earlier names only, so there is no cycle.
 fn parents(node: usize, mask: u8) -> Vec<&'static str> {
-    (0..node).filter(|earlier| mask >> earlier & 1 == 1).map(|earlier| NAMES[earlier]).collect()
+    (0..node)
+        .filter(|earlier| mask >> earlier & 1 == 1)
+        .map(|earlier| NAMES[earlier])
+        .collect()
 }
 
 fn happen(world: &mut World, kind: u8, node: usize, detail: u8, cap: Option<usize>) {
@@ -19,8 +22,13 @@ fn happen(world: &mut World, kind: u8, node: usize, detail: u8, cap: Option<usiz
     let exists = world.get(name).is_some();
     let running = world.running().iter().any(|other| other == name);
     match kind {
-        0 | 1 => world
-            .declare(name, Declared { cap, ..declared(&(detail % 3).to_string(), &parents(node, detail)) }),
+        0 | 1 => world.declare(
+            name,
+            Declared {
+                cap,
+                ..declared(&(detail % 3).to_string(), &parents(node, detail))
+            },
+        ),
         2 if exists => world.edit(name, |declared| declared.delete ^= true),
         3 if exists => world.request(name, &detail.to_string()),
         4 if exists => world.put_and_wake(orphan(world.record(name), world.now)),

@@ -1,7 +1,7 @@
 use trimtab_schemas::*;
 
 use super::world::{World, declared};
-use crate::{Phase, excuse, lift_halt};
+use crate::{Phase, lift_halt, skip_failed_member};
 
 const DAY: u64 = 86_400;
 const WAVES: [(&str, usize); 4] = [("a", 0), ("b", 0), ("c", 1), ("d", 1)];
@@ -9,8 +9,19 @@ const WAVES: [(&str, usize); 4] = [("a", 0), ("b", 0), ("c", 1), ("d", 1)];
 fn changed(soak: u64, max_concurrent: Option<usize>) -> World {
     let mut world = World::ready(&WAVES.map(|(name, _)| (name, &[][..])));
     for (name, wave) in WAVES {
-        let pace = Pace { wave, soak: Some(Interval::from_secs(soak)), max_concurrent, max_failures: 1 };
-        world.declare(name, Declared { pace: Some(pace), ..declared("2", &[]) });
+        let pace = Pace {
+            wave,
+            soak: Some(Interval::from_secs(soak)),
+            max_concurrent,
+            max_failures: 1,
+        };
+        world.declare(
+            name,
+            Declared {
+                pace: Some(pace),
+                ..declared("2", &[])
+            },
+        );
     }
     world.drain();
     world
@@ -26,7 +37,10 @@ fn park(world: &mut World, name: &str) {
 #[test]
 fn a_wave_starts_once_the_earlier_ones_are_ready_and_soaked_and_waits_with_no_timer_of_its_own() {
     let mut world = changed(600, None);
-    assert_eq!((world.running(), world.phase("c")), (vec!["a".into(), "b".into()], Phase::Waiting));
+    assert_eq!(
+        (world.running(), world.phase("c")),
+        (vec!["a".into(), "b".into()], Phase::Waiting)
+    );
     assert_eq!(world.record("c").due.unwrap().lane, Lane::Background);
     world.converge();
     world.advance(599);
@@ -40,7 +54,10 @@ fn drift_checks_keep_the_old_version_while_the_change_waits() {
     let mut world = changed(3 * DAY, None);
     world.converge();
     world.advance(2 * DAY);
-    assert_eq!(world.record("c").snapshot.as_ref().unwrap().input, Content::of("1"));
+    assert_eq!(
+        world.record("c").snapshot.as_ref().unwrap().input,
+        Content::of("1")
+    );
     world.converge();
     world.advance(DAY);
     assert_eq!(
@@ -59,7 +76,7 @@ fn a_retrying_change_keeps_its_slot_and_a_parked_one_holds_the_rest_until_they_a
         [Phase::Parked, Phase::Held, Phase::Held, Phase::Held]
     );
 
-    let (record, state) = excuse(world.record("a"), &world.rollout, world.now).unwrap();
+    let (record, state) = skip_failed_member(world.record("a"), &world.rollout, world.now).unwrap();
     let (record, state) = lift_halt(&record, &state, world.now);
     world.rollout = state;
     world.put_and_wake(Some(record));
@@ -73,16 +90,21 @@ fn a_mend_runs_where_it_failed_and_the_halt_stays() {
     park(&mut world, "a");
     WAVES.iter().for_each(|(name, _)| world.change(name));
     world.converge();
-    assert_eq!([world.phase("a"), world.phase("b")], [Phase::Ready, Phase::Held]);
+    assert_eq!(
+        [world.phase("a"), world.phase("b")],
+        [Phase::Ready, Phase::Held]
+    );
 }
 
 #[test]
 fn new_credentials_alone_are_not_held_up() {
     let mut world = changed(0, None);
     world.converge();
-    WAVES
-        .iter()
-        .for_each(|(name, _)| world.edit(name, |declared| declared.secrets_digest = Some("new".into())));
+    WAVES.iter().for_each(|(name, _)| {
+        world.edit(name, |declared| {
+            declared.secrets_digest = Some("new".into())
+        })
+    });
     world.drain();
     assert_eq!(world.running().len(), 4);
 }
@@ -90,7 +112,12 @@ fn new_credentials_alone_are_not_held_up() {
 #[test]
 fn a_paused_resource_starts_nothing_and_holds_its_dependants_only_if_it_has_something_pending() {
     let mut world = World::ready(&[("a", &[]), ("b", &["a"])]);
-    world.pauses.add(PauseRule::pause("**/a".parse().unwrap(), Default::default(), None, world.now));
+    world.pauses.add(PauseRule::pause(
+        "**/a".parse().unwrap(),
+        Default::default(),
+        None,
+        world.now,
+    ));
     world.change("b");
     world.converge();
     world.change("a");
@@ -98,7 +125,10 @@ fn a_paused_resource_starts_nothing_and_holds_its_dependants_only_if_it_has_some
     world.advance(2 * DAY);
     assert_eq!(
         (&world.started[..], [world.phase("a"), world.phase("b")]),
-        (&["b Apply 2".to_owned()][..], [Phase::Paused, Phase::Blocked])
+        (
+            &["b Apply 2".to_owned()][..],
+            [Phase::Paused, Phase::Blocked]
+        )
     );
     assert_eq!(world.record("a").due, None);
 }

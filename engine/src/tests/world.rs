@@ -22,7 +22,13 @@ pub(super) fn declared(spec: &str, parents: &[&str]) -> Declared {
         provision: Provision::new(),
         delivery: None,
         module: module("run", "/here"),
-        policy: Policy { retry: RetryPolicy { attempts: 3, ..Default::default() }, ..Default::default() },
+        policy: Policy {
+            retry: RetryPolicy {
+                attempts: 3,
+                ..Default::default()
+            },
+            ..Default::default()
+        },
         parents: parents.iter().map(|name| path(name)).collect(),
         secrets_digest: None,
         delete: false,
@@ -30,7 +36,10 @@ pub(super) fn declared(spec: &str, parents: &[&str]) -> Declared {
 }
 
 pub(super) fn module(program: &str, dir: &str) -> Module {
-    Module::new(Program::Command { argv: vec![program.into()], dir: dir.into() })
+    Module::new(Program::Command {
+        argv: vec![program.into()],
+        dir: dir.into(),
+    })
 }
 
 #[derive(Default)]
@@ -82,9 +91,16 @@ impl World {
 
     pub(super) fn phase(&self, name: &str) -> Phase {
         let rollouts = [(self.record(name).rollout(), self.read_rollout())].into();
-        Fleet::new(&self.records, &Controls { pauses: self.pauses.clone(), rollouts }, self.now)
-            .status(self.record(name))
-            .phase
+        Fleet::new(
+            &self.records,
+            &Controls {
+                pauses: self.pauses.clone(),
+                rollouts,
+            },
+            self.now,
+        )
+        .status(self.record(name))
+        .phase
     }
 
     fn members(&self) -> BTreeSet<(usize, StatePath)> {
@@ -138,7 +154,11 @@ impl World {
     }
 
     pub(super) fn running(&self) -> Vec<String> {
-        let running = self.records.values().flatten().filter(|record| record.run.is_some());
+        let running = self
+            .records
+            .values()
+            .flatten()
+            .filter(|record| record.run.is_some());
         running
             .map(|record| record.path.segments()[3].to_owned())
             .collect::<BTreeSet<_>>()
@@ -160,14 +180,19 @@ impl World {
             renew_at: None,
             gauges: Vec::new(),
         };
-        let result = if succeeds { Ok(produced) } else { Err("exit code 3".to_owned()) };
+        let result = if succeeds {
+            Ok(produced)
+        } else {
+            Err("exit code 3".to_owned())
+        };
         self.deliver(
             &path(name),
             Some(Ending {
+                locked_since: None,
                 halt: None,
                 findings: None,
                 memory: None,
-                result,
+                result: result.map_err(Into::into),
                 executed: !self.cannot_start,
                 exit_code: None,
                 log: "one\nboom\n".into(),
@@ -197,17 +222,25 @@ impl World {
     /// Moves the clock and sweeps.
     pub(super) fn advance(&mut self, seconds: u64) {
         self.now = self.now + Duration::from_secs(seconds);
-        let mut swept: Vec<_> =
-            self.records.values().flatten().filter_map(|record| sweep(record, self.now)).collect();
+        let mut swept: Vec<_> = self
+            .records
+            .values()
+            .flatten()
+            .filter_map(|record| sweep(record, self.now))
+            .collect();
         swept.sort_by(|a, b| a.path.cmp(&b.path));
-        swept.into_iter().for_each(|record| self.put_and_wake(Some(record)));
+        swept
+            .into_iter()
+            .for_each(|record| self.put_and_wake(Some(record)));
         self.drain();
     }
 
     pub(super) fn deliver(&mut self, path: &StatePath, mut ending: Option<Ending>) {
         let mut seen = Observations::default();
         for _ in 0..1000 {
-            let Some(Some(record)) = self.records.get(path).cloned() else { return };
+            let Some(Some(record)) = self.records.get(path).cloned() else {
+                return;
+            };
             let fresh = self.fresh();
             match decide(&record, &seen, self.now, fresh) {
                 Decision::Need(need) => self.observe(&record, need, &mut seen, &mut ending),
@@ -225,24 +258,66 @@ impl World {
     }
 
     fn commit(&mut self, old: &Record, commit: Commit) -> bool {
-        let Commit { record, edges_added, edges_removed, is_last, pool, rollout, .. } = commit;
+        let Commit {
+            record,
+            edges_added,
+            edges_removed,
+            is_last,
+            pool,
+            rollout,
+            ..
+        } = commit;
         self.rollout = rollout.unwrap_or(self.rollout.clone());
-        if let Some(PoolChange { name, pool, joins, leaves }) = pool {
+        if let Some(PoolChange {
+            name,
+            pool,
+            joins,
+            leaves,
+        }) = pool
+        {
             let stored = self.pools.entry(name).or_default();
-            let line = stored.line.iter().filter(|key| Some(*key) != leaves.as_ref()).cloned().chain(joins);
-            *stored = Pool { line: BTreeSet::from_iter(line).into_iter().collect(), ..pool };
+            let line = stored
+                .line
+                .iter()
+                .filter(|key| Some(*key) != leaves.as_ref())
+                .cloned()
+                .chain(joins);
+            *stored = Pool {
+                line: BTreeSet::from_iter(line).into_iter().collect(),
+                ..pool
+            };
         }
         let path = record.path.clone();
-        assert!(is_last || record.due.is_some(), "a crash here would strand {path}");
-        if let Some(run) = record.run.as_ref().filter(|run| old.run.as_ref() != Some(run)) {
+        assert!(
+            is_last || record.due.is_some(),
+            "a crash here would strand {path}"
+        );
+        if let Some(run) = record
+            .run
+            .as_ref()
+            .filter(|run| old.run.as_ref() != Some(run))
+        {
             assert!(old.run.is_none(), "two runs of {path} at once");
             let last = old.observed.last_run.as_ref();
-            assert!(last.is_none_or(|last| last.generation <= run.generation), "{path} went backwards");
-            assert_eq!(run.action == Action::Destroy, record.desired.declared.delete);
-            self.started.push(format!("{} {} {}", path.segments()[3], run.action, run.generation));
+            assert!(
+                last.is_none_or(|last| last.generation <= run.generation),
+                "{path} went backwards"
+            );
+            assert_eq!(
+                run.action == Action::Destroy,
+                record.desired.declared.delete
+            );
+            self.started.push(format!(
+                "{} {} {}",
+                path.segments()[3],
+                run.action,
+                run.generation
+            ));
         }
-        self.edges.extend(edges_added.into_iter().map(|parent| (parent, path.clone())));
-        self.edges.retain(|(parent, dependant)| *dependant != path || !edges_removed.contains(parent));
+        self.edges
+            .extend(edges_added.into_iter().map(|parent| (parent, path.clone())));
+        self.edges
+            .retain(|(parent, dependant)| *dependant != path || !edges_removed.contains(parent));
         self.records.insert(path, Some(record));
         self.writes += 1;
         is_last
@@ -261,35 +336,59 @@ impl World {
         self.put_and_wake(record.map(|record| nudge(record, lane, relay, self.now)));
     }
 
-    fn observe(&mut self, record: &Record, need: Need, seen: &mut Observations, ending: &mut Option<Ending>) {
+    fn observe(
+        &mut self,
+        record: &Record,
+        need: Need,
+        seen: &mut Observations,
+        ending: &mut Option<Ending>,
+    ) {
         match need {
             Need::Flush(outbox, has_backlog) => {
-                seen.flushed = Some(Flushed { has_backlog, ..self.flush(record, &outbox) })
+                seen.flushed = Some(Flushed {
+                    has_backlog,
+                    ..self.flush(record, &outbox)
+                })
             }
-            Need::Room(callee, _) => seen.room = Some(callee),
+            Need::CallPermit(callee, _) => seen.may_call = Some(callee),
             Need::RunState => {
-                seen.run =
-                    Some(ending.take().map_or(RunState::Going, |ending| RunState::Ended(Box::new(ending))))
+                seen.run = Some(
+                    ending
+                        .take()
+                        .map_or(RunState::Going, |ending| RunState::Ended(Box::new(ending))),
+                )
             }
             Need::Ancestors(paths) => {
-                seen.ancestors
-                    .extend(paths.into_iter().map(|p| (p.clone(), self.records.get(&p).cloned().flatten())));
+                seen.ancestors.extend(
+                    paths
+                        .into_iter()
+                        .map(|p| (p.clone(), self.records.get(&p).cloned().flatten())),
+                );
             }
             Need::Deliver => {
                 self.deliveries += 1;
-                seen.delivered = Some(
-                    self.outage
-                        .clone()
-                        .map_or(Ok(()), |cause| Err(crate::Undelivered { cause, is_stored: true })),
-                );
+                seen.delivered = Some(self.outage.clone().map_or(Ok(()), |cause| {
+                    Err(crate::Undelivered {
+                        error: cause.into(),
+                        is_stored: true,
+                    })
+                }));
             }
             Need::Pool(name, size) => {
                 let pool = self.pools.get(&name).cloned().unwrap_or_default();
-                seen.pool = Some((name, Pool { size: size.unwrap_or(pool.size), ..pool }));
+                seen.pool = Some((
+                    name,
+                    Pool {
+                        size: size.unwrap_or(pool.size),
+                        ..pool
+                    },
+                ));
             }
             Need::Pauses => seen.pauses = Some(self.pauses.clone()),
             Need::Rollout => seen.rollout = Some(self.read_rollout()),
-            Need::HasDependants => seen.has_dependants = Some(!self.dependants(&record.path).is_empty()),
+            Need::HasDependants => {
+                seen.has_dependants = Some(!self.dependants(&record.path).is_empty())
+            }
             Need::ParentOutputs => seen.parent_outputs = Some(Ok(Content::of("{}"))),
             Need::Placement(..) => {
                 let place = Place::Process {
@@ -298,17 +397,35 @@ impl World {
                     dir_id: Id::default(),
                     system: None,
                 };
-                seen.placement = Some(self.refusal.clone().map_or(Placement::At(place), Placement::Refused));
+                seen.placement = Some(
+                    self.refusal
+                        .clone()
+                        .map_or(Placement::At(place), Placement::Refused),
+                );
             }
         }
     }
 
     /// Wakes one dependant a page, so that every fan-out is paged.
     fn flush(&mut self, record: &Record, outbox: &trimtab_schemas::Outbox) -> Flushed {
-        self.dead_letters.extend(outbox.dead_letter.iter().map(|notice| notice.cause.clone()));
-        outbox.parents.iter().for_each(|parent| self.nudge(parent, Lane::Foreground, None));
-        for parent in record.desired.declared.parents.iter().filter(|_| outbox.hurry) {
-            self.put_and_wake(self.records.get(parent).and_then(|parent| hurry(parent.as_ref()?, self.now)));
+        self.dead_letters
+            .extend(outbox.dead_letter.iter().map(|notice| notice.cause.clone()));
+        outbox
+            .parents
+            .iter()
+            .for_each(|parent| self.nudge(parent, Lane::Foreground, None));
+        for parent in record
+            .desired
+            .declared
+            .parents
+            .iter()
+            .filter(|_| outbox.hurry)
+        {
+            self.put_and_wake(
+                self.records
+                    .get(parent)
+                    .and_then(|parent| hurry(parent.as_ref()?, self.now)),
+            );
         }
         for pool in Vec::from_iter(outbox.pools.iter().map(|name| self.pools[name].clone())) {
             pool.line
@@ -317,22 +434,28 @@ impl World {
                 .filter_map(|key| Pool::waiter(key))
                 .for_each(|(lane, path)| self.nudge(&path, lane, None));
         }
-        if let Some((first, _)) = self
-            .members()
-            .first()
-            .filter(|(first, _)| outbox.wave.is_some_and(|call| call < WaveCall::IfAfter(*first)))
-        {
+        if let Some((first, _)) = self.members().first().filter(|(first, _)| {
+            outbox
+                .wave
+                .is_some_and(|call| call < WaveCall::IfAfter(*first))
+        }) {
             self.members()
                 .iter()
                 .filter(|(wave, path)| wave == first && *path != record.path)
                 .for_each(|(_, path)| self.nudge(path, Lane::Foreground, None));
         }
         let more_after = outbox.dependants.as_ref().and_then(|fanout| {
-            let next =
-                self.dependants(&record.path).into_iter().find(|path| Some(path) > fanout.after.as_ref())?;
+            let next = self
+                .dependants(&record.path)
+                .into_iter()
+                .find(|path| Some(path) > fanout.after.as_ref())?;
             self.nudge(&next, fanout.lane, fanout.relay);
             Some(next)
         });
-        Flushed { more_after, removed_input_copy: outbox.input_copy, ..Flushed::default() }
+        Flushed {
+            more_after,
+            removed_input_copy: outbox.input_copy,
+            ..Flushed::default()
+        }
     }
 }

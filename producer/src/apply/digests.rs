@@ -1,8 +1,7 @@
 //! Makes sure that `apply` leaves only [keyed digests](crate::secret_needs::digest) of secrets in the store.
 
 use trimtab_backends::secrets::DigestKey;
-use trimtab_backends::store::Outcome;
-use trimtab_backends::store::records::{self, pause_after_conflict};
+use trimtab_backends::store::{Conflicts, WriteOutcome, records};
 use trimtab_backends::{BackendError, Backends};
 use trimtab_engine as engine;
 use trimtab_schemas::StatePath;
@@ -13,11 +12,22 @@ use crate::secret_needs::digest;
 
 impl Writer<'_> {
     async fn key(&self) -> Result<DigestKey, ApplyError> {
-        let Backends { store, secrets, clock, .. } = self.backends;
+        let Backends {
+            store,
+            secrets,
+            clock,
+            ..
+        } = self.backends;
         let explained = |error: BackendError| {
-            if error.is_from(secrets.name()) { ApplyError::NoDigestKey(error) } else { error.into() }
+            if error.is_from(secrets.name()) {
+                ApplyError::NoDigestKey(error)
+            } else {
+                error.into()
+            }
         };
-        DigestKey::obtain(&**store, &**secrets, &**clock).await.map_err(explained)
+        DigestKey::obtain(&**store, &**secrets, &**clock)
+            .await
+            .map_err(explained)
     }
 
     /// Keys the digests that format 1 stored, which starts no run. Returns whether there were any.
@@ -34,28 +44,40 @@ impl Writer<'_> {
 
     async fn key_stored_digest(&self, path: &StatePath, key: &DigestKey) -> Result<(), ApplyError> {
         let Backends { store, clock, .. } = self.backends;
-        let mut conflicts = 0;
+        let mut conflicts = Conflicts::new(&**store, &**clock, path.as_str());
         loop {
-            let Some(stored) = records::get(&**store, path).await? else { return Ok(()) };
-            let Some(plain) = digest::unkeyed(&stored.desired.declared) else { return Ok(()) };
-            let record =
-                engine::restate_secrets_digest(&stored, digest::keyed(plain, stored.original_path(), key));
-            if self.commit(self.put(record, Some(&stored))).await? == Outcome::Written {
+            let Some(stored) = records::get(&**store, path).await? else {
+                return Ok(());
+            };
+            let Some(plain) = digest::unkeyed(&stored.desired.declared) else {
+                return Ok(());
+            };
+            let record = engine::restate_secrets_digest(
+                &stored,
+                digest::keyed(plain, stored.original_path(), key),
+            );
+            if self.commit(self.put(record, Some(&stored))).await? == WriteOutcome::Written {
                 return Ok(());
             }
-            conflicts += 1;
-            pause_after_conflict(&**store, &**clock, path.as_str(), conflicts).await?;
+            conflicts.wait().await?;
         }
     }
 
     /// Keys the digests of new and changed secrets. A plan leaves them plain, since it may not create a key.
     pub(super) async fn key_new_digests(&self, plan: &mut Plan<'_>) -> Result<(), ApplyError> {
-        let mut wanted = plan.changes.iter().filter_map(|change| change.wanted.as_ref());
+        let mut wanted = plan
+            .changes
+            .iter()
+            .filter_map(|change| change.wanted.as_ref());
         if !wanted.any(|(_, declared)| digest::unkeyed(declared).is_some()) {
             return Ok(());
         }
         let key = self.key().await?;
-        for (resource, declared) in plan.changes.iter_mut().filter_map(|change| change.wanted.as_mut()) {
+        for (resource, declared) in plan
+            .changes
+            .iter_mut()
+            .filter_map(|change| change.wanted.as_mut())
+        {
             digest::add_key(declared, &resource.path, &key);
         }
         Ok(())

@@ -1,7 +1,8 @@
 //! Makes a plan's moves in the store. Each is one transaction, and the next apply makes those that a crash left.
 
-use trimtab_backends::store::records::{self, pause_after_conflict};
-use trimtab_backends::store::{Outcome, Write, edges, history, objects, sources};
+use trimtab_backends::store::{
+    Conflicts, Write, WriteOutcome, edges, history, objects, records, sources,
+};
 use trimtab_engine::moves as engine;
 use trimtab_schemas::{HistoryEntry, HistoryEvent, Record, StatePath};
 
@@ -32,19 +33,24 @@ impl Writer<'_> {
         writes_for: impl AsyncFn(Record) -> Result<Vec<Write>, ApplyError>,
     ) -> Result<(), ApplyError> {
         let (store, clock) = (&*self.backends.store, &*self.backends.clock);
-        let mut conflicts = 0;
+        let mut conflicts = Conflicts::new(store, clock, path.as_str());
         loop {
-            let Some(record) = records::get(store, path).await? else { return Ok(()) };
+            let Some(record) = records::get(store, path).await? else {
+                return Ok(());
+            };
             let writes = writes_for(record).await?;
-            if writes.is_empty() || self.commit(writes).await? == Outcome::Written {
+            if writes.is_empty() || self.commit(writes).await? == WriteOutcome::Written {
                 return Ok(());
             }
-            conflicts += 1;
-            pause_after_conflict(store, clock, path.as_str(), conflicts).await?;
+            conflicts.wait().await?;
         }
     }
 
-    async fn take_from_former_source(&self, path: &StatePath, former: &str) -> Result<(), ApplyError> {
+    async fn take_from_former_source(
+        &self,
+        path: &StatePath,
+        former: &str,
+    ) -> Result<(), ApplyError> {
         self.rewrite(path, async |mut record| {
             if record.desired.declared.source != former {
                 return Ok(Vec::new());
@@ -67,8 +73,8 @@ impl Writer<'_> {
         state.moved_from = Some(former.to_owned());
         let noted = sources::raise(self.source, &state, Some(self.epoch), self.epoch);
         match store.commit(vec![noted, objects::remove(former)]).await? {
-            Outcome::Written => Ok(()),
-            Outcome::Conflict => Err(ApplyError::Overtaken(self.source.to_owned())),
+            WriteOutcome::Written => Ok(()),
+            WriteOutcome::Conflict => Err(ApplyError::Overtaken(self.source.to_owned())),
         }
     }
 
@@ -88,12 +94,23 @@ impl Writer<'_> {
             // An entry that is added after this copy comes with a write to the record, which fails the move.
             history::copy(store, from, to).await?;
             new.write_id = clock.fresh_id();
-            let event = HistoryEvent::Moved { from: from.clone(), to: to.clone() };
-            let entry = HistoryEntry { id: new.write_id, at: clock.now(), event };
-            let mut writes = [from, to].map(|path| history::add(path, &entry, "")).concat();
+            let event = HistoryEvent::Moved {
+                from: from.clone(),
+                to: to.clone(),
+            };
+            let entry = HistoryEntry {
+                id: new.write_id,
+                at: clock.now(),
+                event,
+            };
+            let mut writes = [from, to]
+                .map(|path| history::add(path, &entry, ""))
+                .concat();
             writes.push(history::note_removal(from, entry.at));
             writes.extend(
-                old.links.keys().flat_map(|parent| [edges::remove(parent, from), edges::add(parent, to)]),
+                old.links
+                    .keys()
+                    .flat_map(|parent| [edges::remove(parent, from), edges::add(parent, to)]),
             );
             writes.extend([
                 Write::DeleteRecord(from.clone(), old.write_id),
@@ -112,10 +129,18 @@ impl Writer<'_> {
         }
     }
 
-    async fn relink(&self, Relink { dependant, from, to }: &Relink) -> Result<(), ApplyError> {
+    async fn relink(
+        &self,
+        Relink {
+            dependant,
+            from,
+            to,
+        }: &Relink,
+    ) -> Result<(), ApplyError> {
         let clock = &*self.backends.clock;
         self.rewrite(dependant, async |old| {
-            let Some(mut new) = engine::relinked(&old, from, to, clock.now(), clock.fresh_id()) else {
+            let Some(mut new) = engine::relinked(&old, from, to, clock.now(), clock.fresh_id())
+            else {
                 return Ok(Vec::new());
             };
             let mut writes = vec![records::replace(&mut new, clock)];

@@ -1,9 +1,11 @@
 //! Accounts' connections: borrowed with `via`, then checked by the built-in types that use them.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use serde_json::Value;
-use trimtab_schemas::{AccountName, BuiltinType, Fault};
+use trimtab_schemas::{AccountName, Fault, Invalid};
+use trimtab_sdk::BuiltinType;
 
 use super::named::Named;
 use super::typed;
@@ -21,17 +23,25 @@ pub(super) type Connections = BTreeMap<&'static str, Value>;
 /// `None` is an Account that is broken.
 pub(super) fn connect(
     accounts: &Named<AccountName, Written>,
-    builtins: &[&dyn BuiltinType],
+    builtins: &[Arc<dyn BuiltinType>],
     errors: &mut Vec<Problem>,
 ) -> BTreeMap<AccountName, Option<Connections>> {
     let mut connect_one = |name: &AccountName, location: &Location, written: &Written| {
-        let Some(node) = written else { return Some(Connections::new()) };
-        let report = |faults| errors.extend(typed::locate_under("connection", faults, node, location));
+        let Some(node) = written else {
+            return Some(Connections::new());
+        };
+        let report =
+            |faults| errors.extend(typed::locate_under("connection", faults, node, location));
         check(name, node, accounts, builtins).map_err(report).ok()
     };
     let each = accounts.0.iter();
     each.map(|(name, (location, written))| {
-        (name.clone(), written.as_ref().and_then(|written| connect_one(name, location, written)))
+        (
+            name.clone(),
+            written
+                .as_ref()
+                .and_then(|written| connect_one(name, location, written)),
+        )
     })
     .collect()
 }
@@ -40,35 +50,61 @@ fn check(
     name: &AccountName,
     node: &Node,
     accounts: &Named<AccountName, Written>,
-    builtins: &[&dyn BuiltinType],
+    builtins: &[Arc<dyn BuiltinType>],
 ) -> Result<Connections, Vec<Fault>> {
-    let fault = |cause| vec![Fault { field: Vec::new(), cause }];
+    let fault = |cause: Invalid| vec![Fault::at(&[], cause)];
     let provider = |name: &str| name.split('/').next().map(str::to_owned);
     let connection = borrow(node.to_value(), accounts, MOST_BORROWINGS).map_err(fault)?;
-    let users = builtins.iter().filter(|builtin| provider(builtin.module_type()) == provider(name.as_str()));
+    let users = builtins
+        .iter()
+        .filter(|builtin| provider(builtin.module_type()) == provider(name.as_str()));
     let connections: Connections = users
-        .map(|builtin| Ok((builtin.module_type(), builtin.check_connection(&connection)?)))
+        .map(|builtin| {
+            Ok((
+                builtin.module_type(),
+                builtin.check_connection(&connection)?,
+            ))
+        })
         .collect::<Result<_, Vec<Fault>>>()?;
     if connections.is_empty() {
-        return Err(fault(format!("no built-in type would use it for {name}")));
+        return Err(fault(
+            format!("no built-in type would use it for {name}").into(),
+        ));
     }
     Ok(connections)
 }
 
 /// `{via: ACCOUNT}` becomes that Account's connection. Beside other keys, the value of `via` does.
-fn borrow(value: Value, accounts: &Named<AccountName, Written>, left: usize) -> Result<Value, String> {
-    let Value::Object(mut fields) = value else { return Ok(value) };
+fn borrow(
+    value: Value,
+    accounts: &Named<AccountName, Written>,
+    left: usize,
+) -> Result<Value, Invalid> {
+    let Value::Object(mut fields) = value else {
+        return Ok(value);
+    };
     let lender = fields.remove("via");
     for field in fields.values_mut() {
         *field = borrow(field.take(), accounts, left)?;
     }
-    let Some(lender) = lender else { return Ok(fields.into()) };
-    let found = lender
-        .as_str()
-        .and_then(|name| accounts.0.get(&name.parse::<AccountName>().ok()?)?.1.as_ref()?.as_ref());
-    let node = found.ok_or_else(|| format!("via: {lender} is not an Account with a sound connection"))?;
-    let borrowed =
-        borrow(node.to_value(), accounts, left.checked_sub(1).ok_or("`via` leads round in a circle")?)?;
+    let Some(lender) = lender else {
+        return Ok(fields.into());
+    };
+    let found = lender.as_str().and_then(|name| {
+        accounts
+            .0
+            .get(&name.parse::<AccountName>().ok()?)?
+            .1
+            .as_ref()?
+            .as_ref()
+    });
+    let node =
+        found.ok_or_else(|| format!("via: {lender} is not an Account with a sound connection"))?;
+    let borrowed = borrow(
+        node.to_value(),
+        accounts,
+        left.checked_sub(1).ok_or("`via` leads round in a circle")?,
+    )?;
     if fields.is_empty() {
         return Ok(borrowed);
     }

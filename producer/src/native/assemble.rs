@@ -3,24 +3,27 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
+use std::sync::Arc;
 
 use trimtab_backends::StoreAddress;
 use trimtab_backends::files::parent_of;
-use trimtab_schemas::declaration::{AccountDeclaration, KINDS, ModuleDeclaration, SourceDeclaration};
+use trimtab_schemas::declaration::{
+    AccountDeclaration, KINDS, ModuleDeclaration, SourceDeclaration,
+};
 use trimtab_schemas::typed::suggestion;
-use trimtab_schemas::{AccountName, BuiltinType, Glob, ModuleType, Program, Rollout, StatePath, limits};
+use trimtab_schemas::{AccountName, Glob, ModuleType, Program, Rollout, StatePath, limits};
+use trimtab_sdk::BuiltinType;
 
 use super::complete::Completion;
-use super::module::{Fallback, Serving};
+use super::module::{self, Fallback, Serving};
 use super::named::Named;
 use super::owned::{self, ManifestFiles};
-use super::resource::Draft;
+use super::resource::{self, Draft};
 use super::terraform::Roots;
-use super::{account, module, resource, typed};
+use super::{account, typed};
 use crate::budget::Budget;
-use crate::tree::{self, Tree};
 use crate::yaml::{self, Body, Dialect, Node};
-use crate::{Ignored, Location, Problem, Resource, Source, conflicts, graph, text, waves};
+use crate::{Ignored, Location, Problem, Resource, Source, Tree, conflicts, graph, text, waves};
 
 const DEFAULT_SOURCE: &str = "default";
 
@@ -38,9 +41,10 @@ struct Identity {
 
 #[derive(Default)]
 pub(crate) struct Assembly<'a> {
-    builtins: &'a [&'static dyn BuiltinType],
+    builtins: &'a [Arc<dyn BuiltinType>],
     /// Set for a tree.
     ignored: Option<Ignored>,
+    tree_has_type: Option<fn(&str) -> bool>,
     modules: Named<ModuleType, Serving>,
     accounts: Named<AccountName, account::Written>,
     caps: BTreeMap<AccountName, usize>,
@@ -67,15 +71,20 @@ fn name_in<K: FromStr>(node: &Node, field: &str) -> Option<K> {
 }
 
 impl<'a> Assembly<'a> {
-    pub(crate) fn new(builtins: &'a [&'static dyn BuiltinType], budget: &Budget) -> Self {
-        Self { builtins, budget: budget.clone(), ..Self::default() }
+    pub(crate) fn new(builtins: &'a [Arc<dyn BuiltinType>], budget: &Budget) -> Self {
+        Self {
+            builtins,
+            budget: budget.clone(),
+            ..Self::default()
+        }
     }
 
     /// Comes before any file is added.
     pub(crate) fn add_tree(&mut self, tree: Tree) {
         self.ignored = Some(tree.ignored);
+        self.tree_has_type = Some(tree.has_type);
         self.may_hide_resources |= tree.may_hide_resources;
-        self.warnings.extend(tree.warnings());
+        self.warnings.extend(tree.warnings);
         self.errors.extend(tree.errors);
         for (path, location, resource) in tree.resources {
             let errors = &mut Vec::new();
@@ -95,12 +104,17 @@ impl<'a> Assembly<'a> {
         files: Vec<Result<PathBuf, Problem>>,
         own_files: &[PathBuf],
     ) -> Result<(), Problem> {
-        self.roots = Roots::read(&Vec::from_iter(files.iter().flatten()), own_files, &self.budget);
+        self.roots = Roots::read(
+            &Vec::from_iter(files.iter().flatten()),
+            own_files,
+            &self.budget,
+        );
         let owned = owned::owned_by(files.iter().flatten(), |path| self.reads_manifests(path));
         for file in files {
             match file {
                 Ok(file)
-                    if !owned.is_empty() && file.canonicalize().is_ok_and(|file| owned.contains(&file)) => {}
+                    if !owned.is_empty()
+                        && file.canonicalize().is_ok_and(|file| owned.contains(&file)) => {}
                 Ok(file) if self.roots.checkouts.is_code(&file) => {}
                 Ok(file) => self.add_file(&file)?,
                 Err(problem) => self.unreadable(problem, ""),
@@ -125,25 +139,48 @@ impl<'a> Assembly<'a> {
             .map_err(|cause| self.unreadable(location.problem(cause), ""))
             .unwrap_or_default();
         let documents = yaml::parse(&text, Dialect::Native.or_json(file)).unwrap_or_else(|error| {
-            self.unreadable(Location { line: error.line, ..location.clone() }.problem(error.cause), &text);
+            self.unreadable(
+                Location {
+                    line: error.line,
+                    ..location.clone()
+                }
+                .problem(error.cause),
+                &text,
+            );
             Vec::new()
         });
         for node in owned::each_document(&documents) {
             if self.documents == limits::SOURCE_DOCUMENTS {
-                let cause = format!("the source has more than {} declarations; split it", self.documents);
+                let cause = format!(
+                    "the source has more than {} declarations; split it",
+                    self.documents
+                );
                 return Err(location.at(node.line).problem(cause));
             }
             self.budget.spend(node.weight(), &location.at(node.line))?;
             self.add(node, &location);
-            self.unlisted_errors += self.errors.drain(limits::PROBLEMS.min(self.errors.len())..).count();
+            self.unlisted_errors += self
+                .errors
+                .drain(limits::PROBLEMS.min(self.errors.len())..)
+                .count();
         }
         Ok(())
     }
 
     fn fallback(&self, module_type: &str) -> Fallback {
-        if let Some(builtin) = self.builtins.iter().find(|builtin| builtin.module_type() == module_type) {
-            if builtin.runs_terraform() { Fallback::BuiltinTerraform } else { Fallback::Builtin }
-        } else if self.ignored.is_some() && tree::has_type(module_type) {
+        if let Some(builtin) = self
+            .builtins
+            .iter()
+            .find(|builtin| builtin.module_type() == module_type)
+        {
+            match builtin.program(serde_json::Value::Null) {
+                trimtab_schemas::Program::Terraform(_) => Fallback::BuiltinTerraform,
+                _ => Fallback::Builtin,
+            }
+        } else if self
+            .tree_has_type
+            .is_some_and(|has_type| has_type(module_type))
+        {
             Fallback::Tree
         } else {
             Fallback::Nothing
@@ -154,13 +191,17 @@ impl<'a> Assembly<'a> {
     fn unreadable(&mut self, problem: Problem, text: &str) {
         let names = |kind: &str, line: &str| {
             let line = line.to_lowercase();
-            let mut words = line.split(|c: char| !c.is_alphanumeric()).filter(|word| !word.is_empty());
+            let mut words = line
+                .split(|c: char| !c.is_alphanumeric())
+                .filter(|word| !word.is_empty());
             words.any(|word| word == "kind") && words.next() == Some(kind)
         };
         self.has_unreadable = true;
         self.may_hide_resources = true;
         self.may_hide_source |= text.lines().any(|line| names("source", line));
-        self.may_hide_tuning |= text.lines().any(|line| names("module", line) || names("account", line));
+        self.may_hide_tuning |= text
+            .lines()
+            .any(|line| names("module", line) || names("account", line));
         self.errors.push(problem);
     }
 
@@ -170,10 +211,14 @@ impl<'a> Assembly<'a> {
         let errors = &mut Vec::new();
         match node.get("kind").and_then(Node::as_str) {
             Some("Module") => {
-                let fallback = self.fallback(node.get("type").and_then(Node::as_str).unwrap_or_default());
+                let fallback =
+                    self.fallback(node.get("type").and_then(Node::as_str).unwrap_or_default());
                 let module = typed::read(node, file, errors).and_then(|read: ModuleDeclaration| {
                     self.rollouts.extend(read.rollout.clone().map(|rollout| {
-                        (read.module_type.clone(), (rollout, file.at(node.line_of("rollout"))))
+                        (
+                            read.module_type.clone(),
+                            (rollout, file.at(node.line_of("rollout"))),
+                        )
                     }));
                     module::check(read, fallback, node, file, &mut self.roots, errors)
                 });
@@ -195,19 +240,26 @@ impl<'a> Assembly<'a> {
                 }
                 if let Some(name) = name_in::<AccountName>(node, "name") {
                     self.caps.extend(cap.map(|cap| (name.clone(), cap)));
-                    let written = account
-                        .map(|account| account.connection.and_then(|_| node.get("connection").cloned()));
+                    let written = account.map(|account| {
+                        account
+                            .connection
+                            .and_then(|_| node.get("connection").cloned())
+                    });
                     self.accounts.insert(name, here, written, errors);
                 }
             }
             Some("Source") => {
-                let identity = typed::read(node, file, errors).map(|read| identity(read, node, file, errors));
+                let identity =
+                    typed::read(node, file, errors).map(|read| identity(read, node, file, errors));
                 self.identity.insert("the Source", here, identity, errors);
             }
             Some("Resource") => {
-                let has_files =
-                    node.get("path").and_then(Node::as_str).is_some_and(|path| self.reads_manifests(path));
-                let manifests = has_files.then(|| self.manifests.of(node, file, &self.budget, errors));
+                let has_files = node
+                    .get("path")
+                    .and_then(Node::as_str)
+                    .is_some_and(|path| self.reads_manifests(path));
+                let manifests =
+                    has_files.then(|| self.manifests.of(node, file, &self.budget, errors));
                 let draft = typed::read(node, file, errors)
                     .map(|read| resource::check(read, manifests, node, file, errors));
                 match name_in::<StatePath>(node, "path") {
@@ -218,16 +270,18 @@ impl<'a> Assembly<'a> {
                         );
                         let is_checked_later = is_builtin || self.roots.serve(&path.module_type());
                         let spec = node.get("spec").filter(|_| is_checked_later).cloned();
-                        let found = draft.map(|draft| Found::Native(Box::new(Draft { spec, ..draft })));
-                        self.resources.insert(path, file.at(node.line_of("path")), found, errors);
+                        let found =
+                            draft.map(|draft| Found::Native(Box::new(Draft { spec, ..draft })));
+                        self.resources
+                            .insert(path, file.at(node.line_of("path")), found, errors);
                     }
                     None => self.may_hide_resources = true,
                 }
             }
             kind => {
                 self.may_hide_resources = true;
-                self.may_hide_source |=
-                    node.get("store").is_some() || kind.and_then(|k| suggestion(k, ["Source"])).is_some();
+                self.may_hide_source |= node.get("store").is_some()
+                    || kind.and_then(|k| suggestion(k, ["Source"])).is_some();
                 errors.push(here.problem(unknown_kind(node, kind)));
             }
         }
@@ -259,20 +313,28 @@ impl<'a> Assembly<'a> {
             });
             match resource {
                 Some(resource) => {
-                    let pace =
-                        self.rollouts.get(&path.module_type()).map(|(rollout, _)| rollout.pace_of(&path));
+                    let pace = self
+                        .rollouts
+                        .get(&path.module_type())
+                        .map(|(rollout, _)| rollout.pace_of(&path));
                     sound.insert(path, Resource { pace, ..resource });
                 }
                 None => drop(left_out.insert(path)),
             }
         }
         for (own, (rollout, location)) in self.rollouts.iter().filter(|_| !self.has_unreadable) {
-            let paths =
-                Vec::from_iter(sound.keys().chain(&left_out).filter(|path| path.module_type() == *own));
-            let is_empty = |wave: &&Glob| !paths.is_empty() && !paths.iter().any(|path| wave.matches(path));
+            let paths = Vec::from_iter(
+                sound
+                    .keys()
+                    .chain(&left_out)
+                    .filter(|path| path.module_type() == *own),
+            );
+            let is_empty =
+                |wave: &&Glob| !paths.is_empty() && !paths.iter().any(|path| wave.matches(path));
             let empty = rollout.waves.iter().filter(is_empty);
-            self.warnings
-                .extend(empty.map(|wave| location.problem(format!("wave `{wave}` matches no resource"))));
+            self.warnings.extend(
+                empty.map(|wave| location.problem(format!("wave `{wave}` matches no resource"))),
+            );
         }
         let resources = graph::check(sound, &mut left_out, &mut self.errors);
         let resources = waves::order(resources, &mut left_out, &mut self.errors);
@@ -281,21 +343,45 @@ impl<'a> Assembly<'a> {
             if let Some(Serving::Program(served)) = serving
                 && let Program::Command { argv, dir } = &served.module.program
             {
-                files_read
-                    .extend(module::scripts::named_by(argv, dir).into_iter().map(|name| dir.join(name)));
+                files_read.extend(
+                    module::scripts::named_by(argv, dir)
+                        .into_iter()
+                        .map(|name| dir.join(name)),
+                );
             }
         }
-        let identity = self.identity.0.into_values().next().map(|(_, identity)| identity);
-        let is_identified = identity.as_ref().map_or(!self.may_hide_source, Option::is_some);
-        let Identity { name, moved_from, store } = identity.flatten().unwrap_or_default();
+        let identity = self
+            .identity
+            .0
+            .into_values()
+            .next()
+            .map(|(_, identity)| identity);
+        let is_identified = identity
+            .as_ref()
+            .map_or(!self.may_hide_source, Option::is_some);
+        let Identity {
+            name,
+            moved_from,
+            store,
+        } = identity.flatten().unwrap_or_default();
         let name = name.unwrap_or_else(|| DEFAULT_SOURCE.to_owned());
-        for (problems, unlisted) in [(&mut self.errors, self.unlisted_errors), (&mut self.warnings, 0)] {
+        for (problems, unlisted) in [
+            (&mut self.errors, self.unlisted_errors),
+            (&mut self.warnings, 0),
+        ] {
             problems.sort();
             problems.dedup();
-            let more = unlisted + problems.drain(limits::PROBLEMS.min(problems.len())..).count();
-            let last = problems.last().filter(|_| more > 0).map(|last| last.location.clone());
-            problems
-                .extend(last.map(|last| last.problem(format!("and {more} more, here and in other files"))));
+            let more = unlisted
+                + problems
+                    .drain(limits::PROBLEMS.min(problems.len())..)
+                    .count();
+            let last = problems
+                .last()
+                .filter(|_| more > 0)
+                .map(|last| last.location.clone());
+            problems.extend(
+                last.map(|last| last.problem(format!("and {more} more, here and in other files"))),
+            );
         }
         Some(Source {
             moved_from: moved_from.filter(|former| *former != name),
@@ -337,9 +423,15 @@ fn identity(
 fn unknown_kind(node: &Node, kind: Option<&str>) -> String {
     let all = || format!("; the kinds are {}", KINDS.join(", "));
     match (kind, &node.body) {
-        (Some(kind), _) => format!("unknown kind `{kind}`{}", suggestion(kind, KINDS).unwrap_or_else(all)),
+        (Some(kind), _) => format!(
+            "unknown kind `{kind}`{}",
+            suggestion(kind, KINDS).unwrap_or_else(all)
+        ),
         (None, Body::Map(entries)) => {
-            match entries.iter().find(|(key, _)| key != "kind" && key.eq_ignore_ascii_case("kind")) {
+            match entries
+                .iter()
+                .find(|(key, _)| key != "kind" && key.eq_ignore_ascii_case("kind"))
+            {
                 Some((key, _)) => format!("unknown field `{key}`; did you mean `kind`?"),
                 None => format!(
                     "a declaration needs a `kind`{}. Start the name of any other file, or of its folder, with a dot",

@@ -5,8 +5,9 @@ use std::sync::Arc;
 
 use trimtab_schemas::typed::suggestion;
 use trimtab_schemas::{
-    AccountName, BuiltinType, Fault, Module, ModuleType, Policy, Program, StatePath, aws, limits,
+    AccountName, Fault, Module, ModuleType, Policy, Program, StatePath, aws, limits,
 };
+use trimtab_sdk::BuiltinType;
 
 use super::account::Connections;
 use super::module::{Served, Serving};
@@ -28,7 +29,7 @@ pub(super) struct Completion<'a> {
     pub(super) accounts: BTreeMap<AccountName, Option<Connections>>,
     pub(super) caps: BTreeMap<AccountName, usize>,
     pub(super) roots: &'a mut Roots,
-    pub(super) builtins: &'a [&'static dyn BuiltinType],
+    pub(super) builtins: &'a [Arc<dyn BuiltinType>],
     /// What could not be read may hold a missing Module or Account, and has its own error.
     pub(super) has_unreadable: bool,
     pub(super) errors: &'a mut Vec<Problem>,
@@ -56,16 +57,23 @@ fn locate(faults: Vec<Fault>, draft: &Draft, location: &Location) -> Vec<Problem
 impl<'a> Completion<'a> {
     /// The outer `None` is a Module that is broken.
     fn serving(&self, path: &StatePath) -> Option<Option<&'a Serving>> {
-        self.modules.0.get(&path.module_type()).map_or(Some(None), |(_, serving)| serving.as_ref().map(Some))
+        self.modules
+            .0
+            .get(&path.module_type())
+            .map_or(Some(None), |(_, serving)| serving.as_ref().map(Some))
     }
 
     /// `None` is an Account that is broken.
     fn connections(&self, account: &AccountName) -> Option<Connections> {
-        self.accounts.get(account).cloned().unwrap_or(Some(Connections::new()))
+        self.accounts
+            .get(account)
+            .cloned()
+            .unwrap_or(Some(Connections::new()))
     }
 
     fn missing<T>(&mut self, location: &Location, cause: String) -> Option<T> {
-        self.errors.extend((!self.has_unreadable).then(|| location.problem(cause)));
+        self.errors
+            .extend((!self.has_unreadable).then(|| location.problem(cause)));
         None
     }
 
@@ -78,14 +86,21 @@ impl<'a> Completion<'a> {
         let connections = self.connections(&path.account())?;
         let writes_its_code =
             |served: &Served| served.module.program.terraform().is_some() && !served.has_folder;
-        let Served { mut module, policy, mut guard, .. } = match self.serving(path)? {
+        let Served {
+            mut module,
+            policy,
+            mut guard,
+            ..
+        } = match self.serving(path)? {
             Some(Serving::Program(served)) if !writes_its_code(served) => served.clone(),
             serving => self.builtin(path, &location, &mut draft, connections, serving)?,
         };
         // The Module's own variables win.
-        let of_account =
-            self.aws_variables(&path.account(), aws::OWN).filter(|variables| !variables.is_empty());
-        if let Some(mut variables) = of_account.filter(|_| !matches!(module.program, Program::Builtin { .. }))
+        let of_account = self
+            .aws_variables(&path.account(), aws::OWN)
+            .filter(|variables| !variables.is_empty());
+        if let Some(mut variables) =
+            of_account.filter(|_| !matches!(module.program, Program::Builtin { .. }))
         {
             variables.extend(module.env.clone());
             Arc::make_mut(&mut module).env = variables;
@@ -94,20 +109,24 @@ impl<'a> Completion<'a> {
         if !guard.deletion_approvals.is_empty() && !matches!(module.program, Program::Terraform(_))
             || guard.deletion_approvals.len() > 100
         {
-            self.errors.push(
-                location.problem("deletion_approvals is only for Terraform modules, and holds at most 100"),
-            );
+            self.errors.push(location.problem(
+                "deletion_approvals is only for Terraform modules, and holds at most 100",
+            ));
             return None;
         }
         if !limits::fit_as_parents(draft.parents.iter(), 1) {
             let (count, size) = (limits::PARENTS, limits::PARENT_BYTES >> 10);
-            self.errors.push(
-                location
-                    .problem(format!("a resource is limited to {count} parents, with {size} KiB of paths")),
-            );
+            self.errors.push(location.problem(format!(
+                "a resource is limited to {count} parents, with {size} KiB of paths"
+            )));
             return None;
         }
-        let root = self.roots.root_of(path).transpose().map_err(|problem| self.errors.push(problem)).ok()?;
+        let root = self
+            .roots
+            .root_of(path)
+            .transpose()
+            .map_err(|problem| self.errors.push(problem))
+            .ok()?;
         if let (Some(root), Some(spec), false) = (&root, &draft.spec, draft.delete) {
             let problems = super::terraform::check_spec(spec, root, &location);
             if !problems.is_empty() {
@@ -119,7 +138,9 @@ impl<'a> Completion<'a> {
         if module.program.terraform().is_some()
             && let Program::Terraform(terraform) = &mut Arc::make_mut(&mut module).program
         {
-            state_fault = crate::terraform::locate(terraform, root.as_deref(), path, &draft.data).err();
+            state_fault = crate::terraform::locate(terraform, root.as_deref(), path, &draft.data)
+                .err()
+                .map(String::from);
         }
         draft.secrets.extend(module.secrets());
         Some(Resource {
@@ -131,7 +152,10 @@ impl<'a> Completion<'a> {
             module,
             policy,
             parents: draft.parents,
-            secrets: SecretNeeds { present: draft.secrets, ..SecretNeeds::default() },
+            secrets: SecretNeeds {
+                present: draft.secrets,
+                ..SecretNeeds::default()
+            },
             claims: draft.claims,
             guard,
             root,
@@ -150,7 +174,11 @@ impl<'a> Completion<'a> {
         prefix: &str,
     ) -> Option<BTreeMap<String, trimtab_schemas::EnvValue>> {
         let connection = self.connections(account)?.remove(AWS_TYPE)?;
-        Some(serde_json::from_value::<aws::AwsConnection>(connection).ok()?.variables(prefix))
+        Some(
+            serde_json::from_value::<aws::AwsConnection>(connection)
+                .ok()?
+                .variables(prefix),
+        )
     }
 
     fn builtin(
@@ -161,10 +189,16 @@ impl<'a> Completion<'a> {
         mut connections: Connections,
         serving: Option<&Serving>,
     ) -> Option<Served> {
-        let tuning = if let Some(Serving::Tuning(tuning)) = serving { Some(&**tuning) } else { None };
+        let tuning = if let Some(Serving::Tuning(tuning)) = serving {
+            Some(&**tuning)
+        } else {
+            None
+        };
         let module_type = path.module_type();
-        let Some(builtin) =
-            self.builtins.iter().find(|builtin| builtin.module_type() == module_type.as_str())
+        let Some(builtin) = self
+            .builtins
+            .iter()
+            .find(|builtin| builtin.module_type() == module_type.as_str())
         else {
             let known = self
                 .modules
@@ -179,7 +213,9 @@ impl<'a> Completion<'a> {
             let hint = hint.unwrap_or_default();
             return self.missing(
                 location,
-                format!("{path} needs a Module of type `{module_type}`{what}, and there is none{hint}"),
+                format!(
+                    "{path} needs a Module of type `{module_type}`{what}, and there is none{hint}"
+                ),
             );
         };
         let spec = draft.data.parse().unwrap_or_default();
@@ -188,26 +224,32 @@ impl<'a> Completion<'a> {
         let Some(connection) = connections.remove(builtin.module_type()) else {
             return self.missing(
                 location,
-                format!("{path} needs an Account `{}` with a `connection`", path.account()),
+                format!(
+                    "{path} needs an Account `{}` with a `connection`",
+                    path.account()
+                ),
             );
         };
         let connection = builtin.connection_for(&spec, connection);
-        let connection =
-            connection.map_err(|cause| self.errors.push(location.problem(format!("{path} {cause}")))).ok()?;
+        let connection = connection
+            .map_err(|cause| {
+                self.errors
+                    .push(location.problem(format!("{path} {cause}")))
+            })
+            .ok()?;
         let checked = checked?;
-        self.warnings.extend(locate(checked.warnings, draft, location));
+        self.warnings
+            .extend(locate(checked.warnings, draft, location));
         draft.parents.extend(checked.parents);
         draft.claims = checked.claims;
-        draft.reviewer = checked.needs_review.then_some(*builtin);
-        let policy = tuning.map_or_else(Policy::default, |tuning| tuning.policy_over(Policy::default()));
+        draft.reviewer = checked.needs_review.then(|| builtin.clone());
+        let policy = tuning.map_or_else(Policy::default, |tuning| {
+            tuning.policy_over(Policy::default())
+        });
         let mut served = match serving {
             Some(Serving::Program(served)) => served.clone(),
             _ => {
-                let program = if builtin.runs_terraform() {
-                    Program::Terraform(Box::default())
-                } else {
-                    Program::Builtin { connection }
-                };
+                let program = builtin.program(connection);
                 Served {
                     module: Arc::new(Module::new(program)),
                     policy,
@@ -216,10 +258,15 @@ impl<'a> Completion<'a> {
                 }
             }
         };
-        if let Some(other) = checked.other_account.filter(|other| *other != path.account()) {
+        if let Some(other) = checked
+            .other_account
+            .filter(|other| *other != path.account())
+        {
             let Some(variables) = self.aws_variables(&other, aws::OTHER) else {
-                return self
-                    .missing(location, format!("{path} needs an Account `{other}` with a `connection`"));
+                return self.missing(
+                    location,
+                    format!("{path} needs an Account `{other}` with a `connection`"),
+                );
             };
             Arc::make_mut(&mut served.module).env.extend(variables);
         }

@@ -24,7 +24,9 @@ impl<K: Ord + Display, V> Named<K, V> {
         errors: &mut Vec<Problem>,
     ) {
         match self.0.entry(name) {
-            Entry::Vacant(entry) => drop(entry.insert((location, value.filter(|_| errors.is_empty())))),
+            Entry::Vacant(entry) => {
+                drop(entry.insert((location, value.filter(|_| errors.is_empty()))))
+            }
             Entry::Occupied(mut entry) => {
                 errors.push(location.problem(format!(
                     "{} is declared twice: here and at {}",

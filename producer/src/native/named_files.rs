@@ -24,31 +24,53 @@ impl NamedFiles {
     pub(crate) fn in_declarations(files: &[PathBuf]) -> Self {
         let mut named = Self::default();
         for file in files {
-            let may_name =
-                |text: &String| ["files", "terraform", "command"].iter().any(|key| text.contains(key));
+            let may_name = |text: &String| {
+                ["files", "terraform", "command"]
+                    .iter()
+                    .any(|key| text.contains(key))
+            };
             let text = text::read(file).ok().filter(may_name);
-            let documents = text.and_then(|text| yaml::parse(&text, Dialect::Native.or_json(file)).ok());
-            owned::each_document(&documents.unwrap_or_default()).for_each(|node| named.add(node, file));
+            let documents =
+                text.and_then(|text| yaml::parse(&text, Dialect::Native.or_json(file)).ok());
+            owned::each_document(&documents.unwrap_or_default())
+                .for_each(|node| named.add(node, file));
         }
         named
     }
 
     fn add(&mut self, node: &Node, file: &Path) {
         let texts = |field: Option<&Node>| -> Vec<String> {
-            let nodes = field.into_iter().flat_map(|field| field.items().iter().chain([field]));
+            let nodes = field
+                .into_iter()
+                .flat_map(|field| field.items().iter().chain([field]));
             nodes.filter_map(Node::as_str).map(str::to_owned).collect()
         };
         let beside = |name: String| parent_of(file).join(name);
         match node.get("kind").and_then(Node::as_str) {
             Some("Module") => {
-                self.terraform_folders.extend(texts(node.get("terraform")).into_iter().map(beside));
-                let mut words = texts(node.get("command")).into_iter().filter(|word| !word.starts_with('-'));
-                let script = words.next().filter(|program| program.contains('/')).or_else(|| words.next());
+                self.terraform_folders
+                    .extend(texts(node.get("terraform")).into_iter().map(beside));
+                let mut words = texts(node.get("command"))
+                    .into_iter()
+                    .filter(|word| !word.starts_with('-'));
+                let script = words
+                    .next()
+                    .filter(|program| program.contains('/'))
+                    .or_else(|| words.next());
                 self.scripts.extend(script.map(beside));
             }
-            Some("Resource") if node.get("path").and_then(Node::as_str).is_some_and(is_in_kubernetes) => {
+            Some("Resource")
+                if node
+                    .get("path")
+                    .and_then(Node::as_str)
+                    .is_some_and(is_in_kubernetes) =>
+            {
                 let patterns = texts(node.get("spec").and_then(|spec| spec.get("files")));
-                self.manifests.extend(patterns.into_iter().map(|pattern| (file.to_owned(), pattern)));
+                self.manifests.extend(
+                    patterns
+                        .into_iter()
+                        .map(|pattern| (file.to_owned(), pattern)),
+                );
             }
             _ => {}
         }
@@ -56,7 +78,10 @@ impl NamedFiles {
 
     /// The manifests that the patterns match now.
     pub(crate) fn manifests(&self) -> impl Iterator<Item = PathBuf> {
-        self.manifests.iter().flat_map(|(file, pattern)| owned::matches(file, pattern)).flatten()
+        self.manifests
+            .iter()
+            .flat_map(|(file, pattern)| owned::matches(file, pattern))
+            .flatten()
     }
 }
 

@@ -16,11 +16,21 @@ pub(super) const OBJECTS: &str = "objects";
 
 /// `pattern` is a file or a folder, relative to `beside`. Its last part may hold `*`.
 pub(super) fn matches(beside: &Path, pattern: &str) -> Vec<Result<PathBuf, Problem>> {
-    let path: PathBuf =
-        parent_of(beside).join(pattern).components().filter(|part| *part != Component::CurDir).collect();
-    let path = if path.as_os_str().is_empty() { PathBuf::from(".") } else { path };
+    let path: PathBuf = parent_of(beside)
+        .join(pattern)
+        .components()
+        .filter(|part| *part != Component::CurDir)
+        .collect();
+    let path = if path.as_os_str().is_empty() {
+        PathBuf::from(".")
+    } else {
+        path
+    };
     let (folder, wild) = match path.to_str().and_then(|text| text.split_once('*')) {
-        Some((before, _)) => (PathBuf::from(before.rsplit_once('/').map_or(".", |(folder, _)| folder)), true),
+        Some((before, _)) => (
+            PathBuf::from(before.rsplit_once('/').map_or(".", |(folder, _)| folder)),
+            true,
+        ),
         None if path.is_file() => return vec![Ok(path)],
         None => (path.clone(), false),
     };
@@ -34,19 +44,28 @@ pub(super) fn matches(beside: &Path, pattern: &str) -> Vec<Result<PathBuf, Probl
     let is_wanted = |file: &Path| {
         walk::is_declaration(file)
             && (!wild
-                || glob.as_ref().is_ok_and(|glob| glob.is_match(file.strip_prefix("./").unwrap_or(file))))
+                || glob
+                    .as_ref()
+                    .is_ok_and(|glob| glob.is_match(file.strip_prefix("./").unwrap_or(file))))
     };
     let own = beside.canonicalize().ok();
     walk::files(&folder, &[], is_wanted)
         .into_iter()
-        .filter(|file| file.as_ref().map_or(true, |file| file.canonicalize().ok() != own))
+        .filter(|file| {
+            file.as_ref()
+                .map_or(true, |file| file.canonicalize().ok() != own)
+        })
         .collect()
 }
 
 /// The documents of a file, where a list stands for several.
 pub(super) fn each_document(documents: &[Node]) -> impl Iterator<Item = &Node> {
     documents.iter().flat_map(|document| {
-        if let Body::List(items) = &document.body { &items[..] } else { std::slice::from_ref(document) }
+        if let Body::List(items) = &document.body {
+            &items[..]
+        } else {
+            std::slice::from_ref(document)
+        }
     })
 }
 
@@ -59,7 +78,9 @@ pub(super) fn owned_by<'a>(
     let mut owned = BTreeSet::new();
     for file in files {
         let text = text::read(file).ok().filter(|text| text.contains("files"));
-        let documents = text.and_then(|text| yaml::parse(&text, Dialect::Native).ok()).unwrap_or_default();
+        let documents = text
+            .and_then(|text| yaml::parse(&text, Dialect::Native).ok())
+            .unwrap_or_default();
         for node in each_document(&documents) {
             let field = |name| node.get(name).and_then(Node::as_str);
             let listed = node
@@ -94,18 +115,35 @@ pub(super) struct Manifest {
 
 fn read(file: &Location) -> Result<Rc<Vec<Node>>, Problem> {
     let text = text::read(&file.file).map_err(|cause| file.problem(cause))?;
-    let documents = yaml::parse(&text, Dialect::Manifest)
-        .map_err(|error| Location { line: error.line, ..file.clone() }.problem(error.cause))?;
-    Ok(Rc::new(each_document(&documents).cloned().flat_map(objects_in).collect()))
+    let documents = yaml::parse(&text, Dialect::Manifest).map_err(|error| {
+        Location {
+            line: error.line,
+            ..file.clone()
+        }
+        .problem(error.cause)
+    })?;
+    Ok(Rc::new(
+        each_document(&documents)
+            .cloned()
+            .flat_map(objects_in)
+            .collect(),
+    ))
 }
 
 /// Returns the items of a `List` or of a typed list such as `RoleList`, and any other manifest as it is.
 fn objects_in(node: Node) -> Vec<Node> {
-    let item_kind = node.get("kind").and_then(Node::as_str).and_then(|kind| kind.strip_suffix("List"));
+    let item_kind = node
+        .get("kind")
+        .and_then(Node::as_str)
+        .and_then(|kind| kind.strip_suffix("List"));
     // A custom kind may end in `List` too, but its objects have names.
-    let has_name = node.get("metadata").is_some_and(|metadata| metadata.get("name").is_some());
+    let has_name = node
+        .get("metadata")
+        .is_some_and(|metadata| metadata.get("name").is_some());
     let item_kind = item_kind.filter(|kind| kind.is_empty() || !has_name);
-    let (Some(item_kind), Some(items)) = (item_kind, node.get("items")) else { return vec![node] };
+    let (Some(item_kind), Some(items)) = (item_kind, node.get("items")) else {
+        return vec![node];
+    };
     if !matches!(items.body, Body::List(_) | Body::Scalar(Value::Null)) {
         return vec![node];
     }
@@ -117,20 +155,37 @@ fn objects_in(node: Node) -> Vec<Node> {
             && is_untyped
             && !item_kind.is_empty()
         {
-            let kind = Node { line: item.line, body: Body::Scalar(item_kind.into()) };
-            fields.extend([("apiVersion".to_owned(), version.clone()), ("kind".to_owned(), kind)]);
+            let kind = Node {
+                line: item.line,
+                body: Body::Scalar(item_kind.into()),
+            };
+            fields.extend([
+                ("apiVersion".to_owned(), version.clone()),
+                ("kind".to_owned(), kind),
+            ]);
         }
         item
     };
-    items.items().iter().map(with_type).flat_map(objects_in).collect()
+    items
+        .items()
+        .iter()
+        .map(with_type)
+        .flat_map(objects_in)
+        .collect()
 }
 
 fn key_of(node: &Node) -> Option<String> {
     let (metadata, group) = (
         node.get("metadata")?,
-        node.get("apiVersion")?.as_str()?.rsplit_once('/').map(|(group, _)| format!(".{group}")),
+        node.get("apiVersion")?
+            .as_str()?
+            .rsplit_once('/')
+            .map(|(group, _)| format!(".{group}")),
     );
-    let namespace = metadata.get("namespace").and_then(Node::as_str).map(|namespace| format!("{namespace}/"));
+    let namespace = metadata
+        .get("namespace")
+        .and_then(Node::as_str)
+        .map(|namespace| format!("{namespace}/"));
     Some(format!(
         "{}{}/{}{}",
         node.get("kind")?.as_str()?,
@@ -151,8 +206,13 @@ impl ManifestFiles {
     ) -> Vec<Manifest> {
         let spec = resource.get("spec").unwrap_or(resource);
         // A Destroy works from what was applied, so the files may have moved to another resource.
-        let needs_manifests = resource.get("delete").is_none_or(|delete| delete.to_value() != true);
-        let (patterns, mut files) = (spec.get("files").map_or(&[][..], Node::items), BTreeSet::new());
+        let needs_manifests = resource
+            .get("delete")
+            .is_none_or(|delete| delete.to_value() != true);
+        let (patterns, mut files) = (
+            spec.get("files").map_or(&[][..], Node::items),
+            BTreeSet::new(),
+        );
         if patterns.is_empty() || spec.get(OBJECTS).is_some() {
             errors.push(
                 here.at(spec.line_of("files"))
@@ -160,7 +220,10 @@ impl ManifestFiles {
             );
         }
         for pattern in patterns {
-            let found = pattern.as_str().map(|pattern| matches(&here.file, pattern)).unwrap_or_default();
+            let found = pattern
+                .as_str()
+                .map(|pattern| matches(&here.file, pattern))
+                .unwrap_or_default();
             if found.is_empty() && needs_manifests {
                 errors.push(
                     here.at(pattern.line)
@@ -168,15 +231,25 @@ impl ManifestFiles {
                 );
             }
             files.extend(
-                found.into_iter().filter_map(|file| file.map_err(|problem| errors.push(problem)).ok()),
+                found
+                    .into_iter()
+                    .filter_map(|file| file.map_err(|problem| errors.push(problem)).ok()),
             );
         }
         let mut manifests: HashMap<String, Manifest> = HashMap::new();
         for file in files {
             let location = Location::whole(&file);
-            let nodes = self.0.entry(file).or_insert_with(|| read(&location)).clone();
+            let nodes = self
+                .0
+                .entry(file)
+                .or_insert_with(|| read(&location))
+                .clone();
             // Each resource gets a copy of its own, and that is also turned into JSON.
-            let weight = nodes.iter().flat_map(|nodes| nodes.iter()).map(Node::weight).sum::<usize>();
+            let weight = nodes
+                .iter()
+                .flat_map(|nodes| nodes.iter())
+                .map(Node::weight)
+                .sum::<usize>();
             if let Err(problem) = budget.spend(2 * weight, &location) {
                 errors.push(problem);
                 break;
@@ -185,20 +258,30 @@ impl ManifestFiles {
                 && spec.get("prune").is_some()
                 && needs_manifests
             {
-                errors.push(location.problem("it holds no manifest; to prune what it held, remove the file"));
+                errors.push(
+                    location
+                        .problem("it holds no manifest; to prune what it held, remove the file"),
+                );
             }
-            for node in nodes.map_err(|problem| errors.push(problem)).unwrap_or_default().iter() {
+            for node in nodes
+                .map_err(|problem| errors.push(problem))
+                .unwrap_or_default()
+                .iter()
+            {
                 let Some(key) = key_of(node) else {
-                    errors.push(
-                        location
-                            .at(node.line)
-                            .problem("a manifest needs apiVersion, kind and metadata.name, each as text"),
-                    );
+                    errors.push(location.at(node.line).problem(
+                        "a manifest needs apiVersion, kind and metadata.name, each as text",
+                    ));
                     continue;
                 };
-                if let Some(first) = manifests
-                    .insert(key.clone(), Manifest { key, file: location.clone(), node: node.clone() })
-                {
+                if let Some(first) = manifests.insert(
+                    key.clone(),
+                    Manifest {
+                        key,
+                        file: location.clone(),
+                        node: node.clone(),
+                    },
+                ) {
                     errors.push(location.at(node.line).problem(format!(
                         "{} is declared twice: here and at {}",
                         first.key,
@@ -209,7 +292,10 @@ impl ManifestFiles {
         }
         // With pruning on, a file emptied by mistake would otherwise delete everything.
         if manifests.is_empty() && errors.is_empty() && needs_manifests {
-            errors.push(here.at(spec.line_of("files")).problem("files: they hold no manifest"));
+            errors.push(
+                here.at(spec.line_of("files"))
+                    .problem("files: they hold no manifest"),
+            );
         }
         manifests.into_values().collect()
     }
@@ -223,7 +309,10 @@ pub(super) fn inlined(
     spec.remove("files");
     spec.insert(
         OBJECTS.to_owned(),
-        manifests.iter().map(|manifest| (manifest.key.clone(), manifest.node.to_value())).collect(),
+        manifests
+            .iter()
+            .map(|manifest| (manifest.key.clone(), manifest.node.to_value()))
+            .collect(),
     );
     spec
 }

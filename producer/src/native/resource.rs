@@ -1,11 +1,13 @@
 //! Checks a Resource by itself, before it meets its Module and its parents.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use serde_json::Value;
 use trimtab_schemas::declaration::ResourceDeclaration;
 use trimtab_schemas::typed::suggestion;
 use trimtab_schemas::{Reference, SecretRef, StatePath, canonical, limits};
+use trimtab_sdk::BuiltinType;
 
 use super::owned::{self, Manifest};
 use crate::yaml::{Body, Node};
@@ -18,7 +20,7 @@ pub(super) struct Draft {
     pub(super) secrets: BTreeSet<SecretRef>,
     /// Kept only for a built-in type and for Terraform, whose checks come later.
     pub(super) spec: Option<Node>,
-    pub(super) reviewer: Option<&'static dyn trimtab_schemas::BuiltinType>,
+    pub(super) reviewer: Option<Arc<dyn BuiltinType>>,
     pub(super) manifests: Vec<Manifest>,
     pub(super) deletion_approvals: Vec<trimtab_schemas::terraform::DeletionApproval>,
     pub(super) claims: Vec<String>,
@@ -33,7 +35,11 @@ pub(super) fn check(
     errors: &mut Vec<Problem>,
 ) -> Draft {
     let spec = declaration.spec.unwrap_or_default();
-    let spec = if let Some(manifests) = &manifests { owned::inlined(spec, manifests) } else { spec };
+    let spec = if let Some(manifests) = &manifests {
+        owned::inlined(spec, manifests)
+    } else {
+        spec
+    };
     let mut draft = Draft {
         moved_from: declaration.moved_from,
         data: canonical::to_string(&Value::Object(spec)),
@@ -54,10 +60,10 @@ pub(super) fn check(
         draft.manifests.push(manifest);
     }
     if draft.data.len() > limits::SPEC_BYTES {
-        errors.push(
-            file.at(node.line_of("spec"))
-                .problem(format!("a spec is limited to {} MiB", limits::SPEC_BYTES >> 20)),
-        );
+        errors.push(file.at(node.line_of("spec")).problem(format!(
+            "a spec is limited to {} MiB",
+            limits::SPEC_BYTES >> 20
+        )));
     }
     draft
 }
@@ -66,7 +72,9 @@ fn collect_references(node: &Node, file: &Location, draft: &mut Draft, errors: &
     const MARKERS: [&str; 2] = ["$output", "$secret"];
     match &node.body {
         Body::Scalar(_) | Body::Unusable(_) => {}
-        Body::List(items) => items.iter().for_each(|item| collect_references(item, file, draft, errors)),
+        Body::List(items) => items
+            .iter()
+            .for_each(|item| collect_references(item, file, draft, errors)),
         Body::Map(_) if MARKERS.iter().any(|marker| node.get(marker).is_some()) => {
             match node.to_value().as_object().and_then(Reference::read) {
                 Some(Ok(Reference::Output(output))) => drop(draft.parents.insert(output.path)),
@@ -77,20 +85,24 @@ fn collect_references(node: &Node, file: &Location, draft: &mut Draft, errors: &
         }
         Body::Map(entries) => {
             // Other `$` keys are data, but one that is nearly a reference would reach the module unresolved.
-            let has_reference_shape = entries.len() == 2 && node.get("key").or(node.get("field")).is_some();
+            let has_reference_shape =
+                entries.len() == 2 && node.get("key").or(node.get("field")).is_some();
             for (key, value) in entries {
-                if MARKERS
-                    .iter()
-                    .any(|marker| key.strip_prefix(marker).is_some_and(|rest| rest.starts_with(':')))
+                if MARKERS.iter().any(|marker| {
+                    key.strip_prefix(marker)
+                        .is_some_and(|rest| rest.starts_with(':'))
+                }) {
+                    errors.push(file.at(value.line).problem(format!(
+                        "`{key}` is not a reference; put a space after the colon"
+                    )));
+                } else if let Some(hint) = (has_reference_shape && key.starts_with('$'))
+                    .then(|| suggestion(key, MARKERS))
+                    .flatten()
                 {
                     errors.push(
                         file.at(value.line)
-                            .problem(format!("`{key}` is not a reference; put a space after the colon")),
+                            .problem(format!("`{key}` is not a reference{hint}")),
                     );
-                } else if let Some(hint) =
-                    (has_reference_shape && key.starts_with('$')).then(|| suggestion(key, MARKERS)).flatten()
-                {
-                    errors.push(file.at(value.line).problem(format!("`{key}` is not a reference{hint}")));
                 }
                 collect_references(value, file, draft, errors);
             }

@@ -15,8 +15,16 @@ use crate::terraform::{Checkouts, Root, check_backend};
 use crate::yaml::{self, Body, Dialect, Node};
 use crate::{Location, Problem, text};
 
-pub(super) const FIELDS: [&str; 8] =
-    ["backend", "workspace", "var_files", "files", "tool", "approval", "deletion", "drift"];
+pub(super) const FIELDS: [&str; 8] = [
+    "backend",
+    "workspace",
+    "var_files",
+    "files",
+    "tool",
+    "approval",
+    "deletion",
+    "drift",
+];
 
 /// The roots that a source's Modules name. They are read before the declarations, since their files may lie among those.
 #[derive(Default)]
@@ -34,7 +42,9 @@ type RootKey = (ModuleType, String, Vec<String>);
 fn documents_in(file: &Path, holding: &str) -> Vec<Node> {
     let text = text::read(file).ok().filter(|text| text.contains(holding));
     let documents = text.and_then(|text| yaml::parse(&text, Dialect::Native.or_json(file)).ok());
-    owned::each_document(&documents.unwrap_or_default()).cloned().collect()
+    owned::each_document(&documents.unwrap_or_default())
+        .cloned()
+        .collect()
 }
 
 fn has_placeholders(module: &ModuleDeclaration) -> bool {
@@ -47,11 +57,17 @@ fn has_placeholders(module: &ModuleDeclaration) -> bool {
 
 impl Roots {
     pub(super) fn read(files: &[&PathBuf], own_files: &[PathBuf], budget: &Budget) -> Self {
-        let mut roots =
-            Self { checkouts: Checkouts::new(own_files), budget: budget.clone(), ..Self::default() };
+        let mut roots = Self {
+            checkouts: Checkouts::new(own_files),
+            budget: budget.clone(),
+            ..Self::default()
+        };
         for file in files {
             let is_module = |node: &Node| node.get("kind").and_then(Node::as_str) == Some("Module");
-            for node in documents_in(file, "terraform").into_iter().filter(is_module) {
+            for node in documents_in(file, "terraform")
+                .into_iter()
+                .filter(is_module)
+            {
                 let place = Location::whole(file).at(node.line_of("terraform"));
                 let module = typed::read::<ModuleDeclaration>(&node, &place, &mut Vec::new());
                 if let Some(module) = module.filter(|module| module.terraform.is_some()) {
@@ -61,7 +77,11 @@ impl Roots {
                 }
             }
         }
-        if roots.modules.values().any(|(module, _)| has_placeholders(module)) {
+        if roots
+            .modules
+            .values()
+            .any(|(module, _)| has_placeholders(module))
+        {
             let documents = files.iter().flat_map(|file| documents_in(file, "Resource"));
             for path in documents.filter_map(|node| node.get("path")?.as_str()?.parse().ok()) {
                 roots.root_of(&path);
@@ -75,8 +95,13 @@ impl Roots {
     }
 
     /// The root that all of a Module's resources have. `None` if it names no folder, or one for each.
-    pub(super) fn shared_root(&mut self, module_type: &ModuleType) -> Option<Result<Arc<Root>, Problem>> {
-        self.modules.get(module_type).filter(|(module, _)| !has_placeholders(module))?;
+    pub(super) fn shared_root(
+        &mut self,
+        module_type: &ModuleType,
+    ) -> Option<Result<Arc<Root>, Problem>> {
+        self.modules
+            .get(module_type)
+            .filter(|(module, _)| !has_placeholders(module))?;
         self.read_once(module_type.clone(), &str::to_owned)
     }
 
@@ -93,8 +118,10 @@ impl Roots {
         let (module, place) = self.modules.get(&module_type)?;
         let folder = fill_in(module.terraform.as_ref()?);
         let var_files = Vec::from_iter(module.var_files.iter().flatten().map(|name| fill_in(name)));
-        let entry =
-            self.read.entry((module_type, folder, var_files)).or_insert_with_key(|(_, folder, var_files)| {
+        let entry = self
+            .read
+            .entry((module_type, folder, var_files))
+            .or_insert_with_key(|(_, folder, var_files)| {
                 self.budget.check(place)?;
                 let root = Root::read(module, folder, var_files, place, &mut self.checkouts)?;
                 self.budget.spend(root.code.len(), place)?;
@@ -111,26 +138,40 @@ impl Roots {
 
 /// What all of the Module's resources share. [`locate`](crate::terraform::locate) adds what is each one's own.
 pub(super) fn program(module: &ModuleDeclaration) -> Result<Program, (&'static str, String)> {
-    if let Some(backend) = module.backend.as_ref().filter(|_| module.terraform.is_none()) {
-        check_backend(backend, None).map_err(|cause| ("backend", cause))?;
+    if let Some(backend) = module
+        .backend
+        .as_ref()
+        .filter(|_| module.terraform.is_none())
+    {
+        check_backend(backend, None).map_err(|cause| ("backend", cause.into()))?;
     }
     let image = match (&module.image, &module.version) {
         (None, None) => None,
         (Some(image), Some(version)) => Some(trimtab_schemas::job::image_name(image, version)),
-        _ => return Err(("terraform", "to run as a Job it needs both `image` and `version`".to_owned())),
+        _ => {
+            return Err((
+                "terraform",
+                "to run as a Job it needs both `image` and `version`".to_owned(),
+            ));
+        }
     };
     Ok(Program::Terraform(Box::new(Terraform {
         backend: module.backend.clone(),
         image,
         tool: module.tool,
-        state: StateLocation { workspace: module.workspace.clone(), ..StateLocation::default() },
+        state: StateLocation {
+            workspace: module.workspace.clone(),
+            ..StateLocation::default()
+        },
         ..Terraform::default()
     })))
 }
 
 /// What in a resource's `spec` would not reach `root` as it is written.
 pub(super) fn check_spec(spec: &Node, root: &Root, file: &Location) -> Vec<Problem> {
-    let Body::Map(entries) = &spec.body else { return Vec::new() };
+    let Body::Map(entries) = &spec.body else {
+        return Vec::new();
+    };
     let unknown = entries
         .iter()
         .filter_map(|(name, node)| Some(file.at(node.line).problem(root.unknown_variable(name)?)));
@@ -140,7 +181,9 @@ pub(super) fn check_spec(spec: &Node, root: &Root, file: &Location) -> Vec<Probl
         match &node.body {
             Body::Map(entries) => unseen.extend(entries.iter().map(|(_, node)| node)),
             Body::List(items) => unseen.extend(items),
-            Body::Scalar(Value::Number(number)) if let Some(whole) = number.as_str().strip_suffix(".0") => {
+            Body::Scalar(Value::Number(number))
+                if let Some(whole) = number.as_str().strip_suffix(".0") =>
+            {
                 let cause = format!(
                     "spec: Terraform reads `{number}` as {whole}. Quote it, as \"{number}\", or write {whole}"
                 );

@@ -13,7 +13,11 @@ pub(super) fn read<T: DeserializeOwned>(
 ) -> Option<T> {
     let misread_numbers = node.all_unusable();
     if !misread_numbers.is_empty() {
-        errors.extend(misread_numbers.into_iter().map(|(line, cause)| file.at(line).problem(cause)));
+        errors.extend(
+            misread_numbers
+                .into_iter()
+                .map(|(line, cause)| file.at(line).problem(cause)),
+        );
         return None;
     }
     let mut value = node.to_value();
@@ -31,15 +35,28 @@ pub(super) fn locate_under(
     node: &Node,
     file: &Location,
 ) -> Vec<Problem> {
-    faults.iter_mut().for_each(|fault| fault.cause = format!("{field}: {}", fault.cause));
+    faults
+        .iter_mut()
+        .for_each(|fault| fault.cause = format!("{field}: {}", fault.cause));
     locate(faults, node, file)
 }
 
 /// The faults' fields are below `node`.
 pub(super) fn locate(faults: Vec<Fault>, node: &Node, file: &Location) -> Vec<Problem> {
     fn below<'a>(node: &'a Node, step: &str) -> &'a Node {
-        node.get(step).or_else(|| node.items().get(step.parse::<usize>().ok()?)).unwrap_or(node)
+        node.get(step)
+            .or_else(|| node.items().get(step.parse::<usize>().ok()?))
+            .unwrap_or(node)
     }
-    let line_of = |fault: &Fault| fault.field.iter().fold(node, |node, step| below(node, step)).line;
-    faults.iter().map(|fault| file.at(line_of(fault)).problem(&fault.cause)).collect()
+    let line_of = |fault: &Fault| {
+        fault
+            .field
+            .iter()
+            .fold(node, |node, step| below(node, step))
+            .line
+    };
+    faults
+        .iter()
+        .map(|fault| file.at(line_of(fault)).problem(&fault.cause))
+        .collect()
 }

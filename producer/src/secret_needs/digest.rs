@@ -13,7 +13,7 @@ use trimtab_schemas::{Declared, Id, Record, SecretEntry, SecretRef, StatePath, c
 
 /// How the present values of a resource's secrets compare with those that its record was declared with.
 #[derive(Debug, PartialEq)]
-pub(crate) enum Comparison {
+pub enum Comparison {
     Same,
     Changed,
     /// The digest's key is gone from the secret store, so nothing can show that the values are the same.
@@ -30,48 +30,64 @@ struct Keyed<'a> {
 
 impl<'a> Keyed<'a> {
     fn of(record: &'a Record) -> Option<Self> {
-        let mut parts = record.desired.declared.secrets_digest.as_ref()?.splitn(3, ':');
-        Some(Self { key: parts.next()?.parse().ok()?, mac: parts.next()?, salt: parts.next()? })
+        let mut parts = record
+            .desired
+            .declared
+            .secrets_digest
+            .as_ref()?
+            .splitn(3, ':');
+        Some(Self {
+            key: parts.next()?.parse().ok()?,
+            mac: parts.next()?,
+            salt: parts.next()?,
+        })
     }
 }
 
 /// `None` if there are no secrets. The salt keeps equal secrets of two resources from showing as equal digests.
-pub(crate) fn plain(salt: &str, secrets: &BTreeSet<SecretRef>, entries: &Entries) -> Option<String> {
-    let values: Vec<_> = secrets.iter().map(|secret| json!([secret, entries.get(secret)])).collect();
+pub fn plain(salt: &str, secrets: &BTreeSet<SecretRef>, entries: &Entries) -> Option<String> {
+    let values: Vec<_> = secrets
+        .iter()
+        .map(|secret| json!([secret, entries.get(secret)]))
+        .collect();
     (!values.is_empty())
         .then(|| canonical::sha256_hex(canonical::to_string(&json!([salt, values])).as_bytes()))
 }
 
 /// The keyed form of a plain digest that was salted with `path`.
-pub(crate) fn keyed(plain: &str, path: &StatePath, key: &DigestKey) -> String {
+pub fn keyed(plain: &str, path: &StatePath, key: &DigestKey) -> String {
     format!("{}:{}:{path}", key.id(), key.mac(plain))
 }
 
 /// The declaration's digest, if it is a plain one.
-pub(crate) fn unkeyed(declared: &Declared) -> Option<&str> {
-    let is_plain = |digest: &&str| digest.len() == 64 && digest.bytes().all(|byte| byte.is_ascii_hexdigit());
+pub fn unkeyed(declared: &Declared) -> Option<&str> {
+    let is_plain =
+        |digest: &&str| digest.len() == 64 && digest.bytes().all(|byte| byte.is_ascii_hexdigit());
     declared.secrets_digest.as_deref().filter(is_plain)
 }
 
 /// Keys the digest of the resource at `path`, if it is a plain one.
-pub(crate) fn add_key(declared: &mut Declared, path: &StatePath, key: &DigestKey) {
+pub fn add_key(declared: &mut Declared, path: &StatePath, key: &DigestKey) {
     if let Some(plain) = unkeyed(declared) {
         declared.secrets_digest = Some(keyed(plain, path, key));
     }
 }
 
 /// The entry that [`compare`] needs for this record, besides the secrets themselves.
-pub(crate) fn key_entry(record: &Record) -> Option<SecretEntry> {
+pub fn key_entry(record: &Record) -> Option<SecretEntry> {
     Keyed::of(record).map(|keyed| DigestKey::entry(keyed.key))
 }
 
-pub(crate) fn compare(record: &Record, secrets: &BTreeSet<SecretRef>, entries: &Entries) -> Comparison {
+pub fn compare(record: &Record, secrets: &BTreeSet<SecretRef>, entries: &Entries) -> Comparison {
     let is_same = match Keyed::of(record) {
         None => {
-            record.desired.declared.secrets_digest == plain(record.original_path().as_str(), secrets, entries)
+            record.desired.declared.secrets_digest
+                == plain(record.original_path().as_str(), secrets, entries)
         }
         Some(stored) => {
-            let Some(present) = plain(stored.salt, secrets, entries) else { return Comparison::Changed };
+            let Some(present) = plain(stored.salt, secrets, entries) else {
+                return Comparison::Changed;
+            };
             let entry = DigestKey::entry(stored.key);
             match DigestKey::among(entries, stored.key) {
                 Some(key) => key.mac(&present) == stored.mac,
@@ -80,5 +96,9 @@ pub(crate) fn compare(record: &Record, secrets: &BTreeSet<SecretRef>, entries: &
             }
         }
     };
-    if is_same { Comparison::Same } else { Comparison::Changed }
+    if is_same {
+        Comparison::Same
+    } else {
+        Comparison::Changed
+    }
 }

@@ -39,8 +39,13 @@ pub(super) enum PathRead {
 /// The name less its extension, if `tool` reads the file as configuration.
 fn config_stem(name: &str, tool: Option<ToolName>) -> Option<&str> {
     let name = name.strip_suffix(".json").unwrap_or(name);
-    let of_tofu = || name.strip_suffix(".tofu").filter(|_| tool != Some(ToolName::Terraform));
-    name.strip_suffix(".tf").or_else(of_tofu).filter(|_| !name.starts_with('.'))
+    let of_tofu = || {
+        name.strip_suffix(".tofu")
+            .filter(|_| tool != Some(ToolName::Terraform))
+    };
+    name.strip_suffix(".tf")
+        .or_else(of_tofu)
+        .filter(|_| !name.starts_with('.'))
 }
 
 pub(super) fn is_config(name: &str) -> bool {
@@ -53,10 +58,17 @@ pub(super) fn files_in_order(names: &[String], tool: Option<ToolName>) -> Vec<&S
         let twin = name.replace(".tf", ".tofu");
         tool != Some(ToolName::Terraform) && twin != name && names.contains(&twin)
     };
-    let mut files =
-        Vec::from_iter(names.iter().filter(|name| config_stem(name, tool).is_some() && !is_shadowed(name)));
+    let mut files = Vec::from_iter(
+        names
+            .iter()
+            .filter(|name| config_stem(name, tool).is_some() && !is_shadowed(name)),
+    );
     files.sort_by_key(|name| {
-        (config_stem(name, tool).is_some_and(|stem| stem == "override" || stem.ends_with("_override")), *name)
+        (
+            config_stem(name, tool)
+                .is_some_and(|stem| stem == "override" || stem.ends_with("_override")),
+            *name,
+        )
     });
     files
 }
@@ -64,19 +76,27 @@ pub(super) fn files_in_order(names: &[String], tool: Option<ToolName>) -> Vec<&S
 /// Terraform takes any bytes in a comment, such as a Latin-1 letter, and no UTF-16.
 fn decode(file: &Path, content: &[u8]) -> Result<String, Problem> {
     if content.contains(&0) {
-        return Err(Location::whole(file).problem("Terraform reads only UTF-8; save the file as that"));
+        return Err(
+            Location::whole(file).problem("Terraform reads only UTF-8; save the file as that")
+        );
     }
-    Ok(String::from_utf8_lossy(content).trim_start_matches('\u{feff}').replace("\r\n", "\n") + "\n")
+    Ok(String::from_utf8_lossy(content)
+        .trim_start_matches('\u{feff}')
+        .replace("\r\n", "\n")
+        + "\n")
 }
 
 fn parse_json(file: &Path, text: &str) -> Result<Value, Problem> {
-    serde_json::from_str(text).map_err(|error| Location::whole(file).at(error.line() as u32).problem(error))
+    serde_json::from_str(text)
+        .map_err(|error| Location::whole(file).at(error.line() as u32).problem(error))
 }
 
 fn parse_hcl(file: &Path, text: &str) -> Result<hcl::edit::structure::Body, Problem> {
     hcl::edit::parser::parse_body(text).map_err(|error| {
         let cause = format!("invalid Terraform: {}", error.message());
-        Location::whole(file).at(error.location().line() as u32).problem(cause)
+        Location::whole(file)
+            .at(error.location().line() as u32)
+            .problem(cause)
     })
 }
 
@@ -86,20 +106,30 @@ fn as_json(file: &Path, body: hcl::edit::structure::Body) -> Result<Value, Probl
 }
 
 fn is_json(file: &Path) -> bool {
-    file.extension().is_some_and(|extension| extension == "json")
+    file.extension()
+        .is_some_and(|extension| extension == "json")
 }
 
 /// The values that a tfvars file sets.
 pub(super) fn variable_values(file: &Path, content: &[u8]) -> Result<Map<String, Value>, Problem> {
     let text = decode(file, content)?;
-    let values =
-        if is_json(file) { parse_json(file, &text)? } else { as_json(file, parse_hcl(file, &text)?)? };
-    Ok(entries(&values).map(|(name, value)| (name.clone(), value.clone())).collect())
+    let values = if is_json(file) {
+        parse_json(file, &text)?
+    } else {
+        as_json(file, parse_hcl(file, &text)?)?
+    };
+    Ok(entries(&values)
+        .map(|(name, value)| (name.clone(), value.clone()))
+        .collect())
 }
 
 /// JSON syntax has one block as an object, and several as a list of objects.
 fn blocks(value: &Value) -> impl Iterator<Item = &Map<String, Value>> {
-    value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice).iter().filter_map(Value::as_object)
+    value
+        .as_array()
+        .map_or(std::slice::from_ref(value), Vec::as_slice)
+        .iter()
+        .filter_map(Value::as_object)
 }
 
 fn entries(value: &Value) -> impl Iterator<Item = (&String, &Value)> {
@@ -119,7 +149,9 @@ impl Config {
         } else {
             let body = parse_hcl(file, &text)?;
             self.visit_body(&body);
-            let wanted = body.into_blocks().filter(|block| BLOCKS_READ.contains(&block.ident.as_str()));
+            let wanted = body
+                .into_blocks()
+                .filter(|block| BLOCKS_READ.contains(&block.ident.as_str()));
             as_json(file, wanted.collect())?
         };
         for (name, block) in entry(&document, "variable").flat_map(entries) {
@@ -127,22 +159,33 @@ impl Config {
             *default = entry(block, "default").next().unwrap_or(default).clone();
         }
         let owned = |(name, value): (&String, &Value)| (name.clone(), value.clone());
-        self.locals.extend(entry(&document, "locals").flat_map(entries).map(owned));
+        self.locals
+            .extend(entry(&document, "locals").flat_map(entries).map(owned));
         for (name, block) in entry(&document, "module").flat_map(entries) {
             if let Some(source) = entry(block, "source").find_map(Value::as_str) {
-                let line = (1..).zip(text.lines()).find(|(_, line)| line.contains(&format!("\"{source}\"")));
-                let location = Location { line: line.map(|(number, _)| number), ..Location::whole(file) };
-                self.sources.insert(name.clone(), (source.to_owned(), location));
+                let line = (1..)
+                    .zip(text.lines())
+                    .find(|(_, line)| line.contains(&format!("\"{source}\"")));
+                let location = Location {
+                    line: line.map(|(number, _)| number),
+                    ..Location::whole(file)
+                };
+                self.sources
+                    .insert(name.clone(), (source.to_owned(), location));
             }
         }
         for settings in entry(&document, "terraform") {
-            let backends =
-                entry(settings, "backend").flat_map(entries).map(|(kind, block)| (kind.as_str(), block));
-            if let Some((kind, block)) =
-                backends.chain(entry(settings, "cloud").map(|block| ("cloud", block))).last()
+            let backends = entry(settings, "backend")
+                .flat_map(entries)
+                .map(|(kind, block)| (kind.as_str(), block));
+            if let Some((kind, block)) = backends
+                .chain(entry(settings, "cloud").map(|block| ("cloud", block)))
+                .last()
             {
-                self.backend =
-                    Some(Backend { kind: kind.to_owned(), settings: entries(block).map(owned).collect() });
+                self.backend = Some(Backend {
+                    kind: kind.to_owned(),
+                    settings: entries(block).map(owned).collect(),
+                });
             }
         }
         Ok(())
@@ -154,8 +197,9 @@ impl Config {
         if !text.contains("${") {
             return Some(text.to_owned());
         }
-        let render =
-            |text: &str, context: &Context<'_>| text.parse::<hcl::Template>().ok()?.evaluate(context).ok();
+        let render = |text: &str, context: &Context<'_>| {
+            text.parse::<hcl::Template>().ok()?.evaluate(context).ok()
+        };
         let mut context = Context::new();
         let mut known = self.variables.clone();
         known.extend(variables.clone());
@@ -176,14 +220,18 @@ fn to_hcl(value: &Value, render: &dyn Fn(&str) -> Option<String>) -> Option<hcl:
         Value::Bool(flag) => (*flag).into(),
         Value::Number(number) => number.to_string().into(),
         // Locals that repeat each other could otherwise grow without bound.
-        Value::String(text) => {
-            render(text).filter(|text| text.len() <= trimtab_schemas::limits::BACKEND_BYTES)?.into()
-        }
-        Value::Array(items) => {
-            items.iter().map(|item| to_hcl(item, render)).collect::<Option<Vec<_>>>()?.into()
-        }
+        Value::String(text) => render(text)
+            .filter(|text| text.len() <= trimtab_schemas::limits::BACKEND_BYTES)?
+            .into(),
+        Value::Array(items) => items
+            .iter()
+            .map(|item| to_hcl(item, render))
+            .collect::<Option<Vec<_>>>()?
+            .into(),
         Value::Object(map) => hcl::Value::Object(
-            map.iter().filter_map(|(name, item)| Some((name.clone(), to_hcl(item, render)?))).collect(),
+            map.iter()
+                .filter_map(|(name, item)| Some((name.clone(), to_hcl(item, render)?)))
+                .collect(),
         ),
     })
 }
@@ -192,7 +240,8 @@ impl Visit for Config {
     fn visit_func_call(&mut self, call: &FuncCall) {
         let name = call.name.name.as_str();
         if name.starts_with("file") || name == "templatefile" {
-            self.paths_read.extend(call.args.iter().next().and_then(fixed_path));
+            self.paths_read
+                .extend(call.args.iter().next().and_then(fixed_path));
         }
         visit::visit_func_call(self, call);
     }
@@ -204,7 +253,9 @@ fn fixed_path(argument: &Expression) -> Option<PathRead> {
         return Some(PathRead::FromRoot(text.to_owned())).filter(|_| !text.starts_with(['/', '~']));
     }
     let parts = Vec::from_iter(argument.as_string_template()?.iter());
-    let [Element::Interpolation(start), Element::Literal(rest)] = parts[..] else { return None };
+    let [Element::Interpolation(start), Element::Literal(rest)] = parts[..] else {
+        return None;
+    };
     let rest = rest.strip_prefix('/')?.to_owned();
     match start.expr.to_string().trim() {
         "path.module" => Some(PathRead::FromModule(rest)),
@@ -221,7 +272,9 @@ mod tests {
 
     fn read(name: &str, text: &str) -> Result<Config, Problem> {
         let mut config = Config::default();
-        config.add(Path::new(name), text.as_bytes()).map(|()| config)
+        config
+            .add(Path::new(name), text.as_bytes())
+            .map(|()| config)
     }
 
     #[test]
@@ -245,17 +298,27 @@ locals {
 module "app" {
   source = "../app" // shared
 }"#;
-        for text in [text.to_owned(), format!("\u{feff}{}", text.replace('\n', "\r\n"))] {
+        for text in [
+            text.to_owned(),
+            format!("\u{feff}{}", text.replace('\n', "\r\n")),
+        ] {
             let config = read("main.tf", &text).unwrap();
-            let sources =
-                Vec::from_iter(config.sources.values().map(|(source, at)| (source.as_str(), at.line)));
+            let sources = Vec::from_iter(
+                config
+                    .sources
+                    .values()
+                    .map(|(source, at)| (source.as_str(), at.line)),
+            );
             assert_eq!(sources, [("../app", Some(18))]);
             assert_eq!(
                 json!(config.backend),
                 json!({"s3": {"bucket": "b", "assume_role": {"role_arn": "r"}}})
             );
             assert_eq!(json!(config.variables), json!({"size": null}));
-            let paths = [PathRead::FromModule("../page.tpl".into()), PathRead::FromRoot("../key".into())];
+            let paths = [
+                PathRead::FromModule("../page.tpl".into()),
+                PathRead::FromRoot("../key".into()),
+            ];
             assert_eq!(config.paths_read, paths);
         }
     }
@@ -268,8 +331,13 @@ module "app" {
             "terraform": [{"backend": {"s3": {"//": "a comment", "key": "${local.key}"}}}],
         });
         let config = read("main.tf.json", &text.to_string()).unwrap();
-        assert_eq!(json!(config.backend), json!({"s3": {"key": "${local.key}"}}));
-        let key = |name: Value| config.evaluate("${local.key}", json!({"name": name}).as_object().unwrap());
+        assert_eq!(
+            json!(config.backend),
+            json!({"s3": {"key": "${local.key}"}})
+        );
+        let key = |name: Value| {
+            config.evaluate("${local.key}", json!({"name": name}).as_object().unwrap())
+        };
         assert_eq!(key(json!("db")).as_deref(), Some("state/dev/db"));
         assert_eq!(key(json!({"$secret": "s", "field": "f"})), None);
     }
@@ -280,15 +348,32 @@ module "app" {
             let reading = std::thread::Builder::new()
                 .stack_size(8 << 20)
                 .spawn(move || read("main.tf", &format!("a = 1\n{second_line}")).map(drop));
-            assert_eq!(reading.unwrap().join().unwrap().unwrap_err().location.line, Some(2));
+            assert_eq!(
+                reading.unwrap().join().unwrap().unwrap_err().location.line,
+                Some(2)
+            );
         }
     }
 
     #[test]
     fn overrides_come_last_and_a_tofu_file_hides_its_twin() {
-        let names = ["a_override.tf", "b.tf", "b.tofu", "c.tf.json", ".d.tf", "e.tfvars"].map(str::to_owned);
-        assert_eq!(files_in_order(&names, None), ["b.tofu", "c.tf.json", "a_override.tf"]);
-        assert_eq!(files_in_order(&names, Some(ToolName::Terraform)), ["b.tf", "c.tf.json", "a_override.tf"]);
+        let names = [
+            "a_override.tf",
+            "b.tf",
+            "b.tofu",
+            "c.tf.json",
+            ".d.tf",
+            "e.tfvars",
+        ]
+        .map(str::to_owned);
+        assert_eq!(
+            files_in_order(&names, None),
+            ["b.tofu", "c.tf.json", "a_override.tf"]
+        );
+        assert_eq!(
+            files_in_order(&names, Some(ToolName::Terraform)),
+            ["b.tf", "c.tf.json", "a_override.tf"]
+        );
     }
 
     #[test]

@@ -32,15 +32,23 @@ pub(crate) struct Checkouts {
 impl Checkouts {
     pub(crate) fn new(own_files: &[PathBuf]) -> Self {
         Self {
-            own_files: own_files.iter().filter_map(|path| path.canonicalize().ok()).collect(),
+            own_files: own_files
+                .iter()
+                .filter_map(|path| path.canonicalize().ok())
+                .collect(),
             ..Self::default()
         }
     }
 
     /// Whether a YAML or JSON file belongs to some Module's code, and so is not to be read as declarations.
     pub(crate) fn is_code(&self, file: &Path) -> bool {
-        let is_in_code = |file: PathBuf| file.ancestors().any(|place| self.code_places.contains(place));
-        !self.code_places.is_empty() && file.canonicalize().is_ok_and(is_in_code) && !holds_declarations(file)
+        let is_in_code = |file: PathBuf| {
+            file.ancestors()
+                .any(|place| self.code_places.contains(place))
+        };
+        !self.code_places.is_empty()
+            && file.canonicalize().is_ok_and(is_in_code)
+            && !holds_declarations(file)
     }
 
     /// A link is ignored if it is, or if what it leads to is.
@@ -49,8 +57,14 @@ impl Checkouts {
             .parent()
             .zip(path.file_name())
             .and_then(|(folder, name)| Some(folder.canonicalize().ok()?.join(name)));
-        let target = path.canonicalize().ok().filter(|target| Some(target) != itself.as_ref());
-        itself.into_iter().chain(target).any(|path| self.rules.ignores(&path))
+        let target = path
+            .canonicalize()
+            .ok()
+            .filter(|target| Some(target) != itself.as_ref());
+        itself
+            .into_iter()
+            .chain(target)
+            .any(|path| self.rules.ignores(&path))
     }
 }
 
@@ -60,9 +74,14 @@ fn holds_declarations(file: &Path) -> bool {
         Regex::new(r#"(?im)(?:^(?:- |  )?|[{,]\s*)["']?kind["']?\s*:\s*["']?(\w+)"#)
             .expect("the pattern is fixed")
     });
-    let text = walk::is_declaration(file).then(|| text::read(file).ok()).flatten().unwrap_or_default();
+    let text = walk::is_declaration(file)
+        .then(|| text::read(file).ok())
+        .flatten()
+        .unwrap_or_default();
     !text.contains("apiVersion")
-        && KIND.captures_iter(&text).any(|found| suggestion(&found[1], KINDS).is_some())
+        && KIND
+            .captures_iter(&text)
+            .any(|found| suggestion(&found[1], KINDS).is_some())
 }
 
 /// Resolves `.` and `..` by the text alone, as Terraform does for a module's source.
@@ -111,9 +130,13 @@ fn unreadable(path: &Path) -> impl Fn(std::io::Error) -> Problem {
 }
 
 fn names_in(folder: &Path) -> Result<Vec<String>, Problem> {
-    let entries = std::fs::read_dir(folder).map_err(unreadable(folder))?.flatten();
+    let entries = std::fs::read_dir(folder)
+        .map_err(unreadable(folder))?
+        .flatten();
     let files = entries.filter(|entry| entry.path().is_file());
-    Ok(Vec::from_iter(BTreeSet::from_iter(files.filter_map(|entry| entry.file_name().into_string().ok()))))
+    Ok(Vec::from_iter(BTreeSet::from_iter(
+        files.filter_map(|entry| entry.file_name().into_string().ok()),
+    )))
 }
 
 pub(super) fn holds_configuration(folder: &Path) -> bool {
@@ -132,22 +155,34 @@ fn is_saved_plan(content: &[u8]) -> bool {
 
 /// A local backend, or `state pull`, may give a state any name.
 fn is_state(content: &[u8]) -> bool {
-    let keys = serde_json::from_slice::<BTreeMap<String, serde::de::IgnoredAny>>(content).unwrap_or_default();
+    let keys = serde_json::from_slice::<BTreeMap<String, serde::de::IgnoredAny>>(content)
+        .unwrap_or_default();
     keys.contains_key("lineage") && keys.contains_key("serial")
 }
 
 impl<'a> Gathering<'a> {
     pub(super) fn new(checkouts: &'a mut Checkouts) -> Self {
-        Self { checkouts, files: BTreeMap::new(), bytes: 0 }
+        Self {
+            checkouts,
+            files: BTreeMap::new(),
+            bytes: 0,
+        }
     }
 
     /// Adds the files that lie in `folder` itself, and returns their names.
     ///
     /// Leaving out configuration or variables would change what the code does, so it is an error if git ignores them.
-    pub(super) fn add_module(&mut self, folder: &Placed, is_root: bool) -> Result<Vec<String>, Problem> {
+    pub(super) fn add_module(
+        &mut self,
+        folder: &Placed,
+        is_root: bool,
+    ) -> Result<Vec<String>, Problem> {
         self.checkouts.code_places.insert(folder.real.clone());
         let names = names_in(&folder.real)?;
-        for name in names.iter().filter(|name| is_config(name) || (is_root && is_variables_file(name))) {
+        for name in names
+            .iter()
+            .filter(|name| is_config(name) || (is_root && is_variables_file(name)))
+        {
             self.require_not_ignored(&folder.real.join(name))?;
         }
         self.add(folder, |_| false)?;
@@ -170,9 +205,16 @@ impl<'a> Gathering<'a> {
     }
 
     /// Adds a file, or a folder's files and those of the subfolders that it `enters`.
-    pub(super) fn add(&mut self, start: &Placed, enters: impl Fn(&Path) -> bool) -> Result<(), Problem> {
+    pub(super) fn add(
+        &mut self,
+        start: &Placed,
+        enters: impl Fn(&Path) -> bool,
+    ) -> Result<(), Problem> {
         self.checkouts.code_places.insert(start.real.clone());
-        let mut entries = WalkDir::new(&start.real).follow_links(true).sort_by_file_name().into_iter();
+        let mut entries = WalkDir::new(&start.real)
+            .follow_links(true)
+            .sort_by_file_name()
+            .into_iter();
         while let Some(entry) = entries.next() {
             let entry = match entry {
                 Ok(entry) => entry,
@@ -215,8 +257,13 @@ impl<'a> Gathering<'a> {
         let content = std::fs::read(file).map_err(unreadable(file))?;
         if !is_saved_plan(&content) && !is_state(&content) {
             self.checkouts.files_read.insert(file.to_owned());
-            self.files
-                .insert(place, File { content, is_executable: metadata.permissions().mode() & 0o100 != 0 });
+            self.files.insert(
+                place,
+                File {
+                    content,
+                    is_executable: metadata.permissions().mode() & 0o100 != 0,
+                },
+            );
         }
         Ok(())
     }

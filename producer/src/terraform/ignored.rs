@@ -37,27 +37,49 @@ impl IgnoreRules {
             return false;
         }
         repository.is_none_or(|top| {
-            let tracked = self.tracked.entry(top.to_owned()).or_insert_with(|| tracked_despite_rules(top));
-            !tracked.range(path.to_owned()..).next().is_some_and(|file| file.starts_with(path))
+            let tracked = self
+                .tracked
+                .entry(top.to_owned())
+                .or_insert_with(|| tracked_despite_rules(top));
+            !tracked
+                .range(path.to_owned()..)
+                .next()
+                .is_some_and(|file| file.starts_with(path))
         })
     }
 
     /// The same folder in each working tree of its repository. An ignored file lies in only one of them.
     pub(super) fn twins_of(&mut self, folder: &Path) -> Vec<PathBuf> {
-        let Some(top) = repository_of(folder) else { return Vec::new() };
+        let Some(top) = repository_of(folder) else {
+            return Vec::new();
+        };
         let trees = self.working_trees.entry(top.to_owned()).or_insert_with(|| {
             let list = git(top, &["worktree", "list", "--porcelain"]).unwrap_or_default();
-            let names = list.split(|byte| *byte == b'\n').filter_map(|line| line.strip_prefix(b"worktree "));
-            names.map(|name| PathBuf::from(OsStr::from_bytes(name))).collect()
+            let names = list
+                .split(|byte| *byte == b'\n')
+                .filter_map(|line| line.strip_prefix(b"worktree "));
+            names
+                .map(|name| PathBuf::from(OsStr::from_bytes(name)))
+                .collect()
         });
-        trees.iter().filter_map(|tree| Some(tree.join(folder.strip_prefix(top).ok()?))).collect()
+        trees
+            .iter()
+            .filter_map(|tree| Some(tree.join(folder.strip_prefix(top).ok()?)))
+            .collect()
     }
 
     /// The nearest folder that has a rule for `path` decides.
     fn matches(&mut self, path: &Path, top: &Path) -> bool {
         let is_folder = path.symlink_metadata().is_ok_and(|found| found.is_dir());
-        for folder in path.ancestors().skip(1).take_while(|folder| folder.starts_with(top)) {
-            let rules = self.by_folder.entry(folder.to_owned()).or_insert_with(|| rules_of(folder));
+        for folder in path
+            .ancestors()
+            .skip(1)
+            .take_while(|folder| folder.starts_with(top))
+        {
+            let rules = self
+                .by_folder
+                .entry(folder.to_owned())
+                .or_insert_with(|| rules_of(folder));
             let verdict = rules.matched(path, is_folder);
             if !verdict.is_none() {
                 return verdict.is_ignore();
@@ -78,7 +100,10 @@ fn rules_of(folder: &Path) -> Gitignore {
     let mut rules = GitignoreBuilder::new(folder);
     for file in files.into_iter().chain([folder.join(".gitignore")]) {
         let text = std::fs::read(file).unwrap_or_default();
-        for line in String::from_utf8_lossy(&text).trim_start_matches('\u{feff}').lines() {
+        for line in String::from_utf8_lossy(&text)
+            .trim_start_matches('\u{feff}')
+            .lines()
+        {
             let _ = rules.add_line(None, line);
         }
     }
@@ -86,15 +111,33 @@ fn rules_of(folder: &Path) -> Gitignore {
 }
 
 fn tracked_despite_rules(repository: &Path) -> BTreeSet<PathBuf> {
-    let names = git(repository, &["ls-files", "-z", "--cached", "--ignored", "--exclude-standard"]);
-    let names = names.iter().flat_map(|names| names.split(|byte| *byte == 0));
-    names.filter(|name| !name.is_empty()).map(|name| repository.join(OsStr::from_bytes(name))).collect()
+    let names = git(
+        repository,
+        &[
+            "ls-files",
+            "-z",
+            "--cached",
+            "--ignored",
+            "--exclude-standard",
+        ],
+    );
+    let names = names
+        .iter()
+        .flat_map(|names| names.split(|byte| *byte == 0));
+    names
+        .filter(|name| !name.is_empty())
+        .map(|name| repository.join(OsStr::from_bytes(name)))
+        .collect()
 }
 
 /// Git's output, or `None` if it failed, hung or is not installed.
 fn git(folder: &Path, arguments: &[&str]) -> Option<Vec<u8>> {
     let mut command = Command::new("git");
-    command.arg("-C").arg(folder).args(arguments).stdin(Stdio::null());
+    command
+        .arg("-C")
+        .arg(folder)
+        .args(arguments)
+        .stdin(Stdio::null());
     let (sender, output) = mpsc::channel();
     std::thread::spawn(move || sender.send(command.output()));
     output

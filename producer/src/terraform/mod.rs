@@ -12,7 +12,7 @@ mod sharing;
 mod state;
 
 pub(crate) use self::files::Checkouts;
-pub(crate) use self::root::Root;
+pub use self::root::Root;
 pub(crate) use self::settle::{Settled, settle};
 pub(crate) use self::sharing::{conflicts, shared_states};
 pub(crate) use self::state::{check_backend, locate};

@@ -22,7 +22,7 @@ use crate::{Location, Problem};
 const MOST_MODULES: usize = 1000;
 
 #[derive(Debug)]
-pub(crate) struct Root {
+pub struct Root {
     /// Absolute, with no link in it.
     pub(super) folder: PathBuf,
     /// The text of its [`Code`].
@@ -54,14 +54,26 @@ impl Root {
             declared_at.problem(format!("{field}: cannot read {name}: {error}"))
         };
         let beside = parent_of(&declared_at.file);
-        let real = beside.join(folder).canonicalize().map_err(|error| missing("terraform", folder, error))?;
+        let real = beside
+            .join(folder)
+            .canonicalize()
+            .map_err(|error| missing("terraform", folder, error))?;
         if !holds_configuration(&real) {
             return Err(declared_at.problem(format!("terraform: {folder} holds no .tf file")));
         }
-        let mut twins = [real.clone()].into_iter().chain(checkouts.rules.twins_of(&real));
+        let mut twins = [real.clone()]
+            .into_iter()
+            .chain(checkouts.rules.twins_of(&real));
         let folder_with_state = twins.find(|folder| holds_state(folder));
-        let root = Placed { place: real.clone(), real };
-        let mut reader = Reader { gathering: Gathering::new(checkouts), root: &root, tool: module.tool };
+        let root = Placed {
+            place: real.clone(),
+            real,
+        };
+        let mut reader = Reader {
+            gathering: Gathering::new(checkouts),
+            root: &root,
+            tool: module.tool,
+        };
         let names = reader.gathering.add_module(&root, true)?;
 
         let automatic = names.iter().filter(|name| is_automatic_var_file(name));
@@ -69,7 +81,9 @@ impl Root {
         automatic.sort_by_key(|file| file.to_string_lossy().contains(".auto.tfvars"));
         let mut var_files = Vec::new();
         for name in var_file_names {
-            let file = root.join(name).map_err(|error| missing("var_files", name, error))?;
+            let file = root
+                .join(name)
+                .map_err(|error| missing("var_files", name, error))?;
             reader.gathering.require_not_ignored(&file.real)?;
             reader.gathering.add(&file, |_| false)?;
             var_files.push(file.place);
@@ -77,28 +91,46 @@ impl Root {
         let mut variables = Map::new();
         for file in automatic.iter().chain(&var_files) {
             let stored = reader.gathering.files.get(file);
-            let stored =
-                stored.ok_or_else(|| Location::whole(file).problem("it is not a file of variables"))?;
+            let stored = stored
+                .ok_or_else(|| Location::whole(file).problem("it is not a file of variables"))?;
             variables.extend(config::variable_values(file, &stored.content)?);
         }
 
         let config = reader.read_modules(&variables)?;
-        let beside = beside.canonicalize().map_err(|error| missing("files", ".", error))?;
-        let beside = Placed { place: beside.clone(), real: beside };
+        let beside = beside
+            .canonicalize()
+            .map_err(|error| missing("files", ".", error))?;
+        let beside = Placed {
+            place: beside.clone(),
+            real: beside,
+        };
         for name in module.files.iter().flatten() {
-            let named = beside.join(name).map_err(|error| missing("files", name, error))?;
+            let named = beside
+                .join(name)
+                .map_err(|error| missing("files", name, error))?;
             reader.gathering.require_not_ignored(&named.real)?;
             reader.gathering.add(&named, |_| true)?;
         }
 
         let code = Code::from_iter(reader.gathering.files.iter().map(|(place, file)| {
             let base64 = BASE64_STANDARD.encode(&file.content);
-            (relative(place, &root.place), CodeFile { base64, is_executable: file.is_executable })
+            (
+                relative(place, &root.place),
+                CodeFile {
+                    base64,
+                    is_executable: file.is_executable,
+                },
+            )
         }));
         let text = serde_json::json!(code).to_string();
-        let contents = reader.gathering.files.values().filter_map(|file| str::from_utf8(&file.content).ok());
-        let after_climbs =
-            contents.chain(code.keys().map(String::as_str)).flat_map(|text| text.split("../").skip(1));
+        let contents = reader
+            .gathering
+            .files
+            .values()
+            .filter_map(|file| str::from_utf8(&file.content).ok());
+        let after_climbs = contents
+            .chain(code.keys().map(String::as_str))
+            .flat_map(|text| text.split("../").skip(1));
         Ok(Self {
             folders_entered: after_climbs
                 .filter_map(|rest| rest.split(['/', '"', '\n']).next())
@@ -109,7 +141,10 @@ impl Root {
                 .map(|name| name.split('/').filter(|part| *part == "..").count())
                 .max()
                 .unwrap_or(0),
-            var_files: var_files.iter().map(|file| relative(file, &root.place)).collect(),
+            var_files: var_files
+                .iter()
+                .map(|file| relative(file, &root.place))
+                .collect(),
             folder_with_state,
             content: Content::of(&text),
             code: text.into(),
@@ -127,8 +162,12 @@ impl Root {
             known => format!("; it has {}", known.join(", ")),
         };
         let hint = || suggestion(name, known.iter().copied()).unwrap_or_else(all);
-        (!known.contains(&name))
-            .then(|| format!("spec: its Terraform folder has no variable `{name}`{}", hint()))
+        (!known.contains(&name)).then(|| {
+            format!(
+                "spec: its Terraform folder has no variable `{name}`{}",
+                hint()
+            )
+        })
     }
 }
 
@@ -167,14 +206,18 @@ impl Reader<'_> {
         }
         // A folder with configuration is another module, and comes only if it is called. A module above the
         // root is often a whole repository, so of its other folders only those that its code names come.
-        let is_above_root = self.root.real.starts_with(&folder.real) && self.root.real != folder.real;
+        let is_above_root =
+            self.root.real.starts_with(&folder.real) && self.root.real != folder.real;
         let is_named = |path: &Path| {
             let name = path.file_name().unwrap_or_default().to_string_lossy();
             path.parent() != Some(&folder.real)
-                || ['/', '"'].iter().any(|before| text.contains(&format!("{before}{name}")))
+                || ['/', '"']
+                    .iter()
+                    .any(|before| text.contains(&format!("{before}{name}")))
         };
-        self.gathering
-            .add(folder, |path| !holds_configuration(path) && (!is_above_root || is_named(path)))?;
+        self.gathering.add(folder, |path| {
+            !holds_configuration(path) && (!is_above_root || is_named(path))
+        })?;
 
         // What lies outside the repository may be anything on this host, so a person must name it in `files`.
         let repository = repository_of(&self.root.real);
@@ -183,9 +226,11 @@ impl Reader<'_> {
                 PathRead::FromModule(name) => folder.join(name),
                 PathRead::FromRoot(name) => self.root.join(name),
             };
-            let may_be_stored = |read: &Placed| read.real.starts_with(repository.unwrap_or(&folder.real));
+            let may_be_stored =
+                |read: &Placed| read.real.starts_with(repository.unwrap_or(&folder.real));
             if let Some(read) = read.ok().filter(may_be_stored) {
-                self.gathering.add(&read, |path| !holds_configuration(path))?;
+                self.gathering
+                    .add(&read, |path| !holds_configuration(path))?;
             }
         }
         Ok(config)
@@ -199,9 +244,14 @@ fn local_modules(
 ) -> Result<Vec<Placed>, Problem> {
     let mut folders = Vec::new();
     for (source, location) in config.sources.values() {
-        let source = config.evaluate(source, variables).unwrap_or_default().replace('\\', "/");
-        if source.starts_with("./") || source.starts_with("../") || source == "." || source == ".." {
-            let missing = |error| location.problem(format!("cannot read the module {source}: {error}"));
+        let source = config
+            .evaluate(source, variables)
+            .unwrap_or_default()
+            .replace('\\', "/");
+        if source.starts_with("./") || source.starts_with("../") || source == "." || source == ".."
+        {
+            let missing =
+                |error| location.problem(format!("cannot read the module {source}: {error}"));
             folders.push(caller.join(&source).map_err(missing)?);
         }
     }
@@ -210,9 +260,13 @@ fn local_modules(
 
 /// Both are absolute.
 fn relative(path: &Path, from: &Path) -> String {
-    let below =
-        from.ancestors().enumerate().find_map(|(levels, base)| Some((levels, path.strip_prefix(base).ok()?)));
-    below.map_or_else(String::new, |(levels, rest)| format!("{}{}", "../".repeat(levels), rest.display()))
+    let below = from
+        .ancestors()
+        .enumerate()
+        .find_map(|(levels, base)| Some((levels, path.strip_prefix(base).ok()?)));
+    below.map_or_else(String::new, |(levels, rest)| {
+        format!("{}{}", "../".repeat(levels), rest.display())
+    })
 }
 
 /// A state that cannot be read counts, since it may hold anything. Terraform leaves an empty file when it moves one.

@@ -27,14 +27,20 @@ pub(crate) async fn settle<'a>(
 ) -> Result<HashMap<&'a StatePath, Settled>> {
     let (mut settled, mut compared) = (HashMap::new(), HashMap::new());
     for resource in resources {
-        let Some(wanted) = resource.module.program.terraform() else { continue };
-        let mut own = Settled { terraform: wanted.clone(), fault: resource.state_fault.clone() };
+        let Some(wanted) = resource.module.program.terraform() else {
+            continue;
+        };
+        let mut own = Settled {
+            terraform: wanted.clone(),
+            fault: resource.state_fault.clone(),
+        };
         if let Some(record) = stored.get(&resource.path)
             && let Some(old) = record.desired.declared.module.program.terraform()
         {
             let root = resource.root.as_deref();
             let mut is_unedited = old.code == wanted.code;
-            if let (false, true, Some(code), Some(root)) = (is_unedited, is_uncompared(old), &old.code, root)
+            if let (false, true, Some(code), Some(root)) =
+                (is_unedited, is_uncompared(old), &old.code, root)
             {
                 let pair = (code.digest(), root.content.digest());
                 is_unedited = match compared.get(&pair) {
@@ -46,7 +52,11 @@ pub(crate) async fn settle<'a>(
             keep_what_it_has(&mut own, record, old, root, is_unedited);
         }
         if own.terraform.state.is_local() && (own.terraform.image.is_some() || !has_one_host) {
-            let reason = if has_one_host { "it runs as a Job" } else { "the store is not SQLite" };
+            let reason = if has_one_host {
+                "it runs as a Job"
+            } else {
+                "the store is not SQLite"
+            };
             own.fault.get_or_insert(format!(
                 "its Terraform state would be on one host's disk, which workers cannot share since {reason}; give its folder or its Module a remote `backend`"
             ));
@@ -58,17 +68,32 @@ pub(crate) async fn settle<'a>(
 }
 
 /// A resource that has no state yet must not start from a copy of another resource's.
-fn keep_from_others_states(settled: &mut HashMap<&StatePath, Settled>, stored: &BTreeMap<StatePath, Record>) {
+fn keep_from_others_states(
+    settled: &mut HashMap<&StatePath, Settled>,
+    stored: &BTreeMap<StatePath, Record>,
+) {
     if settled.is_empty() {
         return;
     }
     let memories = HashMap::<_, _>::from_iter(stored.iter().filter_map(|(path, record)| {
-        Some((path, record.desired.declared.module.program.terraform().and_then(|_| Memory::of(record))?))
+        Some((
+            path,
+            record
+                .desired
+                .declared
+                .module
+                .program
+                .terraform()
+                .and_then(|_| Memory::of(record))?,
+        ))
     }));
     let mut owners = HashMap::new();
     for (path, memory) in &memories {
-        let present =
-            memory.location.as_ref().filter(|_| memory.lineage.is_some()).map(StateLocation::digest);
+        let present = memory
+            .location
+            .as_ref()
+            .filter(|_| memory.lineage.is_some())
+            .map(StateLocation::digest);
         owners.extend(
             memory
                 .left_behind
@@ -78,18 +103,34 @@ fn keep_from_others_states(settled: &mut HashMap<&StatePath, Settled>, stored: &
                 .map(|place| (place, *path)),
         );
     }
-    let has_no_state = |path: &StatePath| memories.get(path).is_none_or(|memory| memory.lineage.is_none());
+    let has_no_state = |path: &StatePath| {
+        memories
+            .get(path)
+            .is_none_or(|memory| memory.lineage.is_none())
+    };
     let mut takers: HashMap<String, Vec<&mut Settled>> = HashMap::new();
     for (path, own) in settled.iter_mut().filter(|(path, _)| has_no_state(path)) {
         let other_owner =
             |place: &StateLocation| owners.get(&place.digest()).filter(|owner| **owner != *path);
-        own.terraform.former_owner_of_state = other_owner(&own.terraform.state).map(|owner| (*owner).clone());
-        own.terraform.state_in_root.take_if(|place| other_owner(place).is_some());
-        if let Some(place) = own.terraform.state_in_root.as_ref().map(StateLocation::digest) {
+        own.terraform.former_owner_of_state =
+            other_owner(&own.terraform.state).map(|owner| (*owner).clone());
+        own.terraform
+            .state_in_root
+            .take_if(|place| other_owner(place).is_some());
+        if let Some(place) = own
+            .terraform
+            .state_in_root
+            .as_ref()
+            .map(StateLocation::digest)
+        {
             takers.entry(place).or_default().push(own);
         }
     }
-    for own in takers.into_values().filter(|takers| takers.len() > 1).flatten() {
+    for own in takers
+        .into_values()
+        .filter(|takers| takers.len() > 1)
+        .flatten()
+    {
         own.fault.get_or_insert(
             "its folder holds a terraform.tfstate and serves several new resources, so nothing shows whose that is. Apply its owner first, with `--only`, or remove the file".to_owned(),
         );
@@ -97,7 +138,10 @@ fn keep_from_others_states(settled: &mut HashMap<&StatePath, Settled>, stored: &
 }
 
 fn is_uncompared(terraform: &Terraform) -> bool {
-    terraform.inherited.as_ref().is_some_and(|inherited| inherited.is_uncompared)
+    terraform
+        .inherited
+        .as_ref()
+        .is_some_and(|inherited| inherited.is_uncompared)
 }
 
 /// Format 1 stored the root's folder alone, with what git ignores and without dot-files. Whether it would find
@@ -105,10 +149,18 @@ fn is_uncompared(terraform: &Terraform) -> bool {
 async fn is_same_by_format_1(stored: &Content, root: &Root, store: &dyn Store) -> Result<bool> {
     let old: Code = contents::load(store, stored).await?;
     let new: Code = serde_json::from_str(&root.code).unwrap_or_default();
-    let is_hidden = |name: &str| name.split('/').any(|part| part.starts_with('.') && part != "..");
-    let is_kept =
-        |(name, file)| new.get(name).map_or_else(|| root.folder.join(name).exists(), |now| now == file);
-    Ok(old.iter().all(is_kept) && new.keys().all(|name| old.contains_key(name) || is_hidden(name)))
+    let is_hidden = |name: &str| {
+        name.split('/')
+            .any(|part| part.starts_with('.') && part != "..")
+    };
+    let is_kept = |(name, file)| {
+        new.get(name)
+            .map_or_else(|| root.folder.join(name).exists(), |now| now == file)
+    };
+    Ok(old.iter().all(is_kept)
+        && new
+            .keys()
+            .all(|name| old.contains_key(name) || is_hidden(name)))
 }
 
 fn keep_what_it_has(
@@ -126,8 +178,9 @@ fn keep_what_it_has(
     }
 
     let block = root.and_then(|root| root.config.backend.as_ref());
-    let digest_of_block = block
-        .map(|block| canonical::sha256_hex(canonical::to_string(&json!([block, new.backend])).as_bytes()));
+    let digest_of_block = block.map(|block| {
+        canonical::sha256_hex(canonical::to_string(&json!([block, new.backend])).as_bytes())
+    });
     let unused_block = digest_of_block.filter(|digest| match &old.inherited {
         Some(inherited) if inherited.is_uncompared => may_have_state && old.backend == new.backend,
         Some(inherited) => inherited.unused_block.as_ref() == Some(digest),
@@ -138,32 +191,50 @@ fn keep_what_it_has(
         workspace: new.state.workspace.clone(),
         ..StateLocation::of_module(new.backend.as_ref(), &record.path)
     };
-    if unused_block.is_some() || (names_no_backend && may_have_state && old.state.backend.is_none()) {
+    if unused_block.is_some() || (names_no_backend && may_have_state && old.state.backend.is_none())
+    {
         let declared = std::mem::replace(&mut new.state, by_path);
         (new.uses_own_block, new.has_guessed_key) = (false, false);
         if names_no_backend && declared.backend.is_some() {
             new.state_in_root = Some(declared);
         }
         settled.fault = None;
-    } else if names_no_backend && may_have_state && old.state.is_local() && new.state.backend.is_none() {
+    } else if names_no_backend
+        && may_have_state
+        && old.state.is_local()
+        && new.state.backend.is_none()
+    {
         // Git ignores a state in the root, so another checkout lacks it.
-        new.state = StateLocation { workspace: by_path.workspace, ..old.state.clone() };
+        new.state = StateLocation {
+            workspace: by_path.workspace,
+            ..old.state.clone()
+        };
     }
 
-    let code_version =
-        old.code_version().filter(|version| is_unedited && Some(*version) != new.code_version());
-    let inherited =
-        Inherited { is_uncompared: false, code_version: code_version.map(str::to_owned), unused_block };
+    let code_version = old
+        .code_version()
+        .filter(|version| is_unedited && Some(*version) != new.code_version());
+    let inherited = Inherited {
+        is_uncompared: false,
+        code_version: code_version.map(str::to_owned),
+        unused_block,
+    };
     new.inherited = Some(inherited).filter(|inherited| *inherited != Inherited::default());
 }
 
 /// Whether the code would find its files with its root at `place`, whose folders may have other names than the real ones.
 fn has_room_for(place: &str, root: &Root) -> bool {
     let place = Path::new(place);
-    let mut names = place.iter().rev().zip(root.folder.iter().rev()).take(root.levels_up);
+    let mut names = place
+        .iter()
+        .rev()
+        .zip(root.folder.iter().rev())
+        .take(root.levels_up);
     place.iter().count() > root.levels_up
         && names.all(|(kept, real)| {
             kept == real
-                || [kept, real].iter().all(|name| !root.folders_entered.contains(&*name.to_string_lossy()))
+                || [kept, real]
+                    .iter()
+                    .all(|name| !root.folders_entered.contains(&*name.to_string_lossy()))
         })
 }

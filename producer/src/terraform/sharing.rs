@@ -10,17 +10,24 @@ use crate::{Conflict, Resource};
 /// What is wrong with the resources' states if they have no records. `plan` judges again with the records.
 pub(crate) fn conflicts(resources: &[Resource]) -> Vec<Conflict> {
     let live = resources.iter().filter(|resource| !resource.delete);
-    let faults = live.clone().filter_map(|resource| Some((resource, resource.state_fault.clone()?)));
+    let faults = live
+        .clone()
+        .filter_map(|resource| Some((resource, resource.state_fault.clone()?)));
     let sound = live.filter(|resource| resource.state_fault.is_none());
     let wanted = Vec::from_iter(
         sound.filter_map(|resource| Some((resource, &resource.module.program.terraform()?.state))),
     );
     let conflict = |(resource, cause): (&Resource, String)| Conflict {
         paths: vec![resource.path.clone()],
-        problem: resource.location.problem(format!("{}: {cause}", resource.path)),
+        problem: resource
+            .location
+            .problem(format!("{}: {cause}", resource.path)),
         depends_on_records: true,
     };
-    faults.chain(shared_states(&wanted, &BTreeMap::new())).map(conflict).collect()
+    faults
+        .chain(shared_states(&wanted, &BTreeMap::new()))
+        .map(conflict)
+        .collect()
 }
 
 /// The resources among `wanted` whose state another resource has or wants, each with the cause.
@@ -33,16 +40,25 @@ pub(crate) fn shared_states<'a>(
     }
     let mut holders: HashMap<String, &StatePath> = HashMap::new();
     for record in stored.values() {
-        let Some(terraform) = record.desired.declared.module.program.terraform() else { continue };
+        let Some(terraform) = record.desired.declared.module.program.terraform() else {
+            continue;
+        };
         // The two differ until a run has carried the state over.
         let last_seen = Memory::of(record).and_then(|memory| memory.lineage.and(memory.location));
-        holders
-            .extend(last_seen.iter().chain([&terraform.state]).map(|state| (state.address(), &record.path)));
+        holders.extend(
+            last_seen
+                .iter()
+                .chain([&terraform.state])
+                .map(|state| (state.address(), &record.path)),
+        );
     }
     let mut askers: HashMap<String, Vec<&StatePath>> = HashMap::new();
-    wanted
-        .iter()
-        .for_each(|(resource, state)| askers.entry(state.address()).or_default().push(&resource.path));
+    wanted.iter().for_each(|(resource, state)| {
+        askers
+            .entry(state.address())
+            .or_default()
+            .push(&resource.path)
+    });
 
     let refusal = |&(resource, state): &(&'a Resource, &StateLocation)| {
         let address = state.address();
@@ -53,7 +69,10 @@ pub(crate) fn shared_states<'a>(
             ),
             None => format!(
                 "it would share one Terraform state with {}, in {state}. Give each a folder of its own, or put `{{path}}` in a setting of the Module's `backend`",
-                askers.get(&address)?.iter().find(|other| ***other != resource.path)?
+                askers
+                    .get(&address)?
+                    .iter()
+                    .find(|other| ***other != resource.path)?
             ),
         };
         Some((resource, cause))

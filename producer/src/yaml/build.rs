@@ -14,19 +14,29 @@ const BYTES_PER_NODE: usize = 32;
 const NODES_PER_MAP: usize = 8;
 
 /// The documents of a file, less the empty ones.
-pub(crate) fn parse(text: &str, dialect: Dialect) -> Result<Vec<Node>, SyntaxError> {
+pub fn parse(text: &str, dialect: Dialect) -> Result<Vec<Node>, SyntaxError> {
     // Python adds no line feed to a block that ends a file without one, and a tree's hashes depend on that.
-    let options = granit_parser::options! { block_scalar_eof_without_line_feed: dialect == Dialect::Tree };
+    let options =
+        granit_parser::options! { block_scalar_eof_without_line_feed: dialect == Dialect::Tree };
     let parser = Parser::new_from_str_with_options(text, options);
-    let mut builder =
-        Builder { text, parser, dialect, anchors: HashMap::new(), nodes: 0, line: 1, trusted_to: 1 };
+    let mut builder = Builder {
+        text,
+        parser,
+        dialect,
+        anchors: HashMap::new(),
+        nodes: 0,
+        line: 1,
+        trusted_to: 1,
+    };
     let mut documents = Vec::new();
     loop {
         match builder.event()? {
             Event::StreamEnd { .. } => return Ok(documents),
             event if event.is_node() => {
                 let document = builder.node(event, 0)?;
-                documents.extend((!matches!(document.body, Body::Scalar(Value::Null))).then_some(document));
+                documents.extend(
+                    (!matches!(document.body, Body::Scalar(Value::Null))).then_some(document),
+                );
             }
             _ => builder.anchors.clear(),
         }
@@ -53,7 +63,13 @@ struct Builder<'a> {
 fn height(node: &Node) -> usize {
     match &node.body {
         Body::List(items) => 1 + items.iter().map(height).max().unwrap_or(0),
-        Body::Map(entries) => 1 + entries.iter().map(|(_, node)| height(node)).max().unwrap_or(0),
+        Body::Map(entries) => {
+            1 + entries
+                .iter()
+                .map(|(_, node)| height(node))
+                .max()
+                .unwrap_or(0)
+        }
         _ => 0,
     }
 }
@@ -65,31 +81,45 @@ fn too_deep() -> String {
 /// What came from a web page or another format, between these lines. The parser takes it for text, and
 /// stumbles only later.
 fn pasted(text: &str, first: u32, last: u32) -> Option<SyntaxError> {
-    (1..=last).zip(text.lines()).skip_while(|(line, _)| *line < first).find_map(|(line, text)| {
-        let cause = match text.trim_start_matches([' ', '\t']) {
-            text if text.starts_with('#') => return None,
-            text if text.starts_with("//") => "`//` does not start a comment; use `#`",
-            text if text.starts_with("```") => "this is Markdown's code fence; remove it",
-            text if scalar::is_misspaced(text) => scalar::NO_BREAK_SPACE,
-            _ => return None,
-        };
-        Some(SyntaxError { line: Some(line), cause: cause.to_owned() })
-    })
+    (1..=last)
+        .zip(text.lines())
+        .skip_while(|(line, _)| *line < first)
+        .find_map(|(line, text)| {
+            let cause = match text.trim_start_matches([' ', '\t']) {
+                text if text.starts_with('#') => return None,
+                text if text.starts_with("//") => "`//` does not start a comment; use `#`",
+                text if text.starts_with("```") => "this is Markdown's code fence; remove it",
+                text if scalar::is_misspaced(text) => scalar::NO_BREAK_SPACE,
+                _ => return None,
+            };
+            Some(SyntaxError {
+                line: Some(line),
+                cause: cause.to_owned(),
+            })
+        })
 }
 
 impl<'a> Builder<'a> {
     fn refuse<T>(&self, cause: impl Into<String>) -> Result<T, SyntaxError> {
-        Err(SyntaxError { line: Some(self.line), cause: cause.into() })
+        Err(SyntaxError {
+            line: Some(self.line),
+            cause: cause.into(),
+        })
     }
 
     fn event(&mut self) -> Result<Event<'a>, SyntaxError> {
         loop {
-            let Some(next) = self.parser.next_event() else { return self.refuse("the file ends too soon") };
+            let Some(next) = self.parser.next_event() else {
+                return self.refuse("the file ends too soon");
+            };
             let (event, span) = next.map_err(|error| {
                 let line = error.marker().line() as u32;
                 // The parser reads ahead, so it may meet its own, higher limit first.
                 if matches!(error.kind(), ErrorKind::RecursionLimitExceeded) {
-                    return SyntaxError { line: Some(line), cause: too_deep() };
+                    return SyntaxError {
+                        line: Some(line),
+                        cause: too_deep(),
+                    };
                 }
                 pasted(self.text, self.trusted_to.min(line), line).unwrap_or_else(|| SyntaxError {
                     line: Some(line),
@@ -98,7 +128,11 @@ impl<'a> Builder<'a> {
             })?;
             self.line = span.start.line() as u32;
             let is_plain = matches!(event.scalar(), Some((_, ScalarStyle::Plain { .. })));
-            self.trusted_to = if is_plain { self.line } else { span.end.line() as u32 };
+            self.trusted_to = if is_plain {
+                self.line
+            } else {
+                span.end.line() as u32
+            };
             if !matches!(event, Event::Anchor { .. }) {
                 return Ok(event);
             }
@@ -125,9 +159,16 @@ impl<'a> Builder<'a> {
 
     fn node(&mut self, event: Event<'a>, depth: usize) -> Result<Node, SyntaxError> {
         let (line, before) = (self.line, self.nodes);
-        self.count(1 + event.scalar().map_or(0, |(text, _)| text.len() / BYTES_PER_NODE))?;
+        self.count(
+            1 + event
+                .scalar()
+                .map_or(0, |(text, _)| text.len() / BYTES_PER_NODE),
+        )?;
         let unknown = |tag: &Tag| format!("the tag {} is not supported", tag.original());
-        let tag = event.tag().map(|tag| tag.core_suffix().ok_or_else(|| unknown(tag))).transpose();
+        let tag = event
+            .tag()
+            .map(|tag| tag.core_suffix().ok_or_else(|| unknown(tag)))
+            .transpose();
         let body = match &event {
             Event::Alias { anchor_id, .. } => Ok(self.alias(*anchor_id, depth)?),
             Event::SequenceStart { .. } => Ok(self.list(depth + 1)?),
@@ -140,16 +181,27 @@ impl<'a> Builder<'a> {
             },
             _ => return self.refuse("a value is missing"),
         };
-        let body = match (tag.and(body), self.dialect) {
+        let body = match (tag.and(body.map_err(String::from)), self.dialect) {
             (Ok(body), _) => body,
             (Err(cause), Dialect::Tree) => Body::Unusable(cause),
-            (Err(cause), _) => return Err(SyntaxError { line: Some(line), cause }),
+            (Err(cause), _) => {
+                return Err(SyntaxError {
+                    line: Some(line),
+                    cause,
+                });
+            }
         };
         let node = Node { line, body };
         if let Some(id) = event.anchor_id().filter(|_| !event.is_alias()) {
             let nodes = self.nodes - before;
             self.count(nodes)?;
-            self.anchors.insert(id, Anchored { node: node.clone(), nodes });
+            self.anchors.insert(
+                id,
+                Anchored {
+                    node: node.clone(),
+                    nodes,
+                },
+            );
         }
         Ok(node)
     }
@@ -188,14 +240,19 @@ impl<'a> Builder<'a> {
                     later_wins(merged.into_iter().chain(own))
                 }));
             }
-            let (line, is_merge) =
-                (self.line, matches!(event.scalar(), Some(("<<", ScalarStyle::Plain { .. }))));
+            let (line, is_merge) = (
+                self.line,
+                matches!(event.scalar(), Some(("<<", ScalarStyle::Plain { .. }))),
+            );
             let key = self.key(event, depth)?;
             if !is_merge && !keys.insert(key.clone()) {
                 return self.refuse(format!("duplicate key `{key}`"));
             }
             let event = self.event()?;
-            let value = Node { line, ..self.node(event, depth)? };
+            let value = Node {
+                line,
+                ..self.node(event, depth)?
+            };
             if is_merge {
                 merged.extend(merged_entries(value)?);
             } else {
@@ -208,9 +265,8 @@ impl<'a> Builder<'a> {
     fn key(&mut self, event: Event<'a>, depth: usize) -> Result<String, SyntaxError> {
         let written = event.scalar().map(|(text, _)| text.to_owned());
         match (self.node(event, depth)?.body, written, self.dialect) {
-            (Body::Unusable(_), Some(written), _) | (_, Some(written), Dialect::Native | Dialect::Json) => {
-                Ok(written)
-            }
+            (Body::Unusable(_), Some(written), _)
+            | (_, Some(written), Dialect::Native | Dialect::Json) => Ok(written),
             (Body::Scalar(Value::String(text)), ..) => Ok(text),
             (Body::Scalar(other), ..) => Ok(canonical::to_string(&other)),
             _ => self.refuse("a key must be text; quote a value that starts with `{`"),
@@ -221,14 +277,23 @@ impl<'a> Builder<'a> {
 /// Of several mappings the first wins, so it comes last.
 fn merged_entries(value: Node) -> Result<Vec<(String, Node)>, SyntaxError> {
     let line = Some(value.line);
-    let each = if let Body::List(items) = value.body { items } else { vec![value] };
-    each.into_iter().rev().try_fold(Vec::new(), |mut all, node| match node.body {
-        Body::Map(entries) => {
-            all.extend(entries);
-            Ok(all)
-        }
-        _ => Err(SyntaxError { line, cause: "`<<` takes a mapping, or a list of them".to_owned() }),
-    })
+    let each = if let Body::List(items) = value.body {
+        items
+    } else {
+        vec![value]
+    };
+    each.into_iter()
+        .rev()
+        .try_fold(Vec::new(), |mut all, node| match node.body {
+            Body::Map(entries) => {
+                all.extend(entries);
+                Ok(all)
+            }
+            _ => Err(SyntaxError {
+                line,
+                cause: "`<<` takes a mapping, or a list of them".to_owned(),
+            }),
+        })
 }
 
 fn later_wins(entries: impl Iterator<Item = (String, Node)>) -> Vec<(String, Node)> {

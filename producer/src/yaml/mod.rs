@@ -7,10 +7,10 @@ use std::path::Path;
 
 use serde_json::Value;
 
-pub(crate) use self::build::parse;
+pub use self::build::parse;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Dialect {
+pub enum Dialect {
     /// YAML 1.2, in which `NO` is a country. A bare number must be spelled as a module will get it.
     Native,
     /// The same in a `.json` file, where a number may have any of JSON's spellings, and a bare `NaN` is a
@@ -23,8 +23,10 @@ pub(crate) enum Dialect {
 }
 
 impl Dialect {
-    pub(crate) fn or_json(self, file: &Path) -> Self {
-        let is_json = file.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("json"));
+    pub fn or_json(self, file: &Path) -> Self {
+        let is_json = file
+            .extension()
+            .is_some_and(|extension| extension.eq_ignore_ascii_case("json"));
         if is_json { Self::Json } else { self }
     }
 
@@ -34,14 +36,14 @@ impl Dialect {
 }
 
 #[derive(Clone, Debug)]
-pub(crate) struct Node {
+pub struct Node {
     /// For a value in a mapping, the line of its key.
-    pub(crate) line: u32,
-    pub(crate) body: Body,
+    pub line: u32,
+    pub body: Body,
 }
 
 #[derive(Clone, Debug)]
-pub(crate) enum Body {
+pub enum Body {
     Scalar(Value),
     List(Vec<Node>),
     Map(Vec<(String, Node)>),
@@ -51,39 +53,45 @@ pub(crate) enum Body {
 }
 
 #[derive(Debug)]
-pub(crate) struct SyntaxError {
-    pub(crate) line: Option<u32>,
-    pub(crate) cause: String,
+pub struct SyntaxError {
+    pub line: Option<u32>,
+    pub cause: String,
 }
 
 impl Node {
     /// About the bytes that it takes in memory.
-    pub(crate) fn weight(&self) -> usize {
+    pub fn weight(&self) -> usize {
         const PER_VALUE: usize = 64;
         PER_VALUE
             + match &self.body {
                 Body::Scalar(value) => value.as_str().map_or(0, str::len),
                 Body::List(items) => items.iter().map(Self::weight).sum(),
-                Body::Map(entries) => entries.iter().map(|(key, node)| key.len() + node.weight()).sum(),
+                Body::Map(entries) => entries
+                    .iter()
+                    .map(|(key, node)| key.len() + node.weight())
+                    .sum(),
                 Body::Unusable(cause) => cause.len(),
             }
     }
 
-    pub(crate) fn get(&self, key: &str) -> Option<&Node> {
+    pub fn get(&self, key: &str) -> Option<&Node> {
         match &self.body {
-            Body::Map(entries) => entries.iter().find(|(name, _)| name == key).map(|(_, node)| node),
+            Body::Map(entries) => entries
+                .iter()
+                .find(|(name, _)| name == key)
+                .map(|(_, node)| node),
             _ => None,
         }
     }
 
-    pub(crate) fn items(&self) -> &[Node] {
+    pub fn items(&self) -> &[Node] {
         match &self.body {
             Body::List(items) => items,
             _ => &[],
         }
     }
 
-    pub(crate) fn as_str(&self) -> Option<&str> {
+    pub fn as_str(&self) -> Option<&str> {
         match &self.body {
             Body::Scalar(value) => value.as_str(),
             _ => None,
@@ -91,31 +99,37 @@ impl Node {
     }
 
     /// The line of a field, or of this node if it has none such.
-    pub(crate) fn line_of(&self, key: &str) -> u32 {
+    pub fn line_of(&self, key: &str) -> u32 {
         self.get(key).unwrap_or(self).line
     }
 
     /// The line and cause of the first unusable value in it.
-    pub(crate) fn unusable(&self) -> Option<(u32, &str)> {
+    pub fn unusable(&self) -> Option<(u32, &str)> {
         self.all_unusable().into_iter().next()
     }
 
     /// The line and cause of each unusable value in it.
-    pub(crate) fn all_unusable(&self) -> Vec<(u32, &str)> {
+    pub fn all_unusable(&self) -> Vec<(u32, &str)> {
         match &self.body {
             Body::Scalar(_) => Vec::new(),
             Body::Unusable(cause) => vec![(self.line, cause.as_str())],
             Body::List(items) => items.iter().flat_map(Self::all_unusable).collect(),
-            Body::Map(entries) => entries.iter().flat_map(|(_, node)| node.all_unusable()).collect(),
+            Body::Map(entries) => entries
+                .iter()
+                .flat_map(|(_, node)| node.all_unusable())
+                .collect(),
         }
     }
 
-    pub(crate) fn to_value(&self) -> Value {
+    pub fn to_value(&self) -> Value {
         match &self.body {
             Body::Scalar(value) => value.clone(),
             Body::Unusable(_) => Value::Null,
             Body::List(items) => items.iter().map(Self::to_value).collect(),
-            Body::Map(entries) => entries.iter().map(|(key, node)| (key.clone(), node.to_value())).collect(),
+            Body::Map(entries) => entries
+                .iter()
+                .map(|(key, node)| (key.clone(), node.to_value()))
+                .collect(),
         }
     }
 }
@@ -141,7 +155,9 @@ mod tests {
     }
 
     fn refusal(text: &str, dialect: Dialect) -> Option<String> {
-        parse(text, dialect).unwrap()[0].unusable().map(|(_, cause)| cause.to_owned())
+        parse(text, dialect).unwrap()[0]
+            .unusable()
+            .map(|(_, cause)| cause.to_owned())
     }
 
     #[test]
@@ -165,12 +181,20 @@ mod tests {
         ] {
             let cause = refusal(typed, Dialect::Native).unwrap();
             assert!(
-                cause.contains(&format!("\"{typed}\"")) && cause.contains(&format!("write {plain} ")),
+                cause.contains(&format!("\"{typed}\""))
+                    && cause.contains(&format!("write {plain} ")),
                 "{cause}"
             );
-            assert_eq!(json(&format!("[\"{typed}\", {plain}]")), format!("[\"{typed}\", {plain}]"));
+            assert_eq!(
+                json(&format!("[\"{typed}\", {plain}]")),
+                format!("[\"{typed}\", {plain}]")
+            );
         }
-        assert!(refusal("12e3456", Dialect::Native).unwrap().contains("quote it as \"12e3456\""));
+        assert!(
+            refusal("12e3456", Dialect::Native)
+                .unwrap()
+                .contains("quote it as \"12e3456\"")
+        );
     }
 
     #[test]
@@ -189,8 +213,19 @@ mod tests {
 
     #[test]
     fn a_json_file_may_spell_a_number_as_json_does_unless_a_digit_would_be_lost() {
-        assert_eq!(refusal("[1.50, 1e5, 1E+2, 1e-7, 0.00001, -0, 0.0]", Dialect::Json), None);
-        for text in ["0644", "+1", "0x1F", ".5", "1e-999", "12e3456", "3.14159265358979323846"] {
+        assert_eq!(
+            refusal("[1.50, 1e5, 1E+2, 1e-7, 0.00001, -0, 0.0]", Dialect::Json),
+            None
+        );
+        for text in [
+            "0644",
+            "+1",
+            "0x1F",
+            ".5",
+            "1e-999",
+            "12e3456",
+            "3.14159265358979323846",
+        ] {
             assert!(refusal(text, Dialect::Json).is_some(), "{text}");
         }
     }
@@ -198,12 +233,18 @@ mod tests {
     #[test]
     fn long_runs_of_digits_lose_none() {
         let long = "1234567890".repeat(5);
-        assert_eq!(json(&format!("[012345678901, -{long}]")), format!(r#"["012345678901", -{long}]"#));
+        assert_eq!(
+            json(&format!("[012345678901, -{long}]")),
+            format!(r#"["012345678901", -{long}]"#)
+        );
     }
 
     #[test]
     fn json_with_tabs_and_surrogate_pairs_is_read() {
-        assert_eq!(json("{\n\t\"a\":\t\"\\ud83d\\udce6\\/\"\n}"), r#"{"a": "\ud83d\udce6/"}"#);
+        assert_eq!(
+            json("{\n\t\"a\":\t\"\\ud83d\\udce6\\/\"\n}"),
+            r#"{"a": "\ud83d\udce6/"}"#
+        );
     }
 
     #[test]
@@ -216,9 +257,16 @@ mod tests {
 
     #[test]
     fn what_would_be_misread_is_refused_with_its_line() {
-        for text in ["a: 1\na: 2", "a: 1\nb: .inf", "a: 1\nb: !vault x", "a:\n\tb: 1"] {
+        for text in [
+            "a: 1\na: 2",
+            "a: 1\nb: .inf",
+            "a: 1\nb: !vault x",
+            "a:\n\tb: 1",
+        ] {
             assert_eq!(
-                parse(text, Dialect::Native).map(drop).map_err(|error| error.line),
+                parse(text, Dialect::Native)
+                    .map(drop)
+                    .map_err(|error| error.line),
                 Err(Some(2)),
                 "{text}"
             );
@@ -233,21 +281,40 @@ mod tests {
             ("a:\n  b:\u{a0}2", 2, "no-break space"),
             ("a:\n  -\u{a0}b", 2, "no-break space"),
             ("a:\n\u{a0}\u{a0}b: 2", 2, "no-break space"),
-            ("// exported\n[\n{\n\"a\": 1}]", 1, "`//` does not start a comment"),
+            (
+                "// exported\n[\n{\n\"a\": 1}]",
+                1,
+                "`//` does not start a comment",
+            ),
             ("```yaml\na: 1\n```", 1, "Markdown"),
         ] {
             let error = parse(text, Dialect::Native).unwrap_err();
-            assert!(error.line == Some(line) && error.cause.contains(cause), "{text}: {error:?}");
+            assert!(
+                error.line == Some(line) && error.cause.contains(cause),
+                "{text}: {error:?}"
+            );
         }
         let error = parse("a: |\n  // code\n  more\nb\nc: 1", Dialect::Native).unwrap_err();
-        assert!(error.line >= Some(4) && !error.cause.contains("//"), "{error:?}");
-        assert_eq!(json("[10\u{a0}kg, 'a:\u{a0}b']"), r#"["10\u00a0kg", "a:\u00a0b"]"#);
+        assert!(
+            error.line >= Some(4) && !error.cause.contains("//"),
+            "{error:?}"
+        );
+        assert_eq!(
+            json("[10\u{a0}kg, 'a:\u{a0}b']"),
+            r#"["10\u00a0kg", "a:\u00a0b"]"#
+        );
     }
 
     #[test]
     fn a_bare_nan_is_refused_in_json_and_is_text_in_yaml() {
         for text in ["[NaN]", "[Infinity]", "[-Infinity]"] {
-            assert!(parse(text, Dialect::Json).unwrap_err().cause.contains("not a number"), "{text}");
+            assert!(
+                parse(text, Dialect::Json)
+                    .unwrap_err()
+                    .cause
+                    .contains("not a number"),
+                "{text}"
+            );
         }
         assert!(parse(r#"["NaN"]"#, Dialect::Json).is_ok());
         assert_eq!(json("[NaN]"), r#"["NaN"]"#);
@@ -256,7 +323,10 @@ mod tests {
     #[test]
     fn a_missing_last_line_feed_shows_only_in_a_tree() {
         let read = |dialect| parse("|\n  text", dialect).unwrap()[0].to_value();
-        assert_eq!([Dialect::Native, Dialect::Tree].map(read), ["text\n", "text"]);
+        assert_eq!(
+            [Dialect::Native, Dialect::Tree].map(read),
+            ["text\n", "text"]
+        );
     }
 
     #[test]
@@ -266,11 +336,21 @@ mod tests {
 
     #[test]
     fn aliases_cannot_multiply_a_file_or_its_depth_without_bound() {
-        let level =
-            |n: usize, form: &str| format!("k{n}: &k{n} {}\n", form.replace('@', &format!("*k{}", n - 1)));
+        let level = |n: usize, form: &str| {
+            format!(
+                "k{n}: &k{n} {}\n",
+                form.replace('@', &format!("*k{}", n - 1))
+            )
+        };
         for (form, cause) in [("[@, @, @, @]", "values"), ("[[@]]", "nested")] {
-            let text = "k0: &k0 x\n".to_owned() + &(1..60).map(|n| level(n, form)).collect::<String>();
-            assert!(parse(&text, Dialect::Native).unwrap_err().cause.contains(cause));
+            let text =
+                "k0: &k0 x\n".to_owned() + &(1..60).map(|n| level(n, form)).collect::<String>();
+            assert!(
+                parse(&text, Dialect::Native)
+                    .unwrap_err()
+                    .cause
+                    .contains(cause)
+            );
         }
         assert!(parse("&a [*a]", Dialect::Native).is_err());
     }

@@ -38,7 +38,8 @@ impl Author {
     /// Whether `caller` may have made this author's pause, though the names do not show it: the pause is of
     /// format 1, or both come from one address and one of them gave no name.
     fn may_be(&self, caller: &Self) -> bool {
-        self.place.is_none() || (self.place == caller.place && (self.name.is_none() || caller.name.is_none()))
+        self.place.is_none()
+            || (self.place == caller.place && (self.name.is_none() || caller.name.is_none()))
     }
 }
 
@@ -60,7 +61,10 @@ impl Pauses {
             }
         }
         let is_inside = |pause: &PauseRule| pause.paused && glob.covers(&pause.glob);
-        self.rules.iter().filter(|pause| is_inside(pause) || found.contains(pause)).collect()
+        self.rules
+            .iter()
+            .filter(|pause| is_inside(pause) || found.contains(pause))
+            .collect()
     }
 
     /// Decides what `resume GLOB` by `caller` does; `None` if it may touch no pause. `paths` are the resources
@@ -75,8 +79,9 @@ impl Pauses {
         paths: &[StatePath],
     ) -> Result<Option<Lift>, Vec<PauseRule>> {
         let holding = self.holding_in(glob, paths);
-        let (inside, wider): (Vec<_>, Vec<_>) =
-            holding.into_iter().partition(|pause| glob.covers(&pause.glob));
+        let (inside, wider): (Vec<_>, Vec<_>) = holding
+            .into_iter()
+            .partition(|pause| glob.covers(&pause.glob));
         let is_from_here = |pause: &PauseRule| pause.author.by == caller.by;
         let is_named_alike = |pause: &PauseRule| pause.author.has_name_of(caller);
         let was_spared = |pause: &PauseRule| pause.outlived.as_ref() == Some(glob);
@@ -91,18 +96,32 @@ impl Pauses {
             };
         }
         // A login such as `root` is many people's, so a wider glob reaches only what was made in the same place.
-        if inside.iter().any(|pause| is_from_here(pause) || is_named_alike(pause)) {
-            return Ok(chosen(inside, |pause| is_from_here(pause) && !was_spared(pause)).map(Lift::End));
+        if inside
+            .iter()
+            .any(|pause| is_from_here(pause) || is_named_alike(pause))
+        {
+            return Ok(
+                chosen(inside, |pause| is_from_here(pause) && !was_spared(pause)).map(Lift::End),
+            );
         }
         let wider = Vec::from_iter(wider.into_iter().filter(|pause| !was_spared(pause)));
-        let own = chosen(wider.iter().copied(), |pause| is_from_here(pause) || is_named_alike(pause));
+        let own = chosen(wider.iter().copied(), |pause| {
+            is_from_here(pause) || is_named_alike(pause)
+        });
         // A glob that merely crosses someone else's pause was not aimed at that pause.
         let is_aimed_at = |pause: &PauseRule| paths.iter().all(|path| pause.glob.matches(path));
         Ok(own.or_else(|| chosen(wider, is_aimed_at)).map(Lift::Except))
     }
 
     /// Carries out `lift`, which was chosen for `glob`. Doing so again changes nothing.
-    pub fn lift(&mut self, lift: &Lift, glob: &Glob, author: &Author, reason: Option<&str>, at: Timestamp) {
+    pub fn lift(
+        &mut self,
+        lift: &Lift,
+        glob: &Glob,
+        author: &Author,
+        reason: Option<&str>,
+        at: Timestamp,
+    ) {
         let ids = Vec::from_iter(lift.pauses().iter().map(PauseRule::id));
         match lift {
             Lift::End(_) => {
@@ -114,11 +133,21 @@ impl Pauses {
                 }
             }
             Lift::Except(_) => {
-                let is_repeat =
-                    |rule: &PauseRule| rule.glob == *glob && rule.exception_to.as_ref() == Some(&ids);
+                let is_repeat = |rule: &PauseRule| {
+                    rule.glob == *glob && rule.exception_to.as_ref() == Some(&ids)
+                };
                 if !self.rules.iter().any(is_repeat) {
-                    let rule = PauseRule::pause(glob.clone(), author.clone(), reason.map(str::to_owned), at);
-                    self.rules.push(PauseRule { paused: false, exception_to: Some(ids), ..rule });
+                    let rule = PauseRule::pause(
+                        glob.clone(),
+                        author.clone(),
+                        reason.map(str::to_owned),
+                        at,
+                    );
+                    self.rules.push(PauseRule {
+                        paused: false,
+                        exception_to: Some(ids),
+                        ..rule
+                    });
                 }
             }
         }

@@ -32,7 +32,10 @@ const WORKSPACE_SETTINGS: [&str; 2] = ["workspace_key_prefix", "workspace_dir"];
 
 /// One type of backend with its settings, such as `{s3: {bucket: NAME, region: REGION}}`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(try_from = "BTreeMap<String, Map<String, Value>>", into = "BTreeMap<String, Map<String, Value>>")]
+#[serde(
+    try_from = "BTreeMap<String, Map<String, Value>>",
+    into = "BTreeMap<String, Map<String, Value>>"
+)]
 pub struct Backend {
     pub kind: String,
     pub settings: Map<String, Value>,
@@ -58,13 +61,22 @@ impl From<Backend> for BTreeMap<String, Map<String, Value>> {
 impl Backend {
     /// The settings, with the placeholders filled in.
     pub fn settings_for(&self, path: &StatePath) -> Map<String, Value> {
-        let filled = |value: &Value| value.as_str().map_or(value.clone(), |text| path.fill_in(text).into());
-        self.settings.iter().map(|(name, value)| (name.clone(), filled(value))).collect()
+        let filled = |value: &Value| {
+            value
+                .as_str()
+                .map_or(value.clone(), |text| path.fill_in(text).into())
+        };
+        self.settings
+            .iter()
+            .map(|(name, value)| (name.clone(), filled(value)))
+            .collect()
     }
 
     /// Whether each path gets a state of its own.
     pub fn names_path(&self) -> bool {
-        let mut texts = ADDRESS_SETTINGS.iter().filter_map(|name| self.settings.get(*name)?.as_str());
+        let mut texts = ADDRESS_SETTINGS
+            .iter()
+            .filter_map(|name| self.settings.get(*name)?.as_str());
         texts.any(|text| text.contains("{path}"))
     }
 }
@@ -90,19 +102,27 @@ impl StateLocation {
     /// For a root that has no block of its own.
     pub fn of_module(backend: Option<&Backend>, path: &StatePath) -> Self {
         let Some(backend) = backend else {
-            return Self { named_after: Some(path.clone()), ..Self::default() };
+            return Self {
+                named_after: Some(path.clone()),
+                ..Self::default()
+            };
         };
         let mut settings = backend.settings_for(path);
         let mut is_named_after_path = backend.names_path();
         if backend.kind == "s3" {
             is_named_after_path |= !settings.contains_key("key");
-            settings.entry("key").or_insert_with(|| Self::default_key(path));
+            settings
+                .entry("key")
+                .or_insert_with(|| Self::default_key(path));
             if !settings.contains_key("dynamodb_table") {
                 settings.entry("use_lockfile").or_insert(true.into());
             }
         }
         Self {
-            backend: Some(Backend { kind: backend.kind.clone(), settings }),
+            backend: Some(Backend {
+                kind: backend.kind.clone(),
+                settings,
+            }),
             workspace: None,
             named_after: is_named_after_path.then(|| path.clone()),
         }
@@ -115,15 +135,25 @@ impl StateLocation {
 
     /// Whether it is on one host's disk.
     pub fn is_local(&self) -> bool {
-        self.backend.as_ref().is_none_or(|backend| backend.kind == "local")
+        self.backend
+            .as_ref()
+            .is_none_or(|backend| backend.kind == "local")
     }
 
     pub fn is_address_setting(name: &str) -> bool {
         ADDRESS_SETTINGS.contains(&name) || WORKSPACE_SETTINGS.contains(&name)
     }
 
-    fn address_settings<'a>(&self, backend: &'a Backend) -> impl Iterator<Item = (&'static str, &'a Value)> {
-        let of_workspace = self.workspace.as_ref().map(|_| WORKSPACE_SETTINGS).into_iter().flatten();
+    fn address_settings<'a>(
+        &self,
+        backend: &'a Backend,
+    ) -> impl Iterator<Item = (&'static str, &'a Value)> {
+        let of_workspace = self
+            .workspace
+            .as_ref()
+            .map(|_| WORKSPACE_SETTINGS)
+            .into_iter()
+            .flatten();
         let names = ADDRESS_SETTINGS.into_iter().chain(of_workspace);
         names.filter_map(|name| Some((name, backend.settings.get(name)?)))
     }
@@ -147,7 +177,9 @@ impl fmt::Display for StateLocation {
             (Some(backend), _) => {
                 write!(f, "the {} backend", backend.kind)?;
                 for (name, value) in self.address_settings(backend) {
-                    let text = value.as_str().map_or_else(|| value.to_string(), str::to_owned);
+                    let text = value
+                        .as_str()
+                        .map_or_else(|| value.to_string(), str::to_owned);
                     if name != "conn_str" && !text.contains('@') {
                         write!(f, ", {name} {text}")?;
                     }
@@ -156,6 +188,8 @@ impl fmt::Display for StateLocation {
             (None, Some(path)) => write!(f, "terraform/state/{path} under trimtab's home")?,
             (None, None) => f.write_str("trimtab's home")?,
         }
-        self.workspace.iter().try_for_each(|workspace| write!(f, ", workspace {workspace}"))
+        self.workspace
+            .iter()
+            .try_for_each(|workspace| write!(f, ", workspace {workspace}"))
     }
 }

@@ -21,26 +21,54 @@ fn project(is_repository: bool) -> Sandbox {
 
 fn git(sandbox: &Sandbox, line: &str) {
     let line = format!("-C project -c user.name=test -c user.email=test@example.test {line}");
-    let output = sandbox.program("git").args(line.split(' ')).output().unwrap();
+    let output = sandbox
+        .program("git")
+        .args(line.split(' '))
+        .output()
+        .unwrap();
     assert!(output.status.success(), "{output:?}");
 }
 
 #[track_caller]
 fn run_in(sandbox: &Sandbox, folder: &str, code: i32, line: &str) -> Ran {
     let mut command = sandbox.program(env!("CARGO_BIN_EXE_trimtab"));
-    let output = command.current_dir(sandbox.file(folder)).args(line.split(' ')).output().unwrap();
+    let output = command
+        .current_dir(sandbox.file(folder))
+        .args(line.split(' '))
+        .output()
+        .unwrap();
     let [out, err] = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
-    assert_eq!(output.status.code(), Some(code), "in {folder}: trimtab {line}\n{out}{err}");
-    Ran { code: Some(code), out, err }
+    assert_eq!(
+        output.status.code(),
+        Some(code),
+        "in {folder}: trimtab {line}\n{out}{err}"
+    );
+    Ran {
+        code: Some(code),
+        out,
+        err,
+    }
 }
 
 fn homes(sandbox: &Sandbox) -> Vec<String> {
-    let found = sandbox.program("find").args([".", "-name", ".trimtab"]).output().unwrap().stdout;
-    String::from_utf8(found).unwrap().lines().map(str::to_owned).collect()
+    let found = sandbox
+        .program("find")
+        .args([".", "-name", ".trimtab"])
+        .output()
+        .unwrap()
+        .stdout;
+    String::from_utf8(found)
+        .unwrap()
+        .lines()
+        .map(str::to_owned)
+        .collect()
 }
 
-const WAYS: [(&str, &str); 3] =
-    [("project", "up ex"), ("project/ex", "up ."), ("project/other/deep", "up ../../ex")];
+const WAYS: [(&str, &str); 3] = [
+    ("project", "up ex"),
+    ("project/ex", "up ."),
+    ("project/other/deep", "up ../../ex"),
+];
 
 #[test]
 fn every_folder_of_a_repository_uses_the_home_that_was_made_first() {
@@ -52,7 +80,10 @@ fn every_folder_of_a_repository_uses_the_home_that_was_made_first() {
             run_in(&sandbox, folder, 0, "status").says(&path("db"));
         }
         run_in(&sandbox, ".", 0, "up project/ex").says("using the home");
-        assert_eq!((sandbox.runs().len(), homes(&sandbox)), (1, vec![format!("./{first}/.trimtab")]));
+        assert_eq!(
+            (sandbox.runs().len(), homes(&sandbox)),
+            (1, vec![format!("./{first}/.trimtab")])
+        );
     }
 }
 
@@ -77,7 +108,9 @@ fn among_several_homes_a_folder_keeps_its_own_and_any_doubt_is_refused() {
     run_in(&sandbox, "project", 0, "up ex").says("nothing ran");
     run_in(&sandbox, "project/other/deep", 0, "status").says("nothing to list");
     run_in(&sandbox, "project", 1, "status").says("several homes");
-    run_in(&sandbox, "project/other", 1, "up ../ex").says("several homes").says("--home");
+    run_in(&sandbox, "project/other", 1, "up ../ex")
+        .says("several homes")
+        .says("--home");
     run_in(&sandbox, "project/other", 0, "validate ../ex");
     assert_eq!((sandbox.runs().len(), homes(&sandbox).len()), (1, 2));
 }
@@ -100,7 +133,9 @@ fn outside_a_repository_a_source_keeps_the_home_that_it_was_applied_in() {
 fn outside_a_repository_a_home_above_or_below_is_neither_taken_nor_doubled() {
     let sandbox = project(false);
     run_in(&sandbox, "project", 0, "up ex");
-    run_in(&sandbox, "project/ex", 1, "up .").says("may belong to another project").says("project/.trimtab`");
+    run_in(&sandbox, "project/ex", 1, "up .")
+        .says("may belong to another project")
+        .says("project/.trimtab`");
     run_in(&sandbox, ".", 1, "up .").says("may belong to another project");
     run_in(&sandbox, "project/ex", 0, "up . --home ../.trimtab").says("nothing ran");
     assert_eq!((sandbox.runs().len(), homes(&sandbox).len()), (1, 1));
@@ -109,12 +144,21 @@ fn outside_a_repository_a_home_above_or_below_is_neither_taken_nor_doubled() {
 #[test]
 fn a_command_that_only_reads_or_steers_makes_no_store() {
     let sandbox = project(true);
-    for line in ["status", "plan ex", "plan ex --run", "dlq list", "dlq purge --all", "pause"] {
+    for line in [
+        "status",
+        "plan ex",
+        "plan ex --run",
+        "dlq list",
+        "dlq purge --all",
+        "pause",
+    ] {
         run_in(&sandbox, "project", 0, line);
     }
     run_in(&sandbox, "project", 1, "pause **").says("trimtab init");
     run_in(&sandbox, "project", 1, "wait").says("does not exist");
-    for command in ["why", "history", "logs", "outputs", "forget", "request", "unlock", "release", "wait"] {
+    for command in [
+        "why", "history", "logs", "outputs", "forget", "request", "unlock", "release", "wait",
+    ] {
         run_in(&sandbox, "project", 1, &format!("{command} {}", path("db")));
     }
     assert_eq!(homes(&sandbox), [""; 0]);
@@ -125,11 +169,18 @@ fn serve_makes_no_store_and_sees_the_one_that_a_later_apply_makes() {
     let sandbox = Sandbox::local();
     sandbox.declare(&[resource("db", "")]);
     let serve = sandbox.spawn("serve --listen 127.0.0.1:0");
-    let metrics = || reqwest::blocking::get(serve.url() + "/metrics").unwrap().text().unwrap();
+    let metrics = || {
+        reqwest::blocking::get(serve.url() + "/metrics")
+            .unwrap()
+            .text()
+            .unwrap()
+    };
     metrics();
     assert_eq!(homes(&sandbox), [""; 0]);
     sandbox.up(0);
-    eventually("the resource is seen", || metrics().contains(r#"trimtab_resources{phase="ready"} 1"#));
+    eventually("the resource is seen", || {
+        metrics().contains(r#"trimtab_resources{phase="ready"} 1"#)
+    });
 }
 
 fn wait_fails_on_a_glob_that_matches_nothing_present_or_past(setup: Setup) {
@@ -143,6 +194,8 @@ fn wait_fails_on_a_glob_that_matches_nothing_present_or_past(setup: Setup) {
         sandbox.ok(&format!("wait {glob}"));
     }
     for glob in ["tset/**", &path("typo")] {
-        sandbox.exits(1, &format!("wait {glob}")).says("matches no resource");
+        sandbox
+            .exits(1, &format!("wait {glob}"))
+            .says("matches no resource");
     }
 }

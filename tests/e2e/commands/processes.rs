@@ -6,10 +6,17 @@ use crate::support::{Sandbox, resource};
 fn dry_runs_keep_to_max_processes() {
     let sandbox = Sandbox::local();
     let names = ["a", "b", "c"];
-    names.iter().for_each(|name| sandbox.script(name, "sleep 0.2"));
+    names
+        .iter()
+        .for_each(|name| sandbox.script(name, "sleep 0.2"));
     sandbox.declare(&names.map(|name| resource(name, "")));
     sandbox.ok("plan source --run --max-processes 1");
-    let events = Vec::from_iter(sandbox.journal().iter().map(|line| line.starts_with("start")));
+    let events = Vec::from_iter(
+        sandbox
+            .journal()
+            .iter()
+            .map(|line| line.starts_with("start")),
+    );
     assert_eq!(events, [true, false].repeat(3));
 }
 
@@ -29,22 +36,47 @@ mod terraform_on_one_core {
             "#!/bin/sh\nJ={journal:?}; echo start >>$J; {hold}\nPATH={path:?} tofu \"$@\"; code=$?; echo end >>$J; exit $code\n"
         );
         sandbox.write("bin/tofu", &wrapper);
-        assert!(sandbox.program("chmod").args(["+x", "bin/tofu"]).status().unwrap().success());
+        assert!(
+            sandbox
+                .program("chmod")
+                .args(["+x", "bin/tofu"])
+                .status()
+                .unwrap()
+                .success()
+        );
         sandbox.set("PATH", format!("{}:{path}", sandbox.file("bin").display()));
-        sandbox.write("source/code/main.tf", "resource \"terraform_data\" \"thing\" {}\n");
-        sandbox.write("source/module.yaml", "{kind: Module, type: test/thing, terraform: code}");
-        sandbox.declare(&Vec::from_iter((0..COUNT).map(|number| resource(&format!("r{number}"), ""))));
+        sandbox.write(
+            "source/code/main.tf",
+            "resource \"terraform_data\" \"thing\" {}\n",
+        );
+        sandbox.write(
+            "source/module.yaml",
+            "{kind: Module, type: test/thing, terraform: code}",
+        );
+        sandbox.declare(&Vec::from_iter(
+            (0..COUNT).map(|number| resource(&format!("r{number}"), "")),
+        ));
 
         let status = std::fs::read_to_string("/proc/self/status").unwrap();
-        let allowed = status.lines().find_map(|line| line.strip_prefix("Cpus_allowed_list:")).unwrap();
+        let allowed = status
+            .lines()
+            .find_map(|line| line.strip_prefix("Cpus_allowed_list:"))
+            .unwrap();
         let core = allowed.trim().split([',', '-']).next().unwrap();
         let mut command = sandbox.program("taskset");
-        let output =
-            command.args(["-c", core, env!("CARGO_BIN_EXE_trimtab")]).args(line.split(' ')).output().unwrap();
+        let output = command
+            .args(["-c", core, env!("CARGO_BIN_EXE_trimtab")])
+            .args(line.split(' '))
+            .output()
+            .unwrap();
         assert!(output.status.success(), "{output:?}");
         let journal = sandbox.journal();
         let alive = journal.iter().scan(0, |alive, line| {
-            *alive = if line == "start" { *alive + 1 } else { *alive - 1 };
+            *alive = if line == "start" {
+                *alive + 1
+            } else {
+                *alive - 1
+            };
             Some(*alive)
         });
         alive.max().unwrap()

@@ -21,7 +21,9 @@ fn is_noticed(up: &Process, edit: impl FnOnce()) {
 }
 
 fn generation(sandbox: &Sandbox, path: &str) -> serde_json::Value {
-    sandbox.column(&format!("status {path}"), "generation").remove(0)
+    sandbox
+        .column(&format!("status {path}"), "generation")
+        .remove(0)
 }
 
 #[test]
@@ -35,10 +37,15 @@ fn a_file_is_not_read_while_its_writer_has_it_open() {
     let mut writer = half();
     let up = sandbox.spawn("up source --watch");
     for size in 1..=2 {
-        eventually("it waits", || up.log().matches("to finish writing").count() == size);
+        eventually("it waits", || {
+            up.log().matches("to finish writing").count() == size
+        });
         writeln!(writer, "spec: {{size: {size}}}").unwrap();
         is_noticed(&up, || drop(writer));
-        assert_eq!((sandbox.runs().len(), &sandbox.input("db")["data"]["size"]), (size, &size.into()));
+        assert_eq!(
+            (sandbox.runs().len(), &sandbox.input("db")["data"]["size"]),
+            (size, &size.into())
+        );
         writer = half();
     }
 }
@@ -48,9 +55,13 @@ fn a_save_by_rename_is_noticed_although_it_keeps_the_length_and_the_time() {
     let sandbox = Sandbox::local();
     sandbox.declare(&[resource("db", "spec: {size: 1}")]);
     let up = watching(&sandbox);
-    let [file, draft] = ["source/resources.yaml", "source/resources.yaml.new"].map(|name| sandbox.file(name));
+    let [file, draft] =
+        ["source/resources.yaml", "source/resources.yaml.new"].map(|name| sandbox.file(name));
     fs::write(&draft, resource("db", "spec: {size: 2}")).unwrap();
-    File::open(&draft).unwrap().set_modified(file.metadata().unwrap().modified().unwrap()).unwrap();
+    File::open(&draft)
+        .unwrap()
+        .set_modified(file.metadata().unwrap().modified().unwrap())
+        .unwrap();
     is_noticed(&up, || fs::rename(draft, file).unwrap());
     assert_eq!(sandbox.input("db")["data"]["size"], 2);
 }
@@ -60,38 +71,56 @@ fn nothing_is_read_while_a_git_checkout_is_under_way() {
     let sandbox = Sandbox::local();
     let git = |line: &str| {
         let mut command = sandbox.program("git");
-        command.args(["-c", "user.name=test", "-c", "user.email=test@example.test"]).args(line.split(' '));
+        command
+            .args(["-c", "user.name=test", "-c", "user.email=test@example.test"])
+            .args(line.split(' '));
         command
     };
     let run = |line| assert!(git(line).status().unwrap().success(), "git {line}");
     run("init -q -b old");
     for (size, then) in [(1, "checkout -q -b new"), (2, "checkout -q old")] {
         for name in ["a", "b"] {
-            sandbox
-                .write(&format!("source/{name}.yaml"), &resource(name, &format!("spec: {{size: {size}}}")));
+            sandbox.write(
+                &format!("source/{name}.yaml"),
+                &resource(name, &format!("spec: {{size: {size}}}")),
+            );
         }
-        ["add source", "commit -qm sizes", then].into_iter().for_each(run);
+        ["add source", "commit -qm sizes", then]
+            .into_iter()
+            .for_each(run);
     }
     let up = watching(&sandbox);
 
     // The filter stops git after it has written a.yaml, and before it opens b.yaml.
     sandbox.write(".git/info/attributes", "b.yaml filter=slow\n");
     let filter = "for _ in $(seq 2400); do [ -e control/hold-git ] && sleep 0.05; done; cat";
-    assert!(git("config filter.slow.smudge").arg(filter).status().unwrap().success());
+    assert!(
+        git("config filter.slow.smudge")
+            .arg(filter)
+            .status()
+            .unwrap()
+            .success()
+    );
     sandbox.switch("hold-git", true);
     let mut checkout = git("checkout -q new").spawn().unwrap();
     up.await_log("waiting for git to finish");
     assert_eq!(generation(&sandbox, &path("a")), 1);
     is_noticed(&up, || sandbox.switch("hold-git", false));
     assert!(checkout.wait().unwrap().success());
-    assert!(up.log().contains("2 updated") && !up.log().contains("orphaned"), "{}", up.log());
+    assert!(
+        up.log().contains("2 updated") && !up.log().contains("orphaned"),
+        "{}",
+        up.log()
+    );
 }
 
 #[test]
 fn edits_to_a_script_that_a_command_names_are_noticed() {
     let sandbox = Sandbox::local();
-    sandbox
-        .write("source/module.yaml", "{kind: Module, type: test/thing, command: [sh, bin/run.sh, run.log]}");
+    sandbox.write(
+        "source/module.yaml",
+        "{kind: Module, type: test/thing, command: [sh, bin/run.sh, run.log]}",
+    );
     sandbox.write("source/bin/run.sh", "true");
     sandbox.declare(&[resource("db", "")]);
     let up = watching(&sandbox);
@@ -105,12 +134,16 @@ fn edits_to_a_script_that_a_command_names_are_noticed() {
 fn edits_to_terraform_code_and_manifests_outside_the_source_are_applied() {
     let sandbox = Sandbox::new(crate::support::Setup::Sqlite);
     let (terraform, manifests) = ("test/dev/thing/db", "kubernetes/dev/manifests/app");
-    let manifest = |name: &str| format!("{{apiVersion: v1, kind: ConfigMap, metadata: {{name: {name}}}}}");
+    let manifest =
+        |name: &str| format!("{{apiVersion: v1, kind: ConfigMap, metadata: {{name: {name}}}}}");
     sandbox.write("code/main.tf", "# one\n");
     sandbox.write("code/app.tf", r#"module "app" { source = "../shared" }"#);
     sandbox.write("shared/main.tf", "# one\n");
     sandbox.write("objects/a.yaml", &manifest("a"));
-    sandbox.write("source/module.yaml", "{kind: Module, type: test/thing, terraform: ../code}");
+    sandbox.write(
+        "source/module.yaml",
+        "{kind: Module, type: test/thing, terraform: ../code}",
+    );
     sandbox.declare(&[
         resource("db", ""),
         "{kind: Account, name: kubernetes/dev, connection: {context: unused}}\n---\n".to_owned(),
@@ -123,7 +156,12 @@ fn edits_to_terraform_code_and_manifests_outside_the_source_are_applied() {
         ("code/main.tf", "# two\n".to_owned(), terraform, 2),
         ("code/more.tf", "# new\n".to_owned(), terraform, 3),
         ("code/templates/new.tftpl", "new\n".to_owned(), terraform, 4),
-        ("code/templates/new.tftpl", "edited\n".to_owned(), terraform, 5),
+        (
+            "code/templates/new.tftpl",
+            "edited\n".to_owned(),
+            terraform,
+            5,
+        ),
         ("shared/main.tf", "# two\n".to_owned(), terraform, 6),
         ("objects/a.yaml", manifest("renamed"), manifests, 2),
         ("objects/b.yaml", manifest("b"), manifests, 3),

@@ -1,7 +1,9 @@
 use std::collections::BTreeSet;
 
 use futures::future::join_all;
-use trimtab_backends::store::{Expect, Item, ItemKey, Order, Outcome, Write, contents, records};
+use trimtab_backends::store::{
+    Expect, Item, ItemKey, Order, Write, WriteOutcome, contents, records,
+};
 use trimtab_backends::{Clock, Store, SystemClock};
 use trimtab_schemas::*;
 
@@ -56,7 +58,10 @@ fn record(name: &str) -> Record {
         delivery: None,
         cap: None,
         guard: Default::default(),
-        module: Module::new(Program::Image { image: "i".into(), version: "1".into() }),
+        module: Module::new(Program::Image {
+            image: "i".into(),
+            version: "1".into(),
+        }),
         policy: Policy::default(),
         parents: BTreeSet::new(),
         secrets_digest: None,
@@ -72,7 +77,10 @@ fn record(name: &str) -> Record {
         Id::default(),
     )
     .unwrap();
-    Record { write_id: SystemClock.fresh_id(), ..record }
+    Record {
+        write_id: SystemClock.fresh_id(),
+        ..record
+    }
 }
 
 fn create(record: &Record) -> Write {
@@ -82,27 +90,60 @@ fn create(record: &Record) -> Write {
 fn item(sort: &str, body: Vec<u8>) -> Item {
     Item {
         version: SystemClock.fresh_id(),
-        ..Item::new(ItemKey { partition: "p".into(), sort: sort.into() }, body)
+        ..Item::new(
+            ItemKey {
+                partition: "p".into(),
+                sort: sort.into(),
+            },
+            body,
+        )
     }
 }
 
 async fn written(store: &dyn Store, writes: Vec<Write>) -> bool {
-    store.commit(writes).await.unwrap() == Outcome::Written
+    store.commit(writes).await.unwrap() == WriteOutcome::Written
 }
 
 async fn a_write_needs_the_write_id_that_was_read(store: &dyn Store) {
     let first = record("a");
     assert_eq!(store.get(&first.path).await.unwrap(), None);
-    assert!(!written(store, vec![records::replace(&mut first.clone(), &SystemClock)]).await);
+    assert!(
+        !written(
+            store,
+            vec![records::replace(&mut first.clone(), &SystemClock)]
+        )
+        .await
+    );
     assert!(written(store, vec![create(&first)]).await);
     assert!(!written(store, vec![create(&record("a"))]).await);
 
     let mut second = first.clone();
     assert!(written(store, vec![records::replace(&mut second, &SystemClock)]).await);
-    assert!(!written(store, vec![records::replace(&mut first.clone(), &SystemClock)]).await);
-    assert!(!written(store, vec![Write::DeleteRecord(first.path.clone(), first.write_id)]).await);
-    assert_eq!(store.get(&first.path).await.unwrap(), Some(Ok(second.clone())));
-    assert!(written(store, vec![Write::DeleteRecord(first.path.clone(), second.write_id)]).await);
+    assert!(
+        !written(
+            store,
+            vec![records::replace(&mut first.clone(), &SystemClock)]
+        )
+        .await
+    );
+    assert!(
+        !written(
+            store,
+            vec![Write::DeleteRecord(first.path.clone(), first.write_id)]
+        )
+        .await
+    );
+    assert_eq!(
+        store.get(&first.path).await.unwrap(),
+        Some(Ok(second.clone()))
+    );
+    assert!(
+        written(
+            store,
+            vec![Write::DeleteRecord(first.path.clone(), second.write_id)]
+        )
+        .await
+    );
     assert_eq!(store.get(&first.path).await.unwrap(), None);
 }
 
@@ -110,18 +151,39 @@ async fn racing_writers_lose_no_update(store: &dyn Store) {
     let start = record("a");
     assert!(written(store, vec![create(&start)]).await);
     let request = |n: u32| {
-        move |record: &Record| trimtab_engine::request(record, &n.to_string(), None, SystemClock.now())
+        move |record: &Record| {
+            trimtab_engine::request(record, &n.to_string(), None, SystemClock.now())
+        }
     };
     let results =
-        join_all((0..12).map(|n| records::update(store, &SystemClock, start.clone(), request(n)))).await;
+        join_all((0..12).map(|n| records::update(store, &SystemClock, start.clone(), request(n))))
+            .await;
     assert!(results.iter().all(Result::is_ok));
-    assert_eq!(records::get(store, &start.path).await.unwrap().unwrap().requests.count, 12);
+    assert_eq!(
+        records::get(store, &start.path)
+            .await
+            .unwrap()
+            .unwrap()
+            .requests
+            .count,
+        12
+    );
 }
 
 async fn a_transaction_is_all_or_nothing(store: &dyn Store) {
-    let (guard, other, new) = (item("guard", b"1".to_vec()), item("other", Vec::new()), record("a"));
+    let (guard, other, new) = (
+        item("guard", b"1".to_vec()),
+        item("other", Vec::new()),
+        record("a"),
+    );
     assert!(written(store, vec![Write::PutItem(guard.clone(), Expect::Absent)]).await);
-    let with = |condition| vec![create(&new), Write::PutItem(other.clone(), Expect::Anything), condition];
+    let with = |condition| {
+        vec![
+            create(&new),
+            Write::PutItem(other.clone(), Expect::Anything),
+            condition,
+        ]
+    };
     for broken in [
         Write::CheckItem(guard.key.clone(), SystemClock.fresh_id()),
         Write::CheckItem(item("absent", Vec::new()).key, guard.version),
@@ -131,18 +193,34 @@ async fn a_transaction_is_all_or_nothing(store: &dyn Store) {
         assert!(!written(store, with(broken)).await);
         assert_eq!(store.get(&new.path).await.unwrap(), None);
         assert_eq!(
-            store.list_items("p", None, Order::Ascending, 9).await.unwrap(),
+            store
+                .list_items("p", None, Order::Ascending, 9)
+                .await
+                .unwrap(),
             std::slice::from_ref(&guard)
         );
     }
-    assert!(written(store, with(Write::CheckItem(guard.key.clone(), guard.version))).await);
-    assert_eq!(store.get_item(&other.key).await.unwrap(), Some(other.clone()));
+    assert!(
+        written(
+            store,
+            with(Write::CheckItem(guard.key.clone(), guard.version))
+        )
+        .await
+    );
+    assert_eq!(
+        store.get_item(&other.key).await.unwrap(),
+        Some(other.clone())
+    );
     assert!(written(store, vec![Write::DeleteItem(other.key.clone())]).await);
     assert_eq!(store.get_item(&other.key).await.unwrap(), None);
 }
 
 async fn a_transaction_holds_a_hundred_writes_and_no_more(store: &dyn Store) {
-    let writes = |count| (0..count).map(|n| create(&record(&format!("r{n}")))).collect::<Vec<_>>();
+    let writes = |count| {
+        (0..count)
+            .map(|n| create(&record(&format!("r{n}"))))
+            .collect::<Vec<_>>()
+    };
     assert!(store.commit(writes(101)).await.is_err());
     assert!(written(store, writes(100)).await);
 }
@@ -152,20 +230,31 @@ async fn batch_reads_and_scans_miss_nothing(store: &dyn Store) {
     for batch in all.chunks(100) {
         assert!(written(store, batch.iter().map(create).collect()).await);
     }
-    assert!(store.scan(None).await.unwrap().next.is_some(), "the table must span pages");
+    assert!(
+        store.scan(None).await.unwrap().next.is_some(),
+        "the table must span pages"
+    );
     let mut scanned = records::scan_all(store).await.unwrap().records;
     scanned.sort_by(|a, b| a.path.cmp(&b.path));
     assert!(scanned == all);
 
-    let asked: Vec<StatePath> =
-        all[..250].iter().chain(&all[..3]).chain([&record("absent")]).map(|r| r.path.clone()).collect();
+    let asked: Vec<StatePath> = all[..250]
+        .iter()
+        .chain(&all[..3])
+        .chain([&record("absent")])
+        .map(|r| r.path.clone())
+        .collect();
     assert_eq!(store.get_many(&asked).await.unwrap().len(), 250);
     assert_eq!(store.get_many(&[]).await.unwrap(), []);
 }
 
 async fn the_due_index_follows_the_timer_and_the_lane(store: &dyn Store) {
     let timed = |name, millis, lane| Record {
-        due: Some(Due { at: Timestamp::from_millis(millis), lane, swept_since: None }),
+        due: Some(Due {
+            at: Timestamp::from_millis(millis),
+            lane,
+            swept_since: None,
+        }),
         ..record(name)
     };
     let mut all = [
@@ -174,7 +263,13 @@ async fn the_due_index_follows_the_timer_and_the_lane(store: &dyn Store) {
         timed("drift", 5, Lane::Background),
     ];
     assert!(written(store, all.iter().map(create).collect()).await);
-    let due = async |lane| store.due(lane, Timestamp::from_millis(1000), None, 100).await.unwrap().paths;
+    let due = async |lane| {
+        store
+            .due(lane, Timestamp::from_millis(1000), None, 100)
+            .await
+            .unwrap()
+            .paths
+    };
     assert_eq!(
         [due(Lane::Foreground).await, due(Lane::Background).await],
         [[all[0].path.clone()], [all[2].path.clone()]]
@@ -186,14 +281,21 @@ async fn the_due_index_follows_the_timer_and_the_lane(store: &dyn Store) {
 
 async fn the_due_index_is_read_whole_in_pages_although_timers_are_equal(store: &dyn Store) {
     let timed = |number: i64| Record {
-        due: Some(Due { at: Timestamp::from_millis(number % 3), lane: Lane::Foreground, swept_since: None }),
+        due: Some(Due {
+            at: Timestamp::from_millis(number % 3),
+            lane: Lane::Foreground,
+            swept_since: None,
+        }),
         ..record(&format!("r{number:02}"))
     };
     let all = Vec::from_iter((0..60).map(timed));
     assert!(written(store, all.iter().map(create).collect()).await);
     let (mut found, mut after) = (Vec::new(), None);
     for _ in 0..all.len() {
-        let page = store.due(Lane::Foreground, Timestamp::from_millis(2), after, 16).await.unwrap();
+        let page = store
+            .due(Lane::Foreground, Timestamp::from_millis(2), after, 16)
+            .await
+            .unwrap();
         assert!(page.paths.len() <= 16);
         found.extend(page.paths);
         after = page.next;
@@ -202,13 +304,23 @@ async fn the_due_index_is_read_whole_in_pages_although_timers_are_equal(store: &
         }
     }
     found.sort();
-    assert_eq!(found, Vec::from_iter(all.into_iter().map(|record| record.path)));
+    assert_eq!(
+        found,
+        Vec::from_iter(all.into_iter().map(|record| record.path))
+    );
 }
 
 async fn items_are_listed_in_order_across_pages(store: &dyn Store) {
     for sort in ["c", "a", "f", "b", "e", "d"] {
         assert!(
-            written(store, vec![Write::PutItem(item(sort, vec![0xFF; 300_000]), Expect::Anything)]).await
+            written(
+                store,
+                vec![Write::PutItem(
+                    item(sort, vec![0xFF; 300_000]),
+                    Expect::Anything
+                )]
+            )
+            .await
         );
     }
     let list = async |after, order, limit| -> String {
@@ -224,29 +336,46 @@ async fn items_are_listed_in_order_across_pages(store: &dyn Store) {
     assert_eq!(list(Some("b"), Order::Ascending, 2).await, "cd");
     assert_eq!(list(None, Order::Descending, 5).await, "fedcb");
     assert_eq!(list(Some("b"), Order::Descending, 9).await, "a");
-    assert_eq!(store.list_items("other", None, Order::Ascending, 9).await.unwrap(), []);
+    assert_eq!(
+        store
+            .list_items("other", None, Order::Ascending, 9)
+            .await
+            .unwrap(),
+        []
+    );
 }
 
 async fn a_large_content_comes_back_whole(store: &dyn Store) {
-    let noise: String = (0..20_000u32).map(|n| canonical::sha256_hex(&n.to_be_bytes()) + "é").collect();
-    let content = contents::save(store, &format!("\"{noise}\"")).await.unwrap();
+    let noise: String = (0..20_000u32)
+        .map(|n| canonical::sha256_hex(&n.to_be_bytes()) + "é")
+        .collect();
+    let content = contents::save(store, &format!("\"{noise}\""))
+        .await
+        .unwrap();
     assert!(content.inline().is_none());
     assert!(contents::load::<String>(store, &content).await.unwrap() == noise);
     assert!(
-        contents::load::<String>(store, &Content::of(&format!("\"never saved {noise}\""))).await.is_err()
+        contents::load::<String>(store, &Content::of(&format!("\"never saved {noise}\"")))
+            .await
+            .is_err()
     );
 }
 
 async fn the_largest_record_allowed_fits(store: &dyn Store) {
     let long = |n: usize| -> StatePath {
-        format!("t/a/k/{n:0>0$}", limits::PARENT_BYTES / limits::PARENTS - 6).parse().unwrap()
+        format!("t/a/k/{n:0>0$}", limits::PARENT_BYTES / limits::PARENTS - 6)
+            .parse()
+            .unwrap()
     };
     // Backslashes double when text is put inside JSON.
     let content = Content::of(&"\\".repeat(limits::INLINE_BYTES));
     let mut big = record(&"n".repeat(249));
     let declared = &mut big.desired.declared;
     declared.input = content.clone();
-    declared.module.env.insert("A".into(), EnvValue::Text("x".repeat(limits::MODULE_BYTES)));
+    declared
+        .module
+        .env
+        .insert("A".into(), EnvValue::Text("x".repeat(limits::MODULE_BYTES)));
     declared.parents = (0..limits::PARENTS).map(long).collect();
     big.snapshot = Some(Snapshot {
         input: content.clone(),
@@ -256,7 +385,9 @@ async fn the_largest_record_allowed_fits(store: &dyn Store) {
         failed_with: Some("x".repeat(64)),
         module: declared.module.clone(),
     });
-    big.covered.parents = (0..limits::PARENTS).map(|n| (long(n), Id::default())).collect();
+    big.covered.parents = (0..limits::PARENTS)
+        .map(|n| (long(n), Id::default()))
+        .collect();
     // Only a running record has this, and it has no outbox and no surplus links.
     big.snapshot_before_run = big.snapshot.clone();
     big.spare_snapshot = big.snapshot.clone().map(Box::new);
@@ -267,11 +398,23 @@ async fn the_largest_record_allowed_fits(store: &dyn Store) {
         retry_at: Timestamp::default(),
     };
     let names = vec!["x".repeat(limits::SECRET_NAMES_BYTES)];
-    let outbox = Outbox { older_secrets: names.clone(), abandoned_secrets: names, ..Outbox::default() };
-    (big.stall, big.backlog) = (Some(trouble.clone()), Some(Box::new(Backlog { outbox, trouble })));
-    big.links = (0..2 * limits::PARENTS).map(|n| (long(n), Link::Declared)).collect();
-    let abort =
-        Some(JobAbort { was_stuck: true, cause: "x".repeat(1024), log: "\\".repeat(limits::INLINE_BYTES) });
+    let outbox = Outbox {
+        older_secrets: names.clone(),
+        abandoned_secrets: names,
+        ..Outbox::default()
+    };
+    (big.stall, big.backlog) = (
+        Some(trouble.clone()),
+        Some(Box::new(Backlog { outbox, trouble })),
+    );
+    big.links = (0..2 * limits::PARENTS)
+        .map(|n| (long(n), Link::Declared))
+        .collect();
+    let abort = Some(JobAbort {
+        was_stuck: true,
+        cause: "x".repeat(1024),
+        log: "\\".repeat(limits::INLINE_BYTES),
+    });
     big.run = Some(Run {
         origin: Default::default(),
         id: Id::default(),
@@ -285,11 +428,20 @@ async fn the_largest_record_allowed_fits(store: &dyn Store) {
         lane: Lane::Foreground,
         started_at: Timestamp::default(),
         deadline: Timestamp::default(),
-        place: Place::Job(JobPlace { abort, ..JobPlace::default() }),
-        step: Some(Box::new(Step { log: "\\".repeat(limits::INLINE_BYTES), ..Step::default() })),
+        place: Place::Job(JobPlace {
+            abort,
+            ..JobPlace::default()
+        }),
+        step: Some(Box::new(RunStep {
+            log: "\\".repeat(limits::INLINE_BYTES),
+            ..RunStep::default()
+        })),
     });
-    big.observed.last_run =
-        big.run.clone().map(|run| Run { place: Place::Job(JobPlace::default()), step: None, ..run });
+    big.observed.last_run = big.run.clone().map(|run| Run {
+        place: Place::Job(JobPlace::default()),
+        step: None,
+        ..run
+    });
     big.observed.memory = Some(content.clone());
     big.requests.recent = vec!["\u{1}".repeat(64); 32].into();
     big.observed.success = Some(Success {
@@ -300,8 +452,11 @@ async fn the_largest_record_allowed_fits(store: &dyn Store) {
         renew_at: None,
         gauges: Vec::new(),
     });
-    big.observed.failure =
-        Some(Failure { cause: "x".repeat(1024), exit_code: None, log_tail: "\u{1}".repeat(2048) });
+    big.observed.failure = Some(Failure {
+        cause: "x".repeat(1024),
+        exit_code: None,
+        log_tail: "\u{1}".repeat(2048),
+    });
     assert!(written(store, vec![create(&big)]).await);
     assert!(store.get(&big.path).await.unwrap() == Some(Ok(big)));
 }

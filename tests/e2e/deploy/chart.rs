@@ -11,10 +11,17 @@ use crate::support::{Sandbox, eventually, path, resource};
 
 /// `what` is a verb and a resource of the core group.
 fn may(account: (&Cluster, &str), what: (&str, &str), place: &Cluster) -> bool {
-    let user = format!("system:serviceaccount:{}:{}", account.0.namespace, account.1);
+    let user = format!(
+        "system:serviceaccount:{}:{}",
+        account.0.namespace, account.1
+    );
     let attributes = json!({"namespace": place.namespace, "verb": what.0, "resource": what.1});
     let review = json!({"spec": {"user": user, "resourceAttributes": attributes}});
-    place.call(Method::POST, "/apis/authorization.k8s.io/v1/subjectaccessreviews", review)["status"]["allowed"]
+    place.call(
+        Method::POST,
+        "/apis/authorization.k8s.io/v1/subjectaccessreviews",
+        review,
+    )["status"]["allowed"]
         == true
 }
 
@@ -32,22 +39,47 @@ fn every_part_installs_under_the_restricted_standard_and_values_stay_text() {
     });
     let release = Release::install(&mut sandbox, values);
     // A Pod that the standard refuses is never made.
-    eventually("two workers, a producer and a page", || release.own.list("pods").len() == 4);
-    let budget =
-        || release.own.kubectl(&sandbox, "get pdb trimtab-worker -o jsonpath={.status.expectedPods}");
+    eventually("two workers, a producer and a page", || {
+        release.own.list("pods").len() == 4
+    });
+    let budget = || {
+        release.own.kubectl(
+            &sandbox,
+            "get pdb trimtab-worker -o jsonpath={.status.expectedPods}",
+        )
+    };
     eventually("a budget over the workers", || budget() == "2");
 
-    let [worker, producer, page] = ["worker", "producer", "page"].map(|part| release.container(part));
-    assert_eq!([&worker, &producer].map(|part| variables(part)["TRIMTAB_LOG"].clone()), ["debug", "info"]);
+    let [worker, producer, page] =
+        ["worker", "producer", "page"].map(|part| release.container(part));
+    assert_eq!(
+        [&worker, &producer].map(|part| variables(part)["TRIMTAB_LOG"].clone()),
+        ["debug", "info"]
+    );
     let following = variables(&producer);
     assert_eq!(
-        [&following["ODD"], &following["FOLLOW_REPOSITORY"], &expanded(&producer["command"][2])],
+        [
+            &following["ODD"],
+            &following["FOLLOW_REPOSITORY"],
+            &expanded(&producer["command"][2])
+        ],
         [odd; 3]
     );
-    assert_eq!([&following["FOLLOW_REF"], &following["FOLLOW_REAPPLY_SECONDS"]], ["1.10", "1000000"]);
-    assert!(variables(&page)["TRIMTAB_ALLOWED_HOSTS"].starts_with("trimtab.example.test,localhost,"));
-    let from_secrets =
-        page["env"].as_array().unwrap().iter().filter_map(|entry| entry.pointer("/valueFrom/secretKeyRef"));
+    assert_eq!(
+        [
+            &following["FOLLOW_REF"],
+            &following["FOLLOW_REAPPLY_SECONDS"]
+        ],
+        ["1.10", "1000000"]
+    );
+    assert!(
+        variables(&page)["TRIMTAB_ALLOWED_HOSTS"].starts_with("trimtab.example.test,localhost,")
+    );
+    let from_secrets = page["env"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .filter_map(|entry| entry.pointer("/valueFrom/secretKeyRef"));
     assert_eq!(
         Value::from_iter(from_secrets.cloned()),
         json!([{"name": "true", "key": "token"}, {"name": "0123", "key": "url"}])
@@ -59,30 +91,52 @@ fn a_worker_with_only_the_charts_service_account_runs_jobs_to_their_end() {
     let mut sandbox = Sandbox::local();
     let release = Release::install(&mut sandbox, json!({}));
     release.lend_worker_identity(&mut sandbox);
-    let (jobs, module) = (&release.jobs, format!("{IMAGE_MODULE}retry: {{attempts: 1}}\n"));
+    let (jobs, module) = (
+        &release.jobs,
+        format!("{IMAGE_MODULE}retry: {{attempts: 1}}\n"),
+    );
     sandbox.write("source/module.yaml", &module);
     sandbox.declare(&[resource("fails", ""), resource("works", "")]);
     sandbox.ok("apply source");
     // With no sweep, only the watch can tell it of a Job's end.
     let worker = sandbox.spawn("worker --sweep-interval 1h --listen 127.0.0.1:0");
     let pod = jobs.succeed(&path("works"), json!({"host": "db.example.test"}));
-    assert_eq!(pod["spec"]["containers"][0]["image"], "test.invalid/tools:1");
+    assert_eq!(
+        pod["spec"]["containers"][0]["image"],
+        "test.invalid/tools:1"
+    );
     jobs.set_status(&jobs.await_pod(&path("fails")), ended(3, "Error"));
     sandbox.wait(1).says("exit code 3");
     let outputs = sandbox.json(&format!("outputs {} --show-secrets", path("works")));
     assert_eq!(outputs, json!({"host": "db.example.test"}));
-    eventually("no leftovers", || ["jobs", "pods", "secrets"].iter().all(|kind| jobs.list(kind).is_empty()));
+    eventually("no leftovers", || {
+        ["jobs", "pods", "secrets"]
+            .iter()
+            .all(|kind| jobs.list(kind).is_empty())
+    });
 
     for probe in ["livenessProbe", "readinessProbe"] {
         let route = release.container("worker")[probe]["httpGet"]["path"].take();
-        assert_eq!(reqwest::blocking::get(worker.url() + route.as_str().unwrap()).unwrap().status(), 200);
+        assert_eq!(
+            reqwest::blocking::get(worker.url() + route.as_str().unwrap())
+                .unwrap()
+                .status(),
+            200
+        );
     }
     // A log that it may not read is only a warning.
-    assert!(!worker.log().to_lowercase().contains("forbidden"), "{}", worker.log());
+    assert!(
+        !worker.log().to_lowercase().contains("forbidden"),
+        "{}",
+        worker.log()
+    );
     drop(worker);
 
     // This cause is in an event.
-    sandbox.write("source/module.yaml", &format!("{module}service_account: absent"));
+    sandbox.write(
+        "source/module.yaml",
+        &format!("{module}service_account: absent"),
+    );
     sandbox.ok("apply source");
     sandbox.ok(&format!("request {}", path("fails")));
     let _impatient = sandbox.spawn("worker --job-start-timeout 2s");
@@ -97,10 +151,18 @@ fn no_service_account_may_do_more_than_its_part() {
     assert_eq!(name(&jobs.get("serviceaccounts/modules")), "modules");
     let allowed = |account, place| {
         let verbs = ["get", "list", "create", "update", "delete"];
-        Vec::from_iter(verbs.into_iter().filter(|verb| may(account, (verb, "secrets"), place)))
+        Vec::from_iter(
+            verbs
+                .into_iter()
+                .filter(|verb| may(account, (verb, "secrets"), place)),
+        )
     };
-    eventually("the worker's role", || allowed((own, "trimtab-worker"), jobs) == ["get", "create", "delete"]);
-    eventually("the modules' role", || allowed((jobs, "modules"), jobs) == ["create", "update"]);
+    eventually("the worker's role", || {
+        allowed((own, "trimtab-worker"), jobs) == ["get", "create", "delete"]
+    });
+    eventually("the modules' role", || {
+        allowed((jobs, "modules"), jobs) == ["create", "update"]
+    });
     let with_none = [
         ((own, "trimtab-worker"), own),
         ((own, "trimtab-producer"), jobs),
@@ -119,15 +181,31 @@ fn keda_scales_on_either_queue_and_the_operator_gets_the_alerts() {
     let has = |values: Value, lines: &[&str]| {
         let rules = format!("monitoring.rules={}", file("monitoring/alerts.yaml"));
         let text = succeeds(helm(&sandbox, "template", &values).args(["--set-file", &rules]));
-        lines.iter().for_each(|line| assert!(text.contains(line), "no {line} in:\n{text}"));
+        lines
+            .iter()
+            .for_each(|line| assert!(text.contains(line), "no {line} in:\n{text}"));
         text
     };
     let sqs = json!({"keda": {"enabled": true, "sqs": {"queueURL": "https://sqs.example.test/1/q", "region": "eu-west-1"}}});
-    let text = has(sqs, &["type: aws-sqs-queue", r#"queueLength: "50""#, "provider: aws"]);
-    assert!(!text.contains(" replicas:"), "an upgrade would undo the scaling");
+    let text = has(
+        sqs,
+        &[
+            "type: aws-sqs-queue",
+            r#"queueLength: "50""#,
+            "provider: aws",
+        ],
+    );
+    assert!(
+        !text.contains(" replicas:"),
+        "an upgrade would undo the scaling"
+    );
     has(
         json!({"queue": "", "queueSecret": "broker", "keda": {"enabled": true, "rabbitmq": {"queueName": "q"}}}),
-        &["type: rabbitmq", r#"queueName: "q""#, r#"{parameter: host, name: "broker", key: url}"#],
+        &[
+            "type: rabbitmq",
+            r#"queueName: "q""#,
+            r#"{parameter: host, name: "broker", key: url}"#,
+        ],
     );
     has(
         json!({"monitoring": {"podMonitor": true}}),
@@ -142,11 +220,23 @@ fn values_that_could_not_work_are_refused() {
         (json!({"secrets": "file://secrets.json"}), "^vault://"),
         (json!({"store": "sqlite://state.db"}), "^dynamodb://"),
         (json!({"queue": ""}), "set either queue or queueSecret"),
-        (json!({"queueSecret": "broker"}), "set either queue or queueSecret"),
-        (json!({"jobs": {"namespace": "own"}}), "must not be the release's own"),
-        (json!({"keda": {"enabled": true}}), "KEDA needs keda.sqs.queueURL"),
+        (
+            json!({"queueSecret": "broker"}),
+            "set either queue or queueSecret",
+        ),
+        (
+            json!({"jobs": {"namespace": "own"}}),
+            "must not be the release's own",
+        ),
+        (
+            json!({"keda": {"enabled": true}}),
+            "KEDA needs keda.sqs.queueURL",
+        ),
         (json!({"keda": {"minReplicas": 0}}), "minReplicas"),
-        (json!({"page": {"ingress": {"enabled": true}}}), "needs page.tokenSecret and page.hosts"),
+        (
+            json!({"page": {"ingress": {"enabled": true}}}),
+            "needs page.tokenSecret and page.hosts",
+        ),
         (json!({"worker": {"replica": 3}}), "replica"),
     ];
     for (values, cause) in cases {

@@ -14,28 +14,69 @@ fn read(name: &str) -> String {
 }
 
 fn promtool(sandbox: &Sandbox, arguments: &[&str]) {
-    succeeds(sandbox.program(server_variable("TEST_PROMTOOL")).args(arguments));
+    succeeds(
+        sandbox
+            .program(server_variable("TEST_PROMTOOL"))
+            .args(arguments),
+    );
 }
 
 fn queries() -> Vec<String> {
     let dashboard: Value = read("monitoring/dashboard.json").parse().unwrap();
-    let targets =
-        dashboard["panels"].as_array().unwrap().iter().flat_map(|panel| panel["targets"].as_array().unwrap());
-    targets.map(|target| target["expr"].as_str().unwrap().replace("$__rate_interval", "5m")).collect()
+    let targets = dashboard["panels"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .flat_map(|panel| panel["targets"].as_array().unwrap());
+    targets
+        .map(|target| {
+            target["expr"]
+                .as_str()
+                .unwrap()
+                .replace("$__rate_interval", "5m")
+        })
+        .collect()
 }
 
 #[test]
 fn the_alerts_pass_their_tests_and_each_has_a_section_of_the_runbook() {
     let sandbox = Sandbox::local();
-    promtool(&sandbox, &["check", "rules", "--lint-fatal", &file("monitoring/alerts.yaml")]);
-    promtool(&sandbox, &["test", "rules", &file("monitoring/alerts.test.yaml")]);
-    let (tests, runbook) = (read("monitoring/alerts.test.yaml"), read("../docs/runbook.md"));
+    promtool(
+        &sandbox,
+        &[
+            "check",
+            "rules",
+            "--lint-fatal",
+            &file("monitoring/alerts.yaml"),
+        ],
+    );
+    promtool(
+        &sandbox,
+        &["test", "rules", &file("monitoring/alerts.test.yaml")],
+    );
+    let (tests, runbook) = (
+        read("monitoring/alerts.test.yaml"),
+        read("../docs/guides/runbook.md"),
+    );
     for rule in read("monitoring/alerts.yaml").split("- alert: ").skip(1) {
         let name = rule.lines().next().unwrap();
-        assert!(tests.contains(&format!("alertname: {name}\n")), "{name} has no test");
-        let section = rule.split("runbook: ").nth(1).unwrap().lines().next().unwrap().replace('-', " ");
         assert!(
-            runbook.to_lowercase().replace('-', " ").contains(&format!("\n## {section}\n")),
+            tests.contains(&format!("alertname: {name}\n")),
+            "{name} has no test"
+        );
+        let section = rule
+            .split("runbook: ")
+            .nth(1)
+            .unwrap()
+            .lines()
+            .next()
+            .unwrap()
+            .replace('-', " ");
+        assert!(
+            runbook
+                .to_lowercase()
+                .replace('-', " ")
+                .contains(&format!("\n## {section}\n")),
             "{name}: no section {section}"
         );
     }
@@ -59,15 +100,27 @@ fn the_dashboards_queries_parse() {
 fn selections(text: &str) -> Vec<(String, String)> {
     let mut found = Vec::new();
     for (start, _) in text.match_indices("trimtab_") {
-        let end = text[start..].find(|c: char| !c.is_ascii_lowercase() && c != '_').unwrap();
+        let end = text[start..]
+            .find(|c: char| !c.is_ascii_lowercase() && c != '_')
+            .unwrap();
         let (name, rest) = text[start..].split_at(end);
         found.push((name.to_owned(), String::new()));
-        let matchers = rest.strip_prefix('{').map(|rest| rest.split_once('}').unwrap().0.split(", "));
+        let matchers = rest
+            .strip_prefix('{')
+            .map(|rest| rest.split_once('}').unwrap().0.split(", "));
         // Prometheus adds `namespace`.
-        for matcher in matchers.into_iter().flatten().filter(|matcher| !matcher.starts_with("namespace")) {
+        for matcher in matchers
+            .into_iter()
+            .flatten()
+            .filter(|matcher| !matcher.starts_with("namespace"))
+        {
             let (label, values) = matcher.trim_end_matches('"').split_once('"').unwrap();
             let label = label.trim_end_matches(['=', '~', '!']);
-            found.extend(values.split('|').map(|value| (name.to_owned(), format!("{label}=\"{value}\""))));
+            found.extend(
+                values
+                    .split('|')
+                    .map(|value| (name.to_owned(), format!("{label}=\"{value}\""))),
+            );
         }
     }
     found
@@ -82,9 +135,13 @@ fn a_real_worker_serves_every_series_that_the_alerts_and_the_dashboard_name() {
     static IS_MENDED: AtomicBool = AtomicBool::new(false);
     let direct = server_variable("AWS_ENDPOINT_URL_DYNAMODB");
     let flaky = tamper(&direct, |call| {
-        let is_ours = call.operation == "GetItem" && call.body["Key"].to_string().contains(&path("works"));
+        let is_ours =
+            call.operation == "GetItem" && call.body["Key"].to_string().contains(&path("works"));
         if is_ours && !IS_MENDED.load(Relaxed) {
-            return (400, json!({"__type": "ValidationException", "message": "not yet"}));
+            return (
+                400,
+                json!({"__type": "ValidationException", "message": "not yet"}),
+            );
         }
         call.forward()
     });
@@ -96,11 +153,19 @@ fn a_real_worker_serves_every_series_that_the_alerts_and_the_dashboard_name() {
     IS_MENDED.store(true, Relaxed);
     sandbox.wait(1);
     let wanted = selections(&(read("monitoring/alerts.yaml") + &queries().join("\n")));
-    assert!(wanted.contains(&("trimtab_resources".to_owned(), r#"phase="paused""#.to_owned())));
+    assert!(wanted.contains(&(
+        "trimtab_resources".to_owned(),
+        r#"phase="paused""#.to_owned()
+    )));
     for (name, label) in wanted {
         eventually(&format!("{name} {label}"), || {
-            let served = reqwest::blocking::get(worker.url() + "/metrics").unwrap().text().unwrap();
-            served.lines().any(|line| line.split(['{', ' ']).next() == Some(&name) && line.contains(&label))
+            let served = reqwest::blocking::get(worker.url() + "/metrics")
+                .unwrap()
+                .text()
+                .unwrap();
+            served
+                .lines()
+                .any(|line| line.split(['{', ' ']).next() == Some(&name) && line.contains(&label))
         });
     }
 }

@@ -25,8 +25,18 @@ pub(super) fn helm(sandbox: &Sandbox, verb: &str, values: &Value) -> Command {
     sandbox.write("least.json", &least.to_string());
     sandbox.write("values.json", &values.to_string());
     let mut command = sandbox.program(server_variable("TEST_HELM"));
-    command.env("HOME", sandbox.file("")).env("KUBECONFIG", server_variable("TEST_KUBECONFIG"));
-    command.args([verb, "trimtab", &file("chart"), "--values", "least.json", "--values", "values.json"]);
+    command
+        .env("HOME", sandbox.file(""))
+        .env("KUBECONFIG", server_variable("TEST_KUBECONFIG"));
+    command.args([
+        verb,
+        "trimtab",
+        &file("chart"),
+        "--values",
+        "least.json",
+        "--values",
+        "values.json",
+    ]);
     command
 }
 
@@ -34,14 +44,28 @@ pub(super) fn helm(sandbox: &Sandbox, verb: &str, values: &Value) -> Command {
 #[track_caller]
 pub(super) fn expanded(text: &Value) -> String {
     let text = text.as_str().unwrap();
-    assert!(!text.replace("$$", "").contains("$("), "the kubelet would expand {text}");
+    assert!(
+        !text.replace("$$", "").contains("$("),
+        "the kubelet would expand {text}"
+    );
     text.replace("$$", "$")
 }
 
 /// Those that are not from a Secret.
 pub(super) fn variables(container: &Value) -> BTreeMap<String, String> {
-    let written = container["env"].as_array().unwrap().iter().filter(|entry| entry["value"].is_string());
-    written.map(|entry| (entry["name"].as_str().unwrap().to_owned(), expanded(&entry["value"]))).collect()
+    let written = container["env"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .filter(|entry| entry["value"].is_string());
+    written
+        .map(|entry| {
+            (
+                entry["name"].as_str().unwrap().to_owned(),
+                expanded(&entry["value"]),
+            )
+        })
+        .collect()
 }
 
 impl Release {
@@ -52,7 +76,11 @@ impl Release {
         values["jobs"]["namespace"] = json!(jobs.namespace);
         let restricted =
             json!({"metadata": {"labels": {"pod-security.kubernetes.io/enforce": "restricted"}}});
-        own.call(reqwest::Method::PATCH, &format!("/api/v1/namespaces/{}", own.namespace), restricted);
+        own.call(
+            reqwest::Method::PATCH,
+            &format!("/api/v1/namespaces/{}", own.namespace),
+            restricted,
+        );
         succeeds(helm(sandbox, "install", &values).args(["--namespace", &own.namespace]));
         Self { own, jobs }
     }
@@ -65,9 +93,13 @@ impl Release {
     /// Gives the sandbox's workers the chart's Jobs settings, and no identity but its service account.
     pub(super) fn lend_worker_identity(&self, sandbox: &mut Sandbox) {
         let pod = &self.own.get("deployments/trimtab-worker")["spec"]["template"]["spec"];
-        let token = self
-            .own
-            .kubectl(sandbox, &format!("create token {}", pod["serviceAccountName"].as_str().unwrap()));
+        let token = self.own.kubectl(
+            sandbox,
+            &format!(
+                "create token {}",
+                pod["serviceAccountName"].as_str().unwrap()
+            ),
+        );
         let cluster = json!({"server": server_variable("TEST_KUBERNETES_URL"), "certificate-authority": server_variable("TEST_CA_FILE")});
         let config = json!({
             "apiVersion": "v1",
@@ -81,7 +113,12 @@ impl Release {
         let variables = variables(&pod["containers"][0]);
         sandbox.set(
             "TRIMTAB_JOBS",
-            format!("chart/{}", variables["TRIMTAB_JOBS"].strip_prefix("in-cluster/").unwrap()),
+            format!(
+                "chart/{}",
+                variables["TRIMTAB_JOBS"]
+                    .strip_prefix("in-cluster/")
+                    .unwrap()
+            ),
         );
         sandbox.set("TRIMTAB_OUTPUTS_IMAGE", &variables["TRIMTAB_OUTPUTS_IMAGE"]);
     }

@@ -18,19 +18,30 @@ pub(super) struct Broker {
 impl Broker {
     pub(super) fn start(setup: Setup, sandbox: &Sandbox) -> Self {
         let mut keeper = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/rig/broker"))
-            .arg(if setup == Setup::RabbitMq { "rabbitmq" } else { "sqs" })
+            .arg(if setup == Setup::RabbitMq {
+                "rabbitmq"
+            } else {
+                "sqs"
+            })
             .arg(sandbox.file("broker"))
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
             .spawn()
             .unwrap();
         let url = BufReader::new(keeper.stdout.take().unwrap()).lines().next();
-        Self { setup, keeper, url: url.expect("the broker did not start").unwrap() }
+        Self {
+            setup,
+            keeper,
+            url: url.expect("the broker did not start").unwrap(),
+        }
     }
 
     pub(super) fn serve(&self, sandbox: &mut Sandbox) {
         match self.setup {
-            Setup::RabbitMq => sandbox.set("TRIMTAB_QUEUE", format!("{}?queue={}", self.url, sandbox.name)),
+            Setup::RabbitMq => sandbox.set(
+                "TRIMTAB_QUEUE",
+                format!("{}?queue={}", self.url, sandbox.name),
+            ),
             _ => sandbox.set("AWS_ENDPOINT_URL_SQS", &self.url),
         }
     }
@@ -38,11 +49,19 @@ impl Broker {
     pub(super) fn publish(&self, sandbox: &Sandbox, body: String) {
         if self.setup == Setup::RabbitMq {
             block_on(async {
-                sandbox.queue().await.send(Lane::Foreground, vec![body.into()]).await.unwrap()
+                sandbox
+                    .queue()
+                    .await
+                    .send(Lane::Foreground, vec![body.into()])
+                    .await
+                    .unwrap()
             });
         } else {
             // `queue()` would take the shared endpoint from this process's environment.
-            self.sqs("SendMessage", json!({"QueueUrl": self.sqs_url(&sandbox.name), "MessageBody": body}));
+            self.sqs(
+                "SendMessage",
+                json!({"QueueUrl": self.sqs_url(&sandbox.name), "MessageBody": body}),
+            );
         }
     }
 
@@ -50,16 +69,36 @@ impl Broker {
     pub(super) fn purge(&self, queue: &str) -> u32 {
         if self.setup == Setup::RabbitMq {
             return block_on(async {
-                let connection = lapin::Connection::connect(&self.url, Default::default()).await.unwrap();
+                let connection = lapin::Connection::connect(&self.url, Default::default())
+                    .await
+                    .unwrap();
                 let channel = connection.create_channel().await.unwrap();
-                channel.queue_purge(queue.into(), Default::default()).await.unwrap()
+                channel
+                    .queue_purge(queue.into(), Default::default())
+                    .await
+                    .unwrap()
             });
         }
         let url = self.sqs_url(queue);
-        let counts = ["ApproximateNumberOfMessages", "ApproximateNumberOfMessagesNotVisible"];
-        let held = self.sqs("GetQueueAttributes", json!({"QueueUrl": url, "AttributeNames": counts}));
+        let counts = [
+            "ApproximateNumberOfMessages",
+            "ApproximateNumberOfMessagesNotVisible",
+        ];
+        let held = self.sqs(
+            "GetQueueAttributes",
+            json!({"QueueUrl": url, "AttributeNames": counts}),
+        );
         self.sqs("PurgeQueue", json!({"QueueUrl": url}));
-        counts.iter().map(|count| held["Attributes"][count].as_str().unwrap().parse::<u32>().unwrap()).sum()
+        counts
+            .iter()
+            .map(|count| {
+                held["Attributes"][count]
+                    .as_str()
+                    .unwrap()
+                    .parse::<u32>()
+                    .unwrap()
+            })
+            .sum()
     }
 
     fn sqs_url(&self, queue: &str) -> Value {
@@ -71,7 +110,12 @@ impl Broker {
             .header("x-amz-target", format!("AmazonSQS.{operation}"))
             .header("content-type", "application/x-amz-json-1.0")
             .body(body.to_string());
-        call.send().unwrap().error_for_status().unwrap().json().unwrap_or_default()
+        call.send()
+            .unwrap()
+            .error_for_status()
+            .unwrap()
+            .json()
+            .unwrap_or_default()
     }
 }
 

@@ -46,7 +46,14 @@ impl Estate {
     }
 
     pub(super) fn add(&mut self, name: &str, version: u64, parents: Vec<String>) {
-        self.things.insert(name.to_owned(), Thing { version, parents, is_deleted: false });
+        self.things.insert(
+            name.to_owned(),
+            Thing {
+                version,
+                parents,
+                is_deleted: false,
+            },
+        );
     }
 
     /// Most change in one round only, so that no later edit makes up for one that was lost.
@@ -64,7 +71,12 @@ impl Estate {
     /// A dependant's input names the run of each parent that it follows.
     pub(super) fn declare(&self, sandbox: &Sandbox) {
         let document = |(name, thing): (&String, &Thing)| {
-            let output = |parent: &String| (parent.clone(), json!({"$output": path(parent), "key": "run"}));
+            let output = |parent: &String| {
+                (
+                    parent.clone(),
+                    json!({"$output": path(parent), "key": "run"}),
+                )
+            };
             let mut spec: Value = thing.parents.iter().map(output).collect();
             spec["version"] = thing.version.into();
             resource(name, &format!("delete: {}\nspec: {spec}", thing.is_deleted))

@@ -33,16 +33,27 @@ struct SmallDisk(PathBuf);
 impl SmallDisk {
     fn at(dir: PathBuf) -> Self {
         fs::create_dir(&dir).unwrap();
-        let mount = Command::new("mount").args(["-t", "tmpfs", "-o", "size=32m", "tmpfs"]).arg(&dir).status();
+        let mount = Command::new("mount")
+            .args(["-t", "tmpfs", "-o", "size=32m", "tmpfs"])
+            .arg(&dir)
+            .status();
         assert!(mount.unwrap().success());
         Self(dir)
     }
 
     /// It is full until the files are dropped. They include all that is there, so deleting frees nothing.
     fn fill(&self) -> Vec<File> {
-        let mut files: Vec<_> = files_under(&self.0.join("runs")).iter().flat_map(File::open).collect();
+        let mut files: Vec<_> = files_under(&self.0.join("runs"))
+            .iter()
+            .flat_map(File::open)
+            .collect();
         let mut ballast = tempfile::tempfile_in(&self.0).unwrap();
-        assert_eq!(io::copy(&mut io::repeat(1), &mut ballast).unwrap_err().kind(), ErrorKind::StorageFull);
+        assert_eq!(
+            io::copy(&mut io::repeat(1), &mut ballast)
+                .unwrap_err()
+                .kind(),
+            ErrorKind::StorageFull
+        );
         files.push(ballast);
         files
     }
@@ -55,8 +66,20 @@ impl Drop for SmallDisk {
 }
 
 fn files_under(dir: &Path) -> Vec<PathBuf> {
-    let entries = fs::read_dir(dir).into_iter().flatten().flatten().map(|entry| entry.path());
-    entries.flat_map(|path| if path.is_dir() { files_under(&path) } else { vec![path] }).collect()
+    let entries = fs::read_dir(dir)
+        .into_iter()
+        .flatten()
+        .flatten()
+        .map(|entry| entry.path());
+    entries
+        .flat_map(|path| {
+            if path.is_dir() {
+                files_under(&path)
+            } else {
+                vec![path]
+            }
+        })
+        .collect()
 }
 
 #[test]
@@ -64,17 +87,27 @@ fn a_full_disk_refuses_changes_and_loses_no_result() {
     in_a_mount_namespace(|| {
         let sandbox = Sandbox::local();
         let disk = SmallDisk::at(sandbox.file(".trimtab"));
-        let count = |name| files_under(&disk.0).iter().filter(|file| file.ends_with(name)).count();
+        let count = |name| {
+            files_under(&disk.0)
+                .iter()
+                .filter(|file| file.ends_with(name))
+                .count()
+        };
         use_the_judged_module(&sandbox);
         let mut estate = Estate::of(20);
-        let roots = estate.things.values().filter(|thing| thing.parents.is_empty()).count();
+        let roots = estate
+            .things
+            .values()
+            .filter(|thing| thing.parents.is_empty())
+            .count();
         estate.declare(&sandbox);
         sandbox.switch("hold", true);
         sandbox.ok("apply source");
         let mut workers = [sandbox.worker(), sandbox.worker()];
         eventually("every root has written its outputs", || {
-            let is_written =
-                |file: &&PathBuf| file.ends_with("output.json") && fs::metadata(file).unwrap().len() > 0;
+            let is_written = |file: &&PathBuf| {
+                file.ends_with("output.json") && fs::metadata(file).unwrap().len() > 0
+            };
             files_under(&disk.0).iter().filter(is_written).count() == roots
         });
 
@@ -91,8 +124,17 @@ fn a_full_disk_refuses_changes_and_loses_no_result() {
             refusal = Some(sandbox.run("apply source")).filter(|ran| ran.code != Some(0));
             refusal.is_some()
         });
-        assert_eq!(refusal.unwrap().says("disk is full").says("trimtab.db").code, Some(1));
-        workers.iter().for_each(|worker| worker.await_log("disk is full"));
+        assert_eq!(
+            refusal
+                .unwrap()
+                .says("disk is full")
+                .says("trimtab.db")
+                .code,
+            Some(1)
+        );
+        workers
+            .iter()
+            .for_each(|worker| worker.await_log("disk is full"));
         sandbox.ok("status");
         std::thread::sleep(Duration::from_secs(3));
 
@@ -103,9 +145,13 @@ fn a_full_disk_refuses_changes_and_loses_no_result() {
             let results = sandbox.json(&format!("history {}", crate::support::path(name)));
             assert!(!results.to_string().contains("failed"), "{results}");
         }
-        assert_eq!(workers.each_mut().map(|worker| worker.terminate()), [Some(0); 2]);
+        assert_eq!(
+            workers.each_mut().map(|worker| worker.terminate()),
+            [Some(0); 2]
+        );
         let database = rusqlite::Connection::open(disk.0.join("trimtab.db")).unwrap();
-        let check = database.pragma_query_value(None, "integrity_check", |row| row.get::<_, String>(0));
+        let check =
+            database.pragma_query_value(None, "integrity_check", |row| row.get::<_, String>(0));
         assert_eq!(check.unwrap(), "ok");
     });
 }

@@ -59,19 +59,27 @@ pub(super) fn lost(journal: &[String], estate: &Estate) -> Vec<String> {
     let (lives, mut found) = (lives(journal), Vec::new());
     let last = |name: &str| lives.get(name)?.runs.last();
     for (name, thing) in &estate.things {
-        let mut unless = |holds: bool, what| found.extend((!holds).then(|| format!("{name}: lost {what}")));
+        let mut unless =
+            |holds: bool, what| found.extend((!holds).then(|| format!("{name}: lost {what}")));
         let Some(run) = last(name) else {
             // What never ran has nothing to destroy.
             unless(thing.is_deleted, "its first run");
             continue;
         };
         unless(run.ended.is_some(), "the end of its last run");
-        unless(lives[&**name].requests.iter().all(|line| *line < run.started), "a request");
+        unless(
+            lives[&**name]
+                .requests
+                .iter()
+                .all(|line| *line < run.started),
+            "a request",
+        );
         if thing.is_deleted {
             unless(run.is_destroy, "its deletion");
         } else {
             unless(run.spec["version"] == thing.version, "an edit");
-            let follows = |parent: &String| last(parent).is_some_and(|theirs| run.spec[parent] == theirs.id);
+            let follows =
+                |parent: &String| last(parent).is_some_and(|theirs| run.spec[parent] == theirs.id);
             unless(thing.parents.iter().all(follows), "a parent's run");
         }
     }
@@ -89,20 +97,49 @@ pub(super) fn verdict(journal: &[String], estate: &Estate) -> Vec<String> {
         when(ids.len() < life.runs.len(), "one run started twice");
         for (earlier, later) in life.runs.iter().zip(life.runs.iter().skip(1)) {
             let order = |run: &Run| (run.is_destroy, run.spec["version"].as_u64());
-            when(earlier.ended.is_some_and(|line| line > later.started), "overlap");
-            when(later.generation < earlier.generation || order(later) < order(earlier), "backwards");
-            when(earlier.ended.is_none() && !earlier.is_orphaned, "a run was cut short");
+            when(
+                earlier.ended.is_some_and(|line| line > later.started),
+                "overlap",
+            );
+            when(
+                later.generation < earlier.generation || order(later) < order(earlier),
+                "backwards",
+            );
+            when(
+                earlier.ended.is_none() && !earlier.is_orphaned,
+                "a run was cut short",
+            );
         }
         // A dependant may rightly run again with the same input, if its parent ran between its commit and its start.
         let whole: Vec<_> = life.runs.iter().filter(|run| !run.is_orphaned).collect();
-        let repeats = whole.windows(2).filter(|pair| pair[0].generation == pair[1].generation).count();
-        when(thing.parents.is_empty() && repeats > life.requests.len(), "repeated for no reason");
+        let repeats = whole
+            .windows(2)
+            .filter(|pair| pair[0].generation == pair[1].generation)
+            .count();
+        when(
+            thing.parents.is_empty() && repeats > life.requests.len(),
+            "repeated for no reason",
+        );
 
-        let destroy = |life: &Life| life.runs.iter().find(|run| run.is_destroy).map(|run| run.started);
-        when(destroy(life).is_some() && !thing.is_deleted, "destroyed unasked");
+        let destroy = |life: &Life| {
+            life.runs
+                .iter()
+                .find(|run| run.is_destroy)
+                .map(|run| run.started)
+        };
+        when(
+            destroy(life).is_some() && !thing.is_deleted,
+            "destroyed unasked",
+        );
         let last_seen = life.runs.last().map(|run| run.ended.unwrap_or(run.started));
-        let mut parents_destroyed = thing.parents.iter().filter_map(|parent| destroy(lives.get(&**parent)?));
-        when(parents_destroyed.any(|line| Some(line) < last_seen), "outlived its parent");
+        let mut parents_destroyed = thing
+            .parents
+            .iter()
+            .filter_map(|parent| destroy(lives.get(&**parent)?));
+        when(
+            parents_destroyed.any(|line| Some(line) < last_seen),
+            "outlived its parent",
+        );
     }
     found.into_iter().collect()
 }
@@ -122,13 +159,21 @@ fn two_stores_that_manage_one_resource_are_convicted() {
     let mut first = sandbox.spawn("up source");
     sandbox.await_runs(1);
     estate(1).declare(&sandbox);
-    let mut second = sandbox.spawn("up source --home b --store sqlite://b/b.db --queue sqlite://b/b.db");
-    eventually("the second finds the lock held", || sandbox.read("control/journal").contains("overlap db"));
+    let mut second =
+        sandbox.spawn("up source --home b --store sqlite://b/b.db --queue sqlite://b/b.db");
+    eventually("the second finds the lock held", || {
+        sandbox.read("control/journal").contains("overlap db")
+    });
     sandbox.switch("hold", false);
     assert_eq!((first.exit_code(), second.exit_code()), (Some(0), Some(0)));
     assert_eq!(
         verdict(&sandbox.journal(), &estate(2)),
-        ["db: backwards", "db: lost an edit", "db: overlap", "db: repeated for no reason"]
+        [
+            "db: backwards",
+            "db: lost an edit",
+            "db: overlap",
+            "db: repeated for no reason"
+        ]
     );
 }
 
@@ -139,26 +184,53 @@ fn each_other_rule_convicts_a_journal_that_breaks_it() {
     estate.add("app", 1, vec!["db".into()]);
     let judged = |estate: &Estate, text: &str| {
         let input = r#"{"data": {"version": 1, "db": "a"}}"#;
-        let lines: Vec<_> = text.split("; ").map(|line| line.replace('@', input)).collect();
+        let lines: Vec<_> = text
+            .split("; ")
+            .map(|line| line.replace('@', input))
+            .collect();
         verdict(&lines, estate)
     };
     let clean = "start db a Apply 1 @; end db a; start app b Apply 1 @; end app b";
     assert_eq!(judged(&estate, clean), [""; 0]);
-    assert_eq!(judged(&estate, "start db a Apply 1 @; end db a"), ["app: lost its first run"]);
+    assert_eq!(
+        judged(&estate, "start db a Apply 1 @; end db a"),
+        ["app: lost its first run"]
+    );
     for (more, broken) in [
         ("request db", "db: lost a request"),
         ("start app c Apply 1 @", "app: lost the end of its last run"),
         ("start db c Apply 2 @; end db c", "app: lost a parent's run"),
-        ("start app b Apply 1 @; end app b", "app: one run started twice"),
-        ("start app c Apply 1 @; start app d Apply 1 @; end app d", "app: a run was cut short"),
-        ("start app c Apply 1 @; start app d Apply 1 @; end app c; end app d", "app: overlap"),
-        ("start app c Apply 3 @; end app c; start app d Apply 2 @; end app d", "app: backwards"),
-        ("start app c Destroy 2 @; end app c", "app: destroyed unasked"),
+        (
+            "start app b Apply 1 @; end app b",
+            "app: one run started twice",
+        ),
+        (
+            "start app c Apply 1 @; start app d Apply 1 @; end app d",
+            "app: a run was cut short",
+        ),
+        (
+            "start app c Apply 1 @; start app d Apply 1 @; end app c; end app d",
+            "app: overlap",
+        ),
+        (
+            "start app c Apply 3 @; end app c; start app d Apply 2 @; end app d",
+            "app: backwards",
+        ),
+        (
+            "start app c Destroy 2 @; end app c",
+            "app: destroyed unasked",
+        ),
     ] {
         assert_eq!(judged(&estate, &format!("{clean}; {more}")), [broken]);
     }
-    estate.things.values_mut().for_each(|thing| thing.is_deleted = true);
-    assert_eq!(judged(&estate, clean), ["app: lost its deletion", "db: lost its deletion"]);
+    estate
+        .things
+        .values_mut()
+        .for_each(|thing| thing.is_deleted = true);
+    assert_eq!(
+        judged(&estate, clean),
+        ["app: lost its deletion", "db: lost its deletion"]
+    );
     let parent_first =
         format!("{clean}; start db c Destroy 2 @; end db c; start app d Destroy 2 @; end app d");
     assert_eq!(judged(&estate, &parent_first), ["app: outlived its parent"]);

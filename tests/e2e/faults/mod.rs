@@ -19,7 +19,11 @@ const STALL: Duration = Duration::from_secs(240);
 
 fn use_the_judged_module(sandbox: &Sandbox) {
     sandbox.module("retry: {initial: 50ms, max: 100ms, attempts: 10}");
-    sandbox.edit("source/module.yaml", "support/module.sh", "faults/module.sh");
+    sandbox.edit(
+        "source/module.yaml",
+        "support/module.sh",
+        "faults/module.sh",
+    );
 }
 
 /// Whether it came to hold. Only a journal that stands still ends the wait, so no size or machine is too slow.
@@ -42,11 +46,17 @@ fn while_runs_go_on(sandbox: &Sandbox, mut holds: impl FnMut() -> bool) -> bool 
 #[track_caller]
 fn demand_a_clean_verdict(sandbox: &Sandbox, estate: &Estate) {
     // `wait` cannot know of a request that is still in the queue.
-    if while_runs_go_on(sandbox, || judge::lost(&sandbox.journal(), estate).is_empty()) {
+    if while_runs_go_on(sandbox, || {
+        judge::lost(&sandbox.journal(), estate).is_empty()
+    }) {
         sandbox.ok("wait --timeout 600s");
     }
     assert_eq!(judge::verdict(&sandbox.journal(), estate), [""; 0]);
-    let kept = estate.things.values().filter(|thing| !thing.is_deleted).count();
+    let kept = estate
+        .things
+        .values()
+        .filter(|thing| !thing.is_deleted)
+        .count();
     assert_eq!(sandbox.column("status", "phase"), vec!["ready"; kept]);
     assert_eq!(sandbox.json("dlq list"), json!([]));
 }

@@ -29,8 +29,16 @@ struct Size {
 impl Size {
     fn chosen() -> Self {
         let is_full = std::env::var_os("TEST_FULL_SIZE").is_some();
-        let (resources, outage, freeze) = if is_full { (1000, 300, 45) } else { (60, 10, 15) };
-        Self { resources, outage: Duration::from_secs(outage), longest_freeze: Duration::from_secs(freeze) }
+        let (resources, outage, freeze) = if is_full {
+            (1000, 300, 45)
+        } else {
+            (60, 10, 15)
+        };
+        Self {
+            resources,
+            outage: Duration::from_secs(outage),
+            longest_freeze: Duration::from_secs(freeze),
+        }
     }
 }
 
@@ -56,16 +64,21 @@ fn weather(setup: Setup) {
 
     let (sandbox, began) = (&sandbox, Instant::now());
     let workers = Mutex::new(Workers::start(sandbox, size.longest_freeze));
-    let mut storm =
-        Storm { sandbox, workers: &workers, estate: Estate::of(size.resources), round: 0, direct };
+    let mut storm = Storm {
+        sandbox,
+        workers: &workers,
+        estate: Estate::of(size.resources),
+        round: 0,
+        direct,
+    };
     let (_broker, purged) = thread::scope(|scope| {
         // Dropped by a panic too, which ends the strikes.
         let (_raging, calm) = mpsc::channel::<()>();
         let workers = &workers;
         scope.spawn(move || {
-            for strike in
-                (0..).take_while(|_| calm.recv_timeout(BETWEEN_STRIKES) == Err(RecvTimeoutError::Timeout))
-            {
+            for strike in (0..).take_while(|_| {
+                calm.recv_timeout(BETWEEN_STRIKES) == Err(RecvTimeoutError::Timeout)
+            }) {
                 workers.lock().unwrap().strike();
                 if strike % 4 == 0 {
                     sandbox.switch("kill-a-supervisor", true);
@@ -85,9 +98,18 @@ fn weather(setup: Setup) {
     workers.thaw();
     demand_a_clean_verdict(sandbox, &estate);
 
-    let count = |event: &str| sandbox.journal().iter().filter(|line| line.starts_with(event)).count();
+    let count = |event: &str| {
+        sandbox
+            .journal()
+            .iter()
+            .filter(|line| line.starts_with(event))
+            .count()
+    };
     let (kills, freezes, orphans) = (workers.kills, workers.freezes, count("orphaned"));
-    assert!(freezes > 0 && orphans > 0 && purged > 0, "a fault missed: {freezes}, {orphans}, {purged}");
+    assert!(
+        freezes > 0 && orphans > 0 && purged > 0,
+        "a fault missed: {freezes}, {orphans}, {purged}"
+    );
     println!(
         "{setup:?}: {} resources, {} runs, {} requests; {kills} workers killed, {freezes} frozen, {orphans} \
          supervisors killed, {purged} messages purged; {:.0?} of faults, settled {:.0?} later",
@@ -114,9 +136,15 @@ impl Storm<'_, '_> {
     fn apply(&self) -> Result<(), String> {
         self.estate.declare(self.sandbox);
         let mut apply = self.sandbox.program(env!("CARGO_BIN_EXE_trimtab"));
-        apply.args(["apply", "source", "--max-deletes", "1000"]).env(STORE_ENDPOINT, &self.direct);
+        apply
+            .args(["apply", "source", "--max-deletes", "1000"])
+            .env(STORE_ENDPOINT, &self.direct);
         let output = apply.output().unwrap();
-        output.status.success().then_some(()).ok_or_else(|| String::from_utf8_lossy(&output.stderr).into())
+        output
+            .status
+            .success()
+            .then_some(())
+            .ok_or_else(|| String::from_utf8_lossy(&output.stderr).into())
     }
 
     fn change(&mut self) -> Result<(), String> {
@@ -133,25 +161,46 @@ impl Storm<'_, '_> {
     fn let_some_run(&self) {
         let rest = self.outstanding().len() * 2 / 3;
         let got_on = while_runs_go_on(self.sandbox, || self.outstanding().len() <= rest);
-        assert!(got_on, "stalled in round {}: {:?}", self.round, self.outstanding());
+        assert!(
+            got_on,
+            "stalled in round {}: {:?}",
+            self.round,
+            self.outstanding()
+        );
     }
 
     /// The `asked` resources that have nothing outstanding.
     fn at_rest(&self) -> Vec<&String> {
         let outstanding = self.outstanding();
-        let is_at_rest =
-            |name: &&String| !outstanding.iter().any(|line| line.starts_with(&format!("{name}:")));
-        self.estate.things.keys().filter(|name| name.starts_with("asked")).filter(is_at_rest).collect()
+        let is_at_rest = |name: &&String| {
+            !outstanding
+                .iter()
+                .any(|line| line.starts_with(&format!("{name}:")))
+        };
+        self.estate
+            .things
+            .keys()
+            .filter(|name| name.starts_with("asked"))
+            .filter(is_at_rest)
+            .collect()
     }
 
     /// Only the broker knows of a published request, so no sweep can make up for its loss.
     fn request(&self, broker: &Broker) {
         let names: Vec<_> = self.at_rest().into_iter().step_by(2).collect();
         assert!(!names.is_empty());
-        let mut journal = OpenOptions::new().append(true).open(self.sandbox.file("control/journal")).unwrap();
+        let mut journal = OpenOptions::new()
+            .append(true)
+            .open(self.sandbox.file("control/journal"))
+            .unwrap();
         for name in names {
-            journal.write_all(format!("request {name}\n").as_bytes()).unwrap();
-            broker.publish(self.sandbox, json!({"state_path": path(name), "request": true}).to_string());
+            journal
+                .write_all(format!("request {name}\n").as_bytes())
+                .unwrap();
+            broker.publish(
+                self.sandbox,
+                json!({"state_path": path(name), "request": true}).to_string(),
+            );
         }
     }
 
@@ -163,7 +212,10 @@ impl Storm<'_, '_> {
     }
 
     fn await_one_at_rest(&self) {
-        assert!(while_runs_go_on(self.sandbox, || !self.at_rest().is_empty()), "nothing comes to rest");
+        assert!(
+            while_runs_go_on(self.sandbox, || !self.at_rest().is_empty()),
+            "nothing comes to rest"
+        );
     }
 
     fn restart_the_broker(&mut self, setup: Setup, broker: Broker) -> Broker {
@@ -188,8 +240,16 @@ impl Storm<'_, '_> {
         }
         self.let_some_run();
         // The purge that comes next may rightly lose a published request.
-        let is_waiting = || self.outstanding().iter().any(|line| line.ends_with("lost a request"));
-        assert!(while_runs_go_on(self.sandbox, || !is_waiting()), "{:?}", self.outstanding());
+        let is_waiting = || {
+            self.outstanding()
+                .iter()
+                .any(|line| line.ends_with("lost a request"))
+        };
+        assert!(
+            while_runs_go_on(self.sandbox, || !is_waiting()),
+            "{:?}",
+            self.outstanding()
+        );
         self.workers.lock().unwrap().spare_none();
         broker
     }
@@ -213,7 +273,9 @@ impl Storm<'_, '_> {
         link.cut();
         self.request(broker);
         self.change().unwrap();
-        eventually("the outage is noticed", || log()[read..].contains("waiting for the store"));
+        eventually("the outage is noticed", || {
+            log()[read..].contains("waiting for the store")
+        });
         thread::sleep(outage);
         link.mend();
         self.let_some_run();

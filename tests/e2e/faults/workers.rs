@@ -30,7 +30,10 @@ fn below(limit: usize) -> usize {
 
 impl Worker {
     fn start(sandbox: &Sandbox) -> Self {
-        Self { process: sandbox.worker(), frozen_until: None }
+        Self {
+            process: sandbox.worker(),
+            frozen_until: None,
+        }
     }
 
     fn thaw(&mut self) {
@@ -42,7 +45,14 @@ impl Worker {
 
 impl<'a> Workers<'a> {
     pub(super) fn start(sandbox: &'a Sandbox, longest_freeze: Duration) -> Self {
-        let mut workers = Self { sandbox, all: Vec::new(), longest_freeze, spared: 0, kills: 0, freezes: 0 };
+        let mut workers = Self {
+            sandbox,
+            all: Vec::new(),
+            longest_freeze,
+            spared: 0,
+            kills: 0,
+            freezes: 0,
+        };
         workers.replace_all_after(|| ());
         workers
     }
@@ -50,21 +60,31 @@ impl<'a> Workers<'a> {
     pub(super) fn replace_all_after<T>(&mut self, with_none_alive: impl FnOnce() -> T) -> T {
         self.kills += self.all.drain(..).count();
         let result = with_none_alive();
-        self.all.resize_with(WORKERS, || Worker::start(self.sandbox));
+        self.all
+            .resize_with(WORKERS, || Worker::start(self.sandbox));
         result
     }
 
     /// Kills and freezes take turns. Two at most are frozen, so that there are others to overtake them.
     pub(super) fn strike(&mut self) {
-        let is_over = |worker: &&mut Worker| worker.frozen_until.is_some_and(|until| until <= Instant::now());
+        let is_over = |worker: &&mut Worker| {
+            worker
+                .frozen_until
+                .is_some_and(|until| until <= Instant::now())
+        };
         self.all.iter_mut().filter(is_over).for_each(Worker::thaw);
-        let frozen = self.all.iter().filter(|worker| worker.frozen_until.is_some()).count();
+        let frozen = self
+            .all
+            .iter()
+            .filter(|worker| worker.frozen_until.is_some())
+            .count();
         let victim = &mut self.all[self.spared + below(WORKERS - self.spared)];
         if victim.frozen_until.is_some() {
             // What it does on waking is the point of the freeze.
         } else if frozen < 2 && self.freezes < self.kills {
             victim.process.signal(Signal::STOP);
-            victim.frozen_until = Some(Instant::now() + self.longest_freeze / 100 * below(101) as u32);
+            victim.frozen_until =
+                Some(Instant::now() + self.longest_freeze / 100 * below(101) as u32);
             self.freezes += 1;
         } else {
             *victim = Worker::start(self.sandbox);
@@ -84,10 +104,15 @@ impl<'a> Workers<'a> {
     }
 
     pub(super) fn all_frozen(&mut self, meanwhile: impl FnOnce()) {
-        self.all.iter().for_each(|worker| worker.process.signal(Signal::STOP));
+        self.all
+            .iter()
+            .for_each(|worker| worker.process.signal(Signal::STOP));
         meanwhile();
         let was_running = |worker: &&Worker| worker.frozen_until.is_none();
-        self.all.iter().filter(was_running).for_each(|worker| worker.process.signal(Signal::CONT));
+        self.all
+            .iter()
+            .filter(was_running)
+            .for_each(|worker| worker.process.signal(Signal::CONT));
     }
 
     pub(super) fn log_of_the_spared(&self) -> String {

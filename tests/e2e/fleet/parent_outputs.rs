@@ -11,7 +11,9 @@ const SECRETS: &str = ".trimtab/secrets.json";
 
 /// `app`, with a spec that reads these outputs of `ca`.
 fn app(keys: &[&str]) -> String {
-    let fields = keys.iter().map(|key| (key.to_string(), json!({"$output": path("ca"), "key": key})));
+    let fields = keys
+        .iter()
+        .map(|key| (key.to_string(), json!({"$output": path("ca"), "key": key})));
     resource("app", &format!("spec: {}", Value::Object(fields.collect())))
 }
 
@@ -57,14 +59,19 @@ fn as_format_1(sandbox: &Sandbox) {
     sandbox.write(SECRETS, &secrets.to_string());
     block_on(async {
         let store = sandbox.store().await;
-        let record = records::get(&*store, &path("app").parse().unwrap()).await.unwrap().unwrap();
+        let record = records::get(&*store, &path("app").parse().unwrap())
+            .await
+            .unwrap()
+            .unwrap();
         let unrecorded = |record: &Record| {
             let mut record = record.clone();
             record.observed.input_copy = InputCopy::Unknown;
             assert!(!record.encode().contains("input_copy"));
             Some(record)
         };
-        records::update(&*store, &SystemClock, record, unrecorded).await.unwrap();
+        records::update(&*store, &SystemClock, record, unrecorded)
+            .await
+            .unwrap();
     });
 }
 
@@ -82,18 +89,26 @@ fn a_drift_check_of_the_old_version_gets_a_matching_certificate_and_key() {
     ca_gives(&sandbox, 2, 2);
     sandbox.ok("apply source");
     let _worker = sandbox.worker();
-    eventually("a check with the new key", || sandbox.read("control/inputs").contains("key-number-2"));
+    eventually("a check with the new key", || {
+        sandbox.read("control/inputs").contains("key-number-2")
+    });
     assert!(!sandbox.runs().contains(&"app Apply 2".to_owned()));
     for input in sandbox.read("control/inputs").lines() {
-        assert_eq!(input.contains("cert-2"), input.contains("key-number-2"), "{input}");
+        assert_eq!(
+            input.contains("cert-2"),
+            input.contains("key-number-2"),
+            "{input}"
+        );
     }
 }
 
 #[test]
 fn a_destroy_gets_the_pair_that_was_applied_unless_only_the_secret_has_changed() {
-    for (cert, key, is_format_1) in
-        [(2, "key-number-1", false), (2, "key-number-1", true), (1, "key-number-2", false)]
-    {
+    for (cert, key, is_format_1) in [
+        (2, "key-number-1", false),
+        (2, "key-number-1", true),
+        (1, "key-number-2", false),
+    ] {
         let sandbox = applied();
         if is_format_1 {
             as_format_1(&sandbox);
@@ -128,7 +143,10 @@ fn the_copy_goes_when_its_reference_is_edited_away() {
 fn the_copy_goes_when_its_resource_is_forgotten() {
     let sandbox = applied();
     sandbox.ok(&format!("forget {}", path("app")));
-    assert_eq!((has_copy(&sandbox), sandbox.status("app")), (false, Value::Null));
+    assert_eq!(
+        (has_copy(&sandbox), sandbox.status("app")),
+        (false, Value::Null)
+    );
 }
 
 #[test]

@@ -15,14 +15,19 @@ fn write_secrets(sandbox: &Sandbox, password: &str) {
 }
 
 fn fail_at_once(sandbox: &Sandbox, module_type: &str) {
-    sandbox
-        .write("source/module.yaml", &format!("kind: Module\ntype: {module_type}\nretry: {{attempts: 1}}"));
+    sandbox.write(
+        "source/module.yaml",
+        &format!("kind: Module\ntype: {module_type}\nretry: {{attempts: 1}}"),
+    );
 }
 
 #[test]
 fn a_kubernetes_secret_leaks_nothing() {
     let mut sandbox = Sandbox::local();
-    let (cluster, far_side) = (Cluster::new(&mut sandbox), QuotingCluster::start(&mut sandbox));
+    let (cluster, far_side) = (
+        Cluster::new(&mut sandbox),
+        QuotingCluster::start(&mut sandbox),
+    );
     write_secrets(&sandbox, AWKWARD);
     kubernetes_secrets::database(&sandbox, "made-marker");
     let spec = "from: test/dev/thing/db, data: {given: {$secret: team, field: password}}";
@@ -41,12 +46,20 @@ fn a_kubernetes_secret_leaks_nothing() {
 fn manifests_leak_nothing() {
     let (mut sandbox, cluster) = manifests::setup();
     let far_side = QuotingCluster::start(&mut sandbox);
-    sandbox.edit("source/module.yaml", "{context: test}", &far_side.connection("team"));
+    sandbox.edit(
+        "source/module.yaml",
+        "{context: test}",
+        &far_side.connection("team"),
+    );
     write_secrets(&sandbox, "first-marker");
     let data = json!({"password": {"$secret": "team", "field": "password"}});
-    let secret =
-        json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "login"}, "stringData": data});
-    manifests::declare(&sandbox, &cluster.namespace, "", &[secret, manifests::config("settings", data)]);
+    let secret = json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "login"}, "stringData": data});
+    manifests::declare(
+        &sandbox,
+        &cluster.namespace,
+        "",
+        &[secret, manifests::config("settings", data)],
+    );
     let search = Search::start(sandbox);
     search.reconcile(0);
 
@@ -62,9 +75,16 @@ fn manifests_leak_nothing() {
 #[test]
 fn gardener_leaks_nothing() {
     let mut sandbox = Sandbox::local();
-    let (_garden, far_side) = (Garden::new(&mut sandbox, json!({})), QuotingCluster::start(&mut sandbox));
+    let (_garden, far_side) = (
+        Garden::new(&mut sandbox, json!({})),
+        QuotingCluster::start(&mut sandbox),
+    );
     for _ in ["garden", "seed"] {
-        sandbox.edit("source/resources.yaml", "{context: test}", &far_side.connection("team"));
+        sandbox.edit(
+            "source/resources.yaml",
+            "{context: test}",
+            &far_side.connection("team"),
+        );
     }
     write_secrets(&sandbox, "");
     fail_at_once(&sandbox, "gardener/in-place-status");
@@ -80,14 +100,20 @@ fn machine_pools_leak_nothing() {
     let (sandbox, ocm, _) =
         machine_pools::with_cluster("rosa", json!([{"id": "named-client-secret-marker"}]));
     fail_at_once(&sandbox, "ocm/machine-pools");
-    machine_pools::declare(&sandbox, "pools: [{id: a, instance_type: m6i, replicas: 1}]");
+    machine_pools::declare(
+        &sandbox,
+        "pools: [{id: a, instance_type: m6i, replicas: 1}]",
+    );
     let search = Search::start(sandbox);
     search.reconcile(0);
     ocm.state().quotes = Some("/api/");
     search.reconcile(1).says("denied: Bearer ***");
 
     ocm.state().quotes = Some("/token");
-    search.sandbox.write(".trimtab/secrets.json", &json!({"ocm": {"secret": AWKWARD}}).to_string());
+    search.sandbox.write(
+        ".trimtab/secrets.json",
+        &json!({"ocm": {"secret": AWKWARD}}).to_string(),
+    );
     search.run("plan source --run").says("client_secret=");
     search.reconcile(1).says("client_secret=");
     search.assert_no_leak();
@@ -119,7 +145,9 @@ fn a_cluster_upgrade_and_its_role_job_leak_nothing() {
 
     ocm.add_cluster("b", "sts", "other");
     far_side.refuse("POST", "/secrets");
-    search.sandbox.declare(&["a", "b"].map(|name| upgrades::upgrade(name, "4.19.7", "")));
+    search
+        .sandbox
+        .declare(&["a", "b"].map(|name| upgrades::upgrade(name, "4.19.7", "")));
     search.reconcile(1).says("denied");
     ocm.state().quotes = Some("/api/");
     search.reconcile(1).says("denied: Bearer ***");
@@ -138,6 +166,11 @@ fn a_certificate_leaks_neither_its_password_nor_its_key() {
     search.reconcile(0);
     let outputs = certificates::outputs(&search.sandbox);
     // Its first lines hold the public half, which the certificate has too.
-    let private = outputs["tls.key"].as_str().unwrap().lines().nth(20).unwrap();
+    let private = outputs["tls.key"]
+        .as_str()
+        .unwrap()
+        .lines()
+        .nth(20)
+        .unwrap();
     search.assert_no_leak().assert_lacks(private);
 }

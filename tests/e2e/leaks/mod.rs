@@ -30,11 +30,23 @@ fn planted_values_are_found(setup: Setup) {
     let expected = "state table, second table, messages, dead letters, logs, commands, traces, metrics, \
                     file .trimtab/left, route overview, route resources, route dead-letters";
     for place in expected.split(", ") {
-        assert!(places("planted").contains(place), "not in {place}, only in {:?}", places("planted"));
+        assert!(
+            places("planted").contains(place),
+            "not in {place}, only in {:?}",
+            places("planted")
+        );
     }
     assert!(places("zipped-value").contains("second table"));
-    for value in [r#"an "escaped" value"#, "first-value", "second-value", "third-value"] {
-        assert!(places(value).contains(&format!("route resources/{}/logs", path("planted"))), "{value}");
+    for value in [
+        r#"an "escaped" value"#,
+        "first-value",
+        "second-value",
+        "third-value",
+    ] {
+        assert!(
+            places(value).contains(&format!("route resources/{}/logs", path("planted"))),
+            "{value}"
+        );
     }
 }
 
@@ -44,7 +56,9 @@ fn a_process_leaks_nothing(setup: Setup) {
     // An output this large is stored apart from its record.
     let large = r#"printf '{"key": {"value": "marker-new", "sensitive": true}, "plain": {"value": "%09000d"},
         "encoded": {"value": "%s"}}' 0 "$(echo "user:$TOKEN" | base64)" | tee "$WORK/output.json""#;
-    search.sandbox.script("db", &format!("{script}; base64 <\"$INPUT_FILE\""));
+    search
+        .sandbox
+        .script("db", &format!("{script}; base64 <\"$INPUT_FILE\""));
     search.sandbox.script("app", r#"cat "$INPUT_FILE""#);
     search.run("render source");
     search.run("plan source --run").says("***");

@@ -20,9 +20,14 @@ fn job() -> (Search, Cluster, QuotingCluster, String) {
 #[test]
 fn a_job_leaks_nothing_in_its_log_its_outputs_or_its_end() {
     let (search, cluster, _far_side, path) = job();
-    cluster.succeed(&path, json!({"url": "db://u:hunter2-marker@h", "made": "made-marker"}));
+    cluster.succeed(
+        &path,
+        json!({"url": "db://u:hunter2-marker@h", "made": "made-marker"}),
+    );
     search.settle(0);
-    search.run(&format!("logs {path}")).says("given ***, made ***");
+    search
+        .run(&format!("logs {path}"))
+        .says("given ***, made ***");
 
     search.run("request **");
     let mut status = ended(1, "StartError");
@@ -44,7 +49,9 @@ fn a_job_that_cannot_start_leaks_nothing() {
     get_stuck();
     search.settle(1).says("InvalidImageName");
 
-    search.sandbox.edit("source/module.yaml", "version: '1'", "version: '2'");
+    search
+        .sandbox
+        .edit("source/module.yaml", "version: '1'", "version: '2'");
     std::thread::scope(|scope| {
         scope.spawn(get_stuck);
         search.run("plan source --run").says("InvalidImageName");
@@ -63,7 +70,10 @@ fn terraform_leaks_nothing_in_an_output_an_address_or_a_wrapped_error() {
     let secret = format!(
         "{AWKWARD} ${{phrase}} with many words that is wrapped at some column or other by hunter2 himself"
     );
-    sandbox.write(".trimtab/secrets.json", &json!({"team": {"name": secret}}).to_string());
+    sandbox.write(
+        ".trimtab/secrets.json",
+        &json!({"team": {"name": secret}}).to_string(),
+    );
     terraform::declare(sandbox, "name: {$secret: team, field: name}, key: a", "");
     let outputs = "output \"plain\" { value = var.name }\noutput \"json\" { value = jsonencode([var.name]) }\n\
                    output \"encoded\" { value = base64encode(\"user:${var.name}\") }";
@@ -91,13 +101,16 @@ fn a_trees_resource_and_its_delivery_leak_nothing() {
     let (mut sandbox, cluster, vault) = tree_with_vault(Setup::Sqlite);
     let far_side = QuotingCluster::start(&mut sandbox);
     cluster.receive_from_tree(&sandbox, "test");
-    sandbox.edit("source/trimtab/settings.yaml", "{context: test}", &far_side.connection("cluster/login"));
+    sandbox.edit(
+        "source/trimtab/settings.yaml",
+        "{context: test}",
+        &far_side.connection("cluster/login"),
+    );
     sandbox.edit(PROD, "identifier: bookings-db\n", "identifier: bookings-db\n    output_format:\n      provider: generic-secret\n      data: {loud: '{{ db.password | upper }}', key: '{{ key }}'}\n");
     vault.write("cluster/login", json!({"token": "token-marker"}));
     vault.write("certs/rds", json!({"key": "referred-marker"}));
     let search = Search::start(sandbox);
-    let outputs =
-        |password| json!({"db_password": password, "key": r#"__vault__:{"path":"certs/rds","field":"key"}"#});
+    let outputs = |password| json!({"db_password": password, "key": r#"__vault__:{"path":"certs/rds","field":"key"}"#});
 
     far_side.print(&format!("made {AWKWARD}\n"));
     search.run("render source");
@@ -109,8 +122,13 @@ fn a_trees_resource_and_its_delivery_leak_nothing() {
     far_side.refuse("PUT", "/secrets");
     search.run(&format!("request {DB}"));
     cluster.succeed(DB, outputs("second-marker"));
-    search.settle(1).says("cannot deliver its outputs").says("denied");
+    search
+        .settle(1)
+        .says("cannot deliver its outputs")
+        .says("denied");
     let seen = search.assert_no_leak();
     // The first is what the template made. The sample tree's own secrets start with the second.
-    ["MARKER", "FAKE-"].iter().for_each(|value| seen.assert_lacks(value));
+    ["MARKER", "FAKE-"]
+        .iter()
+        .for_each(|value| seen.assert_lacks(value));
 }

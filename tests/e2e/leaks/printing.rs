@@ -26,10 +26,14 @@ fn a_secret_that_grep_colours_or_a_shell_quotes_is_masked_in_runs_and_dry_runs()
         exit 1"#;
     sandbox.script("db", script);
     let mut seen = vec![sandbox.exits(1, "plan source --run"), sandbox.up(1)];
-    seen.extend(["status", "dlq list", &format!("logs {}", path("db"))].map(|line| sandbox.ok(line)));
+    seen.extend(
+        ["status", "dlq list", &format!("logs {}", path("db"))].map(|line| sandbox.ok(line)),
+    );
     for ran in seen {
         let printed = format!("{}{}", ran.says("the key is ***").out, ran.err);
-        for word in ["zebra", "quartz", "jinx", "vex", "fjord", "nymph", "glyph", "crypt"] {
+        for word in [
+            "zebra", "quartz", "jinx", "vex", "fjord", "nymph", "glyph", "crypt",
+        ] {
             assert!(!printed.contains(word), "{word} in:\n{printed}");
         }
     }
@@ -40,13 +44,21 @@ fn a_secret_that_grep_colours_or_a_shell_quotes_is_masked_in_runs_and_dry_runs()
 fn no_log_filter_turns_on_a_librarys_logs() {
     let mut sandbox = Sandbox::new(crate::support::Setup::Sqs);
     for variable in ["RUST_LOG", "TRIMTAB_LOG"] {
-        for filter in
-            ["trace,", "trace,trimtab=off", "aws_smithy_runtime=trace,hyper_util=trace", "[{}]=trace"]
-        {
+        for filter in [
+            "trace,",
+            "trace,trimtab=off",
+            "aws_smithy_runtime=trace,hyper_util=trace",
+            "[{}]=trace",
+        ] {
             sandbox.set(variable, filter);
             for format in ["text", "json"] {
-                let said = sandbox.ok(&format!("status -o json --log-format {format}")).err;
-                assert!(!said.contains("TRACE") && !said.contains("DEBUG"), "{variable}={filter}:\n{said}");
+                let said = sandbox
+                    .ok(&format!("status -o json --log-format {format}"))
+                    .err;
+                assert!(
+                    !said.contains("TRACE") && !said.contains("DEBUG"),
+                    "{variable}={filter}:\n{said}"
+                );
             }
         }
     }

@@ -33,14 +33,20 @@ impl QuotingCluster {
             if head[0].contains("/log?") {
                 return Some((200, log.clone()));
             }
-            refuses.filter(|(method, route)| head[0].starts_with(method) && head[0].contains(route))?;
+            refuses
+                .filter(|(method, route)| head[0].starts_with(method) && head[0].contains(route))?;
             let sent: Value = serde_json::from_slice(body).unwrap_or_default();
-            let values = sent["data"].as_object().into_iter().flat_map(|data| data.values());
-            let decoded = values
-                .filter_map(|value| String::from_utf8(BASE64_STANDARD.decode(value.as_str()?).ok()?).ok());
+            let values = sent["data"]
+                .as_object()
+                .into_iter()
+                .flat_map(|data| data.values());
+            let decoded = values.filter_map(|value| {
+                String::from_utf8(BASE64_STANDARD.decode(value.as_str()?).ok()?).ok()
+            });
             let token = header(head, "authorization").unwrap_or_default();
             // The repeats make it long enough to be cut, in the middle of a value.
-            let quoted = format!("{token} {} {} ", sent["data"], decoded.collect::<String>()).repeat(50);
+            let quoted =
+                format!("{token} {} {} ", sent["data"], decoded.collect::<String>()).repeat(50);
             let status = json!({"kind": "Status", "status": "Failure", "code": 403, "reason": "Forbidden", "message": format!("denied: {quoted}")});
             Some((403, status.to_string()))
         };
@@ -51,7 +57,10 @@ impl QuotingCluster {
 
     /// An Account's connection to it, with field `token` of the secret `entry`.
     pub(super) fn connection(&self, entry: &str) -> String {
-        format!("{{server: 'http://{}', token: {{$secret: {entry}, field: token}}}}", self.proxy.address)
+        format!(
+            "{{server: 'http://{}', token: {{$secret: {entry}, field: token}}}}",
+            self.proxy.address
+        )
     }
 
     pub(super) fn print(&self, log: &str) {

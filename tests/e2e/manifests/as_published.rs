@@ -14,18 +14,27 @@ fn typed_lists_are_their_items_and_a_named_object_is_no_list() {
         json!({"apiVersion": "rbac.authorization.k8s.io/v1", "kind": "RoleList", "items": [{"metadata": {"name": "bare"}}]}),
         json!({"apiVersion": "v1", "kind": "List", "items": [{"apiVersion": "v1", "kind": "SecretList", "items": null}]}),
     ];
-    declare(&sandbox, &cluster.namespace, "kinds: [ConfigMap, Role]", &lists);
+    declare(
+        &sandbox,
+        &cluster.namespace,
+        "kinds: [ConfigMap, Role]",
+        &lists,
+    );
     sandbox.up(0);
     assert!(cluster.get("configmaps/typed").is_object() && cluster.get("roles/bare").is_object());
 
     let custom = json!({"apiVersion": "example.test/v1", "kind": "AllowList", "metadata": {"name": "a"}, "items": ["b"]});
-    declare(&sandbox, &cluster.namespace, "kinds: [AllowList]", &[custom]);
+    declare(
+        &sandbox,
+        &cluster.namespace,
+        "kinds: [AllowList]",
+        &[custom],
+    );
     sandbox.ok("render source").says("AllowList.example.test/a");
 }
 
 fn job(name: &str) -> Value {
-    let pod =
-        json!({"restartPolicy": "Never", "containers": [{"name": "job", "image": "test.invalid/app:1"}]});
+    let pod = json!({"restartPolicy": "Never", "containers": [{"name": "job", "image": "test.invalid/app:1"}]});
     json!({"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": name}, "spec": {"ttlSecondsAfterFinished": 0, "template": {"spec": pod}}})
 }
 
@@ -33,22 +42,36 @@ fn job(name: &str) -> Value {
 fn a_job_may_make_a_secret_and_a_running_workload_changes_only_once_it_has() {
     let (sandbox, cluster) = setup();
     let declare_both = |secret: &str| {
-        let reader = workload("Deployment", "a", json!({"envFrom": [{"secretRef": {"name": secret}}]}));
-        declare(&sandbox, &cluster.namespace, "kinds: [Job, Deployment]", &[job(secret), reader]);
+        let reader = workload(
+            "Deployment",
+            "a",
+            json!({"envFrom": [{"secretRef": {"name": secret}}]}),
+        );
+        declare(
+            &sandbox,
+            &cluster.namespace,
+            "kinds: [Job, Deployment]",
+            &[job(secret), reader],
+        );
     };
     let read = || {
         let pod = cluster.get("deployments/app")["spec"]["template"]["spec"].take();
         pod["containers"][0]["envFrom"][0]["secretRef"]["name"].clone()
     };
     let _worker = sandbox.worker();
-    for (secret, meanwhile, is_made) in
-        [("first", "first", true), ("second", "first", true), ("mistake", "second", false)]
-    {
+    for (secret, meanwhile, is_made) in [
+        ("first", "first", true),
+        ("second", "first", true),
+        ("mistake", "second", false),
+    ] {
         declare_both(secret);
         sandbox.ok("apply source");
-        let label =
-            format!("waiting for Job {secret}: Deployment app reads Secret {secret}, which does not exist");
-        eventually(&label, || sandbox.column("status", "reason") == [label.as_str()]);
+        let label = format!(
+            "waiting for Job {secret}: Deployment app reads Secret {secret}, which does not exist"
+        );
+        eventually(&label, || {
+            sandbox.column("status", "reason") == [label.as_str()]
+        });
         eventually("its Pod", || cluster.living_pods().len() == 1);
         assert_eq!(read(), meanwhile);
         if is_made {
@@ -58,7 +81,9 @@ fn a_job_may_make_a_secret_and_a_running_workload_changes_only_once_it_has() {
         sandbox.wait(if is_made { 0 } else { 1 });
         assert_eq!(read(), if is_made { secret } else { meanwhile });
     }
-    sandbox.ok(&format!("why {PATH}")).says("its Jobs have ended, but Deployment app reads Secret mistake");
+    sandbox
+        .ok(&format!("why {PATH}"))
+        .says("its Jobs have ended, but Deployment app reads Secret mistake");
 }
 
 #[test]
@@ -69,12 +94,28 @@ fn removing_replicas_before_with_or_after_adding_an_autoscaler_keeps_the_count()
     let mut counted = workload("Deployment", "a", json!({}));
     (counted["spec"]["replicas"], counted["spec"]["paused"]) = (json!(4), json!(true));
     let mut uncounted = counted.clone();
-    uncounted["spec"].as_object_mut().unwrap().remove("replicas");
-    let between = [vec![uncounted.clone()], vec![counted.clone()], vec![counted.clone(), scaler.clone()]];
+    uncounted["spec"]
+        .as_object_mut()
+        .unwrap()
+        .remove("replicas");
+    let between = [
+        vec![uncounted.clone()],
+        vec![counted.clone()],
+        vec![counted.clone(), scaler.clone()],
+    ];
     for between in between {
         let (sandbox, cluster) = setup();
-        for objects in [vec![counted.clone()], between, vec![uncounted.clone(), scaler.clone()]] {
-            declare(&sandbox, &cluster.namespace, "kinds: [Deployment, HorizontalPodAutoscaler]", &objects);
+        for objects in [
+            vec![counted.clone()],
+            between,
+            vec![uncounted.clone(), scaler.clone()],
+        ] {
+            declare(
+                &sandbox,
+                &cluster.namespace,
+                "kinds: [Deployment, HorizontalPodAutoscaler]",
+                &objects,
+            );
             sandbox.up(0);
             assert_eq!(cluster.get("deployments/app")["spec"]["replicas"], 4);
         }
@@ -87,9 +128,17 @@ fn removing_replicas_before_with_or_after_adding_an_autoscaler_keeps_the_count()
 #[test]
 fn objects_with_the_old_default_integration_are_not_rewritten_and_are_still_pruned() {
     let (sandbox, cluster) = setup();
-    let objects =
-        [workload("Deployment", "a", json!({})), config("dropped", json!({})), config("new", json!({}))];
-    declare(&sandbox, &cluster.namespace, "integration: openshift-resources", &objects[..2]);
+    let objects = [
+        workload("Deployment", "a", json!({})),
+        config("dropped", json!({})),
+        config("new", json!({})),
+    ];
+    declare(
+        &sandbox,
+        &cluster.namespace,
+        "integration: openshift-resources",
+        &objects[..2],
+    );
     sandbox.up(0);
     let applied = || {
         let live = cluster.get("deployments/app");
@@ -99,9 +148,20 @@ fn objects_with_the_old_default_integration_are_not_rewritten_and_are_still_prun
         )
     };
     let before = applied();
-    declare(&sandbox, &cluster.namespace, "prune: {max: 1}", &[objects[0].clone(), objects[2].clone()]);
+    declare(
+        &sandbox,
+        &cluster.namespace,
+        "prune: {max: 1}",
+        &[objects[0].clone(), objects[2].clone()],
+    );
     sandbox.up(0);
-    assert_eq!((applied(), cluster.get("configmaps/dropped")), (before, Value::Null));
+    assert_eq!(
+        (applied(), cluster.get("configmaps/dropped")),
+        (before, Value::Null)
+    );
     let new = cluster.get(&format!("configmaps/{}", name(&objects[2])));
-    assert_eq!(new["metadata"]["annotations"]["qontract.integration"], "openshift_resources");
+    assert_eq!(
+        new["metadata"]["annotations"]["qontract.integration"],
+        "openshift_resources"
+    );
 }

@@ -16,7 +16,10 @@ pub(super) fn claim(name: &str) -> Value {
 
 #[track_caller]
 fn held_plan(sandbox: &Sandbox) -> String {
-    sandbox.json(&format!("why {PATH}"))["plan_id"].as_str().unwrap().to_owned()
+    sandbox.json(&format!("why {PATH}"))["plan_id"]
+        .as_str()
+        .unwrap()
+        .to_owned()
 }
 
 #[test]
@@ -24,17 +27,29 @@ fn a_claim_and_a_volume_are_pruned_only_once_that_very_plan_is_approved() {
     let (sandbox, cluster) = setup();
     let spec = json!({"accessModes": ["ReadWriteOnce"], "capacity": {"storage": "1Gi"}, "hostPath": {"path": "/none"}});
     let volume = json!({"apiVersion": "v1", "kind": "PersistentVolume", "metadata": {"name": cluster.namespace}, "spec": spec});
-    let objects = [config("kept", json!({})), config("beside", json!({})), claim("data"), volume];
+    let objects = [
+        config("kept", json!({})),
+        config("beside", json!({})),
+        claim("data"),
+        volume,
+    ];
     let living = || {
         let route = format!("/api/v1/persistentvolumes/{}", cluster.namespace);
         let volume = cluster.call(Method::GET, &route, Value::Null);
-        [cluster.get("configmaps/beside"), cluster.get("persistentvolumeclaims/data"), volume]
-            .map(|live| live.is_object() && live["metadata"]["deletionTimestamp"].is_null())
+        [
+            cluster.get("configmaps/beside"),
+            cluster.get("persistentvolumeclaims/data"),
+            volume,
+        ]
+        .map(|live| live.is_object() && live["metadata"]["deletionTimestamp"].is_null())
     };
     declare(&sandbox, &cluster.namespace, PRUNING, &objects);
     sandbox.up(0);
     declare(&sandbox, &cluster.namespace, PRUNING, &objects[..1]);
-    sandbox.ok("plan source --run").says("dry run held").says("it would prune PersistentVolumeClaim data");
+    sandbox
+        .ok("plan source --run")
+        .says("dry run held")
+        .says("it would prune PersistentVolumeClaim data");
     sandbox.up(1).says("held");
     let first = held_plan(&sandbox);
     sandbox
@@ -52,7 +67,9 @@ fn a_claim_and_a_volume_are_pruned_only_once_that_very_plan_is_approved() {
     again["metadata"]["annotations"] =
         cluster.get("persistentvolumeclaims/data")["metadata"]["annotations"].take();
     cluster.delete("persistentvolumeclaims/data");
-    eventually("the claim's end", || cluster.get("persistentvolumeclaims/data").is_null());
+    eventually("the claim's end", || {
+        cluster.get("persistentvolumeclaims/data").is_null()
+    });
     cluster.create("persistentvolumeclaims", again);
     sandbox.ok(&format!("approve {PATH} --plan {first}"));
     sandbox.up(1).says("the approved plan is not this one");
@@ -108,11 +125,18 @@ fn recreating_a_claim_is_held_and_deleting_its_resource_is_not() {
     let (sandbox, cluster) = setup();
     let more = "kinds: [PersistentVolumeClaim]\n  recreate: [PersistentVolumeClaim]";
     let (mut data, live) = (claim("data"), || cluster.get("persistentvolumeclaims/data"));
-    declare(&sandbox, &cluster.namespace, more, std::slice::from_ref(&data));
+    declare(
+        &sandbox,
+        &cluster.namespace,
+        more,
+        std::slice::from_ref(&data),
+    );
     sandbox.up(0);
     data["spec"]["storageClassName"] = json!("other");
     declare(&sandbox, &cluster.namespace, more, &[data]);
-    sandbox.up(1).says("it needs approval to delete and create PersistentVolumeClaim data");
+    sandbox
+        .up(1)
+        .says("it needs approval to delete and create PersistentVolumeClaim data");
     assert_eq!(live()["spec"]["storageClassName"], "none");
     sandbox.ok(&format!("approve {PATH} --plan {}", held_plan(&sandbox)));
     sandbox.up(0);
@@ -130,7 +154,9 @@ fn a_deletion_is_held_while_an_error_may_hide_a_receiver_and_can_be_approved() {
     sandbox.up(0);
     sandbox.edit("source/resources.yaml", "spec:", "delete: true\nspec:");
     sandbox.write("source/broken.yaml", "a:\n\tb: c");
-    sandbox.up(1).says("it needs approval to delete PersistentVolumeClaim data: it may have moved");
+    sandbox
+        .up(1)
+        .says("it needs approval to delete PersistentVolumeClaim data: it may have moved");
     assert!(cluster.get("persistentvolumeclaims/data")["metadata"]["uid"].is_string());
     sandbox.ok(&format!("approve {PATH} --plan {}", held_plan(&sandbox)));
     sandbox.up(1);

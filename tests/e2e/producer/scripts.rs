@@ -8,8 +8,10 @@ use crate::support::{Sandbox, resource};
 /// Each run of the script adds a line to `source/runs.log`.
 fn with_script(command: &str, more: &str) -> Sandbox {
     let sandbox = Sandbox::local();
-    sandbox
-        .write("source/module.yaml", &format!("kind: Module\ntype: test/thing\ncommand: {command}\n{more}"));
+    sandbox.write(
+        "source/module.yaml",
+        &format!("kind: Module\ntype: test/thing\ncommand: {command}\n{more}"),
+    );
     sandbox.write("source/run", "echo first >>runs.log\n");
     set_permissions(sandbox.file("source/run"), Permissions::from_mode(0o755)).unwrap();
     sandbox.declare(&[resource("db", "")]);
@@ -25,7 +27,11 @@ fn an_edited_script_runs_again_and_a_file_that_it_writes_starts_nothing() {
         sandbox.edit("source/run", "first", "second");
         sandbox.ok("plan source").says("~ module.scripts");
         sandbox.up(0);
-        assert_eq!(sandbox.read("source/runs.log"), "first\nsecond\n", "{command}");
+        assert_eq!(
+            sandbox.read("source/runs.log"),
+            "first\nsecond\n",
+            "{command}"
+        );
     }
 }
 
@@ -38,7 +44,9 @@ fn a_record_with_no_digest_of_its_scripts_gets_one_without_a_run_or_a_rollout() 
     database.execute(as_format_1, []).unwrap();
 
     sandbox.ok("apply source").says("(starts no run)");
-    let body: String = database.query_row("SELECT body FROM records", [], |row| row.get(0)).unwrap();
+    let body: String = database
+        .query_row("SELECT body FROM records", [], |row| row.get(0))
+        .unwrap();
     let record = trimtab_schemas::Record::decode(&body).unwrap();
     assert_eq!((record.desired.generation, record.member), (1, None));
     sandbox.up(0);

@@ -18,8 +18,10 @@ const PODS_ACCOUNT: &str = "999999999999";
 const EXPIRY: &str = "2200-01-01T00:00:00Z";
 const KEYS: &str = "credentials: {$secret: aws, field: credentials}";
 const ROLE: &str = "role_arn: 'arn:aws:iam::111122223333:role/deploy'";
-const IRSA: [&str; 2] =
-    ["AWS_WEB_IDENTITY_TOKEN_FILE: {dir}token", "AWS_ROLE_ARN: arn:aws:iam::999999999999:role/pod"];
+const IRSA: [&str; 2] = [
+    "AWS_WEB_IDENTITY_TOKEN_FILE: {dir}token",
+    "AWS_ROLE_ARN: arn:aws:iam::999999999999:role/pod",
+];
 
 /// Who asked STS for its identity, `terraform` or `guard`, and with which access key.
 type Askers = Arc<Mutex<BTreeSet<(&'static str, String)>>>;
@@ -28,8 +30,7 @@ type Askers = Arc<Mutex<BTreeSet<(&'static str, String)>>>;
 fn answer(head: &[String], body: &[u8], askers: &Askers) -> String {
     let form: HashMap<_, _> = url::form_urlencoded::parse(body).collect();
     let Some(action) = form.get("Action") else {
-        let keys =
-            json!({"AccessKeyId": "container", "SecretAccessKey": "s", "Token": "t", "Expiration": EXPIRY});
+        let keys = json!({"AccessKeyId": "container", "SecretAccessKey": "s", "Token": "t", "Expiration": EXPIRY});
         return keys.to_string();
     };
     let signature = header(head, "authorization").and_then(|text| text.split_once("Credential="));
@@ -42,10 +43,20 @@ fn answer(head: &[String], body: &[u8], askers: &Askers) -> String {
         )
     } else {
         let key = signer.unwrap();
-        let is_terraform = header(head, "user-agent").is_some_and(|agent| agent.contains("aws-sdk-go"));
-        askers.lock().unwrap().insert((if is_terraform { "terraform" } else { "guard" }, key.to_owned()));
-        let account = if key == "test" || key.ends_with("+deploy") { ACCOUNT } else { PODS_ACCOUNT };
-        format!("<Account>{account}</Account><Arn>arn:aws:iam::{account}:user/u</Arn><UserId>u</UserId>")
+        let is_terraform =
+            header(head, "user-agent").is_some_and(|agent| agent.contains("aws-sdk-go"));
+        askers.lock().unwrap().insert((
+            if is_terraform { "terraform" } else { "guard" },
+            key.to_owned(),
+        ));
+        let account = if key == "test" || key.ends_with("+deploy") {
+            ACCOUNT
+        } else {
+            PODS_ACCOUNT
+        };
+        format!(
+            "<Account>{account}</Account><Arn>arn:aws:iam::{account}:user/u</Arn><UserId>u</UserId>"
+        )
     };
     format!("<{action}Response><{action}Result>{result}</{action}Result></{action}Response>")
 }
@@ -56,7 +67,9 @@ fn declared(env: &[&str], connection: &str) -> (Sandbox, Askers) {
     let (sandbox, askers) = (with_tofu(), Askers::default());
     let seen = askers.clone();
     let address = listen(move |mut stream| {
-        let Some((head, body)) = read_http(&stream) else { return };
+        let Some((head, body)) = read_http(&stream) else {
+            return;
+        };
         let reply = answer(&head, &body, &seen);
         let _ = write!(
             stream,
@@ -66,9 +79,12 @@ fn declared(env: &[&str], connection: &str) -> (Sandbox, Askers) {
     });
     sandbox.write("token", "made-up-token");
     sandbox.write("credentials", CREDENTIALS);
-    let env = format!("env:\n  AWS_ENDPOINT_URL_STS: {{sts}}\n  {}\n", env.join("\n  "))
-        .replace("{sts}", &format!("http://{address}"))
-        .replace("{dir}", &sandbox.file("").display().to_string());
+    let env = format!(
+        "env:\n  AWS_ENDPOINT_URL_STS: {{sts}}\n  {}\n",
+        env.join("\n  ")
+    )
+    .replace("{sts}", &format!("http://{address}"))
+    .replace("{dir}", &sandbox.file("").display().to_string());
     let module = in_s3(&server_variable("AWS_ENDPOINT_URL_SQS"))
         .replace("env:\n", &env)
         .replace(KEYS, &format!("account_id: '{ACCOUNT}', {connection}"));
@@ -99,16 +115,36 @@ fn the_accounts_role_is_assumed_with_the_pods_role() {
 
 #[test]
 fn the_accounts_role_is_assumed_with_keys_from_the_environment() {
-    both_act_as("ambient+deploy", &["AWS_ACCESS_KEY_ID: ambient", "AWS_SECRET_ACCESS_KEY: made-up"], ROLE);
+    both_act_as(
+        "ambient+deploy",
+        &[
+            "AWS_ACCESS_KEY_ID: ambient",
+            "AWS_SECRET_ACCESS_KEY: made-up",
+        ],
+        ROLE,
+    );
 }
 
 #[test]
 fn the_accounts_role_is_assumed_with_the_containers_credentials() {
-    both_act_as("container+deploy", &["AWS_CONTAINER_CREDENTIALS_FULL_URI: {sts}/credentials"], ROLE);
+    both_act_as(
+        "container+deploy",
+        &["AWS_CONTAINER_CREDENTIALS_FULL_URI: {sts}/credentials"],
+        ROLE,
+    );
 }
 
 #[test]
 fn with_no_credentials_of_the_account_the_guard_checks_the_pods_role_that_terraform_would_take() {
-    let (sandbox, _) = declared(&[IRSA[0], IRSA[1], "AWS_SHARED_CREDENTIALS_FILE: {dir}credentials"], "");
-    sandbox.up(1).says(&format!("belong to account {PODS_ACCOUNT}, not {ACCOUNT}"));
+    let (sandbox, _) = declared(
+        &[
+            IRSA[0],
+            IRSA[1],
+            "AWS_SHARED_CREDENTIALS_FILE: {dir}credentials",
+        ],
+        "",
+    );
+    sandbox
+        .up(1)
+        .says(&format!("belong to account {PODS_ACCOUNT}, not {ACCOUNT}"));
 }

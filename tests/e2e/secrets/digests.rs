@@ -10,7 +10,10 @@ use crate::support::{Sandbox, block_on, path, resource};
 const SECRETS: &str = ".trimtab/secrets.json";
 
 fn reader(name: &str) -> String {
-    resource(name, &format!("spec: {{password: {{$secret: team, field: {name}}}}}"))
+    resource(
+        name,
+        &format!("spec: {{password: {{$secret: team, field: {name}}}}}"),
+    )
 }
 
 /// Each resource reads the field of its own name, whose value is `old-NAME`.
@@ -30,20 +33,33 @@ fn guessable_digest(name: &str) -> String {
 
 fn record(sandbox: &Sandbox, name: &str) -> Record {
     block_on(async {
-        records::get(&*sandbox.store().await, &path(name).parse().unwrap()).await.unwrap().unwrap()
+        records::get(&*sandbox.store().await, &path(name).parse().unwrap())
+            .await
+            .unwrap()
+            .unwrap()
     })
 }
 
 fn digest(sandbox: &Sandbox, name: &str) -> String {
-    record(sandbox, name).desired.declared.secrets_digest.unwrap()
+    record(sandbox, name)
+        .desired
+        .declared
+        .secrets_digest
+        .unwrap()
 }
 
 fn store_as_format_1(sandbox: &Sandbox, name: &str) {
     let stored = record(sandbox, name);
-    let unkeyed =
-        |record: &Record| Some(trimtab_engine::restate_secrets_digest(record, guessable_digest(name)));
+    let unkeyed = |record: &Record| {
+        Some(trimtab_engine::restate_secrets_digest(
+            record,
+            guessable_digest(name),
+        ))
+    };
     block_on(async {
-        records::update(&*sandbox.store().await, &SystemClock, stored, unkeyed).await.unwrap()
+        records::update(&*sandbox.store().await, &SystemClock, stored, unkeyed)
+            .await
+            .unwrap()
     });
 }
 
@@ -57,8 +73,16 @@ fn the_same_secret_has_another_digest_under_each_key_and_plan_makes_no_key() {
         sandbox.ok("apply source").says("1 unchanged");
         let stored = record(&sandbox, "db").encode();
         let secrets: Value = sandbox.read(SECRETS).parse().unwrap();
-        let key = secrets.as_object().unwrap().values().find_map(|entry| entry["key"].as_str()).unwrap();
-        assert!(!stored.contains(key) && !stored.contains(&guessable_digest("db")), "{stored}");
+        let key = secrets
+            .as_object()
+            .unwrap()
+            .values()
+            .find_map(|entry| entry["key"].as_str())
+            .unwrap();
+        assert!(
+            !stored.contains(key) && !stored.contains(&guessable_digest("db")),
+            "{stored}"
+        );
         digest(&sandbox, "db").split(':').nth(1).unwrap().to_owned()
     });
     assert_ne!(one, other);
@@ -69,13 +93,26 @@ fn format_1_digests_are_keyed_and_only_a_changed_secret_starts_a_run() {
     let names = ["orphan", "rotated", "same"];
     let sandbox = reading(&names);
     sandbox.up(0);
-    names.iter().for_each(|name| store_as_format_1(&sandbox, name));
-    sandbox.write(SECRETS, r#"{"team": {"orphan": "old-orphan", "rotated": "new", "same": "old-same"}}"#);
+    names
+        .iter()
+        .for_each(|name| store_as_format_1(&sandbox, name));
+    sandbox.write(
+        SECRETS,
+        r#"{"team": {"orphan": "old-orphan", "rotated": "new", "same": "old-same"}}"#,
+    );
     sandbox.declare(&[reader("rotated"), reader("same")]);
-    assert_eq!(sandbox.column("plan source", "path"), [path("rotated"), path("orphan")]);
+    assert_eq!(
+        sandbox.column("plan source", "path"),
+        [path("rotated"), path("orphan")]
+    );
     sandbox.ok("apply source");
     for name in names {
-        assert!(!record(&sandbox, name).encode().contains(&guessable_digest(name)), "{name}");
+        assert!(
+            !record(&sandbox, name)
+                .encode()
+                .contains(&guessable_digest(name)),
+            "{name}"
+        );
     }
 
     sandbox.declare(&names.map(reader));
@@ -90,7 +127,9 @@ fn a_lost_key_costs_one_run_and_hides_no_change() {
     let sandbox = reading(&["db"]);
     sandbox.up(0);
     sandbox.write(SECRETS, r#"{"team": {"db": "new"}}"#);
-    sandbox.up(0).says("its secrets count as changed, because the key `trimtab/digest-keys/");
+    sandbox
+        .up(0)
+        .says("its secrets count as changed, because the key `trimtab/digest-keys/");
     assert_eq!(sandbox.input("db")["data"]["password"], "new");
     sandbox.up(0);
     assert_eq!(sandbox.runs(), ["db Apply 1", "db Apply 2"]);
@@ -104,7 +143,10 @@ fn a_keyed_digest_holds_for_a_record_at_another_path() {
     moved.path = path("renamed").parse().unwrap();
     let write = trimtab_backends::store::Write::PutRecord(Box::new(moved), None);
     let _ = block_on(async { sandbox.store().await.commit(vec![write]).await.unwrap() });
-    sandbox.declare(&[reader("db"), reader("db").replace("thing/db", "thing/renamed")]);
+    sandbox.declare(&[
+        reader("db"),
+        reader("db").replace("thing/db", "thing/renamed"),
+    ]);
     sandbox.ok("plan source").says("2 unchanged");
 }
 
@@ -153,16 +195,27 @@ fn a_vault_login_creates_the_key_once_and_from_then_on_only_reads_it() {
             );
         };
         allow_on_keys(&["read"]);
-        let login = Vault::call(Method::POST, "auth/token/create", json!({"policies": [vault.mount]}));
-        sandbox.set("VAULT_TOKEN", login["auth"]["client_token"].as_str().unwrap());
+        let login = Vault::call(
+            Method::POST,
+            "auth/token/create",
+            json!({"policies": [vault.mount]}),
+        );
+        sandbox.set(
+            "VAULT_TOKEN",
+            login["auth"]["client_token"].as_str().unwrap(),
+        );
         sandbox.ok("plan source").says("1 to create");
-        sandbox.exits(1, "apply source").says("read and create entries under `trimtab/digest-keys/`");
+        sandbox
+            .exits(1, "apply source")
+            .says("read and create entries under `trimtab/digest-keys/`");
         assert_eq!(sandbox.json("status"), json!([]));
 
         allow_on_keys(&["create", "read"]);
         sandbox.ok("apply source");
         allow_on_keys(&["deny"]);
-        sandbox.exits(1, "apply source").says("to notice a changed secret, and that may not be read");
+        sandbox
+            .exits(1, "apply source")
+            .says("to notice a changed secret, and that may not be read");
         allow_on_keys(&["read"]);
         sandbox.ok("apply source").says("1 unchanged");
         vault.write("team", json!({"db": "new"}));

@@ -15,7 +15,14 @@ fn a_destroy_whose_input_is_rejected_turns_to_the_last_good_one() {
     sandbox.declare(&[resource("a", "delete: true")]);
     sandbox.up(0).says("1 deleted");
     assert_eq!(sandbox.input("a")["data"], json!({"size": "small"}));
-    assert_eq!(sandbox.runs().iter().filter(|run| run.contains("Destroy")).count(), 3);
+    assert_eq!(
+        sandbox
+            .runs()
+            .iter()
+            .filter(|run| run.contains("Destroy"))
+            .count(),
+        3
+    );
 }
 
 #[test]
@@ -26,7 +33,10 @@ fn a_destroy_that_fails_for_another_cause_keeps_the_input_of_the_apply_that_fail
     sandbox.script("a", "echo unhealthy; exit 1");
     sandbox.declare(&[resource("a", "spec: {name: second}")]);
     sandbox.up(1);
-    sandbox.script("a", r#"! grep -q second "$INPUT_FILE" || { echo throttled; exit 1; }"#);
+    sandbox.script(
+        "a",
+        r#"! grep -q second "$INPUT_FILE" || { echo throttled; exit 1; }"#,
+    );
     sandbox.declare(&[resource("a", "delete: true")]);
     sandbox.up(1).says("throttled");
 
@@ -39,14 +49,20 @@ fn a_destroy_that_fails_for_another_cause_keeps_the_input_of_the_apply_that_fail
 #[test]
 fn why_gives_the_way_when_a_secret_has_gone_and_an_edit_of_the_spec_is_enough() {
     let sandbox = Sandbox::local();
-    sandbox.write(".trimtab/secrets.json", r#"{"team": {"password": "hunter2"}}"#);
+    sandbox.write(
+        ".trimtab/secrets.json",
+        r#"{"team": {"password": "hunter2"}}"#,
+    );
     let spec = "spec: {password: {$secret: team, field: password}}";
     sandbox.declare(&[resource("a", spec)]);
     sandbox.up(0);
     sandbox.write(".trimtab/secrets.json", "{}");
     sandbox.declare(&[resource("a", &format!("delete: true\n{spec}"))]);
     sandbox.up(1);
-    sandbox.ok(&format!("why {}", path("a"))).says("of secret `team`").says("or edit the spec");
+    sandbox
+        .ok(&format!("why {}", path("a")))
+        .says("of secret `team`")
+        .says("or edit the spec");
 
     sandbox.declare(&[resource("a", "delete: true")]);
     sandbox.up(1);
@@ -58,10 +74,16 @@ fn why_gives_the_way_when_a_secret_has_gone_and_an_edit_of_the_spec_is_enough() 
 #[test]
 fn up_waits_for_a_deletion_after_a_dependency_was_reversed() {
     let sandbox = Sandbox::local();
-    sandbox.declare(&[resource("a", &crate::support::after("b")), resource("b", "")]);
+    sandbox.declare(&[
+        resource("a", &crate::support::after("b")),
+        resource("b", ""),
+    ]);
     sandbox.up(0);
     sandbox.switch("fail-a", true);
-    sandbox.declare(&[resource("a", ""), resource("b", &crate::support::after("a"))]);
+    sandbox.declare(&[
+        resource("a", ""),
+        resource("b", &crate::support::after("a")),
+    ]);
     sandbox.up(1);
     sandbox.switch("fail-a", false);
     sandbox.declare(&["a", "b"].map(|name| resource(name, "delete: true")));

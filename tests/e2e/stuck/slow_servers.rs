@@ -19,7 +19,10 @@ fn secrets_on(server: &str, count: usize) -> String {
         let spec = json!({"namespace": "n", "name": format!("s{number}"), "data": {"a": "b"}});
         json!({"kind": "Resource", "path": format!("kubernetes/c/secret/s{number}"), "spec": spec})
     };
-    json!(Vec::from_iter([account, module].into_iter().chain((0..count).map(secret)))).to_string()
+    json!(Vec::from_iter(
+        [account, module].into_iter().chain((0..count).map(secret))
+    ))
+    .to_string()
 }
 
 /// The cluster's calls time out in rounds, and the change must not have waited for the last of them.
@@ -49,8 +52,14 @@ fn an_endless_reply_fails_one_run() {
     });
     let sandbox = Sandbox::local();
     sandbox.write("source/secrets.json", &secrets_on(&server, 1));
-    sandbox.write(".trimtab/secrets.json", r#"{"team": {"password": "hunter2"}}"#);
-    let (url, password) = (format!("http://{server}"), json!({"$secret": "team", "field": "password"}));
+    sandbox.write(
+        ".trimtab/secrets.json",
+        r#"{"team": {"password": "hunter2"}}"#,
+    );
+    let (url, password) = (
+        format!("http://{server}"),
+        json!({"$secret": "team", "field": "password"}),
+    );
     let others = json!([
         {"kind": "Account", "name": "rhcs/c", "connection": {"issuer_url": url, "ca_cert_url": url}},
         {"kind": "Module", "type": "rhcs/certificate", "retry": {"attempts": 1}},
@@ -62,20 +71,31 @@ fn an_endless_reply_fails_one_run() {
     sandbox.write("source/others.json", &others.to_string());
     sandbox.up(1).says("3 parked");
     for reason in sandbox.column("status", "reason") {
-        assert!(reason.as_str().unwrap().contains("its reply is more than 16 MiB"), "{reason}");
+        assert!(
+            reason
+                .as_str()
+                .unwrap()
+                .contains("its reply is more than 16 MiB"),
+            "{reason}"
+        );
     }
 }
 
 #[test]
 fn a_client_that_stalls_is_dropped() {
     let sandbox = Sandbox::new(Setup::Sqlite);
-    let servers = [sandbox.spawn("serve --listen 127.0.0.1:0"), sandbox.worker()];
+    let servers = [
+        sandbox.spawn("serve --listen 127.0.0.1:0"),
+        sandbox.worker(),
+    ];
     let head = "POST /api/v1/pause HTTP/1.1\r\nhost: localhost\r\ncontent-type: application/json\r\ncontent-length: 9\r\n\r\n{";
     let clients = servers.iter().flat_map(|server| {
         ["", "GET / HTTP/1.1\r\nHo", head].map(|beginning| {
             let mut client = TcpStream::connect(authority(&server.url())).unwrap();
             client.write_all(beginning.as_bytes()).unwrap();
-            client.set_read_timeout(Some(std::time::Duration::from_secs(100))).unwrap();
+            client
+                .set_read_timeout(Some(std::time::Duration::from_secs(100)))
+                .unwrap();
             client
         })
     });

@@ -22,13 +22,28 @@ fn what_a_fast_clock_has_written_does_not_wait_for_the_true_time(setup: Setup) {
     block_on(async {
         let (store, step) = (sandbox.store().await, Duration::from_secs(3600));
         for name in ["new", "retried"] {
-            let mut record = store.get(&path(name).parse().unwrap()).await.unwrap().unwrap().unwrap();
-            let times = [&mut record.observed.ended_at, &mut record.observed.retry_at].into_iter().flatten();
-            times.chain(record.due.as_mut().map(|due| &mut due.at)).for_each(|time| *time = *time + step);
-            let id = format!("{:012x}70008000000000000000", (SystemClock.now() + step).millis());
+            let mut record = store
+                .get(&path(name).parse().unwrap())
+                .await
+                .unwrap()
+                .unwrap()
+                .unwrap();
+            let times = [&mut record.observed.ended_at, &mut record.observed.retry_at]
+                .into_iter()
+                .flatten();
+            times
+                .chain(record.due.as_mut().map(|due| &mut due.at))
+                .for_each(|time| *time = *time + step);
+            let id = format!(
+                "{:012x}70008000000000000000",
+                (SystemClock.now() + step).millis()
+            );
             let read = std::mem::replace(&mut record.write_id, id.parse().unwrap());
-            let stored = store.commit(vec![Write::PutRecord(Box::new(record), Some(read))]).await.unwrap();
-            assert_eq!(stored, trimtab_backends::store::Outcome::Written);
+            let stored = store
+                .commit(vec![Write::PutRecord(Box::new(record), Some(read))])
+                .await
+                .unwrap();
+            assert_eq!(stored, trimtab_backends::store::WriteOutcome::Written);
         }
     });
     sandbox.up(0);
@@ -42,8 +57,14 @@ fn watching_tries_an_apply_again_without_another_edit() {
     let watch = sandbox.spawn("up source --watch");
     watch.await_log("watching");
     sandbox.write(".trimtab/secrets.json", "not JSON");
-    sandbox.declare(&[resource("a", "spec: {password: {$secret: team, field: password}}")]);
+    sandbox.declare(&[resource(
+        "a",
+        "spec: {password: {$secret: team, field: password}}",
+    )]);
     watch.await_log("trying again in");
-    sandbox.write(".trimtab/secrets.json", r#"{"team": {"password": "hunter2"}}"#);
+    sandbox.write(
+        ".trimtab/secrets.json",
+        r#"{"team": {"password": "hunter2"}}"#,
+    );
     eventually("its run", || sandbox.runs().len() == 2);
 }

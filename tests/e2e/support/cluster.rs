@@ -16,8 +16,13 @@ pub(crate) struct Cluster {
 }
 
 pub(super) fn client() -> Client {
-    let ca = Certificate::from_pem(&std::fs::read(server_variable("TEST_CA_FILE")).unwrap()).unwrap();
-    Client::builder().tls_certs_only([ca]).timeout(None).build().unwrap()
+    let ca =
+        Certificate::from_pem(&std::fs::read(server_variable("TEST_CA_FILE")).unwrap()).unwrap();
+    Client::builder()
+        .tls_certs_only([ca])
+        .timeout(None)
+        .build()
+        .unwrap()
 }
 
 pub(crate) fn name(object: &Value) -> &str {
@@ -34,10 +39,22 @@ pub(crate) fn ended(exit_code: i32, reason: &str) -> Value {
 impl Cluster {
     /// The sandbox's Jobs will run in it.
     pub(crate) fn new(sandbox: &mut Sandbox) -> Self {
-        let cluster = Self { namespace: format!("test-{}", SystemClock.fresh_id()), client: client() };
-        cluster.call(Method::POST, "/api/v1/namespaces", json!({"metadata": {"name": cluster.namespace}}));
-        cluster.create("serviceaccounts", json!({"metadata": {"name": "external-resources-sa"}}));
-        eventually("the default account", || !cluster.get("serviceaccounts/default").is_null());
+        let cluster = Self {
+            namespace: format!("test-{}", SystemClock.fresh_id()),
+            client: client(),
+        };
+        cluster.call(
+            Method::POST,
+            "/api/v1/namespaces",
+            json!({"metadata": {"name": cluster.namespace}}),
+        );
+        cluster.create(
+            "serviceaccounts",
+            json!({"metadata": {"name": "external-resources-sa"}}),
+        );
+        eventually("the default account", || {
+            !cluster.get("serviceaccounts/default").is_null()
+        });
         sandbox.set("KUBECONFIG", server_variable("TEST_KUBECONFIG"));
         sandbox.set("TRIMTAB_JOBS", format!("test/{}", cluster.namespace));
         cluster
@@ -46,13 +63,23 @@ impl Cluster {
     /// Null for what is not found.
     #[track_caller]
     pub(crate) fn call(&self, method: Method, route: &str, body: Value) -> Value {
-        let kind = if method == Method::PATCH { "application/merge-patch+json" } else { "application/json" };
+        let kind = if method == Method::PATCH {
+            "application/merge-patch+json"
+        } else {
+            "application/json"
+        };
         let request = self
             .client
             .request(method, server_variable("TEST_KUBERNETES_URL") + route)
             .header("content-type", kind);
         let request = request.bearer_auth(server_variable("TEST_KUBERNETES_TOKEN"));
-        let reply = if body.is_null() { request } else { request.body(body.to_string()) }.send().unwrap();
+        let reply = if body.is_null() {
+            request
+        } else {
+            request.body(body.to_string())
+        }
+        .send()
+        .unwrap();
         let (status, body) = (reply.status(), reply.json::<Value>().unwrap());
         assert!(status.is_success() || status == 404, "{route}: {body}");
         if status == 404 { Value::Null } else { body }
@@ -88,7 +115,11 @@ impl Cluster {
     }
 
     pub(crate) fn delete(&self, what: &str) {
-        self.call(Method::DELETE, &self.route(what), json!({"propagationPolicy": "Background"}));
+        self.call(
+            Method::DELETE,
+            &self.route(what),
+            json!({"propagationPolicy": "Background"}),
+        );
     }
 
     /// Its data, decoded; null if there is no such Secret.
@@ -97,13 +128,20 @@ impl Cluster {
             String::from_utf8(BASE64_STANDARD.decode(value.as_str().unwrap()).unwrap()).unwrap()
         };
         let decode_all = |data: &Map<String, Value>| {
-            data.iter().map(|(key, value)| (key.clone(), decode(value))).collect()
+            data.iter()
+                .map(|(key, value)| (key.clone(), decode(value)))
+                .collect()
         };
-        self.get(&format!("secrets/{name}"))["data"].as_object().map_or(Value::Null, decode_all)
+        self.get(&format!("secrets/{name}"))["data"]
+            .as_object()
+            .map_or(Value::Null, decode_all)
     }
 
     pub(crate) fn create_secret(&self, name: &str, data: Value) {
-        self.create("secrets", json!({"metadata": {"name": name}, "stringData": data}));
+        self.create(
+            "secrets",
+            json!({"metadata": {"name": name}, "stringData": data}),
+        );
     }
 
     /// As an outputs container would. It fails if an earlier run's are still there.
@@ -120,7 +158,11 @@ impl Cluster {
             .args(line.split(' '))
             .output()
             .unwrap();
-        assert!(output.status.success(), "{line}: {}", String::from_utf8_lossy(&output.stderr));
+        assert!(
+            output.status.success(),
+            "{line}: {}",
+            String::from_utf8_lossy(&output.stderr)
+        );
         String::from_utf8(output.stdout).unwrap()
     }
 
@@ -134,7 +176,9 @@ impl Cluster {
         let is_its = |pod: &Value| {
             path.ends_with(&format!(
                 "/{}",
-                pod["metadata"]["annotations"]["identifier"].as_str().unwrap_or("?")
+                pod["metadata"]["annotations"]["identifier"]
+                    .as_str()
+                    .unwrap_or("?")
             ))
         };
         let mut pods = Vec::new();
@@ -147,17 +191,32 @@ impl Cluster {
     }
 
     pub(crate) fn job_of(&self, pod: &Value) -> Value {
-        self.get(&format!("jobs/{}", pod["metadata"]["ownerReferences"][0]["name"].as_str().unwrap()))
+        self.get(&format!(
+            "jobs/{}",
+            pod["metadata"]["ownerReferences"][0]["name"]
+                .as_str()
+                .unwrap()
+        ))
     }
 
     pub(crate) fn input_of(&self, pod: &Value) -> Value {
         let volumes = pod["spec"]["volumes"].as_array().unwrap();
-        let input = &volumes.iter().find(|volume| volume["secret"]["items"].is_array()).unwrap()["secret"]["secretName"];
-        self.secret(input.as_str().unwrap())["input.json"].as_str().unwrap().parse().unwrap()
+        let input = &volumes
+            .iter()
+            .find(|volume| volume["secret"]["items"].is_array())
+            .unwrap()["secret"]["secretName"];
+        self.secret(input.as_str().unwrap())["input.json"]
+            .as_str()
+            .unwrap()
+            .parse()
+            .unwrap()
     }
 
     pub(crate) fn set_status(&self, pod: &Value, status: Value) {
-        self.patch(&format!("pods/{}/status", name(pod)), json!({"status": status}));
+        self.patch(
+            &format!("pods/{}/status", name(pod)),
+            json!({"status": status}),
+        );
     }
 
     /// Waits for the resource's Pod, and has it succeed with `outputs` unless those are null.
@@ -181,15 +240,27 @@ impl Cluster {
     }
 
     pub(crate) fn restarts(&self, deployment: &str) -> u64 {
-        self.get(&format!("deployments/{deployment}"))["metadata"]["generation"].as_u64().unwrap() - 1
+        self.get(&format!("deployments/{deployment}"))["metadata"]["generation"]
+            .as_u64()
+            .unwrap()
+            - 1
     }
 
     /// Sends the sample tree's production outputs here, and makes its retries quick.
     pub(crate) fn receive_from_tree(&self, sandbox: &Sandbox, context: &str) {
-        sandbox.edit(PROD, "name: parcelway-prod", &format!("name: {}", self.namespace));
-        let account =
-            format!("kind: Account\nname: kubernetes/heron-prod-1\nconnection: {{context: {context}}}\n");
-        let module = "kind: Module\ntype: aws/rds\nretry: {initial: 100ms, max: 200ms, attempts: 2}\n";
-        sandbox.write("source/trimtab/settings.yaml", &format!("{account}---\n{module}"));
+        sandbox.edit(
+            PROD,
+            "name: parcelway-prod",
+            &format!("name: {}", self.namespace),
+        );
+        let account = format!(
+            "kind: Account\nname: kubernetes/heron-prod-1\nconnection: {{context: {context}}}\n"
+        );
+        let module =
+            "kind: Module\ntype: aws/rds\nretry: {initial: 100ms, max: 200ms, attempts: 2}\n";
+        sandbox.write(
+            "source/trimtab/settings.yaml",
+            &format!("{account}---\n{module}"),
+        );
     }
 }

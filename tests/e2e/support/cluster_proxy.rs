@@ -29,21 +29,35 @@ impl ClusterProxy {
         let (calls, client) = (Arc::<Mutex<Vec<_>>>::default(), cluster::client());
         let seen = calls.clone();
         let address = listen(move |mut stream| {
-            let Some((head, body)) = read_http(&stream) else { return };
+            let Some((head, body)) = read_http(&stream) else {
+                return;
+            };
             let line = head[0].rsplit_once(' ').unwrap().0;
             if !admit((line, None)) {
                 return;
             } else if let Some((status, text)) = answer(&head, &body) {
-                return drop(write!(stream, "HTTP/1.1 {status} X\r\nconnection: close\r\n\r\n{text}"));
+                return drop(write!(
+                    stream,
+                    "HTTP/1.1 {status} X\r\nconnection: close\r\n\r\n{text}"
+                ));
             }
             let (method, route) = line.split_once(' ').unwrap();
-            let request =
-                client.request(method.parse().unwrap(), server_variable("TEST_KUBERNETES_URL") + route);
-            let request =
-                request.header("content-type", header(&head, "content-type").unwrap_or("application/json"));
-            let mut reply =
-                request.bearer_auth(server_variable("TEST_KUBERNETES_TOKEN")).body(body).send().unwrap();
-            seen.lock().unwrap().push((line.to_owned(), reply.status().as_u16()));
+            let request = client.request(
+                method.parse().unwrap(),
+                server_variable("TEST_KUBERNETES_URL") + route,
+            );
+            let request = request.header(
+                "content-type",
+                header(&head, "content-type").unwrap_or("application/json"),
+            );
+            let mut reply = request
+                .bearer_auth(server_variable("TEST_KUBERNETES_TOKEN"))
+                .body(body)
+                .send()
+                .unwrap();
+            seen.lock()
+                .unwrap()
+                .push((line.to_owned(), reply.status().as_u16()));
             if admit((line, Some(reply.status().as_u16()))) {
                 let _ = write!(
                     stream,
@@ -58,13 +72,25 @@ impl ClusterProxy {
 
     /// Adds a context that leads here. Of two with one name, the later wins.
     pub(crate) fn add_context(&self, sandbox: &mut Sandbox, context: &str) {
-        let (file, address) = (format!("kubeconfig-{}", self.address.replace(':', "-")), &self.address);
-        let clusters = format!("clusters: [{{name: proxy, cluster: {{server: 'http://{address}'}}}}]");
-        let contexts = format!("contexts: [{{name: {context}, context: {{cluster: proxy, user: admin}}}}]");
-        sandbox.write(&file, &format!("apiVersion: v1\nkind: Config\n{clusters}\n{contexts}\n"));
+        let (file, address) = (
+            format!("kubeconfig-{}", self.address.replace(':', "-")),
+            &self.address,
+        );
+        let clusters =
+            format!("clusters: [{{name: proxy, cluster: {{server: 'http://{address}'}}}}]");
+        let contexts =
+            format!("contexts: [{{name: {context}, context: {{cluster: proxy, user: admin}}}}]");
+        sandbox.write(
+            &file,
+            &format!("apiVersion: v1\nkind: Config\n{clusters}\n{contexts}\n"),
+        );
         sandbox.set(
             "KUBECONFIG",
-            format!("{}:{}", sandbox.file(&file).display(), server_variable("TEST_KUBECONFIG")),
+            format!(
+                "{}:{}",
+                sandbox.file(&file).display(),
+                server_variable("TEST_KUBECONFIG")
+            ),
         );
     }
 }

@@ -14,8 +14,11 @@ use super::proxy::{header, listen, read_http};
 use super::{Sandbox, eventually};
 
 pub(crate) const SECRET: &str = "client-secret-marker";
-pub(crate) const GATES: [&str; 3] =
-    ["api.openshift.com/gate-ocp", "api.openshift.com/gate-sts", "api.openshift.com/gate-ingress"];
+pub(crate) const GATES: [&str; 3] = [
+    "api.openshift.com/gate-ocp",
+    "api.openshift.com/gate-sts",
+    "api.openshift.com/gate-ingress",
+];
 
 type Reply = (u16, Value);
 
@@ -52,11 +55,32 @@ fn refusal(status: u16, reason: &str) -> Reply {
 fn fields_of(route: &str) -> &'static [&'static str] {
     match route.rsplit('/').next().unwrap() {
         "gate_agreements" => &["version_gate"],
-        "upgrade_policies" => {
-            &["version", "schedule_type", "next_run", "upgrade_type", "cluster_id", "node_pool_id"]
-        }
-        "machine_pools" => &["id", "instance_type", "subnets", "replicas", "autoscaling", "labels", "taints"],
-        _ => &["id", "aws_node_pool", "subnet", "replicas", "autoscaling", "labels", "taints"],
+        "upgrade_policies" => &[
+            "version",
+            "schedule_type",
+            "next_run",
+            "upgrade_type",
+            "cluster_id",
+            "node_pool_id",
+        ],
+        "machine_pools" => &[
+            "id",
+            "instance_type",
+            "subnets",
+            "replicas",
+            "autoscaling",
+            "labels",
+            "taints",
+        ],
+        _ => &[
+            "id",
+            "aws_node_pool",
+            "subnet",
+            "replicas",
+            "autoscaling",
+            "labels",
+            "taints",
+        ],
     }
 }
 
@@ -68,32 +92,50 @@ fn merge(item: &mut Value, body: &Value) {
 }
 
 impl State {
-    fn answer(&mut self, method: &str, route: &str, query: &BTreeMap<String, String>, body: &Value) -> Reply {
+    fn answer(
+        &mut self,
+        method: &str,
+        route: &str,
+        query: &BTreeMap<String, String>,
+        body: &Value,
+    ) -> Reply {
         if let Some(items) = self.lists.get(route).filter(|_| method == "GET") {
-            let named = query
-                .get("search")
-                .map(|search| search.strip_prefix("name = '").unwrap().trim_end_matches('\''));
+            let named = query.get("search").map(|search| {
+                search
+                    .strip_prefix("name = '")
+                    .unwrap()
+                    .trim_end_matches('\'')
+            });
             let [page, size] = ["page", "size"].map(|name| query[name].parse::<usize>().unwrap());
-            let found = items.iter().filter(|item| named.is_none_or(|name| item["name"] == name));
+            let found = items
+                .iter()
+                .filter(|item| named.is_none_or(|name| item["name"] == name));
             let items: Vec<&Value> = found.skip((page - 1) * size).take(size).collect();
-            return (200, json!({"page": page, "size": items.len(), "items": items}));
+            return (
+                200,
+                json!({"page": page, "size": items.len(), "items": items}),
+            );
         } else if method == "POST" {
             let open = self.open_gates(route, body);
             return match (open.is_empty(), query.contains_key("dryRun")) {
-                (false, _) => {
-                    (400, json!({"reason": "There are missing version gate agreements", "details": open}))
-                }
+                (false, _) => (
+                    400,
+                    json!({"reason": "There are missing version gate agreements", "details": open}),
+                ),
                 (true, true) => (204, Value::Null),
                 (true, false) => self.create(route, body),
             };
         }
-        let (of_state, route) = route.strip_suffix("/state").map_or((false, route), |policy| (true, policy));
+        let (of_state, route) = route
+            .strip_suffix("/state")
+            .map_or((false, route), |policy| (true, policy));
         let (list, id) = route.rsplit_once('/').unwrap();
-        let Some((items, place)) = self
-            .lists
-            .get_mut(list)
-            .and_then(|items| items.iter().position(|item| item["id"] == id).map(|place| (items, place)))
-        else {
+        let Some((items, place)) = self.lists.get_mut(list).and_then(|items| {
+            items
+                .iter()
+                .position(|item| item["id"] == id)
+                .map(|place| (items, place))
+        }) else {
             return refusal(404, "Not found");
         };
         match method {
@@ -128,50 +170,88 @@ impl State {
         let cluster = self.lists["clusters"]
             .iter()
             .find(|cluster| is_policy && cluster["id"] == route.split('/').nth(1).unwrap());
-        let Some(cluster) = cluster else { return Vec::new() };
-        let minor = |version: &Value| version.as_str().unwrap().rsplit_once('.').unwrap().0.to_owned();
-        let agreed = &self.lists[&format!("clusters/{}/gate_agreements", cluster["id"].as_str().unwrap())];
+        let Some(cluster) = cluster else {
+            return Vec::new();
+        };
+        let minor = |version: &Value| {
+            version
+                .as_str()
+                .unwrap()
+                .rsplit_once('.')
+                .unwrap()
+                .0
+                .to_owned()
+        };
+        let agreed = &self.lists[&format!(
+            "clusters/{}/gate_agreements",
+            cluster["id"].as_str().unwrap()
+        )];
         let is_open = |gate: &&Value| {
             let applies = gate["label"] == GATES[0]
                 || (gate["label"] == GATES[1] && cluster["aws"]["sts"]["enabled"] == true)
-                || gate["hidden_clusters"].as_array().is_some_and(|names| names.contains(&cluster["name"]));
+                || gate["hidden_clusters"]
+                    .as_array()
+                    .is_some_and(|names| names.contains(&cluster["name"]));
             applies
                 && gate["version_raw_id_prefix"] == minor(&policy["version"])
                 && gate["version_raw_id_prefix"] != minor(&cluster["version"]["raw_id"])
-                && agreed.iter().all(|agreement| agreement["version_gate"]["id"] != gate["id"])
+                && agreed
+                    .iter()
+                    .all(|agreement| agreement["version_gate"]["id"] != gate["id"])
         };
         self.lists["version_gates"].iter().filter(is_open).collect()
     }
 
     fn create(&mut self, route: &str, body: &Value) -> Reply {
-        let Some(items) = self.lists.get_mut(route) else { return refusal(404, "Not found") };
+        let Some(items) = self.lists.get_mut(route) else {
+            return refusal(404, "Not found");
+        };
         let mut item = json!({"id": format!("item-{}", self.writes.len())});
         merge(&mut item, body);
-        if let Some(field) =
-            body.as_object().unwrap().keys().find(|field| !fields_of(route).contains(&field.as_str()))
+        if let Some(field) = body
+            .as_object()
+            .unwrap()
+            .keys()
+            .find(|field| !fields_of(route).contains(&field.as_str()))
         {
             return refusal(400, &format!("Attribute '{field}' is not allowed"));
         } else if route.ends_with("upgrade_policies") {
-            if body["next_run"].as_str().unwrap().parse::<Timestamp>().unwrap()
+            if body["next_run"]
+                .as_str()
+                .unwrap()
+                .parse::<Timestamp>()
+                .unwrap()
                 < SystemClock.now() + Duration::from_secs(300)
             {
                 return refusal(400, "Upgrade can be scheduled at least 5 minutes from now");
             }
             // A classic policy's state has a route of its own.
-            item[if body["upgrade_type"].is_null() { "hidden_state" } else { "state" }] =
-                json!({"value": "scheduled"});
+            item[if body["upgrade_type"].is_null() {
+                "hidden_state"
+            } else {
+                "state"
+            }] = json!({"value": "scheduled"});
         }
         items.push(item.clone());
         (201, item)
     }
 
     fn serve(&mut self, head: &[String], body: &[u8]) -> Option<Reply> {
-        let [method, target, _] = head[0].split(' ').collect::<Vec<_>>()[..] else { panic!("{head:?}") };
+        let [method, target, _] = head[0].split(' ').collect::<Vec<_>>()[..] else {
+            panic!("{head:?}")
+        };
         let (route, query) = target.split_once('?').unwrap_or((target, ""));
-        let pairs = |text: &[u8]| url::form_urlencoded::parse(text).into_owned().collect::<BTreeMap<_, _>>();
+        let pairs = |text: &[u8]| {
+            url::form_urlencoded::parse(text)
+                .into_owned()
+                .collect::<BTreeMap<_, _>>()
+        };
         if self.quotes.is_some_and(|part| head[0].contains(part)) {
             let token = header(head, "authorization").unwrap_or_default();
-            return Some(refusal(403, &format!("denied: {token} {}", String::from_utf8_lossy(body))));
+            return Some(refusal(
+                403,
+                &format!("denied: {token} {}", String::from_utf8_lossy(body)),
+            ));
         } else if route == "/token" {
             let form = pairs(body);
             if (&*form["grant_type"], &*form["client_secret"]) != ("client_credentials", SECRET) {
@@ -182,7 +262,10 @@ impl State {
             }
             self.logins += 1;
             self.tokens.push(format!("token-marker-{}", self.logins));
-            return Some((200, json!({"access_token": self.tokens.last(), "expires_in": 900})));
+            return Some((
+                200,
+                json!({"access_token": self.tokens.last(), "expires_in": 900}),
+            ));
         } else if self
             .tokens
             .iter()
@@ -216,14 +299,28 @@ impl Ocm {
             gate("sts".into(), GATES[1], "4.19"),
             gate("other".into(), "example.test/gate", "4.19"),
         ]);
-        let lists = [("version_gates".to_owned(), gates.collect()), ("clusters".to_owned(), Vec::new())];
-        let state = Arc::new(Mutex::new(State { lists: lists.into(), ..State::default() }));
+        let lists = [
+            ("version_gates".to_owned(), gates.collect()),
+            ("clusters".to_owned(), Vec::new()),
+        ];
+        let state = Arc::new(Mutex::new(State {
+            lists: lists.into(),
+            ..State::default()
+        }));
         let shared = state.clone();
         let address = listen(move |mut stream| {
-            let Some((head, body)) = read_http(&stream) else { return };
+            let Some((head, body)) = read_http(&stream) else {
+                return;
+            };
             let reply = shared.lock().unwrap().serve(&head, &body);
-            let Some((status, body)) = reply else { return drop(read_http(&stream)) };
-            let body = if status == 204 { String::new() } else { body.to_string() };
+            let Some((status, body)) = reply else {
+                return drop(read_http(&stream));
+            };
+            let body = if status == 204 {
+                String::new()
+            } else {
+                body.to_string()
+            };
             let _ = write!(
                 stream,
                 "HTTP/1.1 {status} X\r\nconnection: close\r\ncontent-length: {}\r\n\r\n{body}",
@@ -238,7 +335,10 @@ impl Ocm {
             "source/account.yaml",
             &format!("kind: Account\nname: ocm/test\nconnection: {{{connection}}}\n"),
         );
-        sandbox.write(".trimtab/secrets.json", &json!({"ocm": {"secret": SECRET}}).to_string());
+        sandbox.write(
+            ".trimtab/secrets.json",
+            &json!({"ocm": {"secret": SECRET}}).to_string(),
+        );
         Self { url, state }
     }
 
@@ -274,7 +374,11 @@ impl Ocm {
     }
 
     pub(crate) fn writes(&self) -> Vec<String> {
-        self.state().writes.iter().map(|(call, _)| call.clone()).collect()
+        self.state()
+            .writes
+            .iter()
+            .map(|(call, _)| call.clone())
+            .collect()
     }
 
     /// `owner` is such as `a-id` or `a-id/node_pools/workers`.
@@ -288,8 +392,15 @@ impl Ocm {
 
     pub(crate) fn set_policy_state(&self, owner: &str, value: &str) {
         let mut state = self.state();
-        let policy = &mut state.lists.get_mut(&format!("clusters/{owner}/upgrade_policies")).unwrap()[0];
-        let field = if policy["state"].is_null() { "hidden_state" } else { "state" };
+        let policy = &mut state
+            .lists
+            .get_mut(&format!("clusters/{owner}/upgrade_policies"))
+            .unwrap()[0];
+        let field = if policy["state"].is_null() {
+            "hidden_state"
+        } else {
+            "state"
+        };
         policy[field] = json!({"value": value, "description": "As the test asked"});
     }
 
@@ -297,11 +408,20 @@ impl Ocm {
     #[track_caller]
     pub(crate) fn finish_upgrade(&self, owner: &str) {
         let (version, mut state) = (self.await_policy(owner)["version"].take(), self.state());
-        state.lists.get_mut(&format!("clusters/{owner}/upgrade_policies")).unwrap().clear();
+        state
+            .lists
+            .get_mut(&format!("clusters/{owner}/upgrade_policies"))
+            .unwrap()
+            .clear();
         let route = format!("clusters/{}", owner.trim_end_matches("/control_plane"));
         let (list, id) = route.rsplit_once('/').unwrap();
-        state.lists.get_mut(list).unwrap().iter_mut().find(|item| item["id"] == id).unwrap()["version"] =
-            json!({"raw_id": version});
+        state
+            .lists
+            .get_mut(list)
+            .unwrap()
+            .iter_mut()
+            .find(|item| item["id"] == id)
+            .unwrap()["version"] = json!({"raw_id": version});
     }
 }
 
@@ -311,7 +431,11 @@ pub(crate) fn rosa(commands: &[String], group: &str) -> Result<(), String> {
     let mut account_roles = "4.18";
     for command in commands {
         let flag = |name: &str| command.split(' ').skip_while(|word| *word != name).nth(1);
-        let newest = if flag("--channel-group").unwrap_or("stable") == group { "4.20" } else { "4.18" };
+        let newest = if flag("--channel-group").unwrap_or("stable") == group {
+            "4.20"
+        } else {
+            "4.18"
+        };
         let refusal = match command.split(' ').nth(2).unwrap() {
             "roles" if flag("--policy-version") > Some(newest) => {
                 "A valid policy version number must be specified"

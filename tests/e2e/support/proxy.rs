@@ -10,7 +10,13 @@ use serde_json::Value;
 /// `host:port` of a URL.
 pub(crate) fn authority(url: &str) -> String {
     let rest = url.split_once("://").unwrap().1;
-    rest.rsplit('@').next().unwrap().split('/').next().unwrap().to_owned()
+    rest.rsplit('@')
+        .next()
+        .unwrap()
+        .split('/')
+        .next()
+        .unwrap()
+        .to_owned()
 }
 
 pub(crate) fn listen(serve: impl Fn(TcpStream) + Send + Sync + 'static) -> String {
@@ -52,7 +58,10 @@ impl Link {
                 pump(&server, &client);
             });
         });
-        Self { url: url.replace(&authority(url), &address), open }
+        Self {
+            url: url.replace(&authority(url), &address),
+            open,
+        }
     }
 
     pub(crate) fn cut(&self) {
@@ -81,10 +90,14 @@ impl Call {
     pub(crate) fn forward(&self) -> Reply {
         let mut server = TcpStream::connect(&self.upstream).unwrap();
         let is_kept = |line: &&String| {
-            !["content-length:", "connection:"].iter().any(|name| line.to_lowercase().starts_with(name))
+            !["content-length:", "connection:"]
+                .iter()
+                .any(|name| line.to_lowercase().starts_with(name))
         };
-        let (head, body): (Vec<_>, _) =
-            (self.head.iter().filter(is_kept).cloned().collect(), self.body.to_string());
+        let (head, body): (Vec<_>, _) = (
+            self.head.iter().filter(is_kept).cloned().collect(),
+            self.body.to_string(),
+        );
         write!(
             server,
             "{}\r\nconnection: close\r\ncontent-length: {}\r\n\r\n{body}",
@@ -107,9 +120,13 @@ pub(crate) fn header<'a>(head: &'a [String], name: &str) -> Option<&'a str> {
 /// The head's lines, and the body.
 pub(crate) fn read_http(stream: &TcpStream) -> Option<(Vec<String>, Vec<u8>)> {
     let mut reader = BufReader::new(stream);
-    let head: Vec<String> =
-        (&mut reader).lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect();
-    let mut body = vec![0; header(&head, "content-length").map_or(Some(0), |length| length.parse().ok())?];
+    let head: Vec<String> = (&mut reader)
+        .lines()
+        .map_while(Result::ok)
+        .take_while(|line| !line.is_empty())
+        .collect();
+    let mut body =
+        vec![0; header(&head, "content-length").map_or(Some(0), |length| length.parse().ok())?];
     reader.read_exact(&mut body).ok()?;
     (!head.is_empty()).then_some((head, body))
 }
@@ -122,9 +139,21 @@ fn read_message(stream: &TcpStream) -> Option<(Vec<String>, Value)> {
 pub(crate) fn tamper(url: &str, answer: impl Fn(Call) -> Reply + Send + Sync + 'static) -> String {
     let upstream = authority(url);
     let address = listen(move |mut client| {
-        let Some((head, body)) = read_message(&client) else { return };
-        let operation = header(&head, "x-amz-target").unwrap().rsplit('.').next().unwrap().to_owned();
-        let (status, body) = answer(Call { operation, body, head, upstream: upstream.clone() });
+        let Some((head, body)) = read_message(&client) else {
+            return;
+        };
+        let operation = header(&head, "x-amz-target")
+            .unwrap()
+            .rsplit('.')
+            .next()
+            .unwrap()
+            .to_owned();
+        let (status, body) = answer(Call {
+            operation,
+            body,
+            head,
+            upstream: upstream.clone(),
+        });
         let (body, kind) = (body.to_string(), "application/x-amz-json-1.0");
         let _ = write!(
             client,

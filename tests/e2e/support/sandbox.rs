@@ -109,8 +109,11 @@ impl Sandbox {
     /// Declares the tests' Module; `rest` is more of its YAML, and may start with more of `env`.
     pub(crate) fn module(&self, rest: &str) {
         let script = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/e2e/support/module.sh");
-        let retry =
-            if rest.contains("retry:") { "" } else { "retry: {initial: 50ms, max: 100ms, attempts: 2}" };
+        let retry = if rest.contains("retry:") {
+            ""
+        } else {
+            "retry: {initial: 50ms, max: 100ms, attempts: 2}"
+        };
         let control = self.file("control");
         let text = format!(
             "kind: Module\ntype: test/thing\ncommand: [{script:?}]\n{retry}\nenv:\n  CONTROL: {control:?}\n{rest}\n"
@@ -125,7 +128,11 @@ impl Sandbox {
     /// Tells the module to `hold` or `fail`, as in `hold-db`.
     pub(crate) fn switch(&self, name: &str, on: bool) {
         let file = format!("control/{name}");
-        if on { self.write(&file, "") } else { fs::remove_file(self.file(&file)).unwrap() }
+        if on {
+            self.write(&file, "")
+        } else {
+            fs::remove_file(self.file(&file)).unwrap()
+        }
     }
 
     pub(crate) fn script(&self, name: &str, shell: &str) {
@@ -135,12 +142,19 @@ impl Sandbox {
     pub(crate) fn journal(&self) -> Vec<String> {
         // A line that is being appended may be seen in part.
         let text = self.read("control/journal");
-        text.split_inclusive('\n').filter_map(|line| line.strip_suffix('\n')).map(str::to_owned).collect()
+        text.split_inclusive('\n')
+            .filter_map(|line| line.strip_suffix('\n'))
+            .map(str::to_owned)
+            .collect()
     }
 
     /// Each run as `name Action generation`, in the order of starting.
     pub(crate) fn runs(&self) -> Vec<String> {
-        self.journal().iter().filter_map(|line| line.strip_prefix("start ")).map(str::to_owned).collect()
+        self.journal()
+            .iter()
+            .filter_map(|line| line.strip_prefix("start "))
+            .map(str::to_owned)
+            .collect()
     }
 
     #[track_caller]
@@ -162,7 +176,11 @@ impl Sandbox {
 
     pub(crate) fn program(&self, program: impl AsRef<Path>) -> Command {
         let mut command = Command::new(program.as_ref());
-        command.env_clear().envs(&self.env).current_dir(self.dir.path()).stdin(Stdio::null());
+        command
+            .env_clear()
+            .envs(&self.env)
+            .current_dir(self.dir.path())
+            .stdin(Stdio::null());
         command
     }
 
@@ -176,13 +194,23 @@ impl Sandbox {
     pub(crate) fn run(&self, line: &str) -> Ran {
         let output = self.trimtab(line).output().unwrap();
         let text = |bytes| String::from_utf8(bytes).unwrap();
-        Ran { code: output.status.code(), out: text(output.stdout), err: text(output.stderr) }
+        Ran {
+            code: output.status.code(),
+            out: text(output.stdout),
+            err: text(output.stderr),
+        }
     }
 
     #[track_caller]
     pub(crate) fn exits(&self, code: i32, line: &str) -> Ran {
         let ran = self.run(line);
-        assert_eq!(ran.code, Some(code), "trimtab {line}\n{}{}", ran.out, ran.err);
+        assert_eq!(
+            ran.code,
+            Some(code),
+            "trimtab {line}\n{}{}",
+            ran.out,
+            ran.err
+        );
         ran
     }
 
@@ -199,7 +227,12 @@ impl Sandbox {
     /// One field of each row.
     #[track_caller]
     pub(crate) fn column(&self, line: &str, field: &str) -> Vec<Value> {
-        self.json(line).as_array().unwrap().iter().map(|row| row[field].clone()).collect()
+        self.json(line)
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(|row| row[field].clone())
+            .collect()
     }
 
     #[track_caller]
@@ -228,22 +261,35 @@ impl Sandbox {
     }
 
     /// Changes a record as only the passing of time would.
-    pub(crate) fn age(&self, path: &str, change: impl Fn(&mut trimtab_schemas::Record) -> Option<()>) {
+    pub(crate) fn age(
+        &self,
+        path: &str,
+        change: impl Fn(&mut trimtab_schemas::Record) -> Option<()>,
+    ) {
         super::block_on(async {
             let store = self.store().await;
-            let record = store.get(&path.parse().unwrap()).await.unwrap().unwrap().unwrap();
+            let record = store
+                .get(&path.parse().unwrap())
+                .await
+                .unwrap()
+                .unwrap()
+                .unwrap();
             let changed = |record: &trimtab_schemas::Record| {
                 let mut record = record.clone();
                 change(&mut record).map(|()| record)
             };
-            trimtab_backends::store::records::update(&*store, &SystemClock, record, changed).await.unwrap();
+            trimtab_backends::store::records::update(&*store, &SystemClock, record, changed)
+                .await
+                .unwrap();
         });
     }
 
     #[cfg(feature = "servers")]
     pub(crate) fn end_lease(&self, path: &str) {
         self.age(path, |record| {
-            let trimtab_schemas::Place::Worker(lease) = &mut record.run.as_mut()?.place else { return None };
+            let trimtab_schemas::Place::Worker(lease) = &mut record.run.as_mut()?.place else {
+                return None;
+            };
             (lease.until, record.due.as_mut()?.at) = Default::default();
             Some(())
         });
@@ -253,7 +299,12 @@ impl Sandbox {
         let log = self.file(&format!("process-{}.log", SystemClock.fresh_id()));
         let file = File::create(&log).unwrap();
         Process {
-            child: self.trimtab(line).stdout(file.try_clone().unwrap()).stderr(file).spawn().unwrap(),
+            child: self
+                .trimtab(line)
+                .stdout(file.try_clone().unwrap())
+                .stderr(file)
+                .spawn()
+                .unwrap(),
             log,
         }
     }
@@ -296,20 +347,35 @@ impl Process {
 
     #[track_caller]
     pub(crate) fn await_log(&self, text: &str) {
-        eventually(&format!("{text:?} in the log"), || self.log().contains(text));
+        eventually(&format!("{text:?} in the log"), || {
+            self.log().contains(text)
+        });
     }
 
     /// For a process that was told to listen on port 0.
     #[track_caller]
     pub(crate) fn url(&self) -> String {
         self.await_log("address=");
-        format!("http://{}", self.log().split("address=").nth(1).unwrap().split_whitespace().next().unwrap())
+        format!(
+            "http://{}",
+            self.log()
+                .split("address=")
+                .nth(1)
+                .unwrap()
+                .split_whitespace()
+                .next()
+                .unwrap()
+        )
     }
 
     #[track_caller]
     pub(crate) fn await_metric(&self, line: &str) {
         eventually(line, || {
-            reqwest::blocking::get(self.url() + "/metrics").unwrap().text().unwrap().contains(line)
+            reqwest::blocking::get(self.url() + "/metrics")
+                .unwrap()
+                .text()
+                .unwrap()
+                .contains(line)
         });
     }
 

@@ -28,7 +28,8 @@ impl Setup {
         #[cfg(feature = "servers")]
         let dynamodb = || {
             // Without these the SDK would turn to the real service.
-            let _endpoints = ["AWS_ENDPOINT_URL_DYNAMODB", "AWS_ENDPOINT_URL_SQS"].map(server_variable);
+            let _endpoints =
+                ["AWS_ENDPOINT_URL_DYNAMODB", "AWS_ENDPOINT_URL_SQS"].map(server_variable);
             format!("dynamodb://{name}")
         };
         match self {
@@ -38,9 +39,15 @@ impl Setup {
             #[cfg(feature = "servers")]
             Self::SqsFifo => (dynamodb(), format!("sqs://{name}.fifo")),
             #[cfg(feature = "servers")]
-            Self::RabbitMq => (dynamodb(), format!("{}?queue={name}", server_variable("TEST_AMQP_URL"))),
+            Self::RabbitMq => (
+                dynamodb(),
+                format!("{}?queue={name}", server_variable("TEST_AMQP_URL")),
+            ),
             #[cfg(feature = "servers")]
-            Self::RabbitMq3 => (dynamodb(), format!("{}?queue={name}", server_variable("TEST_AMQP_3_URL"))),
+            Self::RabbitMq3 => (
+                dynamodb(),
+                format!("{}?queue={name}", server_variable("TEST_AMQP_3_URL")),
+            ),
         }
     }
 }

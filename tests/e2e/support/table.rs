@@ -5,9 +5,13 @@ use serde_json::{Value, json};
 use super::{Sandbox, server_variable};
 
 /// A row as qontract-reconcile writes it.
-pub(crate) fn their_row(name: &str) -> Value {
+pub(crate) fn qontract_row(name: &str) -> Value {
     let vectors = super::tree::vector_lines("state-items.jsonl");
-    vectors.into_iter().find(|vector| vector["name"] == name).unwrap()["item"].take()
+    vectors
+        .into_iter()
+        .find(|vector| vector["name"] == name)
+        .unwrap()["item"]
+        .take()
 }
 
 /// Calls DynamoDB with boto3, as a client that knows nothing of trimtab.
@@ -22,7 +26,11 @@ pub(crate) fn dynamodb(sandbox: &Sandbox, method: &str, mut arguments: Value) ->
         .args(["-c", script, method, &arguments.to_string()])
         .output()
         .unwrap();
-    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    assert!(
+        output.status.success(),
+        "{}",
+        String::from_utf8_lossy(&output.stderr)
+    );
     serde_json::from_slice(&output.stdout).unwrap()
 }
 
@@ -34,6 +42,13 @@ pub(crate) fn put_items(sandbox: &Sandbox, suffix: &str, items: &[Value]) {
                   [client.put_item(TableName=sys.argv[1], Item=item) for item in items]";
     sandbox.write("items.json", &json!(items).to_string());
     let mut python = sandbox.program(server_variable("TEST_PYTHON"));
-    let output = python.args(["-c", script, &format!("{}{suffix}", sandbox.name)]).output().unwrap();
-    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    let output = python
+        .args(["-c", script, &format!("{}{suffix}", sandbox.name)])
+        .output()
+        .unwrap();
+    assert!(
+        output.status.success(),
+        "{}",
+        String::from_utf8_lossy(&output.stderr)
+    );
 }

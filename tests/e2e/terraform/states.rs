@@ -31,8 +31,16 @@ fn module(sandbox: &Sandbox, more: &str) {
 }
 
 fn own_backend(sandbox: &Sandbox, kind: &str, settings: &[(&str, &str)]) {
-    let style = if kind == "s3" { "region = \"us-east-1\"\nuse_path_style = true\n" } else { "" };
-    let settings = String::from_iter(settings.iter().map(|(name, value)| format!("{name} = \"{value}\"\n")));
+    let style = if kind == "s3" {
+        "region = \"us-east-1\"\nuse_path_style = true\n"
+    } else {
+        ""
+    };
+    let settings = String::from_iter(
+        settings
+            .iter()
+            .map(|(name, value)| format!("{name} = \"{value}\"\n")),
+    );
     sandbox.write(
         "source/code/backend.tf",
         &format!("terraform {{\nbackend \"{kind}\" {{\n{style}{settings}}}\n}}\n"),
@@ -58,10 +66,15 @@ fn a_partial_block_is_completed_by_the_module_and_without_a_key_nothing_is_creat
         &sandbox,
         &format!("tofu init -backend-config=bucket={bucket} -backend-config=key=dev/a"),
     );
-    sandbox.exits(1, "validate source").says("its folder's s3 backend names no bucket");
+    sandbox
+        .exits(1, "validate source")
+        .says("its folder's s3 backend names no bucket");
     module(&sandbox, &format!("backend: {{s3: {{bucket: {bucket}}}}}"));
     sandbox.up(1).says("held").says("give its `key`");
-    module(&sandbox, &format!("backend: {{s3: {{bucket: {bucket}, key: '{{account}}/{{identifier}}'}}}}"));
+    module(
+        &sandbox,
+        &format!("backend: {{s3: {{bucket: {bucket}, key: '{{account}}/{{identifier}}'}}}}"),
+    );
     sandbox.up(0);
     assert_eq!(id(&sandbox), first);
 
@@ -72,13 +85,20 @@ fn a_partial_block_is_completed_by_the_module_and_without_a_key_nothing_is_creat
 #[test]
 fn the_spec_reaches_a_variable_in_the_block() {
     let (sandbox, bucket) = with_bucket();
-    own_backend(&sandbox, "s3", &[("bucket", &bucket), ("key", "size-${var.size}")]);
+    own_backend(
+        &sandbox,
+        "s3",
+        &[("bucket", &bucket), ("key", "size-${var.size}")],
+    );
     sandbox.declare(&["a", "b"].map(|name| {
         format!("{{kind: Resource, path: aws/dev/thing/{name}, spec: {{size: {name}}}}}\n---\n")
     }));
     sandbox.up(0);
     by_hand(&sandbox, "source/code", "tofu init -var=size=a");
-    assert_eq!(id(&sandbox), by_hand(&sandbox, "source/code", "tofu output -var=size=a -raw id"));
+    assert_eq!(
+        id(&sandbox),
+        by_hand(&sandbox, "source/code", "tofu output -var=size=a -raw id")
+    );
 }
 
 #[test]
@@ -87,31 +107,45 @@ fn two_resources_are_refused_one_state_also_across_sources() {
     own_backend(&sandbox, "s3", &[("bucket", &bucket), ("key", "one")]);
     let second = "{kind: Resource, path: aws/dev/thing/b, spec: {size: 2}}";
     sandbox.write("source/second.yaml", second);
-    sandbox.exits(1, "validate source").says("it would share one Terraform state with aws/dev/thing/b");
+    sandbox
+        .exits(1, "validate source")
+        .says("it would share one Terraform state with aws/dev/thing/b");
     sandbox.exits(1, "apply source");
     assert_eq!(sandbox.json("status"), json!([]));
 
     sandbox.write("source/second.yaml", "");
     sandbox.ok("apply source");
     let module = "{kind: Module, type: aws/thing, terraform: ../source/code}";
-    sandbox.write("other/all.yaml", &format!("[{{kind: Source, name: other}}, {module}, {second}]"));
-    sandbox.exits(1, "apply other").says(&format!("where that of {PATH} is"));
+    sandbox.write(
+        "other/all.yaml",
+        &format!("[{{kind: Source, name: other}}, {module}, {second}]"),
+    );
+    sandbox
+        .exits(1, "apply other")
+        .says(&format!("where that of {PATH} is"));
 }
 
 #[test]
 fn a_state_in_the_folder_is_used_where_it_is_and_refused_if_workers_could_not_share_it() {
     for path in [None, Some("../kept/a.tfstate")] {
         let (sandbox, _) = with_bucket();
-        path.iter().for_each(|path| own_backend(&sandbox, "local", &[("path", path)]));
+        path.iter()
+            .for_each(|path| own_backend(&sandbox, "local", &[("path", path)]));
         let first = made_by_hand(&sandbox, "tofu init");
         declare(&sandbox, "size: large", "");
         sandbox.up(0);
         assert_eq!(id(&sandbox), first);
-        by_hand(&sandbox, "source/code", "tofu plan -detailed-exitcode -var=size=large");
+        by_hand(
+            &sandbox,
+            "source/code",
+            "tofu plan -detailed-exitcode -var=size=large",
+        );
 
         let shared = Sandbox::new(Setup::Sqs);
         sandbox.write("source/account.yaml", "");
-        shared.exits(1, &format!("apply {}", sandbox.file("source").display())).says("workers cannot share");
+        shared
+            .exits(1, &format!("apply {}", sandbox.file("source").display()))
+            .says("workers cannot share");
     }
 }
 
@@ -128,11 +162,16 @@ fn a_state_follows_each_change_of_backend_with_either_tool() {
         let (first, local) = (id(&sandbox), sandbox.read(STATE));
 
         set(&in_bucket(&bucket), 2);
-        sandbox.ok("plan source --run").says("a run would carry it").says("update terraform_data.it");
+        sandbox
+            .ok("plan source --run")
+            .says("a run would carry it")
+            .says("update terraform_data.it");
         assert_eq!(sandbox.read(STATE), local);
         sandbox.up(0);
         assert_eq!(id(&sandbox), first);
-        sandbox.ok(&format!("why {PATH}")).says(&format!("the s3 backend, bucket {bucket}"));
+        sandbox
+            .ok(&format!("why {PATH}"))
+            .says(&format!("the s3 backend, bucket {bucket}"));
 
         set("", 3);
         sandbox.up(0);
@@ -165,7 +204,10 @@ fn a_backend_that_holds_another_state_is_refused() {
     own_backend(&sandbox, "s3", &[("bucket", &bucket), ("key", "taken")]);
     let other = made_by_hand(&sandbox, "tofu init");
     sandbox.up(1).says("which holds another state");
-    assert_eq!(other, by_hand(&sandbox, "source/code", "tofu output -raw id"));
+    assert_eq!(
+        other,
+        by_hand(&sandbox, "source/code", "tofu output -raw id")
+    );
 }
 
 #[test]
@@ -173,38 +215,67 @@ fn a_root_that_people_ran_in_a_workspace_or_with_a_var_file_is_held_until_the_mo
     let (sandbox, bucket) = with_bucket();
     own_backend(&sandbox, "s3", &[("bucket", &bucket), ("key", "state")]);
     sandbox.write("source/code/env/dev.tfvars", "size = 4");
-    for line in ["tofu init", "tofu workspace new dev", "tofu apply -auto-approve -var-file=env/dev.tfvars"] {
+    for line in [
+        "tofu init",
+        "tofu workspace new dev",
+        "tofu apply -auto-approve -var-file=env/dev.tfvars",
+    ] {
         by_hand(&sandbox, "source/code", line);
     }
     sandbox.up(1).says("its backend has other workspaces (dev)");
     module(&sandbox, "workspace: dve");
-    sandbox.ok("plan source --run").says("there is no workspace `dve`");
+    sandbox
+        .ok("plan source --run")
+        .says("there is no workspace `dve`");
     assert!(!by_hand(&sandbox, "source/code", "tofu workspace list").contains("dve"));
     sandbox.up(1).says("its workspace `dve` holds no state");
     module(&sandbox, "workspace: '{account}'");
     sandbox.up(1).says("dev.tfvars is not read");
-    module(&sandbox, "workspace: '{account}'\nvar_files: [env/dev.tfvars]");
+    module(
+        &sandbox,
+        "workspace: '{account}'\nvar_files: [env/dev.tfvars]",
+    );
     sandbox.up(0);
     sandbox.ok(&format!("logs {PATH}")).says("no changes");
-    assert_eq!(id(&sandbox), by_hand(&sandbox, "source/code", "tofu output -raw id"));
+    assert_eq!(
+        id(&sandbox),
+        by_hand(&sandbox, "source/code", "tofu output -raw id")
+    );
 }
 
 #[test]
 fn a_renamed_resource_takes_its_state_along_and_leaves_none_for_the_next_at_its_path() {
     for is_in_s3 in [false, true] {
         let (sandbox, bucket) = with_bucket();
-        module(&sandbox, &if is_in_s3 { in_bucket(&bucket) } else { String::new() });
+        module(
+            &sandbox,
+            &if is_in_s3 {
+                in_bucket(&bucket)
+            } else {
+                String::new()
+            },
+        );
         sandbox.up(0);
         let first = id(&sandbox);
         let moved = format!("{{kind: Resource, path: aws/dev/thing/b, moved_from: {PATH}}}\n---\n");
         sandbox.declare(std::slice::from_ref(&moved));
         sandbox.ok("apply source");
-        sandbox.declare(&[moved, format!("{{kind: Resource, path: {PATH}, spec: {{size: 2}}}}")]);
+        sandbox.declare(&[
+            moved,
+            format!("{{kind: Resource, path: {PATH}, spec: {{size: 2}}}}"),
+        ]);
         sandbox.up(1).says("where that of aws/dev/thing/b is");
         sandbox.up(0);
         assert_eq!(sandbox.json("outputs aws/dev/thing/b")["id"], first);
         assert_ne!(id(&sandbox), first);
-        assert_eq!(sandbox.json(&format!("outputs {PATH}")).as_object().unwrap().len(), 1);
+        assert_eq!(
+            sandbox
+                .json(&format!("outputs {PATH}"))
+                .as_object()
+                .unwrap()
+                .len(),
+            1
+        );
     }
 }
 
@@ -215,20 +286,35 @@ fn a_person_may_approve_a_new_state_at_the_default_key() {
     sandbox.up(1).says("held");
     approve(&sandbox);
     sandbox.up(0);
-    by_hand(&sandbox, "source/code", &format!("tofu init -backend-config=key={PATH}/terraform.tfstate"));
-    assert_eq!(id(&sandbox), by_hand(&sandbox, "source/code", "tofu output -raw id"));
+    by_hand(
+        &sandbox,
+        "source/code",
+        &format!("tofu init -backend-config=key={PATH}/terraform.tfstate"),
+    );
+    assert_eq!(
+        id(&sandbox),
+        by_hand(&sandbox, "source/code", "tofu output -raw id")
+    );
 }
 
 #[test]
 fn a_new_resource_is_refused_the_stale_copy_that_a_rename_left() {
     let (sandbox, bucket) = with_bucket();
-    module(&sandbox, &in_bucket(&bucket).replace("region", "key: '{account}/{identifier}', region"));
+    module(
+        &sandbox,
+        &in_bucket(&bucket).replace("region", "key: '{account}/{identifier}', region"),
+    );
     sandbox.up(0);
     let moved = format!("{{kind: Resource, path: aws/dev/thing/b, moved_from: {PATH}}}\n---\n");
     sandbox.declare(std::slice::from_ref(&moved));
     sandbox.up(0);
-    sandbox.declare(&[moved, format!("{{kind: Resource, path: {PATH}, spec: {{size: 2}}}}")]);
-    sandbox.up(1).says("holds a stale copy of the state of aws/dev/thing/b");
+    sandbox.declare(&[
+        moved,
+        format!("{{kind: Resource, path: {PATH}, spec: {{size: 2}}}}"),
+    ]);
+    sandbox
+        .up(1)
+        .says("holds a stale copy of the state of aws/dev/thing/b");
 }
 
 #[test]
@@ -238,15 +324,28 @@ fn a_state_is_followed_if_the_run_that_carried_it_could_not_say_so() {
         sandbox.up(0);
         let (first, between) = (id(&sandbox), "aws/dev/thing/b");
         let memory = crate::support::block_on(async {
-            sandbox.store().await.get(&PATH.parse().unwrap()).await.unwrap().unwrap().unwrap().observed.memory
+            sandbox
+                .store()
+                .await
+                .get(&PATH.parse().unwrap())
+                .await
+                .unwrap()
+                .unwrap()
+                .unwrap()
+                .observed
+                .memory
         });
-        sandbox.declare(&[format!("{{kind: Resource, path: {between}, moved_from: {PATH}}}")]);
+        sandbox.declare(&[format!(
+            "{{kind: Resource, path: {between}, moved_from: {PATH}}}"
+        )]);
         sandbox.up(0);
         sandbox.age(between, |record| {
             record.observed.memory = memory.clone();
             Some(())
         });
-        sandbox.declare(&[format!("{{kind: Resource, path: {next}, moved_from: {between}}}")]);
+        sandbox.declare(&[format!(
+            "{{kind: Resource, path: {next}, moved_from: {between}}}"
+        )]);
         sandbox.up(0);
         assert_eq!(sandbox.json(&format!("outputs {next}"))["id"], first);
     }
@@ -270,7 +369,10 @@ fn a_state_in_a_folder_that_serves_several_resources_goes_to_one_of_them() {
     let (sandbox, bucket) = with_bucket();
     let first = made_by_hand(&sandbox, "tofu init");
     module(&sandbox, &in_bucket(&bucket));
-    sandbox.write("source/second.yaml", "{kind: Resource, path: aws/dev/thing/b, spec: {size: 2}}");
+    sandbox.write(
+        "source/second.yaml",
+        "{kind: Resource, path: aws/dev/thing/b, spec: {size: 2}}",
+    );
     sandbox.up(1).says("nothing shows whose that is");
     let _worker = sandbox.worker();
     sandbox.ok(&format!("apply source --only {PATH} --wait --timeout 120s"));
@@ -292,8 +394,14 @@ fn a_workspaces_state_goes_to_a_new_backend_and_back_over_the_copy_that_it_left(
     let (sandbox, bucket) = with_bucket();
     by_hand(&sandbox, "source/code", "tofu workspace new dev");
     let first = made_by_hand(&sandbox, "tofu init");
-    for (size, backend) in
-        [String::new(), in_bucket(&bucket), in_bucket(&bucket), String::new()].iter().enumerate()
+    for (size, backend) in [
+        String::new(),
+        in_bucket(&bucket),
+        in_bucket(&bucket),
+        String::new(),
+    ]
+    .iter()
+    .enumerate()
     {
         module(&sandbox, &format!("workspace: dev\n{backend}"));
         declare(&sandbox, &format!("size: {size}"), "");
@@ -308,7 +416,12 @@ fn an_ignored_state_is_found_from_another_working_tree() {
     sandbox.write("source/.gitignore", "*.tfstate*\n.terraform\n");
     let first = made_by_hand(&sandbox, "tofu init");
     let commit = "git -c user.name=a -c user.email=a@example.test commit -qm all";
-    for line in ["git init -q", "git add .", commit, "git worktree add -q ../other"] {
+    for line in [
+        "git init -q",
+        "git add .",
+        commit,
+        "git worktree add -q ../other",
+    ] {
         by_hand(&sandbox, "source", line);
     }
     sandbox.ok("up other");

@@ -16,7 +16,10 @@ fn it_keeps_its_state_and_its_working_directory_and_the_upgrade_starts_no_run() 
         ("main.tf", "source/code/main.tf"),
     ] {
         sandbox.write(place, "");
-        let fixture = format!("{}/tests/stored/format-1-terraform/{stored}", env!("CARGO_MANIFEST_DIR"));
+        let fixture = format!(
+            "{}/tests/stored/format-1-terraform/{stored}",
+            env!("CARGO_MANIFEST_DIR")
+        );
         std::fs::copy(fixture, sandbox.file(place)).unwrap();
     }
     sandbox.write("source/code/.gitignore", "*-key.json\n");
@@ -26,12 +29,23 @@ fn it_keeps_its_state_and_its_working_directory_and_the_upgrade_starts_no_run() 
     for _ in 0..2 {
         sandbox.up(0).says("1 ready; nothing ran");
     }
-    sandbox.edit("source/code/main.tf", "output", "output \"more\" { value = 1 }\noutput");
+    sandbox.edit(
+        "source/code/main.tf",
+        "output",
+        "output \"more\" { value = 1 }\noutput",
+    );
     sandbox.up(0).says("1 ran");
     assert_eq!(id(&sandbox), first);
 
     sandbox.edit("source/code/main.tf", "never-used", "../used");
     sandbox.up(0);
-    sandbox.ok(&format!("logs {PATH}")).says("carried its state").says("no changes");
-    assert!(sandbox.read("source/used.tfstate").contains(first.as_str().unwrap()));
+    sandbox
+        .ok(&format!("logs {PATH}"))
+        .says("carried its state")
+        .says("no changes");
+    assert!(
+        sandbox
+            .read("source/used.tfstate")
+            .contains(first.as_str().unwrap())
+    );
 }

@@ -10,31 +10,26 @@ use serde_json::Value;
 use trimtab_backends::Store;
 use trimtab_backends::secrets::Entries;
 use trimtab_backends::store::{contents, records};
+use trimtab_effects::snapshot_input::Wanted;
 use trimtab_engine::Known;
-use trimtab_schemas::{Output, OutputRef, Outputs, Record, SecretEntry, StatePath, Success};
+use trimtab_schemas::{Output, Outputs, Record, RunError, SecretEntry, StatePath, Success};
 
-use super::{ParentOutputs, Unresolvable, output_references};
 use crate::error::Result;
-
-/// Parent → the names of all the outputs that are read of it.
-pub(super) type Wanted = BTreeMap<StatePath, BTreeSet<String>>;
-
-/// The parents of which `spec` reads more than the `plain` outputs.
-pub(super) fn with_sensitive_outputs(spec: &Value, plain: &ParentOutputs) -> Wanted {
-    let mut wanted = Wanted::new();
-    for OutputRef { path, key } in output_references(spec) {
-        wanted.entry(path).or_default().insert(key);
-    }
-    wanted.retain(|path, keys| {
-        !plain.get(path).is_some_and(|plain| keys.iter().all(|key| plain.contains_key(key)))
-    });
-    wanted
-}
 
 /// The latest success of the parent that a spec calls `path`. A spec that was stored before a move has the former path.
 pub(super) fn success_of<'a>(parents: &'a Known, path: &StatePath) -> Option<&'a Success> {
-    let moved = || parents.values().flatten().find(|parent| parent.former_paths.contains(path));
-    parents.get(path).map_or_else(moved, Option::as_ref)?.observed.success.as_ref()
+    let moved = || {
+        parents
+            .values()
+            .flatten()
+            .find(|parent| parent.former_paths.contains(path))
+    };
+    parents
+        .get(path)
+        .map_or_else(moved, Option::as_ref)?
+        .observed
+        .success
+        .as_ref()
 }
 
 /// Of each parent's latest success: the wanted outputs, and the entry that holds the sensitive values.
@@ -46,9 +41,12 @@ impl Latest {
         if wanted.is_empty() {
             return Ok(Self(found));
         }
-        let linked = BTreeSet::from_iter(record.links.keys().chain(&record.desired.declared.parents));
+        let linked =
+            BTreeSet::from_iter(record.links.keys().chain(&record.desired.declared.parents));
         let has_moved = wanted.keys().any(|path| !linked.contains(path));
-        let paths = linked.into_iter().filter(|path| has_moved || wanted.contains_key(*path));
+        let paths = linked
+            .into_iter()
+            .filter(|path| has_moved || wanted.contains_key(*path));
         let parents = records::get_each(store, &Vec::from_iter(paths.cloned())).await?;
         for (path, keys) in wanted {
             if let Some(success) = success_of(&parents, path) {
@@ -56,7 +54,10 @@ impl Latest {
                 outputs.retain(|key, _| keys.contains(key));
                 found.insert(
                     path.clone(),
-                    (outputs, success.sensitive_outputs.as_ref().map(SecretEntry::latest)),
+                    (
+                        outputs,
+                        success.sensitive_outputs.as_ref().map(SecretEntry::latest),
+                    ),
                 );
             }
         }
@@ -73,19 +74,32 @@ impl Latest {
         parent: &StatePath,
         keys: &BTreeSet<String>,
         entries: &Entries,
-    ) -> Result<Outputs, Unresolvable> {
-        let (outputs, entry) =
-            self.0.get(parent).ok_or_else(|| format!("{parent} has no outputs any more"))?;
+    ) -> Result<Outputs, RunError> {
+        let (outputs, entry) = self
+            .0
+            .get(parent)
+            .ok_or_else(|| format!("{parent} has no outputs any more"))?;
         let output_of = |key: &String| {
-            let output =
-                outputs.get(key).ok_or_else(|| format!("{parent} no longer has an output `{key}`"))?;
+            let output = outputs
+                .get(key)
+                .ok_or_else(|| format!("{parent} no longer has an output `{key}`"))?;
             let Some(entry) = entry.as_ref().filter(|_| output.sensitive) else {
                 return Ok((key.clone(), output.clone()));
             };
             let value = entries.fields(entry).and_then(|fields| fields.get(key));
-            let value = value
-                .ok_or_else(|| format!("sensitive output `{key}` of {parent} {}", entries.absence(entry)))?;
-            Ok((key.clone(), Output { value: value.clone(), sensitive: true }))
+            let value = value.ok_or_else(|| {
+                format!(
+                    "sensitive output `{key}` of {parent} {}",
+                    entries.absence(entry)
+                )
+            })?;
+            Ok((
+                key.clone(),
+                Output {
+                    value: value.clone(),
+                    sensitive: true,
+                },
+            ))
         };
         keys.iter().map(output_of).collect()
     }
@@ -95,17 +109,26 @@ impl Latest {
 /// applied work has. Such a run takes the latest if only sensitive values have changed, as when a password was
 /// rotated. If plain ones have changed too, the latest may describe something else, such as another server.
 pub(super) fn choose(
-    latest: Result<Outputs, Unresolvable>,
+    latest: Result<Outputs, RunError>,
     applied: Option<Outputs>,
     in_snapshot: Option<&BTreeMap<String, Value>>,
-) -> Result<Outputs, Unresolvable> {
-    let Some(applied) = applied else { return latest };
-    let Ok(latest) = latest else { return Ok(applied) };
+) -> Result<Outputs, RunError> {
+    let Some(applied) = applied else {
+        return latest;
+    };
+    let Ok(latest) = latest else {
+        return Ok(applied);
+    };
     let is_latest =
         |key: &String, value: &Value| latest.get(key).is_some_and(|output| output.value == *value);
-    let matches_applied =
-        applied.iter().all(|(key, output)| output.sensitive || is_latest(key, &output.value));
+    let matches_applied = applied
+        .iter()
+        .all(|(key, output)| output.sensitive || is_latest(key, &output.value));
     let matches_snapshot =
         in_snapshot.is_some_and(|plain| plain.iter().all(|(key, value)| is_latest(key, value)));
-    Ok(if matches_applied || matches_snapshot { latest } else { applied })
+    Ok(if matches_applied || matches_snapshot {
+        latest
+    } else {
+        applied
+    })
 }

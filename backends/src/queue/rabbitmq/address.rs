@@ -30,17 +30,27 @@ impl RabbitAddress {
         if !url.has_host() || url[url::Position::BeforePath..].contains('@') {
             return Err(MALFORMED);
         }
-        let option =
-            |name| url.query_pairs().find(|(key, _)| key == name).map(|(_, value)| value.into_owned());
+        let option = |name| {
+            url.query_pairs()
+                .find(|(key, _)| key == name)
+                .map(|(_, value)| value.into_owned())
+        };
         let ca_file = option("cacertfile").map(|file| base.join(file));
         let queue = option("queue").filter(|name| (1..=NAME_BYTES).contains(&name.len()));
-        let queue = queue.ok_or(AddressError("name the queue with `?queue=NAME`, in up to 244 bytes"))?;
+        let queue = queue.ok_or(AddressError(
+            "name the queue with `?queue=NAME`, in up to 244 bytes",
+        ))?;
         if url.path().len() <= 1 {
             url.set_path("/%2f");
         }
         let place = &url[url::Position::BeforeHost..url::Position::AfterPath];
         let shown = format!("{}://{place}?queue={queue}", url.scheme());
-        let address = Self { url: url.into(), shown, queue, ca_file };
+        let address = Self {
+            url: url.into(),
+            shown,
+            queue,
+            ca_file,
+        };
         address.uri().map(|_| address).ok_or(MALFORMED)
     }
 

@@ -26,17 +26,29 @@ impl RabbitConsumer {
         let queue = Role::Lane(lane).queue_name(&broker.address.queue);
         // Twice the capacity keeps the next delivery at hand while an ack travels.
         let prefetch = (2 * capacity).clamp(1, 2000) as u16;
-        Self { broker, queue, prefetch, subscription: None }
+        Self {
+            broker,
+            queue,
+            prefetch,
+            subscription: None,
+        }
     }
 
     async fn subscribe(&self) -> Result<(Channel, lapin::Consumer)> {
         let channel = self.broker.channel().await?;
         let subscribe = async {
-            channel.basic_qos(self.prefetch, BasicQosOptions::default()).await?;
+            channel
+                .basic_qos(self.prefetch, BasicQosOptions::default())
+                .await?;
             let (options, arguments) = (BasicConsumeOptions::default(), FieldTable::default());
-            channel.basic_consume(self.queue.as_str().into(), "".into(), options, arguments).await
+            channel
+                .basic_consume(self.queue.as_str().into(), "".into(), options, arguments)
+                .await
         };
-        let stream = self.broker.call(&format!("consume {}", self.queue), subscribe).await?;
+        let stream = self
+            .broker
+            .call(&format!("consume {}", self.queue), subscribe)
+            .await?;
         Ok((channel, stream))
     }
 }
@@ -53,11 +65,21 @@ impl Consumer for RabbitConsumer {
         let failure = loop {
             match next {
                 None if channel.status().connected() => return Ok(deliveries),
-                Some(Some(Ok(message))) => deliveries.push(delivery(&self.broker, channel, message)),
+                Some(Some(Ok(message))) => {
+                    deliveries.push(delivery(&self.broker, channel, message))
+                }
                 Some(Some(Err(error))) => break self.broker.failure("receive", &error),
-                _ => break self.broker.error("receive", "the broker ended the subscription"),
+                _ => {
+                    break self
+                        .broker
+                        .error("receive", "the broker ended the subscription");
+                }
             }
-            next = if deliveries.len() < max { stream.next().now_or_never() } else { None };
+            next = if deliveries.len() < max {
+                stream.next().now_or_never()
+            } else {
+                None
+            };
         };
         // What was already taken comes again: the channel closes when the last of it is dropped.
         self.subscription = None;
@@ -65,14 +87,22 @@ impl Consumer for RabbitConsumer {
     }
 }
 
-fn delivery(broker: &Arc<Broker>, channel: &Channel, message: lapin::message::Delivery) -> Delivery {
+fn delivery(
+    broker: &Arc<Broker>,
+    channel: &Channel,
+    message: lapin::message::Delivery,
+) -> Delivery {
     let earlier = match header(&message.properties, "x-delivery-count") {
         Some(AMQPValue::LongLongInt(count)) => u32::try_from(*count).unwrap_or(0),
         Some(AMQPValue::LongInt(count)) => u32::try_from(*count).unwrap_or(0),
         _ => 0,
     };
     Delivery {
-        broker_id: message.properties.message_id().as_ref().map(ToString::to_string),
+        broker_id: message
+            .properties
+            .message_id()
+            .as_ref()
+            .map(ToString::to_string),
         attempt: earlier.saturating_add(1),
         body: message.data,
         receipt: Box::new(RabbitReceipt {
@@ -115,7 +145,10 @@ impl Receipt for RabbitReceipt {
 }
 
 pub(super) async fn ack(broker: &Broker, acker: &Acker) -> Result<()> {
-    match broker.call("ack", acker.ack(BasicAckOptions::default())).await? {
+    match broker
+        .call("ack", acker.ack(BasicAckOptions::default()))
+        .await?
+    {
         true => Ok(()),
         false => Err(broker.error("ack", "the channel has closed")),
     }

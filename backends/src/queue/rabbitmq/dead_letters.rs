@@ -33,19 +33,40 @@ impl Held {
         let (mut letters, mut ackers) = (Vec::new(), Vec::new());
         while letters.len() < MOST_DEAD_LETTERS.min(count as usize) {
             let get = channel.basic_get(queue.as_str().into(), BasicGetOptions { no_ack: false });
-            let Some(message) = broker.call("list dead letters", get).await? else { break };
+            let Some(message) = broker.call("list dead letters", get).await? else {
+                break;
+            };
             ackers.push(Some(message.delivery.acker.clone()));
             letters.push(letter_of(message.delivery));
         }
-        Ok(Self { broker, channel, queue, letters, ackers })
+        Ok(Self {
+            broker,
+            channel,
+            queue,
+            letters,
+            ackers,
+        })
     }
 }
 
 pub(super) fn letter_of(message: Delivery) -> DeadLetter {
-    let text = |name| Some(header(&message.properties, name)?.as_long_string()?.to_string());
-    let message_id = || message.properties.message_id().as_ref().map(ToString::to_string);
-    let id =
-        text(ID_ATTRIBUTE).or_else(message_id).unwrap_or_else(|| sha256_hex(&message.data)[..32].to_owned());
+    let text = |name| {
+        Some(
+            header(&message.properties, name)?
+                .as_long_string()?
+                .to_string(),
+        )
+    };
+    let message_id = || {
+        message
+            .properties
+            .message_id()
+            .as_ref()
+            .map(ToString::to_string)
+    };
+    let id = text(ID_ATTRIBUTE)
+        .or_else(message_id)
+        .unwrap_or_else(|| sha256_hex(&message.data)[..32].to_owned());
     DeadLetter::new(id, text(CAUSE_ATTRIBUTE), message.data)
 }
 
@@ -56,8 +77,10 @@ impl DeadLetters for Held {
     }
 
     async fn remove(&mut self, places: &[usize]) -> Result<()> {
-        let ackers: Vec<Acker> =
-            places.iter().filter_map(|place| self.ackers.get_mut(*place)?.take()).collect();
+        let ackers: Vec<Acker> = places
+            .iter()
+            .filter_map(|place| self.ackers.get_mut(*place)?.take())
+            .collect();
         for acker in ackers {
             consumer::ack(&self.broker, &acker).await?;
         }
@@ -66,12 +89,21 @@ impl DeadLetters for Held {
 
     async fn release(self: Box<Self>) -> Result<()> {
         const ACTION: &str = "hand back dead letters";
-        self.broker.call(ACTION, self.channel.close(200, "done".into())).await?;
+        self.broker
+            .call(ACTION, self.channel.close(200, "done".into()))
+            .await?;
         // They return a moment after the close, and the next listing should find them all.
-        let (channel, kept) = (self.broker.channel().await?, self.ackers.iter().flatten().count());
-        let passive = QueueDeclareOptions { passive: true, ..Default::default() };
+        let (channel, kept) = (
+            self.broker.channel().await?,
+            self.ackers.iter().flatten().count(),
+        );
+        let passive = QueueDeclareOptions {
+            passive: true,
+            ..Default::default()
+        };
         for _ in 0..SETTLE_POLLS {
-            let count = channel.queue_declare(self.queue.as_str().into(), passive, FieldTable::default());
+            let count =
+                channel.queue_declare(self.queue.as_str().into(), passive, FieldTable::default());
             if self.broker.call(ACTION, count).await?.message_count() as usize >= kept {
                 break;
             }

@@ -17,7 +17,9 @@ use uuid::Uuid;
 
 pub use self::address::RabbitAddress;
 use self::broker::Broker;
-use super::{CAUSE_ATTRIBUTE, Consumer, DELIVERY_LIMIT, DeadLetter, DeadLetters, ID_ATTRIBUTE, Queue, Role};
+use super::{
+    CAUSE_ATTRIBUTE, Consumer, DELIVERY_LIMIT, DeadLetter, DeadLetters, ID_ATTRIBUTE, Queue, Role,
+};
 use crate::Result;
 
 const PERSISTENT: u8 = 2;
@@ -54,11 +56,23 @@ impl RabbitQueue {
 
     /// Creates the queue, or fails if it exists with other arguments.
     async fn declare(&self, role: Role, dead_letter_limit: i32) -> Result<()> {
-        let (channel, name) = (self.0.channel().await?, role.queue_name(&self.0.address.queue));
-        let options = QueueDeclareOptions { durable: true, ..Default::default() };
-        let declare =
-            channel.queue_declare(name.as_str().into(), options, self.arguments(role, dead_letter_limit));
-        self.0.call(&format!("declare queue {name}"), declare).await.map(drop)
+        let (channel, name) = (
+            self.0.channel().await?,
+            role.queue_name(&self.0.address.queue),
+        );
+        let options = QueueDeclareOptions {
+            durable: true,
+            ..Default::default()
+        };
+        let declare = channel.queue_declare(
+            name.as_str().into(),
+            options,
+            self.arguments(role, dead_letter_limit),
+        );
+        self.0
+            .call(&format!("declare queue {name}"), declare)
+            .await
+            .map(drop)
     }
 
     fn arguments(&self, role: Role, dead_letter_limit: i32) -> FieldTable {
@@ -69,9 +83,15 @@ impl RabbitQueue {
             ]),
             Role::Lane(_) => table([
                 ("x-queue-type", text("quorum")),
-                ("x-delivery-limit", AMQPValue::LongInt(DELIVERY_LIMIT as i32)),
+                (
+                    "x-delivery-limit",
+                    AMQPValue::LongInt(DELIVERY_LIMIT as i32),
+                ),
                 ("x-dead-letter-exchange", text("")),
-                ("x-dead-letter-routing-key", text(&Role::Dead.queue_name(&self.0.address.queue))),
+                (
+                    "x-dead-letter-routing-key",
+                    text(&Role::Dead.queue_name(&self.0.address.queue)),
+                ),
                 ("x-dead-letter-strategy", text("at-least-once")),
                 // Under the default, `drop-head`, dead-lettering falls back to at most once.
                 ("x-overflow", text("reject-publish")),
@@ -83,7 +103,10 @@ impl RabbitQueue {
         let queue = role.queue_name(&self.0.address.queue);
         let action = format!("send to {queue}");
         let channel = self.0.publisher().await?;
-        let options = BasicPublishOptions { mandatory: true, ..Default::default() };
+        let options = BasicPublishOptions {
+            mandatory: true,
+            ..Default::default()
+        };
         let publish = async {
             let mut confirms = Vec::new();
             for body in bodies {
@@ -122,37 +145,60 @@ impl Queue for RabbitQueue {
         let mut names = Vec::new();
         for role in Role::ALL {
             if let Err(error) = self.declare(role, DEAD_LETTER_LIMIT).await {
-                self.declare(role, FORMER_DEAD_LETTER_LIMIT).await.map_err(|_| error)?;
+                self.declare(role, FORMER_DEAD_LETTER_LIMIT)
+                    .await
+                    .map_err(|_| error)?;
             }
-            names.push(format!("RabbitMQ queue {}", role.queue_name(&self.0.address.queue)));
+            names.push(format!(
+                "RabbitMQ queue {}",
+                role.queue_name(&self.0.address.queue)
+            ));
         }
         Ok(names)
     }
 
     async fn send(&self, lane: Lane, bodies: Vec<Vec<u8>>) -> Result<()> {
         for batch in bodies.chunks(UNCONFIRMED_AT_ONCE) {
-            self.publish(Role::Lane(lane), batch, FieldTable::default()).await?;
+            self.publish(Role::Lane(lane), batch, FieldTable::default())
+                .await?;
         }
         Ok(())
     }
 
     fn consumer(&self, lane: Lane, capacity: usize) -> Box<dyn Consumer> {
-        Box::new(consumer::RabbitConsumer::new(self.0.clone(), lane, capacity))
+        Box::new(consumer::RabbitConsumer::new(
+            self.0.clone(),
+            lane,
+            capacity,
+        ))
     }
 
     async fn dead_letter(&self, letter: DeadLetter) -> Result<()> {
-        let headers = table([(ID_ATTRIBUTE, text(&letter.id)), (CAUSE_ATTRIBUTE, text(&letter.cause))]);
+        let headers = table([
+            (ID_ATTRIBUTE, text(&letter.id)),
+            (CAUSE_ATTRIBUTE, text(&letter.cause)),
+        ]);
         self.publish(Role::Dead, &[letter.body], headers).await
     }
 
     async fn dead_letter_count(&self) -> Result<u32> {
-        let (channel, name) = (self.0.channel().await?, Role::Dead.queue_name(&self.0.address.queue));
+        let (channel, name) = (
+            self.0.channel().await?,
+            Role::Dead.queue_name(&self.0.address.queue),
+        );
         let look = channel.queue_declare(
             name.as_str().into(),
-            QueueDeclareOptions { passive: true, ..Default::default() },
+            QueueDeclareOptions {
+                passive: true,
+                ..Default::default()
+            },
             FieldTable::default(),
         );
-        Ok(self.0.call("count dead letters", look).await?.message_count())
+        Ok(self
+            .0
+            .call("count dead letters", look)
+            .await?
+            .message_count())
     }
 
     async fn dead_letters(&self) -> Result<Box<dyn DeadLetters>> {
@@ -161,7 +207,9 @@ impl Queue for RabbitQueue {
         if count > 0 && self.declare(Role::Dead, DEAD_LETTER_LIMIT).await.is_err() {
             return Ok(Box::new(rotation::Rotated::take(self.clone()).await?));
         }
-        Ok(Box::new(dead_letters::Held::take(self.0.clone(), count).await?))
+        Ok(Box::new(
+            dead_letters::Held::take(self.0.clone(), count).await?,
+        ))
     }
 
     async fn close(&self) {

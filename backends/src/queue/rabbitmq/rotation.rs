@@ -19,17 +19,25 @@ pub(super) struct Rotated {
 
 impl Rotated {
     pub(super) async fn take(queue: RabbitQueue) -> Result<Self> {
-        Ok(Self { letters: rotate(&queue, &HashSet::new()).await?, queue })
+        Ok(Self {
+            letters: rotate(&queue, &HashSet::new()).await?,
+            queue,
+        })
     }
 }
 
 /// Goes once round the queue, leaving out the letters whose ids are `unwanted`. Returns the first of the rest.
 async fn rotate(queue: &RabbitQueue, unwanted: &HashSet<&str>) -> Result<Vec<DeadLetter>> {
     let (broker, mut letters) = (&queue.0, Vec::new());
-    let (channel, name) = (broker.channel().await?, Role::Dead.queue_name(&broker.address.queue));
+    let (channel, name) = (
+        broker.channel().await?,
+        Role::Dead.queue_name(&broker.address.queue),
+    );
     for _ in 0..queue.dead_letter_count().await? {
         let get = channel.basic_get(name.as_str().into(), BasicGetOptions { no_ack: false });
-        let Some(message) = broker.call("list dead letters", get).await? else { break };
+        let Some(message) = broker.call("list dead letters", get).await? else {
+            break;
+        };
         let (acker, letter) = (message.delivery.acker.clone(), letter_of(message.delivery));
         if !unwanted.contains(letter.id.as_str()) {
             queue.dead_letter(letter.clone()).await?;
@@ -37,7 +45,9 @@ async fn rotate(queue: &RabbitQueue, unwanted: &HashSet<&str>) -> Result<Vec<Dea
         }
         consumer::ack(broker, &acker).await?;
     }
-    broker.call("list dead letters", channel.close(200, "done".into())).await?;
+    broker
+        .call("list dead letters", channel.close(200, "done".into()))
+        .await?;
     Ok(letters)
 }
 
@@ -48,9 +58,16 @@ impl DeadLetters for Rotated {
     }
 
     async fn remove(&mut self, places: &[usize]) -> Result<()> {
-        let ids =
-            HashSet::from_iter(places.iter().filter_map(|place| Some(self.letters.get(*place)?.id.as_str())));
-        if ids.is_empty() { Ok(()) } else { rotate(&self.queue, &ids).await.map(drop) }
+        let ids = HashSet::from_iter(
+            places
+                .iter()
+                .filter_map(|place| Some(self.letters.get(*place)?.id.as_str())),
+        );
+        if ids.is_empty() {
+            Ok(())
+        } else {
+            rotate(&self.queue, &ids).await.map(drop)
+        }
     }
 
     async fn release(self: Box<Self>) -> Result<()> {

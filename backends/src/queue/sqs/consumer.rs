@@ -12,7 +12,7 @@ use trimtab_schemas::Lane;
 use super::batch::ENTRIES_PER_BATCH;
 use super::{LONG_POLL, Role, Sqs};
 use crate::queue::{Consumer, Delivery, Receipt, VISIBILITY};
-use crate::{BackendError, Result};
+use crate::{BackendError, CallError, Result};
 
 const ACK_CALLS_AT_ONCE: usize = 2;
 
@@ -40,9 +40,14 @@ async fn delete_in_batches(sqs: Arc<Sqs>, role: Role, pending: mpsc::Receiver<Ac
     let delete = |batch: Vec<Ack>| async {
         let (handles, waiters): (Vec<_>, Vec<_>) = batch.into_iter().unzip();
         let result = sqs.delete_batch(role, &handles).await;
-        waiters.into_iter().for_each(|waiter| drop(waiter.send(result.clone())));
+        waiters
+            .into_iter()
+            .for_each(|waiter| drop(waiter.send(result.clone())));
     };
-    pending.ready_chunks(ENTRIES_PER_BATCH).for_each_concurrent(ACK_CALLS_AT_ONCE, delete).await;
+    pending
+        .ready_chunks(ENTRIES_PER_BATCH)
+        .for_each_concurrent(ACK_CALLS_AT_ONCE, delete)
+        .await;
 }
 
 pub(super) fn whole_seconds(length: Duration) -> i32 {
@@ -52,15 +57,21 @@ pub(super) fn whole_seconds(length: Duration) -> i32 {
 #[async_trait]
 impl Consumer for SqsConsumer {
     async fn receive(&mut self, max: usize, wait: Duration) -> Result<Vec<Delivery>> {
-        let call = (self.sqs.client.receive_message().queue_url(self.sqs.url(self.role).await?))
-            .max_number_of_messages(max.clamp(1, ENTRIES_PER_BATCH) as i32)
-            .wait_time_seconds(whole_seconds(wait.min(LONG_POLL)))
-            .visibility_timeout(whole_seconds(VISIBILITY))
-            .message_system_attribute_names(ApproximateReceiveCount);
+        let call = (self
+            .sqs
+            .client
+            .receive_message()
+            .queue_url(self.sqs.url(self.role).await?))
+        .max_number_of_messages(max.clamp(1, ENTRIES_PER_BATCH) as i32)
+        .wait_time_seconds(whole_seconds(wait.min(LONG_POLL)))
+        .visibility_timeout(whole_seconds(VISIBILITY))
+        .message_system_attribute_names(ApproximateReceiveCount);
         let reply = call.send().await.map_err(self.sqs.failed("receive"))?;
         let delivery = |message: aws_sdk_sqs::types::Message| Delivery {
-            attempt: (message.attributes().and_then(|all| all.get(&ApproximateReceiveCount)?.parse().ok()))
-                .unwrap_or(1),
+            attempt: (message
+                .attributes()
+                .and_then(|all| all.get(&ApproximateReceiveCount)?.parse().ok()))
+            .unwrap_or(1),
             body: message.body.unwrap_or_default().into_bytes(),
             broker_id: message.message_id,
             receipt: Box::new(SqsReceipt {
@@ -68,7 +79,12 @@ impl Consumer for SqsConsumer {
                 handle: message.receipt_handle.unwrap_or_default(),
             }),
         };
-        Ok(reply.messages.unwrap_or_default().into_iter().map(delivery).collect())
+        Ok(reply
+            .messages
+            .unwrap_or_default()
+            .into_iter()
+            .map(delivery)
+            .collect())
     }
 }
 
@@ -82,16 +98,29 @@ impl Receipt for SqsReceipt {
     async fn ack(&self) -> Result<()> {
         let (reply, result) = oneshot::channel();
         // If this fails, `reply` is dropped with it and `result` says so.
-        let _ = self.consumer.acks.clone().send((self.handle.clone(), reply)).await;
+        let _ = self
+            .consumer
+            .acks
+            .clone()
+            .send((self.handle.clone(), reply))
+            .await;
         result.await.unwrap_or_else(|_| {
-            Err(BackendError::new(&self.consumer.sqs.name, "ack", "the consumer has stopped"))
+            Err(BackendError::new(
+                &self.consumer.sqs.name,
+                "ack",
+                CallError::passing("the consumer has stopped"),
+            ))
         })
     }
 
     async fn retry(&self, delay: Duration) -> Result<()> {
         self.consumer
             .sqs
-            .hide_batch(self.consumer.role, std::slice::from_ref(&self.handle), whole_seconds(delay))
+            .hide_batch(
+                self.consumer.role,
+                std::slice::from_ref(&self.handle),
+                whole_seconds(delay),
+            )
             .await
     }
 

@@ -34,21 +34,36 @@ impl Sqs {
             .get_queue_attributes()
             .queue_url(self.url(Role::Dead).await?)
             .attribute_names(name.clone());
-        let reply = call.send().await.map_err(self.failed("count dead letters"))?;
-        Ok(reply.attributes().and_then(|all| all.get(&name)?.parse().ok()).unwrap_or(0))
+        let reply = call
+            .send()
+            .await
+            .map_err(self.failed("count dead letters"))?;
+        Ok(reply
+            .attributes()
+            .and_then(|all| all.get(&name)?.parse().ok())
+            .unwrap_or(0))
     }
 }
 
 impl Held {
     pub(super) async fn take(sqs: Arc<Sqs>) -> Result<Self> {
-        let mut held = Self { sqs, letters: Vec::new(), handles: Vec::new(), is_whole: false };
+        let mut held = Self {
+            sqs,
+            letters: Vec::new(),
+            handles: Vec::new(),
+            is_whole: false,
+        };
         let (started, mut empty_polls) = (Instant::now(), 0);
         while held.letters.len() < MOST_DEAD_LETTERS && started.elapsed() < READ_TIME {
             match held.take_more().await {
                 // Even a long poll may find nothing in a queue that is not empty.
                 Ok(0) => {
                     empty_polls += 1;
-                    held.is_whole = held.sqs.visible_dead_letters().await.is_ok_and(|count| count == 0);
+                    held.is_whole = held
+                        .sqs
+                        .visible_dead_letters()
+                        .await
+                        .is_ok_and(|count| count == 0);
                     if held.is_whole || empty_polls == MOST_EMPTY_POLLS {
                         break;
                     }
@@ -61,20 +76,40 @@ impl Held {
     }
 
     async fn take_more(&mut self) -> Result<usize> {
-        let call = (self.sqs.client.receive_message().queue_url(self.sqs.url(Role::Dead).await?))
-            .max_number_of_messages(ENTRIES_PER_BATCH as i32)
-            // A short poll asks only some servers, and may find nothing in a queue that is not empty.
-            .wait_time_seconds(1)
-            .visibility_timeout(HOLD_SECONDS)
-            .message_attribute_names("All");
-        let messages =
-            call.send().await.map_err(self.sqs.failed("list dead letters"))?.messages.unwrap_or_default();
+        let call = (self
+            .sqs
+            .client
+            .receive_message()
+            .queue_url(self.sqs.url(Role::Dead).await?))
+        .max_number_of_messages(ENTRIES_PER_BATCH as i32)
+        // A short poll asks only some servers, and may find nothing in a queue that is not empty.
+        .wait_time_seconds(1)
+        .visibility_timeout(HOLD_SECONDS)
+        .message_attribute_names("All");
+        let messages = call
+            .send()
+            .await
+            .map_err(self.sqs.failed("list dead letters"))?
+            .messages
+            .unwrap_or_default();
         let count = messages.len();
         for message in messages {
-            let attribute = |name| message.message_attributes()?.get(name)?.string_value.clone();
-            let id = attribute(ID_ATTRIBUTE).or(message.message_id.clone()).unwrap_or_default();
+            let attribute = |name| {
+                message
+                    .message_attributes()?
+                    .get(name)?
+                    .string_value
+                    .clone()
+            };
+            let id = attribute(ID_ATTRIBUTE)
+                .or(message.message_id.clone())
+                .unwrap_or_default();
             let cause = attribute(CAUSE_ATTRIBUTE);
-            self.letters.push(DeadLetter::new(id, cause, message.body.unwrap_or_default().into_bytes()));
+            self.letters.push(DeadLetter::new(
+                id,
+                cause,
+                message.body.unwrap_or_default().into_bytes(),
+            ));
             self.handles.push(message.receipt_handle);
         }
         Ok(count)
@@ -92,8 +127,10 @@ impl DeadLetters for Held {
     }
 
     async fn remove(&mut self, places: &[usize]) -> Result<()> {
-        let handles: Vec<String> =
-            places.iter().filter_map(|place| self.handles.get_mut(*place)?.take()).collect();
+        let handles: Vec<String> = places
+            .iter()
+            .filter_map(|place| self.handles.get_mut(*place)?.take())
+            .collect();
         for batch in handles.chunks(ENTRIES_PER_BATCH) {
             self.sqs.delete_batch(Role::Dead, batch).await?;
         }

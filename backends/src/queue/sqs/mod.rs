@@ -17,9 +17,10 @@ use trimtab_schemas::{Lane, Message, limits};
 
 use self::batch::Outgoing;
 use super::{
-    CAUSE_ATTRIBUTE, Consumer, DELIVERY_LIMIT, DeadLetter, DeadLetters, ID_ATTRIBUTE, Queue, Role, VISIBILITY,
+    CAUSE_ATTRIBUTE, Consumer, DELIVERY_LIMIT, DeadLetter, DeadLetters, ID_ATTRIBUTE, Queue, Role,
+    VISIBILITY,
 };
-use crate::{BackendError, Result, aws};
+use crate::{BackendError, CallError, Result, aws};
 
 /// The longest that SQS lets a receive wait.
 const LONG_POLL: Duration = Duration::from_secs(20);
@@ -41,7 +42,12 @@ impl SqsQueue {
     pub(crate) async fn open(queue: &str) -> Result<Self> {
         let name = aws::service_name(format!("sqs://{queue}"), "AWS_ENDPOINT_URL_SQS");
         let client = Client::new(&aws::config(&name, LONG_POLL + Duration::from_secs(5)).await?);
-        Ok(Self(Arc::new(Sqs { name, client, queue: queue.to_owned(), urls: Default::default() })))
+        Ok(Self(Arc::new(Sqs {
+            name,
+            client,
+            queue: queue.to_owned(),
+            urls: Default::default(),
+        })))
     }
 }
 
@@ -50,11 +56,11 @@ impl Sqs {
         self.queue.ends_with(".fifo")
     }
 
-    fn failed<E: ProvideErrorMetadata + Error + 'static>(
+    fn failed<E: ProvideErrorMetadata + Error + Send + Sync + 'static>(
         &self,
         action: &str,
     ) -> impl Fn(SdkError<E>) -> BackendError {
-        move |error| aws::failure(&self.name, action, &error)
+        move |error| aws::failure(&self.name, action, error)
     }
 
     async fn url(&self, role: Role) -> Result<&str> {
@@ -82,8 +88,14 @@ impl Sqs {
             Err(error) => return Err(self.failed(&format!("find queue {name}"))(error)),
         }
         let mut create = (self.client.create_queue().queue_name(&name))
-            .attributes(Attribute::VisibilityTimeout, VISIBILITY.as_secs().to_string())
-            .attributes(Attribute::MessageRetentionPeriod, RETENTION_SECONDS.to_string());
+            .attributes(
+                Attribute::VisibilityTimeout,
+                VISIBILITY.as_secs().to_string(),
+            )
+            .attributes(
+                Attribute::MessageRetentionPeriod,
+                RETENTION_SECONDS.to_string(),
+            );
         if self.is_fifo() {
             create = create.attributes(Attribute::FifoQueue, "true");
         }
@@ -94,7 +106,10 @@ impl Sqs {
             });
             create = create.attributes(Attribute::RedrivePolicy, policy.to_string());
         }
-        create.send().await.map_err(self.failed(&format!("create queue {name}")))?;
+        create
+            .send()
+            .await
+            .map_err(self.failed(&format!("create queue {name}")))?;
         // AWS asks for a second before a new queue is used.
         if matches!(role, Role::Dead) {
             tokio::time::sleep(Duration::from_secs(1)).await;
@@ -103,24 +118,40 @@ impl Sqs {
     }
 
     async fn of_dead_letters(&self, attribute: Attribute) -> Result<String> {
-        let call = self.client.get_queue_attributes().queue_url(self.url(Role::Dead).await?);
+        let call = self
+            .client
+            .get_queue_attributes()
+            .queue_url(self.url(Role::Dead).await?);
         let reply = call
             .attribute_names(attribute.clone())
             .send()
             .await
             .map_err(self.failed("look at the dead-letter queue"))?;
-        Ok(reply.attributes.and_then(|mut attributes| attributes.remove(&attribute)).unwrap_or_default())
+        Ok(reply
+            .attributes
+            .and_then(|mut attributes| attributes.remove(&attribute))
+            .unwrap_or_default())
     }
 
     fn text_of(&self, body: Vec<u8>) -> Result<String> {
-        String::from_utf8(body).map_err(|_| BackendError::new(&self.name, "send", "SQS carries only text"))
+        String::from_utf8(body).map_err(|_| {
+            BackendError::new(
+                &self.name,
+                "send",
+                CallError::permanent("SQS carries only text"),
+            )
+        })
     }
 }
 
 /// One group for each resource. What names no resource gets a group of its own, and so blocks nothing.
 fn group_of(body: &str) -> Option<String> {
     let path = Message::parse(body.as_bytes()).ok()?.state_path;
-    Some(if path.as_str().len() <= GROUP_ID_BYTES { path.to_string() } else { path.digest() })
+    Some(if path.as_str().len() <= GROUP_ID_BYTES {
+        path.to_string()
+    } else {
+        path.digest()
+    })
 }
 
 #[async_trait]
@@ -132,7 +163,10 @@ impl Queue for SqsQueue {
     async fn init(&self) -> Result<Vec<String>> {
         let mut names = Vec::new();
         for role in Role::ALL {
-            names.push(format!("SQS queue {}", self.0.create_if_missing(role).await?));
+            names.push(format!(
+                "SQS queue {}",
+                self.0.create_if_missing(role).await?
+            ));
         }
         Ok(names)
     }
@@ -146,7 +180,12 @@ impl Queue for SqsQueue {
                 attributes: Vec::new(),
             })
         };
-        self.0.send_all(Role::Lane(lane), bodies.into_iter().map(outgoing).collect::<Result<_>>()?).await
+        self.0
+            .send_all(
+                Role::Lane(lane),
+                bodies.into_iter().map(outgoing).collect::<Result<_>>()?,
+            )
+            .await
     }
 
     fn consumer(&self, lane: Lane, capacity: usize) -> Box<dyn Consumer> {
@@ -155,8 +194,10 @@ impl Queue for SqsQueue {
 
     async fn dead_letter(&self, letter: DeadLetter) -> Result<()> {
         // SQS refuses most control characters, and a cause may quote a module's coloured output.
-        let cause =
-            letter.cause.replace(|c: char| c.is_control() || matches!(c, '\u{fffe}' | '\u{ffff}'), " ");
+        let cause = letter.cause.replace(
+            |c: char| c.is_control() || matches!(c, '\u{fffe}' | '\u{ffff}'),
+            " ",
+        );
         let mut message = Outgoing {
             body: self.0.text_of(letter.body)?,
             group: None,
@@ -170,7 +211,12 @@ impl Queue for SqsQueue {
     }
 
     async fn dead_letter_count(&self) -> Result<u32> {
-        Ok(self.0.of_dead_letters(Attribute::ApproximateNumberOfMessages).await?.parse().unwrap_or(0))
+        Ok(self
+            .0
+            .of_dead_letters(Attribute::ApproximateNumberOfMessages)
+            .await?
+            .parse()
+            .unwrap_or(0))
     }
 
     async fn dead_letters(&self) -> Result<Box<dyn DeadLetters>> {

@@ -15,7 +15,7 @@ use trimtab_schemas::{RetryPolicy, SecretEntry};
 use self::session::{Reply, Session};
 pub use self::settings::VaultSettings;
 use super::{Entries, Fields, Secrets};
-use crate::{BackendError, Result};
+use crate::{BackendError, CallError, Result, Retries};
 
 const READS_AT_ONCE: usize = 8;
 const OUTPUTS_FOLDER: &str = "trimtab/outputs/";
@@ -60,8 +60,8 @@ pub(crate) struct VaultSecrets {
 impl VaultSecrets {
     pub(crate) fn open(mount: Option<&str>, settings: &VaultSettings) -> Result<Self> {
         let address = format!("vault://{}", mount.unwrap_or_default());
-        let session =
-            Session::new(settings).map_err(|cause| BackendError::new(&address, "open it", cause))?;
+        let session = Session::new(settings)
+            .map_err(|cause| BackendError::new(&address, "open it", cause))?;
         Ok(Self {
             name: format!("{address} at {}", session.origin()),
             mount: mount.map(str::to_owned),
@@ -70,12 +70,20 @@ impl VaultSecrets {
         })
     }
 
-    async fn address(&self, path: &str) -> Result<Result<Address, Found>, String> {
+    async fn address(&self, path: &str) -> Result<Result<Address, Found>, CallError> {
         let path = path.trim_matches('/');
-        let split = self.mount.as_deref().map(|mount| (mount, path)).or_else(|| path.split_once('/'));
+        let split = self
+            .mount
+            .as_deref()
+            .map(|mount| (mount, path))
+            .or_else(|| path.split_once('/'));
         // A dot segment would lead out of the mount.
-        let is_plain = path.split('/').all(|segment| !matches!(segment, "" | "." | ".."));
-        let Some((mount, key)) = split.filter(|_| is_plain) else { return Ok(Err(Found::Nothing)) };
+        let is_plain = path
+            .split('/')
+            .all(|segment| !matches!(segment, "" | "." | ".."));
+        let Some((mount, key)) = split.filter(|_| is_plain) else {
+            return Ok(Err(Found::Nothing));
+        };
 
         let mut engines = self.engines.lock().await;
         let engine = match engines.get(mount) {
@@ -86,38 +94,62 @@ impl VaultSecrets {
                 match (reply.status, &self.mount) {
                     (StatusCode::FORBIDDEN, None) => return Ok(Err(Found::Forbidden)),
                     (StatusCode::FORBIDDEN, Some(_)) => {
-                        return Err(format!("there is no mount `{mount}` that this login may use"));
+                        return Err(CallError::passing(format!(
+                            "there is no mount `{mount}` that this login may use"
+                        )));
                     }
-                    _ => *engines.entry(mount.to_owned()).or_insert(engine_of(mount, reply)?),
+                    _ => *engines
+                        .entry(mount.to_owned())
+                        .or_insert(engine_of(mount, reply)?),
                 }
             }
         };
-        Ok(Ok(Address { mount: mount.to_owned(), key: key.to_owned(), engine }))
+        Ok(Ok(Address {
+            mount: mount.to_owned(),
+            key: key.to_owned(),
+            engine,
+        }))
     }
 
-    async fn read_one(&self, entry: &SecretEntry) -> Result<Found, String> {
+    async fn read_one(&self, entry: &SecretEntry) -> Result<Found, CallError> {
         let address = match self.address(&entry.path).await? {
             Ok(address) => address,
             Err(found) => return Ok(found),
         };
         let route = address.route("data");
-        let version = entry.version.filter(|_| address.engine == Engine::Versioned);
-        let mut reply = self.session.call(Method::GET, &route, version, None).await?;
+        let version = entry
+            .version
+            .filter(|_| address.engine == Engine::Versioned);
+        let mut reply = self
+            .session
+            .call(Method::GET, &route, version, None)
+            .await?;
         // A record names it, so it has been written, perhaps by another worker and too lately for this replica.
-        for failures in (1..REPLICA_RETRY.attempts).filter(|_| entry.path.starts_with(OUTPUTS_FOLDER)) {
-            if reply.status == StatusCode::NOT_FOUND {
-                tokio::time::sleep(REPLICA_RETRY.delay(failures, 0)).await;
-                reply = self.session.call(Method::GET, &route, version, None).await?;
-            }
+        let mut retries = Retries::new(REPLICA_RETRY);
+        while reply.status == StatusCode::NOT_FOUND
+            && entry.path.starts_with(OUTPUTS_FOLDER)
+            && retries.wait().await
+        {
+            reply = self
+                .session
+                .call(Method::GET, &route, version, None)
+                .await?;
         }
         if let (StatusCode::NOT_FOUND, Some(version)) = (reply.status, version) {
             // A copy of a store numbers its versions afresh. A version that did exist is never replaced.
             let latest = self.session.call(Method::GET, &route, None, None).await?;
-            if latest.body["data"]["metadata"]["version"].as_u64().is_some_and(|latest| latest < version) {
+            if latest.body["data"]["metadata"]["version"]
+                .as_u64()
+                .is_some_and(|latest| latest < version)
+            {
                 reply = latest;
             }
         }
-        let pointer = if address.engine == Engine::Versioned { "/data/data" } else { "/data" };
+        let pointer = if address.engine == Engine::Versioned {
+            "/data/data"
+        } else {
+            "/data"
+        };
         Ok(match reply.status {
             StatusCode::NOT_FOUND => Found::Nothing,
             StatusCode::FORBIDDEN => Found::Forbidden,
@@ -131,45 +163,71 @@ impl VaultSecrets {
     /// No `fields` removes the entry, with all its versions.
     async fn change(&self, verb: &str, path: &str, fields: Option<Fields>) -> Result<()> {
         let failed = || self.failed(verb, path);
-        let no_mount = |_| failed()("it is in no mount that this login may use".to_owned()).into_refusal();
-        let address = self.address(path).await.map_err(failed())?.map_err(no_mount)?;
+        let no_mount = |_| {
+            failed()(CallError::needs_person(
+                "it is in no mount that this login may use",
+            ))
+        };
+        let address = self
+            .address(path)
+            .await
+            .map_err(failed())?
+            .map_err(no_mount)?;
         let reply = self.send_change(&address, fields).await.map_err(failed())?;
-        let is_refused = reply.status == StatusCode::FORBIDDEN;
-        let error = |cause| if is_refused { failed()(cause).into_refusal() } else { failed()(cause) };
-        reply.success().map(drop).map_err(error)
+        reply.success().map(drop).map_err(failed())
     }
 
-    async fn send_change(&self, address: &Address, fields: Option<Fields>) -> Result<Reply, String> {
+    async fn send_change(
+        &self,
+        address: &Address,
+        fields: Option<Fields>,
+    ) -> Result<Reply, CallError> {
         let route = address.route("data");
         let mut body = match (fields, address.engine) {
             (None, _) => {
-                return self.session.call(Method::DELETE, &address.route("metadata"), None, None).await;
+                return self
+                    .session
+                    .call(Method::DELETE, &address.route("metadata"), None, None)
+                    .await;
             }
             (Some(fields), Engine::Plain) => fields.into(),
             (Some(fields), Engine::Versioned) => json!({"data": fields}),
         };
-        let reply = self.session.call(Method::POST, &route, None, Some(&body)).await?;
-        if !reply.body["errors"].to_string().contains("check-and-set parameter required") {
+        let reply = self
+            .session
+            .call(Method::POST, &route, None, Some(&body))
+            .await?;
+        if !reply.body["errors"]
+            .to_string()
+            .contains("check-and-set parameter required")
+        {
             return Ok(reply);
         }
         // The mount has `cas_required`, so a write must name the version that it replaces.
         let current = self.session.call(Method::GET, &route, None, None).await?;
-        body["options"] = json!({"cas": current.body["data"]["metadata"]["version"].as_u64().unwrap_or(0)});
-        self.session.call(Method::POST, &route, None, Some(&body)).await
+        body["options"] =
+            json!({"cas": current.body["data"]["metadata"]["version"].as_u64().unwrap_or(0)});
+        self.session
+            .call(Method::POST, &route, None, Some(&body))
+            .await
     }
 
-    fn failed(&self, verb: &str, path: &str) -> impl FnOnce(String) -> BackendError {
+    fn failed(&self, verb: &str, path: &str) -> impl FnOnce(CallError) -> BackendError {
         move |cause| BackendError::new(&self.name, format!("{verb} secret `{path}`"), cause)
     }
 }
 
-fn engine_of(mount: &str, reply: Reply) -> Result<Engine, String> {
+fn engine_of(mount: &str, reply: Reply) -> Result<Engine, CallError> {
     let found = &reply.success()?["data"];
-    let is_root = found["path"].as_str().is_some_and(|path| path.trim_end_matches('/') == mount);
+    let is_root = found["path"]
+        .as_str()
+        .is_some_and(|path| path.trim_end_matches('/') == mount);
     match (found["type"].as_str(), found["options"]["version"].as_str()) {
         (Some("kv" | "generic"), Some("2")) if is_root => Ok(Engine::Versioned),
         (Some("kv" | "generic"), _) if is_root => Ok(Engine::Plain),
-        _ => Err(format!("`{mount}` is not the mount of a key-value engine")),
+        _ => Err(CallError::passing(format!(
+            "`{mount}` is not the mount of a key-value engine"
+        ))),
     }
 }
 
@@ -181,11 +239,17 @@ impl Secrets for VaultSecrets {
 
     async fn read(&self, entries: BTreeSet<SecretEntry>) -> Result<Entries> {
         let read = async |entry: SecretEntry| {
-            let found = self.read_one(&entry).await.map_err(self.failed("read", &entry.path))?;
+            let found = self
+                .read_one(&entry)
+                .await
+                .map_err(self.failed("read", &entry.path))?;
             Result::<_>::Ok((entry, found))
         };
         let reads: Vec<_> = entries.into_iter().map(read).collect();
-        let found: Vec<_> = stream::iter(reads).buffer_unordered(READS_AT_ONCE).try_collect().await?;
+        let found: Vec<_> = stream::iter(reads)
+            .buffer_unordered(READS_AT_ONCE)
+            .try_collect()
+            .await?;
         let mut entries = Entries::of(&self.name);
         for (entry, found) in found {
             match found {

@@ -1,9 +1,9 @@
 //! DynamoDB: a state table that qontract-reconcile can also load, and `TABLE-aux` for the rest.
 
+mod qontract_item;
 mod row;
 mod shared;
 mod tables;
-mod their_shape;
 mod writes;
 
 use std::collections::BTreeSet;
@@ -20,9 +20,11 @@ use trimtab_schemas::{Lane, StatePath, Timestamp};
 
 pub(super) use self::row::DUE_SHARDS;
 use self::row::{Attributes, number, text};
-use super::{DueCursor, DuePage, Item, ItemKey, Order, Outcome, Page, Row, SharedTable, Store, Write};
+use super::{
+    DueCursor, DuePage, Item, ItemKey, Order, Page, Row, SharedTable, Store, Write, WriteOutcome,
+};
 use crate::aws::{self, PARTIAL_BATCH_RETRY};
-use crate::{BackendError, Result};
+use crate::{BackendError, CallError, Result, Retries};
 
 const KEYS_PER_BATCH: usize = 100;
 const BATCHES_AT_ONCE: usize = 4;
@@ -38,25 +40,39 @@ impl DynamoStore {
     pub(crate) async fn open(table: &str) -> Result<Self> {
         let name = aws::service_name(format!("dynamodb://{table}"), "AWS_ENDPOINT_URL_DYNAMODB");
         let client = Client::new(&aws::config(&name, Duration::from_secs(10)).await?);
-        Ok(Self { name, client, state_table: table.to_owned(), aux_table: format!("{table}-aux") })
+        Ok(Self {
+            name,
+            client,
+            state_table: table.to_owned(),
+            aux_table: format!("{table}-aux"),
+        })
     }
 
-    fn failed<E: ProvideErrorMetadata + Error + 'static>(
+    fn failed<E: ProvideErrorMetadata + Error + Send + Sync + 'static>(
         &self,
         action: &'static str,
     ) -> impl Fn(SdkError<E>) -> BackendError {
-        move |error| aws::failure(&self.name, action, &error)
+        move |error| aws::failure(&self.name, action, error)
     }
 
     /// An unprocessed key is not an absent row, so it is asked for again or the whole read fails.
     async fn get_batch(&self, mut keys: Vec<Attributes>) -> Result<Vec<Row>> {
         let mut rows = Vec::new();
-        let mut fruitless = 0;
+        let mut retries = Retries::new(PARTIAL_BATCH_RETRY);
         while !keys.is_empty() {
             let asked = keys.len();
-            let batch = KeysAndAttributes::builder().set_keys(Some(keys)).consistent_read(true).build();
-            let batch = batch.map_err(|error| BackendError::new(&self.name, "read records", error))?;
-            let call = self.client.batch_get_item().request_items(&self.state_table, batch).send();
+            let batch = KeysAndAttributes::builder()
+                .set_keys(Some(keys))
+                .consistent_read(true)
+                .build();
+            let batch = batch.map_err(|error| {
+                BackendError::new(&self.name, "read records", CallError::of(error))
+            })?;
+            let call = self
+                .client
+                .batch_get_item()
+                .request_items(&self.state_table, batch)
+                .send();
             let reply = call.await.map_err(self.failed("read records"))?;
             rows.extend(
                 reply
@@ -66,17 +82,15 @@ impl DynamoStore {
                     .flat_map(|(_, items)| items)
                     .map(|item| row::decode(&item)),
             );
-            keys = reply.unprocessed_keys.into_iter().flatten().flat_map(|(_, left)| left.keys).collect();
-            if keys.len() >= asked {
-                fruitless += 1;
-                if fruitless == PARTIAL_BATCH_RETRY.attempts {
-                    return Err(BackendError::new(
-                        &self.name,
-                        "read records",
-                        "keys were left unprocessed again and again",
-                    ));
-                }
-                tokio::time::sleep(PARTIAL_BATCH_RETRY.delay(fruitless, 0)).await;
+            keys = reply
+                .unprocessed_keys
+                .into_iter()
+                .flatten()
+                .flat_map(|(_, left)| left.keys)
+                .collect();
+            if keys.len() >= asked && !retries.wait().await {
+                let cause = CallError::passing("keys were left unprocessed again and again");
+                return Err(BackendError::new(&self.name, "read records", cause));
             }
         }
         Ok(rows)
@@ -84,10 +98,19 @@ impl DynamoStore {
 
     /// A page of the state table, and the key to go on from.
     async fn scan_items(&self, after: Option<String>) -> Result<(Vec<Attributes>, Option<String>)> {
-        let call = self.client.scan().table_name(&self.state_table).consistent_read(true);
-        let call = call.set_exclusive_start_key(after.as_deref().map(row::key)).send();
+        let call = self
+            .client
+            .scan()
+            .table_name(&self.state_table)
+            .consistent_read(true);
+        let call = call
+            .set_exclusive_start_key(after.as_deref().map(row::key))
+            .send();
         let page = call.await.map_err(self.failed("list records"))?;
-        let next = page.last_evaluated_key().and_then(|key| row::text_at(key, row::KEY)).map(str::to_owned);
+        let next = page
+            .last_evaluated_key()
+            .and_then(|key| row::text_at(key, row::KEY))
+            .map(str::to_owned);
         Ok((page.items.unwrap_or_default(), next))
     }
 
@@ -102,7 +125,11 @@ impl DynamoStore {
         let mut items = Vec::new();
         while items.len() < limit {
             let wanted = i32::try_from(limit - items.len()).unwrap_or(i32::MAX);
-            let call = query.clone().limit(wanted).set_exclusive_start_key(start).send();
+            let call = query
+                .clone()
+                .limit(wanted)
+                .set_exclusive_start_key(start)
+                .send();
             let page = call.await.map_err(self.failed(action))?;
             items.extend(page.items.unwrap_or_default());
             start = page.last_evaluated_key.filter(|key| !key.is_empty());
@@ -122,30 +149,49 @@ impl Store for DynamoStore {
 
     async fn init(&self) -> Result<Vec<String>> {
         self.create_tables().await?;
-        Ok([&self.state_table, &self.aux_table].map(|table| format!("DynamoDB table {table}")).into())
+        Ok([&self.state_table, &self.aux_table]
+            .map(|table| format!("DynamoDB table {table}"))
+            .into())
     }
 
     async fn get(&self, path: &StatePath) -> Result<Option<Row>> {
-        let call =
-            self.client.get_item().table_name(&self.state_table).set_key(Some(row::key(path.as_str())));
+        let call = self
+            .client
+            .get_item()
+            .table_name(&self.state_table)
+            .set_key(Some(row::key(path.as_str())));
         // The other attributes would only have to be parsed.
         let call = call.projection_expression(format!("{}, {}", row::KEY, row::RECORD));
-        let reply = call.consistent_read(true).send().await.map_err(self.failed("read a record"))?;
+        let reply = call
+            .consistent_read(true)
+            .send()
+            .await
+            .map_err(self.failed("read a record"))?;
         Ok(reply.item.as_ref().map(row::decode))
     }
 
     async fn get_many(&self, paths: &[StatePath]) -> Result<Vec<Row>> {
         // A repeated key fails the whole batch.
-        let keys: Vec<_> =
-            BTreeSet::from_iter(paths).into_iter().map(|path| row::key(path.as_str())).collect();
-        let batches: Vec<_> =
-            keys.chunks(KEYS_PER_BATCH).map(|batch| self.get_batch(batch.to_vec())).collect();
-        stream::iter(batches).buffer_unordered(BATCHES_AT_ONCE).try_concat().await
+        let keys: Vec<_> = BTreeSet::from_iter(paths)
+            .into_iter()
+            .map(|path| row::key(path.as_str()))
+            .collect();
+        let batches: Vec<_> = keys
+            .chunks(KEYS_PER_BATCH)
+            .map(|batch| self.get_batch(batch.to_vec()))
+            .collect();
+        stream::iter(batches)
+            .buffer_unordered(BATCHES_AT_ONCE)
+            .try_concat()
+            .await
     }
 
     async fn scan(&self, after: Option<String>) -> Result<Page> {
         let (items, next) = self.scan_items(after).await?;
-        Ok(Page { rows: items.iter().map(row::decode).collect(), next })
+        Ok(Page {
+            rows: items.iter().map(row::decode).collect(),
+            next,
+        })
     }
 
     fn shared(&self) -> Option<&dyn SharedTable> {
@@ -161,7 +207,11 @@ impl Store for DynamoStore {
     ) -> Result<DuePage> {
         let per_shard = limit.div_ceil(row::DUE_SHARDS as usize);
         let starts: Vec<_> = match after {
-            Some(cursor) => cursor.0.into_iter().map(|(shard, last)| (shard, Some(last))).collect(),
+            Some(cursor) => cursor
+                .0
+                .into_iter()
+                .map(|(shard, last)| (shard, Some(last)))
+                .collect(),
             None => (0..row::DUE_SHARDS).map(|shard| (shard, None)).collect(),
         };
         let queries = starts.iter().map(|(shard, last)| {
@@ -173,14 +223,18 @@ impl Store for DynamoStore {
                     (row::DUE_AT, number(at.millis())),
                 ])
             });
-            let query = (self.client.query().table_name(&self.state_table).index_name(tables::DUE_INDEX))
-                .key_condition_expression(format!(
-                    "{} = :shard AND {} <= :until",
-                    row::DUE_SHARD,
-                    row::DUE_AT
-                ))
-                .expression_attribute_values(":shard", shard)
-                .expression_attribute_values(":until", number(until.millis()));
+            let query = (self
+                .client
+                .query()
+                .table_name(&self.state_table)
+                .index_name(tables::DUE_INDEX))
+            .key_condition_expression(format!(
+                "{} = :shard AND {} <= :until",
+                row::DUE_SHARD,
+                row::DUE_AT
+            ))
+            .expression_attribute_values(":shard", shard)
+            .expression_attribute_values(":until", number(until.millis()));
             self.query(query, start, per_shard, "list what is due")
         });
         let shards = future::try_join_all(queries).await?;
@@ -188,9 +242,14 @@ impl Store for DynamoStore {
             let at = Timestamp::from_millis(item.get(row::DUE_AT)?.as_n().ok()?.parse().ok()?);
             Some((at, row::text_at(item, row::KEY)?.to_owned()))
         };
-        let unfinished = starts.iter().zip(&shards).filter(|(_, items)| items.len() == per_shard);
+        let unfinished = starts
+            .iter()
+            .zip(&shards)
+            .filter(|(_, items)| items.len() == per_shard);
         let next = DueCursor(
-            unfinished.filter_map(|((shard, _), items)| Some((*shard, position(items.last()?)?))).collect(),
+            unfinished
+                .filter_map(|((shard, _), items)| Some((*shard, position(items.last()?)?)))
+                .collect(),
         );
         Ok(DuePage {
             paths: shards
@@ -202,13 +261,21 @@ impl Store for DynamoStore {
         })
     }
 
-    async fn commit(&self, writes: Vec<Write>) -> Result<Outcome> {
+    async fn commit(&self, writes: Vec<Write>) -> Result<WriteOutcome> {
         self.write(Vec::new(), writes).await
     }
 
     async fn get_item(&self, key: &ItemKey) -> Result<Option<Item>> {
-        let call = self.client.get_item().table_name(&self.aux_table).set_key(Some(row::item_key(key)));
-        let reply = call.consistent_read(true).send().await.map_err(self.failed("read an item"))?;
+        let call = self
+            .client
+            .get_item()
+            .table_name(&self.aux_table)
+            .set_key(Some(row::item_key(key)));
+        let reply = call
+            .consistent_read(true)
+            .send()
+            .await
+            .map_err(self.failed("read an item"))?;
         Ok(reply.item.as_ref().map(row::decode_item))
     }
 
@@ -220,15 +287,26 @@ impl Store for DynamoStore {
         limit: usize,
     ) -> Result<Vec<Item>> {
         let mut condition = format!("{} = :partition", row::PARTITION);
-        let mut query = (self.client.query().table_name(&self.aux_table).consistent_read(true))
-            .scan_index_forward(order == Order::Ascending)
-            .expression_attribute_values(":partition", text(partition));
+        let mut query = (self
+            .client
+            .query()
+            .table_name(&self.aux_table)
+            .consistent_read(true))
+        .scan_index_forward(order == Order::Ascending)
+        .expression_attribute_values(":partition", text(partition));
         if let Some(after) = after {
             let beyond = if order == Order::Ascending { ">" } else { "<" };
             condition = format!("{condition} AND {} {beyond} :after", row::SORT);
             query = query.expression_attribute_values(":after", text(after));
         }
-        let items = self.query(query.key_condition_expression(condition), None, limit, "list items").await?;
+        let items = self
+            .query(
+                query.key_condition_expression(condition),
+                None,
+                limit,
+                "list items",
+            )
+            .await?;
         Ok(items.iter().map(row::decode_item).collect())
     }
 }

@@ -6,7 +6,7 @@ use aws_sdk_dynamodb::primitives::Blob;
 use aws_sdk_dynamodb::types::AttributeValue;
 use trimtab_schemas::{Lane, Record, RecordError, Timestamp};
 
-use super::their_shape;
+use super::qontract_item;
 use crate::store::{Handback, Item, ItemKey, Row, UnreadableRow, decode_row};
 
 pub(super) type Attributes = HashMap<String, AttributeValue>;
@@ -34,7 +34,10 @@ pub(super) fn number(value: impl ToString) -> AttributeValue {
 }
 
 pub(super) fn attributes<const N: usize>(entries: [(&str, AttributeValue); N]) -> Attributes {
-    entries.into_iter().map(|(name, value)| (name.to_owned(), value)).collect()
+    entries
+        .into_iter()
+        .map(|(name, value)| (name.to_owned(), value))
+        .collect()
 }
 
 pub(super) fn text_at<'a>(item: &'a Attributes, name: &str) -> Option<&'a str> {
@@ -55,22 +58,34 @@ pub(super) fn decode(item: &Attributes) -> Row {
         Some(body) => decode_row(key, body),
         None => {
             // A legacy row stands for its path, or `apply` would create that resource a second time.
-            let path = their_shape::path_of(item).ok().filter(|_| !key.contains('/'));
+            let path = qontract_item::path_of(item)
+                .ok()
+                .filter(|_| !key.contains('/'));
             let key = path.map_or_else(|| key.to_owned(), |path| path.to_string());
-            Err(UnreadableRow { key, cause: RecordError::Foreign })
+            Err(UnreadableRow {
+                key,
+                cause: RecordError::Foreign,
+            })
         }
     }
 }
 
 pub(super) fn encode(record: &Record) -> Attributes {
-    let mut item = their_shape::encode(Handback { record, data: None, is_behind: false });
+    let mut item = qontract_item::encode(Handback {
+        record,
+        data: None,
+        is_behind: false,
+    });
     item.extend(attributes([
         (WRITE_ID, text(record.write_id)),
         (RECORD, AttributeValue::S(record.encode())),
     ]));
     if let Some(due) = record.due {
         let shard = due_shard(due.lane, record.path.spread() % DUE_SHARDS);
-        item.extend(attributes([(DUE_SHARD, text(shard)), (DUE_AT, number(due.at.millis()))]));
+        item.extend(attributes([
+            (DUE_SHARD, text(shard)),
+            (DUE_AT, number(due.at.millis())),
+        ]));
     }
     item
 }
@@ -81,18 +96,28 @@ pub(super) fn item_key(key: &ItemKey) -> Attributes {
 
 pub(super) fn encode_item(item: Item) -> Attributes {
     let mut encoded = item_key(&item.key);
-    encoded
-        .extend(attributes([(VERSION, text(item.version)), (BODY, AttributeValue::B(Blob::new(item.body)))]));
+    encoded.extend(attributes([
+        (VERSION, text(item.version)),
+        (BODY, AttributeValue::B(Blob::new(item.body))),
+    ]));
     // DynamoDB's time to live counts in seconds.
-    encoded.extend(item.expires_at.map(|at| (EXPIRES_AT.to_owned(), number(at.millis() / 1000))));
+    encoded.extend(
+        item.expires_at
+            .map(|at| (EXPIRES_AT.to_owned(), number(at.millis() / 1000))),
+    );
     encoded
 }
 
 pub(super) fn decode_item(item: &Attributes) -> Item {
     let owned = |name| text_at(item, name).unwrap_or_default().to_owned();
-    let seconds = item.get(EXPIRES_AT).and_then(|value| value.as_n().ok()?.parse::<i64>().ok());
+    let seconds = item
+        .get(EXPIRES_AT)
+        .and_then(|value| value.as_n().ok()?.parse::<i64>().ok());
     Item {
-        key: ItemKey { partition: owned(PARTITION), sort: owned(SORT) },
+        key: ItemKey {
+            partition: owned(PARTITION),
+            sort: owned(SORT),
+        },
         version: owned(VERSION).parse().unwrap_or_default(),
         body: item
             .get(BODY)

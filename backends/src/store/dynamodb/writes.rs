@@ -9,8 +9,8 @@ use trimtab_schemas::Id;
 
 use super::DynamoStore;
 use super::row::{self, Attributes, text};
-use crate::store::{Expect, Outcome, Write};
-use crate::{BackendError, Result, aws};
+use crate::store::{Expect, Write, WriteOutcome};
+use crate::{BackendError, CallError, Result, Retries, aws};
 
 /// A condition expression and its values.
 pub(super) type Condition = (Option<String>, Option<Attributes>);
@@ -19,14 +19,19 @@ fn condition(expect: Expect, key: &str, version: &str) -> Condition {
     match expect {
         Expect::Anything => (None, None),
         Expect::Absent => (Some(format!("attribute_not_exists({key})")), None),
-        Expect::Version(id) => {
-            (Some(format!("{version} = :expected")), Some([(":expected".to_owned(), text(id))].into()))
-        }
+        Expect::Version(id) => (
+            Some(format!("{version} = :expected")),
+            Some([(":expected".to_owned(), text(id))].into()),
+        ),
     }
 }
 
 pub(super) fn on_record(write_id: Option<Id>) -> Condition {
-    condition(write_id.map_or(Expect::Absent, Expect::Version), row::KEY, row::WRITE_ID)
+    condition(
+        write_id.map_or(Expect::Absent, Expect::Version),
+        row::KEY,
+        row::WRITE_ID,
+    )
 }
 
 fn on_item(expect: Expect) -> Condition {
@@ -39,7 +44,10 @@ pub(super) fn put(
     (expression, values): Condition,
 ) -> Result<TransactWriteItem, BuildError> {
     let put = Put::builder().table_name(table).set_item(Some(item));
-    let put = put.set_condition_expression(expression).set_expression_attribute_values(values).build()?;
+    let put = put
+        .set_condition_expression(expression)
+        .set_expression_attribute_values(values)
+        .build()?;
     Ok(TransactWriteItem::builder().put(put).build())
 }
 
@@ -49,8 +57,10 @@ pub(super) fn delete(
     (expression, values): Condition,
 ) -> Result<TransactWriteItem, BuildError> {
     let delete = Delete::builder().table_name(table).set_key(Some(key));
-    let delete =
-        delete.set_condition_expression(expression).set_expression_attribute_values(values).build()?;
+    let delete = delete
+        .set_condition_expression(expression)
+        .set_expression_attribute_values(values)
+        .build()?;
     Ok(TransactWriteItem::builder().delete(delete).build())
 }
 
@@ -59,8 +69,13 @@ fn check(
     key: Attributes,
     (expression, values): Condition,
 ) -> Result<TransactWriteItem, BuildError> {
-    let check = ConditionCheck::builder().table_name(table).set_key(Some(key));
-    let check = check.set_condition_expression(expression).set_expression_attribute_values(values).build()?;
+    let check = ConditionCheck::builder()
+        .table_name(table)
+        .set_key(Some(key));
+    let check = check
+        .set_condition_expression(expression)
+        .set_expression_attribute_values(values)
+        .build()?;
     Ok(TransactWriteItem::builder().condition_check(check).build())
 }
 
@@ -70,26 +85,37 @@ impl DynamoStore {
         &self,
         first: Vec<Result<TransactWriteItem, BuildError>>,
         writes: Vec<Write>,
-    ) -> Result<Outcome> {
-        let actions: Result<Vec<_>, _> =
-            first.into_iter().chain(writes.into_iter().map(|write| self.action(write))).collect();
-        let mut actions = actions.map_err(|error| BackendError::new(&self.name, "write", error))?;
+    ) -> Result<WriteOutcome> {
+        let actions: Result<Vec<_>, _> = first
+            .into_iter()
+            .chain(writes.into_iter().map(|write| self.action(write)))
+            .collect();
+        let mut actions = actions
+            .map_err(|error| BackendError::new(&self.name, "write", CallError::of(error)))?;
         let lone_put = match &mut actions[..] {
-            [] => return Ok(Outcome::Written),
+            [] => return Ok(WriteOutcome::Written),
             [only] => only.put.take(),
             _ => None,
         };
-        let Some(put) = lone_put else { return self.transact(actions).await };
-        let call = (self.client.put_item().table_name(put.table_name).set_item(Some(put.item)))
-            .set_condition_expression(put.condition_expression)
-            .set_expression_attribute_values(put.expression_attribute_values);
+        let Some(put) = lone_put else {
+            return self.transact(actions).await;
+        };
+        let call = (self
+            .client
+            .put_item()
+            .table_name(put.table_name)
+            .set_item(Some(put.item)))
+        .set_condition_expression(put.condition_expression)
+        .set_expression_attribute_values(put.expression_attribute_values);
         self.outcome(call.send().await)
     }
 
     fn action(&self, write: Write) -> Result<TransactWriteItem, BuildError> {
         let (state, aux) = (&self.state_table, &self.aux_table);
         match write {
-            Write::PutRecord(record, write_id) => put(state, row::encode(&record), on_record(write_id)),
+            Write::PutRecord(record, write_id) => {
+                put(state, row::encode(&record), on_record(write_id))
+            }
             Write::DeleteRecord(path, write_id) => {
                 delete(state, row::key(path.as_str()), on_record(Some(write_id)))
             }
@@ -102,11 +128,15 @@ impl DynamoStore {
     }
 
     /// Throttling comes as a cancelled transaction, which the SDK does not retry.
-    async fn transact(&self, actions: Vec<TransactWriteItem>) -> Result<Outcome> {
-        let mut failures = 0;
+    async fn transact(&self, actions: Vec<TransactWriteItem>) -> Result<WriteOutcome> {
+        let mut retries = Retries::new(aws::PARTIAL_BATCH_RETRY);
         loop {
-            let reply =
-                self.client.transact_write_items().set_transact_items(Some(actions.clone())).send().await;
+            let reply = self
+                .client
+                .transact_write_items()
+                .set_transact_items(Some(actions.clone()))
+                .send()
+                .await;
             let reasons = match reply.as_ref().err().and_then(SdkError::as_service_error) {
                 Some(TransactWriteItemsError::TransactionCanceledException(cancelled)) => {
                     cancelled.cancellation_reasons()
@@ -114,28 +144,33 @@ impl DynamoStore {
                 _ => &[],
             };
             let has = |codes: [&str; 2]| {
-                reasons.iter().filter_map(|reason| reason.code()).any(|code| codes.contains(&code))
+                reasons
+                    .iter()
+                    .filter_map(|reason| reason.code())
+                    .any(|code| codes.contains(&code))
             };
-            failures += 1;
             if has(["ConditionalCheckFailed", "TransactionConflict"]) {
-                return Ok(Outcome::Conflict);
+                return Ok(WriteOutcome::Conflict);
             } else if !has(["ThrottlingError", "ProvisionedThroughputExceeded"])
-                || failures == aws::PARTIAL_BATCH_RETRY.attempts
+                || !retries.wait().await
             {
                 return self.outcome(reply);
             }
-            tokio::time::sleep(aws::PARTIAL_BATCH_RETRY.delay(failures, 0)).await;
         }
     }
 
-    fn outcome<T, E: ProvideErrorMetadata + Error + 'static>(
+    fn outcome<T, E: ProvideErrorMetadata + Error + Send + Sync + 'static>(
         &self,
         reply: Result<T, SdkError<E>>,
-    ) -> Result<Outcome> {
-        let Err(error) = reply else { return Ok(Outcome::Written) };
+    ) -> Result<WriteOutcome> {
+        let Err(error) = reply else {
+            return Ok(WriteOutcome::Written);
+        };
         match error.code() {
-            Some("ConditionalCheckFailedException" | "TransactionConflictException") => Ok(Outcome::Conflict),
-            _ => Err(aws::failure(&self.name, "write", &error)),
+            Some("ConditionalCheckFailedException" | "TransactionConflictException") => {
+                Ok(WriteOutcome::Conflict)
+            }
+            _ => Err(aws::failure(&self.name, "write", error)),
         }
     }
 }

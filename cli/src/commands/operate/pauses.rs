@@ -3,36 +3,31 @@
 use anyhow::Result;
 use trimtab_backends::IfMissing;
 use trimtab_backends::store::pauses;
+use trimtab_fleet::actions::pauses::{self as actions, describe};
+use trimtab_fleet::rows::PauseRow;
 use trimtab_schemas::{Glob, Lift, PauseRule, ResumeTarget};
 
 use super::{print_paths, who};
-use crate::actions::pauses::{self as actions, describe};
-use crate::args::Format;
-use crate::output::{counted, plain};
+use crate::args::{Format, Resume};
+use crate::exit::Exit;
+use crate::output::{self, counted, plain};
 use crate::settings::Settings;
-use crate::{Exit, output};
-
-#[derive(Debug, clap::Args)]
-pub(crate) struct Resume {
-    /// The glob that you paused, or a part of a pause to make an exception for
-    #[arg(required_unless_present = "id")]
-    glob: Option<Glob>,
-    /// End this pause, whoever made it; with a glob, make an exception to this pause alone
-    #[arg(long)]
-    id: Option<String>,
-    /// Let the halted rollouts in the glob go on, and leave every pause as it is
-    #[arg(long, conflicts_with = "id")]
-    rollout: bool,
-    /// Why, for `history`
-    #[arg(long)]
-    reason: Option<String>,
-}
 
 /// With no glob it lists the pauses.
-pub(crate) async fn pause(settings: &Settings, glob: Option<Glob>, reason: Option<String>) -> Result<Exit> {
-    let Some(glob) = glob else { return list(settings).await };
-    let (id, paths) =
-        actions::pause(&settings.backends(IfMissing::Create).await?, &glob, &who(reason)).await?;
+pub(crate) async fn pause(
+    settings: &Settings,
+    glob: Option<Glob>,
+    reason: Option<String>,
+) -> Result<Exit> {
+    let Some(glob) = glob else {
+        return list(settings).await;
+    };
+    let (id, paths) = actions::pause(
+        &settings.backends(IfMissing::Create).await?,
+        &glob,
+        &who(reason),
+    )
+    .await?;
     print_paths(settings.format, "paused", &paths);
     output::note(format_args!(
         "{glob} is paused: {} now, and any declared later. Runs under way go on. This is pause {id}",
@@ -47,13 +42,23 @@ async fn list(settings: &Settings) -> Result<Exit> {
         let (id, state) = if rule.paused {
             (rule.id(), "paused".to_owned())
         } else {
-            ("-".to_owned(), format!("exception to {}", pauses.excepted_by(place).join(", ")))
+            (
+                "-".to_owned(),
+                format!("exception to {}", pauses.excepted_by(place).join(", ")),
+            )
         };
         let reason = plain(rule.reason.as_deref().unwrap_or("-"));
-        [id, rule.glob.to_string(), state, format!("{:.0}", rule.at), plain(&rule.author.by), reason]
+        [
+            id,
+            rule.glob.to_string(),
+            state,
+            format!("{:.0}", rule.at),
+            plain(&rule.author.by),
+            reason,
+        ]
     };
     match settings.format {
-        Format::Json => output::json(&pauses.json()),
+        Format::Json => output::json(&PauseRow::all(&pauses)),
         Format::Table if pauses.rules.is_empty() => output::note("nothing is paused"),
         Format::Table => output::table(
             ["ID", "GLOB", "STATE", "SINCE", "BY", "REASON"],
@@ -70,17 +75,30 @@ pub(crate) async fn resume(settings: &Settings, args: Resume) -> Result<Exit> {
     backends.queue.close().await;
     print_paths(settings.format, "resumed", &resumed.paths);
     if let Some(lift) = &resumed.lift {
-        let verb = if matches!(lift, Lift::End(_)) { "ended" } else { "made an exception to" };
+        let verb = if matches!(lift, Lift::End(_)) {
+            "ended"
+        } else {
+            "made an exception to"
+        };
         lift.pauses()
             .iter()
             .for_each(|pause| output::note(plain(format_args!("{verb} {}", describe(pause)))));
     }
-    resumed.rollouts.iter().for_each(|name| output::note(format_args!("the rollout of {name} goes on")));
-    actions::still_holding(&resumed).iter().for_each(output::warning);
+    resumed
+        .rollouts
+        .iter()
+        .for_each(|name| output::note(format_args!("the rollout of {name} goes on")));
+    actions::still_holding(&resumed)
+        .iter()
+        .for_each(output::warning);
     match target {
         _ if resumed.lift.is_some() || !resumed.rollouts.is_empty() => {}
-        ResumeTarget::Glob(glob) => output::note(format_args!("nothing in {glob} was paused or halted")),
-        ResumeTarget::Rollouts(glob) => output::note(format_args!("no rollout in {glob} was halted")),
+        ResumeTarget::Glob(glob) => {
+            output::note(format_args!("nothing in {glob} was paused or halted"))
+        }
+        ResumeTarget::Rollouts(glob) => {
+            output::note(format_args!("no rollout in {glob} was halted"))
+        }
         ResumeTarget::Pause { .. } => {}
     }
     Ok(Exit::Success)

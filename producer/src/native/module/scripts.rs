@@ -10,14 +10,15 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 use sha2::{Digest, Sha256};
+use trimtab_schemas::Invalid;
 
 const SCRIPT_EXTENSIONS: [&str; 24] = [
-    "awk", "bash", "cjs", "exs", "go", "groovy", "jar", "java", "jl", "jq", "js", "lua", "mjs", "mk", "php",
-    "pl", "ps1", "py", "r", "rb", "sh", "tcl", "ts", "zsh",
+    "awk", "bash", "cjs", "exs", "go", "groovy", "jar", "java", "jl", "jq", "js", "lua", "mjs",
+    "mk", "php", "pl", "ps1", "py", "r", "rb", "sh", "tcl", "ts", "zsh",
 ];
 
 /// A digest of the names and contents of the scripts. `dir` is the folder that the command runs in.
-pub(super) fn digest(argv: &[String], dir: &Path) -> Result<String, String> {
+pub(super) fn digest(argv: &[String], dir: &Path) -> Result<String, Invalid> {
     let mut all = Sha256::new();
     for name in named_by(argv, dir) {
         let mut content = Sha256::new();
@@ -30,7 +31,9 @@ pub(super) fn digest(argv: &[String], dir: &Path) -> Result<String, String> {
 }
 
 pub(in crate::native) fn named_by<'a>(argv: &'a [String], dir: &Path) -> BTreeSet<&'a str> {
-    let Some((program, arguments)) = argv.split_first() else { return BTreeSet::new() };
+    let Some((program, arguments)) = argv.split_first() else {
+        return BTreeSet::new();
+    };
     // An absolute path to elsewhere is the worker's own file, which this host may lack or have in another version.
     let is_in_source = |name: &&str| {
         let file = dir.join(name);
@@ -43,7 +46,12 @@ pub(in crate::native) fn named_by<'a>(argv: &'a [String], dir: &Path) -> BTreeSe
     // A program from elsewhere is taken for an interpreter, as in `python3 -u tool` or `make -f Makefile`.
     let main_script = Some(program.as_str())
         .filter(|program| program.contains('/') && is_in_source(program))
-        .or_else(|| arguments.clone().find(|argument| !argument.starts_with('-')).filter(is_in_source));
+        .or_else(|| {
+            arguments
+                .clone()
+                .find(|argument| !argument.starts_with('-'))
+                .filter(is_in_source)
+        });
     // A name may be part of an argument, as in `--hook=./x.py` or `sh -c '. ./lib.sh; deploy'`.
     let is_separator = |c: char| c.is_whitespace() || "=;&|<>()'\"`".contains(c);
     let words = arguments.flat_map(|argument| argument.split(is_separator).chain([argument]));
@@ -55,11 +63,19 @@ pub(in crate::native) fn named_by<'a>(argv: &'a [String], dir: &Path) -> BTreeSe
 }
 
 fn looks_like_a_script(file: &Path) -> bool {
-    let has_extension = |known: &&str| file.extension().is_some_and(|own| own.eq_ignore_ascii_case(known));
+    let has_extension = |known: &&str| {
+        file.extension()
+            .is_some_and(|own| own.eq_ignore_ascii_case(known))
+    };
     let mut start = [0; 2];
     SCRIPT_EXTENSIONS.iter().any(has_extension)
-        || file.metadata().is_ok_and(|found| found.permissions().mode() & 0o111 != 0)
-        || (File::open(file).and_then(|mut file| file.read_exact(&mut start)).is_ok() && start == *b"#!")
+        || file
+            .metadata()
+            .is_ok_and(|found| found.permissions().mode() & 0o111 != 0)
+        || (File::open(file)
+            .and_then(|mut file| file.read_exact(&mut start))
+            .is_ok()
+            && start == *b"#!")
 }
 
 #[cfg(test)]
@@ -79,8 +95,14 @@ mod tests {
             (&["./run", "out.log", "--key=key.pem"], &["./run"]),
             (&["python3", "-u", "./x.py", "out.log"], &["./x.py"]),
             (&["make", "-f", "Makefile"], &["Makefile"]),
-            (&["./run", "--after=hook", "my lib.sh"], &["./run", "hook", "my lib.sh"]),
-            (&["sh", "-c", "python3 x.py >>out.log; ./hook"], &["./hook", "x.py"]),
+            (
+                &["./run", "--after=hook", "my lib.sh"],
+                &["./run", "hook", "my lib.sh"],
+            ),
+            (
+                &["sh", "-c", "python3 x.py >>out.log; ./hook"],
+                &["./hook", "x.py"],
+            ),
             (&["/bin/sh", "missing.sh", ".", "/bin/sh"], &[]),
             (&["run"], &[]),
             (&[&absolute], &[&absolute]),

@@ -4,46 +4,57 @@ use std::time::Duration;
 
 use serde_json::Value;
 use tracing::warn;
-use trimtab_schemas::{JobPlace, Place, StepJob};
+use trimtab_schemas::{JobPlace, Place, RunError, StepJob};
+use trimtab_sdk::{Failed, JobOrder, Next, Report, mask, resolve_secrets};
 
-use super::Turn;
+use super::RunVisit;
 use crate::error::{Result, WorkerError};
-use crate::handlers::{Failed, JobOrder, Next};
 use crate::runners::job::{Frame, JobRun, Launch, Namespace, step_job_name};
-use crate::runners::{Progress, Report};
-use crate::{inputs, mask};
+use crate::runners::runner::Progress;
 
 /// No watch covers these Jobs, which may be in any cluster.
 const LONGEST_PAUSE: Duration = Duration::from_secs(15);
 
-impl Turn<'_> {
+impl RunVisit<'_> {
     async fn look<'b>(
         &'b self,
         connection: &Value,
         place: &'b JobPlace,
-    ) -> Result<Result<JobRun<'b>, String>> {
-        let (backends, services) = (&self.runner.backends, &self.runner.services);
-        let connection = match inputs::resolve_secrets(&*backends.secrets, connection).await? {
+    ) -> Result<Result<JobRun<'b>, RunError>> {
+        let backends = &self.runner.backends;
+        let connection = match resolve_secrets(&*backends.secrets, connection).await? {
             Ok(connection) => connection,
             Err(cause) => return Ok(Err(cause)),
         };
-        Ok(services.clusters.client(&connection).await.map_err(|error| error.to_string()).map(|client| {
-            JobRun {
+        Ok(self
+            .runner
+            .clusters
+            .client(&connection)
+            .await
+            .map_err(|error| RunError::of(&error))
+            .map(|client| JobRun {
                 backends,
                 namespace: Namespace::new(&client, place.namespace.as_deref().unwrap_or_default()),
-                start_timeout: services.settings.job_start_timeout,
+                start_timeout: self.runner.job_start_timeout,
                 record: self.record,
                 run: self.run,
                 deadline: self.deadline,
                 place,
                 is_module: false,
-            }
-        }))
+            }))
     }
 
     /// Until its uid is committed no Pod can run, so the handler is asked afresh at each try.
     pub(super) async fn start_job(self, order: JobOrder, secrets: Vec<String>) -> Result<Progress> {
-        let JobOrder { label, lock, purpose, connection, namespace, pod, input } = order;
+        let JobOrder {
+            label,
+            lock,
+            purpose,
+            connection,
+            namespace,
+            pod,
+            input,
+        } = order;
         let path = &self.record.path;
         let place = JobPlace {
             name: step_job_name(path, purpose),
@@ -51,20 +62,53 @@ impl Turn<'_> {
             ..JobPlace::default()
         };
         let timeout = self.deadline.since(self.runner.backends.clock.now());
-        let frame = Frame { name: &place.name, path, run_id: self.run.id, timeout, dry_run: false };
-        let launch = async { Ok(Ok(Launch { frame, pod, input, masks: (secrets.clone(), Vec::new()) })) };
+        let frame = Frame {
+            name: &place.name,
+            path,
+            run_id: self.run.id,
+            timeout,
+            dry_run: false,
+        };
+        let launch = async {
+            Ok(Ok(Launch {
+                frame,
+                pod,
+                input,
+                masks: (secrets.clone(), Vec::new()),
+            }))
+        };
         let prepared = match self.look(&connection, &place).await? {
             Ok(look) => look.prepare(launch).await,
             Err(cause) => return Ok(self.fail(Failed::new(cause))),
         };
         Ok(match prepared {
             Ok(Progress::Moved(Place::Job(place))) => self.go_on(
-                Next { lock, ..Next::at_once(label) },
-                Some(StepJob { purpose: purpose.to_owned(), connection, place, result: None }),
+                Next {
+                    lock,
+                    ..Next::at_once(label)
+                },
+                Some(StepJob {
+                    purpose: purpose.to_owned(),
+                    connection,
+                    place,
+                    result: None,
+                }),
             ),
-            Ok(Progress::Ended(Report { result, .. })) => self
-                .fail(Failed::new(mask::masked_log(result.err().unwrap_or_default().as_bytes(), &secrets))),
-            Ok(_) => self.go_on(Next { lock, ..Next::polling(label, LONGEST_PAUSE) }, None),
+            Ok(Progress::Ended(Report { result, .. })) => self.fail(Failed::new(mask::masked_log(
+                result
+                    .err()
+                    .map(String::from)
+                    .unwrap_or_default()
+                    .as_bytes(),
+                &secrets,
+            ))),
+            Ok(_) => self.go_on(
+                Next {
+                    lock,
+                    ..Next::polling(label, LONGEST_PAUSE)
+                },
+                None,
+            ),
             Err(WorkerError::Cluster(error)) => self.fail(error.masked(&secrets).into()),
             Err(error) => return Err(error),
         })
@@ -72,19 +116,28 @@ impl Turn<'_> {
 
     pub(super) async fn follow_job(mut self, job: &StepJob) -> Result<Progress> {
         let step = self.run.step.as_deref().cloned().unwrap_or_default();
-        let progress = match (self.look(&job.connection, &job.place).await?, &job.place.uid) {
-            (Ok(look), _) if job.result.is_some() => look.remove_job().await.map(|()| Progress::Going),
-            (Ok(look), uid) => look.follow(uid.as_deref().unwrap_or_default()).await,
-            (Err(cause), _) => {
-                Err(crate::ClusterError::new(format!("follow Job {}", job.place.name), cause).into())
+        let progress = match (
+            self.look(&job.connection, &job.place).await?,
+            &job.place.uid,
+        ) {
+            (Ok(look), _) if job.result.is_some() => {
+                look.remove_job().await.map(|()| Progress::Going)
             }
+            (Ok(look), uid) => look.follow(uid.as_deref().unwrap_or_default()).await,
+            (Err(cause), _) => Err(trimtab_cluster::ClusterError::new(
+                format!("follow Job {}", job.place.name),
+                cause,
+            )
+            .into()),
         };
         let progress = match progress {
             Err(WorkerError::Cluster(error)) => {
                 let connection =
-                    inputs::resolve_secrets(&*self.runner.backends.secrets, &job.connection).await?;
-                let error =
-                    error.masked(&mask::resolved_texts(&job.connection, &connection.unwrap_or_default()));
+                    resolve_secrets(&*self.runner.backends.secrets, &job.connection).await?;
+                let error = error.masked(&mask::resolved_texts(
+                    &job.connection,
+                    &connection.unwrap_or_default(),
+                ));
                 if job.result.is_none() {
                     return Err(error.into());
                 }
@@ -98,19 +151,36 @@ impl Turn<'_> {
             (Some(Err(cause)), _) => {
                 return Ok(self.fail(Failed::new(format!("{} failed: {cause}", step.label))));
             }
-            (None, Progress::Moved(Place::Job(place))) => {
-                (Next::at_once(step.label), StepJob { place, ..job.clone() })
-            }
+            (None, Progress::Moved(Place::Job(place))) => (
+                Next::at_once(step.label),
+                StepJob {
+                    place,
+                    ..job.clone()
+                },
+            ),
             (None, Progress::Ended(report)) => {
                 self.log += &report.log;
-                let place = JobPlace { abort: None, ..job.place.clone() };
+                let place = JobPlace {
+                    abort: None,
+                    ..job.place.clone()
+                };
                 (
                     Next::at_once(step.label),
-                    StepJob { result: Some(report.result.map(drop)), place, ..job.clone() },
+                    StepJob {
+                        result: Some(report.result.map(drop)),
+                        place,
+                        ..job.clone()
+                    },
                 )
             }
             (None, _) => (Next::polling(step.label, LONGEST_PAUSE), job.clone()),
         };
-        Ok(self.go_on(Next { lock: step.lock, ..next }, Some(job)))
+        Ok(self.go_on(
+            Next {
+                lock: step.lock,
+                ..next
+            },
+            Some(job),
+        ))
     }
 }

@@ -1,6 +1,7 @@
 //! Takes one step of a built-in type's run. The engine asks only while the lease is this worker's.
 
 mod job;
+mod stale_watches;
 
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
@@ -11,30 +12,42 @@ use futures::FutureExt;
 use serde_json::Value;
 use trimtab_backends::Backends;
 use trimtab_backends::store::{contents, watched};
+use trimtab_cluster::Clusters;
 use trimtab_engine::{Stepped, is_superseded, lease};
-use trimtab_schemas::terraform::Findings;
 use trimtab_schemas::{
-    Cause, Content, Halt, Id, Module, Place, Program, Record, Run, StatePath, StepJob, Timestamp,
+    Cause, Content, Findings, Halt, Id, Module, Place, Program, Record, Run, StatePath, StepJob,
+    Timestamp,
+};
+use trimtab_sdk::{
+    Done, Failed, Invocation, Next, Registry, Report, Services, StepContext, StepOutcome, mask,
+    timed_out,
 };
 
-use super::{Invocation, Progress, Report, Runner, timed_out};
+use self::stale_watches::StaleWatches;
+use super::runner::{Progress, Runner};
 use crate::error::Result;
-use crate::handlers::{self, Done, Failed, Next, Outcome, Services, Step};
-use crate::room::Slot;
-use crate::{inputs, mask};
+use crate::inputs;
+use crate::process_limiter::ProcessPermit;
 
 /// They lie in the record.
 const MOST_GAUGES: usize = 60;
 
 pub(crate) struct HandlerRunner {
     pub(crate) backends: Backends,
-    pub(crate) services: Arc<Services>,
+    pub(crate) registry: Arc<Registry>,
+    pub(crate) services: Services,
+    /// Names this worker in leases.
     pub(crate) holder: Id,
+    /// How long the Pod of a step's Job may take to be scheduled, pull its image and start.
+    pub(crate) job_start_timeout: Duration,
+    /// The clusters in which steps have started Jobs.
+    pub(crate) clusters: Clusters,
+    pub(crate) stale_watches: StaleWatches,
 }
 
 /// A handler's answer. Its texts are masked.
 struct Answer {
-    outcome: Result<Outcome, Failed>,
+    outcome: Result<StepOutcome, Failed>,
     log: String,
     /// If it has changed.
     memory: Option<Value>,
@@ -43,7 +56,7 @@ struct Answer {
 }
 
 /// One look at one run.
-struct Turn<'a> {
+struct RunVisit<'a> {
     runner: &'a HandlerRunner,
     record: &'a Record,
     run: &'a Run,
@@ -56,15 +69,23 @@ struct Turn<'a> {
 #[async_trait]
 impl Runner for HandlerRunner {
     fn place(&self, _: &StatePath, _: &Module) -> Result<Place> {
-        Ok(Place::Worker(lease::fresh(self.holder, self.backends.clock.now())))
+        Ok(Place::Worker(lease::fresh(
+            self.holder,
+            self.backends.clock.now(),
+        )))
     }
 
-    async fn advance(&self, record: &Record, run: &Run, _: Option<Slot>) -> Result<Progress> {
+    async fn advance(
+        &self,
+        record: &Record,
+        run: &Run,
+        _: Option<ProcessPermit>,
+    ) -> Result<Progress> {
         let (step, now) = (run.step.as_ref(), self.backends.clock.now());
         let deadline = step
             .and_then(|step| step.time_left)
             .map_or(run.deadline, |left| now + Duration::from_millis(left));
-        let turn = Turn {
+        let visit = RunVisit {
             runner: self,
             record,
             run,
@@ -73,8 +94,8 @@ impl Runner for HandlerRunner {
             memory: None,
         };
         match step.and_then(|step| step.job.as_ref()) {
-            Some(job) => turn.follow_job(job).await,
-            None => turn.step().await,
+            Some(job) => visit.follow_job(job).await,
+            None => visit.step().await,
         }
     }
 
@@ -84,7 +105,10 @@ impl Runner for HandlerRunner {
 }
 
 /// Turns a handler's panic, or its running out of `time`, into a failure of its run.
-async fn guarded<T>(time: Duration, step: impl Future<Output = Result<T, Failed>>) -> Result<T, Failed> {
+async fn guarded<T>(
+    time: Duration,
+    step: impl Future<Output = Result<T, Failed>>,
+) -> Result<T, Failed> {
     match tokio::time::timeout(time, AssertUnwindSafe(step).catch_unwind()).await {
         Ok(Ok(outcome)) => outcome,
         Ok(Err(_)) => Err(Failed::new("a step panicked; the worker's log says where")),
@@ -92,7 +116,7 @@ async fn guarded<T>(time: Duration, step: impl Future<Output = Result<T, Failed>
     }
 }
 
-impl Turn<'_> {
+impl RunVisit<'_> {
     async fn step(mut self) -> Result<Progress> {
         let HandlerRunner { backends, .. } = self.runner;
         let now = backends.clock.now();
@@ -108,25 +132,38 @@ impl Turn<'_> {
             let cause = timed_out(self.record.desired.declared.policy.timeout.duration()) + &at;
             return Ok(self.fail(Failed::new(cause)));
         }
-        let invocation = match inputs::invocation(backends, self.record, self.run).await? {
-            Ok(invocation) => invocation,
-            // Even a first step may have been taken before, by a worker that could not commit it.
-            Err(cause) => return Ok(self.fail(Failed::new(cause))),
-        };
+        let invocation =
+            match inputs::invocation(backends, &self.runner.registry, self.record, self.run).await?
+            {
+                Ok(invocation) => invocation,
+                // Even a first step may have been taken before, by a worker that could not commit it.
+                Err(cause) => return Ok(self.fail(Failed::new(cause))),
+            };
         // A run that a watch asked for has been listed already.
-        if handlers::of(&self.record.path).is_some_and(|handler| handler.watches())
+        if self
+            .runner
+            .registry
+            .handler_of(&self.record.path)
+            .is_some_and(|handler| handler.watches())
             && !matches!(self.run.cause, Cause::Requested(_) if self.record.observed.success.is_some())
         {
             watched::add(&*backends.store, &self.record.path).await?;
-            self.runner.services.rewatch(&self.record.path);
+            self.runner.stale_watches.add(&self.record.path);
         }
-        let answer = self.runner.ask(self.record, invocation, now + lease::STEP).await?;
+        let answer = self
+            .runner
+            .ask(self.record, invocation, now + lease::STEP)
+            .await?;
         self.log += &answer.log;
         if let Some(memory) = answer.memory {
             self.memory = Some(contents::save(&*backends.store, &memory.to_string()).await?);
         }
         match answer.outcome {
-            Ok(Outcome::Done(Done { mut outputs, mut gauges, renew_at })) => {
+            Ok(StepOutcome::Done(Done {
+                mut outputs,
+                mut gauges,
+                renew_at,
+            })) => {
                 mask::protect_outputs(&mut outputs, &answer.secrets);
                 gauges.truncate(MOST_GAUGES);
                 Ok(Progress::Ended(Report {
@@ -137,11 +174,14 @@ impl Turn<'_> {
                     ..Report::of(Ok(outputs))
                 }))
             }
-            Ok(Outcome::Next(next)) => Ok(self.go_on(next, None)),
-            Ok(Outcome::Job(order)) => self.start_job(*order, answer.secrets).await,
+            Ok(StepOutcome::Next(next)) => Ok(self.go_on(next, None)),
+            Ok(StepOutcome::Job(order)) => self.start_job(*order, answer.secrets).await,
             Err(failed) => {
-                let held_plan = answer.held_plan.map(Box::new);
-                Ok(Progress::Ended(Report { held_plan, ..self.report(failed) }))
+                let findings = answer.held_plan.map(Box::new);
+                Ok(Progress::Ended(Report {
+                    findings,
+                    ..self.report(failed)
+                }))
             }
         }
     }
@@ -153,24 +193,31 @@ impl Turn<'_> {
             .await?
             .ok()
             .filter(|_| !desired.orphaned);
-        if let (Some(handler), Some(invocation)) = (handlers::of(&self.record.path), invocation) {
+        if let (Some(handler), Some(invocation)) = (
+            self.runner.registry.handler_of(&self.record.path),
+            invocation,
+        ) {
             let successor = if desired.declared.delete {
                 Value::Null
             } else {
                 contents::load(&*backends.store, &desired.declared.input).await?
             };
-            let mut step =
-                self.runner.step_for(self.record, invocation, backends.clock.now() + lease::STEP).await?;
-            if let Err(failed) = guarded(lease::STEP, handler.withdraw(&mut step, &successor)).await {
+            let mut step = self
+                .runner
+                .step_for(self.record, invocation, backends.clock.now() + lease::STEP)
+                .await?;
+            if let Err(failed) = guarded(lease::STEP, handler.withdraw(&mut step, &successor)).await
+            {
                 step.log.push(failed.cause);
             }
             self.log += &step.masked_log();
             self.memory = Some(contents::save(&*backends.store, &step.memory.to_string()).await?);
         }
         let label = self.run.step.as_ref().map_or("", |step| &step.label);
+        let changed = Failed::new(format!("its declaration changed at the step: {label}"));
         Ok(self.fail(Failed {
-            cause: format!("its declaration changed at the step: {label}"),
             halt: Some(Halt::Superseded),
+            ..changed
         }))
     }
 
@@ -178,17 +225,29 @@ impl Turn<'_> {
         Progress::Ended(self.report(failed))
     }
 
-    fn report(self, Failed { cause, halt }: Failed) -> Report {
-        Report { halt, log: self.log, memory: self.memory, ..Report::failure(cause) }
+    fn report(self, failed: Failed) -> Report {
+        Report {
+            halt: failed.halt,
+            log: self.log,
+            memory: self.memory,
+            ..Report::failure(failed.into_error())
+        }
     }
 
     fn go_on(self, next: Next, job: Option<StepJob>) -> Progress {
         let now = self.runner.backends.clock.now();
-        let since =
-            self.run.step.as_ref().filter(|step| step.label == next.label).map_or(now, |step| step.since);
-        let (look_at, time_left) =
-            (next.time(since, now), next.is_waiting.then(|| self.deadline.since(now).as_millis() as u64));
-        let step = trimtab_schemas::Step {
+        let since = self
+            .run
+            .step
+            .as_ref()
+            .filter(|step| step.label == next.label)
+            .map_or(now, |step| step.since);
+        let (look_at, time_left) = (
+            next.time(since, now),
+            next.is_waiting
+                .then(|| self.deadline.since(now).as_millis() as u64),
+        );
+        let step = trimtab_schemas::RunStep {
             label: next.label,
             since,
             time_left,
@@ -196,7 +255,12 @@ impl Turn<'_> {
             job,
             log: mask::for_the_record(&self.log),
         };
-        Progress::Stepped(Box::new(Stepped { step, deadline: self.deadline, memory: self.memory, look_at }))
+        Progress::Stepped(Box::new(Stepped {
+            step,
+            deadline: self.deadline,
+            memory: self.memory,
+            look_at,
+        }))
     }
 }
 
@@ -205,20 +269,40 @@ impl HandlerRunner {
         let ends_by = self.backends.clock.now() + invocation.timeout;
         let Answer { outcome, log, .. } = self.ask(record, invocation, ends_by).await?;
         Ok(match outcome {
-            Ok(_) => Report { log, ..Report::of(Ok(Default::default())) },
-            Err(Failed { cause, halt }) => Report { log, halt, ..Report::failure(cause) },
+            Ok(_) => Report {
+                log,
+                ..Report::of(Ok(Default::default()))
+            },
+            Err(failed) => Report {
+                log,
+                halt: failed.halt,
+                ..Report::failure(failed.into_error())
+            },
         })
     }
 
     /// Asks the handler of a record that is not running what it has seen. It may take minutes.
-    pub(crate) async fn news(&self, record: &Record, answered: &str) -> Result<Option<String>, Failed> {
-        let (Some(handler), Some(run)) = (handlers::of(&record.path), &record.observed.last_run) else {
+    pub(crate) async fn news(
+        &self,
+        record: &Record,
+        answered: &str,
+    ) -> Result<Option<String>, Failed> {
+        let (Some(handler), Some(run)) = (
+            self.registry.handler_of(&record.path),
+            &record.observed.last_run,
+        ) else {
             return Ok(None);
         };
-        let invocation =
-            inputs::invocation_to_mask(&self.backends, record, run).await?.map_err(Failed::new)?;
-        let step = self.step_for(record, invocation, self.backends.clock.now()).await?;
-        handler.news(&step, answered).await.map_err(|failed| Failed::new(step.masked(&failed.cause)))
+        let invocation = inputs::invocation_to_mask(&self.backends, record, run)
+            .await?
+            .map_err(Failed::new)?;
+        let step = self
+            .step_for(record, invocation, self.backends.clock.now())
+            .await?;
+        handler
+            .news(&step, answered)
+            .await
+            .map_err(|failed| Failed::new(step.masked(&failed.cause)))
     }
 
     async fn step_for<'a>(
@@ -226,13 +310,19 @@ impl HandlerRunner {
         record: &'a Record,
         invocation: Invocation,
         ends_by: Timestamp,
-    ) -> Result<Step<'a>> {
-        let Invocation { action, dry_run, resolved, module, .. } = invocation;
+    ) -> Result<StepContext<'a>> {
+        let Invocation {
+            action,
+            dry_run,
+            resolved,
+            module,
+            ..
+        } = invocation;
         let memory = match &record.observed.memory {
             Some(memory) => contents::load(&*self.backends.store, memory).await?,
             None => Value::Null,
         };
-        Ok(Step {
+        Ok(StepContext {
             backends: &self.backends,
             services: &self.services,
             path: &record.path,
@@ -248,7 +338,11 @@ impl HandlerRunner {
             } else {
                 Value::Null
             },
-            previous: record.run.as_ref().filter(|_| !dry_run).and_then(|run| run.step.as_deref().cloned()),
+            previous: record
+                .run
+                .as_ref()
+                .filter(|_| !dry_run)
+                .and_then(|run| run.step.as_deref().cloned()),
             memory,
             is_asked_for: dry_run
                 || record
@@ -267,10 +361,18 @@ impl HandlerRunner {
         })
     }
 
-    async fn ask(&self, record: &Record, invocation: Invocation, ends_by: Timestamp) -> Result<Answer> {
-        let (path, mut step) = (&record.path, self.step_for(record, invocation, ends_by).await?);
+    async fn ask(
+        &self,
+        record: &Record,
+        invocation: Invocation,
+        ends_by: Timestamp,
+    ) -> Result<Answer> {
+        let (path, mut step) = (
+            &record.path,
+            self.step_for(record, invocation, ends_by).await?,
+        );
         let memory = step.memory.clone();
-        let outcome = match handlers::of(path) {
+        let outcome = match self.registry.handler_of(path) {
             Some(handler) => {
                 let time = ends_by.since(step.now());
                 guarded(time, handler.step(&mut step)).await
@@ -282,10 +384,15 @@ impl HandlerRunner {
         };
         let masked = |text: String| step.masked(&text);
         let outcome = match outcome {
-            Ok(Outcome::Next(next)) => {
-                Ok(Next { label: trimtab_schemas::limits::clip(&masked(next.label), 500), ..next }.into())
+            Ok(StepOutcome::Next(next)) => Ok(Next {
+                label: trimtab_schemas::limits::clip(&masked(next.label), 500),
+                ..next
             }
-            other => other.map_err(|failed| Failed { cause: masked(failed.cause), ..failed }),
+            .into()),
+            other => other.map_err(|failed| Failed {
+                cause: masked(failed.cause),
+                ..failed
+            }),
         };
         let log = step.masked_log();
         Ok(Answer {

@@ -3,30 +3,42 @@
 use k8s_openapi::api::batch::v1::Job;
 use k8s_openapi::api::core::v1::{Pod, Secret};
 use kube::ResourceExt;
-use trimtab_schemas::{Outputs, Timestamp, limits};
+use trimtab_cluster::{ClusterError, annotation};
+use trimtab_schemas::{Outputs, RunError, Timestamp, limits};
+use trimtab_sdk::mask;
 
 use super::frame::{INPUT_SECRET, MASKS, MODULE_CONTAINER, Masks};
 use super::namespace::Namespace;
 use super::{outputs_secret, status};
-use crate::cluster::{ClusterError, annotation};
-use crate::mask;
 
 /// Those that the Job was started with, which the secret store may no longer have.
-pub(super) async fn stored_masks(namespace: &Namespace, job: &Job) -> Result<Option<Masks>, ClusterError> {
-    let Some(name) = annotation(job, INPUT_SECRET) else { return Ok(None) };
+pub(super) async fn stored_masks(
+    namespace: &Namespace,
+    job: &Job,
+) -> Result<Option<Masks>, ClusterError> {
+    let Some(name) = annotation(job, INPUT_SECRET) else {
+        return Ok(None);
+    };
     let secret = namespace.secret(name).await?;
     Ok(secret.and_then(|secret| serde_json::from_slice(&secret.data?.get(MASKS)?.0).ok()))
 }
 
 /// The one that succeeded, or else the latest.
 pub(super) fn deciding_pod(pods: &[Pod]) -> Option<&Pod> {
-    pods.iter().max_by_key(|pod| (status::pod_succeeded(pod), pod.creation_timestamp()))
+    pods.iter()
+        .max_by_key(|pod| (status::pod_succeeded(pod), pod.creation_timestamp()))
 }
 
 /// With no `secrets` nothing could be masked, so nothing is kept.
-pub(super) async fn log(namespace: &Namespace, pod: Option<&Pod>, secrets: Option<&[String]>) -> String {
+pub(super) async fn log(
+    namespace: &Namespace,
+    pod: Option<&Pod>,
+    secrets: Option<&[String]>,
+) -> String {
     let Some(pod) = pod else { return String::new() };
-    let Some(secrets) = secrets else { return mask::UNMASKABLE.to_owned() };
+    let Some(secrets) = secrets else {
+        return mask::UNMASKABLE.to_owned();
+    };
     let mut log = namespace.log(pod, MODULE_CONTAINER, secrets).await;
     for container in status::failed_containers(pod) {
         log.extend(namespace.log(pod, container, secrets).await);
@@ -35,14 +47,21 @@ pub(super) async fn log(namespace: &Namespace, pod: Option<&Pod>, secrets: Optio
 }
 
 /// Outputs count only if they are certainly from a Pod that succeeded.
-pub(super) fn outputs(secret: &Secret, pods: &[Pod]) -> Result<Outputs, String> {
-    let (winners, losers): (Vec<&Pod>, Vec<&Pod>) = pods.iter().partition(|pod| status::pod_succeeded(pod));
-    let is_in_doubt = match annotation(secret, outputs_secret::POD).filter(|writer| !writer.is_empty()) {
-        Some(writer) => !pods.is_empty() && winners.iter().all(|pod| pod.uid().as_deref() != Some(writer)),
-        None => losers.into_iter().any(status::began_outputs),
-    };
+pub(super) fn outputs(secret: &Secret, pods: &[Pod]) -> Result<Outputs, RunError> {
+    let (winners, losers): (Vec<&Pod>, Vec<&Pod>) =
+        pods.iter().partition(|pod| status::pod_succeeded(pod));
+    let is_in_doubt =
+        match annotation(secret, outputs_secret::POD).filter(|writer| !writer.is_empty()) {
+            Some(writer) => {
+                !pods.is_empty()
+                    && winners
+                        .iter()
+                        .all(|pod| pod.uid().as_deref() != Some(writer))
+            }
+            None => losers.into_iter().any(status::began_outputs),
+        };
     if is_in_doubt {
-        return Err("two Pods ran, and the outputs may not be from the one that succeeded".to_owned());
+        return Err("two Pods ran, and the outputs may not be from the one that succeeded".into());
     }
     outputs_secret::decode(secret)
 }
@@ -57,6 +76,12 @@ pub(super) async fn stuck(
 ) -> Option<String> {
     let cause = status::stuck(job, pods, now, patience)?;
     let uid = deciding_pod(pods).map_or_else(|| job.uid(), ResourceExt::uid)?;
-    let warning = namespace.last_warning(&uid).await.filter(|warning| !cause.contains(warning.trim()));
-    Some(warning.map_or_else(|| cause.clone(), |warning| format!("{cause}; {}", limits::clip(&warning, 500))))
+    let warning = namespace
+        .last_warning(&uid)
+        .await
+        .filter(|warning| !cause.contains(warning.trim()));
+    Some(warning.map_or_else(
+        || cause.clone(),
+        |warning| format!("{cause}; {}", limits::clip(&warning, 500)),
+    ))
 }

@@ -6,15 +6,13 @@ use k8s_openapi::api::batch::v1::Job;
 use kube::ResourceExt;
 use kube::api::PropagationPolicy;
 use tokio_util::sync::CancellationToken;
+use trimtab_cluster::{self as cluster, ClusterError};
 use trimtab_schemas::Outputs;
+use trimtab_sdk::{Invocation, Report, mask, timed_out};
 
 use super::frame::Launch;
-use super::manifest;
 use super::namespace::Namespace;
-use super::{JobRunner, collect, random_name, status};
-use crate::cluster::{self, ClusterError};
-use crate::mask;
-use crate::runners::{Invocation, Report, timed_out};
+use super::{JobRunner, collect, manifest, random_name, status};
 
 const LOOK_PAUSE: Duration = Duration::from_secs(1);
 
@@ -34,7 +32,9 @@ impl JobRunner {
         let path = &invocation.path.clone();
         let launch = manifest::launch(invocation, path, name, &self.settings.outputs_image);
         let job = namespace.create_job(&launch, &*self.backends.clock).await?;
-        let report = stop.run_until_cancelled(self.see_through(&namespace, &job, &launch)).await;
+        let report = stop
+            .run_until_cancelled(self.see_through(&namespace, &job, &launch))
+            .await;
         cluster::delete(&namespace.jobs, &job, PropagationPolicy::Background).await?;
         report.unwrap_or_else(|| Ok(Report::failure("interrupted")))
     }
@@ -71,8 +71,13 @@ impl JobRunner {
             };
             let secrets = launch.secrets();
             let log = collect::log(namespace, pod, Some(&secrets)).await;
-            let result = result.map_err(|cause| mask::masked_log(cause.as_bytes(), &secrets));
-            return Ok(Report { exit_code: pod.and_then(status::exit_code), log, ..Report::of(result) });
+            let result =
+                result.map_err(|cause| mask::masked_log(cause.as_bytes(), &secrets).into());
+            return Ok(Report {
+                exit_code: pod.and_then(status::exit_code),
+                log,
+                ..Report::of(result)
+            });
         }
     }
 }

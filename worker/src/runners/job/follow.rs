@@ -4,30 +4,39 @@ use k8s_openapi::api::batch::v1::Job;
 use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
 use kube::api::PropagationPolicy;
+use trimtab_cluster::{self as cluster, annotation};
 use trimtab_schemas::job::outputs_secret_name;
 use trimtab_schemas::{JobAbort, JobPlace, Outputs, limits};
+use trimtab_sdk::{Report, Resolved, mask, timed_out};
 
-use super::collect;
 use super::frame::{Masks, STARTED};
 use super::manifest::has_outputs_container;
-use super::{JobRun, status};
-use crate::cluster::{self, annotation};
+use super::{JobRun, collect, status};
 use crate::error::Result;
-use crate::runners::{self, Progress, Report, Resolved, timed_out};
-use crate::{inputs, mask};
+use crate::inputs;
+use crate::runners::runner::{Progress, is_current};
 
 const DELETED: &str = "interrupted: its Job was deleted";
 
 impl JobRun<'_> {
     pub(crate) async fn follow(&self, uid: &str) -> Result<Progress> {
-        let job = self.namespace.job(&self.place.name).await?.filter(|job| job.uid().as_deref() == Some(uid));
+        let job = self
+            .namespace
+            .job(&self.place.name)
+            .await?
+            .filter(|job| job.uid().as_deref() == Some(uid));
         // Listed after the Job was read, so that a Job seen finished or gone can make no more.
         let pods = self.namespace.pods_of(uid).await?;
-        let Some(job) = job else { return self.outlast(&pods).await };
+        let Some(job) = job else {
+            return self.wait_for_orphan_pods(&pods).await;
+        };
         if self.place.abort.is_none() && status::is_past_deadline(&job) {
-            return self.abort(timed_out(self.timeout()), Some(&job), &pods).await;
+            return self
+                .abort(timed_out(self.timeout()), Some(&job), &pods)
+                .await;
         }
-        if status::is_finished(&job) && (self.place.abort.is_none() || status::has_succeeded(&job)) {
+        if status::is_finished(&job) && (self.place.abort.is_none() || status::has_succeeded(&job))
+        {
             return if pods.iter().any(status::lives) {
                 Ok(Progress::Ending)
             } else {
@@ -46,12 +55,17 @@ impl JobRun<'_> {
             timed_out(self.timeout())
         } else if status::is_suspended(&job) && annotation(&job, STARTED).is_none() {
             let time_left = self.deadline.since(self.backends.clock.now());
-            return Ok(self.namespace.unsuspend(&job, time_left).await.map(|()| Progress::Going)?);
+            return Ok(self
+                .namespace
+                .unsuspend(&job, time_left)
+                .await
+                .map(|()| Progress::Going)?);
         } else if status::is_suspended(&job) {
             "interrupted: its Job was suspended".to_owned()
         } else {
             let now = self.backends.clock.now();
-            let Some(cause) = collect::stuck(&self.namespace, &job, &pods, now, self.start_timeout).await
+            let Some(cause) =
+                collect::stuck(&self.namespace, &job, &pods, now, self.start_timeout).await
             else {
                 return Ok(Progress::Going);
             };
@@ -61,30 +75,46 @@ impl JobRun<'_> {
     }
 
     async fn abort(&self, cause: String, job: Option<&Job>, pods: &[Pod]) -> Result<Progress> {
-        let secrets = self.masks(job).await?.map(|(inputs, former)| [inputs, former].concat());
-        let log = collect::log(&self.namespace, collect::deciding_pod(pods), secrets.as_deref()).await;
+        let secrets = self
+            .masks(job)
+            .await?
+            .map(|(inputs, former)| [inputs, former].concat());
+        let log = collect::log(
+            &self.namespace,
+            collect::deciding_pod(pods),
+            secrets.as_deref(),
+        )
+        .await;
         let log = mask::for_the_record(&log);
         let cause = mask::masked_log(cause.as_bytes(), secrets.as_deref().unwrap_or_default());
         let was_stuck = job.is_some_and(|job| status::never_started(job, pods));
         Ok(self.moved(JobPlace {
-            abort: Some(JobAbort { cause: limits::clip(&cause, 1000), log, was_stuck }),
+            abort: Some(JobAbort {
+                cause: limits::clip(&cause, 1000),
+                log,
+                was_stuck,
+            }),
             ..self.place.clone()
         }))
     }
 
     /// The Job is gone, but its Pods may not be.
-    async fn outlast(&self, pods: &[Pod]) -> Result<Progress> {
+    async fn wait_for_orphan_pods(&self, pods: &[Pod]) -> Result<Progress> {
         let living: Vec<&Pod> = pods.iter().filter(|pod| status::lives(pod)).collect();
-        let Some(abort) = &self.place.abort else { return self.abort(DELETED.to_owned(), None, pods).await };
+        let Some(abort) = &self.place.abort else {
+            return self.abort(DELETED.to_owned(), None, pods).await;
+        };
         if living.is_empty() {
             return Ok(Progress::Ended(Report {
                 log: abort.log.clone(),
                 was_stuck: abort.was_stuck,
-                ..Report::failure(&abort.cause)
+                ..Report::failure(abort.cause.as_str())
             }));
         }
-        let orphans: Vec<&Pod> =
-            living.into_iter().filter(|pod| pod.metadata.deletion_timestamp.is_none()).collect();
+        let orphans: Vec<&Pod> = living
+            .into_iter()
+            .filter(|pod| pod.metadata.deletion_timestamp.is_none())
+            .collect();
         if !self.is_overdue() && orphans.iter().any(|pod| pod.owner_references().is_empty()) {
             // Someone chose to let them run on.
             return Ok(Progress::Going);
@@ -111,19 +141,33 @@ impl JobRun<'_> {
         // A secret may have been changed since the Job was given it, and today's value would mask nothing.
         let resolved = invocation.ok().map(|invocation| invocation.resolved);
         let is_sure = |resolved: &Resolved| resolved.secrets.is_empty() || self.place.is_adopted();
-        Ok(resolved.filter(is_sure).map(|resolved| (resolved.secrets, resolved.former_outputs)))
+        Ok(resolved
+            .filter(is_sure)
+            .map(|resolved| (resolved.secrets, resolved.former_outputs)))
     }
 
     async fn finish(&self, job: &Job, pods: &[Pod]) -> Result<Progress> {
         let (path, pod) = (&self.record.path, collect::deciding_pod(pods));
-        let module = self.record.snapshot.as_ref().map(|snapshot| &snapshot.module);
-        let module = module.filter(|module| self.is_module && has_outputs_container(module, self.run.action));
+        let module = self
+            .record
+            .snapshot
+            .as_ref()
+            .map(|snapshot| &snapshot.module);
+        let module = module
+            .filter(|module| self.is_module && has_outputs_container(module, self.run.action));
         let name = outputs_secret_name(path);
-        let secret = if module.is_some() { self.namespace.secret(&name).await? } else { None };
+        let secret = if module.is_some() {
+            self.namespace.secret(&name).await?
+        } else {
+            None
+        };
         let mut outputs = match &secret {
             Some(secret) => collect::outputs(secret, pods),
-            None if module.and_then(|module| module.tree.as_ref()).is_some_and(|tree| tree.must_output) => {
-                Err(format!("its Job succeeded, but the outputs Secret {name} is missing"))
+            None if module
+                .and_then(|module| module.tree.as_ref())
+                .is_some_and(|tree| tree.must_output) =>
+            {
+                Err(format!("its Job succeeded, but the outputs Secret {name} is missing").into())
             }
             None => Ok(Outputs::new()),
         };
@@ -131,23 +175,46 @@ impl JobRun<'_> {
         if let Ok(outputs) = &mut outputs {
             match &masks {
                 Some((inputs, _)) => drop(mask::protect_outputs(outputs, inputs)),
-                None => outputs.values_mut().for_each(|output| output.sensitive = true),
+                None => outputs
+                    .values_mut()
+                    .for_each(|output| output.sensitive = true),
             }
         }
-        let made = outputs.as_ref().map(mask::telling_outputs).unwrap_or_else(|_| {
-            let values = secret.iter().flat_map(|secret| secret.data.iter().flatten());
-            values.filter_map(|(_, value)| mask::telling_text(&String::from_utf8_lossy(&value.0))).collect()
-        });
+        let made = outputs
+            .as_ref()
+            .map(mask::telling_outputs)
+            .unwrap_or_else(|_| {
+                let values = secret
+                    .iter()
+                    .flat_map(|secret| secret.data.iter().flatten());
+                values
+                    .filter_map(|(_, value)| {
+                        mask::maskable_value(&String::from_utf8_lossy(&value.0))
+                    })
+                    .collect()
+            });
         let secrets = masks.map(|(inputs, former)| [inputs, former, made].concat());
         let log = collect::log(&self.namespace, pod, secrets.as_deref()).await;
         // After a long freeze those outputs may be a later run's, and must not even be saved as this one's.
-        if !runners::is_current(&*self.backends.store, path, self.run).await? {
+        if !is_current(&*self.backends.store, path, self.run).await? {
             return Ok(Progress::Going);
         }
-        let result =
-            if status::has_succeeded(job) { outputs } else { Err(status::failure(job, pod, self.timeout())) };
-        let result = result
-            .map_err(|cause| mask::masked_log(cause.as_bytes(), secrets.as_deref().unwrap_or_default()));
-        Ok(Progress::Ended(Report { exit_code: pod.and_then(status::exit_code), log, ..Report::of(result) }))
+        let result = if status::has_succeeded(job) {
+            outputs
+        } else {
+            Err(status::failure(job, pod, self.timeout()).into())
+        };
+        let result = result.map_err(|error| {
+            mask::masked_log(
+                error.cause.as_bytes(),
+                secrets.as_deref().unwrap_or_default(),
+            )
+            .into()
+        });
+        Ok(Progress::Ended(Report {
+            exit_code: pod.and_then(status::exit_code),
+            log,
+            ..Report::of(result)
+        }))
     }
 }

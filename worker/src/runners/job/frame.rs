@@ -9,13 +9,17 @@ use k8s_openapi::api::core::v1::Secret;
 use kube::Resource;
 use kube::api::ObjectMeta;
 use serde_json::{Value, json};
+use trimtab_cluster::annotation;
 use trimtab_schemas::{Id, StatePath};
-
-use crate::cluster::annotation;
 
 pub(super) const MODULE_CONTAINER: &str = "job";
 /// The annotations that hold a path's segments.
-pub(super) const SEGMENTS: [&str; 4] = ["provision_provider", "provisioner", "provider", "identifier"];
+pub(super) const SEGMENTS: [&str; 4] = [
+    "provision_provider",
+    "provisioner",
+    "provider",
+    "identifier",
+];
 pub(super) const RUN_ID: &str = "trimtab/run-id";
 pub(super) const INPUT_SECRET: &str = "trimtab/input-secret";
 /// Set as the Job is unsuspended, which tells a Job that has not begun from one that was stopped.
@@ -46,10 +50,7 @@ pub(crate) struct Launch<'a> {
     pub(crate) masks: Masks,
 }
 
-/// For a container's argument or variable, in which Kubernetes would expand `$(NAME)`.
-pub(crate) fn literal(text: &str) -> String {
-    text.replace('$', "$$")
-}
+static_assertions::assert_not_impl_any!(Launch<'static>: std::fmt::Debug);
 
 pub(crate) fn step_job_name(path: &StatePath, purpose: &str) -> String {
     let readable = path.segments()[3].to_lowercase().replace(['.', '_'], "-");
@@ -63,7 +64,13 @@ impl Launch<'_> {
 
     /// It is suspended.
     pub(super) fn job(&self, input_secret: &str, is_restricted: bool) -> serde_json::Result<Job> {
-        let Frame { name, path, run_id, timeout, dry_run } = self.frame;
+        let Frame {
+            name,
+            path,
+            run_id,
+            timeout,
+            dry_run,
+        } = self.frame;
         let of_pod: BTreeMap<&str, &str> = SEGMENTS.into_iter().zip(path.segments()).collect();
         let (mut of_job, mut pod) = (json!(of_pod), (self.pod)(input_secret));
         of_job[RUN_ID] = json!(run_id);
@@ -72,7 +79,11 @@ impl Launch<'_> {
             of_job[DRY_RUN] = json!("true");
         }
         pod["restartPolicy"] = json!("Never");
-        let pod = if is_restricted { super::security::restricted(pod) } else { pod };
+        let pod = if is_restricted {
+            trimtab_cluster::security::restricted(pod)
+        } else {
+            pod
+        };
         serde_json::from_value(json!({
             "metadata": {"name": name, "annotations": of_job, "labels": {"app.kubernetes.io/managed-by": "trimtab"}},
             "spec": {
@@ -88,7 +99,11 @@ impl Launch<'_> {
 
     /// It goes when `job` goes.
     pub(super) fn input_secret(&self, job: &Job) -> Secret {
-        let data = self.input.clone().into_iter().chain([(MASKS.to_owned(), json!(self.masks).to_string())]);
+        let data = self
+            .input
+            .clone()
+            .into_iter()
+            .chain([(MASKS.to_owned(), json!(self.masks).to_string())]);
         Secret {
             metadata: ObjectMeta {
                 name: annotation(job, INPUT_SECRET).map(str::to_owned),
@@ -96,7 +111,10 @@ impl Launch<'_> {
                 ..ObjectMeta::default()
             },
             immutable: Some(true),
-            data: Some(data.map(|(key, value)| (key, ByteString(value.into_bytes()))).collect()),
+            data: Some(
+                data.map(|(key, value)| (key, ByteString(value.into_bytes())))
+                    .collect(),
+            ),
             ..Secret::default()
         }
     }

@@ -1,17 +1,18 @@
 //! The Pod that runs a module. A tree's is the one that qontract-reconcile would make.
 
 use serde_json::{Value, json};
+use trimtab_cluster::pod::literal;
+use trimtab_cluster::security;
 use trimtab_schemas::job::{is_kubernetes_name, outputs_secret_name};
-use trimtab_schemas::{Action, EnvValue, Module, Program, StatePath};
+use trimtab_schemas::{Action, EnvValue, Module, StatePath};
+use trimtab_sdk::Invocation;
 
-use super::frame::{Frame, Launch, MODULE_CONTAINER, literal};
+use super::frame::{Frame, Launch, MODULE_CONTAINER};
 use super::outputs_secret::{POD_VARIABLE, SECRET_VARIABLE, WRITE_OUTPUTS_ARGUMENT};
-use super::security;
-use crate::runners::Invocation;
 
 pub(super) const OUTPUTS_CONTAINER: &str = "outputs";
 /// For it to finish its calls and save its state.
-const TERRAFORM_GRACE_SECONDS: u32 = 120;
+const DRIVER_GRACE_SECONDS: u32 = 120;
 const INPUT: &str = "input.json";
 
 pub(super) fn has_outputs_container(module: &Module, action: Action) -> bool {
@@ -37,17 +38,41 @@ pub(super) fn launch<'a>(
     name: &'a str,
     outputs_image: &'a str,
 ) -> Launch<'a> {
-    let Invocation { run_id, timeout, dry_run, ref resolved, ref module, .. } = invocation;
+    let Invocation {
+        run_id,
+        timeout,
+        dry_run,
+        ref resolved,
+        ref module,
+        ..
+    } = invocation;
     let is_secret =
         |(name, _): &(&String, &String)| matches!(module.env.get(*name), Some(EnvValue::Secret(_)));
-    let variables =
-        resolved.env.iter().filter(is_secret).map(|(name, value)| (variable_key(name), value.clone()));
+    let variables = resolved
+        .env
+        .iter()
+        .filter(is_secret)
+        .map(|(name, value)| (variable_key(name), value.clone()));
     Launch {
-        frame: Frame { name, path, run_id, timeout, dry_run },
-        input: variables.chain([(INPUT.to_owned(), resolved.input.clone())]).collect(),
+        frame: Frame {
+            name,
+            path,
+            run_id,
+            timeout,
+            dry_run,
+        },
+        input: variables
+            .chain([(INPUT.to_owned(), resolved.input.clone())])
+            .collect(),
         masks: (resolved.secrets.clone(), resolved.former_outputs.clone()),
         pod: Box::new(move |input_secret| {
-            Manifest { invocation: &invocation, name, input_secret, outputs_image }.pod()
+            Manifest {
+                invocation: &invocation,
+                name,
+                input_secret,
+                outputs_image,
+            }
+            .pod()
         }),
     }
 }
@@ -64,17 +89,10 @@ impl Manifest<'_> {
         &self.invocation.module
     }
 
-    /// It holds trimtab, so it returns its own outputs.
-    fn terraform_image(&self) -> Option<&str> {
-        if let Program::Terraform(terraform) = &self.module().program {
-            terraform.image.as_deref()
-        } else {
-            None
-        }
-    }
-
-    fn is_terraform(&self) -> bool {
-        self.terraform_image().is_some()
+    /// A driver's image holds trimtab, so the same image returns its outputs.
+    fn driver_image(&self) -> Option<String> {
+        let program = &self.module().program;
+        program.image().filter(|_| program.has_driver())
     }
 
     /// A Secret of the account's, unless Kubernetes could have none of that name.
@@ -84,7 +102,12 @@ impl Manifest<'_> {
     }
 
     fn pod(&self) -> Value {
-        let (Invocation { action, dry_run, .. }, settings) = (self.invocation, &self.module().job);
+        let (
+            Invocation {
+                action, dry_run, ..
+            },
+            settings,
+        ) = (self.invocation, &self.module().job);
         let (first, last) = if has_outputs_container(self.module(), *action) && !dry_run {
             (vec![self.module_container()], self.outputs_container())
         } else {
@@ -102,7 +125,7 @@ impl Manifest<'_> {
         let pod = json!({
             "serviceAccountName": settings.service_account,
             "imagePullSecrets": Value::from_iter(settings.pull_secrets.iter().map(|name| json!({"name": name}))),
-            "terminationGracePeriodSeconds": self.is_terraform().then_some(TERRAFORM_GRACE_SECONDS),
+            "terminationGracePeriodSeconds": self.module().program.has_driver().then_some(DRIVER_GRACE_SECONDS),
             "initContainers": first,
             "containers": [last],
             "volumes": Value::from_iter(volumes),
@@ -120,33 +143,34 @@ impl Manifest<'_> {
             json!({"name": "workdir", "mountPath": "/work"}),
             json!({"name": self.name, "mountPath": "/inputs"}),
         ];
-        self.of_account("credentials").map(|_| credentials).into_iter().chain(others).collect()
+        self.of_account("credentials")
+            .map(|_| credentials)
+            .into_iter()
+            .chain(others)
+            .collect()
     }
 
     fn module_container(&self) -> Value {
         let module = self.module();
-        let [action, dry_run, rest @ ..] =
-            self.invocation.contract().map(|(name, value)| variable(name, &value));
+        let [action, dry_run, rest @ ..] = self
+            .invocation
+            .contract()
+            .map(|(name, value)| variable(name, &value));
         let mut env = vec![dry_run, action];
         if module.tree.is_none() {
-            env.extend(
-                rest.into_iter()
-                    .chain([variable("INPUT_FILE", "/inputs/input.json"), variable("WORK", "/work")]),
-            );
+            env.extend(rest.into_iter().chain([
+                variable("INPUT_FILE", "/inputs/input.json"),
+                variable("WORK", "/work"),
+            ]));
         }
         env.extend(module.env.iter().map(|(name, value)| match value {
             EnvValue::Text(text) => variable(name, text),
             EnvValue::Secret(_) => json!({"name": name, "valueFrom": {"secretKeyRef": {"name": self.input_secret, "key": variable_key(name)}}}),
         }));
-        let image = match &module.program {
-            Program::Image { image, version } => Some(trimtab_schemas::job::image_name(image, version)),
-            Program::Terraform(terraform) => terraform.image.clone(),
-            _ => None,
-        };
         json!({
             "name": MODULE_CONTAINER,
-            "image": image,
-            "command": self.is_terraform().then_some(["trimtab", crate::TERRAFORM_ARGUMENT]),
+            "image": module.program.image(),
+            "command": self.invocation.driver_command.as_deref().map(|command| ["trimtab", command]),
             "imagePullPolicy": module.job.pull_policy,
             "env": env,
             "envFrom": Value::from_iter(self.of_account("dotenv").map(|name| json!({"secretRef": {"name": name, "optional": true}}))),
@@ -156,7 +180,10 @@ impl Manifest<'_> {
     }
 
     fn outputs_container(&self) -> Value {
-        let [action, dry_run, ..] = self.invocation.contract().map(|(name, value)| variable(name, &value));
+        let [action, dry_run, ..] = self
+            .invocation
+            .contract()
+            .map(|(name, value)| variable(name, &value));
         let namespace = from_field("NAMESPACE", "metadata.namespace");
         let mut container = match &self.module().tree {
             Some(tree) => json!({
@@ -165,7 +192,7 @@ impl Manifest<'_> {
                 "volumeMounts": self.mounts("/.aws/credentials"),
             }),
             None => json!({
-                "image": self.terraform_image().unwrap_or(self.outputs_image),
+                "image": self.driver_image().as_deref().unwrap_or(self.outputs_image),
                 "command": ["trimtab", WRITE_OUTPUTS_ARGUMENT],
                 "env": [
                     namespace,
@@ -179,10 +206,14 @@ impl Manifest<'_> {
         };
         container["name"] = json!(OUTPUTS_CONTAINER);
         container["imagePullPolicy"] = json!(self.module().job.pull_policy);
-        container["resources"] = json!({"requests": {"memory": "128Mi"}, "limits": {"memory": "128Mi"}});
+        container["resources"] =
+            json!({"requests": {"memory": "128Mi"}, "limits": {"memory": "128Mi"}});
         // A CPU quota needs every container to name its CPU. The two never run at once, so this takes no more of it.
         let resources = &self.module().job.resources;
-        for (kind, amounts) in [("requests", &resources.requests), ("limits", &resources.limits)] {
+        for (kind, amounts) in [
+            ("requests", &resources.requests),
+            ("limits", &resources.limits),
+        ] {
             if let Some(cpu) = amounts.get("cpu").filter(|_| self.module().tree.is_none()) {
                 container["resources"][kind]["cpu"] = json!(cpu);
             }

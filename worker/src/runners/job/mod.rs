@@ -10,11 +10,11 @@ mod frame;
 mod manifest;
 mod namespace;
 mod outputs_secret;
-pub(crate) mod security;
 mod start;
 mod status;
 mod watch;
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -23,18 +23,20 @@ use kube::{Client, ResourceExt};
 use tokio::sync::mpsc;
 use trimtab_backends::Backends;
 use trimtab_backends::store::records;
+use trimtab_cluster::{self as cluster, Connection, annotation};
 use trimtab_schemas::job::outputs_secret_name;
-use trimtab_schemas::{JobPlace, Module, Outputs, Place, Record, Run, StatePath, Timestamp, canonical};
+use trimtab_schemas::{
+    JobPlace, Module, Outputs, Place, Record, Run, StatePath, Timestamp, canonical,
+};
+use trimtab_sdk::{Failed, Registry};
 
 use self::frame::RUN_ID;
-pub(crate) use self::frame::{Frame, Launch, literal, step_job_name};
+pub(crate) use self::frame::{Frame, Launch, step_job_name};
 pub(crate) use self::namespace::Namespace;
 pub use self::outputs_secret::{WRITE_OUTPUTS_ARGUMENT, write_outputs};
-use super::{Progress, Runner};
-use crate::cluster::{self, Connection, annotation};
+use super::runner::{Progress, Runner};
 use crate::error::{Result, WorkerError};
-use crate::handlers::Failed;
-use crate::room::Slot;
+use crate::process_limiter::ProcessPermit;
 
 #[derive(Clone, Debug)]
 pub struct JobsSettings {
@@ -50,6 +52,7 @@ pub(crate) struct JobRunner {
     start_timeout: Duration,
     client: Client,
     backends: Backends,
+    registry: Arc<Registry>,
 }
 
 /// One look at one Job.
@@ -96,23 +99,38 @@ fn random_name(job: &str, purpose: &str, clock: &dyn trimtab_backends::Clock) ->
 
 impl JobRunner {
     pub(crate) async fn connect(settings: Option<&JobsSettings>) -> Result<Option<Client>> {
-        let Some(settings) = settings else { return Ok(None) };
-        Ok(Some(Connection::of_context(settings.context.clone()).client().await?))
+        let Some(settings) = settings else {
+            return Ok(None);
+        };
+        Ok(Some(
+            Connection::of_context(settings.context.clone())
+                .client()
+                .await?,
+        ))
     }
 
     pub(crate) fn if_set(
         place: Option<(JobsSettings, Client)>,
         start_timeout: Duration,
         backends: &Backends,
+        registry: Arc<Registry>,
     ) -> Option<Self> {
-        place.map(|(settings, client)| Self { settings, start_timeout, client, backends: backends.clone() })
+        place.map(|(settings, client)| Self {
+            settings,
+            start_timeout,
+            client,
+            backends: backends.clone(),
+            registry,
+        })
     }
 
     /// A run stays in the namespace where it began.
     fn namespace(&self, place: Option<&JobPlace>) -> Namespace {
         Namespace::new(
             &self.client,
-            place.and_then(|place| place.namespace.as_ref()).unwrap_or(&self.settings.namespace),
+            place
+                .and_then(|place| place.namespace.as_ref())
+                .unwrap_or(&self.settings.namespace),
         )
     }
 
@@ -128,16 +146,30 @@ impl JobRunner {
                 "the outputs Secret {name} is missing; `trimtab request {path}` runs its module again"
             ))
         };
-        outputs_secret::decode(&self.namespace(None).secret(&name).await?.ok_or_else(missing)?)
-            .map_err(Failed::new)
+        outputs_secret::decode(
+            &self
+                .namespace(None)
+                .secret(&name)
+                .await?
+                .ok_or_else(missing)?,
+        )
+        .map_err(Failed::new)
     }
 }
 
 /// Every run's outputs have one name. The record is read after the Secret was seen: if no run can have
 /// a Pod by then, the Secret is an ended run's.
-async fn remove_old_outputs(namespace: &Namespace, backends: &Backends, path: &StatePath) -> Result<()> {
-    let Some(secret) = namespace.secret(&outputs_secret_name(path)).await? else { return Ok(()) };
-    let run = records::get(&*backends.store, path).await?.and_then(|record| record.run);
+async fn remove_old_outputs(
+    namespace: &Namespace,
+    backends: &Backends,
+    path: &StatePath,
+) -> Result<()> {
+    let Some(secret) = namespace.secret(&outputs_secret_name(path)).await? else {
+        return Ok(());
+    };
+    let run = records::get(&*backends.store, path)
+        .await?
+        .and_then(|record| record.run);
     if !run.is_some_and(
         |run| matches!(run.place, Place::Job(place) if place.uid.is_some() || place.is_adopted()),
     ) {
@@ -148,9 +180,9 @@ async fn remove_old_outputs(namespace: &Namespace, backends: &Backends, path: &S
 
 async fn remove_job(namespace: &Namespace, run: &Run, place: &JobPlace) -> Result<()> {
     let job = namespace.job(&place.name).await?;
-    if let Some(job) =
-        job.filter(|job| job.uid() == place.uid || annotation(job, RUN_ID) == Some(&run.id.to_string()))
-    {
+    if let Some(job) = job.filter(|job| {
+        job.uid() == place.uid || annotation(job, RUN_ID) == Some(&run.id.to_string())
+    }) {
         cluster::delete(&namespace.jobs, &job, PropagationPolicy::Background).await?;
     }
     Ok(())
@@ -167,12 +199,20 @@ impl Runner for JobRunner {
         }))
     }
 
-    async fn advance(&self, record: &Record, run: &Run, _: Option<Slot>) -> Result<Progress> {
+    async fn advance(
+        &self,
+        record: &Record,
+        run: &Run,
+        _: Option<ProcessPermit>,
+    ) -> Result<Progress> {
         let Place::Job(place) = &run.place else {
             return Err(WorkerError::OutOfSight(run.place.to_string()));
         };
-        let (backends, namespace, start_timeout) =
-            (&self.backends, self.namespace(Some(place)), self.start_timeout);
+        let (backends, namespace, start_timeout) = (
+            &self.backends,
+            self.namespace(Some(place)),
+            self.start_timeout,
+        );
         let look = JobRun {
             backends,
             namespace,
@@ -184,9 +224,15 @@ impl Runner for JobRunner {
             is_module: true,
         };
         let launch = async {
-            let invocation = crate::inputs::invocation(backends, record, run).await?;
+            let invocation =
+                crate::inputs::invocation(backends, &self.registry, record, run).await?;
             Ok(invocation.map(|invocation| {
-                manifest::launch(invocation, &record.path, &place.name, &self.settings.outputs_image)
+                manifest::launch(
+                    invocation,
+                    &record.path,
+                    &place.name,
+                    &self.settings.outputs_image,
+                )
             }))
         };
         match &place.uid {
@@ -197,7 +243,9 @@ impl Runner for JobRunner {
     }
 
     async fn clean_up(&self, path: &StatePath, run: &Run) -> Result<()> {
-        let Place::Job(place) = &run.place else { return Ok(()) };
+        let Place::Job(place) = &run.place else {
+            return Ok(());
+        };
         let namespace = self.namespace(Some(place));
         remove_job(&namespace, run, place).await?;
         remove_old_outputs(&namespace, &self.backends, path).await

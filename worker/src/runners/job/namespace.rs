@@ -1,10 +1,9 @@
 //! The calls that Jobs need, in one namespace.
 
 use std::collections::VecDeque;
-
-use futures::AsyncReadExt;
 use std::time::Duration;
 
+use futures::AsyncReadExt;
 use k8s_openapi::api::batch::v1::Job;
 use k8s_openapi::api::core::v1::{Event, Pod, Secret};
 use kube::api::{ListParams, LogParams, Patch, PatchParams, PostParams};
@@ -12,11 +11,11 @@ use kube::core::Request;
 use kube::{Api, Client, ResourceExt};
 use serde_json::json;
 use tracing::warn;
+use trimtab_cluster::{ClusterError, call};
+use trimtab_sdk::mask::CAPTURED_BYTES;
 
 use super::frame::{Launch, STARTED};
 use super::random_name;
-use crate::cluster::{ClusterError, call};
-use crate::mask::CAPTURED_BYTES;
 
 /// A Job that starts no later than this after its run began keeps its whole timeout.
 const LATE_START: Duration = Duration::from_secs(60);
@@ -47,10 +46,18 @@ impl Namespace {
         call(&format!("read Secret {name}"), self.secrets.get_opt(name)).await
     }
 
-    pub(super) async fn pods_labelled(&self, label: &str, value: &str) -> Result<Vec<Pod>, ClusterError> {
-        Ok(call("list its Pods", self.pods.list(&ListParams::default().labels(&format!("{label}={value}"))))
-            .await?
-            .items)
+    pub(super) async fn pods_labelled(
+        &self,
+        label: &str,
+        value: &str,
+    ) -> Result<Vec<Pod>, ClusterError> {
+        Ok(call(
+            "list its Pods",
+            self.pods
+                .list(&ListParams::default().labels(&format!("{label}={value}"))),
+        )
+        .await?
+        .items)
     }
 
     pub(super) async fn pods_of(&self, job_uid: &str) -> Result<Vec<Pod>, ClusterError> {
@@ -65,49 +72,82 @@ impl Namespace {
         let action = format!("create Job {}", launch.frame.name);
         let input_secret = random_name(launch.frame.name, "input", clock);
         let job = |is_restricted| {
-            launch.job(&input_secret, is_restricted).map_err(|error| ClusterError::new(&action, error))
+            launch
+                .job(&input_secret, is_restricted)
+                .map_err(|error| ClusterError::new(&action, error))
         };
         let is_restricted = call(&action, self.asks_for_restricted(&job(false)?)).await?;
-        call(&action, self.jobs.create(&PostParams::default(), &job(is_restricted)?)).await
+        call(
+            &action,
+            self.jobs
+                .create(&PostParams::default(), &job(is_restricted)?),
+        )
+        .await
     }
 
     /// A dry run, whose warnings are the only way to learn a namespace's standard without a right to read it.
     async fn asks_for_restricted(&self, job: &Job) -> kube::Result<bool> {
-        let params = PostParams { dry_run: true, ..PostParams::default() };
+        let params = PostParams {
+            dry_run: true,
+            ..PostParams::default()
+        };
         let body = serde_json::to_vec(job).map_err(kube::Error::SerdeError)?;
         let request = Request::new(self.jobs.resource_url())
             .create(&params, body)
             .map_err(kube::Error::BuildRequest)?;
-        let reply = self.jobs.clone().into_client().send(request.map(Into::into)).await?;
+        let reply = self
+            .jobs
+            .clone()
+            .into_client()
+            .send(request.map(Into::into))
+            .await?;
         let warnings = reply.headers().get_all("warning");
         Ok(warnings
             .iter()
             .filter_map(|warning| warning.to_str().ok())
-            .any(super::security::asks_for_restricted))
+            .any(trimtab_cluster::security::asks_for_restricted))
     }
 
     /// One that exists is this Job's, since its name is random.
-    pub(super) async fn create_input(&self, job: &Job, launch: &Launch<'_>) -> Result<(), ClusterError> {
+    pub(super) async fn create_input(
+        &self,
+        job: &Job,
+        launch: &Launch<'_>,
+    ) -> Result<(), ClusterError> {
         let secret = launch.input_secret(job);
-        match call("create its input Secret", self.secrets.create(&PostParams::default(), &secret)).await {
+        match call(
+            "create its input Secret",
+            self.secrets.create(&PostParams::default(), &secret),
+        )
+        .await
+        {
             Err(error) if !error.is_conflict() => Err(error.masked(&launch.secrets())),
             _ => Ok(()),
         }
     }
 
     /// The server refuses it if the name has since gone to another Job.
-    pub(super) async fn unsuspend(&self, job: &Job, time_left: Duration) -> Result<(), ClusterError> {
+    pub(super) async fn unsuspend(
+        &self,
+        job: &Job,
+        time_left: Duration,
+    ) -> Result<(), ClusterError> {
         let name = job.name_any();
         let mut patch = json!({"metadata": {"uid": job.uid(), "annotations": {STARTED: "true"}}, "spec": {"suspend": false}});
         // The cluster counts from now, and must stop it by the run's deadline even if no worker can reach it then.
-        let allowed =
-            job.spec.as_ref().and_then(|spec| spec.active_deadline_seconds).unwrap_or(0).unsigned_abs();
+        let allowed = job
+            .spec
+            .as_ref()
+            .and_then(|spec| spec.active_deadline_seconds)
+            .unwrap_or(0)
+            .unsigned_abs();
         if allowed > (time_left + LATE_START).as_secs() {
             patch["spec"]["activeDeadlineSeconds"] = json!(time_left.as_secs() + 1);
         }
         call(
             &format!("start Job {name}"),
-            self.jobs.patch(&name, &PatchParams::default(), &Patch::Merge(patch)),
+            self.jobs
+                .patch(&name, &PatchParams::default(), &Patch::Merge(patch)),
         )
         .await
         .map(drop)
@@ -123,7 +163,11 @@ impl Namespace {
         let read = async {
             let mut stream = std::pin::pin!(self.pods.log_stream(&pod.name_any(), &params).await?);
             let (mut tail, mut chunk) = (VecDeque::new(), vec![0; 16 * 1024]);
-            while let length @ 1.. = stream.read(&mut chunk).await.map_err(kube::Error::ReadEvents)? {
+            while let length @ 1.. = stream
+                .read(&mut chunk)
+                .await
+                .map_err(kube::Error::ReadEvents)?
+            {
                 tail.extend(&chunk[..length]);
                 tail.drain(..tail.len().saturating_sub(CAPTURED_BYTES));
             }
@@ -140,8 +184,15 @@ impl Namespace {
 
     /// The cluster's latest complaint about an object, which for a missing Secret or quota is the only word.
     pub(super) async fn last_warning(&self, uid: &str) -> Option<String> {
-        let params = ListParams::default().fields(&format!("involvedObject.uid={uid},type=Warning"));
-        let events = call("list its events", self.events.list(&params)).await.ok()?.items;
-        events.into_iter().max_by_key(|event| event.last_timestamp.clone())?.message
+        let params =
+            ListParams::default().fields(&format!("involvedObject.uid={uid},type=Warning"));
+        let events = call("list its events", self.events.list(&params))
+            .await
+            .ok()?
+            .items;
+        events
+            .into_iter()
+            .max_by_key(|event| event.last_timestamp.clone())?
+            .message
     }
 }

@@ -9,10 +9,11 @@ use kube::Api;
 use kube::api::{ObjectMeta, PostParams};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
-use trimtab_schemas::{Output, Outputs};
+use trimtab_cluster::secret::is_key;
+use trimtab_cluster::{ClusterError, Connection, annotation, call};
+use trimtab_schemas::{Output, Outputs, RunError};
+use trimtab_sdk::text_of;
 
-use crate::cluster::secret::{is_key, text_of};
-use crate::cluster::{ClusterError, Connection, annotation, call};
 use crate::runners::output_file;
 
 /// The binary must call [`write_outputs`] for this command.
@@ -30,31 +31,47 @@ struct Form {
 }
 
 /// Another writer says nothing of its outputs' forms, so each is then sensitive text.
-pub(super) fn decode(secret: &Secret) -> Result<Outputs, String> {
-    let forms: BTreeMap<String, Form> =
-        annotation(secret, FORMS).and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default();
+pub(super) fn decode(secret: &Secret) -> Result<Outputs, RunError> {
+    let forms: BTreeMap<String, Form> = annotation(secret, FORMS)
+        .and_then(|text| serde_json::from_str(text).ok())
+        .unwrap_or_default();
     let output = |(name, ByteString(bytes)): (&String, &ByteString)| {
-        let form = forms.get(name).unwrap_or(&Form { sensitive: true, json: false });
+        let form = forms.get(name).unwrap_or(&Form {
+            sensitive: true,
+            json: false,
+        });
         let value = if form.json {
             serde_json::from_slice(bytes).ok()
         } else {
             str::from_utf8(bytes).ok().map(Into::into)
         };
         let value = value.ok_or_else(|| format!("its output `{name}` is not text"))?;
-        Ok((name.clone(), Output { value, sensitive: form.sensitive }))
+        Ok((
+            name.clone(),
+            Output {
+                value,
+                sensitive: form.sensitive,
+            },
+        ))
     };
     secret.data.iter().flatten().map(output).collect()
 }
 
-fn encode(name: String, pod: String, outputs: Outputs) -> Result<Secret, String> {
+fn encode(name: String, pod: String, outputs: Outputs) -> Result<Secret, RunError> {
     if let Some(name) = outputs.keys().find(|name| !is_key(name)) {
         return Err(format!(
             "output `{name}` cannot be a Secret's key; use letters, digits, `-`, `_` and `.`"
-        ));
+        )
+        .into());
     }
-    let form = |output: &Output| Form { sensitive: output.sensitive, json: !output.value.is_string() };
-    let forms =
-        json!(BTreeMap::from_iter(outputs.iter().map(|(name, output)| (name, form(output))))).to_string();
+    let form = |output: &Output| Form {
+        sensitive: output.sensitive,
+        json: !output.value.is_string(),
+    };
+    let forms = json!(BTreeMap::from_iter(
+        outputs.iter().map(|(name, output)| (name, form(output)))
+    ))
+    .to_string();
     let annotations = [(FORMS.to_owned(), forms), (POD.to_owned(), pod)];
     Ok(Secret {
         metadata: ObjectMeta {
@@ -76,20 +93,31 @@ fn encode(name: String, pod: String, outputs: Outputs) -> Result<Secret, String>
 pub async fn write_outputs() -> Result<(), ClusterError> {
     let failed = |cause| ClusterError::new("return the outputs", cause);
     let variable = |name| {
-        std::env::var(name).map_err(|_| failed(format!("{name} is not set; this command is for a Job's Pod")))
+        std::env::var(name).map_err(|_| {
+            failed(format!(
+                "{name} is not set; this command is for a Job's Pod"
+            ))
+        })
     };
-    let (namespace, name, pod) =
-        (variable("NAMESPACE")?, variable(SECRET_VARIABLE)?, variable(POD_VARIABLE)?);
+    let (namespace, name, pod) = (
+        variable("NAMESPACE")?,
+        variable(SECRET_VARIABLE)?,
+        variable(POD_VARIABLE)?,
+    );
     let file = Path::new("/work/output.json");
     if file.try_exists().is_ok_and(|exists| !exists) {
         return Ok(());
     }
-    let secret =
-        output_file::read(file).0.and_then(|outputs| encode(name.clone(), pod, outputs)).map_err(failed)?;
+    let secret = output_file::read(file)
+        .0
+        .and_then(|outputs| encode(name.clone(), pod, outputs))
+        .map_err(|error| failed(error.cause))?;
     let api = Api::<Secret>::namespaced(Connection::of_context(None).client().await?, &namespace);
     let (action, params) = (format!("write Secret {name}"), PostParams::default());
     match call(&action, api.create(&params, &secret)).await {
-        Err(error) if error.is_conflict() => call(&action, api.replace(&name, &params, &secret)).await,
+        Err(error) if error.is_conflict() => {
+            call(&action, api.replace(&name, &params, &secret)).await
+        }
         created => created,
     }
     .map(drop)
@@ -107,6 +135,12 @@ mod tests {
         assert_eq!(decode(&secret), Ok(outputs));
 
         secret.metadata.annotations = None;
-        assert_eq!(decode(&secret).unwrap()["port"], Output { value: json!("5432"), sensitive: true });
+        assert_eq!(
+            decode(&secret).unwrap()["port"],
+            Output {
+                value: json!("5432"),
+                sensitive: true
+            }
+        );
     }
 }

@@ -4,20 +4,20 @@ use k8s_openapi::api::batch::v1::Job;
 use kube::ResourceExt;
 use kube::api::PropagationPolicy;
 use tracing::info;
-use trimtab_schemas::JobPlace;
+use trimtab_cluster::{self as cluster, annotation};
+use trimtab_schemas::{ErrorClass, JobPlace, RunError};
+use trimtab_sdk::{Report, timed_out};
 
 use super::frame::{Launch, RUN_ID};
 use super::{JobRun, status};
-use crate::cluster::{self, annotation};
 use crate::error::{Result, WorkerError};
-use crate::runners;
-use crate::runners::{Progress, Report, timed_out};
+use crate::runners::runner::{Progress, is_current};
 
 impl JobRun<'_> {
     /// `launch` is awaited only if there is a Job to make. It may say why the run cannot have its input.
     pub(crate) async fn prepare<'a>(
         &self,
-        launch: impl Future<Output = Result<Result<Launch<'a>, String>>>,
+        launch: impl Future<Output = Result<Result<Launch<'a>, RunError>>>,
     ) -> Result<Progress> {
         if self.is_overdue() {
             return Ok(Progress::Ended(Report::not_started(format!(
@@ -26,7 +26,7 @@ impl JobRun<'_> {
             ))));
         }
         match self.create(launch).await {
-            Err(WorkerError::Cluster(error)) if error.is_refusal() => {
+            Err(WorkerError::Cluster(error)) if error.class() != ErrorClass::Passing => {
                 Ok(Progress::Ended(Report::not_started(error.to_string())))
             }
             Err(WorkerError::Cluster(error)) if error.is_conflict() => Ok(Progress::Ending),
@@ -36,7 +36,7 @@ impl JobRun<'_> {
 
     async fn create<'a>(
         &self,
-        launch: impl Future<Output = Result<Result<Launch<'a>, String>>>,
+        launch: impl Future<Output = Result<Result<Launch<'a>, RunError>>>,
     ) -> Result<Progress> {
         let name = &self.place.name;
         let found = match self.namespace.job(name).await? {
@@ -44,7 +44,7 @@ impl JobRun<'_> {
                 if annotation(&job, RUN_ID) != Some(&self.run.id.to_string())
                     || status::is_being_deleted(&job) =>
             {
-                return self.make_way(&job).await;
+                return self.delete_stale_job(&job).await;
             }
             found => found,
         };
@@ -54,18 +54,25 @@ impl JobRun<'_> {
         };
         let job = match found {
             Some(job) => job,
-            None => self.namespace.create_job(&launch, &*self.backends.clock).await?,
+            None => {
+                self.namespace
+                    .create_job(&launch, &*self.backends.clock)
+                    .await?
+            }
         };
         self.namespace.create_input(&job, &launch).await?;
         if self.is_module {
             // If they were not removed, this run has moved on and the commit that follows will fail.
             super::remove_old_outputs(&self.namespace, self.backends, &self.record.path).await?;
         }
-        Ok(self.moved(JobPlace { uid: job.uid(), ..self.place.clone() }))
+        Ok(self.moved(JobPlace {
+            uid: job.uid(),
+            ..self.place.clone()
+        }))
     }
 
     /// The record is read after the Job was seen, so a frozen worker cannot delete a later run's Job.
-    async fn make_way(&self, other: &Job) -> Result<Progress> {
+    async fn delete_stale_job(&self, other: &Job) -> Result<Progress> {
         let name = &self.place.name;
         if annotation(other, RUN_ID).is_none() && !status::is_finished(other) {
             let cause = format!(
@@ -74,7 +81,7 @@ impl JobRun<'_> {
             return Err(cluster::ClusterError::new("start its Job", cause).into());
         }
         if !status::is_being_deleted(other)
-            && runners::is_current(&*self.backends.store, &self.record.path, self.run).await?
+            && is_current(&*self.backends.store, &self.record.path, self.run).await?
         {
             info!("deleting Job {name}, which an earlier run left");
             // In the foreground, its name stays taken for as long as it has a Pod.
@@ -86,15 +93,34 @@ impl JobRun<'_> {
     /// For a run that qontract-reconcile started.
     pub(super) async fn take_over(&self) -> Result<Progress> {
         let is_the_runs = |job: &Job| {
-            annotation(job, RUN_ID).is_none() && status::action_of(job) == Some(&self.run.action.to_string())
+            annotation(job, RUN_ID).is_none()
+                && status::action_of(job) == Some(&self.run.action.to_string())
         };
-        if let Some(job) = self.namespace.job(&self.place.name).await?.filter(is_the_runs) {
-            return Ok(self.moved(JobPlace { uid: job.uid(), ..self.place.clone() }));
+        if let Some(job) = self
+            .namespace
+            .job(&self.place.name)
+            .await?
+            .filter(is_the_runs)
+        {
+            return Ok(self.moved(JobPlace {
+                uid: job.uid(),
+                ..self.place.clone()
+            }));
         }
-        Ok(if self.namespace.pods_labelled("job-name", &self.place.name).await?.iter().any(status::lives) {
-            Progress::Going
-        } else {
-            Progress::Ended(Report::failure("interrupted: the Job that qontract-reconcile started is gone"))
-        })
+        Ok(
+            if self
+                .namespace
+                .pods_labelled("job-name", &self.place.name)
+                .await?
+                .iter()
+                .any(status::lives)
+            {
+                Progress::Going
+            } else {
+                Progress::Ended(Report::failure(
+                    "interrupted: the Job that qontract-reconcile started is gone",
+                ))
+            },
+        )
     }
 }

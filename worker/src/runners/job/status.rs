@@ -6,10 +6,10 @@ use k8s_openapi::api::batch::v1::{Job, JobCondition};
 use k8s_openapi::api::core::v1::{ContainerState, Pod};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use trimtab_schemas::{Interval, Timestamp};
+use trimtab_sdk::timed_out;
 
 use super::frame::MODULE_CONTAINER;
 use super::manifest::OUTPUTS_CONTAINER;
-use crate::runners::timed_out;
 
 /// Waiting does not mend these.
 const HOPELESS: [&str; 2] = ["InvalidImageName", "ErrImageNeverPull"];
@@ -33,7 +33,9 @@ pub(super) fn is_finished(job: &Job) -> bool {
 
 /// The cluster says so as it begins to delete the Pods, which is the last chance to read their logs.
 pub(super) fn is_past_deadline(job: &Job) -> bool {
-    let mut failures = ["FailureTarget", "Failed"].into_iter().filter_map(|kind| condition(job, kind));
+    let mut failures = ["FailureTarget", "Failed"]
+        .into_iter()
+        .filter_map(|kind| condition(job, kind));
     failures.any(|failure| failure.reason.as_deref() == Some("DeadlineExceeded"))
 }
 
@@ -54,7 +56,9 @@ pub(super) fn action_of(job: &Job) -> Option<&str> {
         .flatten()
         .chain(&pod.containers)
         .flat_map(|container| container.env.iter().flatten());
-    variables.filter(|variable| variable.name == "ACTION").find_map(|variable| variable.value.as_deref())
+    variables
+        .filter(|variable| variable.name == "ACTION")
+        .find_map(|variable| variable.value.as_deref())
 }
 
 fn phase(pod: &Pod) -> Option<&str> {
@@ -79,7 +83,10 @@ pub(super) fn never_started(job: &Job, pods: &[Pod]) -> bool {
             .flatten();
         states.any(|state| state.running.is_some() || state.terminated.is_some())
     };
-    let has_lost_a_pod = job.status.as_ref().is_some_and(|status| status.failed > Some(0));
+    let has_lost_a_pod = job
+        .status
+        .as_ref()
+        .is_some_and(|status| status.failed > Some(0));
     !is_being_deleted(job) && !is_suspended(job) && !has_lost_a_pod && !pods.iter().any(has_started)
 }
 
@@ -89,8 +96,10 @@ pub(super) fn lives(pod: &Pod) -> bool {
 
 /// Each container's name and state, in the order of running.
 fn containers(pod: &Pod) -> impl Iterator<Item = (&str, &ContainerState)> {
-    let lists =
-        pod.status.iter().flat_map(|status| [&status.init_container_statuses, &status.container_statuses]);
+    let lists = pod
+        .status
+        .iter()
+        .flat_map(|status| [&status.init_container_statuses, &status.container_statuses]);
     lists
         .flatten()
         .flatten()
@@ -106,9 +115,16 @@ pub(super) fn began_outputs(pod: &Pod) -> bool {
 /// Besides the module's.
 pub(super) fn failed_containers(pod: &Pod) -> Vec<&str> {
     let has_failed = |(name, state): &(&str, &ContainerState)| {
-        *name != MODULE_CONTAINER && state.terminated.as_ref().is_some_and(|end| end.exit_code != 0)
+        *name != MODULE_CONTAINER
+            && state
+                .terminated
+                .as_ref()
+                .is_some_and(|end| end.exit_code != 0)
     };
-    containers(pod).filter(has_failed).map(|(name, _)| name).collect()
+    containers(pod)
+        .filter(has_failed)
+        .map(|(name, _)| name)
+        .collect()
 }
 
 pub(super) fn exit_code(pod: &Pod) -> Option<i32> {
@@ -118,8 +134,14 @@ pub(super) fn exit_code(pod: &Pod) -> Option<i32> {
 }
 
 fn joined<const N: usize>(parts: [&Option<String>; N]) -> String {
-    Vec::from_iter(parts.into_iter().flatten().map(|part| part.trim()).filter(|part| !part.is_empty()))
-        .join(": ")
+    Vec::from_iter(
+        parts
+            .into_iter()
+            .flatten()
+            .map(|part| part.trim())
+            .filter(|part| !part.is_empty()),
+    )
+    .join(": ")
 }
 
 /// Why a Job failed. `pod` is the one whose log is shown.
@@ -129,7 +151,10 @@ pub(super) fn failure(job: &Job, pod: Option<&Pod>, timeout: Duration) -> String
     }
     let status = pod.and_then(|pod| pod.status.as_ref());
     if let Some(status) = status.filter(|status| status.reason.is_some()) {
-        return format!("interrupted: its Pod ended with {}", joined([&status.reason, &status.message]));
+        return format!(
+            "interrupted: its Pod ended with {}",
+            joined([&status.reason, &status.message])
+        );
     }
     let mut ended = pod
         .into_iter()
@@ -141,29 +166,45 @@ pub(super) fn failure(job: &Job, pod: Option<&Pod>, timeout: Duration) -> String
             .unwrap_or_default();
         return format!(
             "{}: {cause}",
-            if pod.is_some() { "its Job failed" } else { "interrupted: its Pod is gone" }
+            if pod.is_some() {
+                "its Job failed"
+            } else {
+                "interrupted: its Pod is gone"
+            }
         );
     };
     let cause = match end.reason.as_deref() {
         Some("OOMKilled") => "out of memory (OOMKilled)".to_owned(),
         None | Some("Error") => format!("exit code {}", end.exit_code),
-        Some(_) => format!("exit code {} ({})", end.exit_code, joined([&end.reason, &end.message])),
+        Some(_) => format!(
+            "exit code {} ({})",
+            end.exit_code,
+            joined([&end.reason, &end.message])
+        ),
     };
-    if name == MODULE_CONTAINER { cause } else { format!("its {name} container failed: {cause}") }
+    if name == MODULE_CONTAINER {
+        cause
+    } else {
+        format!("its {name} container failed: {cause}")
+    }
 }
 
 /// Why an unfinished Job should be given up: nothing of it has run for `patience`, or ever will.
 pub(super) fn stuck(job: &Job, pods: &[Pod], now: Timestamp, patience: Duration) -> Option<String> {
     let states = || pods.iter().flat_map(containers).map(|(_, state)| state);
     if states().any(|state| state.running.is_some())
-        || pods.iter().any(|pod| phase(pod).is_some_and(|phase| phase != "Pending"))
+        || pods
+            .iter()
+            .any(|pod| phase(pod).is_some_and(|phase| phase != "Pending"))
     {
         return None;
     }
     let waiting = states()
         .filter_map(|state| state.waiting.as_ref())
         .find(|waiting| waiting.reason.as_deref() != Some("PodInitializing"));
-    let reason = waiting.and_then(|waiting| waiting.reason.as_deref()).unwrap_or_default();
+    let reason = waiting
+        .and_then(|waiting| waiting.reason.as_deref())
+        .unwrap_or_default();
     let ends = states().filter_map(|state| state.terminated.as_ref()?.finished_at.as_ref());
     let Time(last_progress) = ends.chain(&job.status.as_ref()?.start_time).max()?;
     if !HOPELESS.contains(&reason)
@@ -171,12 +212,19 @@ pub(super) fn stuck(job: &Job, pods: &[Pod], now: Timestamp, patience: Duration)
     {
         return None;
     }
-    let mut conditions = pods.iter().filter_map(|pod| pod.status.as_ref()?.conditions.as_ref()).flatten();
-    let unscheduled = conditions.find(|found| found.type_ == "PodScheduled" && found.status == "False");
+    let mut conditions = pods
+        .iter()
+        .filter_map(|pod| pod.status.as_ref()?.conditions.as_ref())
+        .flatten();
+    let unscheduled =
+        conditions.find(|found| found.type_ == "PodScheduled" && found.status == "False");
     let patience = Interval::from_millis(patience.as_millis() as u64);
     Some(match (waiting, unscheduled) {
         (Some(waiting), _) if reason.contains("Image") => {
-            format!("cannot pull its image: {}", joined([&waiting.reason, &waiting.message]))
+            format!(
+                "cannot pull its image: {}",
+                joined([&waiting.reason, &waiting.message])
+            )
         }
         (Some(waiting), _) => format!(
             "its Pod did not start within {patience}: {}",

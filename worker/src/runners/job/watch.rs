@@ -7,19 +7,21 @@ use kube::runtime::watcher::{self, Event};
 use tokio::sync::mpsc;
 use tracing::warn;
 use trimtab_backends::chain;
+use trimtab_cluster::annotation;
 use trimtab_schemas::StatePath;
 
 use super::frame::{DRY_RUN, SEGMENTS, STARTED};
 use super::status;
-use crate::cluster::annotation;
 use crate::health::RECONNECT;
 
 const JOBS_PER_PAGE: u32 = 100;
 
 /// It keeps no Job in memory. It ends when `ended` is closed.
 pub(super) async fn announce_ends(jobs: Api<Job>, ended: mpsc::Sender<StatePath>) {
-    let mut events =
-        std::pin::pin!(watcher::watcher(jobs, watcher::Config::default().page_size(JOBS_PER_PAGE)));
+    let mut events = std::pin::pin!(watcher::watcher(
+        jobs,
+        watcher::Config::default().page_size(JOBS_PER_PAGE)
+    ));
     let mut failures = 0u32;
     while let Some(event) = events.next().await {
         let job = match event {
@@ -50,6 +52,13 @@ fn has_news(job: &Job) -> bool {
 }
 
 fn path_of(job: &Job) -> Option<StatePath> {
-    let segments: Vec<&str> = SEGMENTS.iter().map(|name| annotation(job, name)).collect::<Option<_>>()?;
-    segments.join("/").parse().ok().filter(|_| annotation(job, DRY_RUN).is_none())
+    let segments: Vec<&str> = SEGMENTS
+        .iter()
+        .map(|name| annotation(job, name))
+        .collect::<Option<_>>()?;
+    segments
+        .join("/")
+        .parse()
+        .ok()
+        .filter(|_| annotation(job, DRY_RUN).is_none())
 }

@@ -11,8 +11,7 @@ use rustix::fs::{Access, access};
 use rustix::io::Errno;
 use trimtab_backends::files;
 use trimtab_schemas::{Program, aws};
-
-use crate::runners::Invocation;
+use trimtab_sdk::Invocation;
 
 /// A module that is ready to be started.
 pub(super) struct Prepared {
@@ -24,77 +23,122 @@ pub(super) struct Prepared {
 
 impl Prepared {
     pub(super) fn new(invocation: &Invocation, scratch: &Path) -> io::Result<Self> {
-        let (argv, dir, is_terraform) = match &invocation.module.program {
-            Program::Command { argv, dir } => (argv.clone(), dir.clone(), false),
-            Program::Terraform(_) => (terraform_driver()?, PathBuf::from("/"), true),
+        let (argv, dir) = match (&invocation.module.program, &invocation.driver_command) {
+            (Program::Command { argv, dir }, _) => (argv.clone(), dir.clone()),
+            (_, Some(command)) => (
+                vec![own_program()?.display().to_string(), command.clone()],
+                PathBuf::from("/"),
+            ),
             _ => return Err(io::Error::other("it is not a command")),
         };
         if !dir.is_dir() {
-            return Err(io::Error::other(format!("its folder {} is not on this host", dir.display())));
+            return Err(io::Error::other(format!(
+                "its folder {} is not on this host",
+                dir.display()
+            )));
         }
         let declared = &invocation.resolved.env;
-        let search = declared.get("PATH").map(OsString::from).or_else(|| std::env::var_os("PATH"));
+        let search = declared
+            .get("PATH")
+            .map(OsString::from)
+            .or_else(|| std::env::var_os("PATH"));
         let program = find(argv.first().map_or("", String::as_str), &dir, search)?;
 
         let (input, work) = (scratch.join("input.json"), scratch.join("work"));
         files::create_private_dir(&work)?;
         files::open_private(&input)?.write_all(invocation.resolved.input.as_bytes())?;
 
-        let is_passed =
-            |name: &str| is_inherited(name) || (is_terraform && crate::terraform::is_passed_on(name));
-        let mut env =
-            Vec::from_iter(std::env::vars_os().filter(|(name, _)| name.to_str().is_some_and(is_passed)));
+        let mut env = Vec::from_iter(
+            std::env::vars_os().filter(|(name, _)| name.to_str().is_some_and(is_inherited)),
+        );
         if let Some(text) = declared.get(&[aws::OWN, aws::CREDENTIALS].concat()) {
             files::open_private(&scratch.join("credentials"))?.write_all(text.as_bytes())?;
-            env.push(("AWS_SHARED_CREDENTIALS_FILE".into(), scratch.join("credentials").into()));
+            env.push((
+                "AWS_SHARED_CREDENTIALS_FILE".into(),
+                scratch.join("credentials").into(),
+            ));
         }
         env.push(("PWD".into(), dir.clone().into()));
-        env.extend(declared.iter().map(|(name, value)| (name.into(), value.into())));
-        env.extend(invocation.contract().map(|(name, value)| (name.into(), value.into())));
-        env.extend([("INPUT_FILE".into(), input.into()), ("WORK".into(), work.into())]);
-        Ok(Self { program, argv, dir, env })
+        env.extend(
+            declared
+                .iter()
+                .map(|(name, value)| (name.into(), value.into())),
+        );
+        env.extend(
+            invocation
+                .contract()
+                .map(|(name, value)| (name.into(), value.into())),
+        );
+        env.extend([
+            ("INPUT_FILE".into(), input.into()),
+            ("WORK".into(), work.into()),
+        ]);
+        Ok(Self {
+            program,
+            argv,
+            dir,
+            env,
+        })
     }
 
     /// It leads a new process group. The pipe has all that it prints.
     pub(super) fn start(&self) -> io::Result<(Child, PipeReader)> {
         match self.spawn(&mut Command::new(&self.program)) {
             // A script with no `#!` line, which a shell would run too.
-            Err(error) if Errno::from_io_error(&error) == Some(Errno::NOEXEC) && is_text(&self.program) => {
+            Err(error)
+                if Errno::from_io_error(&error) == Some(Errno::NOEXEC)
+                    && is_text(&self.program) =>
+            {
                 self.spawn(Command::new("/bin/sh").arg(&self.program))
             }
-            Err(error) if error.kind() == io::ErrorKind::NotFound => Err(io::Error::other(format!(
-                "the interpreter that {} names is not on this host",
-                self.program.display()
-            ))),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => {
+                Err(io::Error::other(format!(
+                    "the interpreter that {} names is not on this host",
+                    self.program.display()
+                )))
+            }
             started => started,
         }
     }
 
     fn spawn(&self, command: &mut Command) -> io::Result<(Child, PipeReader)> {
         let (reader, writer) = io::pipe()?;
-        command.args(self.argv.iter().skip(1)).current_dir(&self.dir).process_group(0);
+        command
+            .args(self.argv.iter().skip(1))
+            .current_dir(&self.dir)
+            .process_group(0);
         command.env_clear().envs(self.env.iter().cloned());
-        Ok((command.stdin(Stdio::null()).stdout(writer.try_clone()?).stderr(writer).spawn()?, reader))
+        Ok((
+            command
+                .stdin(Stdio::null())
+                .stdout(writer.try_clone()?)
+                .stderr(writer)
+                .spawn()?,
+            reader,
+        ))
     }
 }
 
 fn is_text(file: &Path) -> bool {
     let mut start = Vec::new();
-    File::open(file).and_then(|file| file.take(256).read_to_end(&mut start)).is_ok() && !start.contains(&0)
+    File::open(file)
+        .and_then(|file| file.take(256).read_to_end(&mut start))
+        .is_ok()
+        && !start.contains(&0)
 }
 
 fn is_inherited(name: &str) -> bool {
     matches!(name, "PATH" | "HOME" | "LANG" | "LANGUAGE") || name.starts_with("LC_")
 }
 
-fn terraform_driver() -> io::Result<Vec<String>> {
-    Ok(vec![own_program()?.display().to_string(), crate::TERRAFORM_ARGUMENT.to_owned()])
-}
-
 pub(super) fn own_program() -> io::Result<PathBuf> {
     // This link still leads to the running version after an upgrade has replaced the file.
     let link = Path::new("/proc/self/exe");
-    if link.exists() { Ok(link.to_owned()) } else { std::env::current_exe() }
+    if link.exists() {
+        Ok(link.to_owned())
+    } else {
+        std::env::current_exe()
+    }
 }
 
 /// The file that a shell in `dir` would run.
@@ -102,7 +146,9 @@ fn find(program: &str, dir: &Path, search: Option<OsString>) -> io::Result<PathB
     let search = search.unwrap_or_else(|| "/usr/local/bin:/usr/bin:/bin".into());
     let mut found: Vec<PathBuf> = match program.contains('/') {
         true => vec![dir.join(program).components().collect()],
-        false => std::env::split_paths(&search).map(|folder| dir.join(folder).join(program)).collect(),
+        false => std::env::split_paths(&search)
+            .map(|folder| dir.join(folder).join(program))
+            .collect(),
     };
     found.retain(|file| file.is_file());
     let cause = if found.is_empty() {

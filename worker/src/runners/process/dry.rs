@@ -15,13 +15,14 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 use tracing::warn;
 use trimtab_backends::files;
+use trimtab_schemas::RunError;
+use trimtab_sdk::{Invocation, Report};
 
 use super::execute::execute;
 use super::group::{self, Group};
 use super::remove::remove_tree;
 use super::{SUPERVISE_ARGUMENT, command, orphans, protocol};
 use crate::error::WorkerError;
-use crate::runners::{Invocation, Report};
 
 /// Follows [`SUPERVISE_ARGUMENT`] for the supervisor of a dry run.
 pub(super) const ARGUMENT: &str = "dry-run";
@@ -35,19 +36,25 @@ pub(crate) async fn run_attached(
     invocation: Invocation,
     stop: CancellationToken,
 ) -> Result<Report, WorkerError> {
-    ask_supervisor(&invocation, &stop).await.map_err(WorkerError::host("run the module"))
+    ask_supervisor(&invocation, &stop)
+        .await
+        .map_err(WorkerError::host("run the module"))
 }
 
 async fn ask_supervisor(invocation: &Invocation, stop: &CancellationToken) -> io::Result<Report> {
     let mut command = tokio::process::Command::new(command::own_program()?);
     command.arg0("trimtab").args([SUPERVISE_ARGUMENT, ARGUMENT]);
-    let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn()?;
+    let mut child = command
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::null())
+        .spawn()?;
     let (Some(pid), Some(mut input), Some(mut output)) =
         (child.id(), child.stdin.take(), child.stdout.take())
     else {
         return Err(io::Error::other("its supervisor has no pipes"));
     };
-    let session = Group::session_of(pid);
+    let session = Group::of_supervisor(pid);
     let (order, mut answer) = (protocol::line(invocation)?, Vec::new());
     let exchange = async {
         input.write_all(&order).await?;
@@ -60,7 +67,7 @@ async fn ask_supervisor(invocation: &Invocation, stop: &CancellationToken) -> io
         let clean_up = move || session.kill().map(|()| remove_abandoned_dry_runs());
         tokio::task::spawn_blocking(clean_up).await??;
     }
-    let answer = serde_json::from_slice::<Result<Report, String>>(&answer);
+    let answer = serde_json::from_slice::<Result<Report, RunError>>(&answer);
     answer
         .unwrap_or_else(|_| Ok(Report::failure("interrupted: its supervisor died")))
         .map_err(io::Error::other)
@@ -68,16 +75,27 @@ async fn ask_supervisor(invocation: &Invocation, stop: &CancellationToken) -> io
 
 /// Removes the folders of this user's dry runs whose supervisors were killed.
 pub(crate) fn remove_abandoned_dry_runs() {
-    for entry in fs::read_dir(std::env::temp_dir()).into_iter().flatten().flatten() {
+    for entry in fs::read_dir(std::env::temp_dir())
+        .into_iter()
+        .flatten()
+        .flatten()
+    {
         let folder = entry.path();
-        let is_own =
-            |found: fs::Metadata| found.is_dir() && found.uid() == rustix::process::geteuid().as_raw();
-        let is_abandoned = entry.file_name().as_encoded_bytes().starts_with(FOLDER_PREFIX.as_bytes())
+        let is_own = |found: fs::Metadata| {
+            found.is_dir() && found.uid() == rustix::process::geteuid().as_raw()
+        };
+        let is_abandoned = entry
+            .file_name()
+            .as_encoded_bytes()
+            .starts_with(FOLDER_PREFIX.as_bytes())
             && entry.metadata().is_ok_and(is_own)
             && folder.join(SCRATCH).exists()
             && lock(&folder).is_ok();
         if is_abandoned && let Err(error) = remove_tree(&folder) {
-            warn!("cannot remove {}, which may hold secrets: {error}", folder.display());
+            warn!(
+                "cannot remove {}, which may hold secrets: {error}",
+                folder.display()
+            );
         }
     }
 }
@@ -92,7 +110,11 @@ fn lock(folder: &Path) -> io::Result<File> {
 pub(super) fn supervise() -> ExitCode {
     let answer = see_through().map_err(|error| error.to_string());
     let _ = protocol::line(&answer).and_then(|line| io::stdout().write_all(&line));
-    if answer.is_ok() { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+    if answer.is_ok() {
+        ExitCode::SUCCESS
+    } else {
+        ExitCode::FAILURE
+    }
 }
 
 fn see_through() -> io::Result<Report> {
@@ -104,7 +126,11 @@ fn see_through() -> io::Result<Report> {
         serde_json::from_str(&line).map_err(|_| io::Error::other("it got no order"))?;
 
     let private = Permissions::from_mode(0o700);
-    let folder = tempfile::Builder::new().prefix(FOLDER_PREFIX).permissions(private).tempdir()?.keep();
+    let folder = tempfile::Builder::new()
+        .prefix(FOLDER_PREFIX)
+        .permissions(private)
+        .tempdir()?
+        .keep();
     // The module runs in another folder, so a relative TMPDIR would mislead it.
     let folder = std::path::absolute(folder)?;
     // Where folders cannot be locked, no other command takes this one for abandoned either.
@@ -124,29 +150,51 @@ fn see_through() -> io::Result<Report> {
     });
     // Cleaning up must wait until the input is written and the module is started, or both could follow it.
     let _ = started.recv();
-    let report = stopped.recv().ok().flatten().unwrap_or_else(|| Ok(Report::failure("interrupted")));
+    let report = stopped
+        .recv()
+        .ok()
+        .flatten()
+        .unwrap_or_else(|| Ok(Report::failure("interrupted")));
 
     let killed = kill_all();
     remove_tree(&folder).map_err(|error| {
-        io::Error::other(format!("{}, which may hold secrets, cannot be removed: {error}", folder.display()))
+        io::Error::other(format!(
+            "{}, which may hold secrets, cannot be removed: {error}",
+            folder.display()
+        ))
     })?;
     killed.and(report)
 }
 
 /// A dry run must change nothing, so not even a daemon that left the session may stay.
 fn kill_all() -> io::Result<()> {
-    if orphans::are_adopted() { group::kill_descendants() } else { Group::own_session()?.kill() }
+    if orphans::are_adopted() {
+        group::kill_descendants()
+    } else {
+        Group::own_session()?.kill()
+    }
 }
 
 /// A service manager or a CI system may signal every process at once, and the supervisor must still clean up.
 fn stop_at_signals(stop: mpsc::Sender<Option<io::Result<Report>>>) -> io::Result<()> {
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build()?;
-    let kinds = [SignalKind::terminate(), SignalKind::interrupt(), SignalKind::hangup()];
-    let mut signals =
-        runtime.block_on(async { kinds.map(signal).into_iter().collect::<io::Result<Vec<_>>>() })?;
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_io()
+        .build()?;
+    let kinds = [
+        SignalKind::terminate(),
+        SignalKind::interrupt(),
+        SignalKind::hangup(),
+    ];
+    let mut signals = runtime.block_on(async {
+        kinds
+            .map(signal)
+            .into_iter()
+            .collect::<io::Result<Vec<_>>>()
+    })?;
     std::thread::spawn(move || {
-        runtime
-            .block_on(futures::future::select_all(signals.iter_mut().map(|signal| Box::pin(signal.recv()))));
+        runtime.block_on(futures::future::select_all(
+            signals.iter_mut().map(|signal| Box::pin(signal.recv())),
+        ));
         let _ = stop.send(None);
     });
     Ok(())

@@ -5,22 +5,24 @@ use std::io::{self, PipeReader, Read};
 use std::os::unix::process::ExitStatusExt;
 use std::path::Path;
 use std::process::{Child, ExitStatus};
-use std::sync::{Arc, Mutex, PoisonError, mpsc};
+use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
-use trimtab_schemas::{Action, Outputs, Program};
+use parking_lot::Mutex;
+use trimtab_schemas::{Action, Outputs};
+use trimtab_sdk::mask::{self, CAPTURED_BYTES};
+use trimtab_sdk::{Invocation, Report, timed_out};
 
 use super::command::Prepared;
 use super::group::Group;
 use super::ledger::is_disk_full;
 use super::orphans;
-use crate::mask::{self, CAPTURED_BYTES};
-use crate::runners::{Invocation, Report, output_file, timed_out};
+use crate::runners::output_file;
 
 /// Between SIGTERM and SIGKILL at the timeout.
 const STOP_GRACE: Duration = Duration::from_secs(10);
-/// Terraform finishes its calls and saves its state. It is less than a supervisor is given.
-const TERRAFORM_GRACE: Duration = Duration::from_secs(100);
+/// Time for a driver's tool to finish its calls and save its state. A supervisor is given longer.
+const DRIVER_GRACE: Duration = Duration::from_secs(100);
 /// A process that escaped can hold the log's pipe open for ever.
 const LOG_WAIT: Duration = Duration::from_secs(1);
 
@@ -32,7 +34,11 @@ pub(super) fn execute(
     before_start: impl FnOnce() -> io::Result<()>,
     started: impl FnOnce(&Group),
 ) -> io::Result<Report> {
-    let not_started = |error| Ok(Report::not_started(format!("cannot start the module: {error}")));
+    let not_started = |error| {
+        Ok(Report::not_started(format!(
+            "cannot start the module: {error}"
+        )))
+    };
     let module = match Prepared::new(invocation, scratch) {
         Ok(module) => module,
         // The host's trouble must not spend the resource's attempts. The run stays unstarted.
@@ -44,26 +50,28 @@ pub(super) fn execute(
         Ok(running) => running,
         Err(error) => return not_started(error),
     };
-    let group = Group::led_by(child.id()).with_own_session()?;
+    let group = Group::of_module(child.id())?;
     started(&group);
     let capture = Capture::start(pipe);
     let status = wait(child, &group, invocation)?;
 
     let (mut outputs, marked) = output_file::read(&scratch.join("work/output.json"));
     let resolved = &invocation.resolved;
-    let made =
-        outputs.as_mut().map(|outputs| mask::protect_outputs(outputs, &resolved.secrets)).unwrap_or_default();
+    let made = outputs
+        .as_mut()
+        .map(|outputs| mask::protect_outputs(outputs, &resolved.secrets))
+        .unwrap_or_default();
     let secrets = [resolved.masks(), made, marked].concat();
     let result = match status {
         None => Err(timed_out(invocation.timeout)),
         Some(status) if !status.success() => Err(describe(status)),
         Some(_) if invocation.action == Action::Destroy => Ok(Outputs::new()),
-        Some(_) => outputs.map_err(|cause| mask::masked_log(cause.as_bytes(), &secrets)),
+        Some(_) => outputs.map_err(|error| mask::masked_log(error.cause.as_bytes(), &secrets)),
     };
     Ok(Report {
         exit_code: status.and_then(|status| status.code()),
         log: capture.finish(&secrets),
-        ..Report::of(result)
+        ..Report::of(result.map_err(Into::into))
     })
 }
 
@@ -75,24 +83,34 @@ fn describe(status: ExitStatus) -> String {
 }
 
 /// `None` if the time ran out. Whatever it left behind is killed, since that would overlap the next run.
-fn wait(mut child: Child, group: &Group, invocation: &Invocation) -> io::Result<Option<ExitStatus>> {
+fn wait(
+    mut child: Child,
+    group: &Group,
+    invocation: &Invocation,
+) -> io::Result<Option<ExitStatus>> {
     let (exited, exit) = mpsc::channel();
     let adopts = orphans::are_adopted();
-    std::thread::spawn(move || exited.send(if adopts { orphans::wait_for(&child) } else { child.wait() }));
+    std::thread::spawn(move || {
+        exited.send(if adopts {
+            orphans::wait_for(&child)
+        } else {
+            child.wait()
+        })
+    });
     if let Ok(status) = exit.recv_timeout(invocation.timeout) {
         if !(adopts && orphans::none_lives()) {
             group.kill()?;
         }
         return status.map(Some);
     }
-    // A signal to the whole group would end Terraform's providers under it.
-    let is_terraform = matches!(invocation.module.program, Program::Terraform(_));
-    if is_terraform {
+    // A signal to the whole group would end the plugins of a driver's tool while the tool still needs them.
+    let has_driver = invocation.module.program.has_driver();
+    if has_driver {
         group.ask_leader_to_stop()
     } else {
         group.ask_to_stop()
     }
-    let _ = exit.recv_timeout(if is_terraform { TERRAFORM_GRACE } else { STOP_GRACE });
+    let _ = exit.recv_timeout(if has_driver { DRIVER_GRACE } else { STOP_GRACE });
     group.kill()?;
     // The thread must not be there to take the next run's status.
     let _ = exit.recv_timeout(STOP_GRACE);
@@ -113,7 +131,7 @@ impl Capture {
             let _open = open;
             let mut chunk = vec![0; 64 * 1024];
             while let Ok(length @ 1..) = pipe.read(&mut chunk) {
-                let mut tail = shared.lock().unwrap_or_else(PoisonError::into_inner);
+                let mut tail = shared.lock();
                 tail.extend(&chunk[..length]);
                 let excess = tail.len().saturating_sub(CAPTURED_BYTES);
                 tail.drain(..excess);
@@ -124,7 +142,7 @@ impl Capture {
 
     fn finish(self, secrets: &[String]) -> String {
         let _ = self.closed.recv_timeout(LOG_WAIT);
-        let mut tail = self.tail.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut tail = self.tail.lock();
         mask::masked_log(tail.make_contiguous(), secrets)
     }
 }

@@ -15,12 +15,20 @@ const KILL_PAUSE: Duration = Duration::from_millis(20);
 
 static WORLD: LazyLock<String> = LazyLock::new(|| {
     let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default();
-    format!("{} {}", boot.trim(), fs::read_link("/proc/self/ns/pid").unwrap_or_default().display())
+    format!(
+        "{} {}",
+        boot.trim(),
+        fs::read_link("/proc/self/ns/pid")
+            .unwrap_or_default()
+            .display()
+    )
 });
 /// A supervisor makes its session before all else.
 static OWN_SESSION: LazyLock<Option<Leader>> = LazyLock::new(|| {
     let own = std::process::id();
-    process(own).filter(|found| found.session == Some(own)).map(|_| Leader::of(own))
+    process(own)
+        .filter(|found| found.session == Some(own))
+        .map(|_| Leader::of(own))
 });
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -54,35 +62,56 @@ fn pid_of(number: u32) -> Option<Pid> {
 
 impl Leader {
     fn of(pid: u32) -> Self {
-        Self { pid, started: process(pid).map(|leader| leader.started) }
+        Self {
+            pid,
+            started: process(pid).map(|leader| leader.started),
+        }
     }
 
     /// `None` once the number is another's. It cannot be given out again while its group or session
     /// has a member, so then they are all gone.
     fn id(&self) -> Option<u32> {
-        Some(self.pid).filter(|_| process(self.pid).is_none_or(|found| Some(found.started) == self.started))
+        Some(self.pid)
+            .filter(|_| process(self.pid).is_none_or(|found| Some(found.started) == self.started))
     }
 }
 
 impl Group {
     pub(super) fn led_by(pid: u32) -> Self {
-        Self { leader: Some(Leader::of(pid)), session: None, world: WORLD.clone() }
+        Self {
+            leader: Some(Leader::of(pid)),
+            session: None,
+            world: WORLD.clone(),
+        }
     }
 
     /// All that this process will start. It can be named before any of it exists.
     pub(super) fn own_session() -> io::Result<Self> {
-        let session = OWN_SESSION.clone().ok_or_else(|| io::Error::other("it leads no session"))?;
-        Ok(Self { leader: None, session: Some(session), world: WORLD.clone() })
+        let session = OWN_SESSION
+            .clone()
+            .ok_or_else(|| io::Error::other("it leads no session"))?;
+        Ok(Self {
+            leader: None,
+            session: Some(session),
+            world: WORLD.clone(),
+        })
     }
 
     /// All that the supervisor with this id will start.
-    pub(super) fn session_of(pid: u32) -> Self {
-        Self { leader: None, session: Some(Leader::of(pid)), world: WORLD.clone() }
+    pub(super) fn of_supervisor(pid: u32) -> Self {
+        Self {
+            leader: None,
+            session: Some(Leader::of(pid)),
+            world: WORLD.clone(),
+        }
     }
 
-    /// Takes in all else in this process's session.
-    pub(super) fn with_own_session(self) -> io::Result<Self> {
-        Ok(Self { leader: self.leader, ..Self::own_session()? })
+    /// The module with this process id, and all else in this supervisor's session.
+    pub(super) fn of_module(pid: u32) -> io::Result<Self> {
+        Ok(Self {
+            leader: Some(Leader::of(pid)),
+            ..Self::own_session()?
+        })
     }
 
     /// The process groups that have a living member. Zombies count as dead, since a container may have
@@ -97,8 +126,11 @@ impl Group {
                 session.is_some() && process.session == session && Some(process.group) != session;
             !process.is_zombie && (in_session || Some(process.group) == own)
         };
-        let groups: BTreeSet<u32> =
-            processes()?.into_iter().filter(belongs).map(|process| process.group).collect();
+        let groups: BTreeSet<u32> = processes()?
+            .into_iter()
+            .filter(belongs)
+            .map(|process| process.group)
+            .collect();
         Ok(groups.into_iter().filter_map(pid_of).collect())
     }
 
@@ -129,7 +161,10 @@ impl Group {
             }
             std::thread::sleep(KILL_PAUSE);
         }
-        Err(io::Error::other(format!("process groups {:?} do not die", self.living()?)))
+        Err(io::Error::other(format!(
+            "process groups {:?} do not die",
+            self.living()?
+        )))
     }
 }
 
@@ -140,19 +175,28 @@ pub(super) fn kill_descendants() -> io::Result<()> {
         if super::orphans::none_lives() {
             return Ok(());
         }
-        for child in processes()?.into_iter().filter(|process| process.parent == std::process::id()) {
-            let _ = pid_of(child.pid).map(|child| rustix::process::kill_process(child, Signal::KILL));
+        for child in processes()?
+            .into_iter()
+            .filter(|process| process.parent == std::process::id())
+        {
+            let _ =
+                pid_of(child.pid).map(|child| rustix::process::kill_process(child, Signal::KILL));
         }
         std::thread::sleep(KILL_PAUSE);
     }
-    Err(io::Error::other("some of the module's processes do not die"))
+    Err(io::Error::other(
+        "some of the module's processes do not die",
+    ))
 }
 
 fn process(pid: u32) -> Option<Process> {
     if cfg!(target_os = "linux") {
         from_proc(pid)
     } else {
-        from_ps().ok()?.into_iter().find(|process| process.pid == pid)
+        from_ps()
+            .ok()?
+            .into_iter()
+            .find(|process| process.pid == pid)
     }
 }
 
@@ -183,7 +227,9 @@ fn from_proc(pid: u32) -> Option<Process> {
 fn from_ps() -> io::Result<Vec<Process>> {
     let mut ps = Command::new("ps");
     let listing = ps
-        .args(["-A", "-o", "pid=", "-o", "ppid=", "-o", "pgid=", "-o", "stat=", "-o", "lstart="])
+        .args([
+            "-A", "-o", "pid=", "-o", "ppid=", "-o", "pgid=", "-o", "stat=", "-o", "lstart=",
+        ])
         .envs([("LC_ALL", "C"), ("TZ", "UTC")])
         .output()?;
     if !listing.status.success() {
@@ -205,7 +251,10 @@ fn from_ps() -> io::Result<Vec<Process>> {
             started: words.collect::<Vec<_>>().join(" "),
         })
     };
-    Ok(String::from_utf8_lossy(&listing.stdout).lines().filter_map(process_of).collect())
+    Ok(String::from_utf8_lossy(&listing.stdout)
+        .lines()
+        .filter_map(process_of)
+        .collect())
 }
 
 #[cfg(test)]
@@ -216,14 +265,34 @@ mod tests {
 
     #[test]
     fn a_group_is_killed_only_if_its_leader_is_the_one_recorded() {
-        let mut child = Command::new("sleep").arg("60").process_group(0).spawn().unwrap();
-        let group = Group::led_by(child.id());
-        assert!(from_ps().unwrap().iter().any(|process| process.pid == child.id() && !process.is_zombie));
-
-        Group { leader: Some(Leader { pid: child.id(), started: Some("earlier".into()) }), ..group.clone() }
-            .kill()
+        let mut child = Command::new("sleep")
+            .arg("60")
+            .process_group(0)
+            .spawn()
             .unwrap();
-        Group { world: "another boot".into(), ..group.clone() }.kill().unwrap();
+        let group = Group::led_by(child.id());
+        assert!(
+            from_ps()
+                .unwrap()
+                .iter()
+                .any(|process| process.pid == child.id() && !process.is_zombie)
+        );
+
+        Group {
+            leader: Some(Leader {
+                pid: child.id(),
+                started: Some("earlier".into()),
+            }),
+            ..group.clone()
+        }
+        .kill()
+        .unwrap();
+        Group {
+            world: "another boot".into(),
+            ..group.clone()
+        }
+        .kill()
+        .unwrap();
         assert!(child.try_wait().unwrap().is_none());
         group.kill().unwrap();
         assert!(!child.wait().unwrap().success());

@@ -17,11 +17,12 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use trimtab_backends::{Clock, SystemClock, files};
 use trimtab_schemas::{Id, StatePath, Timestamp};
+use trimtab_sdk::Report;
 
 use super::group::Group;
 use super::remove::remove_tree;
-use crate::room::ProcessKind;
-use crate::runners::{Progress, Report};
+use crate::process_limiter::ProcessKind;
+use crate::runners::runner::Progress;
 
 const LOCK_TRIES: u32 = 400;
 const LOCK_PAUSE: Duration = Duration::from_millis(5);
@@ -29,11 +30,18 @@ const LOCK_PAUSE: Duration = Duration::from_millis(5);
 const SUPERVISOR_GRACE: Duration = Duration::from_secs(120);
 
 pub(super) fn is_disk_full(error: &io::Error) -> bool {
-    matches!(error.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded)
+    matches!(
+        error.kind(),
+        io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded
+    )
 }
 
 pub(super) fn dir_id(runs_dir: &Path) -> Option<Id> {
-    fs::read_to_string(runs_dir.join("id")).ok()?.trim().parse().ok()
+    fs::read_to_string(runs_dir.join("id"))
+        .ok()?
+        .trim()
+        .parse()
+        .ok()
 }
 
 /// The directory's id, which becomes `fresh` if it has none. Workers may race here.
@@ -61,15 +69,34 @@ struct Started {
 /// Returns the runs that are going. On its way it removes the folders of paths that have no run.
 pub(super) fn live_runs(runs_dir: &Path) -> io::Result<Vec<(Ledger, ProcessKind)>> {
     let mut found = Vec::new();
-    for dir in fs::read_dir(runs_dir)?.flatten().map(|entry| entry.path()).filter(|dir| dir.is_dir()) {
-        let files = fs::read_dir(&dir).into_iter().flatten().flatten().map(|entry| entry.path());
+    for dir in fs::read_dir(runs_dir)?
+        .flatten()
+        .map(|entry| entry.path())
+        .filter(|dir| dir.is_dir())
+    {
+        let files = fs::read_dir(&dir)
+            .into_iter()
+            .flatten()
+            .flatten()
+            .map(|entry| entry.path());
         for started in files.filter(|file| file.extension().is_some_and(|kind| kind == "started")) {
-            let run = started.file_stem().unwrap_or_default().to_string_lossy().into_owned();
-            let ledger = Ledger { dir: dir.clone(), run };
+            let run = started
+                .file_stem()
+                .unwrap_or_default()
+                .to_string_lossy()
+                .into_owned();
+            let ledger = Ledger {
+                dir: dir.clone(),
+                run,
+            };
             found.extend(ledger.live_kind().map(|kind| (ledger, kind)));
         }
         // What stays does no harm.
-        let _ = Ledger { dir, run: String::new() }.remove_if_idle();
+        let _ = Ledger {
+            dir,
+            run: String::new(),
+        }
+        .remove_if_idle();
     }
     Ok(found)
 }
@@ -90,7 +117,10 @@ pub(super) struct Ledger {
 
 impl Ledger {
     pub(super) fn new(runs_dir: &Path, path: &StatePath, run: Id) -> Self {
-        Self { dir: runs_dir.join(&path.digest()[..32]), run: run.to_string() }
+        Self {
+            dir: runs_dir.join(&path.digest()[..32]),
+            run: run.to_string(),
+        }
     }
 
     pub(super) fn scratch(&self) -> PathBuf {
@@ -158,12 +188,17 @@ impl Ledger {
     pub(super) fn clear_other_runs(&self) -> io::Result<()> {
         for entry in fs::read_dir(&self.dir)? {
             let file = entry?.path();
-            let Some(run) =
-                file.file_stem().and_then(|stem| stem.to_str()).filter(|stem| stem.parse::<Id>().is_ok())
+            let Some(run) = file
+                .file_stem()
+                .and_then(|stem| stem.to_str())
+                .filter(|stem| stem.parse::<Id>().is_ok())
             else {
                 continue;
             };
-            let other = Self { dir: self.dir.clone(), run: run.to_owned() };
+            let other = Self {
+                dir: self.dir.clone(),
+                run: run.to_owned(),
+            };
             if let Some(started) = other.unended()? {
                 started.module.kill()?;
             }
@@ -206,7 +241,11 @@ impl Ledger {
     /// Only then may its processes be killed, since after its end its supervisor takes other runs. The files are read
     /// in the reverse of the order in which they are removed, so a run that is being cleaned up is not mistaken.
     fn unended(&self) -> io::Result<Option<Started>> {
-        if self.file("ended").try_exists()? { Ok(None) } else { self.started() }
+        if self.file("ended").try_exists()? {
+            Ok(None)
+        } else {
+            self.started()
+        }
     }
 
     /// `None` if it has not been started.
@@ -214,10 +253,13 @@ impl Ledger {
         if let Some(report) = self.ended()? {
             return Ok(Some(Progress::Ended(report)));
         }
-        let Some(started) = self.started()? else { return Ok(None) };
+        let Some(started) = self.started()? else {
+            return Ok(None);
+        };
         let Some(_lock) = self.try_lock()? else {
             // A supervisor that is this late takes no other run.
-            if SystemClock.now() > started.deadline + SUPERVISOR_GRACE && self.unended()?.is_some() {
+            if SystemClock.now() > started.deadline + SUPERVISOR_GRACE && self.unended()?.is_some()
+            {
                 started.supervisor.kill()?;
             }
             return Ok(Some(Progress::Going));
@@ -239,9 +281,11 @@ impl Ledger {
                 self.scratch().display()
             );
         }
-        ["started", "ended"].into_iter().try_for_each(|kind| match fs::remove_file(self.file(kind)) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
-            removed => removed,
+        ["started", "ended"].into_iter().try_for_each(|kind| {
+            match fs::remove_file(self.file(kind)) {
+                Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+                removed => removed,
+            }
         })
     }
 }
@@ -257,10 +301,23 @@ mod tests {
     #[test]
     fn a_worker_that_froze_while_a_run_ended_and_was_cleaned_up_kills_nothing() {
         let dir = tempfile::tempdir().unwrap();
-        let ledger = Ledger { dir: dir.path().to_owned(), run: Id::default().to_string() };
+        let ledger = Ledger {
+            dir: dir.path().to_owned(),
+            run: Id::default().to_string(),
+        };
         let (file, lock) = (ledger.file("started"), dir.path().join("lock"));
-        assert!(Command::new("mkfifo").args([&file, &lock]).status().unwrap().success());
-        let mut next_run = Command::new("sleep").arg("60").process_group(0).spawn().unwrap();
+        assert!(
+            Command::new("mkfifo")
+                .args([&file, &lock])
+                .status()
+                .unwrap()
+                .success()
+        );
+        let mut next_run = Command::new("sleep")
+            .arg("60")
+            .process_group(0)
+            .spawn()
+            .unwrap();
         let group = Group::led_by(next_run.id());
         let started = Started {
             module: group.clone(),

@@ -15,6 +15,7 @@ mod traces;
 
 use std::io;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
@@ -23,6 +24,7 @@ use tokio::sync::mpsc;
 use tracing::{debug, error};
 use trimtab_backends::{Backends, QueueAddress};
 use trimtab_schemas::{Action, Id, Module, Place, Record, Run, StatePath};
+use trimtab_sdk::{Registry, Report, timed_out};
 
 pub(crate) use self::dry::{remove_abandoned_dry_runs, run_attached};
 use self::ledger::Ledger;
@@ -31,9 +33,9 @@ use self::protocol::{Order, ToSupervisor};
 pub use self::supervisor::supervise;
 pub(crate) use self::survivors::Survivors;
 use self::traces::Trace;
-use super::{Progress, Report, Runner, is_current, timed_out};
+use super::runner::{Progress, Runner, is_current};
 use crate::error::{Result, WorkerError};
-use crate::room::{Room, Slot};
+use crate::process_limiter::{ProcessLimiter, ProcessPermit};
 use crate::{Telemetry, inputs};
 
 /// The binary must call [`supervise`] when this is its first argument.
@@ -47,16 +49,12 @@ const LATE_START: Duration = Duration::from_secs(10);
 pub struct ProcessSettings {
     /// An absolute path for locks, inputs and results.
     pub runs_dir: PathBuf,
-    /// An absolute path for providers and local state.
-    pub terraform_home: PathBuf,
     /// Where a supervisor sends its wake-up when its worker is gone.
     pub queue: QueueAddress,
-    /// How many of the worker's processes may be Terraform's.
-    pub max_terraform: usize,
 }
 
 /// Whether this machine has the folder in which a process run keeps its files. A worker here then knows how it ends.
-pub(crate) fn has_files_here(place: &Place) -> bool {
+pub fn has_files_here(place: &Place) -> bool {
     matches!(place, Place::Process { dir, dir_id, .. } if ledger::dir_id(dir) == Some(*dir_id))
 }
 
@@ -65,6 +63,7 @@ pub(crate) struct ProcessRunner {
     host: String,
     supervisors: Supervisors,
     backends: Backends,
+    registry: Arc<Registry>,
     /// By lane.
     ended: [mpsc::Sender<StatePath>; 2],
 }
@@ -73,14 +72,21 @@ impl ProcessRunner {
     pub(crate) fn new(
         settings: ProcessSettings,
         backends: &Backends,
+        registry: Arc<Registry>,
         ended: [mpsc::Sender<StatePath>; 2],
     ) -> Result<Self> {
         let program = command::own_program();
         let runner = Self {
             settings,
-            host: rustix::system::uname().nodename().to_string_lossy().into_owned(),
-            supervisors: Supervisors::new(program.map_err(WorkerError::host("find trimtab's own program"))?),
+            host: rustix::system::uname()
+                .nodename()
+                .to_string_lossy()
+                .into_owned(),
+            supervisors: Supervisors::new(
+                program.map_err(WorkerError::host("find trimtab's own program"))?,
+            ),
             backends: backends.clone(),
+            registry,
             ended,
         };
         runner.claim_dir().map(|_| runner)
@@ -101,9 +107,12 @@ impl ProcessRunner {
             tokio::time::sleep(HOME_CHECK_INTERVAL).await;
             // One that is merely missing is made again by the next run. Making it now would undo a person's `rm`.
             let dir = &self.settings.runs_dir;
-            let nearest = dir.ancestors().find(|folder| folder.exists()).unwrap_or(dir);
-            let is_usable =
-                nearest.is_dir() && rustix::fs::access(nearest, rustix::fs::Access::WRITE_OK).is_ok();
+            let nearest = dir
+                .ancestors()
+                .find(|folder| folder.exists())
+                .unwrap_or(dir);
+            let is_usable = nearest.is_dir()
+                && rustix::fs::access(nearest, rustix::fs::Access::WRITE_OK).is_ok();
             if telemetry.home_is_usable.swap(is_usable, Relaxed) && !is_usable {
                 error!(
                     "{} is not a folder that this worker can write to, so it can start no process",
@@ -114,16 +123,26 @@ impl ProcessRunner {
     }
 
     /// Takes room for the runs that were going before this worker started.
-    pub(crate) async fn survivors(&self, room: &Room) -> Result<Survivors> {
+    pub(crate) async fn survivors(&self, limiter: &ProcessLimiter) -> Result<Survivors> {
         let dir = self.settings.runs_dir.clone();
         let failed = WorkerError::host(format!("read {}", dir.display()));
         let found = tokio::task::spawn_blocking(move || ledger::live_runs(&dir)).await;
-        Ok(Survivors::new(found.unwrap_or_else(|error| Err(error.into())).map_err(failed)?, room))
+        Ok(Survivors::new(
+            found
+                .unwrap_or_else(|error| Err(error.into()))
+                .map_err(failed)?,
+            limiter,
+        ))
     }
 
     /// The run's directory and its id. If that is this worker's own, it may have been moved since.
     fn dir_of(&self, run: &Run) -> Option<(PathBuf, Id)> {
-        let Place::Process { host, dir, dir_id, .. } = &run.place else { return None };
+        let Place::Process {
+            host, dir, dir_id, ..
+        } = &run.place
+        else {
+            return None;
+        };
         let own = &self.settings.runs_dir;
         let has_moved = *host == self.host && !dir.exists() && ledger::dir_id(own) == Some(*dir_id);
         Some((if has_moved { own } else { dir }.clone(), *dir_id))
@@ -140,10 +159,15 @@ impl ProcessRunner {
         let (ledger, id) = (Ledger::new(own, path, run.id), run.id);
         let found = tokio::task::spawn_blocking(move || traces::of_run(id, ledger.dir())).await;
         let removed = format!("its files in {} were removed", own.display());
-        match found.unwrap_or_else(|error| Err(error.into())).map_err(WorkerError::host("search /proc"))? {
+        match found
+            .unwrap_or_else(|error| Err(error.into()))
+            .map_err(WorkerError::host("search /proc"))?
+        {
             Trace::Supervisor => Ok(Progress::Ending),
             Trace::Process(pid) => Err(WorkerError::Unsupervised { removed, pid }),
-            Trace::None => Ok(Progress::Ended(Report::failure(format!("interrupted: {removed}")))),
+            Trace::None => Ok(Progress::Ended(Report::failure(format!(
+                "interrupted: {removed}"
+            )))),
         }
     }
 
@@ -154,27 +178,46 @@ impl ProcessRunner {
         run: &Run,
         work: impl FnOnce(&Ledger) -> io::Result<T> + Send + 'static,
     ) -> Result<Option<T>> {
-        let Some((dir, dir_id)) = self.dir_of(run) else { return Ok(None) };
-        let (action, ledger) = (format!("use {}", dir.display()), Ledger::new(&dir, path, run.id));
+        let Some((dir, dir_id)) = self.dir_of(run) else {
+            return Ok(None);
+        };
+        let (action, ledger) = (
+            format!("use {}", dir.display()),
+            Ledger::new(&dir, path, run.id),
+        );
         let done = tokio::task::spawn_blocking(move || {
-            (ledger::dir_id(&dir) == Some(dir_id)).then(|| work(&ledger)).transpose()
+            (ledger::dir_id(&dir) == Some(dir_id))
+                .then(|| work(&ledger))
+                .transpose()
         });
-        done.await.unwrap_or_else(|error| Err(error.into())).map_err(WorkerError::host(action))
+        done.await
+            .unwrap_or_else(|error| Err(error.into()))
+            .map_err(WorkerError::host(action))
     }
 
     /// An unresolvable input ends the run with that cause, behind the same fence.
-    async fn start(&self, record: &Record, run: &Run, slot: Option<Slot>) -> Result<()> {
+    async fn start(
+        &self,
+        record: &Record,
+        run: &Run,
+        process_permit: Option<ProcessPermit>,
+    ) -> Result<()> {
         let (path, failed) = (&record.path, || WorkerError::host("start a supervisor"));
-        let Some((runs_dir, dir_id)) = self.dir_of(run) else { return Ok(()) };
+        let Some((runs_dir, dir_id)) = self.dir_of(run) else {
+            return Ok(());
+        };
         // Other hosts rely on its having stopped soon after its deadline.
         let time_left = (run.deadline + LATE_START).since(self.backends.clock.now());
         let invocation = match time_left.is_zero() {
-            true => Ok(Err(format!("{} before a worker could start it", timed_out(run.timeout())))),
-            false => inputs::invocation(&self.backends, record, run).await,
+            true => Ok(Err(format!(
+                "{} before a worker could start it",
+                timed_out(run.timeout())
+            )
+            .into())),
+            false => inputs::invocation(&self.backends, &self.registry, record, run).await,
         };
         let answer = match invocation {
             Ok(invocation) => ToSupervisor::Start(invocation.map(|mut invocation| {
-                invocation.set_terraform_home(&self.settings.terraform_home);
                 invocation.timeout = invocation.timeout.min(time_left);
                 Box::new(invocation)
             })),
@@ -198,7 +241,13 @@ impl ProcessRunner {
             return Ok(());
         }
         let reply = supervisor.ask(&answer).await.map_err(failed())?;
-        self.supervisors.follow(supervisor, reply, path.clone(), slot, self.ended[run.lane as usize].clone());
+        self.supervisors.follow(
+            supervisor,
+            reply,
+            path.clone(),
+            process_permit,
+            self.ended[run.lane as usize].clone(),
+        );
         Ok(())
     }
 }
@@ -207,15 +256,31 @@ impl ProcessRunner {
 impl Runner for ProcessRunner {
     fn place(&self, _: &StatePath, _: &Module) -> Result<Place> {
         let (host, dir) = (self.host.clone(), self.settings.runs_dir.clone());
-        Ok(Place::Process { host, dir, dir_id: self.claim_dir()?, system: traces::this_system() })
+        Ok(Place::Process {
+            host,
+            dir,
+            dir_id: self.claim_dir()?,
+            system: traces::this_system(),
+        })
     }
 
-    async fn advance(&self, record: &Record, run: &Run, slot: Option<Slot>) -> Result<Progress> {
-        match self.with_ledger(&record.path, run, Ledger::progress).await? {
+    async fn advance(
+        &self,
+        record: &Record,
+        run: &Run,
+        process_permit: Option<ProcessPermit>,
+    ) -> Result<Progress> {
+        match self
+            .with_ledger(&record.path, run, Ledger::progress)
+            .await?
+        {
             None => self.without_ledger(&record.path, run).await,
             Some(Some(progress)) => Ok(progress),
-            Some(None) if slot.is_none() => Ok(Progress::NeedsRoom),
-            Some(None) => self.start(record, run, slot).await.map(|()| Progress::Going),
+            Some(None) if process_permit.is_none() => Ok(Progress::NeedsRoom),
+            Some(None) => self
+                .start(record, run, process_permit)
+                .await
+                .map(|()| Progress::Going),
         }
     }
 
@@ -223,7 +288,11 @@ impl Runner for ProcessRunner {
         let is_last = run.action == Action::Destroy;
         let remove = move |ledger: &Ledger| {
             ledger.remove()?;
-            if is_last { ledger.remove_if_idle() } else { Ok(()) }
+            if is_last {
+                ledger.remove_if_idle()
+            } else {
+                Ok(())
+            }
         };
         self.with_ledger(path, run, remove).await.map(drop)
     }

@@ -3,9 +3,10 @@
 use std::io;
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 
+use parking_lot::{Mutex, MutexGuard};
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::process::{Child, ChildStdin, ChildStdout, Command};
 use tokio::sync::mpsc;
@@ -14,7 +15,7 @@ use trimtab_schemas::StatePath;
 
 use super::SUPERVISE_ARGUMENT;
 use super::protocol::{self, FromSupervisor, Order, ToSupervisor};
-use crate::room::Slot;
+use crate::process_limiter::ProcessPermit;
 
 const HANDSHAKE_WAIT: Duration = Duration::from_secs(30);
 /// Well under the time that a supervisor waits for an order.
@@ -29,11 +30,14 @@ pub(super) struct Supervisors {
 
 impl Supervisors {
     pub(super) fn new(program: PathBuf) -> Self {
-        Self { program: program.into(), idle: Arc::default() }
+        Self {
+            program: program.into(),
+            idle: Arc::default(),
+        }
     }
 
     fn idle(&self) -> MutexGuard<'_, Vec<(Instant, Supervisor)>> {
-        self.idle.lock().unwrap_or_else(PoisonError::into_inner)
+        self.idle.lock()
     }
 
     /// One that holds the path's lock, or `None` if the run is another's.
@@ -55,23 +59,27 @@ impl Supervisors {
         mut supervisor: Supervisor,
         last: FromSupervisor,
         path: StatePath,
-        slot: Option<Slot>,
+        process_permit: Option<ProcessPermit>,
         ended: mpsc::Sender<StatePath>,
     ) {
         let own = self.clone();
         tokio::spawn(async move {
-            let last = if last == FromSupervisor::Started { supervisor.hear().await } else { Ok(last) };
+            let last = if last == FromSupervisor::Started {
+                supervisor.hear().await
+            } else {
+                Ok(last)
+            };
             if let Err(error) = &last {
                 tracing::warn!(path = path.as_str(), "a supervisor failed: {error}");
                 // Its lock is free only once it has gone.
                 let _ = tokio::time::timeout(HANDSHAKE_WAIT, supervisor.child.wait()).await;
             }
             // The slot is kept until then, or the next run would find no supervisor idle.
-            let is_heard =
-                ended.send(path).await.is_ok() && supervisor.tell(&ToSupervisor::Heard).await.is_ok();
+            let is_heard = ended.send(path).await.is_ok()
+                && supervisor.tell(&ToSupervisor::Heard).await.is_ok();
             if is_heard && matches!(last, Ok(FromSupervisor::Ended)) {
                 own.idle().push((Instant::now() + IDLE_TIME, supervisor));
-                drop(slot);
+                drop(process_permit);
                 tokio::time::sleep(IDLE_TIME).await;
                 own.idle().retain(|(until, _)| *until > Instant::now());
             }
@@ -97,9 +105,16 @@ impl Supervisor {
             .stdout(Stdio::piped())
             .stderr(Stdio::null());
         let mut child = command.spawn()?;
-        let (input, output) =
-            child.stdin.take().zip(child.stdout.take()).ok_or_else(|| io::Error::other("it has no pipes"))?;
-        Ok(Self { child, input, output: BufReader::new(output) })
+        let (input, output) = child
+            .stdin
+            .take()
+            .zip(child.stdout.take())
+            .ok_or_else(|| io::Error::other("it has no pipes"))?;
+        Ok(Self {
+            child,
+            input,
+            output: BufReader::new(output),
+        })
     }
 
     async fn tell(&mut self, message: &ToSupervisor) -> io::Result<()> {

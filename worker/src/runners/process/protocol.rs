@@ -8,10 +8,8 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 use trimtab_backends::QueueAddress;
-use trimtab_schemas::{Id, StatePath};
-
-use crate::inputs::Unresolvable;
-use crate::runners::Invocation;
+use trimtab_schemas::{Id, RunError, StatePath};
+use trimtab_sdk::Invocation;
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct Order {
@@ -26,7 +24,7 @@ pub(super) struct Order {
 pub(super) enum ToSupervisor {
     Order(Order),
     /// A read made after `Locked` found the run current.
-    Start(Result<Box<Invocation>, Unresolvable>),
+    Start(Result<Box<Invocation>, RunError>),
     /// In place of `Start`: the run's input cannot be read now, for this cause, so it is never to start under this id.
     Postpone(String),
     /// The worker will record the end.

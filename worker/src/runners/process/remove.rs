@@ -25,7 +25,10 @@ pub(super) fn remove_tree(root: &Path) -> io::Result<()> {
             Task::Clear(path, depth) => clear(root, path, depth, &mut tasks),
             Task::RemoveEmptied(folder) => fs::remove_dir(folder),
         };
-        if !done.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::NotFound) {
+        if !done
+            .as_ref()
+            .is_err_and(|error| error.kind() == io::ErrorKind::NotFound)
+        {
             result = result.and(done);
         }
     }

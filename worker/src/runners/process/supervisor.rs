@@ -8,12 +8,12 @@ use std::time::Duration;
 
 use trimtab_backends::{Clock, IfMissing, SystemClock, queue};
 use trimtab_schemas::{Lane, Timestamp};
+use trimtab_sdk::Report;
 
 use super::execute::execute;
 use super::ledger::{Ledger, dir_id, is_disk_full};
 use super::protocol::{self, FromSupervisor, Order, ToSupervisor};
-use crate::room::ProcessKind;
-use crate::runners::Report;
+use crate::process_limiter::ProcessKind;
 
 /// How long a frozen worker can keep the path locked.
 const ANSWER_WAIT: Duration = Duration::from_secs(10);
@@ -30,12 +30,17 @@ pub fn supervise() -> ExitCode {
     // Its own session puts it beyond the reach of Ctrl-C and of signals to the worker's group.
     let _ = rustix::process::setsid();
     super::orphans::adopt();
-    if std::env::args_os().nth(2).is_some_and(|second| second == super::dry::ARGUMENT) {
+    if std::env::args_os()
+        .nth(2)
+        .is_some_and(|second| second == super::dry::ARGUMENT)
+    {
         return super::dry::supervise();
     }
     let worker = listen();
     for _ in 0..MOST_RUNS {
-        let Ok(ToSupervisor::Order(order)) = worker.recv_timeout(ANSWER_WAIT) else { break };
+        let Ok(ToSupervisor::Order(order)) = worker.recv_timeout(ANSWER_WAIT) else {
+            break;
+        };
         let deadline = match run(&order, &worker) {
             Ok(Some(deadline)) => deadline,
             Ok(None) => {
@@ -64,7 +69,9 @@ fn run(order: &Order, worker: &Receiver<ToSupervisor>) -> io::Result<Option<Time
     let ledger = Ledger::new(&order.runs_dir, &order.path, order.run_id);
     // "Not started" is checked before "current". The other way round, the run could finish and be
     // cleaned up in between, and then look new.
-    let Some(_lock) = ledger.lock_unstarted()? else { return Ok(None) };
+    let Some(_lock) = ledger.lock_unstarted()? else {
+        return Ok(None);
+    };
     // The directory that knew whether the run has been started may have been removed.
     if dir_id(&order.runs_dir) != Some(order.dir_id) {
         return Ok(None);
@@ -72,12 +79,14 @@ fn run(order: &Order, worker: &Receiver<ToSupervisor>) -> io::Result<Option<Time
     say(&FromSupervisor::Locked);
     let invocation = match worker.recv_timeout(ANSWER_WAIT) {
         Ok(ToSupervisor::Start(invocation)) => invocation.map_err(|cause| (cause, false)),
-        Ok(ToSupervisor::Postpone(cause)) => Err((cause, true)),
+        Ok(ToSupervisor::Postpone(cause)) => Err((cause.into(), true)),
         _ => return Ok(None),
     };
     ledger.clear_other_runs()?;
-    let deadline =
-        SystemClock.now() + invocation.as_ref().map_or(Duration::ZERO, |invocation| invocation.timeout);
+    let deadline = SystemClock.now()
+        + invocation
+            .as_ref()
+            .map_or(Duration::ZERO, |invocation| invocation.timeout);
     let report = match invocation {
         Ok(invocation) => {
             let started = |_: &_| say(&FromSupervisor::Started);
@@ -88,7 +97,10 @@ fn run(order: &Order, worker: &Receiver<ToSupervisor>) -> io::Result<Option<Time
                 started,
             )?
         }
-        Err((cause, is_postponed)) => Report { is_postponed, ..Report::not_started(cause) },
+        Err((cause, is_postponed)) => Report {
+            is_postponed,
+            ..Report::not_started(cause)
+        },
     };
     save(&ledger, &report)?;
     Ok(Some(deadline))
@@ -108,8 +120,10 @@ fn save(ledger: &Ledger, report: &Report) -> io::Result<()> {
 fn listen() -> Receiver<ToSupervisor> {
     let (sender, receiver) = mpsc::sync_channel(1);
     std::thread::spawn(move || {
-        let mut messages =
-            io::stdin().lock().lines().map_while(|line| serde_json::from_str(&line.ok()?).ok());
+        let mut messages = io::stdin()
+            .lock()
+            .lines()
+            .map_while(|line| serde_json::from_str(&line.ok()?).ok());
         messages.try_for_each(|message| sender.send(message).map_err(drop))
     });
     receiver
@@ -121,7 +135,12 @@ fn say(message: &FromSupervisor) {
 }
 
 fn send_wake_up(order: &Order) {
-    let Ok(runtime) = tokio::runtime::Builder::new_current_thread().enable_all().build() else { return };
+    let Ok(runtime) = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()
+    else {
+        return;
+    };
     let send = async {
         let queue = order.queue.open(IfMissing::TreatAsEmpty).await?;
         let sent = queue::wake(&*queue, Lane::Foreground, [&order.path], "a run ended").await;

@@ -3,18 +3,26 @@
 use std::time::Duration;
 
 use super::ledger::Ledger;
-use crate::room::{ProcessKind, Room, Slot};
+use crate::process_limiter::{ProcessKind, ProcessLimiter, ProcessPermit};
 
 const LOOK_INTERVAL: Duration = Duration::from_millis(250);
 
 /// Each run that was going when the worker started, with room for it unless there were more than the limit.
 #[derive(Default)]
-pub(crate) struct Survivors(Vec<(Ledger, Option<Slot>)>);
+pub(crate) struct Survivors(Vec<(Ledger, Option<ProcessPermit>)>);
 
 impl Survivors {
-    pub(super) fn new(runs: Vec<(Ledger, ProcessKind)>, room: &Room) -> Self {
-        let slot_for = |kind| room.take(kind).or_else(|| room.take(ProcessKind::Command));
-        Self(runs.into_iter().map(|(ledger, kind)| (ledger, slot_for(kind))).collect())
+    pub(super) fn new(runs: Vec<(Ledger, ProcessKind)>, limiter: &ProcessLimiter) -> Self {
+        let permit_for = |kind| {
+            limiter
+                .take(kind)
+                .or_else(|| limiter.take(ProcessKind::Command))
+        };
+        Self(
+            runs.into_iter()
+                .map(|(ledger, kind)| (ledger, permit_for(kind)))
+                .collect(),
+        )
     }
 
     pub(crate) async fn release_as_they_end(self) {
@@ -22,8 +30,10 @@ impl Survivors {
         while !runs.is_empty() {
             tokio::time::sleep(LOOK_INTERVAL).await;
             let ended = runs.extract_if(.., |(ledger, _)| ledger.live_kind().is_none());
-            let mut freed = Vec::from_iter(ended.filter_map(|(_, slot)| slot));
-            runs.iter_mut().filter(|(_, slot)| slot.is_none()).for_each(|(_, slot)| *slot = freed.pop());
+            let mut freed = Vec::from_iter(ended.filter_map(|(_, process_permit)| process_permit));
+            runs.iter_mut()
+                .filter(|(_, process_permit)| process_permit.is_none())
+                .for_each(|(_, process_permit)| *process_permit = freed.pop());
         }
     }
 }

@@ -12,7 +12,11 @@ pub(super) fn this_system() -> Option<String> {
     static NAME: LazyLock<Option<String>> = LazyLock::new(|| {
         let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id").ok()?;
         let [processes, files] = ["/proc/self/ns/pid", "/proc/self/ns/mnt"].map(fs::read_link);
-        let all = format!("{boot} {} {}", processes.ok()?.display(), files.ok()?.display());
+        let all = format!(
+            "{boot} {} {}",
+            processes.ok()?.display(),
+            files.ok()?.display()
+        );
         Some(canonical::sha256_hex(all.as_bytes())[..16].to_owned())
     });
     NAME.clone()
@@ -30,10 +34,19 @@ pub(super) enum Trace {
 pub(super) fn of_run(run: Id, ledger_dir: &Path) -> io::Result<Trace> {
     let (variable, mut of_module) = (format!("TRIMTAB_RUN_ID={run}"), Vec::new());
     for process in fs::read_dir("/proc")?.flatten() {
-        let pid = process.file_name().to_str().and_then(|name| Pid::from_raw(name.parse().ok()?));
+        let pid = process
+            .file_name()
+            .to_str()
+            .and_then(|name| Pid::from_raw(name.parse().ok()?));
         let variables = fs::read(process.path().join("environ")).unwrap_or_default();
-        let mut open_files = fs::read_dir(process.path().join("fd")).into_iter().flatten().flatten();
-        if variables.split(|byte| *byte == 0).any(|one| one == variable.as_bytes()) {
+        let mut open_files = fs::read_dir(process.path().join("fd"))
+            .into_iter()
+            .flatten()
+            .flatten();
+        if variables
+            .split(|byte| *byte == 0)
+            .any(|one| one == variable.as_bytes())
+        {
             of_module.extend(pid);
         } else if open_files
             .any(|file| fs::read_link(file.path()).is_ok_and(|name| name.starts_with(ledger_dir)))
@@ -43,5 +56,8 @@ pub(super) fn of_run(run: Id, ledger_dir: &Path) -> io::Result<Trace> {
     }
     // A module runs in its supervisor's session. A session that one of its own processes leads is a daemon's.
     let is_daemon = |pid: Pid| getsid(Some(pid)).is_ok_and(|leader| of_module.contains(&leader));
-    Ok(of_module.iter().find(|pid| !is_daemon(**pid)).map_or(Trace::None, |pid| Trace::Process(*pid)))
+    Ok(of_module
+        .iter()
+        .find(|pid| !is_daemon(**pid))
+        .map_or(Trace::None, |pid| Trace::Process(*pid)))
 }

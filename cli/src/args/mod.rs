@@ -1,0 +1,426 @@
+//! The command line. Doc comments here are the help text.
+
+mod global;
+mod help;
+mod rosa;
+
+use std::path::{Path, PathBuf};
+
+use clap::builder::RangedU64ValueParser;
+use clap::{ArgGroup, Args, Parser, Subcommand, ValueEnum};
+use trimtab_engine::Phase;
+use trimtab_producer::ChangeKind;
+use trimtab_schemas::{Glob, Id, Interval, Invalid, StatePath};
+
+pub(crate) use self::global::{Format, Global, LogFormat};
+pub(crate) use self::help::{command_line, parse};
+pub(crate) use self::rosa::Rosa;
+
+/// Keeps declared infrastructure in its desired state.
+#[derive(Debug, Parser)]
+#[command(name = "trimtab", version)]
+pub(crate) struct Cli {
+    #[command(subcommand)]
+    pub(crate) command: Command,
+    #[command(flatten)]
+    pub(crate) global: Global,
+    #[command(flatten)]
+    pub(crate) rosa: Rosa,
+}
+
+#[derive(Debug, Subcommand)]
+pub(crate) enum Command {
+    /// Apply declarations, then work in this process until all is settled
+    Up(Up),
+    /// Create the tables, indexes and queues that are missing
+    Init,
+    /// Check declarations; needs no store
+    Validate {
+        /// The folder of declarations
+        dir: PathBuf,
+    },
+    /// Show what each resource resolves to
+    Render(Render),
+    /// Show what `apply` would change; writes nothing
+    Plan(Plan),
+    /// Store declarations and wake the workers
+    Apply(Apply),
+    /// Consume wake-ups until SIGTERM
+    Worker(Work),
+    /// List resources and their phases
+    Status(Status),
+    /// Wait until all is settled; exit 1 unless all is ready or deleted, or if the glob never matched anything
+    Wait {
+        /// Only the resources whose state path matches, such as 'aws/prod/**' [default: all]
+        glob: Option<Glob>,
+        /// Give up after this long
+        #[arg(long, default_value = "60s")]
+        timeout: Interval,
+    },
+    /// Say what caused a resource's last run, what it waits for, and what comes next
+    Why {
+        /// The resource's state path, such as local/dev/greeting/hello
+        path: StatePath,
+    },
+    /// List a resource's past runs, newest first
+    History {
+        /// The resource's state path, such as local/dev/greeting/hello
+        path: StatePath,
+        /// How many to list
+        #[arg(long, default_value_t = 50, value_parser = count(10_000))]
+        limit: usize,
+    },
+    /// Print what a resource's module printed
+    Logs {
+        /// The resource's state path, such as local/dev/greeting/hello
+        path: StatePath,
+        /// A run from `history` [default: the last that ended]
+        #[arg(long, value_name = "ID")]
+        run: Option<Id>,
+    },
+    /// Show a resource's outputs
+    Outputs {
+        /// The resource's state path, such as local/dev/greeting/hello
+        path: StatePath,
+        /// Show sensitive values too
+        #[arg(long)]
+        show_secrets: bool,
+    },
+    /// Run resources again now
+    Request(Request),
+    /// Start no new runs of what matches, now or later; with no glob, list the pauses
+    Pause {
+        /// The state paths to pause, such as 'aws/prod/**'
+        glob: Option<Glob>,
+        /// Why, for `status` and `history`
+        #[arg(long, requires = "glob")]
+        reason: Option<String>,
+    },
+    /// End your pause, make an exception to a pause, or let a halted rollout go on
+    Resume(Resume),
+    /// Drop a record without destroying its resource
+    Forget(Forget),
+    /// End the runs of a host that is lost for good, so that other workers retry them
+    Recover {
+        /// The host's name, as `why` shows it
+        host: String,
+    },
+    /// Let the held plan that `why` shows be applied
+    Approve {
+        /// The resource's state path, such as local/dev/greeting/hello
+        path: StatePath,
+        /// Its id, from `why`
+        #[arg(long, value_name = "ID")]
+        plan: String,
+        /// Why, for `history`
+        #[arg(long)]
+        reason: Option<String>,
+    },
+    /// Free the Terraform lock of a run that has ended
+    Unlock {
+        /// The resource's state path, such as local/dev/greeting/hello
+        path: StatePath,
+        /// Why, for `history`
+        #[arg(long)]
+        reason: Option<String>,
+    },
+    /// Plan and apply, as the module of a `terraform:` resource
+    #[command(name = trimtab_terraform::TERRAFORM_ARGUMENT, hide = true)]
+    RunTerraform,
+    /// Look at, redrive or purge dead letters
+    #[command(subcommand)]
+    Dlq(Dlq),
+    /// Take over the rows of qontract-reconcile's table that a tree declares; starts no run
+    Adopt {
+        /// The folder of declarations
+        dir: PathBuf,
+        /// Only the resources that match
+        #[arg(long, value_name = "GLOB")]
+        only: Option<Glob>,
+        /// Report, and write nothing
+        #[arg(long)]
+        dry_run: bool,
+    },
+    /// Hand rows back to qontract-reconcile
+    Release {
+        /// The state paths to hand back, such as 'aws/prod/**'
+        glob: Glob,
+    },
+    /// Return a module's outputs from inside its Job
+    #[command(name = trimtab_worker::WRITE_OUTPUTS_ARGUMENT, hide = true)]
+    WriteOutputs,
+    /// Serve the HTTP API and the web page; TRIMTAB_API_TOKEN sets their token
+    Serve(Serve),
+    /// Print a shell's completion script
+    Completions {
+        /// The shell that will read the script
+        shell: clap_complete::Shell,
+    },
+}
+
+impl Command {
+    /// Whether it opens the store, the queue or the secrets.
+    pub(crate) fn needs_home(&self) -> bool {
+        match self {
+            Self::Validate { .. }
+            | Self::Completions { .. }
+            | Self::RunTerraform
+            | Self::WriteOutputs => false,
+            Self::Render(args) => args.show_secrets,
+            _ => true,
+        }
+    }
+
+    /// The others only read or steer, and a store that they made would be empty and in the wrong place.
+    pub(crate) fn may_create_store(&self) -> bool {
+        matches!(
+            self,
+            Self::Up(_) | Self::Apply(_) | Self::Init | Self::Worker(_)
+        )
+    }
+
+    /// The folder of the declarations that it reads.
+    pub(crate) fn source_dir(&self) -> Option<&Path> {
+        match self {
+            Self::Up(Up { dir, .. })
+            | Self::Apply(Apply { dir, .. })
+            | Self::Plan(Plan { dir, .. })
+            | Self::Render(Render { dir, .. })
+            | Self::Validate { dir }
+            | Self::Adopt { dir, .. } => Some(dir),
+            _ => None,
+        }
+    }
+}
+
+fn count(most: u64) -> RangedU64ValueParser<usize> {
+    RangedU64ValueParser::new().range(1..=most)
+}
+
+#[derive(Debug, Args)]
+pub(crate) struct Guards {
+    /// Write nothing if more resources than this would be deleted
+    #[arg(long, default_value_t = 10, value_name = "N")]
+    pub(crate) max_deletes: usize,
+    /// Apply a git checkout that does not descend from the last one applied
+    #[arg(long)]
+    pub(crate) force: bool,
+}
+
+#[derive(Debug, Args)]
+pub(crate) struct Processes {
+    /// Module processes running at once [default: 64, and no more of Terraform than cores and memory allow]
+    #[arg(long, env = "TRIMTAB_MAX_PROCESSES", value_name = "N", value_parser = count(10_000))]
+    pub(crate) max_processes: Option<usize>,
+}
+
+#[derive(Debug, Args)]
+pub(crate) struct Work {
+    /// Deliveries handled at once
+    #[arg(long, env = "TRIMTAB_CONCURRENCY", default_value_t = 16, value_name = "N", value_parser = count(1000))]
+    pub(crate) concurrency: usize,
+    #[command(flatten)]
+    pub(crate) processes: Processes,
+    /// How often to look for what is due [default: 1s on SQLite, else 5s]
+    #[arg(long, env = "TRIMTAB_SWEEP_INTERVAL", value_name = "DURATION")]
+    pub(crate) sweep_interval: Option<Interval>,
+    /// Serve /healthz, /readyz and /metrics here, such as 127.0.0.1:9090 [default: off]
+    #[arg(long, env = "TRIMTAB_LISTEN", value_name = "ADDR")]
+    pub(crate) listen: Option<String>,
+}
+
+#[derive(Debug, Args)]
+pub(crate) struct Up {
+    /// The folder of declarations
+    pub(crate) dir: PathBuf,
+    /// Stay up, and apply again when a declaration, script, manifest or Terraform file changes
+    #[arg(long)]
+    pub(crate) watch: bool,
+    /// Give up after this long; runs go on
+    #[arg(long, conflicts_with = "watch")]
+    pub(crate) timeout: Option<Interval>,
+    #[command(flatten)]
+    pub(crate) guards: Guards,
+    #[command(flatten)]
+    pub(crate) work: Work,
+}
+
+#[derive(Debug, Args)]
+pub(crate) struct Render {
+    /// The folder of declarations
+    pub(crate) dir: PathBuf,
+    /// Only the resources whose state path matches, such as 'aws/prod/**' [default: all]
+    pub(crate) glob: Option<Glob>,
+    /// Put the values in place of `$secret` references
+    #[arg(long)]
+    pub(crate) show_secrets: bool,
+}
+
+#[derive(Debug, Args)]
+pub(crate) struct Plan {
+    /// The folder of declarations
+    pub(crate) dir: PathBuf,
+    /// Only the resources that match
+    #[arg(long, value_name = "GLOB")]
+    pub(crate) only: Option<Glob>,
+    /// Exit 1 on a change of these kinds: create, update, delete, orphan
+    #[arg(long, value_delimiter = ',', value_name = "KINDS", value_parser = change_kind)]
+    pub(crate) fail_on: Vec<ChangeKind>,
+    /// Also run the changed resources' modules with DRY_RUN=True
+    #[arg(long)]
+    pub(crate) run: bool,
+    #[command(flatten)]
+    pub(crate) processes: Processes,
+}
+
+fn change_kind(text: &str) -> Result<ChangeKind, Invalid> {
+    let found = ChangeKind::ALL
+        .into_iter()
+        .find(|kind| kind.as_str() == text);
+    found.ok_or_else(|| {
+        format!(
+            "the kinds are {}",
+            ChangeKind::ALL.map(ChangeKind::as_str).join(", ")
+        )
+        .into()
+    })
+}
+
+#[derive(Debug, Args)]
+pub(crate) struct Apply {
+    /// The folder of declarations
+    pub(crate) dir: PathBuf,
+    /// Only the resources that match
+    #[arg(long, value_name = "GLOB")]
+    pub(crate) only: Option<Glob>,
+    /// Wait for what this apply changed, and for its dependants
+    #[arg(long)]
+    pub(crate) wait: bool,
+    /// Give up waiting after this long
+    #[arg(long, requires = "wait")]
+    pub(crate) timeout: Option<Interval>,
+    #[command(flatten)]
+    pub(crate) guards: Guards,
+}
+
+#[derive(Debug, Args)]
+pub(crate) struct Status {
+    /// Only the resources whose state path matches, such as 'aws/prod/**' [default: all]
+    pub(crate) glob: Option<Glob>,
+    /// Only resources in these phases
+    #[arg(long, value_delimiter = ',')]
+    pub(crate) phase: Vec<Phase>,
+    /// Count resources instead of listing them
+    #[arg(long, value_name = "FIELD")]
+    pub(crate) group_by: Option<GroupBy>,
+}
+
+#[derive(Clone, Copy, Debug, ValueEnum)]
+pub(crate) enum GroupBy {
+    Reason,
+}
+
+#[derive(Debug, Args)]
+pub(crate) struct Request {
+    /// The state paths to run again, such as 'aws/prod/**'
+    pub(crate) glob: Glob,
+    /// Only resources in these phases
+    #[arg(long, value_delimiter = ',')]
+    pub(crate) phase: Vec<Phase>,
+    /// Why, for `why` and `history`
+    #[arg(long)]
+    pub(crate) reason: Option<String>,
+}
+
+#[derive(Debug, Args)]
+pub(crate) struct Forget {
+    /// The resource's state path, such as local/dev/greeting/hello
+    pub(crate) path: StatePath,
+    /// Why, for `history`
+    #[arg(long)]
+    pub(crate) reason: Option<String>,
+    /// Drop it although its record says that it is running
+    #[arg(long)]
+    pub(crate) force: bool,
+}
+
+#[derive(Debug, Subcommand)]
+pub(crate) enum Dlq {
+    /// List dead letters; consumes none
+    List {
+        /// Count letters instead of listing them
+        #[arg(long, value_name = "FIELD", value_parser = ["cause"])]
+        group_by: Option<String>,
+    },
+    /// Show one dead letter whole
+    Show {
+        /// An id from `dlq list`
+        id: String,
+    },
+    /// Send dead letters back to the queue; a parked resource's revives it
+    Redrive {
+        #[command(flatten)]
+        which: Selection,
+        /// Letters a second
+        #[arg(long, value_name = "N", default_value_t = trimtab_fleet::actions::dead_letters::DEFAULT_RATE, value_parser = count(10_000))]
+        rate: usize,
+    },
+    /// Delete dead letters
+    Purge(Selection),
+}
+
+#[derive(Debug, Args)]
+#[command(group(ArgGroup::new("which").required(true).multiple(true)))]
+pub(crate) struct Selection {
+    /// Ids from `dlq list`
+    #[arg(group = "which")]
+    pub(crate) ids: Vec<String>,
+    /// Those whose path matches
+    #[arg(long, group = "which", value_name = "GLOB")]
+    pub(crate) path: Option<Glob>,
+    /// Those whose cause holds this text
+    #[arg(long, group = "which", value_name = "TEXT", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    pub(crate) cause: Option<String>,
+    /// Those whose resource has since become ready
+    #[arg(long, group = "which")]
+    pub(crate) resolved: bool,
+    /// All of them
+    #[arg(long, group = "which", conflicts_with_all = ["ids", "path", "cause", "resolved"])]
+    pub(crate) all: bool,
+}
+
+#[derive(Debug, Args)]
+pub(crate) struct Serve {
+    /// Where to listen; an address beyond loopback needs TRIMTAB_API_TOKEN
+    #[arg(
+        long,
+        env = "TRIMTAB_LISTEN",
+        default_value = "127.0.0.1:8080",
+        value_name = "ADDR"
+    )]
+    pub(crate) listen: String,
+    /// Host names to answer to besides localhost, as behind an ingress
+    #[arg(
+        long,
+        env = "TRIMTAB_ALLOWED_HOSTS",
+        value_delimiter = ',',
+        value_name = "NAMES"
+    )]
+    pub(crate) allowed_hosts: Vec<String>,
+}
+
+#[derive(Debug, clap::Args)]
+pub(crate) struct Resume {
+    /// The glob that you paused, or a part of a pause to make an exception for
+    #[arg(required_unless_present = "id")]
+    pub(crate) glob: Option<Glob>,
+    /// End this pause, whoever made it; with a glob, make an exception to this pause alone
+    #[arg(long)]
+    pub(crate) id: Option<String>,
+    /// Let the halted rollouts in the glob go on, and leave every pause as it is
+    #[arg(long, conflicts_with = "id")]
+    pub(crate) rollout: bool,
+    /// Why, for `history`
+    #[arg(long)]
+    pub(crate) reason: Option<String>,
+}

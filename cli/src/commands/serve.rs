@@ -1,0 +1,24 @@
+//! `serve`.
+
+use anyhow::Result;
+use trimtab_backends::IfMissing;
+use trimtab_server::Server;
+
+use crate::args::Serve;
+use crate::exit::{Exit, UsageError};
+use crate::settings::Settings;
+use crate::signals;
+
+pub(super) async fn serve(settings: &Settings, args: Serve) -> Result<Exit> {
+    let stop = signals::stop()?;
+    let server = Server::new(&args.listen, &args.allowed_hosts)
+        .await
+        .map_err(|error| UsageError(error.to_string()))?;
+    // It may start before the first `apply`, and must then see what that writes.
+    let backends = settings.backends(IfMissing::Create).await?;
+    server
+        .run(backends.clone(), settings.qontract_metrics, stop)
+        .await?;
+    backends.queue.close().await;
+    Ok(Exit::Success)
+}

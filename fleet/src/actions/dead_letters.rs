@@ -1,0 +1,293 @@
+//! Listing, grouping, redriving and purging dead letters.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use serde_json::{Value, json};
+use trimtab_backends::queue::{DeadLetter, DeadLetters};
+use trimtab_backends::store::records;
+use trimtab_backends::{Backends, Store};
+use trimtab_engine::Phase;
+use trimtab_schemas::{Glob, Lane, Message, Record, StatePath};
+
+use crate::causes::group_of;
+use crate::error::{FleetError, Result};
+use crate::view::{Scope, View};
+
+pub const DEFAULT_RATE: usize = 50;
+/// Brokers take letters back that are held for minutes.
+const SECONDS_HELD: usize = 30;
+
+#[derive(Clone, Debug)]
+pub struct Letter {
+    pub letter: DeadLetter,
+    pub path: Option<StatePath>,
+    /// Its cause, without what names its resource.
+    pub group: String,
+    /// Its resource has become ready, and it asks for nothing more.
+    pub resolved: bool,
+}
+
+impl Letter {
+    pub fn row(&self) -> Value {
+        let DeadLetter { id, cause, body } = &self.letter;
+        let mut row = json!({"id": id, "path": self.path, "cause": cause, "body": String::from_utf8_lossy(body), "group": self.group, "resolved": self.resolved});
+        if str::from_utf8(body).is_err() {
+            row["body_base64"] = BASE64_STANDARD.encode(body).into();
+        }
+        row
+    }
+}
+
+#[derive(Debug)]
+pub struct Listing {
+    /// One for each id.
+    pub letters: Vec<Letter>,
+    /// False if there may be more.
+    pub is_whole: bool,
+}
+
+impl Listing {
+    /// The largest first.
+    pub fn groups(&self) -> Vec<(&str, Vec<&Letter>)> {
+        let mut groups: BTreeMap<&str, Vec<&Letter>> = BTreeMap::new();
+        self.letters
+            .iter()
+            .for_each(|letter| groups.entry(&letter.group).or_default().push(letter));
+        let mut groups = Vec::from_iter(groups);
+        groups.sort_by_key(|(_, letters)| std::cmp::Reverse(letters.len()));
+        groups
+    }
+}
+
+/// All that is set must match, so the default is every letter.
+#[derive(Clone, Debug, Default)]
+pub struct Selection {
+    pub ids: Vec<String>,
+    pub path: Option<Glob>,
+    /// Part of its cause, or of its group.
+    pub cause: Option<String>,
+    /// The whole of its group.
+    pub group: Option<String>,
+    pub only_resolved: bool,
+}
+
+impl Selection {
+    /// A redrive only removes a resolved letter, unless it was named by its id.
+    pub fn sends(&self, letter: &Letter) -> bool {
+        !letter.resolved || !self.ids.is_empty()
+    }
+
+    fn holds(
+        &self,
+        Letter {
+            letter,
+            path,
+            group,
+            resolved,
+        }: &Letter,
+    ) -> bool {
+        (self.ids.is_empty() || self.ids.contains(&letter.id))
+            && (*resolved || !self.only_resolved)
+            && self.group.as_ref().is_none_or(|own| own == group)
+            && self
+                .cause
+                .as_ref()
+                .is_none_or(|text| letter.cause.contains(text) || group.contains(text))
+            && self
+                .path
+                .as_ref()
+                .is_none_or(|glob| path.as_ref().is_some_and(|path| glob.matches(path)))
+    }
+}
+
+/// Dead letters matter most when the store is down, so then none counts as resolved.
+async fn describe(store: &dyn Store, letters: &[DeadLetter]) -> Vec<Letter> {
+    let scope = Scope::Paths(letters.iter().filter_map(DeadLetter::path).collect());
+    let view = if letters.is_empty() {
+        None
+    } else {
+        Some(View::load(store, &scope).await)
+    };
+    let view = view.and_then(|view| {
+        view.map_err(|error| tracing::warn!("{error}; no letter is marked as resolved"))
+            .ok()
+    });
+    let entries = view
+        .iter()
+        .flat_map(|view| &view.entries)
+        .filter(|entry| entry.status.phase == Phase::Ready);
+    let ready: BTreeMap<_, _> = entries
+        .map(|entry| (&entry.record.path, &entry.record))
+        .collect();
+    let describe = |letter: &DeadLetter| {
+        let message = Message::parse(&letter.body).ok();
+        // Another's request that was never counted is still to be carried out.
+        let is_answered = |message: &Message, record: &Record| {
+            message.is_own()
+                || !message.is_request()
+                || message
+                    .id
+                    .as_ref()
+                    .is_some_and(|id| record.requests.recent.contains(id))
+        };
+        let resolved = message.as_ref().is_some_and(|message| {
+            ready
+                .get(&message.state_path)
+                .is_some_and(|record| is_answered(message, record))
+        });
+        let path = message.map(|message| message.state_path);
+        Letter {
+            letter: letter.clone(),
+            group: group_of(&letter.cause, path.as_ref()),
+            path,
+            resolved,
+        }
+    };
+    letters.iter().map(describe).collect()
+}
+
+async fn choose(
+    store: &dyn Store,
+    held: &[DeadLetter],
+    is_whole: bool,
+    selection: &Selection,
+) -> Result<Listing> {
+    if let Some(id) = selection
+        .ids
+        .iter()
+        .find(|id| held.iter().all(|letter| letter.id != **id))
+    {
+        return Err(FleetError::NotFound(format!(
+            "there is no dead letter {id}; nothing was changed"
+        )));
+    }
+    let (mut letters, mut seen) = (describe(store, held).await, BTreeSet::new());
+    letters.retain(|letter| selection.holds(letter) && seen.insert(letter.letter.id.clone()));
+    Ok(Listing { letters, is_whole })
+}
+
+/// Every copy of each.
+async fn remove(held: &mut dyn DeadLetters, letters: &[Letter]) -> Result<()> {
+    let ids: BTreeSet<&str> = letters
+        .iter()
+        .map(|letter| letter.letter.id.as_str())
+        .collect();
+    let places = Vec::from_iter(
+        (0..held.letters().len()).filter(|place| ids.contains(held.letters()[*place].id.as_str())),
+    );
+    Ok(held.remove(&places).await?)
+}
+
+pub async fn list(backends: &Backends, selection: &Selection) -> Result<Listing> {
+    let held = backends.queue.dead_letters().await?;
+    let (letters, is_whole) = (held.letters().to_vec(), held.is_whole());
+    held.release().await?;
+    choose(&*backends.store, &letters, is_whole, selection).await
+}
+
+pub async fn purge(backends: &Backends, selection: &Selection) -> Result<Listing> {
+    settle(backends, selection, None).await
+}
+
+/// Sends `rate` a second.
+pub async fn redrive(backends: &Backends, selection: &Selection, rate: usize) -> Result<Listing> {
+    settle(backends, selection, Some(rate.max(1))).await
+}
+
+/// The letters are chosen once, so that one which fails again meanwhile is not sent round and round.
+async fn settle(
+    backends: &Backends,
+    selection: &Selection,
+    rate: Option<usize>,
+) -> Result<Listing> {
+    let mut held = backends.queue.dead_letters().await?;
+    let (letters, is_whole) = (held.letters().to_vec(), held.is_whole());
+    let listing = match choose(&*backends.store, &letters, is_whole, selection).await {
+        Ok(listing) => listing,
+        Err(error) => return held.release().await.map_err(Into::into).and(Err(error)),
+    };
+    let mut seconds = tokio::time::interval(Duration::from_secs(1));
+    seconds.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
+    for (round, letters) in listing
+        .letters
+        .chunks(rate.map_or(usize::MAX, |rate| rate.saturating_mul(SECONDS_HELD)))
+        .enumerate()
+    {
+        if round > 0 {
+            held.release().await?;
+            held = backends.queue.dead_letters().await?;
+        }
+        // Sent before they are removed, so a crash in between repeats a letter and loses none.
+        let settled = async {
+            let wanted = Vec::from_iter(
+                letters
+                    .iter()
+                    .filter(|letter| rate.is_some() && selection.sends(letter)),
+            );
+            for batch in wanted.chunks(rate.unwrap_or(1)) {
+                seconds.tick().await;
+                backends
+                    .queue
+                    .send(
+                        Lane::Foreground,
+                        batch
+                            .iter()
+                            .map(|letter| letter.letter.body.clone())
+                            .collect(),
+                    )
+                    .await?;
+                if let Err(error) = count_requests(backends, batch).await {
+                    tracing::warn!(
+                        "{error}; `status` will show the redrive once a worker has handled it"
+                    );
+                }
+            }
+            remove(&mut *held, letters).await
+        };
+        if let Err(error) = settled.await {
+            return held.release().await.map_err(Into::into).and(Err(error));
+        }
+    }
+    held.release().await?;
+    Ok(listing)
+}
+
+/// Records each request now, so that a `wait` right after does not still find the resource parked.
+/// The message has the same id, and counts no second time.
+async fn count_requests(backends: &Backends, letters: &[&Letter]) -> Result<()> {
+    let (store, clock) = (&*backends.store, &*backends.clock);
+    for letter in letters {
+        let Some(message) = Message::parse(&letter.letter.body)
+            .ok()
+            .filter(Message::is_request)
+        else {
+            continue;
+        };
+        let Some(id) = message.id.as_ref().filter(|id| !id.is_empty()) else {
+            continue;
+        };
+        if let Some(Ok(record)) = store.get(&message.state_path).await? {
+            let count = |record: &Record| {
+                trimtab_engine::request(record, id, message.reason.as_deref(), clock.now())
+            };
+            records::update(store, clock, record, count).await?;
+        }
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn causes_that_differ_only_in_names_and_ids_are_one_group() {
+        let cause = "exit code 3: orders needs aws/prod/vpc/main (request 7f3a9c21-0b44).";
+        assert_eq!(
+            group_of(cause, "aws/prod/rds/orders".parse().ok().as_ref()),
+            "exit code 3: … needs … (request …)."
+        );
+    }
+}

@@ -1,0 +1,113 @@
+//! Drops a record without destroying anything.
+
+use trimtab_backends::Backends;
+use trimtab_backends::store::{Conflicts, WriteOutcome, history, pools, records, rollouts};
+use trimtab_effects::{commit, outbox};
+use trimtab_engine::{self as engine, Decision, Flushed, Need, Observations};
+use trimtab_schemas::{HistoryEntry, HistoryEvent, Record, StatePath};
+
+use crate::error::Result;
+
+/// Enough for a record with 50,000 dependants still to wake.
+const MOST_DECISIONS: usize = 1000;
+
+#[derive(Debug)]
+pub enum Forgotten {
+    /// The record as it was.
+    Dropped(Box<Record>),
+    NoRecord,
+    Running,
+}
+
+/// Needs no worker. `force` drops a record whose run can no longer be seen to end.
+pub async fn forget(
+    backends: &Backends,
+    path: &StatePath,
+    by: &str,
+    reason: Option<&str>,
+    force: bool,
+) -> Result<Forgotten> {
+    let (store, clock) = (&*backends.store, &*backends.clock);
+    let mut conflicts = Conflicts::new(store, clock, path.as_str());
+    let record = loop {
+        let Some(record) = records::get(store, path).await? else {
+            return Ok(Forgotten::NoRecord);
+        };
+        if record.run.is_some() && !force {
+            return Ok(Forgotten::Running);
+        }
+        let event = HistoryEvent::Forgotten {
+            by: by.to_owned(),
+            reason: reason.map(str::to_owned),
+        };
+        let mut writes = history::add(
+            path,
+            &HistoryEntry {
+                id: clock.fresh_id(),
+                at: clock.now(),
+                event,
+            },
+            "",
+        );
+        writes.push(records::replace(
+            &mut engine::forget(&record, clock.now()),
+            clock,
+        ));
+        if store.commit(writes).await? == WriteOutcome::Written {
+            break record;
+        }
+        conflicts.wait().await?;
+    };
+    finish_removal(backends, path).await?;
+    Ok(Forgotten::Dropped(Box::new(record)))
+}
+
+/// Does what a worker would do for a forgotten record: frees its slots, edges and secrets, and deletes its row.
+///
+/// It stops at anything that needs a runner, as when an `apply` has declared the path again. The record is then due, so
+/// a worker goes on with it.
+async fn finish_removal(backends: &Backends, path: &StatePath) -> Result<()> {
+    let (store, clock) = (&*backends.store, &*backends.clock);
+    let mut conflicts = Conflicts::new(store, clock, path.as_str());
+    let (mut record, mut seen) = (records::get(store, path).await?, Observations::default());
+    for _ in 0..MOST_DECISIONS {
+        let Some(stored) = record.as_ref().filter(|record| is_being_removed(record)) else {
+            break;
+        };
+        let outcome = match engine::decide(stored, &seen, clock.now(), clock.fresh_id()) {
+            Decision::Need(need) => {
+                match need {
+                    Need::CallPermit(callee, _) => seen.may_call = Some(callee),
+                    Need::Flush(left, has_backlog) => {
+                        seen.flushed = Some(Flushed {
+                            has_backlog,
+                            ..outbox::flush(backends, stored, &left).await
+                        });
+                    }
+                    Need::Pool(name, size) => {
+                        seen.pool = Some((name.clone(), pools::get(store, &name, size).await?))
+                    }
+                    Need::Rollout => {
+                        seen.rollout = Some(rollouts::get(store, &stored.rollout()).await?)
+                    }
+                    _ => break,
+                }
+                continue;
+            }
+            Decision::Rest => break,
+            Decision::Remove => commit::remove(backends, stored).await?,
+            Decision::Commit(mut change) => {
+                commit::write(backends, stored, &mut change, "").await?
+            }
+        };
+        if outcome == WriteOutcome::Conflict {
+            conflicts.wait().await?;
+        }
+        (record, seen) = (records::get(store, path).await?, Observations::default());
+    }
+    Ok(())
+}
+
+fn is_being_removed(record: &Record) -> bool {
+    record.desired.declared.delete && record.snapshot.is_none() && record.run.is_none()
+}

@@ -1,0 +1,13 @@
+//! What operators do to a fleet. Each action is one function, which its command and its route both call.
+
+mod consent;
+pub mod dead_letters;
+mod forget;
+mod lost_host;
+pub mod pauses;
+mod request;
+
+pub use self::consent::{approve, unlock};
+pub use self::forget::{Forgotten, forget};
+pub use self::lost_host::{LostHost, recover};
+pub use self::request::{Requested, request};

@@ -1,0 +1,346 @@
+//! `pause` and `resume`. Neither needs a worker.
+//!
+//! A worker reads the pauses and then commits to its record alone. So both write every record that they match,
+//! which fails the commit of any worker that read the pauses too early.
+
+mod halts;
+
+use futures::{StreamExt, TryStreamExt, stream};
+use trimtab_backends::store::{
+    Conflicts, UnreadableRow, Write, WriteOutcome, history, pauses, records,
+};
+use trimtab_backends::{BackendError, Backends, CallError, Result, queue};
+use trimtab_engine as engine;
+use trimtab_schemas::{
+    Author, Glob, HistoryEntry, HistoryEvent, Id, Lane, Lift, PauseRule, Pauses, Record,
+    RecordError, ResumeTarget, StatePath, Timestamp, limits,
+};
+
+const WRITES_AT_ONCE: usize = 16;
+
+/// A `pause` or a `resume`, as resources' histories note it.
+struct Act<'a> {
+    verb: &'static str,
+    glob: &'a Glob,
+    author: &'a Author,
+    reason: Option<&'a str>,
+    at: Timestamp,
+}
+
+/// Once it returns, no new run starts in `rule.glob`. Gives the resources that are there now.
+pub async fn pause(backends: &Backends, rule: PauseRule) -> Result<Vec<StatePath>> {
+    change_pauses(backends, |pauses| pauses.add(rule.clone())).await?;
+    let matched = matching(backends, &rule.glob).await?;
+    let PauseRule {
+        glob,
+        author,
+        reason,
+        at,
+        ..
+    } = &rule;
+    let act = Act {
+        verb: "paused",
+        glob,
+        author,
+        reason: reason.as_deref(),
+        at: *at,
+    };
+    write_each(backends, matched, &act, Record::clone).await
+}
+
+/// Fails if a newer trimtab has written one of them. Its workers act on that record, and this one could neither stop nor wake it.
+async fn matching(backends: &Backends, glob: &Glob) -> Result<Vec<Record>> {
+    let table = records::scan_all(&*backends.store).await?;
+    let is_out_of_reach = |row: &UnreadableRow| {
+        matches!(row.cause, RecordError::NewerFormat(_))
+            && row.key.parse().is_ok_and(|path| glob.matches(&path))
+    };
+    match table.unreadable.into_iter().find(is_out_of_reach) {
+        Some(row) => Err(BackendError::new(
+            backends.store.name(),
+            format!("use {}", row.key),
+            CallError::needs_person(row.cause),
+        )),
+        None => Ok(table
+            .records
+            .into_iter()
+            .filter(|record| glob.matches(&record.path))
+            .collect()),
+    }
+}
+
+/// What a `resume` did, and what it left.
+#[derive(Debug, Default)]
+pub struct Resumed {
+    /// The resources that were paused and no longer are.
+    pub paths: Vec<StatePath>,
+    /// The pauses that it ended, or made an exception to.
+    pub lift: Option<Lift>,
+    /// The pauses that still hold something that it named.
+    pub still_paused: Vec<PauseRule>,
+    /// It did nothing, because the caller has all of `still_paused` on that very glob.
+    pub is_ambiguous: bool,
+    /// The rollouts that were halted and go on.
+    pub rollouts: Vec<String>,
+    /// Those that stay halted, each with why.
+    pub still_halted: Vec<String>,
+}
+
+/// Gives `None` if `target` names a pause that is not there, or a part that lies outside it.
+///
+/// A resume that meets a pause never lifts a rollout's halt, unless it names only rollouts: the end of a freeze
+/// must not let a bad version through.
+pub async fn resume(
+    backends: &Backends,
+    target: &ResumeTarget,
+    author: &Author,
+    reason: Option<&str>,
+) -> Result<Option<Resumed>> {
+    let before = pauses::get(&*backends.store).await?.0;
+    let table = records::scan_all(&*backends.store).await?.records;
+    let paths_in = |glob: &Glob| {
+        Vec::from_iter(
+            table
+                .iter()
+                .map(|record| &record.path)
+                .filter(|path| glob.matches(path))
+                .cloned(),
+        )
+    };
+    let (glob, lift) = match target {
+        ResumeTarget::Rollouts(glob) => (glob, None),
+        ResumeTarget::Glob(glob) => match before.choose_lift(glob, author, &paths_in(glob)) {
+            Ok(lift) => (glob, lift),
+            Err(still_paused) => {
+                clear_marks(backends, &before, glob).await?;
+                return Ok(Some(Resumed {
+                    still_paused,
+                    is_ambiguous: true,
+                    ..Resumed::default()
+                }));
+            }
+        },
+        ResumeTarget::Pause { id, part } => {
+            let Some(pause) = before.find(id) else {
+                return Ok(None);
+            };
+            match part.as_ref().filter(|part| !part.covers(&pause.glob)) {
+                None => (&pause.glob, Some(Lift::End(vec![pause.clone()]))),
+                Some(part) if part.overlaps(&pause.glob) => {
+                    (part, Some(Lift::Except(vec![pause.clone()])))
+                }
+                Some(_) => return Ok(None),
+            }
+        }
+    };
+    let act = Act {
+        verb: "resumed",
+        glob,
+        author,
+        reason,
+        at: backends.clock.now(),
+    };
+    let (after, mut paths) = match &lift {
+        Some(lift) => carry_out(backends, lift, &act).await?,
+        None => {
+            clear_marks(backends, &before, glob).await?;
+            (before.clone(), Vec::new())
+        }
+    };
+    paths.retain(|path| after.of(path).is_none());
+    let still_paused = Vec::from_iter(after.holding_in(glob, &paths_in(glob)).into_iter().cloned());
+    let may_lift_halts =
+        matches!(target, ResumeTarget::Rollouts(_)) || (lift.is_none() && still_paused.is_empty());
+    let mut resumed = Resumed {
+        paths,
+        lift,
+        still_paused,
+        ..Resumed::default()
+    };
+    halts::resume(backends, table, &act, may_lift_halts, &mut resumed).await?;
+    Ok(Some(resumed))
+}
+
+/// Removes the marks that interrupted resumes left within `glob`. One that is still under way starts again.
+async fn clear_marks(backends: &Backends, read: &Pauses, glob: &Glob) -> Result<()> {
+    if read.resuming.iter().any(|(_, other)| glob.covers(other)) {
+        change_pauses(backends, |pauses| {
+            pauses.resuming.retain(|(_, other)| !glob.covers(other))
+        })
+        .await?;
+    }
+    Ok(())
+}
+
+/// Marks the resume as under way, makes what it matches due, and only then lifts the pauses. Gives the pauses as
+/// it left them, and the resources that the lifted ones held.
+async fn carry_out(
+    backends: &Backends,
+    lift: &Lift,
+    act: &Act<'_>,
+) -> Result<(Pauses, Vec<StatePath>)> {
+    let (store, clock, glob) = (&*backends.store, &*backends.clock, act.glob);
+    let apply = |pauses: &mut Pauses| pauses.lift(lift, glob, act.author, act.reason, act.at);
+    let mut conflicts = Conflicts::new(store, clock, "the pauses");
+    loop {
+        let id = clock.fresh_id();
+        let before = change_pauses(backends, |pauses| {
+            pauses.resuming.retain(|(other, _)| *other != id);
+            pauses.resuming.push((id, glob.clone()));
+        })
+        .await?;
+        let mut lifted = before.clone();
+        apply(&mut lifted);
+        let matched = matching(backends, glob).await?;
+        // All that matches is woken, but only what the lifted pauses held has this in its history.
+        let (held, others): (Vec<_>, Vec<_>) = matched.into_iter().partition(|record| {
+            lifted.holding(&record.path).count() < before.holding(&record.path).count()
+        });
+        let nudge = |record: &Record| engine::nudge(record, Lane::Foreground, None, clock.now());
+        let held = write_each(backends, held, act, nudge).await?;
+        let updates = Vec::from_iter(
+            others
+                .into_iter()
+                .map(|record| records::update(store, clock, record, |record| Some(nudge(record)))),
+        );
+        let others: Vec<Option<Record>> = stream::iter(updates)
+            .buffer_unordered(WRITES_AT_ONCE)
+            .try_collect()
+            .await?;
+        let is_marked = |pauses: &Pauses| pauses.resuming.iter().any(|(own, _)| *own == id);
+        let found = change_pauses(backends, |pauses| {
+            if is_marked(pauses) {
+                pauses.resuming.retain(|(_, other)| !glob.covers(other));
+                apply(pauses);
+            }
+        })
+        .await?;
+        wake(
+            backends,
+            held.iter()
+                .chain(others.iter().flatten().map(|record| &record.path))
+                .collect(),
+        )
+        .await;
+        let mut after = found.clone();
+        apply(&mut after);
+        if is_marked(&found) || after.rules == found.rules {
+            return Ok((after, held));
+        }
+        // Another resume took the mark away, so a worker may have cleared a timer that this one had set.
+        conflicts.wait().await?;
+    }
+}
+
+async fn wake(backends: &Backends, paths: Vec<&StatePath>) {
+    if let Err(error) = queue::wake(&*backends.queue, Lane::Foreground, paths, "resumed").await {
+        tracing::warn!("{error}; a sweep will wake them");
+    }
+}
+
+/// Commits what `writes` makes of fresh readings, until that is written or it declines.
+async fn commit_fresh<F>(
+    backends: &Backends,
+    what: &str,
+    mut writes: impl FnMut() -> F,
+) -> Result<()>
+where
+    F: Future<Output = Result<Option<Vec<Write>>>>,
+{
+    let store = &*backends.store;
+    let mut conflicts = Conflicts::new(store, &*backends.clock, what);
+    while let Some(writes) = writes().await?
+        && store.commit(writes).await? == WriteOutcome::Conflict
+    {
+        conflicts.wait().await?;
+    }
+    Ok(())
+}
+
+/// Gives them as they were before.
+async fn change_pauses(backends: &Backends, change: impl Fn(&mut Pauses)) -> Result<Pauses> {
+    let (store, clock) = (&*backends.store, &*backends.clock);
+    let mut conflicts = Conflicts::new(store, clock, "the pauses");
+    loop {
+        let (before, version) = pauses::get(store).await?;
+        let mut after = before.clone();
+        change(&mut after);
+        let pauses_in = |pauses: &Pauses| pauses.rules.iter().filter(|rule| rule.paused).count();
+        if after.rules.len() > limits::PAUSES.max(before.rules.len())
+            && (pauses_in(&after) > pauses_in(&before) || after.rules.len() > 2 * limits::PAUSES)
+        {
+            return Err(BackendError::new(
+                store.name(),
+                "add a pause",
+                CallError::needs_person(format!(
+                    "there are {} already; use wider globs",
+                    limits::PAUSES
+                )),
+            ));
+        } else if store
+            .commit(vec![pauses::replace(&after, version, clock.fresh_id())])
+            .await?
+            == WriteOutcome::Written
+        {
+            return Ok(before);
+        }
+        conflicts.wait().await?;
+    }
+}
+
+fn note(path: &StatePath, act: &Act<'_>, id: Id) -> Vec<Write> {
+    let event = HistoryEvent::Consented {
+        what: format!("{} {}", act.verb, act.glob),
+        by: act.author.by.clone(),
+        reason: act.reason.map(str::to_owned),
+    };
+    history::add(
+        path,
+        &HistoryEntry {
+            id,
+            at: act.at,
+            event,
+        },
+        "",
+    )
+}
+
+async fn write_each(
+    backends: &Backends,
+    matched: Vec<Record>,
+    act: &Act<'_>,
+    change: impl Fn(&Record) -> Record,
+) -> Result<Vec<StatePath>> {
+    let (store, clock, change) = (&*backends.store, &*backends.clock, &change);
+    let (id, mut paths) = (
+        clock.fresh_id(),
+        Vec::from_iter(matched.iter().map(|record| record.path.clone())),
+    );
+    let write = |(record, path): (Record, _)| {
+        let mut scanned = Some(record);
+        commit_fresh(backends, StatePath::as_str(path), move || {
+            let scanned = scanned.take();
+            async move {
+                let record = if scanned.is_some() {
+                    scanned
+                } else {
+                    records::get(store, path).await?
+                };
+                Ok(record.map(|record| {
+                    [
+                        note(path, act, id),
+                        vec![records::replace(&mut change(&record), clock)],
+                    ]
+                    .concat()
+                }))
+            }
+        })
+    };
+    let writes = Vec::from_iter(matched.into_iter().zip(&paths).map(write));
+    stream::iter(writes)
+        .buffer_unordered(WRITES_AT_ONCE)
+        .try_collect::<()>()
+        .await?;
+    paths.sort_unstable();
+    Ok(paths)
+}

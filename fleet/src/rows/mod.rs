@@ -1,0 +1,16 @@
+//! The JSON that commands print with `-o json` and that the API answers with.
+//!
+//! Users' programs read these, so a field may be added but never renamed or removed. Doc comments on the fields
+//! become descriptions in the API's OpenAPI document.
+
+mod history;
+mod names;
+mod pause;
+mod status;
+mod why;
+
+pub use self::history::HistoryRow;
+pub use self::names::{PhaseName, ReasonCodeName};
+pub use self::pause::PauseRow;
+pub use self::status::StatusRow;
+pub use self::why::WhyRow;

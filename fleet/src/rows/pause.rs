@@ -1,0 +1,47 @@
+//! The JSON of `pause` and `resume`.
+
+use serde::Serialize;
+use trimtab_schemas::{Glob, PauseRule, Pauses, Timestamp};
+use utoipa::ToSchema;
+
+/// A pause, or an exception to one.
+#[derive(Debug, Serialize, ToSchema)]
+pub struct PauseRow {
+    id: String,
+    #[schema(value_type = String)]
+    glob: Glob,
+    /// False for an exception.
+    paused: bool,
+    /// The ids of the pauses that an exception applies to. Only the list of all pauses has this field.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    exception_to: Option<Vec<String>>,
+    by: String,
+    reason: Option<String>,
+    #[schema(value_type = String, format = DateTime)]
+    at: Timestamp,
+}
+
+impl From<&PauseRule> for PauseRow {
+    fn from(rule: &PauseRule) -> Self {
+        Self {
+            id: rule.id(),
+            glob: rule.glob.clone(),
+            paused: rule.paused,
+            exception_to: None,
+            by: rule.author.by.clone(),
+            reason: rule.reason.clone(),
+            at: rule.at,
+        }
+    }
+}
+
+impl PauseRow {
+    /// Every pause and exception, oldest first.
+    pub fn all(pauses: &Pauses) -> Vec<Self> {
+        let row = |(index, rule)| Self {
+            exception_to: Some(pauses.excepted_by(index)),
+            ..Self::from(rule)
+        };
+        pauses.rules.iter().enumerate().map(row).collect()
+    }
+}

@@ -1,0 +1,162 @@
+//! Resources with their statuses, as the commands that only look need them.
+
+use std::collections::BTreeSet;
+
+use serde::Serialize;
+use trimtab_backends::store::records::{self, Table};
+use trimtab_backends::store::{UnreadableRow, edges, pauses, rollouts};
+use trimtab_backends::{Clock, Store, SystemClock};
+use trimtab_engine::{Controls, Fleet, Known, ReasonCode, Status};
+use trimtab_schemas::{Glob, Pauses, Record, RecordError, StatePath, Timestamp};
+
+use crate::error::Result;
+
+/// Enough to name what a Destroy waits for.
+const DEPENDANTS_READ: usize = 100;
+
+#[derive(Clone, Debug)]
+pub enum Scope {
+    All,
+    Glob(Glob),
+    Source(String),
+    /// Read by key, without a scan.
+    Paths(BTreeSet<StatePath>),
+}
+
+impl Scope {
+    pub fn of(glob: Option<Glob>) -> Self {
+        glob.map_or(Self::All, |glob| {
+            glob.as_path()
+                .map_or(Self::Glob(glob), |path| Self::Paths([path].into()))
+        })
+    }
+
+    fn holds_path(&self, path: &StatePath) -> bool {
+        match self {
+            Self::All | Self::Source(_) => true,
+            Self::Glob(glob) => glob.matches(path),
+            Self::Paths(paths) => paths.contains(path),
+        }
+    }
+
+    fn holds(&self, record: &Record) -> bool {
+        self.holds_path(&record.path)
+            && !matches!(self, Self::Source(name) if *name != record.desired.declared.source)
+    }
+}
+
+#[derive(Debug)]
+pub struct Entry {
+    pub record: Record,
+    pub status: Status,
+}
+
+#[derive(Debug)]
+pub struct View {
+    /// Sorted by path.
+    pub entries: Vec<Entry>,
+    /// Rows of ours in the scope that this version cannot read.
+    pub unreadable: Vec<UnreadableRow>,
+    pub pauses: Pauses,
+    pub now: Timestamp,
+}
+
+impl View {
+    pub async fn load(store: &dyn Store, scope: &Scope) -> Result<Self> {
+        let mut controls = Controls {
+            pauses: pauses::get(store).await?.0,
+            ..Controls::default()
+        };
+        let Table {
+            records,
+            mut unreadable,
+        } = match scope {
+            Scope::Paths(paths) => neighbourhood(store, paths, &mut controls).await?,
+            _ => records::scan_all(store).await?,
+        };
+        for record in &records {
+            read_rollout(store, record, &mut controls).await?;
+        }
+        unreadable.retain(|row| {
+            row.cause != RecordError::Foreign
+                && row.key.parse().is_ok_and(|path| scope.holds_path(&path))
+        });
+        let now = SystemClock.now();
+        let mut known: Known = records
+            .into_iter()
+            .map(|record| (record.path.clone(), Some(record)))
+            .collect();
+        let mut fleet = Fleet::new(&known, &controls, now);
+        let in_scope = known
+            .values()
+            .flatten()
+            .filter(|record| scope.holds(record));
+        let mut statuses: Vec<_> = in_scope
+            .map(|record| (record.path.clone(), fleet.status(record)))
+            .collect();
+        statuses.sort_unstable_by(|a, b| a.0.cmp(&b.0));
+        let entry = |(path, status)| {
+            Some(Entry {
+                record: known.remove(&path)??,
+                status,
+            })
+        };
+        Ok(Self {
+            entries: statuses.into_iter().filter_map(entry).collect(),
+            unreadable,
+            pauses: controls.pauses,
+            now,
+        })
+    }
+
+    pub fn is_settled(&self) -> bool {
+        self.entries.iter().all(|entry| entry.status.at_rest)
+    }
+}
+
+/// Gives the member that the rollout's later waves wait for, if it had not been read.
+async fn read_rollout(
+    store: &dyn Store,
+    record: &Record,
+    controls: &mut Controls,
+) -> Result<Option<StatePath>> {
+    let Some(name) = record
+        .member
+        .map(|_| record.rollout())
+        .filter(|name| !controls.rollouts.contains_key(name))
+    else {
+        return Ok(None);
+    };
+    let state = rollouts::get(store, &name).await?;
+    Ok(controls
+        .rollouts
+        .entry(name)
+        .or_insert(state)
+        .first
+        .clone()
+        .map(|(_, path)| path))
+}
+
+/// `paths`, and all that their statuses depend on. Each path is read once, so this ends.
+async fn neighbourhood(
+    store: &dyn Store,
+    paths: &BTreeSet<StatePath>,
+    controls: &mut Controls,
+) -> Result<Table> {
+    let (mut table, mut asked) = (Table::default(), paths.clone());
+    let mut level: Vec<StatePath> = paths.iter().cloned().collect();
+    while !level.is_empty() {
+        let rows = store.get_many(&std::mem::take(&mut level)).await?;
+        for record in rows.iter().flatten() {
+            level.extend(read_rollout(store, record, controls).await?);
+            if record.desired.declared.delete {
+                level.extend(edges::dependants(store, &record.path, None, DEPENDANTS_READ).await?);
+            } else {
+                level.extend(record.desired.declared.parents.iter().cloned());
+            }
+        }
+        level.retain(|path| asked.insert(path.clone()));
+        table.extend(rows);
+    }
+    Ok(table)
+}

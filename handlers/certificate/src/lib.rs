@@ -1,0 +1,216 @@
+//! `rhcs/*/certificate/*`: a client certificate from Red Hat Certificate System, renewed on its own timer.
+
+mod authority;
+mod bundle;
+
+use std::time::Duration;
+
+use async_trait::async_trait;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+use trimtab_backends::secrets::Fields;
+use trimtab_schemas::{
+    Action, Fault, Gauge, Interval, Output, StatePath, Timestamp, canonical, typed,
+};
+use trimtab_sdk::{
+    BuiltinType, CheckedSpec, Done, Failed, Handler, Registry, StepContext, StepOutcome, check_url,
+};
+
+use self::authority::Authority;
+use self::bundle::{EXPIRATION, Format};
+
+/// Beside the outputs in its entry: what it was issued for, and from when it is valid.
+const ORDER: &str = "trimtab_order";
+const NOT_BEFORE: &str = "trimtab_not_before";
+/// So that no authority can make it renew without pause.
+const SHORTEST_WAIT: Duration = Duration::from_secs(5);
+
+pub fn register(registry: &mut Registry) {
+    registry.add_handler(CertificateHandler);
+}
+
+struct CertificateHandler;
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Spec {
+    service_account_name: String,
+    service_account_password: Value,
+    #[serde(default)]
+    format: Format,
+    #[serde(default = "a_week")]
+    renew_before: Interval,
+}
+
+fn a_week() -> Interval {
+    Interval::from_secs(7 * 86_400)
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Connection {
+    issuer_url: String,
+    ca_cert_url: String,
+}
+
+impl BuiltinType for CertificateHandler {
+    fn module_type(&self) -> &'static str {
+        "rhcs/certificate"
+    }
+
+    fn check_connection(&self, written: &Value) -> Result<Value, Vec<Fault>> {
+        let connection: Connection = typed::strict(written)?;
+        check_url("issuer_url", &connection.issuer_url)?;
+        check_url("ca_cert_url", &connection.ca_cert_url).map(|()| json!(connection))
+    }
+
+    fn check_spec(&self, _: &StatePath, written: &Value) -> Result<CheckedSpec, Vec<Fault>> {
+        let spec: Spec = typed::strict(written)?;
+        if spec.service_account_name.is_empty() {
+            return Err(vec![Fault::at(
+                &["service_account_name"],
+                "service_account_name: it is empty",
+            )]);
+        } else if spec.service_account_password.get("$secret").is_none() {
+            return Err(vec![Fault::at(
+                &["service_account_password"],
+                "service_account_password: expected {$secret: PATH, field: NAME}",
+            )]);
+        }
+        Ok(CheckedSpec::default())
+    }
+}
+
+fn expiry(fields: &Fields) -> Timestamp {
+    Timestamp::from_millis(
+        fields
+            .get(EXPIRATION)
+            .and_then(Value::as_i64)
+            .unwrap_or(0)
+            .saturating_mul(1000),
+    )
+}
+
+/// A threshold that is most of its life, or more, would reissue it at every run.
+fn renewal_time(fields: &Fields, before: Interval) -> Option<Timestamp> {
+    let [start, end] = [NOT_BEFORE, EXPIRATION].map(|name| {
+        Some(Timestamp::from_millis(
+            fields.get(name)?.as_i64()?.saturating_mul(1000),
+        ))
+    });
+    let life = end?.since(start?);
+    Some(
+        end? - if before.duration() < life / 10 * 9 {
+            before.duration()
+        } else {
+            life / 3
+        },
+    )
+}
+
+#[async_trait]
+impl Handler for CertificateHandler {
+    async fn step(&self, step: &mut StepContext<'_>) -> Result<StepOutcome, Failed> {
+        let (spec, connection) = (
+            Spec::deserialize(&step.spec)?,
+            Connection::deserialize(&step.connection)?,
+        );
+        let (secrets, entry) = (
+            &step.backends.secrets,
+            format!("trimtab/certificates/{}", step.original_path()),
+        );
+        if step.action == Action::Destroy {
+            if !step.dry_run {
+                secrets.remove(&entry).await?;
+            }
+            return Ok(StepOutcome::done([]));
+        }
+        let (name, password) = (
+            &spec.service_account_name,
+            trimtab_sdk::text_of(spec.service_account_password),
+        );
+        let keystore_password = (spec.format == Format::Pkcs12).then_some(&password);
+        let order = canonical::sha256_hex(
+            json!([
+                name,
+                spec.format,
+                connection.issuer_url,
+                connection.ca_cert_url,
+                keystore_password
+            ])
+            .to_string()
+            .as_bytes(),
+        );
+        let stored = secrets.read_latest(&entry).await?.unwrap_or_default();
+        let reason = match stored.get(ORDER) {
+            None => Some("it has none"),
+            Some(old) if *old != order => {
+                Some("its name, format, issuer or keystore password has changed")
+            }
+            Some(_) => renewal_time(&stored, spec.renew_before)
+                .is_none_or(|at| at <= step.now())
+                .then_some("it is due for renewal"),
+        };
+        let mut fields = match reason {
+            None => stored,
+            Some(reason) if step.dry_run => {
+                step.log
+                    .push(format!("would issue a certificate for {name}: {reason}"));
+                return Ok(StepOutcome::done([]));
+            }
+            Some(reason) => {
+                let issued = Authority {
+                    http: step.services.http()?,
+                    connection: &connection,
+                }
+                .issue(name, &password)
+                .await?;
+                let mut fields = bundle::fields(&issued, spec.format, name, &password)?;
+                if expiry(&fields) <= step.now() {
+                    return Err(Failed::new(format!(
+                        "the authority issued a certificate that expired at {:.0}",
+                        expiry(&fields)
+                    )));
+                }
+                fields.extend([
+                    (ORDER.to_owned(), json!(order)),
+                    (NOT_BEFORE.to_owned(), json!(issued.not_before)),
+                ]);
+                secrets.write(&entry, fields.clone()).await?;
+                step.log
+                    .push(format!("issued a certificate for {name}: {reason}"));
+                fields
+            }
+        };
+
+        let (renew_at, expires_at) = (renewal_time(&fields, spec.renew_before), expiry(&fields));
+        step.log.push(format!("it expires at {expires_at:.0}"));
+        fields.retain(|name, _| !name.starts_with("trimtab_"));
+        let days = (spec.renew_before.duration().as_secs() / 86_400).to_string();
+        let labels = [
+            ("account", step.path.segments()[1]),
+            ("cert_name", step.path.segments()[3]),
+            ("renewal_threshold_days", &days),
+        ];
+        Ok(StepOutcome::Done(Done {
+            outputs: fields
+                .into_iter()
+                .map(|(name, value)| {
+                    (
+                        name.clone(),
+                        Output {
+                            sensitive: bundle::holds_the_key(&name),
+                            value,
+                        },
+                    )
+                })
+                .collect(),
+            gauges: vec![Gauge::new(
+                "rhcs_cert_expiration_timestamp",
+                labels,
+                expires_at.millis() / 1000,
+            )],
+            renew_at: renew_at.max(Some(step.now() + SHORTEST_WAIT)),
+        }))
+    }
+}

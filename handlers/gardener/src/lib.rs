@@ -1,0 +1,212 @@
+//! `gardener/*/in-place-status/*`: clears a Shoot's manual in-place pools once people have updated them.
+
+mod hash;
+mod pass;
+
+use async_trait::async_trait;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+use trimtab_cluster::objects::Objects;
+use trimtab_cluster::{self as cluster, ClusterError, Clusters};
+use trimtab_schemas::job::is_kubernetes_name;
+use trimtab_schemas::{Action, Fault, Invalid, StatePath, typed};
+use trimtab_sdk::{BuiltinType, CheckedSpec, Failed, Handler, Registry, StepContext, StepOutcome};
+
+use self::pass::{Memory, Pass};
+
+const TRIES: usize = 10;
+
+pub fn register(registry: &mut Registry) {
+    registry.add_handler(InPlaceHandler::default());
+}
+
+#[derive(Default)]
+struct InPlaceHandler {
+    clusters: Clusters,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Spec {
+    namespace: String,
+    shoot: String,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Connection {
+    seed_name: String,
+    garden: Value,
+    seed: Value,
+}
+
+impl BuiltinType for InPlaceHandler {
+    fn module_type(&self) -> &'static str {
+        "gardener/in-place-status"
+    }
+
+    fn check_connection(&self, written: &Value) -> Result<Value, Vec<Fault>> {
+        let Connection {
+            seed_name,
+            garden,
+            seed,
+        } = typed::strict(written)?;
+        Ok(json!(Connection {
+            seed_name,
+            garden: cluster::Connection::check(&garden)?,
+            seed: cluster::Connection::check(&seed)?
+        }))
+    }
+
+    fn check_spec(&self, _: &StatePath, written: &Value) -> Result<CheckedSpec, Vec<Fault>> {
+        let spec: Spec = typed::strict(written)?;
+        match [("namespace", &spec.namespace), ("shoot", &spec.shoot)]
+            .into_iter()
+            .find(|(_, name)| !is_kubernetes_name(name, false))
+        {
+            Some((field, name)) => Err(vec![Fault::at(
+                &[field],
+                format!("{field}: Kubernetes does not allow `{name}`"),
+            )]),
+            None => Ok(CheckedSpec::default()),
+        }
+    }
+}
+
+/// The Shoot and its Worker, each with where it is and the version to watch it from.
+struct Look {
+    name: String,
+    shoots: (Objects, String),
+    workers: Option<(Objects, String)>,
+    shoot: Option<Value>,
+    /// Differs after any write to either.
+    versions: String,
+    pass: Result<Pass, Invalid>,
+}
+
+impl Look {
+    async fn take(step: &StepContext<'_>, clusters: &Clusters) -> Result<Self, Failed> {
+        let (spec, connection) = (
+            Spec::deserialize(&step.spec)?,
+            Connection::deserialize(&step.connection)?,
+        );
+        let shoots = Objects::new(
+            &clusters.client(&connection.garden).await?,
+            "core.gardener.cloud/v1beta1",
+            "shoots",
+            Some(&spec.namespace),
+        );
+        let ((shoot, version), mut worker, mut workers) =
+            (shoots.get_to_watch(&spec.shoot).await?, None, None);
+        if let Some(namespace) = shoot.as_ref().and_then(pass::worker_namespace) {
+            let api = Objects::new(
+                &clusters.client(&connection.seed).await?,
+                "extensions.gardener.cloud/v1alpha1",
+                "workers",
+                Some(namespace),
+            );
+            let (found, version) = api.get_to_watch(&spec.shoot).await?;
+            (worker, workers) = (found, Some((api, version)));
+        }
+        let versions = json!([&shoot, &worker].map(|object| {
+            object
+                .as_ref()
+                .map(|object| &object["metadata"]["resourceVersion"])
+        }))
+        .to_string();
+        let pass = pass::of(
+            shoot.as_ref(),
+            worker.as_ref(),
+            &connection.seed_name,
+            &step.recall()?,
+        );
+        Ok(Self {
+            name: spec.shoot,
+            shoots: (shoots, version),
+            workers,
+            shoot,
+            versions,
+            pass,
+        })
+    }
+
+    /// Another controller writes the same fields, so each patch carries the version before it.
+    async fn write(&self, pass: &Pass) -> Result<(), ClusterError> {
+        let Some(mut shoot) = self.shoot.clone() else {
+            return Ok(());
+        };
+        for (part, patch) in [
+            (Some("status"), &pass.status_patch),
+            (None, &pass.annotation_patch),
+        ] {
+            if let Some(patch) = patch {
+                shoot = self.shoots.0.patch(&shoot, part, patch.clone()).await?;
+            }
+        }
+        Ok(())
+    }
+
+    async fn changed(&self) -> Result<(), ClusterError> {
+        let of_shoot = self.shoots.0.changed(&self.name, &self.shoots.1);
+        let Some((workers, version)) = &self.workers else {
+            return of_shoot.await;
+        };
+        tokio::select! {
+            changed = of_shoot => changed,
+            changed = workers.changed(&self.name, version) => changed,
+        }
+    }
+}
+
+#[async_trait]
+impl Handler for InPlaceHandler {
+    async fn step(&self, step: &mut StepContext<'_>) -> Result<StepOutcome, Failed> {
+        if step.action == Action::Destroy {
+            return Ok(StepOutcome::done([]));
+        }
+        let mut tries = 1..TRIES;
+        loop {
+            let look = Look::take(step, &self.clusters).await?;
+            let pass = look.pass.as_ref()?;
+            match if step.dry_run {
+                Ok(())
+            } else {
+                look.write(pass).await
+            } {
+                Err(error) if error.is_conflict() && tries.next().is_some() => continue,
+                written => written?,
+            }
+            let would = if step.dry_run
+                && (pass.status_patch.is_some() || pass.annotation_patch.is_some())
+            {
+                "would "
+            } else {
+                ""
+            };
+            step.log
+                .extend(pass.notes.iter().map(|note| format!("{would}{note}")));
+            step.remember(&pass.memory);
+            return Ok(StepOutcome::done([(
+                "pending_pools",
+                json!(pass.memory.pending),
+            )]));
+        }
+    }
+
+    fn watches(&self) -> bool {
+        true
+    }
+
+    async fn news(&self, step: &StepContext<'_>, answered: &str) -> Result<Option<String>, Failed> {
+        let look = Look::take(step, &self.clusters).await?;
+        let memory = step.recall::<Memory>()?;
+        let has_work = look.pass.as_ref().map_or(true, |pass| {
+            pass.status_patch.is_some() || pass.annotation_patch.is_some() || pass.memory != memory
+        });
+        if has_work && look.versions != answered {
+            return Ok(Some(look.versions));
+        }
+        look.changed().await?;
+        Ok(None)
+    }
+}

@@ -1,0 +1,445 @@
+//! `kubernetes/*/manifests/*`: check, apply in order, await the rollouts, then prune.
+
+mod apply;
+mod checks;
+mod hash;
+mod keyed_lists;
+mod moves;
+mod prune;
+mod recover;
+mod recycle;
+mod replicas;
+mod request;
+mod rollout;
+mod spec;
+mod verdict;
+mod volumes;
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::time::Duration;
+
+use async_trait::async_trait;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::APIResource;
+use kube::Client;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use trimtab_backends::Backends;
+use trimtab_backends::secrets::DigestKey;
+use trimtab_cluster::objects::Objects;
+use trimtab_cluster::{Clusters, Connection, call};
+use trimtab_schemas::objects::MANIFESTS_TYPE;
+use trimtab_schemas::{Action, Fault, Gauge, Halt, Invalid, StatePath, Timestamp};
+use trimtab_sdk::{
+    BuiltinType, CheckedSpec, Done, Failed, Handler, Next, StepContext, StepOutcome,
+};
+
+use self::apply::Applied;
+use self::spec::{ObjectRef, Spec};
+use crate::ownership::Declarations;
+
+const LONGEST_PAUSE: Duration = Duration::from_secs(15);
+const FIRST_STATUS_WAIT: Duration = Duration::from_secs(10);
+const MOST_ERRORS: usize = 20;
+
+#[derive(Default)]
+pub(crate) struct ManifestsHandler {
+    clusters: Clusters,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+struct Memory {
+    /// All that it may have applied. An object is committed here before it is first written.
+    inventory: BTreeSet<ObjectRef>,
+    /// Those that have held a secret. What they hold now may be one that nothing would mask.
+    confidential: BTreeSet<ObjectRef>,
+    /// Jobs that have succeeded, with their hashes. One that then removes itself is not run again.
+    finished: BTreeSet<(ObjectRef, String)>,
+    /// This run's Secrets and ConfigMaps whose readers are yet to be restarted, with their stamps.
+    recycled: BTreeSet<(String, ObjectRef)>,
+    /// This run's workloads that read a Secret or ConfigMap which one of its Jobs may be about to make.
+    awaiting_jobs: BTreeSet<ObjectRef>,
+    /// The uids of the objects that a person has allowed this run to delete.
+    approved: BTreeSet<String>,
+    /// How many objects this run has been through, once its checks have passed.
+    applied: Option<usize>,
+    /// This run's.
+    errors: Vec<String>,
+    may_pass: bool,
+}
+
+#[derive(Clone, Copy)]
+enum Verb {
+    Create,
+    Apply,
+    Recreate,
+    Strip,
+    Delete,
+    HandOver,
+}
+
+impl Verb {
+    fn past(self, dry_run: bool) -> String {
+        let word = match self {
+            Self::Create => "created",
+            Self::Apply => "applied",
+            Self::Recreate => "deleted and created",
+            Self::Strip => "rid of others' metadata",
+            Self::Delete => "deleted",
+            Self::HandOver => "handed over",
+        };
+        format!("{} {word}", if dry_run { "would be" } else { "was" })
+    }
+}
+
+struct Manifests<'a, 'b> {
+    step: &'a mut StepContext<'b>,
+    spec: &'a Spec,
+    declared: &'a [(ObjectRef, &'a Value)],
+    client: Client,
+    memory: Memory,
+    /// By API version.
+    served: HashMap<String, Vec<APIResource>>,
+    /// By namespace; `None` is the whole cluster.
+    claims: HashMap<Option<String>, volumes::Claims>,
+    declarations: Declarations,
+}
+
+impl BuiltinType for ManifestsHandler {
+    fn module_type(&self) -> &'static str {
+        MANIFESTS_TYPE
+    }
+
+    fn reads_manifests(&self) -> bool {
+        true
+    }
+
+    fn check_connection(&self, connection: &Value) -> Result<Value, Vec<Fault>> {
+        Connection::check(connection).map(|_| connection.clone())
+    }
+
+    fn connection_for(&self, spec: &Value, mut connection: Value) -> Result<Value, Invalid> {
+        let admin_token = connection
+            .as_object_mut()
+            .and_then(|fields| fields.remove("admin_token"));
+        if spec["cluster_admin"] == true {
+            connection["token"] = admin_token.ok_or(
+                "has `cluster_admin: true`, but its Account's connection has no `admin_token`",
+            )?;
+        }
+        Ok(connection)
+    }
+
+    fn check_spec(&self, path: &StatePath, spec: &Value) -> Result<CheckedSpec, Vec<Fault>> {
+        spec::check(path, spec)
+    }
+}
+
+#[async_trait]
+impl Handler for ManifestsHandler {
+    async fn step(&self, step: &mut StepContext<'_>) -> Result<StepOutcome, Failed> {
+        let spec = Spec::deserialize(&step.spec)?;
+        let (declared, mut memory) = (spec.objects(), step.recall::<Memory>()?);
+        if step.previous.is_none() {
+            let Memory {
+                inventory,
+                mut confidential,
+                mut finished,
+                ..
+            } = memory;
+            confidential.retain(|object| inventory.contains(object));
+            finished.retain(|(object, _)| inventory.contains(object));
+            memory = Memory {
+                inventory,
+                confidential,
+                finished,
+                ..Memory::default()
+            };
+        }
+        if let Some(cause) = spec.first_fault().filter(|_| step.action == Action::Apply) {
+            return Err(Failed::refused(format!(
+                "with its references resolved, {cause}"
+            )));
+        }
+        let client = self.clusters.client(&step.connection).await?;
+        let mut manifests = Manifests {
+            step,
+            spec: &spec,
+            declared: &declared,
+            client,
+            memory,
+            served: HashMap::new(),
+            claims: HashMap::new(),
+            declarations: Declarations::default(),
+        };
+        let outcome = if manifests.step.action == Action::Apply {
+            manifests.apply_all().await
+        } else {
+            manifests.destroy().await
+        };
+        let memory = manifests.memory;
+        step.remember(&memory);
+        outcome
+    }
+}
+
+impl Manifests<'_, '_> {
+    fn note(&mut self, verb: Verb, object: &ObjectRef) {
+        self.step
+            .log
+            .push(format!("{object} {}", verb.past(self.step.dry_run)));
+    }
+
+    async fn served_kind(
+        &mut self,
+        version: &str,
+        kind: &str,
+    ) -> Result<Option<APIResource>, Failed> {
+        if !self.served.contains_key(version) {
+            let list = async {
+                if version.contains('/') {
+                    self.client.list_api_group_resources(version).await
+                } else {
+                    self.client.list_core_api_resources(version).await
+                }
+            };
+            let resources = match call(&format!("list the kinds of {version}"), list).await {
+                Err(error) if error.has_code(&[404]) => Vec::new(),
+                list => list?.resources,
+            };
+            self.served.insert(version.to_owned(), resources);
+        }
+        Ok(self.served[version]
+            .iter()
+            .find(|found| found.kind == kind && !found.name.contains('/'))
+            .cloned())
+    }
+
+    /// With whether the kind has namespaces. `None` if the cluster does not serve it.
+    async fn discover(&mut self, object: &ObjectRef) -> Result<Option<(Objects, bool)>, Failed> {
+        let Some(kind) = self.served_kind(&object.api_version, &object.kind).await? else {
+            return Ok(None);
+        };
+        if kind.namespaced && object.namespace.is_none() {
+            return Err(Failed::refused(format!("{object} needs a namespace")));
+        }
+        let namespace = object.namespace.as_deref().filter(|_| kind.namespaced);
+        Ok(Some((
+            Objects::new(&self.client, &object.api_version, &kind.name, namespace),
+            kind.namespaced,
+        )))
+    }
+
+    async fn apply_all(&mut self) -> Result<StepOutcome, Failed> {
+        let (declared, dry_run) = (self.declared, self.step.dry_run);
+        if self.memory.applied.is_none() {
+            match self.missing_namespace().await? {
+                Some(name) if dry_run => self
+                    .step
+                    .log
+                    .push(format!("it would wait for namespace {name}")),
+                Some(name) => {
+                    return Ok(Next::polling(
+                        format!("waiting for namespace {name}"),
+                        4 * LONGEST_PAUSE,
+                    )
+                    .waiting()
+                    .into());
+                }
+                None => {}
+            }
+            self.check_references().await?;
+            let count = |memory: &Memory| memory.inventory.len() + memory.confidential.len();
+            let before = count(&self.memory);
+            let holders = declared
+                .iter()
+                .filter(|(_, manifest)| request::holds_any(manifest, &self.step.secrets));
+            self.memory
+                .confidential
+                .extend(holders.map(|(object, _)| object.clone()));
+            self.memory
+                .inventory
+                .extend(declared.iter().map(|(object, _)| object.clone()));
+            self.memory.applied = Some(0);
+            if count(&self.memory) > before && !dry_run {
+                return Ok(Next::at_once("applying its objects").into());
+            }
+        }
+        for (object, manifest) in &declared[self.memory.applied.unwrap_or(0).min(declared.len())..]
+        {
+            match self.apply_unless_awaiting(object, manifest).await {
+                Ok(Applied::Done) => {}
+                Ok(Applied::Later(label)) => return Ok(Next::polling(label, LONGEST_PAUSE).into()),
+                Err(failed) if failed.halt == Some(Halt::Held) => return Err(failed),
+                Err(failed) => {
+                    self.memory.may_pass |= failed.halt.is_none();
+                    self.memory.errors.extend(
+                        (self.memory.errors.len() < MOST_ERRORS)
+                            .then(|| self.step.masked(&failed.cause)),
+                    );
+                }
+            }
+            self.memory.applied = self.memory.applied.map(|count| count + 1);
+            if self.step.is_late() {
+                return Ok(Next::at_once("applying its objects").into());
+            }
+        }
+        self.restart_readers().await?;
+        if !self.memory.errors.is_empty() {
+            return Err(Failed {
+                halt: (!self.memory.may_pass).then_some(Halt::Refused),
+                ..Failed::new(self.memory.errors.join("; "))
+            });
+        } else if let Some(label) = self.apply_awaiting().await? {
+            return Ok(Next::polling(label, LONGEST_PAUSE).into());
+        } else if let Some(label) = self.unfinished().await? {
+            return Ok(Next::polling(label, LONGEST_PAUSE).into());
+        }
+        let mut leftovers = self.leftovers().await?;
+        if let Some(next) = self.give_away(&mut leftovers).await? {
+            return Ok(next.into());
+        }
+        match &self.spec.prune {
+            Some(prune) if let Some(next) = self.delete(leftovers.clone(), prune.max).await? => {
+                return Ok(next.into());
+            }
+            Some(_) => {}
+            None => {
+                self.step.log.extend(leftovers.iter().map(|object| {
+                    format!("{object} is no longer declared; `prune` would delete it")
+                }))
+            }
+        }
+        Ok(StepOutcome::Done(Done {
+            gauges: self.gauges(),
+            ..Done::default()
+        }))
+    }
+
+    /// What the memory keeps of a Job's manifest. The hash of one that holds a secret is keyed, so that no one can test guesses.
+    async fn finished_mark(&self, job: &ObjectRef, manifest: &Value) -> Result<String, Failed> {
+        let (
+            hash,
+            Backends {
+                store,
+                secrets,
+                clock,
+                ..
+            },
+        ) = (hash::of(manifest), self.step.backends);
+        let key = match (self.memory.confidential.contains(job), self.step.dry_run) {
+            (false, _) => None,
+            (true, true) => DigestKey::current(&**store, &**secrets).await?,
+            (true, false) => Some(DigestKey::obtain(&**store, &**secrets, &**clock).await?),
+        };
+        Ok(key.map_or(hash.clone(), |key| key.mac(&hash)))
+    }
+
+    /// Whether a Job with this manifest has finished and removed itself. Format 1 stored every hash without a key.
+    async fn has_finished(&self, job: &ObjectRef, manifest: &Value) -> Result<bool, Failed> {
+        let Some((_, mark)) = self.memory.finished.iter().find(|(other, _)| other == job) else {
+            return Ok(false);
+        };
+        Ok(*mark == hash::of(manifest) || *mark == self.finished_mark(job, manifest).await?)
+    }
+
+    /// Whether a new object's controller may still be about to write its first status. Some kinds never get one.
+    fn may_get_first_status(&self, object: &ObjectRef, live: &Value) -> bool {
+        let kinds = self
+            .served
+            .get(&object.api_version)
+            .map_or(&[][..], Vec::as_slice);
+        let has_status = kinds
+            .iter()
+            .any(|kind| kind.kind == object.kind && kind.name.ends_with("/status"));
+        let is_custom = object.group().contains('.') && !object.group().ends_with(".k8s.io");
+        // The annotation is of this worker's clock, which the cluster's may not agree with.
+        let written_at =
+            hash::annotation(live, hash::UPDATE).and_then(|time| time.parse::<Timestamp>().ok());
+        let is_new = written_at
+            .is_some_and(|at| at <= self.step.now() && self.step.now() < at + FIRST_STATUS_WAIT);
+        has_status && is_custom && is_new && rollout::has_no_status(live)
+    }
+
+    /// Says what it waits for, if any object has not come into effect.
+    async fn unfinished(&mut self) -> Result<Option<String>, Failed> {
+        for (object, manifest) in self.declared {
+            if rollout::is_awaited(&object.api_version, &object.kind)
+                && !self.step.dry_run
+                && let Some((api, _)) = self.discover(object).await?
+            {
+                let removes_itself = manifest["spec"].get("ttlSecondsAfterFinished").is_some();
+                let live = api.get(&object.name).await?;
+                let is_done = match &live {
+                    Some(live) => rollout::is_done(live)
+                        .map(|is_done| is_done && !self.may_get_first_status(object, live)),
+                    None if removes_itself => Ok(true),
+                    None => Err("it was deleted".into()),
+                };
+                if !is_done
+                    .map_err(|cause| Failed::new(format!("{object} did not roll out: {cause}")))?
+                {
+                    let complaint = live
+                        .as_ref()
+                        .and_then(rollout::complaint)
+                        .map(|words| format!(": {words}"));
+                    return Ok(Some(format!(
+                        "waiting for {object} to roll out{}",
+                        complaint.unwrap_or_default()
+                    )));
+                } else if removes_itself {
+                    let mark = self.finished_mark(object, manifest).await?;
+                    self.memory.finished.retain(|(other, _)| other != object);
+                    self.memory.finished.insert((object.clone(), mark));
+                }
+            }
+        }
+        Ok(None)
+    }
+
+    /// What is no longer declared goes only if it would have been pruned.
+    async fn destroy(&mut self) -> Result<StepOutcome, Failed> {
+        let spared = if self.spec.prune.is_some() {
+            Vec::new()
+        } else {
+            self.leftovers().await?
+        };
+        let mut doomed = Vec::from_iter(self.memory.inventory.iter().cloned());
+        if let Some(next) = self.give_away(&mut doomed).await? {
+            return Ok(next.into());
+        }
+        doomed.retain(|entry| !spared.contains(entry));
+        Ok(self
+            .delete(doomed, usize::MAX)
+            .await?
+            .map_or(StepOutcome::done([]), StepOutcome::Next))
+    }
+
+    fn gauges(&self) -> Vec<Gauge> {
+        let mut counts: BTreeMap<(&str, &str), i64> = BTreeMap::new();
+        let desired = self.declared.iter().map(|(object, _)| (object, "desired"));
+        for (object, state) in desired.chain(
+            self.memory
+                .inventory
+                .iter()
+                .map(|object| (object, "current")),
+        ) {
+            *counts.entry((&object.kind, state)).or_default() += 1;
+        }
+        let (integration, namespace) = (
+            self.spec.integration.replace('_', "-"),
+            self.spec.namespace().unwrap_or("cluster"),
+        );
+        let gauge = |((kind, state), count)| {
+            let labels = [
+                ("integration", &*integration),
+                ("cluster", self.step.path.segments()[1]),
+                ("namespace", namespace),
+                ("kind", kind),
+                ("state", state),
+            ];
+            Gauge::new("openshift_resource_inventory", labels, count)
+        };
+        counts.into_iter().map(gauge).collect()
+    }
+}

@@ -1,0 +1,237 @@
+//! What is sent for one object, and how the result differs from what was there. Nothing here does I/O.
+
+use std::collections::BTreeSet;
+
+use serde_json::{Map, Value, json};
+use trimtab_cluster::OWNER;
+use trimtab_cluster::consumers::{RESTART_PENDING, is_restartable};
+use trimtab_cluster::objects::{MANAGER, each};
+use trimtab_schemas::{Timestamp, limits};
+
+use super::hash::{self, CALLER, HASH, INTEGRATION, LAST_APPLIED, UPDATE, VERSION, annotation};
+use super::spec::Spec;
+use super::verdict::{RESTART_KEYS, with_restart_marks};
+
+const METADATA: [&[&str]; 2] = [&["metadata"], &["spec", "template", "metadata"]];
+
+fn drop_nulls(value: &mut Value) {
+    match value {
+        Value::Object(map) => {
+            map.retain(|_, item| !item.is_null());
+            map.values_mut().for_each(drop_nulls);
+        }
+        Value::Array(items) => items.iter_mut().for_each(drop_nulls),
+        _ => {}
+    }
+}
+
+pub(super) fn body(
+    spec: &Spec,
+    path: &str,
+    declared: &Value,
+    live: Option<&Value>,
+    keeps_replicas: bool,
+    now: Timestamp,
+) -> Value {
+    let mut body = hash::bare(&with_restart_marks(declared, live.unwrap_or(&Value::Null)));
+    let marks = [
+        (INTEGRATION, json!(spec.integration)),
+        (VERSION, json!(spec.integration_version)),
+        (CALLER, json!(spec.caller)),
+    ];
+    let more = [
+        (HASH, json!(hash::of(declared))),
+        (UPDATE, json!(format!("{now:.0}"))),
+        (OWNER, json!(path)),
+    ];
+    marks
+        .into_iter()
+        .chain(more)
+        .for_each(|(key, value)| body["metadata"]["annotations"][key] = value);
+    if let Some(live) = live {
+        body["metadata"]["resourceVersion"] = live["metadata"]["resourceVersion"].clone();
+        if keeps_replicas && body["spec"].is_object() {
+            body["spec"]["replicas"] = live["spec"]["replicas"].clone();
+        }
+    }
+    drop_nulls(&mut body);
+    body
+}
+
+fn at<'a>(object: &'a Value, place: &[&str]) -> &'a Value {
+    place.iter().fold(object, |value, key| &value[key])
+}
+
+pub(super) fn union(into: &mut Value, fields: &Value) {
+    for (key, below) in fields.as_object().into_iter().flatten() {
+        if let Value::Object(into) = into {
+            union(into.entry(key).or_insert(json!({})), below);
+        }
+    }
+}
+
+/// The server removes a field that is no longer declared only if we alone own it. So whatever the object's
+/// former applier owns becomes ours, but for labels and annotations that it did not declare.
+pub(super) fn inherited_fields(live: &Value) -> Option<Value> {
+    let is_former = |entry: &&Value| {
+        let annotations = &entry["fieldsV1"]["f:metadata"]["f:annotations"];
+        let has_written = |key: &str| annotations.get(format!("f:{key}")).is_some();
+        // A `kubernetes/secret` resource writes only the last of these.
+        entry["operation"] == "Update"
+            && (has_written(HASH)
+                || has_written(LAST_APPLIED)
+                || (live["kind"] == "Secret" && has_written(OWNER)))
+    };
+    let entries = || each(&live["metadata"]["managedFields"]);
+    let mut fields = json!({});
+    entries().find(is_former)?;
+    entries()
+        .filter(is_former)
+        .for_each(|entry| union(&mut fields, &entry["fieldsV1"]));
+    let last: Value = annotation(live, LAST_APPLIED)
+        .and_then(|text| text.parse().ok())
+        .unwrap_or_default();
+    for (place, part) in METADATA
+        .into_iter()
+        .flat_map(|place| [(place, "labels"), (place, "annotations")])
+    {
+        let pointer: String = place
+            .iter()
+            .chain([&part])
+            .map(|key| format!("/f:{key}"))
+            .collect();
+        if let Some(Value::Object(owned)) = fields.pointer_mut(&pointer) {
+            let is_declared = |key: &str| {
+                at(&last, place)[part].get(key).is_some()
+                    || key.starts_with("qontract.")
+                    || key == LAST_APPLIED
+            };
+            owned.retain(|key, _| key.strip_prefix("f:").is_some_and(is_declared));
+        }
+    }
+    let is_ours = |entry: &&Value| entry["manager"] == MANAGER && entry["operation"] == "Apply";
+    entries()
+        .filter(is_ours)
+        .for_each(|entry| union(&mut fields, &entry["fieldsV1"]));
+    let ours = json!({"manager": MANAGER, "operation": "Apply", "apiVersion": live["apiVersion"], "fieldsType": "FieldsV1", "fieldsV1": fields});
+    Some(
+        entries()
+            .filter(|entry| !is_former(entry) && !is_ours(entry))
+            .cloned()
+            .chain([ours])
+            .collect(),
+    )
+}
+
+/// A merge patch that removes others' labels and annotations. The platform's own stay, or they would come back.
+pub(super) fn without_foreign_metadata(declared: &Value, live: &Value) -> Option<Value> {
+    let is_platforms = |key: &str| {
+        let domain = key.split_once('/').map_or("", |(domain, _)| domain);
+        let is_reserved = ["kubernetes.io", "k8s.io", "openshift.io", "trimtab"]
+            .iter()
+            .any(|known| domain.ends_with(known));
+        (is_reserved && domain != "app.kubernetes.io")
+            || key.starts_with("qontract.")
+            || RESTART_KEYS.contains(&key)
+    };
+    let places = &METADATA[..if is_restartable(live["kind"].as_str()?) {
+        2
+    } else {
+        1
+    }];
+    let mut patch = Value::Null;
+    for (place, part) in places
+        .iter()
+        .flat_map(|place| [(place, "labels"), (place, "annotations")])
+    {
+        let keys = at(live, place)[part]
+            .as_object()
+            .into_iter()
+            .flat_map(Map::keys);
+        for key in
+            keys.filter(|key| at(declared, place)[part].get(key).is_none() && !is_platforms(key))
+        {
+            place.iter().fold(&mut patch, |value, key| &mut value[key])[part][key] = Value::Null;
+        }
+    }
+    (!patch.is_null()).then_some(patch)
+}
+
+/// A line for each field that differs. A Secret's values are never shown.
+pub(super) fn differences(old: &Value, new: &Value, hides_old: bool) -> Vec<String> {
+    let [old, new] = [old, new].map(|object| {
+        let mut object = hash::bare(object);
+        hash::remove(
+            &mut object,
+            "/metadata/annotations",
+            &[OWNER, RESTART_PENDING],
+        );
+        object
+    });
+    let mut lines = Vec::new();
+    compare(
+        "",
+        &old,
+        &new,
+        Hidden {
+            data: new["kind"] == "Secret",
+            old: hides_old,
+        },
+        &mut lines,
+    );
+    lines
+}
+
+#[derive(Clone, Copy)]
+struct Hidden {
+    data: bool,
+    old: bool,
+}
+
+fn compare(field: &str, old: &Value, new: &Value, hidden: Hidden, lines: &mut Vec<String>) {
+    let is_data = hidden.data && field.starts_with(".data");
+    let shown = |value: &Value, is_hidden: bool| {
+        if is_hidden {
+            "(hidden)".to_owned()
+        } else {
+            value.to_string()
+        }
+    };
+    let (before, after) = (|| shown(old, is_data || hidden.old), || shown(new, is_data));
+    match (old, new) {
+        _ if old == new => {}
+        (Value::Object(_) | Value::Null, Value::Object(_) | Value::Null) => {
+            let keys: BTreeSet<&String> = [old, new]
+                .into_iter()
+                .filter_map(Value::as_object)
+                .flat_map(Map::keys)
+                .collect();
+            keys.into_iter().for_each(|key| {
+                compare(
+                    &format!("{field}.{key}"),
+                    &old[key],
+                    &new[key],
+                    hidden,
+                    lines,
+                )
+            });
+        }
+        (Value::Array(olds), Value::Array(news)) => {
+            (0..olds.len().max(news.len()))
+                .for_each(|n| compare(&format!("{field}[{n}]"), &old[n], &new[n], hidden, lines));
+        }
+        // A long line is left out whole, since a secret that was cut in half could not be masked.
+        _ if before().len() + after().len() > limits::INLINE_BYTES / 8 => {
+            lines.push(format!("  ~ {}: (long)", &field[1.min(field.len())..]))
+        }
+        (Value::Null, _) => lines.push(format!("  + {}: {}", &field[1..], after())),
+        (_, Value::Null) => lines.push(format!("  - {}: {}", &field[1..], before())),
+        _ => lines.push(format!("  ~ {}: {} → {}", &field[1..], before(), after())),
+    }
+}
+
+pub(super) fn holds_any(manifest: &Value, secrets: &[String]) -> bool {
+    trimtab_sdk::mask::texts_of(manifest)
+        .iter()
+        .any(|text| secrets.iter().any(|secret| text.contains(secret)))
+}

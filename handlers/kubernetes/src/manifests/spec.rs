@@ -1,0 +1,376 @@
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use trimtab_cluster::objects::{each, name_of};
+use trimtab_schemas::job::is_kubernetes_name;
+use trimtab_schemas::objects::ObjectId;
+use trimtab_schemas::{Fault, Reference, StatePath, typed};
+use trimtab_sdk::CheckedSpec;
+
+/// The name with which qontract-reconcile's openshift-resources annotates its objects.
+const DEFAULT_INTEGRATION: &str = "openshift_resources";
+/// trimtab's first release wrote this by default, and objects in clusters still carry it.
+const OLD_DEFAULT_INTEGRATION: &str = "openshift-resources";
+
+/// Whether an object that is annotated with `written` belongs to the integration `own`.
+pub(super) fn is_integration(own: &str, written: Option<&str>) -> bool {
+    written == Some(own) || (own == DEFAULT_INTEGRATION && written == Some(OLD_DEFAULT_INTEGRATION))
+}
+
+/// Where others must be first, or last. Any other kind goes at `*`.
+const ORDER: [&str; 23] = [
+    "Namespace",
+    "CustomResourceDefinition",
+    "PriorityClass",
+    "StorageClass",
+    "ResourceQuota",
+    "LimitRange",
+    "NetworkPolicy",
+    "ServiceAccount",
+    "ClusterRole",
+    "Role",
+    "ClusterRoleBinding",
+    "RoleBinding",
+    "Secret",
+    "ConfigMap",
+    "PersistentVolume",
+    "PersistentVolumeClaim",
+    "Service",
+    "Deployment",
+    "StatefulSet",
+    "DaemonSet",
+    "*",
+    "MutatingWebhookConfiguration",
+    "ValidatingWebhookConfiguration",
+];
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Spec {
+    namespace: Option<String>,
+    /// What `files` held, by kind and name.
+    objects: BTreeMap<String, Value>,
+    kinds: Vec<String>,
+    #[serde(default)]
+    managed_names: BTreeMap<String, Vec<String>>,
+    pub(super) prune: Option<Prune>,
+    #[serde(default)]
+    recreate: Vec<String>,
+    #[serde(default = "yes")]
+    pub(super) keep_foreign_metadata: bool,
+    #[serde(default)]
+    pub(super) take_over: bool,
+    #[serde(default)]
+    #[expect(dead_code, reason = "`apply` has chosen the token by it")]
+    cluster_admin: bool,
+    #[serde(default = "default_integration")]
+    pub(super) integration: String,
+    #[serde(default = "default_version")]
+    pub(super) integration_version: String,
+    pub(super) caller: Option<String>,
+    #[serde(default)]
+    pub(super) known_callers: Vec<String>,
+}
+
+fn yes() -> bool {
+    true
+}
+
+fn default_integration() -> String {
+    DEFAULT_INTEGRATION.to_owned()
+}
+
+fn default_version() -> String {
+    "1.9.3".to_owned()
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a mapping such as {max: 5}")]
+pub(super) struct Prune {
+    pub(super) max: usize,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(super) struct ObjectRef {
+    pub(super) api_version: String,
+    pub(super) kind: String,
+    /// As declared. It means nothing for a kind that has no namespaces.
+    pub(super) namespace: Option<String>,
+    pub(super) name: String,
+}
+
+impl std::fmt::Display for ObjectRef {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{} {}", self.kind, self.name)
+    }
+}
+
+impl ObjectRef {
+    pub(super) fn group(&self) -> &str {
+        self.api_version
+            .rsplit_once('/')
+            .map_or("", |(group, _)| group)
+    }
+
+    pub(super) fn id(&self) -> ObjectId {
+        ObjectId {
+            group: self.group().to_owned(),
+            kind: self.kind.clone(),
+            name: self.name.clone(),
+            namespace: self.namespace.clone(),
+        }
+    }
+
+    /// But for its namespace.
+    pub(super) fn is_named_as(&self, other: &Self) -> bool {
+        (self.group(), &self.kind, &self.name) == (other.group(), &other.kind, &other.name)
+    }
+
+    /// `pattern` is `Kind`, `Kind.group` or `Kind.group/version`.
+    fn is_of(&self, pattern: &str) -> bool {
+        let (kind, rest) = pattern
+            .split_once('.')
+            .map_or((pattern, None), |(kind, rest)| (kind, Some(rest)));
+        kind == self.kind
+            && rest.is_none_or(|rest| rest == self.group() || rest == self.api_version)
+    }
+
+    pub(super) fn rank(&self) -> Option<usize> {
+        [self.kind.as_str(), "*"]
+            .into_iter()
+            .find_map(|kind| ORDER.iter().position(|known| *known == kind))
+    }
+}
+
+impl Spec {
+    /// As in qontract-reconcile, `cluster` stands for no namespace.
+    pub(super) fn namespace(&self) -> Option<&str> {
+        self.namespace
+            .as_deref()
+            .filter(|namespace| *namespace != "cluster")
+    }
+
+    fn reference(&self, object: &Value) -> ObjectRef {
+        let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
+        let namespace = self
+            .namespace()
+            .or(object["metadata"]["namespace"].as_str())
+            .map(str::to_owned);
+        ObjectRef {
+            api_version: text(&object["apiVersion"]),
+            kind: text(&object["kind"]),
+            namespace,
+            name: name_of(object).to_owned(),
+        }
+    }
+
+    /// In the order of applying.
+    pub(super) fn objects(&self) -> Vec<(ObjectRef, &Value)> {
+        let mut objects: Vec<_> = self
+            .objects
+            .values()
+            .map(|object| (self.reference(object), object))
+            .collect();
+        objects.sort_by_key(|(reference, _)| reference.rank());
+        objects
+    }
+
+    pub(super) fn may_recreate(&self, object: &ObjectRef) -> bool {
+        self.recreate.iter().any(|pattern| object.is_of(pattern))
+    }
+
+    pub(super) fn first_fault(&self) -> Option<String> {
+        self.objects
+            .values()
+            .find_map(|object| self.fault(object))
+            .map(|(_, cause)| cause)
+    }
+
+    fn fault(&self, object: &Value) -> Option<(&'static [&'static str], String)> {
+        let own = self.reference(object);
+        let is_rbac = own.group() == "rbac.authorization.k8s.io"
+            || own.group() == "authorization.openshift.io";
+        let is_name = is_kubernetes_name(&own.name, true)
+            || (is_rbac
+                && !own.name.contains(['/', '%', '?', '#', ' '])
+                && !own.name.starts_with('.'));
+        let is_version = own
+            .api_version
+            .splitn(2, '/')
+            .all(|part| is_kubernetes_name(part, true));
+        let written = object["metadata"]
+            .get("namespace")
+            .filter(|namespace| !namespace.is_null());
+        let pod = &object["spec"]["template"]["spec"];
+        let mut containers = each(&pod["containers"])
+            .chain(each(&pod["initContainers"]))
+            .map(|container| &container["name"]);
+        let is_map = |field: &&str| {
+            object["metadata"][field].is_null() || object["metadata"][field].is_object()
+        };
+        Some(if !is_version {
+            (
+                &["apiVersion"],
+                format!("{own} needs an apiVersion such as apps/v1"),
+            )
+        } else if !self.kinds.iter().any(|pattern| own.is_of(pattern)) {
+            (
+                &["kind"],
+                format!(
+                    "{own}: kind {} of {} is not in the resource's `kinds`",
+                    own.kind, own.api_version
+                ),
+            )
+        } else if !is_name {
+            (
+                &["metadata", "name"],
+                format!("{own}: Kubernetes does not allow that name"),
+            )
+        } else if self
+            .managed_names
+            .iter()
+            .any(|(pattern, names)| own.is_of(pattern) && !names.contains(&own.name))
+        {
+            (
+                &["metadata", "name"],
+                format!("{own} is not in the resource's `managed_names`"),
+            )
+        } else if written.is_some_and(|written| {
+            written.as_str() != own.namespace.as_deref()
+                || !written
+                    .as_str()
+                    .is_some_and(|name| is_kubernetes_name(name, false))
+        }) {
+            (
+                &["metadata", "namespace"],
+                format!("{own} names a namespace that is not the resource's"),
+            )
+        } else if !["labels", "annotations"].iter().all(is_map) {
+            (
+                &["metadata"],
+                format!("{own}: its labels and annotations must be mappings"),
+            )
+        } else {
+            let name = containers.find(|name| {
+                !name
+                    .as_str()
+                    .is_some_and(|name| is_kubernetes_name(name, false))
+            })?;
+            (
+                &["spec"],
+                format!("{own}: Kubernetes allows no container named {name}"),
+            )
+        })
+    }
+}
+
+/// Only the cluster knows for certain, so this just keeps claims apart.
+fn has_no_namespace(kind: &str) -> bool {
+    kind.starts_with("Cluster")
+        || kind.ends_with("Class")
+        || kind.ends_with("WebhookConfiguration")
+        || ["Namespace", "CustomResourceDefinition", "PersistentVolume"].contains(&kind)
+}
+
+pub(super) fn check(path: &StatePath, written: &Value) -> Result<CheckedSpec, Vec<Fault>> {
+    let (spec, mut faults, mut checked) = (
+        typed::strict::<Spec>(written)?,
+        Vec::new(),
+        CheckedSpec::default(),
+    );
+    if spec
+        .namespace()
+        .is_some_and(|namespace| !is_kubernetes_name(namespace, false))
+    {
+        faults.push(Fault::at(
+            &["namespace"],
+            "namespace: use lower-case letters, digits and `-`",
+        ));
+    }
+    if spec.integration_version.parse::<semver::Version>().is_err() {
+        faults.push(Fault::at(
+            &["integration_version"],
+            "integration_version: expected a version such as 1.9.3",
+        ));
+    }
+    let kind_of = |pattern: &str| pattern.split('.').next().map(str::to_owned);
+    for (field, pattern) in spec.recreate.iter().map(|kind| ("recreate", kind)).chain(
+        spec.managed_names
+            .keys()
+            .map(|kind| ("managed_names", kind)),
+    ) {
+        if spec
+            .kinds
+            .iter()
+            .all(|listed| kind_of(listed) != kind_of(pattern))
+        {
+            faults.push(Fault::at(
+                &[field],
+                format!("{field}: {pattern} is not in `kinds`"),
+            ));
+        }
+    }
+    let objects = spec.objects();
+    for kind in spec.kinds.iter().filter(|kind| !kind.contains('.')) {
+        if BTreeSet::from_iter(
+            objects
+                .iter()
+                .filter(|(own, _)| own.kind == *kind)
+                .map(|(own, _)| own.group()),
+        )
+        .len()
+            > 1
+        {
+            faults.push(Fault::at(
+                &["kinds"],
+                format!("kinds: {kind} is in two groups here; write each as Kind.group"),
+            ));
+        }
+    }
+    for (key, object) in &spec.objects {
+        let own = spec.reference(object);
+        faults.extend(
+            spec.fault(object)
+                .map(|(field, cause)| Fault::at(&[&["objects", key], field].concat(), cause)),
+        );
+        let scope = own
+            .namespace
+            .as_ref()
+            .filter(|_| !has_no_namespace(&own.kind))
+            .map(|namespace| format!("{namespace}/"))
+            .unwrap_or_default();
+        let kind = [&own.kind, own.group()].join(".");
+        checked.claims.push(format!(
+            "{} {scope}{} in cluster {}",
+            kind.trim_end_matches('.'),
+            own.name,
+            path.segments()[1]
+        ));
+        let is_literal = |value: &Value| {
+            value
+                .as_object()
+                .is_none_or(|map| Reference::read(map).is_none())
+        };
+        let has_literal = |field: &&str| {
+            object[field].as_object().is_some_and(|data| {
+                Reference::read(data).is_none() && data.values().any(is_literal)
+            })
+        };
+        if let Some(field) = ["data", "stringData"]
+            .into_iter()
+            .find(has_literal)
+            .filter(|_| own.kind == "Secret")
+        {
+            checked.warnings.push(Fault::at(
+                &["objects", key, field],
+                format!("{own} has literal data, which is stored as it is; use $secret"),
+            ));
+        }
+    }
+    if faults.is_empty() {
+        Ok(checked)
+    } else {
+        Err(faults)
+    }
+}

@@ -1,0 +1,173 @@
+//! From a policy to the version that it promises.
+
+use std::time::Duration;
+
+use trimtab_sdk::{Failed, Next};
+
+use super::policy::{Policy, Subject};
+use super::{LONGEST_PAUSE, NodePool, Upgrade};
+use crate::cluster::Cluster;
+
+/// How long a version may lag behind the removal of its completed policy.
+const VERSION_LAG: Duration = Duration::from_secs(600);
+
+impl Upgrade<'_, '_> {
+    /// `None` if the subject has no policy, and has not had one for this upgrade.
+    pub(super) fn follow(
+        &mut self,
+        subject: Subject<'_>,
+        policies: &[Policy],
+    ) -> Result<Option<Next>, Failed> {
+        let (target, key, now) = (
+            self.spec.version.to_string(),
+            subject.to_string(),
+            self.step.now(),
+        );
+        let upgrading = Next::polling(format!("upgrading {subject} to {target}"), LONGEST_PAUSE);
+        if policies
+            .iter()
+            .any(|policy| policy.is_automatic() && policy.is_unstarted())
+        {
+            return Err(Failed::held(format!(
+                "{subject} has an automatic upgrade policy; remove that in OCM, then `trimtab request` this"
+            )));
+        }
+        let next = match (
+            policies.iter().find(|policy| policy.is_for(&target)),
+            policies.first(),
+        ) {
+            (Some(policy), _) if matches!(policy.state(), "failed" | "cancelled") => {
+                self.memory
+                    .scheduled
+                    .insert(key, Some(trimtab_schemas::Timestamp::default()));
+                let (state, why) = (
+                    policy.state(),
+                    policy
+                        .description()
+                        .map(|text| format!(": {text}"))
+                        .unwrap_or_default(),
+                );
+                return Err(Failed::refused(format!(
+                    "OCM reports the upgrade of {subject} to {target} as {state}{why}"
+                )));
+            }
+            (Some(policy), _) => {
+                self.memory.scheduled.insert(key, None);
+                let start = policy
+                    .next_run
+                    .as_deref()
+                    .unwrap_or("a time of OCM's choosing");
+                let label =
+                    format!("the upgrade of {subject} to {target} is scheduled for {start}");
+                if policy.is_unstarted() {
+                    Next::polling(label, LONGEST_PAUSE).waiting()
+                } else {
+                    upgrading
+                }
+            }
+            (None, Some(other)) if matches!(other.state(), "failed" | "cancelled") => {
+                return Err(Failed::held(format!(
+                    "{subject} has a {} policy for another version; remove that in OCM, then `trimtab request` this",
+                    other.state()
+                )));
+            }
+            (None, Some(other)) => {
+                let version = other.version.as_deref().unwrap_or("another version");
+                Next::polling(
+                    format!(
+                        "waiting for the upgrade of {subject} to {version}, which is {}",
+                        other.state()
+                    ),
+                    5 * LONGEST_PAUSE,
+                )
+                .waiting()
+            }
+            (None, None) => {
+                match self
+                    .memory
+                    .scheduled
+                    .get_mut(&key)
+                    .map(|missing| *missing.get_or_insert(now))
+                {
+                    None => return Ok(None),
+                    Some(since) if now.since(since) < VERSION_LAG => Next {
+                        label: format!(
+                            "its policy is gone; waiting for {subject} to report {target}"
+                        ),
+                        ..upgrading
+                    },
+                    Some(_) => {
+                        return Err(Failed::refused(format!(
+                            "the policy for {subject} was removed, and it does not report {target}; `trimtab request` schedules it again"
+                        )));
+                    }
+                }
+            }
+        };
+        if self.step.dry_run {
+            self.step.log.push(next.label.clone());
+        }
+        Ok(Some(next))
+    }
+
+    /// They go side by side. `None` once all are at the version.
+    pub(super) async fn upgrade_node_pools(
+        &mut self,
+        cluster: &Cluster,
+    ) -> Result<Option<Next>, Failed> {
+        // They follow their control plane at once. Only by themselves do they wait for the schedule.
+        let is_alone = !self.memory.scheduled.contains_key(
+            &Subject {
+                cluster,
+                node_pool: None,
+            }
+            .to_string(),
+        ) && cluster.version.parsed()? == self.spec.version;
+        let mut behind: Vec<Next> = Vec::new();
+        let mut pools = self.node_pools(cluster).await?;
+        // Those with no policy yet come first, so that a step that runs out of time has got further.
+        pools.sort_by_key(|pool| {
+            self.memory.scheduled.contains_key(
+                &Subject {
+                    cluster,
+                    node_pool: Some(&pool.id),
+                }
+                .to_string(),
+            )
+        });
+        for pool in pools {
+            if pool.version.parsed()? >= self.spec.version {
+                continue;
+            } else if self.step.is_late() {
+                behind.push(Next::polling(
+                    format!("upgrading its node pools to {}", self.spec.version),
+                    LONGEST_PAUSE,
+                ));
+                break;
+            }
+            let subject = Subject {
+                cluster,
+                node_pool: Some(&pool.id),
+            };
+            let policies = subject.policies(self.ocm).await?;
+            if let Some(next) = self.follow(subject, &policies)? {
+                behind.push(next);
+                continue;
+            }
+            let again: NodePool = self
+                .ocm
+                .get(&["clusters", &cluster.id, "node_pools", &pool.id])
+                .await?;
+            if again.version.parsed()? < self.spec.version {
+                self.check_sts_is_allowed(cluster)?;
+                match is_alone.then(|| self.await_schedule()).flatten() {
+                    Some(next) => behind.push(next),
+                    None => behind.push(self.schedule(subject, is_alone).await?),
+                }
+            }
+        }
+        Ok(behind
+            .into_iter()
+            .min_by_key(|next| (next.is_waiting, next.is_timed())))
+    }
+}

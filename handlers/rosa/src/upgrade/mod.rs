@@ -1,0 +1,341 @@
+//! `ocm/*/cluster-upgrade/*`: gates, then roles, then the policy, followed to its end.
+//!
+//! Each step reads where things stand from OCM, so any step can be repeated.
+
+mod follow;
+mod gates;
+mod policy;
+mod prepare;
+mod roles;
+mod spec;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+use trimtab_schemas::{Action, Fault, StatePath, Timestamp, typed};
+use trimtab_sdk::{BuiltinType, CheckedSpec, Failed, Handler, Next, StepContext, StepOutcome};
+
+use self::policy::Subject;
+use self::spec::Spec;
+use super::client::Ocm;
+use super::cluster::{Cluster, VersionLink};
+use super::connection::Connection;
+use crate::client::Shared;
+
+const LONGEST_PAUSE: Duration = Duration::from_secs(60);
+const OUTAGE: &str = "; last look failed: ";
+
+pub(crate) struct UpgradeHandler(pub(crate) Arc<Shared>);
+
+/// What OCM cannot tell.
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+struct Memory {
+    /// The upgrade under way. It is committed before anything is written for it.
+    version: Option<String>,
+    roles_done: BTreeSet<String>,
+    /// The subjects that have had their policy, and since when it has been missing.
+    scheduled: BTreeMap<String, Option<Timestamp>>,
+}
+
+struct Upgrade<'a, 'b> {
+    step: &'a mut StepContext<'b>,
+    ocm: &'a Ocm<'a>,
+    spec: Spec,
+    memory: Memory,
+}
+
+#[derive(Deserialize)]
+struct NodePool {
+    id: String,
+    #[serde(default)]
+    version: VersionLink,
+}
+
+impl BuiltinType for UpgradeHandler {
+    fn module_type(&self) -> &'static str {
+        "ocm/cluster-upgrade"
+    }
+
+    fn check_connection(&self, connection: &Value) -> Result<Value, Vec<Fault>> {
+        Ok(json!(Connection::check(connection)?))
+    }
+
+    fn check_spec(&self, _: &StatePath, spec: &Value) -> Result<CheckedSpec, Vec<Fault>> {
+        match typed::strict::<Spec>(spec)?
+            .agree_gates
+            .iter()
+            .find(|label| !label.contains('/'))
+        {
+            Some(label) => Err(vec![Fault::at(
+                &["agree_gates"],
+                format!("agree_gates: write the whole label, as in api.openshift.com/{label}"),
+            )]),
+            None => Ok(CheckedSpec::default()),
+        }
+    }
+}
+
+#[async_trait]
+impl Handler for UpgradeHandler {
+    async fn step(&self, step: &mut StepContext<'_>) -> Result<StepOutcome, Failed> {
+        let (ocm, spec, mut memory) = (
+            Ocm::new(step, &self.0)?,
+            Spec::deserialize(&step.spec)?,
+            step.recall::<Memory>()?,
+        );
+        memory
+            .roles_done
+            .extend(step.finished_job().map(str::to_owned));
+        let mut upgrade = Upgrade {
+            step,
+            ocm: &ocm,
+            spec,
+            memory,
+        };
+        let outcome = if upgrade.step.action == Action::Apply {
+            upgrade.apply().await
+        } else {
+            upgrade.destroy().await
+        };
+        let memory = upgrade.memory;
+        step.remember(&memory);
+        step.secrets.extend(ocm.used_tokens());
+        match (outcome, &step.previous) {
+            // Hours of looking must not use up its attempts.
+            (Err(failed), Some(last))
+                if ocm.is_outage(&failed)
+                    && (last.time_left.is_some() || !memory.scheduled.is_empty()) =>
+            {
+                let label = format!(
+                    "{}{OUTAGE}{}",
+                    last.label.split(OUTAGE).next().unwrap_or_default(),
+                    failed.cause
+                );
+                Ok(Next {
+                    is_waiting: last.time_left.is_some(),
+                    ..Next::polling(label, LONGEST_PAUSE)
+                }
+                .into())
+            }
+            (outcome, _) => outcome,
+        }
+    }
+
+    /// The next run may be long in coming, if it waits for a parent or is refused, and the policy would not wait.
+    async fn withdraw(&self, step: &mut StepContext<'_>, successor: &Value) -> Result<(), Failed> {
+        let (ocm, spec, mut memory) = (
+            Ocm::new(step, &self.0)?,
+            Spec::deserialize(&step.spec)?,
+            step.recall::<Memory>()?,
+        );
+        memory
+            .roles_done
+            .extend(step.finished_job().map(str::to_owned));
+        step.remember(&memory);
+        if ["version", "schedule"]
+            .iter()
+            .all(|field| successor[field] == step.spec[field])
+        {
+            return Ok(());
+        }
+        let mut upgrade = Upgrade {
+            step,
+            ocm: &ocm,
+            spec,
+            memory,
+        };
+        let (cancelled, memory) = (upgrade.destroy().await.map(drop), upgrade.memory);
+        step.remember(&memory);
+        step.secrets.extend(ocm.used_tokens());
+        cancelled
+    }
+}
+
+impl Upgrade<'_, '_> {
+    /// Logs what is done or, in a dry run, would be. True if it is to be done.
+    fn announce(&mut self, action: String) -> bool {
+        self.step.log.push(if self.step.dry_run {
+            format!("would {action}")
+        } else {
+            action
+        });
+        !self.step.dry_run
+    }
+
+    async fn node_pools(&self, cluster: &Cluster) -> Result<Vec<NodePool>, Failed> {
+        Ok(if cluster.is_hosted() {
+            self.ocm
+                .list(&["clusters", &cluster.id, "node_pools"], &[])
+                .await?
+        } else {
+            Vec::new()
+        })
+    }
+
+    async fn apply(&mut self) -> Result<StepOutcome, Failed> {
+        // A policy that failed or was removed is made again only if a person asks.
+        if self.step.is_asked_for && self.step.previous.is_none() {
+            self.memory
+                .scheduled
+                .retain(|_, missing_since| missing_since.is_none());
+        }
+        let found = Cluster::require(self.ocm, self.step.original_path().segments()[3]).await?;
+        // A policy goes when its upgrade is done. Read the other way round, that could look like one to create.
+        let policies = Subject {
+            cluster: &found,
+            node_pool: None,
+        }
+        .policies(self.ocm)
+        .await?;
+        let cluster: Cluster = self.ocm.get(&["clusters", &found.id]).await?;
+        let (subject, current, target) = (
+            Subject {
+                cluster: &cluster,
+                node_pool: None,
+            },
+            cluster.version.parsed()?,
+            self.spec.version.clone(),
+        );
+        let wanted = target.to_string();
+
+        let is_under_way = policies.iter().any(|policy| policy.is_for(&wanted))
+            || (self.memory.version.as_ref() == Some(&wanted)
+                && self.memory.scheduled.contains_key(&subject.to_string()));
+        let available = cluster
+            .version
+            .available_upgrades
+            .clone()
+            .unwrap_or_default();
+        let is_busy = policies
+            .iter()
+            .any(|policy| matches!(policy.state(), "started" | "delayed"));
+        if target < current {
+            return Err(Failed::refused(format!(
+                "it is at {current}, and {target} would be a downgrade"
+            )));
+        } else if target > current && !is_under_way && !is_busy && !available.contains(&wanted) {
+            if let Some(channel) = cluster.channel_for(&target) {
+                return self.switch_channel(&cluster, &channel).await;
+            }
+            let others = if available.is_empty() {
+                "none is".to_owned()
+            } else {
+                format!("these are: {}", available.join(", "))
+            };
+            return Err(Failed::refused(format!(
+                "{target} is not an available upgrade from {current}; {others}"
+            )));
+        }
+        if self.memory.version.as_ref() != Some(&wanted) {
+            let former = self.memory.version.clone();
+            self.cancel(&cluster, former.as_slice()).await?;
+            self.memory = Memory {
+                version: Some(wanted.clone()),
+                ..Memory::default()
+            };
+            if !self.step.dry_run && (former.is_some() || target > current || cluster.is_hosted()) {
+                return Ok(Next::at_once(format!("checking the upgrade to {target}")).into());
+            }
+        }
+
+        // A cluster may report its new version before its upgrade has ended.
+        let is_finishing = is_busy && policies.iter().any(|policy| policy.is_for(&wanted));
+        if target > current || is_finishing {
+            let outcome = match self.follow(subject, &policies)? {
+                Some(next) => next.into(),
+                None => self.prepare(&cluster, &current).await?,
+            };
+            if !self.step.dry_run {
+                return Ok(outcome);
+            }
+        }
+        if let Some(next) = self.upgrade_node_pools(&cluster).await? {
+            return Ok(next.into());
+        }
+        if target == current {
+            self.step.log.push(format!("it is at {target}"));
+        }
+        self.memory = Memory::default();
+        Ok(StepOutcome::done([
+            ("version", json!(wanted)),
+            ("cluster_id", json!(cluster.id)),
+        ]))
+    }
+
+    async fn switch_channel(
+        &mut self,
+        cluster: &Cluster,
+        channel: &str,
+    ) -> Result<StepOutcome, Failed> {
+        self.check_sts_is_allowed(cluster)?;
+        let offered = cluster
+            .version
+            .available_channels
+            .clone()
+            .unwrap_or_default();
+        if !offered.iter().any(|offered| offered == channel) {
+            return Err(Failed::refused(format!(
+                "{} is in the channel {channel}, which OCM does not offer to this cluster; it offers: {}",
+                self.spec.version,
+                offered.join(", ")
+            )));
+        } else if self.announce(format!("switch to the channel {channel}")) {
+            self.ocm
+                .write(
+                    reqwest::Method::PATCH,
+                    &["clusters", &cluster.id],
+                    &json!({"channel": channel}),
+                )
+                .await?;
+        }
+        Ok(Next::polling(format!("switching to the channel {channel}"), LONGEST_PAUSE).into())
+    }
+
+    async fn destroy(&mut self) -> Result<StepOutcome, Failed> {
+        if let Some(cluster) =
+            Cluster::find(self.ocm, self.step.original_path().segments()[3]).await?
+        {
+            let versions = Vec::from_iter(
+                self.memory
+                    .version
+                    .clone()
+                    .into_iter()
+                    .chain([self.spec.version.to_string()]),
+            );
+            self.cancel(&cluster, &versions).await?;
+        }
+        Ok(StepOutcome::done([]))
+    }
+
+    /// Only a policy for one of `versions` that has not started.
+    async fn cancel(&mut self, cluster: &Cluster, versions: &[String]) -> Result<(), Failed> {
+        if versions.is_empty() {
+            return Ok(());
+        }
+        let pools = self.node_pools(cluster).await?;
+        for node_pool in Vec::from_iter(
+            [None]
+                .into_iter()
+                .chain(pools.iter().map(|pool| Some(pool.id.as_str()))),
+        ) {
+            let subject = Subject { cluster, node_pool };
+            for policy in subject.policies(self.ocm).await? {
+                let version = versions.iter().find(|version| {
+                    policy.is_for(version) && policy.is_unstarted() && !policy.is_automatic()
+                });
+                if version.is_some_and(|version| {
+                    self.announce(format!("cancel the upgrade of {subject} to {version}"))
+                }) {
+                    subject.cancel(self.ocm, &policy).await?;
+                    self.memory.scheduled.remove(&subject.to_string());
+                }
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,232 @@
+//! The worker's side of a Terraform run: adds the order to its input, and takes the verdict out of its report.
+
+use std::path::PathBuf;
+
+use async_trait::async_trait;
+use serde_json::{Value, json};
+use trimtab_backends::secrets::DigestKey;
+use trimtab_backends::store::contents;
+use trimtab_backends::{Backends, Result};
+use trimtab_schemas::terraform::{DriftMode, Memory, Scope};
+use trimtab_schemas::{Action, Cause, Content, Findings, Program, Record, Run, Timestamp};
+use trimtab_sdk::{Driver, EndedRun, Invocation, Report};
+
+use crate::order::{
+    CREATING, HOME_VARIABLE, LOCKING, Mending, ORDER, Order, STARTED, TERRAFORM_ARGUMENT, UNLOCKED,
+    VERDICT, Verdict,
+};
+
+pub(crate) struct Hooks {
+    pub(crate) home: PathBuf,
+}
+
+#[async_trait]
+impl Driver for Hooks {
+    fn drives(&self, program: &Program) -> bool {
+        program.terraform().is_some()
+    }
+
+    async fn prepare(
+        &self,
+        backends: &Backends,
+        record: &Record,
+        invocation: &mut Invocation,
+        unstored_code: Option<&str>,
+    ) -> Result<()> {
+        invocation.driver_command = Some(TERRAFORM_ARGUMENT.to_owned());
+        if invocation.module.program.is_process() {
+            let env = &mut invocation.resolved.env;
+            for (name, value) in std::env::vars_os() {
+                if let (Some(name), Some(value)) = (
+                    name.to_str().filter(|name| is_passed_on(name)),
+                    value.to_str(),
+                ) {
+                    env.entry(name.to_owned())
+                        .or_insert_with(|| value.to_owned());
+                }
+            }
+            env.insert(
+                HOME_VARIABLE.to_owned(),
+                self.home.to_string_lossy().into_owned(),
+            );
+        }
+        add_order(backends, record, invocation, unstored_code).await
+    }
+
+    fn read_report(&self, report: &mut Report, record: &Record, ended: EndedRun) {
+        let findings = match ended {
+            EndedRun::Real(Action::Apply) => read_verdict(report, record),
+            EndedRun::Real(Action::Destroy) | EndedRun::Dry => read_logged_verdict(report),
+        };
+        report.findings = findings.map(Box::new);
+        report.locked_since = locked_since(&report.log);
+    }
+}
+
+/// Of the worker's variables: those that say where things are, and grant nothing.
+fn is_passed_on(name: &str) -> bool {
+    [
+        "TF_CLI_CONFIG_FILE",
+        "TF_PLUGIN_CACHE_DIR",
+        "AWS_EC2_METADATA_DISABLED",
+    ]
+    .contains(&name)
+        || name.starts_with("AWS_ENDPOINT_URL")
+}
+
+/// `unstored` is code that `apply` has yet to store.
+async fn add_order(
+    Backends {
+        store,
+        secrets,
+        clock,
+        ..
+    }: &Backends,
+    record: &Record,
+    invocation: &mut Invocation,
+    unstored: Option<&str>,
+) -> Result<()> {
+    let Program::Terraform(terraform) = &invocation.module.program else {
+        return Ok(());
+    };
+    let code = match (&terraform.code, unstored) {
+        (Some(code), Some(text)) if *code == Content::of(text) => serde_json::from_str(text).ok(),
+        (Some(code), _) => Some(contents::load(&**store, code).await?),
+        (None, _) => None,
+    };
+    let (guard, observed) = (record.desired.declared.guard.clone(), &record.observed);
+    let consent = observed
+        .consent
+        .clone()
+        .filter(|_| !invocation.dry_run)
+        .unwrap_or_default();
+    let is_a_check = |run: &&Run| {
+        guard.drift == DriftMode::Report
+            && !invocation.dry_run
+            && run.action == Action::Apply
+            && run.generation == observed.applied_generation
+    };
+    let mending = match record.run.as_ref().filter(is_a_check).map(Run::first_cause) {
+        Some(Cause::Drift) => Mending::Never,
+        Some(Cause::Parent(_)) => Mending::IfInputsChanged,
+        Some(_) if consent.lock_id.is_some() && consent.plan_id.is_none() => {
+            Mending::IfInputsChanged
+        }
+        _ => Mending::Always,
+    };
+    let (settings, memory) = (
+        (**terraform).clone(),
+        Memory::of(record).unwrap_or_default(),
+    );
+    let scope = Scope::of(&record.path, &invocation.module);
+    // Nothing of a dry run is stored.
+    let needs_key = !invocation.dry_run && !invocation.resolved.secrets.is_empty();
+    let key = if needs_key {
+        Some(DigestKey::obtain(&**store, &**secrets, &**clock).await?)
+    } else {
+        None
+    };
+    let digest_key = key.map(|key| key.mac(&format!("terraform {}", record.original_path())));
+    let mut input: Value = invocation.resolved.input.parse().unwrap_or_default();
+    input[ORDER] = json!(Order {
+        code,
+        settings,
+        scope,
+        digest_key,
+        guard,
+        consent,
+        mending,
+        memory
+    });
+    invocation.resolved.input = input.to_string();
+    Ok(())
+}
+
+/// Takes the verdict's line out of the log.
+fn take_from_log(log: &mut String) -> Option<Verdict> {
+    let start = log.rfind(&format!("\n{VERDICT} "))? + 1;
+    let end = log[start..]
+        .find('\n')
+        .map_or(log.len(), |length| start + length + 1);
+    let verdict = serde_json::from_str(&log[start + VERDICT.len()..end]).ok()?;
+    log.replace_range(start..end, "");
+    Some(verdict)
+}
+
+/// For a run that has no outputs: a Destroy, or a dry run. Makes the verdict in its log the report's.
+fn read_logged_verdict(report: &mut Report) -> Option<Findings> {
+    let verdict = take_from_log(&mut report.log).filter(|_| report.exit_code == Some(1))?;
+    (report.result, report.halt, report.exit_code) =
+        (Err(verdict.cause?.into()), verdict.halt, None);
+    Some(*verdict.findings).filter(|findings| *findings != Findings::default())
+}
+
+/// The memory after an Apply that ended with no verdict, as when it was killed.
+fn memory_after_cut_off(report: &Report, record: &Record) -> Option<Content> {
+    let module = &record.snapshot.as_ref()?.module;
+    let has_line = |wanted| report.log.lines().any(|line| line == wanted);
+    // Only a log that has its beginning shows that nothing was being created. A Job that never began has none.
+    let may_have_created =
+        has_line(CREATING) || (!has_line(STARTED) && report.executed && !report.was_stuck);
+    let mut memory = Memory::of(record).unwrap_or_default();
+    if may_have_created {
+        memory.note_unsaved_apply();
+        memory
+            .location
+            .get_or_insert(module.program.terraform()?.state.clone());
+    }
+    may_have_created.then(|| memory.to_content())
+}
+
+/// Takes the driver's verdict out of the outputs, and makes it the report's.
+fn read_verdict(report: &mut Report, record: &Record) -> Option<Findings> {
+    let memory_when_stopped = take_from_log(&mut report.log).and_then(|verdict| verdict.memory);
+    let output = report
+        .result
+        .as_mut()
+        .ok()
+        .and_then(|outputs| outputs.remove(VERDICT));
+    let read = output
+        .as_ref()
+        .and_then(|output| serde_json::from_str::<Verdict>(output.value.as_str()?).ok());
+    let (Some(output), Some(mut verdict)) = (output, read) else {
+        // Its exit code alone does not say that it applied anything.
+        if report.result.is_ok() {
+            report.result = Err("its outputs did not arrive".into());
+        }
+        report.memory = memory_when_stopped
+            .map(|memory| memory.to_content())
+            .or_else(|| memory_after_cut_off(report, record));
+        return None;
+    };
+    // A driver that an earlier version started names neither location nor scope.
+    let before = Memory::of(record).unwrap_or_default();
+    report.memory = verdict.memory.map(|memory| {
+        Memory {
+            location: memory.location.or(before.location),
+            scope: memory.scope.or(before.scope),
+            ..*memory
+        }
+        .to_content()
+    });
+    // An address can hold a key that came from a secret.
+    if output.sensitive {
+        verdict.findings.summary =
+            vec!["(the changes name a secret value; `trimtab logs` shows them masked)".to_owned()];
+        verdict.cause = verdict
+            .cause
+            .map(|_| "see `trimtab logs`; the cause names a secret value".to_owned());
+    }
+    if let Some(cause) = verdict.cause {
+        (report.result, report.halt, report.exit_code) = (Err(cause.into()), verdict.halt, None);
+    }
+    Some(*verdict.findings).filter(|findings| *findings != Findings::default())
+}
+
+/// When the driver began its last command that takes the state's lock, unless it saw that lock released.
+fn locked_since(log: &str) -> Option<Timestamp> {
+    let last = log
+        .lines()
+        .rfind(|line| line.starts_with(LOCKING) || *line == UNLOCKED)?;
+    last.strip_prefix(LOCKING)?.parse().ok()
+}

@@ -1,0 +1,223 @@
+//! Makes sure that a run has the state that the last one left, and leaves its own.
+
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use trimtab_backends::files;
+use trimtab_schemas::RetryPolicy;
+use trimtab_schemas::terraform::{Memory, StateLocation};
+
+use super::driver::Driver;
+use super::order::{Verdict, refused};
+use super::tool::Tool;
+
+/// Where the tool writes a state that its backend did not take.
+const UNSAVED: &str = "errored.tfstate";
+const PUSHES: RetryPolicy = RetryPolicy::from_millis(1000, 30_000, 8);
+
+/// An output that is all that is left in a former state. It holds a [`Forwarding`].
+pub(super) const CARRIED_TO: &str = "trimtab_carried_to";
+
+/// Where a state was carried to, and the lineage that it has there.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Forwarding {
+    pub(super) location: StateLocation,
+    pub(super) lineage: Option<String>,
+}
+
+/// A state, as `state pull` gives it. It holds secrets, so it has no `Debug`.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub(super) struct State {
+    /// `None` if nothing has been saved yet.
+    pub(super) lineage: Option<String>,
+    pub(super) serial: u64,
+    pub(super) resources: Vec<Value>,
+    pub(super) outputs: Value,
+    #[serde(skip)]
+    pub(super) text: Vec<u8>,
+}
+
+static_assertions::assert_not_impl_any!(State: std::fmt::Debug);
+
+impl State {
+    pub(super) fn parse(text: Vec<u8>) -> Self {
+        let state: Self = serde_json::from_slice(&text).unwrap_or_default();
+        let is_saved = state.serial > 0 || !state.resources.is_empty();
+        Self {
+            lineage: state.lineage.filter(|_| is_saved),
+            text,
+            ..state
+        }
+    }
+
+    pub(super) async fn pull(tool: &mut Tool) -> Result<Self, Verdict> {
+        Ok(Self::parse(tool.run(&["state", "pull"]).await?))
+    }
+
+    fn managed(&self) -> impl Iterator<Item = &Value> {
+        self.resources
+            .iter()
+            .filter(|resource| resource["mode"] == "managed")
+    }
+
+    pub(super) fn has_resources(&self) -> bool {
+        self.managed().next().is_some()
+    }
+
+    /// Where it went, if this is what was left when it was carried away.
+    pub(super) fn forwarding(&self) -> Option<Forwarding> {
+        serde_json::from_str(
+            self.outputs[CARRIED_TO]["value"]
+                .as_str()
+                .filter(|_| !self.has_resources())?,
+        )
+        .ok()
+    }
+
+    /// A new resource does not remember what another left in its place, or it would follow that one's state.
+    fn own_lineage(&self) -> Option<String> {
+        self.lineage.clone().filter(|_| self.forwarding().is_none())
+    }
+
+    /// Of all instances, as plans spell them.
+    pub(super) fn addresses(&self) -> std::collections::HashSet<String> {
+        let mut addresses = std::collections::HashSet::new();
+        for resource in self.managed() {
+            let parts = Vec::from_iter(
+                ["module", "type", "name"]
+                    .into_iter()
+                    .filter_map(|part| resource[part].as_str()),
+            );
+            for instance in resource["instances"].as_array().into_iter().flatten() {
+                let index = instance
+                    .get("index_key")
+                    .map(|key| format!("[{key}]"))
+                    .unwrap_or_default();
+                addresses.insert(parts.join(".") + &index);
+            }
+        }
+        addresses
+    }
+
+    /// Refuses a state that is not the one that the last run left, and notes one that is.
+    pub(super) fn check_is_own(
+        self,
+        memory: &mut Memory,
+        location: &StateLocation,
+    ) -> Result<Self, Verdict> {
+        if let Some(own) = memory
+            .lineage
+            .as_ref()
+            .filter(|own| Some(*own) != self.lineage.as_ref())
+        {
+            return Err(refused(format!(
+                "its state, of lineage {own}, is missing or was replaced in {location}; put it back, or `trimtab forget` the resource to start afresh"
+            )));
+        }
+        (memory.lineage, memory.location) = (self.own_lineage(), Some(location.clone()));
+        Ok(self)
+    }
+}
+
+impl Driver {
+    fn kept_state(&self) -> Option<PathBuf> {
+        Some(
+            self.home
+                .as_ref()?
+                .join("state")
+                .join(self.path.as_str())
+                .join(UNSAVED),
+        )
+    }
+
+    /// Saves the state that an earlier run could not, in the place that it was meant for.
+    pub(super) async fn push_kept_state(
+        &self,
+        tool: &mut Tool,
+        memory: &mut Memory,
+    ) -> Result<(), Verdict> {
+        let Some(kept) = self
+            .kept_state()
+            .filter(|kept| kept.exists() && !self.dry_run)
+        else {
+            return Ok(());
+        };
+        self.open(
+            tool,
+            memory
+                .location
+                .as_ref()
+                .unwrap_or(&self.order.settings.state),
+        )
+        .await?;
+        let pushed = tool
+            .run(&["state", "push", "-lock=false", &kept.to_string_lossy()])
+            .await;
+        pushed.map_err(|_| {
+            format!(
+                "the state that an earlier run could not save is still in {}",
+                kept.display()
+            )
+        })?;
+        std::fs::remove_file(kept)?;
+        memory.lineage = State::pull(tool).await?.lineage;
+        memory.note_state_saved();
+        println!("saved the state that an earlier run could not");
+        Ok(())
+    }
+
+    /// After an apply, however that ended. Its own lock may be left too, so the push takes none.
+    pub(super) async fn save_state(
+        &self,
+        tool: &mut Tool,
+        memory: &mut Memory,
+    ) -> Result<(), Verdict> {
+        let unsaved = self.dir.join(UNSAVED);
+        if let Ok(state) = std::fs::read(&unsaved) {
+            memory.note_unsaved_apply();
+            let mut is_pushed = false;
+            let kept = self.kept_state();
+            if let Some(kept) = &kept {
+                files::create_private_dir(files::parent_of(kept))?;
+                let mut file = files::open_private(kept)?;
+                std::io::Write::write_all(&mut file, &state).and_then(|()| file.sync_all())?;
+            }
+            // One that is kept is pushed by the next run. A Job has only this chance.
+            for failures in 1..=if kept.is_some() { 1 } else { PUSHES.attempts } {
+                if tool
+                    .run(&["state", "push", "-lock=false", UNSAVED])
+                    .await
+                    .is_ok()
+                {
+                    memory.note_state_saved();
+                    is_pushed = true;
+                    kept.iter().try_for_each(std::fs::remove_file)?;
+                    break;
+                }
+                tokio::time::sleep(PUSHES.delay(failures, 0)).await;
+            }
+            match kept.filter(|_| !is_pushed) {
+                Some(kept) => {
+                    return Err(format!(
+                        "its backend did not take its state, which is kept in {}",
+                        kept.display()
+                    )
+                    .into());
+                }
+                None if !is_pushed => {
+                    return Err(refused(
+                        "its backend did not take its state, which is lost; import what this run made"
+                            .to_owned(),
+                    ));
+                }
+                None => {}
+            }
+        }
+        if memory.lineage.is_none() {
+            memory.lineage = State::pull(tool).await?.own_lineage();
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,254 @@
+//! Runs `tofu` or `terraform`. Asked to stop, it interrupts the tool and waits, so that the state is saved.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::process::Stdio;
+
+use rustix::process::{Pid, Signal, kill_process};
+use tokio::io::{AsyncRead, AsyncReadExt};
+use tokio::process::Command;
+use tokio::signal::unix::{self, SignalKind};
+use trimtab_backends::{Clock, SystemClock};
+use trimtab_schemas::terraform::{Findings, StateLock, ToolName};
+
+use super::order::{LOCKING, UNLOCKED, Verdict};
+
+const MOST_OUTPUT_BYTES: u64 = 256 << 20;
+const MOST_ERROR_BYTES: u64 = 1 << 20;
+
+pub(super) struct Tool {
+    program: PathBuf,
+    dir: PathBuf,
+    env: Vec<(&'static str, OsString)>,
+    stops: [unix::Signal; 2],
+    pub(super) was_stopped: bool,
+    pub(super) workspace: Option<String>,
+    /// The last command, or one of its providers, was killed or crashed, so its state may lack what it did.
+    pub(super) has_crashed: bool,
+    /// An error of the last command points at a line of the code.
+    has_blamed_code: bool,
+}
+
+/// What is beyond `most` is read and dropped, so that the tool never blocks.
+async fn read_up_to(stream: Option<impl AsyncRead + Unpin>, most: u64) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    if let Some(mut stream) = stream {
+        let _ = (&mut stream).take(most).read_to_end(&mut bytes).await;
+        let _ = tokio::io::copy(&mut stream, &mut tokio::io::sink()).await;
+    }
+    bytes
+}
+
+fn lock_in(errors: &str) -> Option<StateLock> {
+    let info = errors.split_once("Lock Info:")?.1;
+    let field = |name: &str| {
+        info.lines()
+            .find_map(|line| line.trim().strip_prefix(name))
+            .map(|value| trimtab_schemas::limits::clip(value.trim(), 300))
+    };
+    let created = field("Created:")?;
+    let [day, time, offset, ..] = created.split(' ').collect::<Vec<_>>()[..] else {
+        return None;
+    };
+    Some(StateLock {
+        id: field("ID:")?,
+        who: field("Who:")?,
+        created_at: format!("{day}T{time}{offset}").parse().ok()?,
+    })
+}
+
+pub(super) fn locked_out(errors: &str) -> Option<Verdict> {
+    let lock = lock_in(errors)?;
+    let cause = format!(
+        "its state is locked: lock {} was taken by {} at {:.0}",
+        lock.id, lock.who, lock.created_at
+    );
+    Some(Verdict {
+        findings: Box::new(Findings {
+            lock: Some(lock),
+            ..Findings::default()
+        }),
+        ..cause.into()
+    })
+}
+
+/// How the tools begin an error that follows from the code and its variables alone.
+const PERMANENT_ERRORS: [&str; 7] = [
+    "Invalid value for variable",
+    "Invalid value for input variable",
+    "No value for required variable",
+    "Required variable not set",
+    "Unsupported OpenTofu Core version",
+    "Unsupported Terraform Core version",
+    "Instance cannot be destroyed",
+];
+
+/// `first` is the first error's summary, and `all` is all that the tool said. `init` has one preface for invalid code.
+fn is_permanent(first: &str, all: &str) -> bool {
+    PERMANENT_ERRORS
+        .iter()
+        .any(|start| first.starts_with(start))
+        || all.contains("configuration must be valid before")
+}
+
+impl Tool {
+    /// Whether `validate`, which asks no remote system, rejects the code.
+    pub(super) async fn finds_code_invalid(&mut self) -> bool {
+        // A provider that cannot be started fails it too, but no such error points at a line of the code.
+        !self.was_stopped
+            && self.run(&["validate", "-no-color"]).await.is_err()
+            && self.has_blamed_code
+    }
+
+    pub(super) fn find(
+        name: Option<ToolName>,
+        dir: PathBuf,
+        env: Vec<(&'static str, OsString)>,
+    ) -> Result<Self, Verdict> {
+        let folders = Vec::from_iter(std::env::split_paths(
+            &std::env::var_os("PATH").unwrap_or_default(),
+        ));
+        let (names, absence): (&[&str], _) = match name {
+            Some(ToolName::Tofu) => (
+                &["tofu"],
+                "its Module's `tool` is tofu, which is not on the PATH",
+            ),
+            Some(ToolName::Terraform) => (
+                &["terraform"],
+                "its Module's `tool` is terraform, which is not on the PATH",
+            ),
+            None => (
+                &["tofu", "terraform"],
+                "neither `tofu` nor `terraform` is on the PATH",
+            ),
+        };
+        let mut candidates = names
+            .iter()
+            .flat_map(|name| folders.iter().map(move |folder| folder.join(name)));
+        let program = candidates
+            .find(|file| file.is_file())
+            .ok_or(absence.to_owned())?;
+        Ok(Self {
+            program,
+            dir,
+            env,
+            was_stopped: false,
+            workspace: None,
+            has_crashed: false,
+            has_blamed_code: false,
+            stops: [
+                unix::signal(SignalKind::terminate())?,
+                unix::signal(SignalKind::interrupt())?,
+            ],
+        })
+    }
+
+    /// Its standard output is kept from the log, since a plan shows values.
+    pub(super) async fn run(&mut self, arguments: &[&str]) -> Result<Vec<u8>, Verdict> {
+        // Saving the state is all that may follow a stop.
+        if self.was_stopped && arguments[0] != "state" {
+            return Err("interrupted".to_owned().into());
+        }
+        let is_locking =
+            ["plan", "apply"].contains(&arguments[0]) && !arguments.contains(&"-lock=false");
+        if is_locking {
+            println!("{LOCKING}{}", SystemClock.now());
+        }
+        let mut command = Command::new(&self.program);
+        command
+            .args(arguments)
+            .current_dir(&self.dir)
+            .envs(self.env.iter().cloned())
+            .stdin(Stdio::null())
+            .stderr(Stdio::piped());
+        command.envs([
+            ("TF_IN_AUTOMATION", "1"),
+            ("TF_INPUT", "0"),
+            ("CHECKPOINT_DISABLE", "1"),
+        ]);
+        command.env_remove("TF_WORKSPACE").env_remove("TF_DATA_DIR");
+        command.envs(self.workspace.iter().map(|name| ("TF_WORKSPACE", name)));
+        for (name, _) in self.env.iter().filter(|(_, value)| value.is_empty()) {
+            command.env_remove(name);
+        }
+        let mut child = command.stdout(Stdio::piped()).spawn()?;
+        let (pid, streams) = (
+            child.id().and_then(|id| Pid::from_raw(id as i32)),
+            (child.stdout.take(), child.stderr.take()),
+        );
+        let mut ended = std::pin::pin!(async {
+            tokio::join!(
+                read_up_to(streams.0, MOST_OUTPUT_BYTES),
+                read_up_to(streams.1, MOST_ERROR_BYTES),
+                child.wait()
+            )
+        });
+        let [terminate, interrupt] = &mut self.stops;
+        let ((output, errors, status), was_stopped) = tokio::select! {
+            biased;
+            _ = async { tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} } } => {
+                println!("interrupting `{}`, so that it saves its state", arguments[0]);
+                // Only one: a second would make it give up.
+                let _ = pid.map(|pid| kill_process(pid, Signal::INT));
+                (ended.await, true)
+            }
+            ended = &mut ended => (ended, false),
+        };
+        let (status, errors) = (status?, String::from_utf8_lossy(&errors));
+        self.was_stopped |= was_stopped;
+        self.has_crashed =
+            !matches!(status.code(), Some(0 | 1)) || errors.contains("Plugin did not respond");
+        let place = errors.lines().find_map(|line| {
+            line.strip_prefix("  on ")
+                .filter(|rest| rest.contains(" line "))
+        });
+        let place = place
+            .and_then(|place| place.split([',', ':']).next())
+            .map(|place| format!(" ({place})"));
+        self.has_blamed_code = !self.has_crashed && place.is_some();
+        let place = place.unwrap_or_default();
+        if is_locking
+            && matches!(status.code(), Some(0 | 1))
+            && !errors.contains("releasing the state lock")
+        {
+            println!("{UNLOCKED}");
+        }
+        if status.success() && !was_stopped {
+            return Ok(output);
+        }
+        println!("{}", errors.trim());
+        Err(
+            match (
+                locked_out(&errors),
+                errors.lines().find_map(|line| line.strip_prefix("Error: ")),
+            ) {
+                (Some(verdict), _) => verdict,
+                (None, _) if was_stopped => "interrupted".to_owned().into(),
+                (None, _) if status.code().is_none() => {
+                    format!("{} ended with {status}", arguments[0]).into()
+                }
+                (None, Some(error)) if arguments[0] != "apply" && is_permanent(error, &errors) => {
+                    super::order::refused(format!("{} failed: {error}{place}", arguments[0]))
+                }
+                (None, error) => format!(
+                    "{} failed: {}{place}",
+                    arguments[0],
+                    error.unwrap_or("see its log")
+                )
+                .into(),
+            },
+        )
+    }
+
+    pub(super) async fn workspaces(&mut self) -> Result<Vec<String>, Verdict> {
+        let list = self.run(&["workspace", "list"]).await?;
+        let list = String::from_utf8_lossy(&list);
+        let names = list
+            .lines()
+            .filter_map(|line| line.strip_prefix("  ").or(line.strip_prefix("* ")));
+        Ok(names
+            .filter(|name| !name.is_empty())
+            .map(str::to_owned)
+            .collect())
+    }
+}

@@ -1,0 +1,204 @@
+//! A place in a tree's data. Stepping from it follows `$ref`, and its errors name file and line.
+
+use std::fmt::Display;
+
+use serde_json::{Map, Value};
+use trimtab_producer::yaml::{Body, Node};
+use trimtab_producer::{Location, Problem};
+use trimtab_schemas::SecretEntry;
+
+use super::files::{DataFile, Files};
+use super::javascript;
+
+pub(super) type Read<T> = Result<T, Problem>;
+
+#[derive(Clone, Copy)]
+pub(super) struct Field<'a> {
+    pub(super) files: &'a Files,
+    file: &'a Location,
+    name: &'a str,
+    node: &'a Node,
+}
+
+impl<'a> Field<'a> {
+    pub(super) fn root(files: &'a Files, file: &'a DataFile) -> Read<Self> {
+        Ok(Self {
+            files,
+            file: &file.location,
+            name: "the file",
+            node: file.node()?,
+        })
+    }
+
+    pub(super) fn location(&self) -> Location {
+        self.file.at(self.node.line)
+    }
+
+    pub(super) fn problem(&self, cause: impl Display) -> Problem {
+        self.location().problem(cause)
+    }
+
+    fn expected<T>(&self, what: &str) -> Read<T> {
+        Err(match &self.node.body {
+            Body::Unusable(cause) => self.problem(format!("{}: {cause}", self.name)),
+            _ => self.problem(format!("{}: expected {what}", self.name)),
+        })
+    }
+
+    fn followed(self) -> Read<Self> {
+        let Body::Map(entries) = &self.node.body else {
+            return Ok(self);
+        };
+        let [(key, target)] = &entries[..] else {
+            return Ok(self);
+        };
+        if key != "$ref" {
+            return Ok(self);
+        }
+        let path = target.as_str().unwrap_or_default();
+        let missing = || {
+            self.file
+                .at(target.line)
+                .problem(format!("$ref: there is no file `{path}` under data/"))
+        };
+        let file = self.files.data.get(path).ok_or_else(missing)?;
+        // Any file has a `name`, so a wrong one would silently change the tags.
+        let expected = super::REFERRED_TO.iter().find(|kind| {
+            kind.ends_with(&format!("/{}-1.yml", self.name)) && self.name != "account"
+        });
+        match (expected, file.kind.as_deref()) {
+            (Some(expected), Some(kind)) if kind != *expected => Err(self.problem(format!(
+                "{}: {path} is a {kind}, not a {expected}",
+                self.name
+            ))),
+            _ => Self::root(self.files, file),
+        }
+    }
+
+    /// `None` if it is unset or null.
+    pub(super) fn get(&self, name: &'a str) -> Read<Option<Self>> {
+        if !matches!(self.node.body, Body::Map(_)) {
+            return self.expected("a mapping");
+        }
+        let node = self
+            .node
+            .get(name)
+            .filter(|node| !matches!(node.body, Body::Scalar(Value::Null)));
+        node.map(|node| {
+            Self {
+                name,
+                node,
+                ..*self
+            }
+            .followed()
+        })
+        .transpose()
+    }
+
+    pub(super) fn need(&self, name: &'a str) -> Read<Self> {
+        self.get(name)?
+            .ok_or_else(|| self.problem(format!("missing field `{name}`")))
+    }
+
+    /// One broken `$ref` among them spoils only its own item.
+    pub(super) fn items(&self) -> Read<Vec<Read<Self>>> {
+        let Body::List(items) = &self.node.body else {
+            return self.expected("a list");
+        };
+        Ok(items
+            .iter()
+            .map(|node| Self { node, ..*self }.followed())
+            .collect())
+    }
+
+    /// An unset list is empty.
+    pub(super) fn list(&self, name: &'a str) -> Read<Vec<Read<Self>>> {
+        self.get(name)?.map_or(Ok(Vec::new()), |list| list.items())
+    }
+
+    pub(super) fn as_text(&self) -> Read<String> {
+        match &self.node.body {
+            Body::Scalar(Value::String(text)) => Ok(text.clone()),
+            Body::Scalar(Value::Number(number)) => Ok(javascript::number_text(number)),
+            Body::Scalar(Value::Bool(flag)) => Ok(flag.to_string()),
+            _ => self.expected("text"),
+        }
+    }
+
+    /// As a number, `1.10` has lost a digit.
+    pub(super) fn as_exact_text(&self) -> Read<String> {
+        if matches!(&self.node.body, Body::Scalar(value) if value.is_f64()) {
+            self.expected("text (quote it)")
+        } else {
+            self.as_text()
+        }
+    }
+
+    pub(super) fn as_flag(&self) -> Read<bool> {
+        if let Body::Scalar(Value::Bool(flag)) = self.node.body {
+            Ok(flag)
+        } else {
+            self.expected("true or false")
+        }
+    }
+
+    pub(super) fn as_whole(&self) -> Read<u64> {
+        self.as_text()?
+            .parse()
+            .or_else(|_| self.expected("a whole number"))
+    }
+
+    /// Free-form data, as JavaScript would pass it on.
+    pub(super) fn as_value(&self) -> Read<Value> {
+        match self.node.unusable() {
+            Some((line, cause)) => Err(self.file.at(line).problem(cause)),
+            None => Ok(javascript::with_its_numbers(self.node.to_value())),
+        }
+    }
+
+    pub(super) fn as_mapping(&self) -> Read<Map<String, Value>> {
+        match self.as_value()? {
+            Value::Object(map) => Ok(map),
+            _ => self.expected("a mapping"),
+        }
+    }
+
+    pub(super) fn as_secret_entry(&self) -> Read<SecretEntry> {
+        Ok(SecretEntry {
+            path: self.text("path")?,
+            version: self.whole("version")?,
+        })
+    }
+
+    pub(super) fn text(&self, name: &'a str) -> Read<String> {
+        self.need(name)?.as_text()
+    }
+
+    /// `None` if it is unset or empty.
+    pub(super) fn filled(&self, name: &'a str) -> Read<Option<String>> {
+        Ok(self
+            .get(name)?
+            .map(|field| field.as_text())
+            .transpose()?
+            .filter(|text| !text.is_empty()))
+    }
+
+    /// `None` if it is unset or zero.
+    pub(super) fn whole(&self, name: &'a str) -> Read<Option<u64>> {
+        Ok(self
+            .get(name)?
+            .map(|field| field.as_whole())
+            .transpose()?
+            .filter(|number| *number != 0))
+    }
+
+    pub(super) fn flag(&self, name: &'a str) -> Read<bool> {
+        self.get(name)?.map_or(Ok(false), |field| field.as_flag())
+    }
+
+    /// An unset mapping is empty.
+    pub(super) fn mapping(&self, name: &'a str) -> Read<Map<String, Value>> {
+        self.get(name)?
+            .map_or(Ok(Map::new()), |field| field.as_mapping())
+    }
+}

@@ -1,0 +1,33 @@
+//! What a built-in type is written against.
+//!
+//! Every type is a [`BuiltinType`], which lets the producer check its declarations. To run, it is one of two things:
+//!
+//! - A [`Handler`] runs inside the worker. Each step gets a [`StepContext`] and answers with an [`StepOutcome`] or a [`Failed`].
+//! - A [`Driver`] runs as a process or a Job. It prepares the run's [`Invocation`] and reads its [`Report`].
+//!
+//! A type's crate adds it to the [`Registry`]. [`mask`] keeps secret values out of logs and errors.
+
+mod builtin;
+mod deliverer;
+mod driver;
+mod failed;
+mod handler;
+mod invocation;
+pub mod mask;
+mod registry;
+mod report;
+mod services;
+mod step;
+mod values;
+
+pub use builtin::{BuiltinType, CheckedSpec, Review};
+pub use deliverer::{Deliverer, DeliveryContext};
+pub use driver::{Driver, EndedRun};
+pub use failed::Failed;
+pub use handler::Handler;
+pub use invocation::{Invocation, Resolved};
+pub use registry::Registry;
+pub use report::{Report, timed_out};
+pub use services::{Services, check_url};
+pub use step::{Deletion, Done, JobOrder, Next, StepContext, StepOutcome, StepWait};
+pub use values::{resolve_secrets, text_of};

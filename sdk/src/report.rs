@@ -1,0 +1,75 @@
+//! How a run ended.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use trimtab_schemas::{Content, Findings, Gauge, Halt, Interval, Outputs, RunError, Timestamp};
+
+/// How a run ended. The log is masked; the outputs still hold their sensitive values.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Report {
+    pub result: Result<Outputs, RunError>,
+    /// False only if the module certainly did nothing.
+    pub executed: bool,
+    /// Its Job was given up because no Pod would start.
+    #[serde(default)]
+    pub was_stuck: bool,
+    /// It was not started for a cause that is not the module's, and is to be tried again without using an attempt.
+    #[serde(default)]
+    pub is_postponed: bool,
+    pub exit_code: Option<i32>,
+    pub log: String,
+    #[serde(default)]
+    pub halt: Option<Halt>,
+    /// A built-in type's, if it has changed.
+    #[serde(default)]
+    pub memory: Option<Content>,
+    #[serde(default)]
+    pub gauges: Vec<Gauge>,
+    #[serde(default)]
+    pub renew_at: Option<Timestamp>,
+    /// What the run found: a plan that needs approval, drift, or a lock.
+    #[serde(default)]
+    pub findings: Option<Box<Findings>>,
+    /// When the run began to lock its state, if it never saw that lock released.
+    #[serde(default)]
+    pub locked_since: Option<Timestamp>,
+}
+
+impl Report {
+    pub fn of(result: Result<Outputs, RunError>) -> Self {
+        Self {
+            result,
+            executed: true,
+            was_stuck: false,
+            is_postponed: false,
+            exit_code: None,
+            log: String::new(),
+            halt: None,
+            memory: None,
+            gauges: Vec::new(),
+            renew_at: None,
+            findings: None,
+            locked_since: None,
+        }
+    }
+
+    pub fn failure(cause: impl Into<RunError>) -> Self {
+        Self::of(Err(cause.into()))
+    }
+
+    pub fn not_started(cause: impl Into<RunError>) -> Self {
+        Self {
+            executed: false,
+            ..Self::failure(cause)
+        }
+    }
+}
+
+/// The cause of a run or step that used up its time.
+pub fn timed_out(after: Duration) -> String {
+    format!(
+        "timed out after {}",
+        Interval::from_millis(after.as_millis() as u64)
+    )
+}

@@ -1,0 +1,308 @@
+//! What a handler is given for one step, and what it can answer.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use trimtab_backends::Backends;
+use trimtab_schemas::{
+    Action, Findings, Gauge, Output, Outputs, StatePath, Timestamp, canonical, limits,
+};
+
+use crate::{Failed, Services};
+
+/// Enough for one more call, with its retries.
+const TIME_FOR_A_CALL: Duration = Duration::from_secs(15);
+/// A held plan's lines lie in the record. The run's log has them all.
+const MOST_PLAN_LINES: usize = 40;
+const PLAN_LINE_BYTES: usize = 400;
+const PLAN_ID_DIGITS: usize = 16;
+
+/// It has no `Debug`, since `spec` and `connection` hold the values of their references.
+pub struct StepContext<'a> {
+    pub backends: &'a Backends,
+    pub services: &'a Services,
+    pub path: &'a StatePath,
+    /// The paths that the resource had before it was renamed, oldest first.
+    pub former_paths: Vec<StatePath>,
+    /// The name of the source that declares the resource.
+    pub source: &'a str,
+    pub action: Action,
+    pub dry_run: bool,
+    pub spec: Value,
+    pub connection: Value,
+    /// The same, with its references unresolved.
+    pub written_connection: Value,
+    /// What the step before this one left. `None` at the first.
+    pub previous: Option<trimtab_schemas::RunStep>,
+    /// A person wanted this run: it is no retry, drift check or consequence of a parent's.
+    pub is_asked_for: bool,
+    /// The handler's own. It is committed with every outcome, lasts from run to run, and holds no secret.
+    pub memory: Value,
+    /// The step is cut off then.
+    pub ends_by: Timestamp,
+    /// Texts to mask. A handler adds those that it reads by itself.
+    pub secrets: Vec<String>,
+    pub log: Vec<String>,
+    /// The id of the plan that a person has approved.
+    pub approved_plan: Option<&'a str>,
+    /// Set by [`require_approval`](Self::require_approval) when it holds the run.
+    pub held_plan: Option<Findings>,
+}
+
+static_assertions::assert_not_impl_any!(StepContext<'static>: std::fmt::Debug);
+
+/// One line of a plan that may need approval.
+pub struct Deletion {
+    /// Tells the object from a later one of the same name, which an approval does not cover.
+    pub uid: String,
+    /// Such as `prune PersistentVolumeClaim data`.
+    pub what: String,
+    /// Why a person must approve it. `None` for an object that is only deleted along with such a one.
+    pub risk: Option<String>,
+}
+
+impl Deletion {
+    pub fn of(live: &Value, what: String, risk: Option<String>) -> Self {
+        Self {
+            uid: live["metadata"]["uid"]
+                .as_str()
+                .unwrap_or_default()
+                .to_owned(),
+            what,
+            risk,
+        }
+    }
+
+    fn line(&self) -> String {
+        self.risk.as_ref().map_or_else(
+            || self.what.clone(),
+            |risk| format!("{}: {risk}", self.what),
+        )
+    }
+}
+
+impl StepContext<'_> {
+    /// What the resource has made or found is named after this path, also after a move.
+    pub fn original_path(&self) -> &StatePath {
+        self.former_paths.first().unwrap_or(self.path)
+    }
+
+    pub fn now(&self) -> Timestamp {
+        self.backends.clock.now()
+    }
+
+    pub fn masked(&self, text: &str) -> String {
+        crate::mask::masked_log(text.as_bytes(), &self.secrets)
+    }
+
+    pub fn masked_log(&self) -> String {
+        self.masked(
+            &self
+                .log
+                .iter()
+                .flat_map(|line| [line, "\n"])
+                .collect::<String>(),
+        )
+    }
+
+    /// A memory that cannot be read is no empty one: it may list all that the resource has made.
+    pub fn recall<T: DeserializeOwned + Default>(&self) -> Result<T, Failed> {
+        let unreadable = |_| {
+            Failed::refused(
+                "what its earlier runs remembered cannot be read; upgrade trimtab, or `trimtab forget` it",
+            )
+        };
+        Ok(Option::<T>::deserialize(&self.memory)
+            .map_err(unreadable)?
+            .unwrap_or_default())
+    }
+
+    pub fn remember(&mut self, memory: &impl Serialize) {
+        self.memory = serde_json::json!(memory);
+    }
+
+    /// If so, the rest belongs in another step.
+    pub fn is_late(&self) -> bool {
+        !self.dry_run && self.now() + TIME_FOR_A_CALL > self.ends_by
+    }
+
+    /// Holds the run for `trimtab approve`, unless a person has approved exactly these deletions.
+    pub fn require_approval(&mut self, deletions: &[Deletion]) -> Result<(), Failed> {
+        let mut deletions = Vec::from_iter(deletions);
+        deletions.sort_by_key(|deletion| (deletion.risk.is_none(), &deletion.what, &deletion.uid));
+        let objects = Vec::from_iter(
+            deletions
+                .iter()
+                .map(|deletion| [&deletion.what, &deletion.uid]),
+        );
+        let mut id = canonical::sha256_hex(serde_json::json!(objects).to_string().as_bytes());
+        id.truncate(PLAN_ID_DIGITS);
+        if self.approved_plan == Some(id.as_str()) {
+            return Ok(());
+        }
+        let lines = Vec::from_iter(deletions.iter().map(|deletion| deletion.line()));
+        let shown = lines.iter().take(MOST_PLAN_LINES);
+        let mut summary =
+            Vec::from_iter(shown.map(|line| limits::clip(&self.masked(line), PLAN_LINE_BYTES)));
+        if lines.len() > MOST_PLAN_LINES {
+            summary.push(format!(
+                "and {} more, which `trimtab logs` lists",
+                lines.len() - MOST_PLAN_LINES
+            ));
+        }
+        self.log.extend(
+            lines
+                .iter()
+                .map(|line| format!("with approval, it would {line}")),
+        );
+        self.held_plan = Some(Findings {
+            plan_id: Some(id),
+            summary,
+            ..Findings::default()
+        });
+        let outdated = if self.approved_plan.is_some() {
+            "the approved plan is not this one; "
+        } else {
+            ""
+        };
+        let first = lines.first().map_or("", String::as_str);
+        Err(Failed::held(format!(
+            "{outdated}it needs approval to {first}"
+        )))
+    }
+
+    pub fn holds(&self, lock: &str) -> bool {
+        self.previous
+            .as_ref()
+            .is_some_and(|step| step.lock.as_deref() == Some(lock))
+    }
+
+    /// The purpose of the Job that succeeded just before this step. One that fails ends the run.
+    pub fn finished_job(&self) -> Option<&str> {
+        Some(&self.previous.as_ref()?.job.as_ref()?.purpose)
+    }
+}
+
+#[derive(Default)]
+pub struct Done {
+    pub outputs: Outputs,
+    pub gauges: Vec<Gauge>,
+    pub renew_at: Option<Timestamp>,
+}
+
+pub enum StepOutcome {
+    Done(Done),
+    Next(Next),
+    /// Runs a Job, behind the same fence as a module's, and then takes another step.
+    Job(Box<JobOrder>),
+}
+
+impl StepOutcome {
+    /// With outputs that are not sensitive.
+    pub fn done<const N: usize>(outputs: [(&str, Value); N]) -> Self {
+        let outputs = outputs.into_iter().map(|(name, value)| {
+            (
+                name.to_owned(),
+                Output {
+                    value,
+                    sensitive: false,
+                },
+            )
+        });
+        Self::Done(Done {
+            outputs: outputs.collect(),
+            ..Done::default()
+        })
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum StepWait {
+    None,
+    /// Looks thin out as the step ages, to one in this long.
+    Polling(Duration),
+    Until(Timestamp),
+}
+
+pub struct Next {
+    pub label: String,
+    pub pause: StepWait,
+    /// Nothing is under way, so the time does not count against the timeout.
+    pub is_waiting: bool,
+    pub lock: Option<String>,
+}
+
+impl Next {
+    pub fn at_once(label: impl Into<String>) -> Self {
+        Self {
+            label: label.into(),
+            pause: StepWait::None,
+            is_waiting: false,
+            lock: None,
+        }
+    }
+
+    pub fn polling(label: impl Into<String>, longest: Duration) -> Self {
+        Self {
+            pause: StepWait::Polling(longest),
+            ..Self::at_once(label)
+        }
+    }
+
+    pub fn until(label: impl Into<String>, at: Timestamp) -> Self {
+        Self {
+            pause: StepWait::Until(at),
+            ..Self::at_once(label)
+        }
+        .waiting()
+    }
+
+    pub fn waiting(self) -> Self {
+        Self {
+            is_waiting: true,
+            ..self
+        }
+    }
+
+    pub fn is_timed(&self) -> bool {
+        self.pause != StepWait::None
+    }
+
+    /// `now` is within a step that got its label at `since`.
+    pub fn time(&self, since: Timestamp, now: Timestamp) -> Option<Timestamp> {
+        match self.pause {
+            StepWait::None => None,
+            StepWait::Polling(longest) => Some(
+                now + (now.since(since) / 4)
+                    .max(Duration::from_secs(1))
+                    .min(longest),
+            ),
+            StepWait::Until(at) => Some(at),
+        }
+    }
+}
+
+impl From<Next> for StepOutcome {
+    fn from(next: Next) -> Self {
+        Self::Next(next)
+    }
+}
+
+/// It has no `Debug`, since `input` holds secrets.
+pub struct JobOrder {
+    pub label: String,
+    pub lock: Option<String>,
+    /// A word. A run has at most one Job for each.
+    pub purpose: &'static str,
+    /// With its references unresolved.
+    pub connection: Value,
+    pub namespace: String,
+    /// Gives the Pod's spec, from the name of the Job's input Secret. Its last container is `job`.
+    pub pod: Box<dyn Fn(&str) -> Value + Send + Sync>,
+    pub input: BTreeMap<String, String>,
+}
+
+static_assertions::assert_not_impl_any!(JobOrder: std::fmt::Debug);

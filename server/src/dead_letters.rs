@@ -1,0 +1,116 @@
+//! Dead letters by cause, and their redrive.
+
+use std::num::NonZeroU16;
+
+use axum::Json;
+use axum::extract::State;
+use serde::{Deserialize, Serialize};
+use trimtab_backends::Backends;
+use trimtab_fleet::actions::dead_letters::{self, DEFAULT_RATE, Selection};
+use trimtab_fleet::{FleetError, Result};
+use utoipa::ToSchema;
+
+use crate::actor::Signed;
+use crate::app::App;
+use crate::dead_letter_summary::DeadLetterSummary;
+use crate::error::ApiError;
+use crate::operate::audited;
+
+/// A listing hides the letters from `trimtab dlq` while it lasts, so it is made seldom.
+const REST_PER_LISTING: u32 = 30;
+
+/// The 100 largest groups of dead letters, with 20 letters of each
+#[utoipa::path(
+    get,
+    path = "/dead-letters",
+    operation_id = "listDeadLetters",
+    responses((status = 200, description = "OK", body = DeadLetterSummary)),
+)]
+pub(crate) async fn list(State(app): State<App>) -> Result<Json<DeadLetterSummary>, ApiError> {
+    let reader = app.clone();
+    let read = async move {
+        let _turn = reader.dead_letters.turn.lock().await;
+        let listing = dead_letters::list(&reader.backends, &Selection::default()).await?;
+        Ok::<_, FleetError>(DeadLetterSummary::of(&listing, reader.backends.clock.now()))
+    };
+    let summary = app.dead_letters.listing.get(REST_PER_LISTING, read).await?;
+    Ok(Json(DeadLetterSummary::clone(&summary)))
+}
+
+/// Give exactly one of `group` and `ids`. There is no way to say "all".
+#[derive(Debug, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Which {
+    /// A group's cause, whole.
+    group: Option<String>,
+    ids: Option<Vec<String>>,
+    /// Letters a second.
+    #[schema(value_type = Option<u16>, minimum = 1, default = 50)]
+    rate: Option<NonZeroU16>,
+}
+
+type SignedWhich = Signed<Which>;
+
+#[derive(Debug, Serialize, ToSchema)]
+pub(crate) struct Redriven {
+    redriven: usize,
+    /// The group's resolved letters, which are removed and not sent.
+    removed: usize,
+}
+
+/// Send dead letters back to the queue
+#[utoipa::path(
+    post,
+    path = "/dead-letters/redrive",
+    operation_id = "redrive",
+    request_body = SignedWhich,
+    responses((status = 200, description = "OK", body = Redriven)),
+)]
+pub(crate) async fn redrive(
+    State(app): State<App>,
+    Signed(which, who): SignedWhich,
+) -> Result<Json<Redriven>, ApiError> {
+    if which.group.is_some() == which.ids.is_some() {
+        return Err(ApiError::Invalid("give either `group` or `ids`".to_owned()));
+    }
+    let desk = &app.dead_letters;
+    let _turn = desk.turn.lock().await;
+    let outcome = audited(
+        &app,
+        format!("redrive {which:?}"),
+        &who,
+        settle(&app.backends, which),
+    )
+    .await;
+    desk.listing.discard();
+    outcome.map(Json)
+}
+
+async fn settle(backends: &Backends, Which { group, ids, rate }: Which) -> Result<Redriven> {
+    let selection = Selection {
+        ids: ids.unwrap_or_default(),
+        group,
+        ..Selection::default()
+    };
+    let rate = rate.map_or(DEFAULT_RATE, |rate| rate.get().into());
+    // A selection with neither would be every letter.
+    let letters = match selection.ids.is_empty() && selection.group.is_none() {
+        true => Vec::new(),
+        false => {
+            dead_letters::redrive(backends, &selection, rate)
+                .await?
+                .letters
+        }
+    };
+    if letters.is_empty() {
+        return Err(FleetError::NotFound("no dead letter matches".to_owned()));
+    }
+    let redriven = letters
+        .iter()
+        .filter(|letter| selection.sends(letter))
+        .count();
+    Ok(Redriven {
+        redriven,
+        removed: letters.len() - redriven,
+    })
+}

@@ -1,0 +1,45 @@
+//! One reading of the table, shared by all who look.
+
+use std::sync::Arc;
+
+use trimtab_backends::Store;
+use trimtab_fleet::view::{Scope, View};
+
+use crate::shared_reading::{ReadingFailed, SharedReading};
+
+/// It reads nothing while no one looks.
+pub(crate) struct FleetCache {
+    store: Arc<dyn Store>,
+    /// A reading serves for this many times as long as it took, so a large table is read less often.
+    rest_per_scan: u32,
+    reading: SharedReading<View>,
+}
+
+impl FleetCache {
+    pub(crate) fn new(store: Arc<dyn Store>, rest_per_scan: u32) -> Self {
+        Self {
+            store,
+            rest_per_scan,
+            reading: SharedReading::default(),
+        }
+    }
+
+    /// The same readings, for a viewer who needs them more or less fresh.
+    pub(crate) fn with_rest(&self, rest_per_scan: u32) -> Self {
+        Self {
+            store: self.store.clone(),
+            rest_per_scan,
+            reading: self.reading.clone(),
+        }
+    }
+
+    pub(crate) async fn view(&self) -> Result<Arc<View>, ReadingFailed> {
+        let store = self.store.clone();
+        let scan = async move { View::load(&*store, &Scope::All).await };
+        self.reading.get(self.rest_per_scan, scan).await
+    }
+
+    pub(crate) fn discard(&self) {
+        self.reading.discard();
+    }
+}

@@ -1,0 +1,82 @@
+//! A worker's `--listen`: health, readiness and metrics.
+
+use std::sync::Arc;
+
+use axum::Router;
+use axum::extract::State;
+use axum::http::{StatusCode, header};
+use axum::response::IntoResponse;
+use axum::routing::get;
+use prometheus_client::registry::Registry;
+use trimtab_backends::{Backends, Queue};
+
+use crate::error::ListenError;
+use crate::fleet_cache::FleetCache;
+use crate::metrics;
+
+/// What a worker says of itself.
+pub trait WorkerHealth: Send + Sync {
+    /// Why the worker is not ready, if it is not.
+    fn unready(&self) -> Option<&'static str>;
+
+    /// The worker's own metrics.
+    fn registry(&self) -> &Registry;
+}
+
+struct Sources {
+    worker: Arc<dyn WorkerHealth>,
+    fleet: FleetCache,
+    queue: Arc<dyn Queue>,
+    qontract_metrics: bool,
+}
+
+/// It serves until the process ends.
+pub async fn start(
+    address: &str,
+    worker: Arc<dyn WorkerHealth>,
+    backends: &Backends,
+    qontract_metrics: bool,
+) -> Result<(), ListenError> {
+    let listener = crate::http::bind(address, address).await?;
+    let routes = Router::new()
+        .route("/healthz", get("ok\n"))
+        .route("/readyz", get(readiness))
+        .route("/metrics", get(scrape));
+    let sources = Arc::new(Sources {
+        worker,
+        queue: backends.queue.clone(),
+        fleet: FleetCache::new(backends.store.clone(), metrics::REST_PER_SCAN),
+        qontract_metrics,
+    });
+    tokio::spawn(crate::http::serve(
+        listener,
+        routes.with_state(sources),
+        std::future::pending(),
+    ));
+    Ok(())
+}
+
+async fn readiness(State(sources): State<Arc<Sources>>) -> (StatusCode, String) {
+    match sources.worker.unready() {
+        None => (StatusCode::OK, "ok\n".to_owned()),
+        Some(cause) => (StatusCode::SERVICE_UNAVAILABLE, format!("{cause}\n")),
+    }
+}
+
+async fn scrape(State(sources): State<Arc<Sources>>) -> impl IntoResponse {
+    let of_queue = metrics::of_queue(&*sources.queue).await;
+    // The worker's own series matter most when the store is down.
+    let view = if sources.worker.unready().is_none() {
+        sources.fleet.view().await.ok()
+    } else {
+        None
+    };
+    (
+        [(header::CONTENT_TYPE, metrics::CONTENT_TYPE)],
+        metrics::text(
+            &[sources.worker.registry(), &of_queue],
+            view.as_deref(),
+            sources.qontract_metrics,
+        ),
+    )
+}

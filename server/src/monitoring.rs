@@ -1,0 +1,44 @@
+//! `/readyz` and `/metrics`.
+
+use std::time::Duration;
+
+use axum::extract::State;
+use axum::http::{StatusCode, header};
+use axum::response::IntoResponse;
+use trimtab_schemas::StatePath;
+
+use crate::app::App;
+use crate::error::ApiError;
+use crate::metrics;
+
+const PROBE_TIME: Duration = Duration::from_secs(5);
+const REST_PER_PROBE: u32 = 1;
+
+/// It needs no token, so it does not say the cause, and all who ask share one read.
+pub(crate) async fn readiness(State(app): State<App>) -> (StatusCode, &'static str) {
+    let store = app.backends.store.clone();
+    let probe = async move {
+        let any_path: StatePath = "trimtab/serve/probe/readiness".parse()?;
+        tokio::time::timeout(PROBE_TIME, store.get(&any_path)).await??;
+        Ok::<_, Box<dyn std::error::Error + Send + Sync>>(())
+    };
+    match app.readiness.get(REST_PER_PROBE, probe).await {
+        Ok(_) => (StatusCode::OK, "ok\n"),
+        Err(error) => {
+            tracing::warn!(%error, "not ready");
+            (
+                StatusCode::SERVICE_UNAVAILABLE,
+                "the store does not answer\n",
+            )
+        }
+    }
+}
+
+pub(crate) async fn scrape(State(app): State<App>) -> Result<impl IntoResponse, ApiError> {
+    let of_queue = metrics::of_queue(&*app.backends.queue).await;
+    let view = app.fleet.with_rest(metrics::REST_PER_SCAN).view().await?;
+    Ok((
+        [(header::CONTENT_TYPE, metrics::CONTENT_TYPE)],
+        metrics::text(&[&of_queue], Some(&view), app.qontract_metrics),
+    ))
+}

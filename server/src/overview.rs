@@ -1,0 +1,184 @@
+//! `/overview` and `/plans`: the fleet in a few kilobytes, whatever its size.
+
+use std::collections::BTreeMap;
+
+use axum::Json;
+use axum::extract::State;
+use serde::Serialize;
+use trimtab_engine::Phase;
+use trimtab_fleet::causes::{self, Group};
+use trimtab_fleet::rows::{PhaseName, ReasonCodeName};
+use trimtab_fleet::view::Entry;
+use trimtab_schemas::{StatePath, Timestamp};
+use utoipa::ToSchema;
+
+use crate::app::App;
+use crate::error::ApiError;
+
+const MOST_PROBLEMS: usize = 20;
+const MOST_UNREADABLE: usize = 20;
+const MOST_PLANS: usize = 200;
+
+/// The phases that may need a person, causes before their effects.
+pub(crate) const TROUBLE: [Phase; 5] = [
+    Phase::Parked,
+    Phase::Held,
+    Phase::Retrying,
+    Phase::Blocked,
+    Phase::Orphaned,
+];
+
+#[derive(Debug, Serialize, ToSchema)]
+pub(crate) struct Overview {
+    store: String,
+    #[schema(value_type = String, format = DateTime)]
+    read_at: Timestamp,
+    total: usize,
+    phases: PhaseCounts,
+    accounts: Vec<AccountCounts>,
+    /// The 20 worst groups of resources that have one root cause.
+    problems: Vec<Problem>,
+    /// The number of groups that `problems` leaves out.
+    more_problems: usize,
+    held_plans: usize,
+    /// The first 20 rows that this version cannot read.
+    unreadable: Vec<String>,
+}
+
+/// The number of resources in each phase. A phase with none is left out.
+#[derive(Debug, Serialize, ToSchema)]
+struct PhaseCounts(BTreeMap<String, usize>);
+
+#[derive(Debug, Serialize, ToSchema)]
+struct AccountCounts {
+    account: String,
+    total: usize,
+    phases: PhaseCounts,
+}
+
+#[derive(Debug, Serialize, ToSchema)]
+struct Problem {
+    phase: PhaseName,
+    reason: String,
+    reason_code: ReasonCodeName,
+    /// The resource that the whole group waits for, directly or through others.
+    #[schema(value_type = Option<String>)]
+    behind: Option<StatePath>,
+    count: usize,
+    #[schema(value_type = String)]
+    example: StatePath,
+}
+
+#[derive(Debug, Serialize, ToSchema)]
+pub(crate) struct HeldPlan {
+    #[schema(value_type = String)]
+    path: StatePath,
+    reason: String,
+    plan_id: String,
+    plan: Vec<String>,
+    #[schema(value_type = Option<String>, format = DateTime)]
+    held_at: Option<Timestamp>,
+}
+
+/// Counts by phase and account, and the commonest problems
+#[utoipa::path(
+    get,
+    path = "/overview",
+    operation_id = "getOverview",
+    responses((status = 200, description = "OK", body = Overview)),
+)]
+pub(crate) async fn overview(State(app): State<App>) -> Result<Json<Overview>, ApiError> {
+    let view = app.fleet.view().await?;
+    let mut accounts: BTreeMap<_, Vec<&Entry>> = BTreeMap::new();
+    for entry in &view.entries {
+        accounts
+            .entry(entry.record.path.account())
+            .or_default()
+            .push(entry);
+    }
+    let account = |(name, entries): (trimtab_schemas::AccountName, Vec<&Entry>)| AccountCounts {
+        account: name.to_string(),
+        total: entries.len(),
+        phases: count_phases(entries),
+    };
+    let unreadable = view
+        .unreadable
+        .iter()
+        .take(MOST_UNREADABLE)
+        .map(ToString::to_string);
+    let (problems, more_problems) = problems(&view.entries);
+    Ok(Json(Overview {
+        store: app.backends.store.name().to_string(),
+        read_at: view.now,
+        total: view.entries.len(),
+        phases: count_phases(&view.entries),
+        accounts: accounts.into_iter().map(account).collect(),
+        problems,
+        more_problems,
+        held_plans: held(&view.entries).count(),
+        unreadable: unreadable.collect(),
+    }))
+}
+
+fn count_phases<'a>(entries: impl IntoIterator<Item = &'a Entry>) -> PhaseCounts {
+    let mut counts = BTreeMap::<Phase, usize>::new();
+    for entry in entries {
+        *counts.entry(entry.status.phase).or_default() += 1;
+    }
+    PhaseCounts(
+        counts
+            .into_iter()
+            .map(|(phase, count)| (phase.to_string(), count))
+            .collect(),
+    )
+}
+
+/// The worst groups of resources with one reason, and how many groups are left out.
+fn problems(entries: &[Entry]) -> (Vec<Problem>, usize) {
+    let mut groups = causes::by_reason(
+        entries
+            .iter()
+            .filter(|entry| TROUBLE.contains(&entry.status.phase)),
+    );
+    groups.sort_by_key(|group| TROUBLE.iter().position(|phase| *phase == group.phase));
+    let row = |group: &Group<'_>| Problem {
+        phase: PhaseName(group.phase),
+        reason: group.reason.clone(),
+        reason_code: ReasonCodeName(group.code),
+        behind: group.behind.cloned(),
+        count: group.paths.len(),
+        example: group.paths[0].clone(),
+    };
+    (
+        groups.iter().take(MOST_PROBLEMS).map(row).collect(),
+        groups.len().saturating_sub(MOST_PROBLEMS),
+    )
+}
+
+fn held(entries: &[Entry]) -> impl Iterator<Item = (&Entry, &str)> {
+    let held = entries
+        .iter()
+        .filter(|entry| entry.status.phase == Phase::Held);
+    held.filter_map(|entry| Some((entry, trimtab_engine::held_plan(&entry.record)?)))
+}
+
+/// The first 200 plans that wait for approval
+#[utoipa::path(
+    get,
+    path = "/plans",
+    operation_id = "listPlans",
+    responses((status = 200, description = "OK", body = Vec<HeldPlan>)),
+)]
+pub(crate) async fn plans(State(app): State<App>) -> Result<Json<Vec<HeldPlan>>, ApiError> {
+    let view = app.fleet.view().await?;
+    let row = |(Entry { record, status }, id): (&Entry, &str)| HeldPlan {
+        path: record.path.clone(),
+        reason: status.reason.clone(),
+        plan_id: id.to_owned(),
+        plan: trimtab_fleet::explain::plan_summary(record).to_vec(),
+        held_at: record.observed.ended_at,
+    };
+    Ok(Json(
+        held(&view.entries).take(MOST_PLANS).map(row).collect(),
+    ))
+}

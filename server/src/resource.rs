@@ -1,0 +1,139 @@
+//! One resource, read by key: what `why`, `history`, `logs` and `outputs` give.
+
+use axum::Json;
+use axum::extract::State;
+use axum::response::{IntoResponse, Response};
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+use trimtab_backends::store::{history, records};
+use trimtab_fleet::explain::explain;
+use trimtab_fleet::history::ended_run;
+use trimtab_fleet::outputs::output_values;
+use trimtab_fleet::rows::{HistoryRow, WhyRow};
+use trimtab_schemas::{Id, StatePath};
+use utoipa::{IntoParams, ToSchema};
+
+use crate::app::App;
+use crate::error::ApiError;
+use crate::input::{self, Parameters, PathSegments, ResourcePath};
+
+const USUAL_ENTRIES: usize = 50;
+const MOST_ENTRIES: usize = 1000;
+
+pub(crate) fn missing(path: &StatePath) -> ApiError {
+    ApiError::NotFound(format!("there is no resource {path}"))
+}
+
+/// What `trimtab why` gives
+#[utoipa::path(
+    get,
+    path = "/resources/{provider}/{account}/{type}/{identifier}",
+    operation_id = "getResource",
+    params(PathSegments),
+    responses((status = 200, description = "OK", body = WhyRow)),
+)]
+pub(crate) async fn detail(
+    State(app): State<App>,
+    ResourcePath(path): ResourcePath,
+) -> Result<Response, ApiError> {
+    let explanation = explain(&*app.backends.store, &path).await?;
+    Ok(Json(WhyRow::from(&explanation.ok_or_else(|| missing(&path))?)).into_response())
+}
+
+#[derive(Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub(crate) struct HowMany {
+    /// The most entries to give.
+    #[param(minimum = 1, maximum = 1000, default = 50)]
+    limit: Option<usize>,
+}
+
+/// What has happened to a resource, newest first, even if its record is gone
+#[utoipa::path(
+    get,
+    path = "/resources/{provider}/{account}/{type}/{identifier}/history",
+    operation_id = "getHistory",
+    params(PathSegments, HowMany),
+    responses((status = 200, description = "OK", body = Vec<HistoryRow>)),
+)]
+pub(crate) async fn history(
+    State(app): State<App>,
+    ResourcePath(path): ResourcePath,
+    Parameters(HowMany { limit }): Parameters<HowMany>,
+) -> Result<Json<Vec<HistoryRow>>, ApiError> {
+    let store = &*app.backends.store;
+    let entries = history::list(
+        store,
+        &path,
+        input::limit(limit, USUAL_ENTRIES, MOST_ENTRIES)?,
+    )
+    .await?;
+    if entries.is_empty() && store.get(&path).await?.is_none() {
+        return Err(missing(&path));
+    }
+    Ok(Json(entries.into_iter().map(HistoryRow::from).collect()))
+}
+
+#[derive(Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub(crate) struct WhichRun {
+    /// A run from the history; by default, the latest that has ended.
+    #[param(value_type = Option<String>)]
+    run: Option<Id>,
+}
+
+#[derive(Debug, Serialize, ToSchema)]
+pub(crate) struct RunLog {
+    #[schema(value_type = String)]
+    run_id: Id,
+    log: String,
+}
+
+/// The log of a run that has ended
+#[utoipa::path(
+    get,
+    path = "/resources/{provider}/{account}/{type}/{identifier}/logs",
+    operation_id = "getLog",
+    params(PathSegments, WhichRun),
+    responses((status = 200, description = "OK", body = RunLog)),
+)]
+pub(crate) async fn logs(
+    State(app): State<App>,
+    ResourcePath(path): ResourcePath,
+    Parameters(WhichRun { run }): Parameters<WhichRun>,
+) -> Result<Json<RunLog>, ApiError> {
+    let store = &*app.backends.store;
+    let entry = ended_run(store, &path, run).await?;
+    let entry =
+        entry.ok_or_else(|| ApiError::NotFound(format!("no such run of {path} has ended")))?;
+    Ok(Json(RunLog {
+        run_id: entry.id,
+        log: history::log(store, &path, &entry).await?,
+    }))
+}
+
+/// Outputs by name, with `<sensitive>` in place of each sensitive value
+#[utoipa::path(
+    get,
+    path = "/resources/{provider}/{account}/{type}/{identifier}/outputs",
+    operation_id = "getOutputs",
+    params(PathSegments),
+    responses((status = 200, description = "OK", body = Object)),
+)]
+pub(crate) async fn outputs(
+    State(app): State<App>,
+    ResourcePath(path): ResourcePath,
+) -> Result<Json<Map<String, Value>>, ApiError> {
+    let store = &*app.backends.store;
+    match records::get(store, &path)
+        .await?
+        .ok_or_else(|| missing(&path))?
+        .observed
+        .success
+    {
+        Some(success) => Ok(Json(output_values(&success, store, None).await?)),
+        None => Ok(Json(Map::new())),
+    }
+}

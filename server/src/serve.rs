@@ -1,0 +1,78 @@
+//! The life of `trimtab serve`: checks its settings, listens, and finishes its requests when asked to stop.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::FutureExt;
+use tokio::net::lookup_host;
+use trimtab_backends::Backends;
+
+use crate::access::{Access, AllowedHost, TOKEN_VARIABLE};
+use crate::app::Sources;
+use crate::error::{ListenError, SettingError};
+use crate::fleet_cache::FleetCache;
+use crate::{http, routes};
+
+/// While anyone watches, the table is being read for about a tenth of the time.
+const REST_PER_SCAN: u32 = 10;
+/// For requests that are under way at SIGTERM.
+const TIME_TO_FINISH: Duration = Duration::from_secs(20);
+
+/// Settings that have been checked. Nothing listens until [`run`](Self::run).
+pub struct Server {
+    listen: String,
+    addresses: Vec<SocketAddr>,
+    access: Access,
+}
+
+impl Server {
+    /// Checks the values of `--listen` and `--allowed-hosts`, and the API token in the environment.
+    pub async fn new(listen: &str, allowed_hosts: &[String]) -> Result<Self, SettingError> {
+        let addresses: Vec<SocketAddr> = lookup_host(listen)
+            .await
+            .map_err(|error| SettingError(format!("--listen {listen}: {error}")))?
+            .collect();
+        let hosts = allowed_hosts.iter().filter(|name| !name.trim().is_empty());
+        let hosts = hosts
+            .map(|name| AllowedHost::parse(name))
+            .collect::<Result<_, _>>()?;
+        let token = std::env::var_os(TOKEN_VARIABLE);
+        let access = Access::new(
+            token
+                .as_ref()
+                .map(|token| token.to_string_lossy())
+                .as_deref(),
+            hosts,
+            &addresses,
+        )?;
+        Ok(Self {
+            listen: listen.to_owned(),
+            addresses,
+            access,
+        })
+    }
+
+    /// Serves until `stop` completes.
+    pub async fn run(
+        self,
+        backends: Backends,
+        qontract_metrics: bool,
+        stop: impl Future<Output = ()>,
+    ) -> Result<(), ListenError> {
+        let stop = stop.shared();
+        let app = Arc::new(Sources {
+            fleet: FleetCache::new(backends.store.clone(), REST_PER_SCAN),
+            dead_letters: Default::default(),
+            readiness: Default::default(),
+            qontract_metrics,
+            backends,
+        });
+        let listener = http::bind(&self.listen, &self.addresses[..]).await?;
+        tokio::select! {
+            () = http::serve(listener, routes::all(app, self.access), stop.clone()) => {}
+            () = stop.then(|()| tokio::time::sleep(TIME_TO_FINISH)) => tracing::warn!("some requests were cut off"),
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,90 @@
+//! Reconciles resources that this worker learns of without a message: a run has ended, or a place in a line has come.
+
+use std::sync::Arc;
+
+use futures::future::join_all;
+use tokio::sync::mpsc;
+use tracing::{Instrument, error_span, warn};
+use trimtab_schemas::{Lane, RecordError, StatePath};
+
+use crate::error::Result;
+use crate::process_limiter::{ProcessKind, ProcessPermit};
+use crate::reconcile::{PathHold, reconcile, reconcile_with_permit};
+use crate::worker::Worker;
+
+pub(crate) async fn record_endings(
+    worker: &Arc<Worker>,
+    lane: Lane,
+    endings: &mut mpsc::Receiver<StatePath>,
+) {
+    while let Some(path) = endings.recv().await {
+        wake_here(worker, lane, path, None).await;
+    }
+}
+
+pub(crate) async fn serve_lines(worker: &Arc<Worker>, lane: Lane) {
+    let serve = |kind| async move {
+        while let Some((path, process_permit)) = worker.limiter.next(kind, lane).await {
+            wake_here(worker, lane, path, Some(process_permit)).await;
+        }
+    };
+    join_all(ProcessKind::ALL.map(serve)).await;
+}
+
+pub(crate) async fn serve_call_lines(worker: &Arc<Worker>) {
+    loop {
+        worker.health.until_up().await;
+        let (permit, own) = (worker.call_lines.next().await, worker.clone());
+        let span = error_span!("wake", path = permit.path.as_str());
+        let wake = async move {
+            // A delivery that read the record before this permit was given must be done with it first.
+            drop(PathHold::take(&own, &permit.path).await);
+            match own.backends.store.get(&permit.path).await {
+                Ok(Some(Ok(record))) => reconcile_with_permit(&own, record, permit).await,
+                Ok(_) => {}
+                Err(error) => {
+                    warn!("{error}; a sweep will try again");
+                    own.health.doubt();
+                }
+            }
+        };
+        worker.tasks.spawn(wake.instrument(span));
+    }
+}
+
+/// The record is due or will be, so after a failure a sweep takes over.
+async fn wake_here(
+    worker: &Arc<Worker>,
+    lane: Lane,
+    path: StatePath,
+    process_permit: Option<ProcessPermit>,
+) {
+    worker.health.until_up().await;
+    let (permit, own) = (
+        worker.local[lane as usize].clone().acquire_owned().await,
+        worker.clone(),
+    );
+    let span = error_span!("wake", path = path.as_str());
+    let wake = async move {
+        if let Err(error) = wake(&own, &path, process_permit).await {
+            warn!("{error}; a sweep will try again");
+            own.health.doubt();
+        }
+        drop(permit);
+    };
+    worker.tasks.spawn(wake.instrument(span));
+}
+
+pub(crate) async fn wake(
+    worker: &Arc<Worker>,
+    path: &StatePath,
+    process_permit: Option<ProcessPermit>,
+) -> Result<()> {
+    let hold = PathHold::take(worker, path).await;
+    match worker.backends.store.get(path).await? {
+        // The watch also sees the Jobs of rows that have not been adopted.
+        Some(Err(row)) if row.cause == RecordError::Foreign => Ok(()),
+        Some(row) => reconcile(worker, hold, row?, process_permit).await,
+        None => Ok(()),
+    }
+}
