@@ -1,4 +1,5 @@
-//! The values of `--store`, `--queue` and `--secrets`.
+//! Parses the values of `--store`, `--queue` and `--secrets`, and opens the backends that they
+//! name.
 
 use std::fmt;
 use std::path::{Path, PathBuf};
@@ -11,12 +12,12 @@ use crate::secrets::{FileSecrets, VaultSecrets, VaultSettings};
 use crate::store::{DynamoStore, SqliteStore};
 use crate::{IfMissing, Queue, Result, Secrets, Store};
 
-/// Never quotes the address, which may hold a password.
+/// Why an address is invalid. The text never quotes the address, which may hold a password.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{0}")]
 pub struct AddressError(pub(crate) &'static str);
 
-/// Relative files are taken from `base`.
+/// Resolves `file` against `base`, and removes each `..` that does not follow a symbolic link.
 fn file_in(base: &Path, file: &str) -> Result<PathBuf, AddressError> {
     if file.is_empty() {
         return Err(AddressError("the file name is missing"));
@@ -106,7 +107,7 @@ impl QueueAddress {
         }
     }
 
-    /// Connects lazily, so a worker can start while its broker is down.
+    /// Opens the queue. A broker is connected to lazily, so a worker can start while it is down.
     pub async fn open(&self, if_missing: IfMissing) -> Result<Arc<dyn Queue>> {
         Ok(match self {
             Self::Sqs(name) => Arc::new(SqsQueue::open(name).await?),
@@ -119,7 +120,7 @@ impl QueueAddress {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum SecretsAddress {
     File(PathBuf),
-    /// Without a mount, each path starts with its own.
+    /// Vault, with its mount. With `None`, the first segment of each secret's path is the mount.
     Vault(Option<String>),
 }
 

@@ -12,17 +12,19 @@ use trimtab_schemas::RetryPolicy;
 use crate::error::{NOT_INITIALISED, chain};
 use crate::{BackendError, CallError, Result};
 
-/// For the part of a batch that the service left undone.
+/// The retry policy for the part of a batch that the service left undone.
 pub(crate) const PARTIAL_BATCH_RETRY: RetryPolicy = RetryPolicy::from_millis(50, 2000, 8);
 
-/// The SDK's own read timeout is minutes, far longer than a delivery should hang.
+/// Loads the AWS configuration, with short timeouts. The SDK's own read timeout is minutes, far
+/// longer than the handling of a message should hang.
 pub(crate) async fn config(service: &str, attempt_timeout: Duration) -> Result<SdkConfig> {
     let timeouts = TimeoutConfig::builder()
         .connect_timeout(Duration::from_secs(3))
         .operation_attempt_timeout(attempt_timeout)
         .operation_timeout(2 * attempt_timeout)
         .build();
-    // The timeouts bound a reply's body too, so the SDK's own watch on it would only cost time.
+    // The timeouts cover a reply's body too, so the SDK's stalled-stream protection would only cost
+    // time.
     let config = aws_config::defaults(BehaviorVersion::v2026_12_14()).timeout_config(timeouts);
     let config = config
         .stalled_stream_protection(StalledStreamProtectionConfig::disabled())
@@ -38,7 +40,8 @@ pub(crate) async fn config(service: &str, attempt_timeout: Duration) -> Result<S
     }
 }
 
-/// `address`, with the endpoint if the environment overrides it.
+/// Returns the service's name for messages: `address`, and the endpoint if the environment
+/// overrides it.
 pub(crate) fn service_name(address: String, endpoint_variable: &str) -> String {
     let endpoint = [endpoint_variable, "AWS_ENDPOINT_URL"]
         .into_iter()

@@ -1,3 +1,5 @@
+//! The source of the time and of fresh ids.
+
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use trimtab_schemas::{Id, Timestamp};

@@ -10,7 +10,7 @@ pub type Result<T, E = BackendError> = std::result::Result<T, E>;
 
 const TEXT_BYTES: usize = 1000;
 
-/// What went wrong in a call to another system, without what the call was for.
+/// What went wrong in a call to another system. [`BackendError`] adds the service and the action.
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("{text}")]
 pub struct CallError {
@@ -41,7 +41,7 @@ impl CallError {
         Self::new(ErrorClass::NeedsPerson, text)
     }
 
-    /// A passing error whose text is that of `source` and of its own sources.
+    /// Returns a passing (transient) error whose text is that of `source` and of its own sources.
     pub fn of(source: impl Error + Send + Sync + 'static) -> Self {
         Self::of_boxed(Box::new(source))
     }
@@ -54,7 +54,7 @@ impl CallError {
         }
     }
 
-    pub fn with_source(self, source: impl Error + Send + Sync + 'static) -> Self {
+    pub(crate) fn with_source(self, source: impl Error + Send + Sync + 'static) -> Self {
         Self {
             source: Some(Arc::new(source)),
             ..self
@@ -74,7 +74,7 @@ impl CallError {
     }
 }
 
-/// A call to a store, queue or secret store that failed. A write may have landed all the same.
+/// A failed call to a store, queue or secret store. A write may still have taken effect.
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("{service}: cannot {action}: {source}")]
 pub struct BackendError {
@@ -84,7 +84,8 @@ pub struct BackendError {
 }
 
 impl BackendError {
-    /// `service` is shown to people, so it must hold no password. `action` follows "cannot".
+    /// Builds the error "{service}: cannot {action}: {source}". People see `service`, so it must
+    /// hold no password.
     pub fn new(service: &str, action: impl Into<String>, source: CallError) -> Self {
         Self {
             service: service.into(),
@@ -105,7 +106,7 @@ impl BackendError {
 
 pub(crate) const NOT_INITIALISED: &str = "it does not exist; check its name, or run `trimtab init`";
 
-/// An error and its sources on one line, without the repeats.
+/// Formats an error and its sources on one line, leaving out text that repeats.
 pub fn chain(error: &(dyn Error + 'static)) -> String {
     let mut text = error.to_string();
     for source in std::iter::successors(error.source(), |error| (*error).source()).take(8) {

@@ -25,7 +25,8 @@ pub fn parent_of(file: &Path) -> &Path {
         .unwrap_or(Path::new("."))
 }
 
-/// Replaces `file` whole: a reader, or a restart, finds the old content or the new.
+/// Replaces `file` atomically: a reader finds either the old content or the new, even after a
+/// crash.
 pub fn write_durably(file: &Path, content: &[u8]) -> io::Result<()> {
     let dir = parent_of(file);
     let mut draft = tempfile::NamedTempFile::new_in(dir)?;

@@ -1,11 +1,11 @@
-//! Reads an HTTP reply that may be endless.
+//! Reads an HTTP reply with a size limit, because a reply may be endless.
 
 use http_body_util::{BodyExt, LengthLimitError, Limited};
 use trimtab_schemas::limits;
 
 use crate::CallError;
 
-/// The reply's body, or why it cannot be had.
+/// Reads the reply's body. Fails if it is larger than [`limits::REPLY_BYTES`].
 pub async fn body_of(reply: reqwest::Response) -> Result<Vec<u8>, CallError> {
     match Limited::new(reqwest::Body::from(reply), limits::REPLY_BYTES)
         .collect()
@@ -16,7 +16,7 @@ pub async fn body_of(reply: reqwest::Response) -> Result<Vec<u8>, CallError> {
     }
 }
 
-/// The words for an error that came while a reply was being read.
+/// Returns the text for an error that occurred while a reply was being read.
 pub fn explain(error: &(dyn std::error::Error + 'static)) -> String {
     if std::iter::successors(Some(error), |error| error.source())
         .any(|error| error.is::<LengthLimitError>())

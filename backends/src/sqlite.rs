@@ -33,7 +33,8 @@ CREATE TABLE dead_letters (id TEXT PRIMARY KEY, cause TEXT NOT NULL, body BLOB N
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum IfMissing {
     Create,
-    /// For commands that only read, and so must leave nothing behind.
+    /// Use an empty database in memory. This is for commands that only read, and so must leave no
+    /// file behind.
     TreatAsEmpty,
     /// Read it as empty and refuse every write, until another process creates it.
     Await,
@@ -50,7 +51,8 @@ type Failure = Box<dyn std::error::Error + Send + Sync>;
 struct Opened {
     connection: Connection,
     file: PathBuf,
-    /// That of the file which `connection` has open. `None` for an empty database in memory.
+    /// The device and inode of the file that `connection` has open. `None` for an empty database in
+    /// memory.
     identity: Option<(u64, u64)>,
     /// The file does not exist yet, and is opened once it does.
     is_awaited: bool,
@@ -76,7 +78,8 @@ impl Opened {
         })
     }
 
-    /// SQLite would go on writing to a file that has been removed, where no one else would ever read it.
+    /// Runs `work`, after reopening a file that was replaced or has appeared. Fails if the file was
+    /// removed, because SQLite would go on writing to it where no one else could read.
     fn call<T>(
         &mut self,
         work: impl FnOnce(&mut Connection) -> rusqlite::Result<T>,
@@ -136,12 +139,14 @@ impl Database {
     }
 }
 
-/// Takes the write lock up front: a lock that is upgraded later can fail without waiting.
+/// Begins a transaction with the write lock already taken, because upgrading a lock later can fail
+/// without waiting.
 pub(crate) fn begin(connection: &mut Connection) -> rusqlite::Result<rusqlite::Transaction<'_>> {
     connection.transaction_with_behavior(TransactionBehavior::Immediate)
 }
 
-/// Shuts out earlier versions, which would drop what they do not know from each row that they rewrite.
+/// Raises the file's format version. That shuts out earlier versions of trimtab, which would drop
+/// the fields that they do not know from each row that they rewrite.
 pub(crate) fn mark_as_current_format(connection: &Connection) -> rusqlite::Result<()> {
     if connection
         .prepare_cached("PRAGMA user_version")?
@@ -184,7 +189,8 @@ fn connect(file: &Path, is_in_memory: bool) -> Result<Connection, Failure> {
     Ok(connection)
 }
 
-/// The switch ignores the busy timeout, and processes that start together all try it.
+/// Switches to write-ahead logging, with retries. The switch ignores the busy timeout, and
+/// processes that start together all try it at once.
 fn use_write_ahead_log(connection: &Connection) -> rusqlite::Result<()> {
     let switch = || connection.pragma_update(None, "journal_mode", "WAL");
     for _ in 0..200 {

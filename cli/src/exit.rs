@@ -1,6 +1,6 @@
 //! How a command ends.
 
-/// Whether a command that ran to its end found all well. It has said why not.
+/// The result of a command that ran to its end. On `Failure`, the command has already printed why.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Exit {
     Success,
@@ -17,7 +17,7 @@ impl Exit {
     }
 }
 
-/// Ends in exit code 2.
+/// A wrong flag or setting. It makes the process exit with code 2.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 pub(crate) struct UsageError(pub(crate) String);

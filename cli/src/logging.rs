@@ -13,7 +13,7 @@ pub(crate) fn init(cli: &Cli) {
     let asked = ["TRIMTAB_LOG", "RUST_LOG"]
         .into_iter()
         .find_map(|name| std::env::var(name).ok());
-    // Other commands tell their own story.
+    // Only `worker` and `serve` log at `info`. The other commands print their own progress.
     let level = asked.unwrap_or_else(|| {
         if matches!(cli.command, Command::Worker(_) | Command::Serve(_)) {
             "info"
@@ -31,7 +31,8 @@ pub(crate) fn init(cli: &Cli) {
         .with_env_filter(EnvFilter::new(filter))
         .with_writer(|| BesideProgress)
         .with_target(false);
-    // Libraries log requests and replies, secrets included, and some do so even in warnings. No filter turns them on.
+    // Libraries log requests and replies, secrets included, and some do so even in warnings. So
+    // their logs are dropped, whatever filter the user sets.
     let only_ours = filter_fn(|metadata| metadata.target().starts_with("trimtab"));
     match cli.global.log_format {
         LogFormat::Text => logs
@@ -49,6 +50,7 @@ pub(crate) fn init(cli: &Cli) {
     }
 }
 
+/// Writes log lines to standard error without garbling the live progress list.
 struct BesideProgress;
 
 impl Write for BesideProgress {

@@ -1,4 +1,13 @@
-//! The `trimtab` binary: wiring and presentation only.
+//! The `trimtab` binary. It parses the command line, calls the other crates and prints the results.
+//!
+//! Start at `commands::dispatch`, which maps each command to the function that carries it out.
+//!
+//! - `args` defines the commands, the flags and their `--help` texts.
+//! - `settings` turns the global flags into a store, a queue and a secret store. `home` finds the
+//!   `.trimtab` folder, and `registry` lists the built-in types.
+//! - `output`, `progress`, `summary` and `logging` write to the terminal.
+//! - `watch` notices edits for `up --watch`. It and `home` learn about git from `repository`.
+//! - `signals` and `exit` say when a command stops, and with which exit code.
 
 mod args;
 mod commands;
@@ -20,12 +29,14 @@ use std::process::ExitCode;
 use crate::args::Cli;
 use crate::exit::{Exit, UsageError};
 
-/// The AWS SDK allocates so much that the system's allocator takes a fifth of a worker's time.
+/// mimalloc replaces the system's allocator, which would take a fifth of a worker's time because
+/// the AWS SDK allocates so much.
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() -> ExitCode {
-    // A run waits for its supervisor to start, so that skips the runtime and the parser.
+    // A supervisor skips the async runtime and the argument parser, because a run is waiting for it
+    // to start.
     if std::env::args_os()
         .nth(1)
         .is_some_and(|first| first == trimtab_worker::SUPERVISE_ARGUMENT)
@@ -52,7 +63,7 @@ fn run(cli: Cli) -> anyhow::Result<Exit> {
         .enable_all()
         .build()?;
     let exit = runtime.block_on(commands::dispatch(cli));
-    // A blocking call that is stuck on a dead disk must not keep the process.
+    // A blocking call that is stuck on a dead disk must not keep the process from exiting.
     runtime.shutdown_timeout(std::time::Duration::from_secs(2));
     exit
 }

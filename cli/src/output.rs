@@ -1,4 +1,4 @@
-//! Results go to standard output, and all else to standard error.
+//! Printing. Results go to standard output, and everything else to standard error.
 
 use std::fmt::Display;
 use std::io::{self, Write};
@@ -11,10 +11,11 @@ use serde::Serialize;
 use trimtab_engine::Phase;
 use trimtab_schemas::{Interval, Timestamp};
 
-/// The live part of the terminal, which other writing must step around.
+/// The live progress list on the terminal. Other output must suspend it while writing.
 pub(crate) static LIVE: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
 
-/// A reader that has had enough, such as `head`, is no failure. A full disk is.
+/// Writes to standard output. A closed pipe, as after `head`, is ignored. Any other error, such as
+/// a full disk, ends the process with code 1.
 pub(crate) fn raw(bytes: &[u8]) {
     let written = LIVE.suspend(|| {
         io::stdout()
@@ -58,12 +59,14 @@ pub(crate) fn error(text: impl Display) {
     ));
 }
 
-/// Text from modules and messages, on one line and unable to drive the terminal.
+/// Removes escape codes and control characters, so that text from a module or a message stays on
+/// one line and cannot control the terminal.
 pub(crate) fn plain(text: impl Display) -> String {
     console::strip_ansi_codes(&text.to_string()).replace(char::is_control, " ")
 }
 
-/// Aligns cells, which must be [`plain`] or our own. An empty header is left out.
+/// Prints aligned columns. Cells must be trimtab's own text or have gone through [`plain`]. A
+/// header of only empty titles is left out.
 pub(crate) fn table<const N: usize>(
     header: [&str; N],
     rows: impl IntoIterator<Item = [String; N]>,
@@ -106,7 +109,8 @@ pub(crate) fn counted(count: usize, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
-/// To the precision that a person wants.
+/// Formats a duration: to a tenth of a second under 10 seconds, to a second under an hour, and
+/// otherwise to a minute.
 pub(crate) fn length(length: Duration) -> String {
     match length.as_secs() {
         0..10 => format!("{:.1}s", length.as_secs_f64()),
@@ -115,6 +119,7 @@ pub(crate) fn length(length: Duration) -> String {
     }
 }
 
+/// Formats a time, followed by how far it is from `now`.
 pub(crate) fn moment(at: Timestamp, now: Timestamp) -> String {
     if at > now {
         format!("{at:.0} (in {})", length(at.since(now)))

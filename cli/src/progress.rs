@@ -1,4 +1,5 @@
-//! Follows resources until they settle: a line for each event, and on a terminal a live list besides.
+//! Follows resources until they settle. It prints a line for each event, and on a terminal also a
+//! live list of the unsettled resources.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::IsTerminal;
@@ -18,6 +19,7 @@ use crate::settings::Settings;
 
 const LIVE_ROWS: usize = 12;
 
+/// The parts of a resource's status that are compared between two reads of the store.
 #[derive(Clone, Copy, PartialEq)]
 struct Seen {
     phase: Phase,
@@ -38,13 +40,14 @@ impl Seen {
     }
 }
 
-/// What has happened while following.
+/// Which resources ran, and how many were deleted, while they were being followed.
 #[derive(Debug, Default)]
 pub(crate) struct Tally {
     pub(crate) ran: BTreeSet<StatePath>,
     pub(crate) deleted: usize,
 }
 
+/// Polls the store for the resources in one scope, and prints what changes.
 pub(crate) struct Follower {
     store: Arc<dyn Store>,
     scope: Scope,
@@ -75,7 +78,7 @@ impl Follower {
         })
     }
 
-    /// Returns when all is settled or the time is up; the view tells which.
+    /// Returns when every resource is settled or `timeout` has passed. `self.view` shows which.
     pub(crate) async fn until_settled(&mut self, timeout: Option<Interval>) {
         let settle = async {
             while !self.view.is_settled() {
@@ -95,10 +98,11 @@ impl Follower {
         }
     }
 
-    /// A store that has answered once is waited for.
+    /// Waits briefly, reads the store again and prints what changed. A failed read is only a
+    /// warning: the store answered at the start, so it is expected to come back.
     pub(crate) async fn look_again(&mut self) {
         self.draw();
-        // A large table is read less often, so that looking does not slow the work.
+        // A large table is read less often, so that polling does not slow the workers.
         tokio::time::sleep(self.pause.max(3 * self.last_read_took)).await;
         let started = Instant::now();
         match View::load(&*self.store, &self.scope).await {
@@ -133,7 +137,8 @@ impl Follower {
             }
         }
         self.tally.deleted += before.len();
-        // A Destroy that was seen to end counts as a deletion, like one that ended between two readings.
+        // A deleted resource counts only as deleted, even if its Destroy was seen to end before its
+        // record was removed.
         self.tally.ran.retain(|path| !before.contains_key(path));
         events.extend(before.keys().map(|path| {
             (

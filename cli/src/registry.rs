@@ -1,4 +1,4 @@
-//! The built-in types of this binary. A new one is one more line here.
+//! The built-in types of this binary. To add a type, register it here.
 
 use std::path::PathBuf;
 

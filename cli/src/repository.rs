@@ -1,10 +1,10 @@
-//! The git repository that a folder is in. It is read from git's files, so git need not be installed. See
-//! gitrepository-layout(5).
+//! Finds the git repository that a folder is in. It reads git's files directly, so git need not be
+//! installed. See gitrepository-layout(5).
 
 use std::fs;
 use std::path::{Path, PathBuf};
 
-/// Git keeps each of these while the working tree is between two commits.
+/// The files and folders that git keeps while the working tree is between two commits.
 const UNFINISHED: [&str; 7] = [
     "index.lock",
     "rebase-merge",
@@ -21,7 +21,7 @@ pub(crate) struct Repository {
     git_dir: PathBuf,
 }
 
-/// The path that `file` holds after `prefix`, which may be relative to the file's folder.
+/// Reads the path that follows `prefix` in `file`. A relative path starts at the file's folder.
 fn path_in(file: &Path, prefix: &str) -> Option<PathBuf> {
     let text = fs::read_to_string(file).ok()?;
     file.parent()?
@@ -31,7 +31,7 @@ fn path_in(file: &Path, prefix: &str) -> Option<PathBuf> {
 }
 
 impl Repository {
-    /// `path` must be absolute.
+    /// The repository that holds `path`, which must be absolute.
     pub(crate) fn around(path: &Path) -> Option<Self> {
         let root = path
             .ancestors()

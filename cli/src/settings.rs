@@ -78,7 +78,8 @@ impl Settings {
             .unwrap_or_else(|| QueueAddress::Sqlite(home.join(DATABASE)));
         let secrets = given("--secrets", global.secrets, &here, SecretsAddress::parse)?;
         Ok(Self {
-            // Whoever can write to a shared store could otherwise run anything on the worker's host.
+            // Whoever can write to a shared store could otherwise run anything on the worker's
+            // host.
             allow_commands: global
                 .allow_commands
                 .unwrap_or(matches!(store, StoreAddress::Sqlite(_))),
@@ -108,7 +109,8 @@ impl Settings {
         self.home.join(home::RUNS)
     }
 
-    /// What must not be read as declarations, should it lie among them.
+    /// trimtab's own files and folders, which must not be read as declarations if they lie in the
+    /// source.
     pub(crate) fn own_files(&self) -> Vec<PathBuf> {
         let secrets = if let SecretsAddress::File(file) = &self.secrets {
             Some(file.clone())
@@ -125,7 +127,8 @@ impl Settings {
         matches!(self.store, StoreAddress::Sqlite(_))
     }
 
-    /// Home holds secrets, so it keeps itself out of git, unless it is a directory of the user's own.
+    /// Creates the home. It holds secrets, so it gets a `.gitignore`, unless it is an existing
+    /// folder that is not named `.trimtab`.
     fn create_home(&self) -> Result<()> {
         let is_ours = !self.home.exists() || self.home.ends_with(home::NAME);
         let ignore = self.home.join(".gitignore");
@@ -148,7 +151,8 @@ impl Settings {
         Ok(self.secrets.open(&VaultSettings::from_environment())?)
     }
 
-    /// For a command that may not create a store, [`IfMissing::Create`] means [`IfMissing::Await`].
+    /// Opens the store, the queue and the secret store. For a command that may not create a store,
+    /// [`IfMissing::Create`] means [`IfMissing::Await`].
     pub(crate) async fn backends(&self, if_missing: IfMissing) -> Result<Backends> {
         let is_refused = if_missing == IfMissing::Create && !self.may_create_store;
         let if_missing = if is_refused {
@@ -169,7 +173,8 @@ impl Settings {
         if let Some(source) = &self.applied_by_default
             && let Err(error) = home::remember(source, &self.home)
         {
-            // The user's directory may be read-only. Searching still finds a home in or around the source.
+            // The user's directory may be read-only. Searching still finds a home in or around the
+            // source.
             tracing::debug!("cannot remember the home of {}: {error}", source.display());
         }
         Ok(Backends {
@@ -188,7 +193,8 @@ impl Settings {
         )))
     }
 
-    /// Reads the declarations in `dir`. That runs nothing, so a wrong setting for runs does not stop it.
+    /// Reads the declarations in `dir`. Reading runs nothing, so it ignores the ROSA settings and
+    /// works even if they are wrong.
     pub(crate) fn read_source(&self, dir: &Path) -> Result<Source, Problem> {
         let registry = builtin_types(Default::default(), self.terraform_home());
         trimtab_producer::load(
@@ -199,7 +205,8 @@ impl Settings {
         )
     }
 
-    /// It also starts listening, if that is asked for.
+    /// Builds a worker's settings. With `--listen`, it also starts the server for health and
+    /// metrics.
     pub(crate) async fn worker(&self, work: &Work, backends: &Backends) -> Result<WorkerSettings> {
         let telemetry = Arc::new(Telemetry::with_tracer(
             Tracer::from_environment().map_err(anyhow::Error::msg)?,
@@ -236,7 +243,7 @@ impl Settings {
     }
 }
 
-/// Who is running this command, for the record.
+/// `USER@HOST` of whoever runs this command, as histories and pauses record it.
 pub(crate) fn operator() -> String {
     let user = ["USER", "LOGNAME"]
         .into_iter()
@@ -248,7 +255,7 @@ pub(crate) fn operator() -> String {
     )
 }
 
-/// Shows a worker's telemetry to the server of its `--listen`.
+/// Gives the `--listen` server a worker's readiness and metrics.
 struct Health(Arc<Telemetry>);
 
 impl trimtab_server::listen::WorkerHealth for Health {

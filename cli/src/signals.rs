@@ -1,3 +1,5 @@
+//! Futures that complete when a signal asks the process to stop.
+
 use std::io;
 
 use tokio::signal::unix::{SignalKind, signal};
@@ -16,7 +18,8 @@ pub(crate) fn stop() -> io::Result<impl Future<Output = ()>> {
     })
 }
 
-/// Like [`stop`], but it also completes when the terminal hangs up, unless `nohup` has turned that off.
+/// Like [`stop`], but it also completes when the terminal hangs up, unless `nohup` has turned that
+/// off.
 pub(crate) fn stop_or_hang_up() -> io::Result<impl Future<Output = ()>> {
     let mut hang_up = (!is_hang_up_ignored())
         .then(|| signal(SignalKind::hangup()))
@@ -30,7 +33,7 @@ pub(crate) fn stop_or_hang_up() -> io::Result<impl Future<Output = ()>> {
     })
 }
 
-/// See `SigIgn` in proc_pid_status(5). SIGHUP is the mask's lowest bit.
+/// Whether this process ignores SIGHUP, which is the lowest bit of `SigIgn` in proc_pid_status(5).
 fn is_hang_up_ignored() -> bool {
     let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
     let mask = status

@@ -1,4 +1,4 @@
-//! How `up`, `wait` and `apply --wait` end.
+//! The summary that `up`, `wait` and `apply --wait` print at their end.
 
 use std::collections::BTreeMap;
 
@@ -11,10 +11,10 @@ use crate::args::Format;
 use crate::output::{self, coloured, plain};
 use crate::progress::Follower;
 
-/// Beyond this, `status` is the better list.
+/// The most unready resources that the summary explains. For more, it points to `status`.
 const MOST_EXPLAINED: usize = 50;
 
-/// Whether all is ready or deleted.
+/// Whether every followed resource is ready or deleted.
 pub(crate) fn all_ready(follower: &Follower) -> bool {
     follower.view.unreadable.is_empty()
         && follower
@@ -102,7 +102,7 @@ fn explain(entry: &Entry) {
     }
     if let Some(id) = trimtab_engine::held_plan(&entry.record) {
         output::line(format_args!(
-            "  read it with `trimtab why {path}`, then `trimtab approve {path} --plan {id}`"
+            "  read the plan with `trimtab why {path}`, then `trimtab approve {path} --plan {id}`"
         ));
     }
     if phase == Phase::Orphaned {

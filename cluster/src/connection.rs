@@ -40,7 +40,8 @@ fn text_of(value: Option<&EnvValue>) -> Option<&str> {
 }
 
 impl Connection {
-    /// `None` is the cluster that this process runs in.
+    /// Returns the connection for a kubeconfig context. `None` means the cluster that this process
+    /// runs in.
     pub fn of_context(context: Option<String>) -> Self {
         Self {
             in_cluster: context.is_none(),
@@ -49,7 +50,7 @@ impl Connection {
         }
     }
 
-    /// Gives it back without `admin_token`.
+    /// Validates a `connection` as it was written, and returns it without `admin_token`.
     pub fn check(written: &Value) -> Result<Value, Vec<Fault>> {
         let read: Self = typed::strict(written)?;
         let has_more = read.token.is_some() || read.ca.is_some() || read.admin_token.is_some();
@@ -72,12 +73,14 @@ impl Connection {
         Err(vec![Fault::at(&[], cause)])
     }
 
-    /// Its references must have been resolved. It makes no call.
+    /// Builds a client, without calling the cluster. The connection's secret references must have
+    /// been resolved.
     pub async fn client(&self) -> Result<Client, ClusterError> {
         let builder = self.config().await.and_then(|config| {
             ClientBuilder::try_from(config).map_err(|error| chain(&error).into())
         });
-        // A watch that reaches the limit ends, and is begun again like any other.
+        // Limit the size of each reply. A watch that reaches the limit ends, and is restarted like
+        // any other watch that ends.
         let limit = MapResponseLayer::new(|reply: http::Response<_>| {
             reply.map(|body| Limited::new(body, limits::REPLY_BYTES))
         });
@@ -122,7 +125,7 @@ impl Connection {
     }
 }
 
-/// Keeps clients, so that their connections are reused.
+/// A cache of clients, so that their network connections are reused.
 #[derive(Default)]
 pub struct Clusters(Mutex<HashMap<String, Client>>);
 
@@ -141,7 +144,8 @@ impl Clusters {
         };
         let connection = Connection::deserialize(resolved).map_err(unreadable)?;
         let client = connection.client().await?;
-        // A kubeconfig may be rewritten at any time, so it is read afresh.
+        // A client for a context is not cached, because the kubeconfig may be rewritten at any
+        // time.
         if connection.context.is_none() {
             let mut clients = clients();
             if clients.len() >= MOST_CLIENTS {

@@ -1,4 +1,5 @@
-//! Which Secrets and ConfigMaps a workload's Pods read, and restarting those that read one.
+//! Finds the Secrets and ConfigMaps that a workload's Pods read, and restarts the workloads that
+//! read a given one.
 
 use kube::api::{ApiResource, DynamicObject, GroupVersionKind, ListParams, Patch, PatchParams};
 use kube::{Api, Client, ResourceExt};
@@ -8,7 +9,8 @@ use super::objects::each;
 use super::{ClusterError, call};
 
 pub const RESTARTED_AT: &str = "kubectl.kubernetes.io/restartedAt";
-/// Written with the new values and removed after the restarts, so that a crash between loses none.
+/// The annotation that says that an object's consumers must still be restarted. It is written with
+/// the new values and removed after the restarts, so a crash in between loses no restart.
 pub const RESTART_PENDING: &str = "trimtab/restart-pending";
 const OPENSHIFT: &str = "apps.openshift.io";
 const KINDS: [(&str, &str); 4] = [
@@ -22,6 +24,7 @@ pub fn is_restartable(kind: &str) -> bool {
     KINDS.iter().any(|(_, known)| *known == kind)
 }
 
+/// One reference from a workload's Pods to a Secret or a ConfigMap.
 pub struct Use<'a> {
     /// `Secret` or `ConfigMap`.
     pub kind: &'static str,
@@ -72,7 +75,8 @@ pub fn uses(workload: &Value) -> Vec<Use<'_>> {
         .collect()
 }
 
-/// Repeating it with the same `stamp` restarts nothing again. Gives what it restarted.
+/// Restarts the workloads in `namespace` that read `source`, a kind and a name, and returns their
+/// kinds and names. Repeating the call with the same `stamp` restarts nothing again.
 pub async fn restart(
     client: &Client,
     namespace: &str,

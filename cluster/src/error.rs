@@ -3,7 +3,8 @@
 use trimtab_backends::CallError;
 use trimtab_schemas::ErrorClass;
 
-/// A call that failed. Unless it was refused, it may have landed all the same.
+/// A call to a cluster that failed. Unless the cluster refused it, the call may still have taken
+/// effect.
 #[derive(Debug, thiserror::Error)]
 #[error("cannot {action}: {source}")]
 pub struct ClusterError {
@@ -41,11 +42,12 @@ impl ClusterError {
         }
     }
 
+    /// Drops the cluster's message for the status codes whose message may quote a Secret.
     pub fn without_detail(self) -> Self {
         match self.code {
             Some(code @ (400 | 422 | 500)) => Self {
                 source: CallError::passing(format!(
-                    "the cluster answered {code}; its words are left out, as they may quote the Secret"
+                    "the cluster answered {code}; its message is left out, as it may quote the Secret"
                 )),
                 ..self
             },
@@ -53,7 +55,7 @@ impl ClusterError {
         }
     }
 
-    /// The cluster may quote what it was sent.
+    /// Masks `secrets` in the error's text, because the cluster may quote what it was sent.
     pub fn masked(self, secrets: &[String]) -> Self {
         let text = trimtab_sdk::mask::masked_log(self.source.to_string().as_bytes(), secrets);
         Self {

@@ -1,4 +1,12 @@
-//! Talking to Kubernetes clusters.
+//! The Kubernetes client code that the worker and the built-in types share.
+//!
+//! Start with [`Connection`], which makes a client from an Account's `connection`, and [`call`],
+//! which gives a request a timeout and turns its failure into a [`ClusterError`].
+//!
+//! - [`objects`] reads and writes objects of any kind, as JSON.
+//! - [`secret`] writes a Secret, and [`consumers`] restarts the workloads that read one.
+//! - [`pod`] and [`security`] help to build a Pod's spec, and [`quantity`] parses amounts such as
+//!   `500m`. These three do no I/O.
 
 mod connection;
 pub mod consumers;
@@ -19,11 +27,12 @@ use trimtab_backends::reply;
 pub use self::connection::{Clusters, Connection};
 pub use self::error::ClusterError;
 
-/// Names the resource that wrote an object last. Only that one deletes it.
+/// The annotation that names the resource which last wrote an object. Only that resource may delete
+/// the object.
 pub const OWNER: &str = "trimtab/path";
 const CALL_TIMEOUT: Duration = Duration::from_secs(15);
 
-/// Bounds a request. `action` follows "cannot" in its error.
+/// Awaits `request` with a timeout. `action` completes the error's text, "cannot {action}".
 pub async fn call<T>(
     action: &str,
     request: impl Future<Output = kube::Result<T>>,
@@ -45,7 +54,8 @@ pub async fn call<T>(
     }
 }
 
-/// Deletes that very object, and no later one of its name. One that has gone already is no error.
+/// Deletes `object` by uid, so never a later object of the same name. Succeeds if it is already
+/// gone.
 pub async fn delete<K>(
     api: &Api<K>,
     object: &K,

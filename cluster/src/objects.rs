@@ -1,4 +1,4 @@
-//! Objects of any kind, as plain JSON.
+//! Reads and writes Kubernetes objects of any kind, as plain JSON.
 
 use kube::Client;
 use kube::api::{
@@ -23,7 +23,7 @@ pub fn name_of(object: &Value) -> &str {
     object["metadata"]["name"].as_str().unwrap_or_default()
 }
 
-/// The objects of one kind, in one namespace if it has namespaces.
+/// A client for the objects of one kind, within one namespace if the kind is namespaced.
 #[derive(Clone)]
 pub struct Objects {
     client: Client,
@@ -77,7 +77,7 @@ impl Objects {
         }
     }
 
-    /// In pages, since one reply has a limit.
+    /// Lists all the objects, in pages, because the size of one reply is limited.
     pub async fn list(&self) -> Result<Vec<Value>, ClusterError> {
         let (mut all, mut params) = (Vec::new(), ListParams::default().limit(OBJECTS_PER_PAGE));
         for _ in 0..MOST_PAGES {
@@ -102,7 +102,7 @@ impl Objects {
         ))
     }
 
-    /// The object, and the version to watch it from.
+    /// Returns the object if it exists, and the resource version to watch it from.
     pub async fn get_to_watch(&self, name: &str) -> Result<(Option<Value>, String), ClusterError> {
         let list = self
             .send(
@@ -141,7 +141,7 @@ impl Objects {
         Ok(())
     }
 
-    /// A server-side apply, in which our values win.
+    /// Does a server-side apply, and takes over any field that conflicts with another manager's.
     pub async fn apply(&self, object: &Value, dry_run: bool) -> Result<Value, ClusterError> {
         let (name, params) = (
             name_of(object),
@@ -189,7 +189,8 @@ impl Objects {
         .await
     }
 
-    /// A merge patch of `read`, or of its `subresource`. It is a conflict if anyone has written since.
+    /// Sends a merge patch to the object `read`, or to its `subresource`. Fails with a conflict if
+    /// anyone has written the object since it was read.
     pub async fn patch(
         &self,
         read: &Value,
@@ -205,7 +206,8 @@ impl Objects {
         self.send("patch", name, request).await
     }
 
-    /// Only as it was `read`.
+    /// Deletes the object `read`, or fails with a conflict if it has changed since it was read.
+    /// Succeeds if it is already gone.
     pub async fn delete(
         &self,
         read: &Value,

@@ -1,10 +1,10 @@
-//! Kubernetes quantities, exactly.
+//! Parses and prints Kubernetes quantities, such as `500m` or `1.5Gi`, in exact integer arithmetic.
 
 use std::fmt;
 
 const NANO: i128 = 1_000_000_000;
 const BINARY: [&str; 7] = ["", "Ki", "Mi", "Gi", "Ti", "Pi", "Ei"];
-/// From 10⁻⁹, in steps of a thousand.
+/// The decimal suffixes, from 10⁻⁹ up in steps of a thousand.
 const DECIMAL: [&str; 10] = ["n", "u", "m", "", "k", "M", "G", "T", "P", "E"];
 
 #[derive(Clone, Copy, PartialEq)]
@@ -14,7 +14,7 @@ enum Form {
     Exponent,
 }
 
-/// It is shown in Kubernetes' canonical form.
+/// An amount, kept in billionths. It is displayed in Kubernetes' canonical form.
 #[derive(Clone, Copy)]
 pub struct Quantity {
     pub nanos: i128,

@@ -1,4 +1,4 @@
-//! Keeps a Secret's data as wanted, and leaves be the labels and annotations that others gave it.
+//! Writes a Secret's data, and keeps the labels and annotations that others gave the Secret.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -12,22 +12,23 @@ use trimtab_schemas::Timestamp;
 use super::consumers::{self, RESTART_PENDING};
 use super::{ClusterError, annotation, call};
 
-/// The keys of the declared annotations, so that one that is no longer declared can be removed.
+/// The annotation that lists the keys of the declared annotations, so that an annotation which is
+/// no longer declared can be removed.
 const DECLARED: &str = "trimtab/declared-annotations";
 const TRIES: usize = 5;
 
-/// It has no `Debug`, so that it cannot be logged.
+/// The desired state of a Secret. This type has no `Debug`, so that its data cannot be logged.
 #[derive(Default)]
 pub struct Wanted {
     pub namespace: String,
     pub name: String,
     pub kind: Option<String>,
     pub data: BTreeMap<String, String>,
-    /// trimtab's own.
+    /// The annotations that trimtab adds for its own use.
     pub marks: BTreeMap<String, String>,
-    /// The user's.
+    /// The annotations that the user declared.
     pub annotations: BTreeMap<String, String>,
-    /// An annotation that gets the time whenever the data changes.
+    /// The name of an annotation that is set to the current time whenever the data changes.
     pub updated_at: Option<&'static str>,
     pub restart_consumers: bool,
 }
@@ -44,7 +45,7 @@ pub fn is_key(text: &str) -> bool {
 }
 
 impl Wanted {
-    /// What `current` should become, and the keys whose values that changes.
+    /// Returns the Secret that `current` should become, and the keys whose values change.
     fn over(&self, current: Option<&Secret>, now: Timestamp) -> (Secret, BTreeSet<String>) {
         let mut next = current.cloned().unwrap_or_default();
         let data: BTreeMap<_, _> = self
@@ -91,7 +92,8 @@ impl Wanted {
         (next, changed)
     }
 
-    /// Says what it did or, with `dry_run`, would do. That names keys and never values.
+    /// Creates or updates the Secret, and restarts its consumers if that is wanted. Returns log
+    /// lines that say what was done or, with `dry_run`, would be. They name keys and never values.
     pub async fn put(
         &self,
         client: &Client,
@@ -115,7 +117,7 @@ impl Wanted {
             let outcome = match &current {
                 None => format!("new, with {keys}"),
                 Some(current) if *current == next => break (next, "unchanged".to_owned()),
-                Some(_) if keys.is_empty() => "changed, in no value".to_owned(),
+                Some(_) if keys.is_empty() => "changed, in metadata only".to_owned(),
                 Some(_) => format!("changed, in {keys}"),
             };
             let written = match current {
@@ -147,7 +149,8 @@ impl Wanted {
             )
             .await
             {
-                // Someone has written since, and the mark may be theirs.
+                // Someone has written the Secret since, and may have set the annotation anew, so
+                // leave it.
                 Err(error) if error.is_conflict() => {}
                 patched => drop(patched?),
             }

@@ -1,7 +1,8 @@
 //! A Job's security context. Nothing here does I/O.
 //!
-//! Pods always get the parts of the `restricted` standard that images seldom mind. The rest would keep an image that
-//! runs as root from starting, so it is added only where the cluster asks for it.
+//! Pods get by default the parts of the `restricted` Pod Security standard that seldom break an
+//! image. The other parts would keep an image that runs as root from starting, so they are added
+//! only where the cluster asks for them.
 
 use serde_json::{Value, json};
 use trimtab_schemas::job::SecurityContext;
@@ -26,7 +27,7 @@ fn fill_in(mut pod: Value, defaults: [(&str, Value); 2]) -> Value {
     pod
 }
 
-/// The Pod with what a Module or an Account has declared, and no more.
+/// Returns the Pod with the security context that a Module or an Account declared, and no defaults.
 pub fn declared(mut pod: Value, context: &SecurityContext) -> Value {
     for (name, value) in &context.0 {
         if SecurityContext::OF_POD.contains(&name.as_str()) {
@@ -39,7 +40,7 @@ pub fn declared(mut pod: Value, context: &SecurityContext) -> Value {
     pod
 }
 
-/// The Pod with what is declared, over trimtab's defaults.
+/// Returns the Pod with the declared security context, and trimtab's defaults for the rest.
 pub fn applied(pod: Value, context: &SecurityContext) -> Value {
     with_defaults(declared(pod, context))
 }
@@ -54,7 +55,8 @@ fn with_defaults(pod: Value) -> Value {
     )
 }
 
-/// The Pod with all that the `restricted` standard demands, but for what is declared otherwise.
+/// Returns the Pod with all that the `restricted` standard demands, except where a setting is
+/// already declared.
 pub fn restricted(pod: Value) -> Value {
     fill_in(
         with_defaults(pod),
@@ -65,7 +67,7 @@ pub fn restricted(pod: Value) -> Value {
     )
 }
 
-/// Whether a warning from the API server says that a Pod falls short of that standard.
+/// Whether a warning from the API server says that a Pod falls short of the `restricted` standard.
 pub fn asks_for_restricted(warning: &str) -> bool {
     warning.contains("PodSecurity") && warning.contains("restricted:")
 }

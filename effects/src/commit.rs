@@ -5,7 +5,8 @@ use trimtab_backends::{Backends, Result};
 use trimtab_engine::Commit;
 use trimtab_schemas::Record;
 
-/// Writes `commit` if `stored` is still the latest version, and stamps `commit.record` with its new write id.
+/// Writes `commit` if `stored` is still the latest version, and stamps `commit.record` with its new
+/// write id.
 ///
 /// `log` is stored with the commit's history entry, if it has one.
 pub async fn write(

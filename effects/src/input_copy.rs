@@ -1,7 +1,8 @@
-//! The copy of its parents' sensitive outputs that a resource last read, kept in the secret store for a Destroy that
-//! comes after a parent has stopped giving them.
+//! Keeps a copy, in the secret store, of the parents' sensitive outputs that a resource last read.
+//! A Destroy needs the copy if a parent has stopped returning those outputs.
 //!
-//! The field `PARENT KEY` holds a sensitive value. The field `PARENT` holds the plain outputs that were read with it.
+//! In the copy, the field `PARENT KEY` holds one sensitive value. The field `PARENT` holds the
+//! plain outputs that were read along with it.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -17,8 +18,8 @@ pub fn entry(path: &StatePath) -> SecretEntry {
     SecretEntry::latest(format!("trimtab/inputs/{path}"))
 }
 
-/// The outputs `keys` of `parent`, if the copy has them all. A copy of format 1 has no plain outputs: those that
-/// were read with it are the snapshot's.
+/// Returns the outputs `keys` of `parent`, if the copy has them all. A copy of format 1 holds no
+/// plain outputs, so those are taken from `in_snapshot`.
 pub fn read(
     copy: &Fields,
     parent: &StatePath,
@@ -67,24 +68,27 @@ pub async fn write(
     if stored == Some(&fields) {
         return Ok(());
     }
-    // A versioned store would keep a value that is no longer read in the entry's earlier versions.
+    // If a field is going away, remove the whole entry first. A versioned secret store would
+    // otherwise keep the field's value in earlier versions.
     if stored.is_some_and(|stored| stored.keys().any(|name| !fields.contains_key(name))) {
         backends.secrets.remove(&entry.path).await?;
     }
     backends.secrets.write(&entry.path, fields).await?;
-    // A slow worker's write may land after its run has ended and the copy was removed.
+    // A slow worker's write may land after the run has ended and housekeeping has removed the copy.
+    // So read the record again, and remove the copy if it is no longer used.
     match records::get(&*backends.store, path).await? {
         Some(record) if is_used(backends, &record).await? => Ok(()),
         _ => Ok(backends.secrets.remove(&entry.path).await?),
     }
 }
 
-/// Removes the copy unless the record's snapshot still reads sensitive outputs. Returns whether it is gone.
+/// Removes the copy unless one of the record's snapshots still reads sensitive outputs. Returns
+/// whether the copy is gone.
 pub async fn remove_if_unused(backends: &Backends, record: &Record) -> Result<bool> {
     if is_used(backends, record).await? {
         return Ok(false);
     }
-    // Where no copy was ever made, the worker may have no right to remove one, so it looks first.
+    // If no copy was ever made, the worker may lack permission to remove one, so check first.
     let entry = entry(&record.path);
     if record.observed.input_copy == InputCopy::Present
         || backends.secrets.read_latest(&entry.path).await?.is_some()
@@ -94,11 +98,11 @@ pub async fn remove_if_unused(backends: &Backends, record: &Record) -> Result<bo
     Ok(true)
 }
 
-/// Brings the copy along after a move. It is safe to repeat.
+/// Moves the copy to the resource's new path. This is safe to repeat.
 pub async fn carry(backends: &Backends, from: &StatePath, to: &StatePath) -> Result<()> {
     let (secrets, from, to) = (&backends.secrets, entry(from).path, entry(to).path);
     if let Some(fields) = secrets.read_latest(&from).await? {
-        // A run may have written a newer copy while this kept failing.
+        // Keep a newer copy, which a run may have written while earlier tries at this move failed.
         if secrets.read_latest(&to).await?.is_none() {
             secrets.write(&to, fields).await?;
         }

@@ -1,16 +1,16 @@
-//! Carries out what a commit left to follow it. Each part is safe to repeat.
+//! Carries out a record's outbox: the work that must follow a commit. Each part is safe to repeat.
 
 use std::fmt::Display;
 
 use futures::{StreamExt, stream};
 use tracing::warn;
-use trimtab_backends::queue::{self, DeadLetter};
+use trimtab_backends::queue::DeadLetter;
 use trimtab_backends::store::records::{self, Table};
 use trimtab_backends::store::{edges, pools, rollouts};
 use trimtab_backends::{BackendError, Backends, CallError, Result};
 use trimtab_engine::{self as engine, Flushed};
 use trimtab_schemas::{
-    Lane, Message, Outbox, Pool, Record, RecordError, StatePath, TraceParent, WaveCall,
+    Lane, Message, Outbox, Pool, Record, RecordError, StatePath, TraceParent, WakeWave,
 };
 
 use crate::{input_copy, outputs};
@@ -18,11 +18,12 @@ use crate::{input_copy, outputs};
 const DEPENDANTS_PER_PAGE: usize = 100;
 const NUDGES_AT_ONCE: usize = 16;
 
-/// Tries every part, whichever others fail, except `clean_up`, which needs the runner of the last run.
+/// Tries every part of `outbox`, even if some fail. The exception is `clean_up`, which is left to
+/// the caller because it needs the last run's runner.
 pub async fn flush(backends: &Backends, record: &Record, outbox: &Outbox) -> Flushed {
     let (mut flushed, clock) = (Flushed::default(), &backends.clock);
-    let nudge =
-        |lane, relay| move |other: &Record| Some(engine::nudge(other, lane, relay, clock.now()));
+    let make_due =
+        |lane, relay| move |other: &Record| Some(engine::make_due(other, lane, relay, clock.now()));
 
     let parents = Vec::from_iter(outbox.parents.iter().cloned());
     let woken = signal(
@@ -30,7 +31,7 @@ pub async fn flush(backends: &Backends, record: &Record, outbox: &Outbox) -> Flu
         &parents,
         Lane::Foreground,
         ("a dependant left", None),
-        nudge(Lane::Foreground, None),
+        make_due(Lane::Foreground, None),
     );
     keep_if_failed(&mut flushed, woken.await, |left| {
         left.parents.clone_from(&outbox.parents)
@@ -48,14 +49,14 @@ pub async fn flush(backends: &Backends, record: &Record, outbox: &Outbox) -> Flu
         keep_if_failed(&mut flushed, told.await, |left| left.hurry = true);
     }
     for name in &outbox.pools {
-        keep_if_failed(&mut flushed, call_line(backends, name).await, |left| {
+        keep_if_failed(&mut flushed, wake_waiters(backends, name).await, |left| {
             _ = left.pools.insert(name.clone())
         });
     }
     if let Some(call) = outbox.wave {
         keep_if_failed(
             &mut flushed,
-            call_wave(backends, record, call).await,
+            wake_wave(backends, record, call).await,
             |left| left.wave = Some(call),
         );
     }
@@ -76,7 +77,7 @@ pub async fn flush(backends: &Backends, record: &Record, outbox: &Outbox) -> Flu
                 &page,
                 fanout.lane,
                 news,
-                nudge(fanout.lane, fanout.relay),
+                make_due(fanout.lane, fanout.relay),
             )
             .await
         };
@@ -85,11 +86,12 @@ pub async fn flush(backends: &Backends, record: &Record, outbox: &Outbox) -> Flu
             left.dependants = Some(fanout.clone())
         });
     }
-    keep_house(backends, record, outbox, &mut flushed).await;
+    do_housekeeping(backends, record, outbox, &mut flushed).await;
     flushed
 }
 
-/// `keep` adds the part that failed to what is left to do.
+/// If `result` is an error, logs it and calls `keep` to add the failed part to `flushed.failed`, to
+/// be retried.
 pub fn keep_if_failed(
     flushed: &mut Flushed,
     result: Result<(), impl Display>,
@@ -106,8 +108,13 @@ pub fn keep_if_failed(
     }
 }
 
-/// The parts that no other resource waits for.
-async fn keep_house(backends: &Backends, record: &Record, outbox: &Outbox, flushed: &mut Flushed) {
+/// Does the housekeeping: the parts of the outbox that no other resource waits for.
+async fn do_housekeeping(
+    backends: &Backends,
+    record: &Record,
+    outbox: &Outbox,
+    flushed: &mut Flushed,
+) {
     if let Some(notice) = &outbox.dead_letter {
         // The body is a request, so any way of moving it back to the queue revives the resource.
         let message =
@@ -146,7 +153,8 @@ async fn keep_house(backends: &Backends, record: &Record, outbox: &Outbox, flush
             break;
         }
     }
-    // A copy that has yet to be carried along would come back after it was removed.
+    // Do not remove the input copy while its move keeps failing, or the retried move would bring it
+    // back.
     let awaits_copy = flushed
         .failed
         .as_ref()
@@ -160,8 +168,8 @@ async fn keep_house(backends: &Backends, record: &Record, outbox: &Outbox, flush
     }
 }
 
-/// Makes due as many of a pool's waiters as it has free slots.
-async fn call_line(backends: &Backends, pool: &str) -> Result<()> {
+/// Wakes as many of a pool's waiters as the pool has free slots.
+async fn wake_waiters(backends: &Backends, pool: &str) -> Result<()> {
     let (line, mut result) = (pools::get(&*backends.store, pool, None).await?.line, Ok(()));
     for lane in Lane::ALL {
         let waiters = line
@@ -169,30 +177,34 @@ async fn call_line(backends: &Backends, pool: &str) -> Result<()> {
             .filter_map(|key| Pool::waiter(key))
             .filter(|(own, _)| *own == lane);
         let paths = Vec::from_iter(waiters.map(|(_, path)| path));
-        let nudge = |waiter: &Record| Some(engine::nudge(waiter, lane, None, backends.clock.now()));
-        result = result.and(signal(backends, &paths, lane, ("a slot is free", None), nudge).await);
+        let make_due =
+            |waiter: &Record| Some(engine::make_due(waiter, lane, None, backends.clock.now()));
+        result =
+            result.and(signal(backends, &paths, lane, ("a slot is free", None), make_due).await);
     }
     result
 }
 
-/// Makes the earliest wave due. Its members only leave meanwhile, unless an `apply` adds some, so the pages end.
-async fn call_wave(backends: &Backends, caller: &Record, call: WaveCall) -> Result<()> {
+/// Wakes the members of the rollout's earliest wave, a page at a time, if `call` applies to that
+/// wave. The paging ends, because members only leave meanwhile, unless an `apply` adds some.
+async fn wake_wave(backends: &Backends, caller: &Record, call: WakeWave) -> Result<()> {
     let (store, name) = (&*backends.store, &caller.rollout());
     let Some((wave, _)) = rollouts::members(store, name, None, 1).await?.pop() else {
         return Ok(());
     };
     let (mut after, size, mut result) = (None, store.page_size(DEPENDANTS_PER_PAGE), Ok(()));
-    while call < WaveCall::IfAfter(wave) {
+    while call < WakeWave::IfAfter(wave) {
         let mut page = rollouts::members(store, name, after.as_ref(), size).await?;
         page.retain(|(own, _)| *own <= wave);
-        // The caller looks again anyway, and a write to its record would fail its own commit.
+        // Skip the calling record. Its worker decides again anyway, and a write here would fail
+        // that worker's commit.
         let paths = Vec::from_iter(
             page.iter()
                 .map(|(_, path)| path.clone())
                 .filter(|path| *path != caller.path),
         );
-        let nudge = |member: &Record| {
-            Some(engine::nudge(
+        let make_due = |member: &Record| {
+            Some(engine::make_due(
                 member,
                 Lane::Foreground,
                 None,
@@ -205,7 +217,7 @@ async fn call_wave(backends: &Backends, caller: &Record, call: WaveCall) -> Resu
                 &paths,
                 Lane::Foreground,
                 ("its wave has come", None),
-                nudge,
+                make_due,
             )
             .await,
         );
@@ -217,8 +229,9 @@ async fn call_wave(backends: &Backends, caller: &Record, call: WaveCall) -> Resu
     result
 }
 
-/// Changes each neighbour's record, then wakes it: in `lane`, unless it is due in the foreground. One that
-/// fails keeps no other from its turn.
+/// Applies `change` to the record at each of `paths`, and then sends it a wake-up. The wake-up goes
+/// in `lane`, or in the foreground lane if the record is due there. A failure for one record does
+/// not stop the others.
 async fn signal(
     backends: &Backends,
     paths: &[StatePath],
@@ -232,7 +245,8 @@ async fn signal(
     let Backends { store, clock, .. } = backends;
     let mut found = Table::default();
     found.extend(store.get_many(paths).await?);
-    // An upgraded worker can signal one of a newer format. No one can signal any other that cannot be read.
+    // A record of a newer format makes this call fail, so that an upgraded worker retries it. Any
+    // other unreadable record is skipped, since no worker could change it.
     let newer = found
         .unreadable
         .into_iter()
@@ -256,7 +270,7 @@ async fn signal(
             .map(|record| (lane_of(record), &record.path)),
     );
     if let Err(error) = crate::wake::by_lane(&*backends.queue, &nudged, reason, trace).await {
-        warn!("{error}; a sweep will wake them");
+        warn!("{error}; a sweep will wake these resources instead");
     }
     results
         .into_iter()

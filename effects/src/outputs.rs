@@ -1,4 +1,5 @@
-//! A run's outputs: plain ones in the store, sensitive ones in the secret store.
+//! Saves and reads a run's outputs: plain ones in the store, and sensitive ones in the secret
+//! store.
 
 use trimtab_backends::secrets::Fields;
 use trimtab_backends::store::contents;
@@ -6,7 +7,8 @@ use trimtab_backends::{BackendError, Backends, CallError, Secrets, Store};
 use trimtab_engine::Produced;
 use trimtab_schemas::{ErrorClass, Id, Outputs, StatePath, Success, outputs_entry};
 
-/// Safe to repeat, and to do for a run whose result is never committed.
+/// Saves a run's outputs. This is safe to repeat, and safe for a run whose result is never
+/// committed.
 pub async fn save(
     backends: &Backends,
     path: &StatePath,
@@ -30,8 +32,12 @@ pub async fn save(
     })
 }
 
-/// Where no run has sensitive outputs, the worker may have no rights to such entries at all.
-pub async fn remove_if_written(secrets: &dyn Secrets, entry: &str) -> Result<(), BackendError> {
+/// Removes `entry` if it exists. A denied read counts as no entry, because where no run has
+/// sensitive outputs the worker may have no permission for such entries at all.
+pub(crate) async fn remove_if_written(
+    secrets: &dyn Secrets,
+    entry: &str,
+) -> Result<(), BackendError> {
     match secrets.read_latest(entry).await {
         Ok(Some(_)) => secrets.remove(entry).await,
         Err(error) if error.class() != ErrorClass::NeedsPerson => Err(error),
@@ -39,7 +45,7 @@ pub async fn remove_if_written(secrets: &dyn Secrets, entry: &str) -> Result<(),
     }
 }
 
-/// Sensitive values are null unless `secrets` is given.
+/// Reads the outputs of `success`. Sensitive values are null unless `secrets` is given.
 pub async fn read_outputs(
     success: &Success,
     store: &dyn Store,

@@ -10,12 +10,13 @@ use trimtab_schemas::{OutputRef, Provision, Reference, StatePath, references_in}
 /// Parent → name → value.
 pub type ParentOutputs = BTreeMap<StatePath, BTreeMap<String, Value>>;
 
-/// Parent → the names of all the outputs that are read of it.
+/// For each parent, the names of all its outputs that a spec reads.
 pub type Wanted = BTreeMap<StatePath, BTreeSet<String>>;
 
-/// All of a run's input but its secret values.
+/// A run's whole input, except its secret values.
 pub struct Input {
     pub spec: Value,
+    /// The parents' outputs that `spec` reads and that are not sensitive.
     pub plain: ParentOutputs,
     pub provision: Provision,
 }
@@ -44,7 +45,8 @@ pub fn output_references(spec: &Value) -> BTreeSet<OutputRef> {
         .collect()
 }
 
-/// The parents of which `spec` reads more than the `plain` outputs.
+/// Returns each parent from which `spec` reads an output that is not in `plain`, and so is
+/// sensitive.
 pub fn with_sensitive_outputs(spec: &Value, plain: &ParentOutputs) -> Wanted {
     let mut wanted = Wanted::new();
     for OutputRef { path, key } in output_references(spec) {

@@ -1,4 +1,4 @@
-//! Makes a record of one of qontract-reconcile's rows.
+//! Turns a row of qontract-reconcile's table into a trimtab record, for `trimtab adopt`.
 
 use trimtab_schemas::job::tree_job_name;
 use trimtab_schemas::*;
@@ -6,8 +6,10 @@ use trimtab_schemas::*;
 use crate::declare::created;
 use crate::{delivery, due, need};
 
-/// `declared` says what the row was last run with, and whether the tree marks it for deletion.
-/// `snapshot` is `None` for a placeholder.
+/// Builds the record that carries on from `row`.
+///
+/// `declared` holds what the row was last run with, and whether the tree marks the resource for
+/// deletion. `snapshot` is `None` if the row is a placeholder for a resource that has never run.
 pub fn adopt(
     row: &QontractRow,
     mut declared: Declared,
@@ -19,7 +21,8 @@ pub fn adopt(
     let is_destroying =
         row.status == DeleteInProgress || (row.status == Error && row.action == Action::Destroy);
     let awaits_deletion = declared.delete;
-    // Adoption goes on with a Destroy that had begun. Only `apply` begins one.
+    // Keep `delete` only if the Destroy has already begun, or there is nothing to destroy. Adoption
+    // must not begin a Destroy: only `trimtab apply` does that.
     declared.delete &= is_destroying || snapshot.is_none();
     let desired = Desired {
         origin: Default::default(),
@@ -72,10 +75,11 @@ pub fn adopt(
         }
         InProgress => in_flight(&mut record, row, Action::Apply, now, fresh),
         DeleteInProgress => in_flight(&mut record, row, Action::Destroy, now, fresh),
-        // An Apply of what is about to be destroyed would be worse than none.
+        // The statuses below would lead to an Apply, which must not run on a resource that is about
+        // to be destroyed.
         _ if awaits_deletion && !is_destroying => park(
             &mut record,
-            "it is marked for deletion, which `apply` starts".to_owned(),
+            "it is marked for deletion: run `trimtab apply` to start its Destroy".to_owned(),
             fresh,
         ),
         Error => {
@@ -111,6 +115,7 @@ fn failure(cause: String) -> Failure {
     }
 }
 
+/// Records a success from before adoption. It has the nil run id and no outputs.
 fn succeeded(record: &mut Record) {
     record.observed.applied_generation = 1;
     record.observed.success = Some(Success {
@@ -123,7 +128,8 @@ fn succeeded(record: &mut Record) {
     });
 }
 
-/// With no time of ending it has no drift check either, so only a person revives it.
+/// Parks an adopted resource until a person revives it. `ended_at` is cleared so that no drift
+/// check gives the resource another attempt.
 fn park(record: &mut Record, cause: String, fresh: Id) {
     record.covered.generation = 1;
     record.observed = Observed {
@@ -136,6 +142,7 @@ fn park(record: &mut Record, cause: String, fresh: Id) {
     record.outbox.dead_letter = Some(ParkedNotice { id: fresh, cause });
 }
 
+/// Makes a Job that qontract-reconcile has started the record's current run.
 fn in_flight(record: &mut Record, row: &QontractRow, action: Action, now: Timestamp, fresh: Id) {
     record.run = Some(Run {
         origin: Default::default(),
@@ -147,7 +154,8 @@ fn in_flight(record: &mut Record, row: &QontractRow, action: Action, now: Timest
         revision: None,
         lane: Lane::Foreground,
         started_at: now,
-        // The Job's own deadline still holds; ours must not cut it short.
+        // Count the whole timeout from now. The Job still has its own deadline, and trimtab's must
+        // not come before it.
         deadline: now + std::time::Duration::from_secs(row.timeout_minutes.saturating_mul(60)),
         step: None,
         given_up_by: None,
@@ -157,6 +165,7 @@ fn in_flight(record: &mut Record, row: &QontractRow, action: Action, now: Timest
             ..JobPlace::default()
         }),
     });
+    // The tree no longer marks the resource for deletion, so an Apply must follow this Destroy.
     if action == Action::Destroy && !record.desired.declared.delete {
         record.desired.generation = 2;
     }

@@ -1,4 +1,4 @@
-//! Mends the times that a clock which ran fast has left in a record.
+//! Corrects the times that a writer whose clock ran fast has left in a record.
 
 use std::time::Duration;
 
@@ -9,7 +9,8 @@ use crate::{due, lease};
 /// Clocks may differ by this much without either being wrong.
 pub const TOLERANCE: Duration = Duration::from_secs(60);
 
-/// Whether the record was written at a time that has not come yet, so that its timer may be late.
+/// Whether the record was written at a time that is still in the future. If so, its timer may fire
+/// late.
 pub fn is_from_the_future(record: &Record, now: Timestamp) -> bool {
     record
         .write_id
@@ -17,7 +18,8 @@ pub fn is_from_the_future(record: &Record, now: Timestamp) -> bool {
         .is_some_and(|written_at| written_at > now + TOLERANCE)
 }
 
-/// Makes each wait count from now. A deadline is left as it is, since a run's supervisor or cluster keeps its own.
+/// Shortens each wait that a fast clock set too far ahead, so that it counts from `now`. A run's
+/// deadline is not changed, because the run's supervisor or cluster enforces the timeout itself.
 pub(crate) fn correct(record: &mut Record, now: Timestamp) {
     let is_ahead = |time: Timestamp, longest_wait: Duration| time > now + longest_wait + TOLERANCE;
     if is_from_the_future(record, now) {

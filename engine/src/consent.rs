@@ -1,11 +1,15 @@
-//! What `approve` and `unlock` allow.
+//! Records a person's consent: `trimtab approve` for a held plan, and `trimtab unlock` for a lock
+//! on a Terraform state.
 
 use trimtab_schemas::terraform::StateLock;
 use trimtab_schemas::{HistoryEntry, HistoryEvent, Place, Record, Timestamp};
 
 use crate::request;
 
-/// `None` unless that very plan is held. `id` and `reason` are the request's.
+/// Approves the held plan `plan_id`, and requests a run to apply it. `id` and `reason` are those of
+/// that [`request`].
+///
+/// Returns `None` if `plan_id` is not the plan that is held, or if the request was already counted.
 pub fn approve(
     record: &Record,
     plan_id: &str,
@@ -19,6 +23,7 @@ pub fn approve(
     Some(next)
 }
 
+/// Returns the id of the plan that waits for approval, if there is one.
 pub fn held_plan(record: &Record) -> Option<&str> {
     record
         .observed
@@ -27,6 +32,8 @@ pub fn held_plan(record: &Record) -> Option<&str> {
         .and(record.observed.findings.as_ref()?.plan_id.as_deref())
 }
 
+/// Allows the next run to break `lock`, and requests that run. `id` and `reason` are those of that
+/// [`request`]. Returns `None` if the request was already counted.
 pub fn unlock(
     record: &Record,
     lock: &StateLock,
@@ -41,8 +48,9 @@ pub fn unlock(
 
 /// Finds the ended run that took `lock` and never released it.
 ///
-/// That run failed on the lock's host, and had begun to lock its state by the time that the lock was created. A run is
-/// in the history only once none of its processes lives, so the lock is safe to break.
+/// Such a run failed on the host that the lock names, and the lock was created between the run's
+/// starting to lock its state and its end. A run enters the history only after all its processes
+/// are gone, so a lock that is traced to one is safe to break.
 pub fn lock_taker<'a>(lock: &StateLock, history: &'a [HistoryEntry]) -> Option<&'a HistoryEntry> {
     let host = lock.who.rsplit('@').next()?;
     history.iter().find(|entry| {
@@ -58,7 +66,7 @@ pub fn lock_taker<'a>(lock: &StateLock, history: &'a [HistoryEntry]) -> Option<&
         };
         let ran_there = match &run.place {
             Place::Process { host: own, .. } => own == host,
-            // A Pod is named as the start of its Job's name and a suffix.
+            // A Pod's host name is the first characters of its Job's name, plus a suffix.
             Place::Job(job) => host.starts_with(&format!("{:.57}", job.name)),
             Place::Worker(_) => false,
         };

@@ -1,4 +1,4 @@
-//! The producer's transitions.
+//! The changes that the producer makes to a record when a declaration is added, edited or removed.
 
 use std::collections::BTreeSet;
 
@@ -9,10 +9,11 @@ use trimtab_schemas::{
 
 use crate::{delivery, due, rollout};
 
+/// How many names of changed fields a record keeps, to explain why a run happened.
 const MOST_FIELDS: usize = 12;
 const FIELD_BYTES: usize = 120;
 
-/// Where a change comes from.
+/// Where a change comes from: its git commit, and the changed fields and trace in `origin`.
 #[derive(Clone, Debug, Default)]
 pub struct Revision {
     pub commit: Option<String>,
@@ -22,13 +23,14 @@ pub struct Revision {
 /// Whether going from `old` to `new` calls for a run.
 pub fn needs_new_generation(old: &Declared, new: &Declared) -> bool {
     if old.delete || new.delete {
-        // A Destroy reads the last input that was run, so editing the spec tells it nothing.
+        // A Destroy uses the input of the last Apply, so an edit of the spec needs no new run.
         let has_new_job_settings = old.module.tree.is_none() && old.module.job != new.module.job;
         return old.delete != new.delete
             || has_new_job_settings
             || !old.module.does_the_same_as(&new.module);
     }
-    // Without a generation, a tree's new image would reach every wave at its next drift check.
+    // A new image for a tree's module normally waits for the next run. Under a rollout it must make
+    // a generation, or every wave would pick the image up at its next drift check.
     (new.pace.is_some() && !old.module.program.does_the_same_as(&new.module.program))
         || !old.module.does_the_same_as(&new.module)
         || (
@@ -44,7 +46,10 @@ pub fn needs_new_generation(old: &Declared, new: &Declared) -> bool {
         )
 }
 
-/// The record as `declared` makes it, or `None` if there is nothing to write.
+/// Returns the record updated to `declared`, or a new record if `stored` is `None`.
+///
+/// Returns `None` if there is nothing to write: the declaration is unchanged, or it deletes a
+/// resource that has no record.
 pub fn declare(
     path: &StatePath,
     stored: Option<&Record>,
@@ -53,6 +58,7 @@ pub fn declare(
     now: Timestamp,
     fresh: Id,
 ) -> Option<Record> {
+    // If the previous generation has not run yet, the next run is also for its changed fields.
     let unrun = stored.filter(|stored| stored.covered.generation != stored.desired.generation);
     let all_fields = unrun
         .iter()
@@ -100,6 +106,7 @@ pub fn declare(
             next.requests.count += 1;
             next.requests.last_reason = Some("its approval rules changed".to_owned());
         }
+        // An orphan that is declared again may be ready without a run, so wake its descendants.
         if old.orphaned {
             next.outbox.dependants = Some(Fanout {
                 lane: Lane::Foreground,
@@ -108,7 +115,8 @@ pub fn declare(
             });
         }
     }
-    // Taking the spec out is tidying up, but any other edit after a failed Destroy is meant for the next one.
+    // A spec that is edited after a failed Destroy is meant for the next Destroy, so request one
+    // with that spec. Emptying the spec is only tidying up, and does not count as such an edit.
     let has_destroy_failed = stored.observed.failure.is_some()
         && stored
             .observed
@@ -140,13 +148,15 @@ pub fn declare(
     Some(next)
 }
 
-/// The record with another digest of the same secret values, which calls for no run.
+/// Replaces the record's digest of its secrets with another digest of the same values. No secret
+/// has changed, so this makes no new generation.
 pub fn restate_secrets_digest(stored: &Record, digest: String) -> Record {
     let mut next = stored.clone();
     next.desired.declared.secrets_digest = Some(digest);
     next
 }
 
+/// Returns a new record that has never run and is due now.
 pub(crate) fn created(path: &StatePath, desired: Desired, now: Timestamp) -> Record {
     Record {
         format: FORMAT_VERSION,
@@ -171,8 +181,10 @@ pub(crate) fn created(path: &StatePath, desired: Desired, now: Timestamp) -> Rec
     }
 }
 
-/// The record once its source no longer declares it. A Destroy that was asked for goes on: taking
-/// out a `delete: true` declaration is tidying up, not a withdrawal.
+/// Marks a record as an orphan, because its source no longer declares it.
+///
+/// Returns `None` if the record is already an orphan, or is being deleted. Removing a
+/// `delete: true` declaration is only tidying up, so the Destroy goes on.
 pub fn orphan(stored: &Record, now: Timestamp) -> Option<Record> {
     if stored.desired.orphaned || stored.desired.declared.delete {
         return None;

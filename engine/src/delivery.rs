@@ -1,4 +1,6 @@
-//! The step that delivers outputs. It has its own attempts, so its failures never run the module.
+//! Tracks the delivery of a resource's outputs to the secret store and a Kubernetes Secret.
+//!
+//! A delivery counts its own attempts, so a failed delivery never runs the module again.
 
 use std::time::Duration;
 
@@ -7,19 +9,22 @@ use trimtab_schemas::{
     RunError, Timestamp, limits,
 };
 
-use crate::run::CAUSE_BYTES;
 use crate::{due, need};
 
-/// Between routine checks, unless the drift interval is shorter.
+/// How often a finished delivery is repeated as a check, unless the drift interval is shorter.
 const CHECK_INTERVAL: Duration = Duration::from_secs(3600);
 
+/// Why a delivery failed.
 #[derive(Clone, Debug)]
 pub struct Undelivered {
     pub error: RunError,
-    /// It got as far as the secret store, which is where dependants read.
+    /// Whether the outputs reached the secret store before the failure. Dependants read them there,
+    /// so they need not wait for the rest.
     pub is_stored: bool,
 }
 
+/// Returns the timer for the next delivery: in the foreground lane while one is pending and not
+/// parked, and otherwise in the background lane. An orphan or a resource being deleted has none.
 pub(crate) fn timer(record: &Record) -> Option<Due> {
     let state = record
         .observed
@@ -36,6 +41,8 @@ pub(crate) fn timer(record: &Record) -> Option<Due> {
     )
 }
 
+/// Follows a successful Apply. Starts a delivery, which holds the dependants back until the outputs
+/// are stored. If no delivery is declared, the dependants are woken at once.
 pub(crate) fn after_success(record: &mut Record, now: Timestamp) {
     record
         .observed
@@ -45,7 +52,10 @@ pub(crate) fn after_success(record: &mut Record, now: Timestamp) {
     renew(record, now);
 }
 
-/// Starts the delivery afresh, or ends it if none is declared.
+/// Makes the delivery due now, with all its attempts back. No delivery begins before the resource's
+/// first success under trimtab.
+///
+/// If no delivery is declared, this drops the delivery's state and releases the dependants.
 pub(crate) fn renew(record: &mut Record, now: Timestamp) {
     if record.desired.declared.delivery.is_none() {
         release_dependants(record);
@@ -70,7 +80,8 @@ pub(crate) fn renew(record: &mut Record, now: Timestamp) {
     }
 }
 
-/// For a worker that lost its lease in mid-delivery, and so may have written older values last.
+/// Has the outputs delivered again. A worker calls this after losing its lease in mid-delivery,
+/// since its late write may have replaced newer values with older ones.
 pub fn redeliver(record: &Record, now: Timestamp) -> Record {
     let mut next = record.clone();
     renew(&mut next, now);
@@ -78,6 +89,8 @@ pub fn redeliver(record: &Record, now: Timestamp) -> Record {
     next
 }
 
+/// If the delivery was holding the dependants back, stops doing so and adds their wake-up to the
+/// outbox.
 fn release_dependants(record: &mut Record) {
     let held = record
         .observed
@@ -98,6 +111,8 @@ fn release_dependants(record: &mut Record) {
     }
 }
 
+/// Records the result of one delivery, and schedules a retry or the next routine check, or parks
+/// the delivery. Returns an entry for the history, unless this was a routine check that passed.
 pub(crate) fn finish(
     record: &mut Record,
     result: &Result<(), Undelivered>,
@@ -107,6 +122,7 @@ pub(crate) fn finish(
     if result.as_ref().err().is_none_or(|error| error.is_stored) {
         release_dependants(record);
     }
+    // `drift_start` reads `adopted`, so store its answer before clearing that field.
     record.observed.ended_at = need::drift_start(record);
     record.observed.adopted = None;
     let policy = record.desired.declared.policy;
@@ -117,7 +133,7 @@ pub(crate) fn finish(
     let error = result
         .as_ref()
         .err()
-        .map(|undelivered| limits::clip(&undelivered.error.cause, CAUSE_BYTES));
+        .map(|undelivered| limits::clip(&undelivered.error.cause, limits::CAUSE_BYTES));
     let is_news = state.pending || error.is_some();
     *state = DeliveryState {
         pending: error.is_some(),

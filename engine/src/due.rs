@@ -1,4 +1,4 @@
-//! The record's one timer.
+//! Computes `Record::due`, the one timer that says when a worker must next look at a record.
 
 use std::time::Duration;
 
@@ -8,6 +8,7 @@ const fn seconds(count: u64) -> Duration {
     Duration::from_secs(count)
 }
 
+/// Returns a timer for the time `at`.
 pub(crate) fn at(at: Timestamp, lane: Lane) -> Option<Due> {
     Some(Due {
         at,
@@ -16,23 +17,25 @@ pub(crate) fn at(at: Timestamp, lane: Lane) -> Option<Due> {
     })
 }
 
-/// Due now, without demoting a record that is already due in the foreground.
+/// Returns a timer that is due now in `lane`. If `current` is already due in the foreground lane,
+/// the timer stays in that lane.
 pub(crate) fn now_or_sooner(current: Option<Due>, now: Timestamp, lane: Lane) -> Option<Due> {
     let pending = current.filter(|due| has_fallen(due, now));
     at(now, pending.map_or(lane, |due| due.lane.min(lane)))
 }
 
-/// Whether the time came, even if a sweep has put it off since.
+/// Whether the timer's time has come. A timer that a [`sweep`] has put off since then still counts.
 pub(crate) fn has_fallen(due: &Due, now: Timestamp) -> bool {
     due.at <= now || due.swept_since.is_some()
 }
 
-/// The next look at a run, in case its end goes unannounced. Looks thin out as it ages.
+/// Returns the timer for the next check on a run, in case no message announces the run's end.
+/// Checks get rarer as the run ages.
 pub(crate) fn next_look(run: &Run, now: Timestamp) -> Option<Due> {
     let half_its_age = now.since(run.started_at) / 2;
     let look = match &run.place {
         Place::Process { .. } => now + half_its_age.clamp(seconds(3), seconds(60)),
-        // A watch announces a Job's end, and a look costs calls to the cluster.
+        // A watch announces a Job's end, and each check costs calls to the cluster.
         Place::Job(_) => now + half_its_age.clamp(seconds(5), seconds(300)),
         Place::Worker(lease) => lease.until,
     };
@@ -50,8 +53,11 @@ pub(crate) fn earlier(one: Option<Due>, other: Option<Due>) -> Option<Due> {
     one.into_iter().chain(other).min_by_key(|due| due.at)
 }
 
-/// Puts off a due record before its wake-up is sent, so that only one sweeper sends it. The longer a
-/// record stays due the rarer its wake-ups get, so a backlog does not feed itself.
+/// Puts off the timer of a due record, or returns `None` if the record is not due.
+///
+/// A sweeper commits this before it sends the wake-up, so only one of several sweepers sends it.
+/// The delay grows the longer the record stays due, so that sweeps do not flood a queue that is
+/// already behind.
 pub fn sweep(record: &Record, now: Timestamp) -> Option<Record> {
     let due = record.due.filter(|due| due.at <= now)?;
     let since = due.swept_since.unwrap_or(now);

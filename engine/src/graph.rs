@@ -1,17 +1,19 @@
-//! What a resource's ancestors mean for it.
+//! Checks a resource's ancestors: whether they call for a run, and whether they let an Apply start.
 
 use std::collections::{BTreeSet, HashMap};
 
 use trimtab_schemas::{Lane, Record, StatePath, Success};
 
-/// Records that have been read. `None` is a path with no readable record.
+/// The records that have been read so far. `None` means that the path has no readable record.
 pub type Known = HashMap<StatePath, Option<Record>>;
 
+/// Whether a resource's ancestors let its Apply start.
 #[derive(Debug, PartialEq)]
 pub(crate) enum Gate {
     Open,
+    /// This ancestor is missing, is not ready, or has yet to run after one of its own parents.
     WaitingOn(StatePath),
-    /// The next level of ancestors has not been read.
+    /// These ancestors must be read before there is an answer.
     Unread(Vec<StatePath>),
 }
 
@@ -19,7 +21,8 @@ pub(crate) fn success_of<'a>(known: &'a Known, path: &StatePath) -> Option<&'a S
     known.get(path)?.as_ref()?.observed.success.as_ref()
 }
 
-/// The parents that have succeeded since the record's latest attempt.
+/// Returns each parent that has succeeded since the record's latest attempt began, with that
+/// success.
 pub(crate) fn uncovered_parents<'a>(
     record: &'a Record,
     known: &'a Known,
@@ -29,7 +32,8 @@ pub(crate) fn uncovered_parents<'a>(
         .filter(|(parent, success)| record.covered.parents.get(*parent) != Some(&success.run_id))
 }
 
-/// Whether what keeps an ancestor from being ready is a drift check, or follows from one.
+/// Whether the resource at `path` has a background run going or still to come: a drift check, or a
+/// run that follows from an ancestor's drift check.
 pub(crate) fn is_in_background(known: &Known, path: &StatePath) -> bool {
     known
         .get(path)
@@ -41,6 +45,7 @@ pub(crate) fn is_in_background(known: &Known, path: &StatePath) -> bool {
         })
 }
 
+/// Returns those of `paths` that are not in `known` yet.
 pub(crate) fn unread<'a>(
     paths: impl IntoIterator<Item = &'a StatePath>,
     known: &Known,
@@ -52,7 +57,8 @@ pub(crate) fn unread<'a>(
         .collect()
 }
 
-/// Ready as far as its own record shows. A drift check that is merely due does not count against it.
+/// Whether a resource is ready, judging by its own record alone. A drift check that is due but has
+/// not started leaves it ready.
 fn is_current(record: &Record) -> bool {
     let (desired, observed) = (&record.desired, &record.observed);
     !desired.declared.delete
@@ -68,8 +74,11 @@ fn is_current(record: &Record) -> bool {
         && record.covered.requests == record.requests.count
 }
 
-/// An Apply may start once every ancestor is ready and has consumed its own parents' latest
-/// successes. Checking only the parents would run a diamond's last node once for each side.
+/// Decides whether `record` may start an Apply. It may once every ancestor is ready and has run
+/// since its own parents' latest successes.
+///
+/// Checking only the parents would not do. Where two chains lead from one ancestor to `record`, it
+/// would then run once for each chain.
 pub(crate) fn gate(record: &Record, known: &Known) -> Gate {
     let mut seen = BTreeSet::new();
     let mut level = vec![record];

@@ -1,5 +1,16 @@
-//! Every change to a record, as pure functions. Callers supply the time and fresh ids, and stamp the
-//! write id when they commit.
+//! Every change to a resource's record, as pure functions with no I/O. Callers supply the time
+//! (`now`) and an unused id (`fresh`), and stamp the write id when they commit.
+//!
+//! Start at [`decide()`]. A worker that is woken for a resource calls it in a loop, and each call
+//! answers with something to look up or do, a transaction to commit, or "nothing more for now".
+//!
+//! - `need` says whether a run is wanted, and `run` records how a run starts and ends.
+//! - `graph`, `links`, `slots`, `rollout` and `lease` hold what a run may have to wait for.
+//! - `due` and `clock` keep the record's timer. A record is *due* once that timer has passed.
+//! - `delivery` delivers a run's outputs, and `trouble` retries failures outside the module.
+//! - `declare`, `moves`, `adopt`, `consent` and `signal` are the changes that come from outside
+//!   that loop: from the producer, an operator or another resource.
+//! - `status` derives the phase and the reason that users see.
 
 mod adopt;
 pub mod clock;
@@ -34,6 +45,6 @@ pub use due::sweep;
 pub use graph::Known;
 pub use rollout::{is_halted, is_paced, lift_halt, skip_failed_member};
 pub use run::{Ending, Produced, is_superseded, next_module};
-pub use signal::{forget, give_up_run, hurry, nudge, request};
+pub use signal::{forget, give_up_run, hurry, make_due, request};
 pub use status::{Controls, Fleet, Phase, ReasonCode, RootCause, Status};
 pub use trouble::is_given_up;

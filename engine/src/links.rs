@@ -1,10 +1,15 @@
 //! Keeps a dependant's edge rows in step with its parents.
+//!
+//! An edge is a row in the store through which a parent finds a dependant. The dependant lists its
+//! edges in `Record::links`.
 
 use trimtab_schemas::{Link, Record, StatePath, limits};
 
-/// A transaction holds 100 writes; this leaves room for the record and its history.
+/// The most edges that one commit changes. A transaction holds 100 writes, and this leaves room for
+/// the record and its history.
 const EDGES_PER_COMMIT: usize = 90;
 
+/// The parents whose edges one commit adds and removes.
 #[derive(Debug, Default)]
 pub(crate) struct EdgeChanges {
     pub(crate) added: Vec<StatePath>,
@@ -17,11 +22,15 @@ impl EdgeChanges {
     }
 }
 
-/// Moves `record.links` one commit closer to what is wanted.
+/// Brings `record.links` closer to the declared parents, by at most one commit's worth of edges,
+/// and returns the edges to write. A parent that loses its edge is woken through the outbox, since
+/// its Destroy may be waiting for that.
 pub(crate) fn sync(record: &mut Record) -> EdgeChanges {
     let declared = &record.desired.declared;
     let is_declared = |parent| !declared.delete && declared.parents.contains(parent);
-    // Failing generations with ever new parents must not grow the record without bound.
+    // An edge that a run has used normally stays until an Apply succeeds without it. Past twice the
+    // limit on parents such edges go too, or failing generations that keep naming new parents would
+    // grow the record without bound.
     let keep_used = limits::fit_as_parents(record.links.keys(), 2);
     let removed: Vec<StatePath> = (record.links.iter())
         .filter(|(parent, link)| !(is_declared(*parent) || (keep_used && **link == Link::Used)))

@@ -1,8 +1,9 @@
-//! Giving a record another path or another source.
+//! Moves a record to another path or another source.
 //!
-//! Runs, slots and places in a rollout are all kept under the path or the source's name. So a record moves only
-//! while it has none, in one transaction that deletes the old row. A worker that still holds the old row can
-//! then neither commit a run nor pass the fence of one.
+//! Runs, slots and rollout memberships are stored under the record's path or its source's name. So
+//! a record moves only while it has none of them, in one transaction that deletes the old row. A
+//! worker that read the old row then can neither commit a run nor start one, because it checks that
+//! row for both.
 
 use trimtab_schemas::terraform::Memory;
 use trimtab_schemas::{
@@ -16,16 +17,19 @@ const MOST_FORMER_PATHS: usize = 8;
 /// What keeps a record from being moved.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Obstacle {
-    /// It has a run, a slot or something in its outbox.
+    /// The resource has a run, a slot, or outbox work that depends on its path.
     Busy,
+    /// See [`is_in_rollout`].
     InRollout,
     BeingDeleted,
-    /// Its last Terraform run may have made things that its state lacks.
+    /// The last Terraform run may have created things that are missing from its state.
     UnsavedState,
+    /// The resource has more edges than one transaction can move.
     TooManyParents,
 }
 
-/// Whether the name of its source is part of the key of rows that it has.
+/// Whether the record has a membership, a slot or an unsent wake-up in a rollout. These are stored
+/// under the rollout's name, which includes the source's name.
 pub fn is_in_rollout(record: &Record) -> bool {
     let mut pools = record
         .slots
@@ -36,10 +40,12 @@ pub fn is_in_rollout(record: &Record) -> bool {
         || pools.any(|name| name.starts_with(rollout::POOL))
 }
 
-/// `to` is its own path if only its source changes.
+/// Returns what keeps `record` from moving to the path `to`, if anything does. For a move to
+/// another source alone, pass the record's own path.
 pub fn obstacle(record: &Record, to: &StatePath) -> Option<Obstacle> {
     let changes_path = record.path != *to;
-    // A move wakes the dependants anyway. Old secrets can be removed, and a dead letter sent, from any path.
+    // The parts of an outbox that are cleared here do not block a move. A move wakes the dependants
+    // anyway, and old secrets can be removed and a dead letter sent from any path.
     let needs_path = |outbox: &Outbox| {
         let (dependants, dead_letter, stale_secret, older_secrets, abandoned_secrets) =
             Default::default();
@@ -73,7 +79,7 @@ pub fn obstacle(record: &Record, to: &StatePath) -> Option<Obstacle> {
         .find_map(|(applies, obstacle)| applies.then_some(obstacle))
 }
 
-/// The record at its new path. It must have no [`obstacle`].
+/// Returns the record as it is to be stored at the path `to`. Check for an [`obstacle`] first.
 pub fn moved(record: &Record, to: &StatePath, now: Timestamp, fresh: Id) -> Record {
     let mut next = record.clone();
     if record.path == *to {
@@ -82,11 +88,13 @@ pub fn moved(record: &Record, to: &StatePath, now: Timestamp, fresh: Id) -> Reco
     next.path = to.clone();
     next.former_paths.push(record.path.clone());
     if next.former_paths.len() > MOST_FORMER_PATHS {
+        // Drop the second oldest. The oldest is the path that modules know the resource by.
         next.former_paths.remove(1);
     }
     next.outbox.input_copy_from =
         (record.observed.input_copy != InputCopy::Absent).then(|| record.path.clone());
-    // Built-in types mark and watch their objects by path, and a run brings that up to date.
+    // Built-in types mark and watch their objects by path, so request a run to update the marks and
+    // watches.
     if matches!(
         record.desired.declared.module.program,
         Program::Builtin { .. }
@@ -97,7 +105,8 @@ pub fn moved(record: &Record, to: &StatePath, now: Timestamp, fresh: Id) -> Reco
     wake_descendants(next, now, fresh)
 }
 
-/// A descendant that looked during the move found an ancestor missing, and waits with no timer.
+/// Makes the record due, and has it wake all its descendants. A descendant that a worker checked
+/// during the move found an ancestor missing, and now waits with no timer.
 fn wake_descendants(mut record: Record, now: Timestamp, fresh: Id) -> Record {
     record.outbox.dependants = Some(Fanout {
         lane: Lane::Foreground,
@@ -108,8 +117,8 @@ fn wake_descendants(mut record: Record, now: Timestamp, fresh: Id) -> Record {
     record
 }
 
-/// A dependant whose edge to a moved parent names the new path, so that the parent's Destroy still waits for it.
-/// `None` if it does not depend on `from`.
+/// Points `dependant` at the new path `to` of its parent `from`, so that the parent's Destroy still
+/// waits for it. Returns `None` if it does not depend on `from`.
 pub fn relinked(
     dependant: &Record,
     from: &StatePath,

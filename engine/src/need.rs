@@ -1,17 +1,19 @@
-//! Whether a resource needs a run, and if not, when it will.
+//! Works out whether a resource needs a run now and, if it does not, when it next will.
 
 use trimtab_schemas::{Cause, Due, Lane, Record, Timestamp};
 
 use crate::due;
 use crate::graph::{Known, uncovered_parents};
 
+/// A run that is due: why, and in which lane.
 #[derive(Debug)]
 pub(crate) struct Wanted {
     pub(crate) cause: Cause,
     pub(crate) lane: Lane,
 }
 
-/// The run that is due, for a record that is not running. `known` holds its parents.
+/// Returns the run that is due for a record with no run, if any is. `known` must hold the record's
+/// parents.
 pub(crate) fn wanted(record: &Record, known: &Known, now: Timestamp) -> Option<Wanted> {
     let foreground = |cause| {
         Some(Wanted {
@@ -30,7 +32,8 @@ pub(crate) fn wanted(record: &Record, known: &Known, now: Timestamp) -> Option<W
     if record.covered.requests != record.requests.count {
         return foreground(Cause::Requested(record.requests.last_reason.clone()));
     }
-    // What follows from a drift check stays in the background with it, until a change waits for it.
+    // A run that follows a parent's run inherits that run's lane. So what follows from a drift
+    // check stays in the background, unless a change waits for it.
     let parent = uncovered_parents(record, known).min_by_key(|(_, success)| success.lane);
     let awaits_a_person = record.observed.parked && record.observed.adopted.is_some();
     if let Some((parent, success)) = parent.filter(|_| !delete && !awaits_a_person) {
@@ -47,7 +50,7 @@ pub(crate) fn wanted(record: &Record, known: &Known, now: Timestamp) -> Option<W
     timed(record, now)
 }
 
-/// The run that time alone has made due.
+/// Returns the retry, renewal or drift check that is due at `now`, if any is.
 pub(crate) fn timed(record: &Record, now: Timestamp) -> Option<Wanted> {
     let timer = timer(record).filter(|timer| timer.at <= now)?;
     let cause = match record.observed.retry_at {
@@ -61,7 +64,8 @@ pub(crate) fn timed(record: &Record, now: Timestamp) -> Option<Wanted> {
     })
 }
 
-/// The next retry, or else the next drift check, which also gives a parked resource one attempt.
+/// Returns the timer for the next retry or, with no retry pending, for the next renewal or drift
+/// check. A parked resource also gets one more attempt each time its drift interval passes.
 pub(crate) fn timer(record: &Record) -> Option<Due> {
     let observed = &record.observed;
     if let Some(retry_at) = observed.retry_at {
@@ -80,7 +84,8 @@ pub(crate) fn timer(record: &Record) -> Option<Due> {
     )
 }
 
-/// An attempt that ended after it has answered it.
+/// Returns the renewal timer, unless an attempt has ended since `renew_at` or the resource is being
+/// deleted.
 fn renewal(record: &Record) -> Option<Due> {
     let at = record
         .observed
@@ -91,7 +96,9 @@ fn renewal(record: &Record) -> Option<Due> {
     due::at(at, Lane::Foreground).filter(|_| !record.desired.declared.delete)
 }
 
-/// What the drift interval counts from. Adoption starts nothing, so what was overdue by then counts from then.
+/// Returns the time from which the drift interval counts, which is normally the end of the last
+/// attempt. If a drift check was already overdue at adoption, the interval counts from the
+/// adoption, so that adopting starts no runs.
 pub(crate) fn drift_start(record: &Record) -> Option<Timestamp> {
     let (ended_at, adopted_at) = (
         record.observed.ended_at?,

@@ -1,21 +1,29 @@
-//! Waves, soaks and halts.
+//! Paces a change across a Module's resources, with waves, soaks and halts.
 //!
-//! A change makes its resource a member until it is ready. A member that waits for an earlier wave has no timer:
-//! whoever leaves a wave keeps a call in its outbox until the next wave is due.
+//! A changed resource is a *member* of its Module's rollout until it is ready. A wave starts once
+//! the earlier waves have no members and have *soaked*: stayed ready for a set time. Too many
+//! parked members *halt* the rollout until a person resumes it.
+//!
+//! A member that waits for an earlier wave needs no timer. Each resource that leaves a wave keeps a
+//! [`WakeWave`] in its outbox until the next wave's members have been made due.
 
 use trimtab_schemas::{
-    Declared, Lane, Member, Program, Record, RolloutState, StatePath, Timestamp, WaveCall,
+    Declared, Lane, Member, Program, Record, RolloutState, StatePath, Timestamp, WakeWave,
 };
 
 use crate::due;
 
+/// The prefix of the names of the pools that enforce a rollout's `max_concurrent`.
 pub(crate) const POOL: &str = "rollout ";
 
+/// Returns the name of the pool of the record's rollout.
 pub(crate) fn pool(record: &Record) -> String {
     format!("{POOL}{}", record.rollout())
 }
 
-/// New credentials alone are not held up, since the old ones may have stopped working.
+/// Whether the change from `old` to `new` must wait for its wave. New credentials alone (secret
+/// values, or a built-in type's connection) do not wait, since the old ones may have stopped
+/// working.
 pub fn is_paced(old: &Declared, new: &Declared) -> bool {
     let is_builtin =
         |declared: &Declared| matches!(declared.module.program, Program::Builtin { .. });
@@ -26,7 +34,8 @@ pub fn is_paced(old: &Declared, new: &Declared) -> bool {
         || !(has_same_module || is_builtin(old) && is_builtin(new))
 }
 
-/// The producer's part, which only adds members and moves them. Workers take them out.
+/// Makes `next` a member of its rollout if it has a change to pace, or moves a member to its newly
+/// declared wave. This is the producer's part. Members leave through [`apply_news`].
 pub(crate) fn enlist(next: &mut Record, stored: Option<&Record>) {
     let declared = &next.desired.declared;
     let Some(pace) = declared.pace.filter(|_| !declared.delete) else {
@@ -43,7 +52,7 @@ pub(crate) fn enlist(next: &mut Record, stored: Option<&Record>) {
         return;
     };
     if next.member.is_some() && old.wave != pace.wave {
-        call(next, WaveCall::IfAfter(old.wave));
+        call(next, WakeWave::IfAfter(old.wave));
     }
     next.member = Some(Member {
         wave: pace.wave,
@@ -52,18 +61,23 @@ pub(crate) fn enlist(next: &mut Record, stored: Option<&Record>) {
     });
 }
 
-fn call(record: &mut Record, call: WaveCall) {
+/// Adds `call` to the outbox. Of two calls, the one that wakes members in more cases is kept.
+fn call(record: &mut Record, call: WakeWave) {
     record.outbox.wave = Some(record.outbox.wave.map_or(call, |earlier| earlier.min(call)));
 }
 
-/// What a member that is not running has yet to tell its rollout.
+/// What a member with no run has yet to report to its rollout.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum News {
+    /// The member's change has been applied.
     Ready,
+    /// The member leaves without its change being applied, as when it is deleted or orphaned.
     Withdrawn,
+    /// The member's change has started, and the resource is now parked.
     Failed,
 }
 
+/// Returns what the record has yet to report to its rollout, if anything.
 pub(crate) fn news(record: &Record) -> Option<News> {
     let (member, desired) = (record.member?, &record.desired);
     if desired.declared.delete || desired.orphaned || desired.declared.pace.is_none() {
@@ -75,7 +89,10 @@ pub(crate) fn news(record: &Record) -> Option<News> {
     }
 }
 
-pub(crate) fn tell(
+/// Applies `news` to the record and to the rollout's `state`, and returns the new state. A failed
+/// member stays in the rollout, and may halt it. Any other member leaves, and adds a call to wake
+/// the next wave.
+pub(crate) fn apply_news(
     record: &mut Record,
     news: News,
     mut state: RolloutState,
@@ -104,20 +121,22 @@ pub(crate) fn tell(
     state
         .ready_at
         .extend((news == News::Ready).then_some((member.wave, now)));
-    // A halt that holds nothing would go unseen until it caught the next change.
+    // End the halt when the last member leaves and no failure remains. A halt that holds no
+    // resource would go unnoticed until it held up the next change.
     let ends_halt = state.failures == 0 && !state.has_several && state.halted_by.take().is_some();
     call(
         record,
         if ends_halt {
-            WaveCall::Always
+            WakeWave::Always
         } else {
-            WaveCall::IfAfter(member.wave)
+            WakeWave::IfAfter(member.wave)
         },
     );
     state
 }
 
-/// `resume` lets the rollout go on without this member, if it has failed. `None` if it has not.
+/// Takes a failed member out of its rollout, so that `trimtab resume` can let the rest go on.
+/// Returns the new record and state, or `None` if the record is not a failed, parked member.
 pub fn skip_failed_member(
     record: &Record,
     state: &RolloutState,
@@ -128,15 +147,16 @@ pub fn skip_failed_member(
         .filter(|member| member.failed && member.started && record.observed.parked)?;
     let mut next = record.clone();
     next.due = due::now_or_sooner(next.due, now, Lane::Foreground);
-    let state = tell(&mut next, News::Withdrawn, state.clone(), now);
+    let state = apply_news(&mut next, News::Withdrawn, state.clone(), now);
     Some((next, state))
 }
 
-/// Ends a halt. `record` is any of the rollout's, and carries the call.
+/// Ends a rollout's halt, and resets its count of failures. `record` may be any resource of the
+/// rollout: its outbox carries the call that wakes the members.
 pub fn lift_halt(record: &Record, state: &RolloutState, now: Timestamp) -> (Record, RolloutState) {
     let mut next = record.clone();
     next.due = due::now_or_sooner(next.due, now, Lane::Foreground);
-    call(&mut next, WaveCall::Always);
+    call(&mut next, WakeWave::Always);
     (
         next,
         RolloutState {
@@ -147,16 +167,22 @@ pub fn lift_halt(record: &Record, state: &RolloutState, now: Timestamp) -> (Reco
     )
 }
 
-/// Why a change may not begin.
+/// Why a rollout does not let a member's change begin.
 #[derive(Debug, PartialEq)]
 pub(crate) enum Hold<'a> {
+    /// The failure of this resource has halted the rollout.
     Halted(&'a StatePath),
+    /// This earlier wave still has a member, at this path.
     Behind(usize, &'a StatePath),
+    /// The earlier waves are soaking until this time.
     Soaking(Timestamp),
 }
 
-/// A member that failed may try a new generation during a halt, or no mend could be shown to work. The one that
-/// caused the halt goes ahead of earlier waves too, since they are held.
+/// Returns why the record's change may not begin, or `None` if it may.
+///
+/// A member that has failed may try a new generation during a halt, or no fix could be shown to
+/// work. The member that caused the halt does not wait for earlier waves either, since the halt is
+/// holding those waves.
 pub(crate) fn hold<'a>(
     record: &Record,
     state: &'a RolloutState,
@@ -181,7 +207,7 @@ pub(crate) fn hold<'a>(
         .map(Hold::Soaking)
 }
 
-/// Whether the halt of its rollout is what keeps it.
+/// Whether the record's change is held back because its rollout is halted.
 pub fn is_halted(record: &Record, state: &RolloutState) -> bool {
     matches!(
         hold(record, state, Timestamp::default()),
@@ -189,7 +215,8 @@ pub fn is_halted(record: &Record, state: &RolloutState) -> bool {
     )
 }
 
-/// Whether drift checks can go on meanwhile: its snapshot is of what was applied.
+/// Whether the record's snapshot is of the generation that was last applied successfully. If so,
+/// drift checks can run that snapshot while a rollout holds the change back.
 pub(crate) fn has_old_version(record: &Record) -> bool {
     record.observed.success.is_some()
         && record.covered.generation == record.observed.applied_generation

@@ -1,9 +1,9 @@
-//! How an attempt begins and ends.
+//! The changes to a record when a run starts, ends or is refused.
 
 use trimtab_schemas::{
-    Action, Cause, Content, Coverage, Failure, Findings, Halt, HistoryEntry, HistoryEvent, Id,
-    InputCopy, Lane, Link, Module, Origin, ParkedNotice, Place, Program, Record, Run, RunError,
-    Slot, Snapshot, Success, Timestamp, canonical, limits, outputs_entry,
+    Action, Cause, Content, Coverage, Failure, Findings, HistoryEntry, HistoryEvent, Id, InputCopy,
+    Lane, Link, Module, Origin, ParkedNotice, Place, Program, Record, Run, RunError, RunHalt, Slot,
+    Snapshot, Success, Timestamp, canonical, limits, outputs_entry,
 };
 
 use crate::graph::{Known, success_of};
@@ -11,29 +11,28 @@ use crate::need::Wanted;
 use crate::signal::clear_existence;
 use crate::{delivery, due, slots};
 
-pub(crate) const CAUSE_BYTES: usize = 1024;
 const TAIL_BYTES: usize = 2048;
 const TAIL_LINES: usize = 10;
 
-/// How a run ended. All text is already masked.
+/// How a run ended. Secrets are already masked in all its text.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Ending {
-    /// What it produced, or the cause of its failure.
+    /// What the run produced, or the cause of its failure.
     pub result: Result<Produced, RunError>,
-    /// False only if the module certainly did nothing.
+    /// Whether the module may have done anything. False only if it certainly did nothing.
     pub executed: bool,
     pub exit_code: Option<i32>,
     pub log: String,
-    pub halt: Option<Halt>,
+    pub halt: Option<RunHalt>,
     pub findings: Option<Findings>,
-    /// When the run began to lock its state, if it never saw that lock released.
+    /// When the run began to lock its Terraform state, if it never saw that lock released.
     pub locked_since: Option<Timestamp>,
-    /// `None` leaves it as it is.
+    /// The new value of `Observed::memory`. `None` keeps the stored one.
     pub memory: Option<Content>,
 }
 
-/// Whether a built-in type's run is to end at its next step, instead of going on, perhaps for days, with
-/// what is no longer wanted.
+/// Whether a built-in type's Apply must end at its next step, because the declaration has changed
+/// or gone. Otherwise the run could work towards an outdated spec for days.
 pub fn is_superseded(record: &Record, run: &Run) -> bool {
     run.step.is_some()
         && run.action == Action::Apply
@@ -41,7 +40,7 @@ pub fn is_superseded(record: &Record, run: &Run) -> bool {
             || (record.desired.generation != run.generation && !is_of_old_version(record, run)))
 }
 
-/// A check of what was applied, while a rollout holds the change back.
+/// Whether `run` repeats the version last applied, while a rollout holds the change back.
 fn is_of_old_version(record: &Record, run: &Run) -> bool {
     record.member.is_some_and(|member| !member.started)
         && run.generation == record.observed.applied_generation
@@ -56,11 +55,14 @@ pub struct Produced {
     pub gauges: Vec<trimtab_schemas::Gauge>,
 }
 
-/// The module that the next run would use. A Destroy uses the one that made the resource, unless that
-/// cannot be started, the Module was edited after `delete` was set, or its folder has only moved.
+/// Returns the module that the next run would use, which for an Apply is the declared one.
+///
+/// A Destroy uses the module of the last Apply, since that made the resource. It uses the declared
+/// module instead if the old one could not be started, or if the Module was edited after `delete`
+/// was set. If the command is unchanged, it runs in the folder that is declared now.
 pub fn next_module(record: &Record) -> Module {
     let declared = &record.desired.declared;
-    // A built-in type's module is its connection, and only the present one is of use.
+    // A built-in type's module is just its connection, and only the current connection is of use.
     let is_builtin = matches!(declared.module.program, Program::Builtin { .. });
     let keeps_old = declared.delete && !record.desired.destroy_with_declared_module && !is_builtin;
     let Some(snapshot) = record.snapshot.as_ref().filter(|_| keeps_old) else {
@@ -76,7 +78,9 @@ pub fn next_module(record: &Record) -> Module {
     module
 }
 
-/// Marks everything that has asked for a run so far as answered.
+/// Notes that the attempt now beginning covers the current generation, the requests so far and each
+/// parent's latest success, so that none of them calls for another run. Unless this is a retry or a
+/// drift check, the resource also gets all its attempts back.
 fn cover(record: &mut Record, wanted: &Wanted, known: &Known) {
     let parents = record.desired.declared.parents.iter();
     record.covered = Coverage {
@@ -100,14 +104,17 @@ fn cover(record: &mut Record, wanted: &Wanted, known: &Known) {
     }
 }
 
+/// What is needed to start a run.
 pub(crate) struct Start {
     pub(crate) id: Id,
     pub(crate) wanted: Wanted,
     pub(crate) place: Place,
-    /// `None` for a Destroy, which keeps those of the last Apply.
+    /// The parents' outputs that the spec reads. `None` for a Destroy, which reuses those of the
+    /// last Apply.
     pub(crate) parent_outputs: Option<Content>,
 }
 
+/// Returns where a run with this `cause` comes from, for `trimtab why` and for traces.
 fn origin(record: &Record, cause: &Cause, known: &Known) -> Origin {
     match (cause, &record.observed.last_run) {
         (Cause::Created | Cause::Changed | Cause::Deleted, _) => record.desired.origin.clone(),
@@ -133,7 +140,8 @@ fn origin(record: &Record, cause: &Cause, known: &Known) -> Origin {
     }
 }
 
-/// Runs the snapshot again. It covers nothing, so the change is still to come.
+/// Starts an Apply of the snapshot, while a rollout holds the change back. This does not call
+/// [`cover`], so the change still needs its own run.
 pub(crate) fn start_old_version(record: &mut Record, start: Start, now: Timestamp) {
     let run = Run {
         id: start.id,
@@ -160,6 +168,8 @@ pub(crate) fn start_old_version(record: &mut Record, start: Start, now: Timestam
     record.run = Some(run);
 }
 
+/// Starts an Apply or a Destroy of the current generation. An Apply takes a new snapshot of its
+/// input and module, which a later Destroy will use.
 pub(crate) fn start(record: &mut Record, start: Start, known: &Known, now: Timestamp) {
     cover(record, &start.wanted, known);
     let module = next_module(record);
@@ -220,7 +230,7 @@ pub(crate) fn refuse(
     fresh: Id,
 ) -> HistoryEntry {
     cover(record, wanted, known);
-    let cause = limits::clip(cause, CAUSE_BYTES);
+    let cause = limits::clip(cause, limits::CAUSE_BYTES);
     record.observed.attempts = record.observed.attempts.saturating_add(1);
     record.observed.ended_at = Some(now);
     record.observed.failure = Some(Failure {
@@ -247,19 +257,23 @@ pub(crate) fn refuse(
     }
 }
 
+/// Records the end of `run`, and returns its history entry. The resource succeeds, or is retried,
+/// parked or held, and the housekeeping goes into the outbox.
 pub(crate) fn finish(
     record: &mut Record,
     mut run: Run,
     ending: &Ending,
     now: Timestamp,
 ) -> HistoryEntry {
-    // It is the ending now, and the record has no room for it twice.
+    // Drop the cause and log of an aborted Job. `ending` holds them now, and the record has no room
+    // for a second copy.
     if let Place::Job(place) = &mut run.place {
         place.abort = None;
     }
     run.step = None;
     record.observed.findings = ending.findings.clone();
-    // One that was given while this run was going is for the next.
+    // A run that succeeds or is halted uses up the person's consent. But keep consent that arrived
+    // during this run, which shows as a new request: it belongs to the next run.
     if (ending.result.is_ok() || ending.halt.is_some())
         && record.covered.requests == record.requests.count
     {
@@ -275,9 +289,12 @@ pub(crate) fn finish(
     let result = ending
         .result
         .as_ref()
-        .map_err(|error| limits::clip(&error.cause, CAUSE_BYTES));
+        .map_err(|error| limits::clip(&error.cause, limits::CAUSE_BYTES));
+    // After a failed Apply, a Destroy has two inputs to choose from: that Apply's, and the last
+    // good one in `spare_snapshot`. It gets the first until the module rejects it. Then the two are
+    // swapped, below, and they are swapped back if the good input fails too.
     let is_failed_destroy =
-        run.action == Action::Destroy && result.is_err() && ending.halt != Some(Halt::Held);
+        run.action == Action::Destroy && result.is_err() && ending.halt != Some(RunHalt::Held);
     let turns_to_good_input = is_failed_destroy && rejects_failed_input(record, &run, ending);
     let was_on_good_input = record
         .spare_snapshot
@@ -289,9 +306,10 @@ pub(crate) fn finish(
             (record.observed.failure, record.observed.retry_at) = (Some(failure), Some(now));
         }
         Ok(produced) => succeed(record, &run, produced, now),
-        // An orphan that is declared again must find its run still to do.
-        Err(_) if ending.halt == Some(Halt::Superseded) => record.covered.generation = 0,
-        Err(cause) if ending.halt == Some(Halt::Held) => {
+        // Mark the generation as not run. An orphan that is declared again gets no new generation,
+        // and must still finish the work of this run.
+        Err(_) if ending.halt == Some(RunHalt::Superseded) => record.covered.generation = 0,
+        Err(cause) if ending.halt == Some(RunHalt::Held) => {
             (
                 record.observed.attempts,
                 record.observed.parked,
@@ -299,7 +317,7 @@ pub(crate) fn finish(
             ) = (0, false, None);
             record.observed.held = Some(cause.clone());
         }
-        Err(cause) if ending.halt == Some(Halt::Refused) => {
+        Err(cause) if ending.halt == Some(RunHalt::Refused) => {
             fail(
                 record,
                 &run,
@@ -315,7 +333,8 @@ pub(crate) fn finish(
             fail(record, &run, failure, Some(now));
         }
     }
-    // A worker may have seen it succeed, and saved its outputs, but not got as far as this commit.
+    // A run that is recorded as failed may still have outputs in the secret store: another worker
+    // may have seen it succeed, saved them, and stopped before committing. Have them removed.
     let may_have_succeeded = ending.executed && ending.exit_code.is_none_or(|code| code == 0);
     if result.is_err() && may_have_succeeded {
         record
@@ -323,6 +342,8 @@ pub(crate) fn finish(
             .abandoned_secrets
             .push(outputs_entry(&record.path, run.id));
     }
+    // If the module never executed, an Apply gives back the snapshot that it replaced, and a
+    // Destroy uses the declared module next time.
     let before = record.snapshot_before_run.take();
     match (ending.executed, run.action, before) {
         (true, Action::Apply, before) => keep_last_good_snapshot(record, before, ending),
@@ -358,15 +379,19 @@ pub(crate) fn finish(
     }
 }
 
-/// Tells one failure from another, by its cause and the last line of its log. `None` for a success.
+/// Returns a digest of a failure's cause and last log line, by which two failures can be compared.
+/// Returns `None` for a success.
 fn failure_digest(ending: &Ending) -> Option<String> {
     let failure = failure_of(&ending.result.as_ref().err()?.cause, ending);
     Some(canonical::sha256_hex(failure.summary().as_bytes()))
 }
 
-/// Whether a Destroy that failed shows that the module will not take the input of the Apply that failed before it.
+/// Whether a failed Destroy shows that the module rejects its input, which is that of an Apply that
+/// also failed. It does if the Destroy was refused, or if its last attempt failed exactly as the
+/// Apply did.
 ///
-/// Only then is the last good input tried. After a failure that may pass, it would miss what that Apply had made.
+/// Only then is the last good input tried. Trying it after a failure that may pass would miss
+/// whatever the failed Apply had created.
 fn rejects_failed_input(record: &Record, run: &Run, ending: &Ending) -> bool {
     let (Some(snapshot), Some(spare)) = (&record.snapshot, &record.spare_snapshot) else {
         return false;
@@ -377,10 +402,12 @@ fn rejects_failed_input(record: &Record, run: &Run, ending: &Ending) -> bool {
     spare.failed_with.is_none()
         && ending.executed
         && run.generation == record.desired.generation
-        && (ending.halt == Some(Halt::Refused) || (is_last_attempt && fails_as_the_apply_did))
+        && (ending.halt == Some(RunHalt::Refused) || (is_last_attempt && fails_as_the_apply_did))
 }
 
-/// After an Apply that executed. `before` is the snapshot that it replaced.
+/// Updates the snapshots after an Apply whose module executed. If the Apply failed with an input
+/// that has never succeeded, the last snapshot that did succeed is kept as the spare. `before` is
+/// the snapshot that this Apply replaced.
 fn keep_last_good_snapshot(record: &mut Record, before: Option<Snapshot>, ending: &Ending) {
     let mut earlier = before
         .into_iter()
@@ -417,6 +444,7 @@ fn succeed(record: &mut Record, run: &Run, produced: &Produced, now: Timestamp) 
         renew_at: produced.renew_at,
         gauges: produced.gauges.clone(),
     });
+    // The resource no longer relies on a parent that this run did not use, so that edge may go.
     for (parent, link) in &mut record.links {
         if !record.covered.parents.contains_key(parent) {
             *link = Link::Declared;
@@ -425,7 +453,9 @@ fn succeed(record: &mut Record, run: &Run, produced: &Produced, now: Timestamp) 
     delivery::after_success(record, now);
 }
 
-/// With no `retry_from` it is parked at once.
+/// Records a failed run, and schedules a retry counting from `retry_from`, or parks the resource if
+/// its attempts are used up. A `retry_from` of `None` allows no retry. An Apply of a resource that
+/// must be renewed never runs out of attempts.
 fn fail(record: &mut Record, run: &Run, failure: Failure, retry_from: Option<Timestamp>) {
     let summary = failure.summary();
     record.observed.failure = Some(failure);
@@ -436,13 +466,14 @@ fn fail(record: &mut Record, run: &Run, failure: Failure, retry_from: Option<Tim
         .as_ref()
         .is_some_and(|success| success.renew_at.is_some())
         && run.action == Action::Apply;
-    // A newer generation starts with a clean slate.
+    // The failure of an older generation uses none of the new generation's attempts.
     if run.generation != record.desired.generation {
         let from = retry_from.filter(|_| must_renew && is_of_old_version(record, run));
         record.observed.retry_at = from.map(|now| now + retry.max.duration());
         return;
     }
     record.observed.attempts = run.attempt;
+    // A request that arrived during the run starts another run anyway.
     if record.covered.requests != record.requests.count {
         return;
     }
@@ -467,7 +498,8 @@ fn fail(record: &mut Record, run: &Run, failure: Failure, retry_from: Option<Tim
     }
 }
 
-/// One dead letter for each time it becomes parked; a failed drift attempt adds none.
+/// Parks the resource. The dead letter is sent only if it was not parked already, so a parked
+/// resource whose drift check fails adds none.
 fn park(record: &mut Record, notice: ParkedNotice) {
     if !record.observed.parked {
         record.outbox.dead_letter = Some(notice);

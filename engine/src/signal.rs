@@ -1,14 +1,17 @@
-//! Transitions that come from outside a resource's own deliveries.
+//! The changes to a record that come from outside the `decide` loop: from a request, an operator's
+//! command, or another resource.
 
 use trimtab_schemas::{Fanout, Id, InputCopy, Lane, Link, Place, Record, Timestamp, limits};
 
 use crate::{delivery, due, trouble};
 
+/// How many request ids a record keeps, in order to recognise a message that arrives twice.
 const REMEMBERED_REQUESTS: usize = 32;
 const REQUEST_ID_BYTES: usize = 64;
 const REASON_BYTES: usize = 200;
 
-/// Counts a request for a run, or gives `None` if this id has been counted.
+/// Adds a request for a run, and makes the record due. Returns `None` if a request with this `id`
+/// has already been counted.
 pub fn request(record: &Record, id: &str, reason: Option<&str>, now: Timestamp) -> Option<Record> {
     let id = match id.len() {
         ..=REQUEST_ID_BYTES => id.to_owned(),
@@ -40,11 +43,16 @@ pub fn request(record: &Record, id: &str, reason: Option<&str>, now: Timestamp) 
     Some(next)
 }
 
-/// Makes a record due because a neighbour changed. It is written even if already due: the new write id
-/// fails the commit of a worker that read the neighbour too early and is about to clear the timer.
-pub fn nudge(record: &Record, lane: Lane, relay: Option<Id>, now: Timestamp) -> Record {
+/// Makes a record due because something that it may wait for has changed, such as a parent or a
+/// pool. With a `relay` id that it has not seen, the record also wakes its own dependants.
+///
+/// Write the result even if the record was already due. A worker may have read the parent just
+/// before the change, and be about to clear this record's timer. The new write id fails that
+/// worker's commit, so it reads again and sees the change.
+pub fn make_due(record: &Record, lane: Lane, relay: Option<Id>, now: Timestamp) -> Record {
     let mut next = record.clone();
-    // It is a change, or one waits for it.
+    // A boosted record has a change pending, or a change waits for it, so it is woken in the
+    // foreground.
     let own_lane = if record.observed.priority_boosted {
         Lane::Foreground
     } else {
@@ -62,7 +70,8 @@ pub fn nudge(record: &Record, lane: Lane, relay: Option<Id>, now: Timestamp) -> 
     next
 }
 
-/// Tells an ancestor that a change waits for it, which it passes on to its own parents.
+/// Moves an ancestor's next run to the foreground lane, because a change waits for it. The ancestor
+/// then does the same to its own parents. Returns `None` if it is already boosted.
 pub fn hurry(record: &Record, now: Timestamp) -> Option<Record> {
     let mut next = record.clone();
     (next.observed.priority_boosted, next.outbox.hurry) = (true, true);
@@ -70,7 +79,8 @@ pub fn hurry(record: &Record, now: Timestamp) -> Option<Record> {
     (!record.observed.priority_boosted).then_some(next)
 }
 
-/// Turns a record into one with nothing to destroy, which its next delivery removes.
+/// Marks a record as deleted with nothing to destroy, for `trimtab forget`. A worker then removes
+/// the record, and runs no Destroy.
 pub fn forget(record: &Record, now: Timestamp) -> Record {
     let mut next = record.clone();
     next.desired.declared.delete = true;
@@ -81,7 +91,8 @@ pub fn forget(record: &Record, now: Timestamp) -> Record {
     next.observed.parked = false;
     next.observed.retry_at = None;
     clear_existence(&mut next);
-    // Housekeeping that has failed would keep the record for as long as it does.
+    // Drop the housekeeping in the backlog, which would keep the record for as long as it keeps
+    // failing. The parts that wake other resources are kept.
     if let Some(backlog) = next.backlog.take() {
         next.outbox = trouble::merged(backlog.outbox.signals(), next.outbox);
         if backlog.outbox.input_copy {
@@ -92,7 +103,8 @@ pub fn forget(record: &Record, now: Timestamp) -> Record {
     next
 }
 
-/// Has the record's run end as interrupted, if it is a process on `host`. `by` says that the host is lost for good.
+/// Notes that `host` is lost for good, on the word of the person `by`. A worker that cannot see the
+/// record's run then ends it as interrupted. Returns `None` unless the run is a process on `host`.
 pub fn give_up_run(record: &Record, host: &str, by: &str, now: Timestamp) -> Option<Record> {
     let mut next = record.clone();
     let run = next
@@ -104,7 +116,7 @@ pub fn give_up_run(record: &Record, host: &str, by: &str, now: Timestamp) -> Opt
     Some(next)
 }
 
-/// Notes that nothing of the resource is managed any more.
+/// Clears all that the record knows of the real resource, so that nothing is left to destroy.
 pub(crate) fn clear_existence(record: &mut Record) {
     record.snapshot = None;
     record.snapshot_before_run = None;

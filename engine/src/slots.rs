@@ -1,23 +1,32 @@
-//! Taking, awaiting and giving back slots.
+//! Takes, waits for and gives back slots. A *pool* holds the slots of one account's cap, one lock
+//! or one rollout, and its *line* holds the resources that wait for one.
 //!
-//! Whoever frees a slot or leaves a line keeps the pool in its outbox until the line's head is due. So a
-//! pool with a free slot and a waiter always has a record that is due, and a waiter needs no timer.
+//! A resource that frees a slot or leaves a line keeps the pool's name in its outbox until the head
+//! of the line has been made due. So whenever a pool has both a free slot and a waiter, some record
+//! is due, and waiters need no timer.
 
 use trimtab_schemas::{Lane, Pool, PoolChange, Record, Run, Slot, Timestamp};
 
+/// The prefix of the name of a lock's pool, which has one slot.
 pub(crate) const LOCK: &str = "lock ";
 
+/// The prefix of the name of an account's pool.
 const ACCOUNT: &str = "account ";
 
+/// Returns the name of the pool of the record's account.
 pub(crate) fn of_account(record: &Record) -> String {
     format!("{ACCOUNT}{}", record.path.account())
 }
 
+/// Whether the pool `name` is an account's or a lock's. Such slots are held for one run at most,
+/// whereas a rollout's slot is held across retries.
 pub(crate) fn is_for_a_run(name: &str) -> bool {
     name.starts_with(LOCK) || name.starts_with(ACCOUNT)
 }
 
-/// The pools and their sizes, in the order of taking. A run that only waits keeps no other from running.
+/// Returns the name and size of each pool in which a built-in type's next step needs a slot, in the
+/// order in which to take them. A run that only waits, or is about to end as superseded, needs
+/// none.
 pub(crate) fn for_next_step(record: &Record, run: &Run) -> Vec<(String, usize)> {
     let step = run.step.as_deref().cloned().unwrap_or_default();
     if step.job.is_none()
@@ -36,7 +45,9 @@ pub(crate) fn for_next_step(record: &Record, run: &Run) -> Vec<(String, usize)> 
         .collect()
 }
 
-/// `None` if it is in the line already, and stays there.
+/// Takes a slot if the pool has one to spare after the waiters ahead of this record, and otherwise
+/// joins the line. Returns the change to commit, or `None` if the record is already in line and
+/// keeps its place.
 pub(crate) fn take_or_join(
     record: &mut Record,
     name: &str,
@@ -49,6 +60,7 @@ pub(crate) fn take_or_join(
     } else {
         None
     };
+    // A waiter keeps its place, unless it is moving from the background lane to the foreground.
     let is_good = |key: &&String| Pool::waiter(key).is_some_and(|(own, _)| own <= lane);
     let key = old_key
         .as_ref()
@@ -75,6 +87,7 @@ pub(crate) fn take_or_join(
     })
 }
 
+/// Gives back the record's slot or its place in line, and has the outbox wake the next waiters.
 pub(crate) fn give_back(record: &mut Record, name: &str, mut pool: Pool) -> PoolChange {
     let leaves = if let Some(Slot::Waiting(key)) = record.slots.remove(name) {
         Some(key)

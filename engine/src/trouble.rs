@@ -1,4 +1,6 @@
-//! Failures that are not a module's. They are kept in the record, and retried without using its attempts.
+//! Failures that are not the module's fault: a *stall*, when a worker cannot go on with a record,
+//! and a *backlog*, when parts of an outbox fail. The record keeps both, and they are retried
+//! without using the resource's attempts.
 
 use std::time::Duration;
 
@@ -7,15 +9,19 @@ use trimtab_schemas::{
 };
 
 use crate::due;
-use crate::run::CAUSE_BYTES;
 
 const RETRY: RetryPolicy = RetryPolicy::from_millis(1000, 120_000, u32::MAX);
 
-/// The trouble after one more failure.
-pub(crate) fn again(earlier: Option<&Trouble>, cause: &str, now: Timestamp, fresh: Id) -> Trouble {
+/// Returns the [`Trouble`] after one more failure, with the time of its next retry.
+pub(crate) fn after_failure(
+    earlier: Option<&Trouble>,
+    cause: &str,
+    now: Timestamp,
+    fresh: Id,
+) -> Trouble {
     let failures = earlier.map_or(1, |earlier| earlier.failures.saturating_add(1));
     Trouble {
-        cause: limits::clip(cause, CAUSE_BYTES),
+        cause: limits::clip(cause, limits::CAUSE_BYTES),
         since: earlier.map_or(now, |earlier| earlier.since),
         failures,
         retry_at: now + RETRY.delay(failures, fresh.seed()),
@@ -29,7 +35,8 @@ pub(crate) fn backlog_timer(record: &Record) -> Option<Due> {
     due::at(record.backlog.as_ref()?.trouble.retry_at, Lane::Foreground)
 }
 
-/// Adds the parts that have just failed to the backlog. `is_retry` says that the backlog itself was tried.
+/// Updates the backlog after an outbox was carried out, adding the parts that `failed`. `is_retry`
+/// says that the old backlog was tried too, so that only its parts that failed again are kept.
 pub(crate) fn set_aside(
     record: &mut Record,
     failed: Option<&(Outbox, String)>,
@@ -42,7 +49,7 @@ pub(crate) fn set_aside(
     record.backlog = match failed {
         None => untried,
         Some((outbox, cause)) => Some(Box::new(Backlog {
-            trouble: again(old.as_ref().map(|old| &old.trouble), cause, now, fresh),
+            trouble: after_failure(old.as_ref().map(|old| &old.trouble), cause, now, fresh),
             outbox: merged(
                 untried.map(|old| old.outbox).unwrap_or_default(),
                 outbox.clone(),
@@ -51,17 +58,18 @@ pub(crate) fn set_aside(
     };
 }
 
-/// As many of the last of these names of entries as a record has room for. Only the workers' logs name the rest.
-fn latest(mut entries: Vec<String>) -> Vec<String> {
+/// Drops the oldest names of secret store entries until the rest fit in a record. A dropped entry
+/// stays in the secret store, and only the workers' logs name it.
+fn newest_that_fit(mut entries: Vec<String>) -> Vec<String> {
     while entries.iter().map(String::len).sum::<usize>() > limits::SECRET_NAMES_BYTES {
         entries.remove(0);
     }
     entries
 }
 
-/// One outbox that does all that the two would.
+/// Combines two outboxes into one that does the work of both.
 pub(crate) fn merged(older: Outbox, newer: Outbox) -> Outbox {
-    let older_secrets = latest(
+    let older_secrets = newest_that_fit(
         older
             .stale_secrets()
             .chain(newer.stale_secrets())
@@ -85,17 +93,20 @@ pub(crate) fn merged(older: Outbox, newer: Outbox) -> Outbox {
         dead_letter: newer.dead_letter.or(older.dead_letter),
         stale_secret: None,
         older_secrets,
-        abandoned_secrets: latest([older.abandoned_secrets, newer.abandoned_secrets].concat()),
+        abandoned_secrets: newest_that_fit(
+            [older.abandoned_secrets, newer.abandoned_secrets].concat(),
+        ),
         input_copy_from: older.input_copy_from.or(newer.input_copy_from),
         input_copy: older.input_copy || newer.input_copy,
         clean_up: older.clean_up || newer.clean_up,
     }
 }
 
-/// Whether a run that no worker can see, or finish, is to be ended as interrupted.
+/// Whether a stalled run, which workers cannot see or finish, is to be ended as interrupted.
 ///
-/// Its supervisor or its cluster stops it at its deadline without any worker's help. This waits until that must have
-/// happened, and until the trouble has lasted too long to be a blip.
+/// The run's supervisor or cluster stops it at its deadline, with no help from a worker. So this
+/// waits until the run must have been stopped, and until the stall has lasted too long to be a
+/// brief outage.
 pub fn is_given_up(record: &Record, now: Timestamp) -> bool {
     let (Some(run), Some(stall)) = (&record.run, &record.stall) else {
         return false;
@@ -104,6 +115,7 @@ pub fn is_given_up(record: &Record, now: Timestamp) -> bool {
         .snapshot
         .iter()
         .any(|snapshot| snapshot.module.program.has_driver());
+    // The seconds that must have passed since the deadline, and since the stall began.
     let (overdue, stalled) = match (&run.place, run.step.as_deref()) {
         (_, Some(step)) if step.only_waits() => return false,
         (Place::Process { .. }, _) => (if has_driver { 150 } else { 60 }, 20),

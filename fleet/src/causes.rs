@@ -1,4 +1,4 @@
-//! Tells which failures have one cause.
+//! Groups resources and failures that have the same cause.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -7,8 +7,9 @@ use trimtab_schemas::StatePath;
 
 use crate::view::Entry;
 
-/// Paths, the resource's own name and what looks like an id become `…`.
-pub fn group_of(cause: &str, path: Option<&StatePath>) -> String {
+/// Returns `cause` with `…` in place of state paths, the identifier of `path` and words that look
+/// like ids, so that like failures have equal text.
+pub fn generalise_cause(cause: &str, path: Option<&StatePath>) -> String {
     let is_in_word = |c: char| c.is_alphanumeric() || "-_/.".contains(c);
     let is_particular = |word: &str| {
         word.parse::<StatePath>().is_ok()
@@ -29,10 +30,11 @@ pub fn group_of(cause: &str, path: Option<&StatePath>) -> String {
         .collect()
 }
 
-/// A failure's reason with its particulars left out. In any other reason, a path names what is waited for, and stays.
+/// The entry's reason, passed through [`generalise_cause`] if it reports a failure. Any other reason is
+/// kept whole, because a path in it names what the resource waits for.
 fn general_reason(Entry { record, status }: &Entry) -> String {
     match status.phase {
-        Phase::Parked | Phase::Retrying => group_of(&status.reason, Some(&record.path)),
+        Phase::Parked | Phase::Retrying => generalise_cause(&status.reason, Some(&record.path)),
         _ => status.reason.clone(),
     }
 }
@@ -41,20 +43,21 @@ fn general_reason(Entry { record, status }: &Entry) -> String {
 pub struct Group<'a> {
     pub phase: Phase,
     pub code: ReasonCode,
-    /// What all of their reasons say.
+    /// The text that the resources' reasons have in common.
     pub reason: String,
     /// The resource that they all wait for, directly or through others.
     pub behind: Option<&'a StatePath>,
     pub paths: Vec<&'a StatePath>,
 }
 
-/// Groups `entries`, the largest group first. Where no root cause is known, the words of the reason stand for it.
+/// Groups `entries`, the largest group first. An entry with no known root cause is grouped by the
+/// text of its reason.
 pub fn by_reason<'a>(entries: impl IntoIterator<Item = &'a Entry>) -> Vec<Group<'a>> {
     let mut found: BTreeMap<_, Vec<&Entry>> = BTreeMap::new();
     for entry in entries {
         let root = match &entry.status.root_cause {
             Some(RootCause::Error(text)) => {
-                RootCause::Error(group_of(text, Some(&entry.record.path)))
+                RootCause::Error(generalise_cause(text, Some(&entry.record.path)))
             }
             Some(resource) => resource.clone(),
             None => RootCause::Error(general_reason(entry)),
@@ -83,7 +86,7 @@ pub fn by_reason<'a>(entries: impl IntoIterator<Item = &'a Entry>) -> Vec<Group<
     groups
 }
 
-/// The resources whose own reason is `reason`, and those of each group that is shown with it.
+/// The resources whose own reason is `reason`, and the members of each [`Group`] with that reason.
 pub fn with_reason<'a>(entries: &'a [Entry], reason: &str) -> BTreeSet<&'a StatePath> {
     let own = entries
         .iter()
@@ -96,7 +99,7 @@ pub fn with_reason<'a>(entries: &'a [Entry], reason: &str) -> BTreeSet<&'a State
         .collect()
 }
 
-/// `entries` is one group, and so is not empty.
+/// One reason that describes a whole group. `entries` must not be empty.
 fn shared_reason(entries: &[&Entry], behind: Option<&StatePath>) -> String {
     let first = &entries[0].status.reason;
     if entries.iter().all(|entry| entry.status.reason == *first) {

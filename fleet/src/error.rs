@@ -1,4 +1,4 @@
-//! Why a question or an action of an operator failed.
+//! Why an operator's query or action failed.
 
 use trimtab_backends::BackendError;
 use trimtab_backends::store::UnreadableRow;

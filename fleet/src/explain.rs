@@ -1,4 +1,4 @@
-//! Why a resource is as it is, for `why` and the API.
+//! Explains one resource's status and what comes next, for `why` and the API.
 
 use trimtab_backends::Store;
 use trimtab_backends::store::history;
@@ -11,21 +11,22 @@ use trimtab_schemas::{
 use crate::error::Result;
 use crate::view::{Entry, Scope, View};
 
-/// Of each parent's history.
+/// How many entries of a parent's history are searched for the run that caused a dependant's.
 const ENTRIES_SEARCHED: usize = 200;
 
 pub struct Explanation {
     pub entry: Entry,
-    /// The parent's run that caused its latest run, the run that caused that one, and so on.
+    /// The parent's run that caused the resource's latest run, the run that caused that one, and so
+    /// on.
     pub chain: Vec<(StatePath, Run)>,
-    /// With the ended run that took it.
+    /// The Terraform state lock that the last run met, with the ended run that took it, if known.
     pub lock: Option<(StateLock, Option<Id>)>,
-    /// Those that hold it, oldest first.
+    /// The pauses that hold the resource, oldest first.
     pub pauses: Vec<PauseRule>,
     pub now: Timestamp,
 }
 
-/// `None` if there is no such resource.
+/// Gathers what `why` shows for `path`. Returns `None` if there is no such resource.
 pub async fn explain(store: &dyn Store, path: &StatePath) -> Result<Option<Explanation>> {
     let mut view = View::load(store, &Scope::Paths([path.clone()].into())).await?;
     let Some(entry) = view.entries.pop() else {
@@ -76,7 +77,7 @@ pub fn plan_summary(record: &trimtab_schemas::Record) -> &[String] {
         .map_or(&[], |findings| &findings.summary)
 }
 
-/// Where its Terraform state was last seen, or else where it is to be.
+/// Where the resource's Terraform state was last seen, or else where it is declared to be.
 pub fn terraform_state(record: &trimtab_schemas::Record) -> Option<String> {
     let wanted = &record.desired.declared.module.program.terraform()?.state;
     Some(
@@ -88,6 +89,8 @@ pub fn terraform_state(record: &trimtab_schemas::Record) -> Option<String> {
     )
 }
 
+/// Says in words what happens to the resource next, or what a person must do. `when` formats a
+/// time.
 pub fn next(
     Entry { record, status }: &Entry,
     pauses: &[PauseRule],
@@ -152,7 +155,7 @@ pub fn next(
         (Phase::Held, ..) if status.waiting_on.is_some() => {
             let [provider, _, kind, _] = record.path.segments();
             format!(
-                "mend that, then `trimtab resume '{provider}/*/{kind}/*' --rollout` lets the rollout go on"
+                "fix the failed resource, then `trimtab resume '{provider}/*/{kind}/*' --rollout` lets the rollout go on"
             )
         }
         (Phase::Waiting, None, Some(timer)) => format!("its wave starts at {timer}"),
@@ -174,7 +177,7 @@ pub fn next(
         }
         (_, Some(run), _) => format!("the run ends by {}", when(run.deadline)),
         (Phase::Queued, ..) | (Phase::Retrying, _, None) => {
-            "a worker takes it up as soon as one has room".to_owned()
+            "a worker starts it as soon as one is free".to_owned()
         }
         (Phase::Retrying, _, Some(timer)) => format!("attempt {} at {timer}", status.attempts + 1),
         (Phase::Parked, _, timer) => {
@@ -198,7 +201,9 @@ pub fn next(
         }
         (Phase::Ready, _, Some(timer)) => format!("a drift check at {timer}"),
         _ => match &status.waiting_on {
-            Some(other) => format!("it follows by itself; see `trimtab why {other}`"),
+            Some(other) => format!(
+                "it goes on by itself once what it waits for is done; see `trimtab why {other}`"
+            ),
             None => "nothing, until something changes".to_owned(),
         },
     }

@@ -8,7 +8,7 @@ use crate::error::Result;
 
 const ENTRIES_SEARCHED: usize = 1000;
 
-/// The latest, unless one is named.
+/// Finds the history entry of `run`, or of the latest ended run if `run` is `None`.
 pub async fn ended_run(
     store: &dyn Store,
     path: &StatePath,

@@ -1,8 +1,13 @@
-//! What operators ask of a fleet of resources, and what they do to it. Nothing here prints.
+//! The queries and actions of operators on a fleet, which is all the resources in one store. The
+//! command line and the HTTP API both call this crate, and nothing here prints.
 //!
-//! To ask: [`view`] reads records with their statuses, [`causes`] groups them, and [`explain`], [`history`] and
-//! [`outputs`] look at one resource. To do: each function in [`actions`] is one command, and one route of the API.
-//! [`rows`] has the JSON that commands and routes share.
+//! Start at [`view::View::load`], which reads records and works out their statuses.
+//!
+//! - [`causes`] groups resources by the reason for their phase.
+//! - [`explain`], [`history`] and [`outputs`] answer questions about one resource.
+//! - [`actions`] has a function for each change that an operator can make. [`pause`] has the store
+//!   writes behind pausing and resuming.
+//! - [`rows`] has the JSON that commands and API routes share.
 
 pub mod actions;
 pub mod causes;

@@ -8,7 +8,7 @@ use crate::error::Result;
 
 const MASKED: &str = "<sensitive>";
 
-/// Sensitive values are masked unless `secrets` is given.
+/// A successful run's outputs by name. Sensitive values are masked unless `secrets` is given.
 pub async fn output_values(
     success: &Success,
     store: &dyn Store,

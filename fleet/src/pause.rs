@@ -1,7 +1,8 @@
-//! `pause` and `resume`. Neither needs a worker.
+//! The store writes of `pause` and `resume`. Neither needs a worker.
 //!
-//! A worker reads the pauses and then commits to its record alone. So both write every record that they match,
-//! which fails the commit of any worker that read the pauses too early.
+//! A worker reads the pauses, and then commits on the sole condition that its record is unchanged.
+//! So it could act on pauses that changed in between. To prevent that, `pause` and `resume` also
+//! write every record that they match. The worker's commit then fails, and it reads again.
 
 mod halts;
 
@@ -27,7 +28,8 @@ struct Act<'a> {
     at: Timestamp,
 }
 
-/// Once it returns, no new run starts in `rule.glob`. Gives the resources that are there now.
+/// Adds a pause, and returns the resources that it matches now. After that, no new run starts in
+/// `rule.glob`.
 pub async fn pause(backends: &Backends, rule: PauseRule) -> Result<Vec<StatePath>> {
     change_pauses(backends, |pauses| pauses.add(rule.clone())).await?;
     let matched = matching(backends, &rule.glob).await?;
@@ -48,7 +50,8 @@ pub async fn pause(backends: &Backends, rule: PauseRule) -> Result<Vec<StatePath
     write_each(backends, matched, &act, Record::clone).await
 }
 
-/// Fails if a newer trimtab has written one of them. Its workers act on that record, and this one could neither stop nor wake it.
+/// The records that `glob` matches. Fails if one is in a newer trimtab's format: newer workers act
+/// on that record, and this version could neither pause nor wake it.
 async fn matching(backends: &Backends, glob: &Glob) -> Result<Vec<Record>> {
     let table = records::scan_all(&*backends.store).await?;
     let is_out_of_reach = |row: &UnreadableRow| {
@@ -69,27 +72,29 @@ async fn matching(backends: &Backends, glob: &Glob) -> Result<Vec<Record>> {
     }
 }
 
-/// What a `resume` did, and what it left.
+/// What a `resume` changed, and what is still paused or halted.
 #[derive(Debug, Default)]
 pub struct Resumed {
     /// The resources that were paused and no longer are.
     pub paths: Vec<StatePath>,
-    /// The pauses that it ended, or made an exception to.
+    /// The pauses that the resume ended, or made an exception to.
     pub lift: Option<Lift>,
-    /// The pauses that still hold something that it named.
+    /// The pauses that still hold some part of the resume's target.
     pub still_paused: Vec<PauseRule>,
-    /// It did nothing, because the caller has all of `still_paused` on that very glob.
+    /// The resume did nothing, because the caller has several pauses of exactly that glob.
+    /// `still_paused` lists them.
     pub is_ambiguous: bool,
     /// The rollouts that were halted and go on.
     pub rollouts: Vec<String>,
-    /// Those that stay halted, each with why.
+    /// A message for each rollout that stays halted, saying why.
     pub still_halted: Vec<String>,
 }
 
-/// Gives `None` if `target` names a pause that is not there, or a part that lies outside it.
+/// Ends pauses, makes exceptions to them or lifts rollouts' halts, according to `target`. Returns
+/// `None` if `target` names a pause that does not exist, or a glob outside that pause.
 ///
-/// A resume that meets a pause never lifts a rollout's halt, unless it names only rollouts: the end of a freeze
-/// must not let a bad version through.
+/// A resume that meets a pause never lifts a rollout's halt, unless it names only rollouts: the end
+/// of a change freeze must not let a bad version through.
 pub async fn resume(
     backends: &Backends,
     target: &ResumeTarget,
@@ -141,7 +146,7 @@ pub async fn resume(
         at: backends.clock.now(),
     };
     let (after, mut paths) = match &lift {
-        Some(lift) => carry_out(backends, lift, &act).await?,
+        Some(lift) => lift_pauses(backends, lift, &act).await?,
         None => {
             clear_marks(backends, &before, glob).await?;
             (before.clone(), Vec::new())
@@ -161,7 +166,8 @@ pub async fn resume(
     Ok(Some(resumed))
 }
 
-/// Removes the marks that interrupted resumes left within `glob`. One that is still under way starts again.
+/// Removes the marks in [`Pauses::resuming`] that interrupted resumes left within `glob`. If a
+/// resume is in fact still under way, it notices that its mark is gone and starts again.
 async fn clear_marks(backends: &Backends, read: &Pauses, glob: &Glob) -> Result<()> {
     if read.resuming.iter().any(|(_, other)| glob.covers(other)) {
         change_pauses(backends, |pauses| {
@@ -172,9 +178,9 @@ async fn clear_marks(backends: &Backends, read: &Pauses, glob: &Glob) -> Result<
     Ok(())
 }
 
-/// Marks the resume as under way, makes what it matches due, and only then lifts the pauses. Gives the pauses as
-/// it left them, and the resources that the lifted ones held.
-async fn carry_out(
+/// Marks the resume as under way, makes the matching records due, and only then lifts the pauses.
+/// Returns the pauses afterwards, and the resources that the lifted pauses held.
+async fn lift_pauses(
     backends: &Backends,
     lift: &Lift,
     act: &Act<'_>,
@@ -192,17 +198,18 @@ async fn carry_out(
         let mut lifted = before.clone();
         apply(&mut lifted);
         let matched = matching(backends, glob).await?;
-        // All that matches is woken, but only what the lifted pauses held has this in its history.
+        // Every matching resource is woken, but only those that the lifted pauses held get a
+        // history entry.
         let (held, others): (Vec<_>, Vec<_>) = matched.into_iter().partition(|record| {
             lifted.holding(&record.path).count() < before.holding(&record.path).count()
         });
-        let nudge = |record: &Record| engine::nudge(record, Lane::Foreground, None, clock.now());
-        let held = write_each(backends, held, act, nudge).await?;
-        let updates = Vec::from_iter(
-            others
-                .into_iter()
-                .map(|record| records::update(store, clock, record, |record| Some(nudge(record)))),
-        );
+        let make_due =
+            |record: &Record| engine::make_due(record, Lane::Foreground, None, clock.now());
+        let held = write_each(backends, held, act, make_due).await?;
+        let updates =
+            Vec::from_iter(others.into_iter().map(|record| {
+                records::update(store, clock, record, |record| Some(make_due(record)))
+            }));
         let others: Vec<Option<Record>> = stream::iter(updates)
             .buffer_unordered(WRITES_AT_ONCE)
             .try_collect()
@@ -227,18 +234,22 @@ async fn carry_out(
         if is_marked(&found) || after.rules == found.rules {
             return Ok((after, held));
         }
-        // Another resume took the mark away, so a worker may have cleared a timer that this one had set.
+        // Another resume removed this one's mark. Without the mark, a worker may have cleared a
+        // timer that this resume had set, so start again.
         conflicts.wait().await?;
     }
 }
 
 async fn wake(backends: &Backends, paths: Vec<&StatePath>) {
     if let Err(error) = queue::wake(&*backends.queue, Lane::Foreground, paths, "resumed").await {
-        tracing::warn!("{error}; a sweep will wake them");
+        tracing::warn!(
+            "{error}; the resume is stored, and workers will find the resumed resources"
+        );
     }
 }
 
-/// Commits what `writes` makes of fresh readings, until that is written or it declines.
+/// Commits the writes that `writes` returns, calling it again after each conflict. Stops without
+/// writing if it returns `None`.
 async fn commit_fresh<F>(
     backends: &Backends,
     what: &str,
@@ -257,7 +268,7 @@ where
     Ok(())
 }
 
-/// Gives them as they were before.
+/// Applies `change` to the stored pauses. Returns the pauses as they were before.
 async fn change_pauses(backends: &Backends, change: impl Fn(&mut Pauses)) -> Result<Pauses> {
     let (store, clock) = (&*backends.store, &*backends.clock);
     let mut conflicts = Conflicts::new(store, clock, "the pauses");
@@ -288,6 +299,7 @@ async fn change_pauses(backends: &Backends, change: impl Fn(&mut Pauses)) -> Res
     }
 }
 
+/// The writes that add `act` to the history of `path`.
 fn note(path: &StatePath, act: &Act<'_>, id: Id) -> Vec<Write> {
     let event = HistoryEvent::Consented {
         what: format!("{} {}", act.verb, act.glob),
@@ -305,6 +317,7 @@ fn note(path: &StatePath, act: &Act<'_>, id: Id) -> Vec<Write> {
     )
 }
 
+/// Rewrites each record with `change`, and adds `act` to its history. Returns the paths, sorted.
 async fn write_each(
     backends: &Backends,
     matched: Vec<Record>,

@@ -10,7 +10,8 @@ use crate::error::Result;
 
 const ENTRIES_SEARCHED: usize = 1000;
 
-/// The lock that kept its last run out, and the ended run that took it, if one did.
+/// The state lock that stopped the resource's last run, with the ended run that took the lock, if
+/// one did.
 pub(crate) async fn lock_of(
     store: &dyn Store,
     record: &Record,

@@ -1,25 +1,26 @@
-//! Resources with their statuses, as the commands that only look need them.
+//! Reads records and works out their statuses, for the commands and routes that show resources.
 
 use std::collections::BTreeSet;
 
-use serde::Serialize;
 use trimtab_backends::store::records::{self, Table};
 use trimtab_backends::store::{UnreadableRow, edges, pauses, rollouts};
 use trimtab_backends::{Clock, Store, SystemClock};
-use trimtab_engine::{Controls, Fleet, Known, ReasonCode, Status};
+use trimtab_engine::{Controls, Fleet, Known, Status};
 use trimtab_schemas::{Glob, Pauses, Record, RecordError, StatePath, Timestamp};
 
 use crate::error::Result;
 
-/// Enough to name what a Destroy waits for.
+/// How many dependants of a resource that is being deleted are read: enough to name what its
+/// Destroy waits for.
 const DEPENDANTS_READ: usize = 100;
 
+/// Which resources a [`View`] holds.
 #[derive(Clone, Debug)]
 pub enum Scope {
     All,
     Glob(Glob),
     Source(String),
-    /// Read by key, without a scan.
+    /// Exactly these paths. They are read by key, without scanning the table.
     Paths(BTreeSet<StatePath>),
 }
 
@@ -51,11 +52,12 @@ pub struct Entry {
     pub status: Status,
 }
 
+/// The resources in one [`Scope`] with their statuses, as read at `now`.
 #[derive(Debug)]
 pub struct View {
     /// Sorted by path.
     pub entries: Vec<Entry>,
-    /// Rows of ours in the scope that this version cannot read.
+    /// trimtab's rows in the scope that this version cannot read.
     pub unreadable: Vec<UnreadableRow>,
     pub pauses: Pauses,
     pub now: Timestamp,
@@ -114,7 +116,8 @@ impl View {
     }
 }
 
-/// Gives the member that the rollout's later waves wait for, if it had not been read.
+/// Reads the state of the record's rollout into `controls`, and returns the member that later waves
+/// wait for. Returns `None` if the record is in no rollout or the state was already read.
 async fn read_rollout(
     store: &dyn Store,
     record: &Record,
@@ -137,7 +140,8 @@ async fn read_rollout(
         .map(|(_, path)| path))
 }
 
-/// `paths`, and all that their statuses depend on. Each path is read once, so this ends.
+/// Reads the records at `paths`, and all the records that their statuses depend on. Each path is
+/// read once, so the loop ends even in a cycle.
 async fn neighbourhood(
     store: &dyn Store,
     paths: &BTreeSet<StatePath>,

@@ -14,7 +14,8 @@ pub struct Who {
 }
 
 impl Who {
-    /// `by` is how the caller is shown. `name` and `place` say whose a pause is; see [`Author`].
+    /// `by` is how the caller is shown. `name` and `place` identify the owner of a pause; see
+    /// [`Author`].
     pub fn new(by: &str, name: Option<&str>, place: &str, reason: Option<&str>) -> Self {
         Self {
             by: limits::clip(by, NAME_BYTES),

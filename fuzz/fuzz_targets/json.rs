@@ -37,8 +37,8 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
         let text = write(&value);
         assert_eq!(write(&text.parse().unwrap()), text);
     }
-    let once = javascript::with_its_numbers(value.clone());
-    assert_eq!(javascript::with_its_numbers(once.clone()), once);
+    let once = javascript::with_normalised_numbers(value.clone());
+    assert_eq!(javascript::with_normalised_numbers(once.clone()), once);
 
     // Parents are taken from the first, so the second must ask for nothing else.
     let asked = RefCell::new(Vec::new());

@@ -1,4 +1,8 @@
-//! Writes a plan: raise the epoch, write records under it with parents first, then wake.
+//! Applies a source: raises its epoch, writes the changed records with parents first, and wakes the
+//! workers.
+//!
+//! The *epoch* is a counter in the store that each apply of a source raises. Records are written on
+//! condition that it is unchanged, so an apply stops once a later one has begun.
 
 mod digests;
 mod moves;
@@ -14,7 +18,8 @@ use crate::git::StaleCheckout;
 use crate::{Change, ChangeKind, Checkout, Plan, Source, changed_fields, plan};
 
 // Transactions that check the same epoch would conflict with each other, so they go one at a time,
-// each with many records. DynamoDB allows 4 MB, and a row is under twice its record.
+// each with many records. DynamoDB allows 4 MB in a transaction, and a row is less than twice the
+// size of its record.
 const RECORDS_PER_COMMIT: usize = 25;
 const BYTES_PER_COMMIT: usize = 1024 * 1024;
 
@@ -25,7 +30,7 @@ pub struct ApplyOptions {
     /// Applies a checkout that does not descend from the last one applied.
     pub force: bool,
     pub checkout: Option<Checkout>,
-    /// The span that its runs descend from.
+    /// The tracing span that this apply's runs descend from.
     pub trace: Option<TraceParent>,
 }
 
@@ -38,7 +43,9 @@ pub struct Applied<'a> {
 
 #[derive(Debug, thiserror::Error)]
 pub enum ApplyError {
-    #[error("the Source declaration is in doubt, so nothing was written")]
+    #[error(
+        "the Source declaration is broken, or may be in a file that cannot be read, so nothing was written"
+    )]
     Unidentified,
     #[error(
         "this would delete {count} resources or pools, more than --max-deletes {max}; nothing was written"
@@ -60,13 +67,15 @@ pub enum ApplyError {
     #[error("{path} {cause}; nothing after it was written")]
     CannotMove { path: String, cause: String },
     #[error(
-        "source `{former}` cannot be renamed while {path} is in one of its rollouts; finish that under the old name first"
+        "source `{former}` cannot be renamed while {path} is in one of its rollouts; finish the rollout under the old name first"
     )]
     RenamedInRollout { former: String, path: String },
     #[error(transparent)]
     Backend(#[from] BackendError),
 }
 
+/// Stores the changes that `source` declares, and wakes their resources. A resource with an error
+/// is left out, and keeps its stored record.
 pub async fn apply<'a>(
     source: &'a Source,
     options: &ApplyOptions,
@@ -99,7 +108,7 @@ pub async fn apply<'a>(
                 path: path.to_string(),
             });
         }
-        match plan.guarded_count(ChangeKind::Delete) {
+        match plan.count_with_deleted_parts(ChangeKind::Delete) {
             count if count > options.max_deletes => Err(ApplyError::TooManyDeletes {
                 count,
                 max: options.max_deletes,
@@ -107,7 +116,8 @@ pub async fn apply<'a>(
             _ => Ok(plan),
         }
     };
-    // Raising the epoch stops any apply that is under way. So where a guard might trip, it is tried first.
+    // Raising the epoch stops any apply that is under way. So if a guard might refuse this apply,
+    // check the guards first.
     if options
         .only
         .as_ref()
@@ -122,6 +132,7 @@ pub async fn apply<'a>(
             .resources
             .iter()
             .any(|resource| resource.reviewer.is_some())
+        || source.moved_from.is_some()
     {
         guarded_plan().await?;
     }
@@ -135,14 +146,15 @@ pub async fn apply<'a>(
         epoch,
         backends,
     };
-    // Records whose digests were keyed just now are no longer as the plan read them.
+    // If stored digests were keyed just now, their records have changed, so plan again.
     let mut plan = if writer.key_stored_digests(&plan).await? {
         guarded_plan().await?
     } else {
         plan
     };
     writer.key_new_digests(&mut plan).await?;
-    // Before any declaration, so that a worker which sees one half of an object's move can find the other.
+    // Store the list of objects before any record. When an object moves between two resources, a
+    // worker that sees the change to one of them can then find the other.
     crate::objects::publish(source, &plan, epoch, backends).await?;
     writer.make_moves(&plan.moves).await?;
     writer.write_all(&plan.changes).await?;
@@ -165,7 +177,11 @@ pub async fn apply<'a>(
     Ok(Applied { plan, wake_error })
 }
 
-/// While a source is being renamed, the epoch of its former name is raised too, and that name's last commit counts.
+/// Raises the source's epoch, after checking that the checkout is not outdated. Returns the version
+/// that this apply's writes are conditional on.
+///
+/// While a source is being renamed, the epoch of its former name is raised too. That name's last
+/// commit is used if the new name has none.
 async fn raise_epoch(
     source: &Source,
     options: &ApplyOptions,
@@ -216,6 +232,7 @@ async fn raise_epoch(
     }
 }
 
+/// Writes the records of one apply, on condition that its epoch is still current.
 struct Writer<'a> {
     source: &'a str,
     revision: Option<String>,
@@ -254,7 +271,8 @@ impl Writer<'_> {
                 taken += 1;
             }
             let (batch, rest) = changes.split_at(taken);
-            // Workers write these records too. One by one, a busy record cannot starve the others.
+            // A worker may have changed a record of the batch. Retry the records one by one, so
+            // that a busy record cannot starve the others.
             if self.commit(writes).await? == WriteOutcome::Conflict {
                 for change in batch {
                     self.write_one(change).await?;
@@ -334,7 +352,8 @@ impl Writer<'_> {
         writes
     }
 
-    /// Commits under the epoch. A conflict that is returned was on a record.
+    /// Commits `writes` on condition that the epoch is unchanged, and fails with `Overtaken` if it
+    /// has changed. So a returned `Conflict` is always about a record.
     async fn commit(&self, mut writes: Vec<Write>) -> Result<WriteOutcome, ApplyError> {
         let store = &*self.backends.store;
         writes.push(sources::unchanged(self.source, self.epoch));

@@ -7,12 +7,13 @@ use trimtab_schemas::limits;
 
 use crate::{Location, Problem};
 
-/// Its clones share one count.
+/// Counts the bytes that reading a source has used. Clones share one count.
 #[derive(Clone, Default)]
 pub struct Budget(Rc<Cell<usize>>);
 
 impl Budget {
-    /// Counts `bytes` more. Once that fails, it always does, and the source is to be refused whole.
+    /// Adds `bytes` to the count, and fails if it is over the limit. Every later call then fails
+    /// too, and the caller must refuse the whole source.
     pub fn spend(&self, bytes: usize, at: &Location) -> Result<(), Problem> {
         self.0.set(self.0.get().saturating_add(bytes));
         self.check(at)

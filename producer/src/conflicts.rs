@@ -1,4 +1,4 @@
-//! Declarations that are each sound, but cannot all be carried out.
+//! Finds declarations that are each valid, but cannot all be carried out.
 
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
@@ -8,12 +8,13 @@ use trimtab_schemas::{Program, StatePath};
 
 use crate::{Problem, Resource};
 
-/// `render` can still show the resources, but `apply` leaves them out.
+/// A clash between valid declarations. `render` still shows the resources in `paths`, but `apply`
+/// leaves them out.
 #[derive(Debug)]
 pub struct Conflict {
     pub paths: Vec<StatePath>,
     pub problem: Problem,
-    /// What the resources already have may clear it, so `plan` judges it again.
+    /// The resources' stored records may resolve the conflict, so `plan` checks again with them.
     pub(crate) depends_on_records: bool,
 }
 
@@ -41,7 +42,8 @@ pub(crate) fn find(resources: &[Resource]) -> Vec<Conflict> {
                     )),
                 }),
         );
-        // That name joins a path's segments with `-`, which a segment may hold too.
+        // Two Jobs' outputs Secrets can have the same name, because the name joins a path's
+        // segments with `-`, which a segment may hold too.
         let is_job = matches!(resource.module.program, Program::Image { .. })
             || matches!(&resource.module.program, Program::Terraform(terraform) if terraform.image.is_some());
         let outputs = is_job.then(|| format!("the outputs Secret {}", outputs_secret_name(path)));

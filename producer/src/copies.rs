@@ -1,4 +1,5 @@
-//! Refuses a new resource that looks like one that exists already, since running it would make a second copy.
+//! Refuses a new resource that looks like one that exists already, since running it would make a
+//! second copy.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
@@ -7,12 +8,14 @@ use trimtab_schemas::{Content, ModuleType, Record, StatePath};
 use crate::moves::Moves;
 use crate::{Resource, Source};
 
+/// What a new resource has in common with an orphan of its type.
 #[derive(PartialEq, Eq, Hash)]
 enum Likeness {
-    /// Its digest.
+    /// The same spec, identified by its digest.
     Spec(String),
     Identifier(String),
-    /// Any orphan may be what a mistyped `moved_from` was meant to name.
+    /// Only the type. This counts if `moved_from` names no record, since it may be a typo for any
+    /// orphan.
     Type,
 }
 
@@ -25,7 +28,7 @@ pub(crate) fn refusals<'a>(
 ) -> Vec<(&'a Resource, String)> {
     let declared = source.declared_paths();
     let mut orphans: HashMap<(ModuleType, Likeness), &StatePath> = HashMap::new();
-    // By account, identifier and spec, for a path in which only the type has changed.
+    // Orphans by account, identifier and spec, to catch a path in which only the type has changed.
     let mut of_any_type = HashMap::new();
     let mut moved_away: HashMap<&StatePath, &Record> = HashMap::new();
     for record in stored.values() {
@@ -41,7 +44,8 @@ pub(crate) fn refusals<'a>(
                 Likeness::Identifier(record.path.segments()[3].to_owned()),
                 Likeness::Type,
             ];
-            // A revert of the commit that added `moved_from`, in a store that never had the former path.
+            // This catches a revert of the commit that added `moved_from`, in a store that never
+            // had the former path.
             moved_away.extend(
                 record
                     .desired
@@ -70,7 +74,7 @@ pub(crate) fn refusals<'a>(
         {
             let (now, owner) = (&holder.path, &holder.desired.declared.source);
             return Some(format!(
-                "{path} was moved to {now}, of source `{owner}`, and a new one would be a second copy. Remove this declaration, give it another path, or move that back with `moved_from: {now}`"
+                "{path} was moved to {now}, of source `{owner}`, and a new one would be a second copy. Remove this declaration, give it another path, or move the resource back with `moved_from: {now}`"
             ));
         }
         let [_, account, _, identifier] = path.segments();
@@ -108,7 +112,8 @@ pub(crate) fn refusals<'a>(
         .collect()
 }
 
-/// Also one that this source has stopped declaring, even if this apply cannot orphan it.
+/// Whether `record` is an orphan. A record that this source has stopped declaring counts, even if
+/// this apply cannot mark it as orphaned.
 fn is_orphan(record: &Record, source: &Source, declared: &HashSet<&StatePath>) -> bool {
     let desired = &record.desired;
     let is_own = desired.declared.source == source.name;
@@ -120,7 +125,7 @@ fn is_orphan(record: &Record, source: &Source, declared: &HashSet<&StatePath>) -
         }
 }
 
-/// Its spec as it would have been before its parents moved.
+/// The resource's spec, with each `$output` of a moved parent naming that parent's former path.
 fn spec_before(resource: &Resource, moves: &Moves) -> String {
     let moved_parents = resource
         .parents
@@ -132,7 +137,8 @@ fn spec_before(resource: &Resource, moves: &Moves) -> String {
     })
 }
 
-/// Whether `holder`, which once had the path of `resource`, has nothing there that `resource` would copy or take.
+/// Whether `holder`, which once had the path of `resource`, has left nothing at that path that
+/// `resource` would duplicate or take over.
 fn has_left(
     holder: &Record,
     resource: &Resource,
@@ -141,7 +147,8 @@ fn has_left(
     declared: &HashSet<&StatePath>,
 ) -> bool {
     let held = &holder.desired.declared;
-    // Any other module still names what it made after its original path.
+    // A Terraform folder's resources are identified by their state. Any other module still names
+    // what it made after the resource's original path.
     let is_known_by_state = held
         .module
         .program

@@ -1,4 +1,4 @@
-//! A change, field by field, in the words of the declarations.
+//! Lists the fields that a change alters, under the names that declarations use.
 
 use std::collections::BTreeSet;
 
@@ -10,7 +10,7 @@ use trimtab_schemas::{Declared, Pace, Program, Reference, canonical};
 
 use crate::{Change, ChangeKind};
 
-/// `None` is a field that is absent, which differs from one that is null.
+/// One changed field. `None` means that the field is absent, which differs from null.
 #[derive(Debug, PartialEq, Serialize)]
 pub struct FieldChange {
     pub field: String,
@@ -20,7 +20,7 @@ pub struct FieldChange {
     pub new: Option<Value>,
 }
 
-/// Secrets appear only as references.
+/// The fields that `change` alters. Secret values are never shown, only references to them.
 pub async fn changed_fields(change: &Change<'_>, store: &dyn Store) -> Result<Vec<FieldChange>> {
     let mut fields = Vec::new();
     let Some((resource, new)) = change
@@ -30,7 +30,8 @@ pub async fn changed_fields(change: &Change<'_>, store: &dyn Store) -> Result<Ve
     else {
         return Ok(fields);
     };
-    // Equal values get equal numbers, so that a change shows and nothing else does.
+    // A Secret manifest's literal values are replaced by numbers. Equal values get equal numbers,
+    // so the diff shows that a value changed without revealing it.
     let seen = parking_lot::Mutex::new(Vec::new());
     let hide = |mut spec: Value| {
         crate::secret_needs::hide_literal_data(&mut spec, |value| {

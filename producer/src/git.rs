@@ -9,6 +9,7 @@ use trimtab_backends::store::sources::GitCommit;
 
 const GIT_TIMEOUT: Duration = Duration::from_secs(60);
 
+/// The git commit that a source's folder is at, and whether the folder has uncommitted changes.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Checkout {
     dir: PathBuf,
@@ -16,7 +17,7 @@ pub struct Checkout {
     is_clean: bool,
 }
 
-/// Why a clean checkout is not known to hold all that the last applied commit held.
+/// Why a clean checkout is refused: it may lack changes that the last applied commit had.
 #[derive(Debug, thiserror::Error)]
 pub enum StaleCheckout {
     #[error(
@@ -58,7 +59,7 @@ async fn git(dir: &Path, arguments: &[&str]) -> Option<String> {
 }
 
 impl Checkout {
-    /// `None` unless git tracks something in `dir`.
+    /// Asks git about `dir`. Returns `None` unless git tracks something there.
     pub async fn of(dir: &Path) -> Option<Self> {
         git(dir, &["ls-tree", "--name-only", "HEAD"])
             .await
@@ -95,8 +96,9 @@ impl Checkout {
         self.is_clean.then_some(&self.head)
     }
 
-    /// Refuses a checkout that is neither the commit `applied` nor a descendant of it, since it may lack changes
-    /// that are live. Only ancestry decides: a stale branch can have the newest commit time.
+    /// Refuses a checkout that is neither the commit `applied` nor a descendant of it, since it may
+    /// lack changes that are live. Only ancestry decides: a stale branch can have the newest commit
+    /// time.
     pub(crate) async fn check_descends_from(
         &self,
         applied: &GitCommit,

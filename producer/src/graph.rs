@@ -1,4 +1,4 @@
-//! Checks on who depends on whom.
+//! Checks the dependency graph for missing parents, cycles and overlong chains.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
@@ -9,12 +9,13 @@ use trimtab_schemas::{StatePath, limits};
 
 use crate::{Problem, Resource};
 
-/// Looking for a near miss reads every path, so only the first few errors get one.
+/// How many errors get a "did you mean" hint. Finding a hint reads every path.
 const MOST_SUGGESTIONS: usize = 20;
 
 pub(crate) type Parents<'a> = BTreeMap<&'a StatePath, &'a BTreeSet<StatePath>>;
 
-/// Groups of paths, parents first. A group of several, or of one that needs itself, is a cycle.
+/// The graph's strongly connected components, parents first. A component is a cycle if it has
+/// several paths, or one that depends on itself.
 fn groups<'a>(parents: &Parents<'a>) -> Vec<Vec<&'a StatePath>> {
     let mut graph = DiGraph::<&StatePath, ()>::new();
     let nodes: HashMap<_, _> = parents
@@ -64,7 +65,8 @@ pub(crate) fn cycles<'a>(parents: &Parents<'a>) -> Vec<Cycle<'a>> {
         .collect()
 }
 
-/// Leaves out what the graph makes unsound, with its dependants, and puts the rest parents first.
+/// Returns the valid resources, parents first. A resource with a missing parent, in a cycle or at
+/// the end of too long a chain goes into `left_out`, and so do its dependants.
 pub(crate) fn check(
     resources: BTreeMap<StatePath, Resource>,
     left_out: &mut BTreeSet<StatePath>,

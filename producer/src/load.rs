@@ -1,4 +1,4 @@
-//! Reads a directory as a source, of either kind.
+//! Reads a directory as a source: either native declarations or an app-interface tree.
 
 use std::path::{Path, PathBuf};
 
@@ -8,8 +8,9 @@ use crate::budget::Budget;
 use crate::native::Assembly;
 use crate::{Location, Problem, Source, TreeReader, walk};
 
-/// Reads all that can be read; what cannot is in the result's `errors`. `ignored` names trimtab's own
-/// files and folders, in case they lie inside `dir`.
+/// Reads the source in `dir`. A broken declaration does not fail the call, and is reported in
+/// [`Source::errors`]. `ignored` names trimtab's own files and folders, in case they lie inside
+/// `dir`.
 pub fn load(
     dir: &Path,
     ignored: &[PathBuf],
@@ -46,7 +47,8 @@ pub fn load(
     })
 }
 
-/// Every file in `dir` that [`load`] might read as a declaration or as a tree's values, in a fixed order.
+/// Every file in `dir` that [`load`] might read as a declaration or as a tree's values, in a fixed
+/// order.
 pub(crate) fn source_files(dir: &Path, ignored: &[PathBuf]) -> Vec<PathBuf> {
     let values = dir.join("data").is_dir().then(|| dir.join("resources"));
     let wanted = |file: &Path| {

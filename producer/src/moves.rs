@@ -1,7 +1,8 @@
-//! `moved_from`, on a Resource and on the Source: which records move, and what stands in their way.
+//! Plans the renames that `moved_from` asks for, on a Resource or on the Source: which records
+//! move, and what prevents a move.
 //!
-//! A plan moves the records in its own copy of the table and then compares as usual. `apply` makes the same
-//! moves in the store before it writes anything else.
+//! A plan moves the records in its own copy of the table and then compares as usual. `apply` makes
+//! the same moves in the store before it writes the other changes.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
@@ -14,10 +15,11 @@ use crate::{Resource, Source};
 
 #[derive(Debug, Default)]
 pub(crate) struct Moves {
-    /// The source's former name, while it has yet to take that one's records over.
+    /// The source's former name, until the source has taken over the records of that name.
     pub(crate) former_source: Option<String>,
+    /// The records that still belong to `former_source`.
     pub(crate) of_former_source: Vec<StatePath>,
-    /// By new path, the old one.
+    /// Maps each new path to the old one.
     pub(crate) paths: BTreeMap<StatePath, StatePath>,
     pub(crate) relinks: Vec<Relink>,
 }
@@ -30,7 +32,8 @@ pub(crate) struct Relink {
     pub(crate) to: StatePath,
 }
 
-/// The record as `source` takes it to the path `to`. It keeps the rest of its declaration until that is written.
+/// Returns `record` moved to the path `to` and owned by `source`. The rest of its declaration stays
+/// as it was, until `apply` writes the new one.
 pub(crate) fn taken(
     record: &Record,
     to: &StatePath,
@@ -47,7 +50,7 @@ pub(crate) fn taken(
 pub(crate) fn explain(obstacle: Obstacle, from: &StatePath) -> String {
     let cause = match obstacle {
         Obstacle::Busy => "has a run that is under way or not yet recorded; apply again when a worker has settled it".to_owned(),
-        Obstacle::InRollout => "is in a rollout; apply again when it has left that, as an orphan does".to_owned(),
+        Obstacle::InRollout => "is in a rollout; apply again when it has left the rollout, as an orphan does".to_owned(),
         Obstacle::BeingDeleted => "is being destroyed".to_owned(),
         Obstacle::UnsavedState => "may have made things that its Terraform state lacks; declare it under that path until a run has succeeded".to_owned(),
         Obstacle::TooManyParents => format!("has more than {} parents", limits::PARENTS_OF_MOVED),
@@ -55,15 +58,17 @@ pub(crate) fn explain(obstacle: Obstacle, from: &StatePath) -> String {
     format!("cannot be moved yet: {from} {cause}")
 }
 
-/// No stored record has this write id, so a write that rests on a record as a plan imagines it fails, and reads the real one.
-fn imagined(record: Record) -> Record {
+/// Marks a record as changed only in the plan's copy of the table, by giving it a write id that no
+/// stored record has. A write based on it then conflicts, and the writer reads the real record.
+fn as_planned_only(record: Record) -> Record {
     Record {
         write_id: Id::default(),
         ..record
     }
 }
 
-/// Makes the moves in `stored`. Also returns the resources that are refused, each with the cause.
+/// Makes the moves in `stored`, the plan's copy of the table. Returns them, and the resources that
+/// are refused, each with the cause.
 pub(crate) async fn plan<'a>(
     source: &Source,
     chosen: &[&'a Resource],
@@ -82,7 +87,7 @@ pub(crate) async fn plan<'a>(
             .filter(|record| record.desired.declared.source == *former)
         {
             record.desired.declared.source.clone_from(&source.name);
-            *record = imagined(record.clone());
+            *record = as_planned_only(record.clone());
             moves.of_former_source.push(record.path.clone());
         }
     }
@@ -95,7 +100,7 @@ pub(crate) async fn plan<'a>(
     if !asking.is_empty() {
         let (pauses, declared) = (pauses::get(store).await?.0, source.declared_paths());
         for (resource, from) in asking {
-            match judge(resource, from, &source.name, &declared, stored, &pauses) {
+            match should_move(resource, from, &source.name, &declared, stored, &pauses) {
                 Ok(true) => drop(moves.paths.insert(resource.path.clone(), from.clone())),
                 Ok(false) => {}
                 Err(cause) => refusals.push((resource, format!("{} {cause}", resource.path))),
@@ -106,7 +111,7 @@ pub(crate) async fn plan<'a>(
     for (to, from) in &moves.paths {
         let moved = stored
             .remove(from)
-            .map(|record| imagined(taken(&record, to, &source.name, now, fresh)));
+            .map(|record| as_planned_only(taken(&record, to, &source.name, now, fresh)));
         stored.extend(moved.map(|record| (to.clone(), record)));
     }
     moves.relinks = relinks(stored);
@@ -119,13 +124,14 @@ pub(crate) async fn plan<'a>(
         let relinked = stored
             .get(dependant)
             .and_then(|record| engine::relinked(record, from, to, now, fresh));
-        stored.extend(relinked.map(|record| (dependant.clone(), imagined(record))));
+        stored.extend(relinked.map(|record| (dependant.clone(), as_planned_only(record))));
     }
     Ok((moves, refusals))
 }
 
-/// Whether a record is to be moved. If not, the move has been made already or there is nothing to move.
-fn judge(
+/// Whether the record at `from` is to be moved to `resource`. `false` means that the move has been
+/// made already or there is nothing to move. An error says why the move is refused.
+fn should_move(
     resource: &Resource,
     from: &StatePath,
     source: &str,
@@ -139,7 +145,8 @@ fn judge(
     let is_own = old.desired.declared.source == source;
     let has_said_so = |record: &Record| record.desired.declared.moved_from.as_ref() == Some(from);
     if *from == resource.path {
-        // Two sources that both say this must not take it from each other in turn.
+        // `moved_from` with the resource's own path takes it from another source. If both sources
+        // declare that, they must not take the resource from each other in turn.
         if is_own || (has_said_so(old) && !old.desired.orphaned) {
             return Ok(false);
         }
@@ -154,7 +161,8 @@ fn judge(
             ).into())
         };
     } else if resource.delete {
-        // A declaration that was left in after its Destroy must not take, and destroy, a later resource.
+        // A `delete: true` declaration may stay in the source after its Destroy. It must not take,
+        // and destroy, a resource that was created at `from` later.
         let would_orphan = is_own && !declared.contains(from) && !old.desired.declared.delete;
         return if would_orphan {
             Err(
@@ -171,7 +179,7 @@ fn judge(
         .into());
     } else if has_another_connection(resource, old) {
         return Err(format!(
-            "cannot be moved from {from}, whose Account has another connection: what it made would stay there. To make it anew, give that `delete: true` instead"
+            "cannot be moved from {from}, whose Account has another connection: what it made would stay there. To make it anew, declare the old path with `delete: true` instead"
         ).into());
     } else if let Some(pause) = pauses
         .of(from)
@@ -186,7 +194,8 @@ fn judge(
         .map_or(Ok(true), |obstacle| Err(explain(obstacle, from).into()))
 }
 
-/// Whether a built-in type would go on in another cluster or organisation than the one that it has worked in.
+/// Whether the move would point a built-in type's resource at another cluster or organisation than
+/// the one that it has been applied to.
 fn has_another_connection(resource: &Resource, old: &Record) -> bool {
     let (Program::Builtin { connection: new }, Program::Builtin { connection: stored }) = (
         &resource.module.program,
@@ -197,7 +206,8 @@ fn has_another_connection(resource: &Resource, old: &Record) -> bool {
     old.snapshot.is_some() && old.path.account() != resource.path.account() && new != stored
 }
 
-/// Those of earlier moves too, so that an apply that died between a move and its relinks is put right.
+/// Finds the dependants that still name a parent's former path. Earlier moves count too, which
+/// repairs an apply that died between a move and its relinks.
 fn relinks(stored: &BTreeMap<StatePath, Record>) -> Vec<Relink> {
     let former = stored
         .values()

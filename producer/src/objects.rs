@@ -1,4 +1,5 @@
-//! Tells workers which resource declares which Kubernetes object, so that a moved object is handed over.
+//! Tells workers which resource declares which Kubernetes object, so that a moved object is handed
+//! over.
 
 use std::collections::BTreeSet;
 
@@ -71,7 +72,8 @@ pub fn declared_objects(source: &Source) -> DeclaredObjects {
     declared
 }
 
-/// Stores the source's list under the apply's epoch. Call it before any record of `plan` is written.
+/// Stores the source's list under the apply's epoch. Call it before any record of `plan` is
+/// written.
 pub(crate) async fn publish(
     source: &Source,
     plan: &Plan<'_>,
@@ -123,7 +125,8 @@ pub(crate) async fn publish(
     Ok(())
 }
 
-/// Requests a run of each resource that an error in the source may have stopped, or be about to stop.
+/// Requests a run of each held, parked or running resource among `paths`. An error in the source,
+/// now fixed, may have stopped it or be about to.
 async fn retry_stopped(paths: &[StatePath], backends: &Backends) -> Result<(), ApplyError> {
     let (store, clock) = (&*backends.store, &*backends.clock);
     let may_be_stopped = |record: &Record| {

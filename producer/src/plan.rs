@@ -21,7 +21,7 @@ pub enum ChangeKind {
     Update,
     Delete,
     Orphan,
-    /// Its record comes from another path or source, and may be updated too.
+    /// The resource's record comes from another path or source, and may be updated too.
     Move,
 }
 
@@ -50,7 +50,7 @@ pub struct Change<'a> {
     pub path: StatePath,
     pub kind: ChangeKind,
     pub stored: Option<Record>,
-    /// `None` for an orphan.
+    /// The resource as declared now. `None` for an orphan.
     pub wanted: Option<(&'a Resource, Declared)>,
 }
 
@@ -64,7 +64,8 @@ impl Change<'_> {
             .as_ref()
     }
 
-    /// False for a change of policy, or of being an orphan, which starts no run.
+    /// Whether the change makes a new generation, and so needs a run. Changing only the policy, or
+    /// whether the resource is an orphan, does not.
     pub fn makes_generation(&self) -> bool {
         self.wanted.as_ref().is_some_and(|(_, new)| {
             self.stored
@@ -79,23 +80,26 @@ pub struct Plan<'a> {
     /// Parents first, orphans last.
     pub changes: Vec<Change<'a>>,
     pub unchanged: usize,
-    /// Orphaned by an earlier apply.
+    /// The resources that an earlier apply orphaned.
     pub earlier_orphans: Vec<StatePath>,
-    /// The source's conflicts, and what only the store or the secret store could show to be wrong.
+    /// The source's conflicts, and the errors that were found by reading the store or the secret
+    /// store.
     pub errors: Vec<Problem>,
     /// The resources that those errors stop.
     pub left_out: BTreeSet<StatePath>,
     pub warnings: Vec<Problem>,
-    /// Parts of resources, such as machine pools, that its changes delete.
+    /// How many parts of resources, such as machine pools, the changes delete.
     pub deleted_parts: usize,
-    /// Paths that the source's former name has in a rollout. Until there are none, nothing can be applied.
+    /// The resources that are still in a rollout under the source's former name. Nothing can be
+    /// applied until there are none.
     pub(crate) in_former_rollouts: Vec<StatePath>,
     pub(crate) moves: Moves,
-    /// The records whose digest of secrets is still format 1's, which `apply` keys.
+    /// The records that still have record format 1's plain digest of secrets. `apply` keys those.
     pub(crate) unkeyed: BTreeSet<StatePath>,
 }
 
-/// Reads the whole table once, and writes nothing.
+/// Works out what applying `source` would change. It reads the whole table once, and writes
+/// nothing.
 pub async fn plan<'a>(
     source: &'a Source,
     only: Option<&Glob>,
@@ -151,7 +155,8 @@ pub async fn plan<'a>(
     let settled = terraform::settle(&chosen, &stored, store.shared().is_none(), store).await?;
     plan.check_each(source, &chosen, &stored, &table.unreadable, &entries);
     plan.check_for_copies(source, &chosen, &stored, &settled);
-    // A secret store that has none of the secrets is likely the wrong one, and a key made there would be lost.
+    // Key old digests only if some declared secret was found. A secret store that has none is
+    // probably the wrong one, and a key that was created there would be lost.
     if live
         .flat_map(|resource| &resource.secrets.present)
         .any(|secret| entries.get(secret).is_some())
@@ -226,7 +231,8 @@ fn compare<'a>(
         plan.left_out.extend(conflict.paths.iter().cloned());
         plan.errors.push(conflict.problem.clone());
     }
-    // Leaving a resource out brings back its stored parents, which can make another change unsound.
+    // A resource that is left out keeps its stored parents, which can make another change invalid.
+    // So repeat until nothing more is left out.
     loop {
         plan.drop_left_out(&mut chosen);
         let before = plan.left_out.len();
@@ -299,8 +305,9 @@ impl<'a> Plan<'a> {
             .count()
     }
 
-    /// For guards, to which a deleted part is a deletion too.
-    pub fn guarded_count(&self, kind: ChangeKind) -> usize {
+    /// The count that `--max-deletes` and `--fail-on` use, in which a deleted part of a resource is
+    /// a deletion too.
+    pub fn count_with_deleted_parts(&self, kind: ChangeKind) -> usize {
         self.count(kind)
             + if kind == ChangeKind::Delete {
                 self.deleted_parts
@@ -319,7 +326,8 @@ impl<'a> Plan<'a> {
             .map(|name| (name, count))
     }
 
-    /// What only the store or the secret store can show to be wrong with a resource.
+    /// Refuses each resource whose row is unreadable or belongs to another source, whose secrets
+    /// are unusable, or whose Terraform state would be lost.
     fn check_each(
         &mut self,
         source: &Source,
@@ -334,7 +342,8 @@ impl<'a> Plan<'a> {
             .collect();
         for resource in chosen {
             let path = &resource.path;
-            // A superseded legacy row may lie beside the record.
+            // An unreadable row matters only if the resource has no record, since a superseded
+            // legacy row may lie beside the record.
             for row in [path]
                 .into_iter()
                 .chain(&resource.moved_from)
@@ -378,7 +387,8 @@ impl<'a> Plan<'a> {
         }
     }
 
-    /// What would make a second copy of something, or take another resource's state. Each gets one error at most.
+    /// Refuses each resource that would be a second copy of something, or whose Terraform state is
+    /// another resource's or has no valid place. A resource gets at most one such error.
     fn check_for_copies(
         &mut self,
         source: &Source,
@@ -418,7 +428,8 @@ impl<'a> Plan<'a> {
         self.errors.push(resource.location.problem(cause));
     }
 
-    /// `chosen` has parents first, so one pass reaches every dependant.
+    /// Removes the left-out resources from `chosen`, and leaves out their dependants too. `chosen`
+    /// has parents first, so one pass reaches every dependant.
     fn drop_left_out(&mut self, chosen: &mut Vec<&Resource>) {
         chosen.retain(|resource| {
             if resource
@@ -432,7 +443,8 @@ impl<'a> Plan<'a> {
         });
     }
 
-    /// The source is sound by itself, but orphans and what is broken or not chosen stay as stored.
+    /// Checks `chosen` against the records that this apply leaves as they are: orphans, and broken
+    /// or unchosen resources. Their stored parents may forbid a deletion or close a cycle.
     fn check_against_what_stays(
         &mut self,
         chosen: &[&Resource],
@@ -467,7 +479,7 @@ impl<'a> Plan<'a> {
                     "{} cannot be deleted: {path}, as stored, still depends on it",
                     parent.path
                 );
-                self.refuse(parent, cause + "; delete or forget that first");
+                self.refuse(parent, cause + "; delete or forget that dependant first");
             }
         }
         parents.extend(
@@ -527,7 +539,8 @@ impl<'a> Plan<'a> {
     }
 }
 
-/// A run that looked for its Terraform state in a new place would create everything again.
+/// Returns an error message if the resource's `provision` now puts its Terraform state elsewhere. A
+/// run that looked for the state in the new place would create everything again.
 fn moved_state(resource: &Resource, stored: &Record) -> Option<String> {
     let old = stored.snapshot.as_ref()?.provision.get(STATE_PLACE)?;
     let new = resource.provision.get(STATE_PLACE).unwrap_or(&Value::Null);
@@ -535,7 +548,7 @@ fn moved_state(resource: &Resource, stored: &Record) -> Option<String> {
         .into_iter()
         .find(|name| old[name] != new[name])?;
     Some(format!(
-        "{}: {name} was {} and is now {}, which would lose its Terraform state; if that has been moved, `trimtab forget` the resource first",
+        "{}: {name} was {} and is now {}, which would lose its Terraform state; if the state has been moved, `trimtab forget` the resource first",
         resource.path, old[name], new[name]
     ))
 }

@@ -1,3 +1,5 @@
+//! An error or warning about a declaration, with its file and line.
+
 use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;

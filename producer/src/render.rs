@@ -1,4 +1,4 @@
-//! What each resource resolves to, without a store.
+//! Works out the input that each resource's module would get, without a store.
 
 use serde::Serialize;
 use trimtab_backends::{Result, Secrets};
@@ -10,15 +10,15 @@ use crate::{Problem, Source, secret_needs};
 pub struct Rendered {
     pub path: StatePath,
     pub action: Action,
-    /// Of the `data` in `input`, as shown.
+    /// The SHA-256 of the `data` in `input`, as it is shown.
     pub resource_hash: String,
     pub input: String,
     /// The direct dependants, which run again after this resource.
     pub linked: Vec<StatePath>,
 }
 
-/// Sorted by path. `$secret` is resolved only if `secrets` is given. `$output` always stays, since only
-/// a run gives it a value.
+/// Renders the resources that match `glob`, sorted by path. `$secret` is resolved only if `secrets`
+/// is given. `$output` is never resolved, since only a run gives it a value.
 pub async fn render(
     source: &Source,
     glob: Option<&Glob>,

@@ -10,9 +10,9 @@ use trimtab_schemas::{Reference, SecretEntry, SecretRef, canonical, resolve_refe
 
 #[derive(Clone, Debug, Default)]
 pub struct SecretNeeds {
-    /// These must exist at `apply`, and a new value of one makes a generation.
+    /// The secrets that must exist at `apply`. A new value of any of them makes a new generation.
     pub present: BTreeSet<SecretRef>,
-    /// A parent's run writes these, so they need not exist before it.
+    /// The secrets that a parent's run writes, which need not exist before that run.
     pub late: BTreeSet<SecretRef>,
     pub not_empty: BTreeSet<SecretRef>,
     /// Entries that may have no field besides those in `present`.
@@ -24,7 +24,8 @@ impl SecretNeeds {
         self.present.iter().chain(&self.late).map(SecretRef::entry)
     }
 
-    /// What is amiss, in words that follow the resource's path.
+    /// Describes each unmet need, as text to put after the resource's path. The `late` secrets are
+    /// checked only if `with_late` is set.
     pub fn faults(&self, entries: &Entries, with_late: bool) -> Vec<String> {
         let fault = |secret: &SecretRef| match entries.get(secret) {
             None => Some(format!(
@@ -66,8 +67,8 @@ pub fn revealed(data: &Value, entries: &Entries) -> String {
     canonical::to_string(&resolve_references(data, &secret_of))
 }
 
-/// Replaces each value that a Secret manifest in `spec` spells out.
-pub fn hide_literal_data(spec: &mut Value, hidden: impl Fn(&Value) -> Value) {
+/// Replaces each literal value of a Secret manifest in `spec` with what `hidden` returns for it.
+pub(crate) fn hide_literal_data(spec: &mut Value, hidden: impl Fn(&Value) -> Value) {
     let objects = spec
         .get_mut("objects")
         .and_then(Value::as_object_mut)

@@ -1,4 +1,4 @@
-//! A source as read: the resources that are sound, and what is wrong with the rest.
+//! A source after loading: its valid resources, and the errors of the others.
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::sync::Arc;
@@ -12,6 +12,7 @@ use trimtab_sdk::BuiltinType;
 
 use crate::{Conflict, Location, Problem, SecretNeeds, secret_needs};
 
+/// A valid resource, joined to its Module and Account.
 #[derive(Clone, Debug)]
 pub struct Resource {
     pub path: StatePath,
@@ -23,58 +24,62 @@ pub struct Resource {
     pub module: Arc<Module>,
     pub policy: Policy,
     pub parents: BTreeSet<StatePath>,
-    /// Those of the spec and of the module.
+    /// The secrets that the spec and the module need.
     pub secrets: SecretNeeds,
-    /// Names what it writes, which no other resource may.
+    /// Names of the things that the resource writes. No other resource may write them.
     pub claims: Vec<String>,
     pub cap: Option<usize>,
     pub pace: Option<trimtab_schemas::Pace>,
     pub guard: trimtab_schemas::terraform::Guard,
     pub moved_from: Option<StatePath>,
-    /// Its Module's Terraform folder.
+    /// The Terraform folder that the resource's Module names.
     pub root: Option<Arc<crate::terraform::Root>>,
-    /// Why the declarations give its Terraform state no sound place.
+    /// Why the declarations give the resource's Terraform state no valid location, if they do not.
     pub state_fault: Option<String>,
-    /// The type that is to review its changes.
+    /// The built-in type that reviews the resource's changes in a plan, for warnings and deleted
+    /// parts.
     pub reviewer: Option<Arc<dyn BuiltinType>>,
     pub delete: bool,
 }
 
 impl Resource {
-    /// The text that its module's `code` names.
+    /// The resource's Terraform code, as the text that is stored.
     pub fn code(&self) -> Option<&Arc<str>> {
         self.root.as_ref().map(|root| &root.code)
     }
 }
 
-/// What an app-interface tree holds that is not trimtab's to manage.
+/// Counts what an app-interface tree holds that trimtab does not manage.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
 pub struct Ignored {
     pub files: usize,
     pub resources: usize,
 }
 
+/// The declarations of one folder, read and checked without a store.
 #[derive(Debug)]
 pub struct Source {
     pub name: String,
-    /// Its former name.
+    /// The source's former name.
     pub moved_from: Option<String>,
-    /// The scripts and the files of Terraform code that were read, inside the source's folder or not.
+    /// The scripts and the files of Terraform code that were read, inside the source's folder or
+    /// not.
     pub files_read: BTreeSet<std::path::PathBuf>,
-    /// The only store that it may be applied to, and where that is said.
+    /// The only store that the source may be applied to, and where that is declared.
     pub store: Option<(StoreAddress, Location)>,
     /// Parents come before their dependants.
     pub resources: Vec<Resource>,
-    /// Declared, but broken or dependent on something broken. They keep their last good state.
+    /// The resources that are broken or depend on a broken one. Their records stay as they are.
     pub left_out: BTreeSet<StatePath>,
     /// False if something unreadable may declare any path, so that none can be called an orphan.
     pub is_complete: bool,
-    /// False if the Source declaration is in doubt, so that nothing can be applied.
+    /// False if the Source declaration is broken or may be in an unreadable file. Nothing can be
+    /// applied then.
     pub is_identified: bool,
     pub errors: Vec<Problem>,
     pub conflicts: Vec<Conflict>,
     pub warnings: Vec<Problem>,
-    /// `None` unless it is a tree.
+    /// What trimtab ignores in the tree. `None` unless the source is a tree.
     pub ignored: Option<Ignored>,
 }
 
@@ -90,8 +95,8 @@ impl Source {
         }
     }
 
-    /// Those of broken resources too.
-    pub fn declared_paths(&self) -> HashSet<&StatePath> {
+    /// Every path that the source declares, including those of broken resources.
+    pub(crate) fn declared_paths(&self) -> HashSet<&StatePath> {
         self.resources
             .iter()
             .map(|resource| &resource.path)
@@ -105,7 +110,8 @@ impl Source {
             .any(|path| glob.matches(path))
     }
 
-    /// Its digest of secrets is a plain one, which must be keyed before it is stored.
+    /// The declaration of `resource` in the form that a record holds. Its digest of secrets is a
+    /// plain one, which must be keyed before it is stored.
     pub fn declared(&self, resource: &Resource, entries: &Entries) -> Declared {
         Declared {
             source: self.name.clone(),

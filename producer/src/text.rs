@@ -1,4 +1,4 @@
-//! Reads a file as people's editors save it.
+//! Reads a text file in any of the encodings that editors commonly save.
 
 use std::fs::File;
 use std::io::Read;

@@ -1,4 +1,5 @@
-//! What the producer needs of a tree: a repository that declares resources in qontract-reconcile's format.
+//! What the producer needs of a tree: a repository that declares resources in qontract-reconcile's
+//! format.
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
@@ -14,10 +15,11 @@ pub type TreeReader = fn(&Path, &[PathBuf], &Budget) -> Result<Option<Tree>, Pro
 pub struct Tree {
     /// A resource is `None` if its declaration is broken.
     pub resources: Vec<(StatePath, Location, Option<Resource>)>,
-    /// A set, since one broken file may stop many resources.
+    /// The errors. They are a set, since one broken file may give many resources the same error.
     pub errors: BTreeSet<Problem>,
     pub warnings: Vec<Problem>,
-    /// A file that could not be read may declare resources, so a missing resource must not be orphaned.
+    /// A file that could not be read may declare resources, so a missing resource must not be
+    /// orphaned.
     pub may_hide_resources: bool,
     pub ignored: Ignored,
     /// Whether a tree has its own module for a type such as `aws/rds`.

@@ -16,7 +16,8 @@ pub fn is_declaration(file: &Path) -> bool {
     })
 }
 
-/// The files that are `wanted`, in a fixed order, less dot-files and what is `ignored`.
+/// The files under `dir` that are `wanted`, in a fixed order. Dot-files, dot-folders and the
+/// `ignored` paths are skipped.
 pub fn files(
     dir: &Path,
     ignored: &[PathBuf],
@@ -41,8 +42,9 @@ pub fn files(
     };
     let found = |entry: walkdir::Result<DirEntry>| match entry {
         Ok(entry) if entry.file_type().is_dir() && entry.depth() == MOST_FOLDER_DEPTH => {
-            Some(Err(Location::whole(entry.path())
-                .problem(format!("it is {MOST_FOLDER_DEPTH} folders deep"))))
+            Some(Err(Location::whole(entry.path()).problem(format!(
+                "it is {MOST_FOLDER_DEPTH} folders deep, and trimtab reads no deeper"
+            ))))
         }
         Ok(entry) => {
             (entry.file_type().is_file() && wanted(entry.path())).then(|| Ok(entry.into_path()))

@@ -20,7 +20,8 @@ const TERRAFORM_ENDINGS: [&str; 7] = [
     ".hcl",
 ];
 
-/// Where to look for a source's files. Making one reads the declarations; listing its files reads only folders.
+/// Where to look for a source's files. [`Watched::new`] reads the declarations, while
+/// [`Watched::files`] only lists folders.
 #[derive(Debug)]
 pub struct Watched {
     dir: PathBuf,
@@ -31,16 +32,16 @@ pub struct Watched {
 
 #[derive(Debug, Default)]
 pub struct WatchedFiles {
-    /// Any edit to these matters.
+    /// The files that loading reads. Any edit to one of them matters.
     pub read: BTreeSet<PathBuf>,
-    /// Other files in the folders of Terraform code. A new one may be code, but an edit to one that was not read, such
-    /// as a log, changes nothing.
+    /// Other files in the folders of Terraform code. A new one may be code, but an edit to one that
+    /// was not read, such as a log, changes nothing.
     pub beside_code: BTreeSet<PathBuf>,
 }
 
 impl Watched {
-    /// `dir` and `ignored` are as for [`load`](crate::load). `code_files` is every file of code that loading read,
-    /// wherever it is.
+    /// `dir` and `ignored` are as for [`load`](crate::load). `code_files` is every file of code
+    /// that loading read, wherever it is.
     pub fn new(dir: &Path, ignored: &[PathBuf], code_files: BTreeSet<PathBuf>) -> Self {
         let named = NamedFiles::in_declarations(&source_files(dir, ignored));
         Self {

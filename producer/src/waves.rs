@@ -13,8 +13,11 @@ fn wave_of(resource: &Resource) -> Option<(ModuleType, usize)> {
         .map(|pace| (resource.path.module_type(), pace.wave))
 }
 
-/// Puts earlier waves first, and keeps parents first. So a wave is stored whole before a worker can see the next.
-/// What could never start, since it needs a resource that waits for its own wave, is left out.
+/// Sorts resources so that earlier waves come first, and parents still come before dependants. A
+/// wave is thus stored whole before a worker can see the next.
+///
+/// A resource is left out if it could never start, because it depends on one that waits for a later
+/// wave.
 pub(crate) fn order(
     mut waiting: Vec<Resource>,
     left_out: &mut BTreeSet<StatePath>,
@@ -81,7 +84,8 @@ pub(crate) fn order(
     ordered
 }
 
-/// The changes that would go ahead of a broken resource in an earlier wave, each with that resource.
+/// The changed resources that would overtake a broken resource in an earlier wave, each with the
+/// broken one's path.
 pub(crate) fn skipping<'a>(
     source: &Source,
     chosen: &[&'a Resource],

@@ -1,8 +1,11 @@
-//! All that is particular to qontract-reconcile, the system that trimtab replaces.
+//! Everything that is particular to qontract-reconcile, the system that trimtab replaces.
 //!
-//! - [`read_tree`] reads an app-interface tree, its repository of declarations, for the producer.
-//! - [`adopt`] takes over the rows of its DynamoDB table, and [`release`] hands them back.
-//! - [`register`] adds the delivery of outputs to the secret store and to a namespace, as it does them.
+//! - `tree` reads an app-interface tree, qontract-reconcile's repository of declarations, for the
+//!   producer. Start at [`read_tree`].
+//! - `takeover` has [`adopt`], which turns the rows of qontract-reconcile's DynamoDB table into
+//!   records, and [`release`], which turns them back.
+//! - `delivery` copies a tree resource's outputs to the secret store and to a Kubernetes Secret, as
+//!   qontract-reconcile does. [`register`] adds it to a worker.
 
 mod delivery;
 mod takeover;

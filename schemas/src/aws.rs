@@ -1,4 +1,4 @@
-//! An AWS Account's `connection`, which reaches its modules as variables.
+//! An AWS Account's `connection`, and the environment variables that pass it to modules.
 
 use std::collections::BTreeMap;
 
@@ -6,11 +6,11 @@ use serde::Deserialize;
 
 use crate::{EnvValue, SecretRef};
 
-/// Before each name below, for a resource's own account.
+/// The prefix of the variables below, for a resource's own account.
 pub const OWN: &str = "TRIMTAB_AWS_";
-/// The same for the second account that a built-in type works in.
+/// The prefix of the same variables for a second account that a built-in type works in.
 pub const OTHER: &str = "TRIMTAB_OTHER_AWS_";
-/// The text of a shared credentials file.
+/// The variable that holds the text of an AWS shared credentials file.
 pub const CREDENTIALS: &str = "CREDENTIALS";
 pub const ACCOUNT_ID: &str = "ACCOUNT_ID";
 pub const ROLE_ARN: &str = "ROLE_ARN";
@@ -25,6 +25,8 @@ pub struct AwsConnection {
 }
 
 impl AwsConnection {
+    /// Returns the connection as variables whose names start with `prefix`. The region is set only
+    /// for [`OWN`], under AWS's standard names.
     pub fn variables(&self, prefix: &str) -> BTreeMap<String, EnvValue> {
         let text = |text: &Option<String>| text.clone().map(EnvValue::Text);
         let named = [

@@ -5,7 +5,7 @@ use std::fmt::Write;
 use serde_json::{Number, Value};
 use sha2::{Digest, Sha256};
 
-/// One line, keys sorted by code point, ASCII only.
+/// Writes `value` as one line of ASCII, with keys sorted by code point.
 pub fn to_string(value: &Value) -> String {
     let mut out = String::new();
     write_value(&mut out, value);
@@ -31,7 +31,8 @@ fn write_value(out: &mut String, value: &Value) {
             out.push(']');
         }
         Value::Object(map) => {
-            // Any crate in the build can switch serde_json's maps to insertion order.
+            // Sort here, because any crate in the build can switch serde_json's maps to insertion
+            // order.
             let mut entries: Vec<_> = map.iter().collect();
             entries.sort_unstable_by_key(|(key, _)| *key);
             out.push('{');
@@ -76,7 +77,8 @@ fn write_number(out: &mut String, number: &Number) {
     let Some(float) = float else {
         return out.push_str(if literal == "-0" { "0" } else { literal });
     };
-    // Debug gives the shortest digits that read back equal, and is plain from 1e-4 to below 1e16.
+    // `Debug` prints the shortest digits that read back equal, and uses no exponent from 1e-4 to
+    // below 1e16.
     let shortest = format!("{float:?}");
     let Some((digits, exponent)) = shortest.split_once('e') else {
         return out.push_str(&shortest);

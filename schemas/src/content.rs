@@ -1,3 +1,5 @@
+//! JSON values, such as specs and outputs, that may be too large to keep inside a record.
+
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -5,7 +7,8 @@ use serde::{Deserialize, Serialize};
 use crate::canonical::sha256_hex;
 use crate::limits;
 
-/// JSON text that a record holds itself when small, and otherwise names by digest.
+/// JSON text with its digest. A record holds small text inline. Larger text is stored separately,
+/// and the record holds only the digest.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Content {
     digest: String,
@@ -14,7 +17,8 @@ pub struct Content {
 }
 
 impl Content {
-    /// If the result is not [`inline`](Self::inline), store `text` before any record names it.
+    /// Wraps `text`. If the result is not [`inline`](Self::inline), the caller must store `text`
+    /// before writing a record that refers to it.
     pub fn of(text: &str) -> Self {
         Self {
             digest: sha256_hex(text.as_bytes()),

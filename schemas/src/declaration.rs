@@ -29,12 +29,14 @@ pub enum Declaration {
     Resource(ResourceDeclaration),
 }
 
-/// Says what runs the resources of one type. Give `command`, or `image` and `version`. With
-/// neither, it tunes a built-in type or a type of an app-interface tree.
+/// Says what runs the resources of one type. Give `command`, `terraform`, or `image` and `version`.
+/// A Module with none of these adjusts the settings of a built-in type, or of a type in an
+/// app-interface tree.
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct ModuleDeclaration {
-    /// `local/database` serves every `local/*/database/*`.
+    /// The type that this Module runs. For example, `local/database` runs every
+    /// `local/*/database/*`.
     #[serde(rename = "type")]
     pub module_type: ModuleType,
     /// The program and its arguments. It runs in this file's folder, with no shell.
@@ -43,42 +45,43 @@ pub struct ModuleDeclaration {
     pub image: Option<String>,
     /// The image's tag.
     pub version: Option<String>,
-    /// A folder of Terraform or OpenTofu code. With `image` and `version` it runs as a Job.
-    /// Its name, and those in `var_files`, may hold `{account}` and `{identifier}`.
+    /// A folder of Terraform or OpenTofu code. With `image` and `version`, the code runs as a Job.
+    /// This path, and those in `var_files`, may hold `{account}` and `{identifier}`.
     pub terraform: Option<String>,
-    /// For Terraform: where its state is kept, or the settings that the folder's own `backend` block lacks.
-    /// Text may hold `{path}`, `{account}` and `{identifier}`.
+    /// For Terraform: where the state is kept, or the settings that the folder's own `backend`
+    /// block lacks. Text values may hold `{path}`, `{account}` and `{identifier}`.
     pub backend: Option<Backend>,
     /// For Terraform: the workspace. It may hold `{account}` and `{identifier}`.
     pub workspace: Option<String>,
-    /// For Terraform: what `-var-file` would be given, relative to the folder.
+    /// For Terraform: files to pass with `-var-file`, relative to the code's folder.
     pub var_files: Option<Vec<String>>,
     /// For Terraform: more files and folders that the code reads, relative to this file.
     pub files: Option<Vec<String>>,
-    /// For Terraform. Default: `tofu` if it is installed, and otherwise `terraform`.
+    /// For Terraform: the program to run. Default: `tofu` if it is installed, and otherwise
+    /// `terraform`.
     pub tool: Option<ToolName>,
-    /// For Terraform. Default `destructive`.
+    /// For Terraform: which plans wait for `trimtab approve`. Default `destructive`.
     pub approval: Option<Approval>,
-    /// For Terraform.
+    /// For Terraform: what a plan may delete or replace without approval.
     pub deletion: Option<DeletionRules>,
-    /// For Terraform. Default `mend`.
+    /// For Terraform: whether a drift check mends drift or only reports it. Default `mend`.
     pub drift: Option<DriftMode>,
-    /// Variables for the module.
+    /// Environment variables for the module.
     pub env: Option<BTreeMap<String, EnvValue>>,
     /// How long a run may take. Default 24h.
     pub timeout: Option<Interval>,
-    /// How long after a run it is repeated to mend drift, or `never`. Default 24h.
+    /// How long to wait after a run before repeating it to mend drift, or `never`. Default 24h.
     #[schemars(with = "Option<Interval>")]
     pub drift_interval: Option<DriftInterval>,
     pub retry: Option<RetryPolicy>,
     pub rollout: Option<crate::Rollout>,
-    /// For Jobs. Default: the namespace's.
+    /// For Jobs: the Pod's service account. Default: the namespace's default one.
     pub service_account: Option<String>,
-    /// For Jobs. Default: Kubernetes' own.
+    /// For Jobs: the image pull policy. Default: what Kubernetes chooses.
     pub pull_policy: Option<PullPolicy>,
     /// For Jobs: Secrets to pull the image with.
     pub pull_secrets: Option<Vec<String>>,
-    /// For Jobs.
+    /// For Jobs: the container's resource requests and limits.
     pub resources: Option<Resources>,
     /// For Jobs: `false` leaves out the container that returns outputs.
     pub outputs: Option<bool>,
@@ -97,7 +100,8 @@ impl ModuleDeclaration {
         }
     }
 
-    pub fn job_over(&self, default: JobSettings) -> JobSettings {
+    /// Returns the Job settings, taking from `default` each one that this Module leaves out.
+    pub fn job_settings_or(&self, default: JobSettings) -> JobSettings {
         JobSettings {
             service_account: self.service_account.clone().or(default.service_account),
             pull_policy: self.pull_policy.or(default.pull_policy),
@@ -113,7 +117,8 @@ impl ModuleDeclaration {
         }
     }
 
-    pub fn policy_over(&self, default: Policy) -> Policy {
+    /// Returns the policy, taking from `default` each setting that this Module leaves out.
+    pub fn policy_or(&self, default: Policy) -> Policy {
         Policy {
             timeout: self.timeout.unwrap_or(default.timeout),
             drift_interval: self
@@ -124,6 +129,7 @@ impl ModuleDeclaration {
     }
 }
 
+/// A duration, or `None` for `never`.
 #[derive(Clone, Copy, Debug)]
 pub struct DriftInterval(Option<Interval>);
 
@@ -148,21 +154,24 @@ pub struct AccountDeclaration {
     pub name: AccountName,
     /// A cap on the account's runs across all workers. Default: none.
     pub max_concurrent_runs: Option<NonZeroU32>,
-    /// How built-in types reach it, or `{via: ACCOUNT}` to borrow another's.
+    /// How built-in types reach the account, or `{via: ACCOUNT}` to use another Account's
+    /// connection.
     pub connection: Option<Map<String, Value>>,
 }
 
-/// Names the source. At most one.
+/// Names the source. A source may have at most one such document.
 #[derive(Debug, Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct SourceDeclaration {
-    /// Sources cannot take each other's paths. Default `default`.
+    /// The source's name. Sources with different names cannot take each other's paths. Default
+    /// `default`.
     #[serde(default, deserialize_with = "source_name")]
     pub name: Option<String>,
     /// The source's former name. The next apply takes over all that was stored under it.
     #[serde(default, deserialize_with = "source_name")]
     pub moved_from: Option<String>,
-    /// If set, `up`, `plan` and `apply` refuse any other store.
+    /// The store that this source belongs in. If set, `up`, `plan` and `apply` refuse any other
+    /// store.
     pub store: Option<String>,
 }
 
@@ -182,15 +191,18 @@ fn source_name<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Stri
 #[serde(deny_unknown_fields)]
 pub struct ResourceDeclaration {
     pub path: StatePath,
-    /// Its former path. Its record, history, outputs and state move here. Its own path takes it from another source.
+    /// The resource's former path, from which its record, history, outputs and state move here. To
+    /// take a resource over from another source, give the same path as `path`.
     pub moved_from: Option<StatePath>,
-    /// Resources that must be ready first. This one runs again after each of their successful runs.
+    /// Resources that must be ready first. This resource runs again after each of their successful
+    /// runs.
     pub depends_on: Option<Vec<StatePath>>,
     /// `true` destroys the resource. Nothing else does.
     #[serde(default)]
     pub delete: bool,
-    /// For Terraform: what its plans may delete or replace without approval.
+    /// For Terraform: what this resource's plans may delete or replace without approval.
     pub deletion_approvals: Option<Vec<DeletionApproval>>,
-    /// The module's input. Any value may be `{$output: PATH, key: NAME}` or `{$secret: PATH, field: NAME}`.
+    /// The module's input. Any value may be `{$output: PATH, key: NAME}` or `{$secret: PATH, field:
+    /// NAME}`.
     pub spec: Option<Map<String, Value>>,
 }

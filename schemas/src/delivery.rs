@@ -1,4 +1,5 @@
-//! Handing a tree resource's outputs to its namespace: a step of its record, retried apart from its module.
+//! The delivery of a tree resource's outputs to the secret store and to a Kubernetes Secret. The
+//! record tracks it, and it is retried without running the module.
 
 use std::collections::BTreeMap;
 
@@ -7,25 +8,29 @@ use serde_json::Value;
 
 use crate::{Id, Lease, Timestamp};
 
+/// Where and in what form a resource's outputs are to be delivered.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct OutputDelivery {
     pub secret_store_path: String,
     pub cluster: String,
-    /// As a Kubernetes Account's. `None` fails the delivery.
+    /// How to reach `cluster`, in the form of a Kubernetes Account's `connection`. With `None`, the
+    /// delivery fails.
     pub connection: Option<Value>,
     pub namespace: String,
     pub secret_name: String,
     pub annotations: BTreeMap<String, String>,
-    /// Key → Jinja template. Without it, each output is a key.
+    /// A Jinja template for each key of the Secret. Without templates, each output becomes a key.
     pub templates: Option<BTreeMap<String, String>>,
 }
 
+/// How far a resource's delivery has got.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct DeliveryState {
-    /// False once delivered, when only routine checks remain.
+    /// Whether a delivery is still owed. Once it has succeeded, only routine checks remain.
     pub pending: bool,
-    /// Dependants may read what is delivered, so they wait until it is in the secret store. Not for more,
-    /// or a cluster's outage would stop them.
+    /// Whether dependants must wait, because the outputs that they may read are not in the secret
+    /// store yet. They do not wait for the Kubernetes Secret, or a cluster's outage would stop
+    /// them.
     pub holds_dependants: bool,
     pub next_at: Option<Timestamp>,
     pub attempts: u32,
@@ -34,12 +39,13 @@ pub struct DeliveryState {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub root_cause: Option<String>,
     pub parked: bool,
-    /// The id of its latest dead letter.
+    /// The id of the delivery's latest dead letter.
     pub dead_letter: Option<Id>,
     pub lease: Option<Lease>,
 }
 
-/// The claim on a Secret, which a tree's deliveries make too.
+/// Returns the claim on a Kubernetes Secret: a text that names it, so that two resources that write
+/// the same Secret can be detected. Deliveries and `kubernetes/secret` resources both use it.
 pub fn secret_claim(cluster: &str, namespace: &str, name: &str) -> String {
     format!("Secret {namespace}/{name} in cluster {cluster}")
 }

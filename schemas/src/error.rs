@@ -12,16 +12,18 @@ const ROOT_CAUSE_BYTES: usize = 300;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum ErrorClass {
-    /// Only time must pass, as in an outage. An error of unknown class counts as this one.
+    /// Only time must pass, as in an outage. This is also the class of an error whose class is
+    /// unknown.
     #[default]
     Passing,
     /// The call or its input must change.
     Permanent,
-    /// A person must act, as by granting a right or creating a table.
+    /// A person must act, for example by granting a permission or creating a table.
     NeedsPerson,
 }
 
-/// Input that breaks a rule. The text says which, and the caller adds the place. Its class is always permanent.
+/// An error for input that breaks a rule. The text names the rule, and the caller adds where the
+/// input came from. Such an error is always [`ErrorClass::Permanent`].
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{0}")]
 pub struct Invalid(String);
@@ -50,13 +52,15 @@ impl From<Invalid> for String {
     }
 }
 
-/// Why a run failed or could not start, as its record keeps it. Supervisors and steps store only its text.
+/// Why a run failed or could not start. It serializes as `cause` alone, so `root_cause` is lost
+/// when a supervisor or a step stores it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
 #[serde(from = "String", into = "String")]
 #[error("{cause}")]
 pub struct RunError {
     pub cause: String,
-    /// The part of `cause` that comes from the error's source. Resources that one outage has hit share it.
+    /// The part of `cause` that is the underlying error's text. It is the same for all the
+    /// resources that one outage affects, so they can be grouped by it.
     pub root_cause: Option<String>,
 }
 
@@ -77,7 +81,8 @@ impl RunError {
         }
     }
 
-    /// The root cause, for a record. It is dropped unless `cause` holds it, so it shows nothing that masking has hidden.
+    /// Returns the root cause, shortened for a record. Returns `None` unless `cause` contains it,
+    /// so that it cannot reveal a secret that was masked in `cause`.
     pub fn root_cause_to_store(&self) -> Option<String> {
         let root = self
             .root_cause

@@ -1,9 +1,10 @@
-//! Brings a record of format 1 up to date as it is read. Its next write stores the result.
+//! Upgrades a record of format 1 as it is read. The record's next write stores the result.
 
 use crate::terraform::{Inherited, Memory, Scope, StateLocation, WorkFolder};
 use crate::{FORMAT_VERSION, Program, Record};
 
-/// Format 1 did not store where a Terraform state is, since that followed from the path.
+/// Fills in what format 1 derived from the resource's path and so did not store, such as where a
+/// Terraform state is.
 pub(crate) fn upgrade(record: &mut Record) {
     record.format = FORMAT_VERSION;
     let path = record.path.clone();

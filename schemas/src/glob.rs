@@ -33,7 +33,7 @@ impl Glob {
         )
     }
 
-    /// Whether it certainly matches all that `other` does.
+    /// Whether this glob certainly matches every path that `other` matches.
     pub fn covers(&self, other: &Self) -> bool {
         let own = self.shapes();
         other.shapes().iter().all(|theirs| {
@@ -42,7 +42,7 @@ impl Glob {
         })
     }
 
-    /// Whether some path matches both.
+    /// Whether some path matches both globs.
     pub fn overlaps(&self, other: &Self) -> bool {
         let own = self.shapes();
         other.shapes().iter().any(|theirs| {
@@ -51,7 +51,7 @@ impl Glob {
         })
     }
 
-    /// The patterns of four segments that it stands for.
+    /// Expands each `**`, and returns all the four-segment patterns that the glob stands for.
     fn shapes(&self) -> BTreeSet<Vec<&str>> {
         let mut shapes = BTreeSet::from([Vec::new()]);
         for part in self.0.split('/') {
@@ -71,7 +71,7 @@ impl Glob {
         shapes
     }
 
-    /// The one path that a glob without wildcards stands for.
+    /// Returns the glob as a path, if it has no wildcards.
     pub fn as_path(&self) -> Option<StatePath> {
         self.0.parse().ok()
     }
@@ -86,7 +86,8 @@ fn segment_matches(pattern: &str, segment: &str) -> bool {
     )
 }
 
-/// Where both have a star, anything fits between their beginnings and their ends.
+/// Whether some segment matches both patterns. If both have a star, only the text before the first
+/// star and after the last must agree, since the stars can absorb whatever lies between.
 fn segments_overlap(one: &str, other: &str) -> bool {
     let agree = |a: &mut dyn Iterator<Item = u8>, b: &mut dyn Iterator<Item = u8>| {
         a.zip(b)
@@ -109,7 +110,8 @@ impl TryFrom<String> for Glob {
     }
 }
 
-/// Only the latest wildcard is ever revisited, so the work is at most the product of the lengths.
+/// Whether `text` matches `pattern`, in which a wildcard stands for any run of items. A mismatch
+/// backtracks only to the latest wildcard, so the work is at most the product of the two lengths.
 fn wildcard_match<T>(
     pattern: &[T],
     text: &[T],

@@ -1,8 +1,8 @@
-//! What has happened to a resource. Entries outlive its record.
+//! The history of what has happened to a resource. Its entries outlive the resource's record.
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Halt, Id, QontractStatus, Run, Timestamp};
+use crate::{Id, QontractStatus, Run, RunHalt, Timestamp};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct HistoryEntry {
@@ -14,14 +14,15 @@ pub struct HistoryEntry {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum HistoryEvent {
-    /// A run ended, well unless there is an `error`.
+    /// A run ended. It succeeded unless there is an `error`.
     Ran {
         run: Box<Run>,
         exit_code: Option<i32>,
         error: Option<String>,
         #[serde(default, skip_serializing_if = "Option::is_none")]
-        halt: Option<Halt>,
-        /// When the run began a command that locks its Terraform state, if it never saw that lock released.
+        halt: Option<RunHalt>,
+        /// When the run began a command that locks its Terraform state, if it never saw that lock
+        /// released.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         locked_since: Option<Timestamp>,
     },
@@ -30,13 +31,16 @@ pub enum HistoryEvent {
         generation: u64,
         error: String,
     },
-    /// Outputs were delivered, or with an `error` were not. A routine check that passes is left out.
+    /// Outputs were delivered, or the delivery failed with `error`. A routine check that passes
+    /// gets no entry.
     Delivered {
         error: Option<String>,
     },
+    /// `trimtab adopt` took the resource over from qontract-reconcile, whose row had this `status`.
     Adopted {
         status: QontractStatus,
     },
+    /// `trimtab release` handed the resource back to qontract-reconcile.
     Released,
     /// `moved_from` gave the resource another path. The history of both paths has this entry.
     Moved {
@@ -45,6 +49,8 @@ pub enum HistoryEvent {
     },
     /// An approval, an unlock, a pause or a resume.
     Consented {
+        /// What was done, such as `approved plan 1f2e`. Its first word is the `result` in the JSON
+        /// of `history`, so it must not be reworded.
         what: String,
         by: String,
         reason: Option<String>,

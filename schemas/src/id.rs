@@ -1,3 +1,5 @@
+//! The UUIDs that name runs, writes and the like.
+
 use std::fmt;
 use std::str::FromStr;
 
@@ -15,7 +17,8 @@ impl Id {
         self.0.as_u128()
     }
 
-    /// What its maker's clock showed, for an id that holds a time.
+    /// Returns when the id was made, by the clock of the process that made it. Returns `None` for a
+    /// kind of UUID that holds no time.
     pub fn made_at(self) -> Option<crate::Timestamp> {
         let (seconds, _) = self.0.get_timestamp()?.to_unix();
         Some(crate::Timestamp::from_millis(
@@ -23,7 +26,7 @@ impl Id {
         ))
     }
 
-    /// The id's random end, as a seed for jitter.
+    /// Returns the id's last 64 bits, which are mostly random, as a seed for jitter.
     pub fn seed(self) -> u64 {
         self.0.as_u64_pair().1
     }

@@ -10,7 +10,7 @@ use crate::canonical::sha256_hex;
 use crate::time::scalar_text;
 use crate::{Invalid, StatePath};
 
-/// Changing these starts no run; the next one uses them.
+/// A Module's settings for its Jobs. Changing them starts no run: the next run uses them.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct JobSettings {
     pub service_account: Option<String>,
@@ -56,7 +56,7 @@ impl SecurityContext {
     }
 }
 
-/// The cluster would pass over a field that it does not know.
+/// Refuses unknown fields, which the cluster would silently ignore.
 impl TryFrom<BTreeMap<String, serde_json::Value>> for SecurityContext {
     type Error = Invalid;
 
@@ -96,7 +96,7 @@ pub struct Resources {
     pub limits: BTreeMap<String, Quantity>,
 }
 
-/// Such as `250m`, `2` or `1Gi`.
+/// A Kubernetes quantity, such as `250m`, `2` or `1Gi`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, JsonSchema)]
 pub struct Quantity(#[schemars(extend("type" = ["string", "number"]))] pub String);
 
@@ -119,15 +119,15 @@ impl<'de> Deserialize<'de> for Quantity {
     }
 }
 
-/// What is particular to a module of an app-interface tree.
+/// The settings that only a module from an app-interface tree has.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct TreeModule {
-    /// A digest of `module_overrides`. It alone makes a generation: a channel's new version waits for
-    /// the next run.
+    /// A digest of `module_overrides`. Of all changes to a tree's module, only a change to this
+    /// makes a new generation. A new version in the module's channel waits for the next run.
     pub overrides: Option<String>,
-    /// With its tag.
+    /// The image of the container that returns the outputs, with its tag.
     pub outputs_image: String,
-    /// An Apply that leaves no outputs has failed.
+    /// Whether an Apply that leaves no outputs counts as failed.
     pub must_output: bool,
 }
 
@@ -142,6 +142,8 @@ pub fn image_name(image: &str, version: &str) -> String {
     )
 }
 
+/// Returns the name of the resource's Job: qontract-reconcile's name for a tree's resource, if
+/// Kubernetes accepts it, and otherwise trimtab's own.
 pub fn job_name(path: &StatePath, module: &crate::Module) -> String {
     let theirs = module.tree.as_ref().map(|_| tree_job_name(path));
     theirs
@@ -173,7 +175,7 @@ pub fn tree_job_name(path: &StatePath) -> String {
     format!("{:.52}-{digest:.10}", format!("er-{kind}-{identifier}"))
 }
 
-/// A DNS label that is readable, and that no other path shares.
+/// Returns trimtab's own name for a resource's Job: a readable DNS label that no other path shares.
 pub fn native_job_name(path: &StatePath) -> String {
     let [_, _, kind, identifier] = path.segments();
     let readable = format!("tt-{kind}-{identifier}")
@@ -182,14 +184,15 @@ pub fn native_job_name(path: &StatePath) -> String {
     format!("{readable:.42}-{:.20}", path.digest())
 }
 
-/// The Secret that a Job's outputs container writes.
+/// Returns the name of the Secret that a Job's outputs container writes.
 pub fn outputs_secret_name(path: &StatePath) -> String {
     let mut digest = [0; 16];
     sha3::Shake128::digest_xof(path.segments().join("-"), &mut digest);
     format!("external-resources-output-{}", hex::encode(digest))
 }
 
-/// Whether Kubernetes takes `text` as a namespace or, with `dots`, as most objects' name.
+/// Whether `text` is a valid name for a Kubernetes namespace or, if `dots` is set, for most other
+/// objects.
 pub fn is_kubernetes_name(text: &str, dots: bool) -> bool {
     let is_label = |label: &str| {
         !label.is_empty()

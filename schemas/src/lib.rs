@@ -1,7 +1,20 @@
-//! trimtab's vocabulary. Nothing here does I/O.
+//! The types that trimtab's crates share, and that it stores and sends. Nothing here does I/O.
+//!
+//! Start at [`Record`], which is all that the store keeps for one resource, under its
+//! [`StatePath`].
+//!
+//! - What users write: [`declaration`], with `reference`, `glob`, `time` and `retry` for its
+//!   values, [`typed`] to read it, and [`limits`] to bound it.
+//! - What runs a resource: `module`, [`job`], [`terraform`], [`aws`] and `step`.
+//! - The parts of a record: `record`, `content`, `origin`, `outbox` and `delivery`.
+//! - What is stored beside the records: `history`, `pause`, `pool`, `rollout` and [`objects`].
+//! - What travels on the queue: [`Message`].
+//! - Compatibility: [`canonical`] and `qontract_row` for qontract-reconcile, and `format_1` for
+//!   records in trimtab's older format.
 
 pub mod aws;
 pub mod canonical;
+mod compact;
 mod content;
 pub mod declaration;
 mod delivery;
@@ -58,7 +71,7 @@ pub use reference::{
     OutputRef, Reference, ReferenceError, SecretEntry, SecretRef, references_in, resolve_references,
 };
 pub use retry::RetryPolicy;
-pub use rollout::{Member, Pace, Rollout, RolloutState, WaveCall};
-pub use step::{Gauge, Halt, RunStep, Slot, StepJob};
+pub use rollout::{Member, Pace, Rollout, RolloutState, WakeWave};
+pub use step::{Gauge, RunHalt, RunStep, Slot, StepJob};
 pub use terraform::Findings;
 pub use time::{Interval, IntervalError, Timestamp};

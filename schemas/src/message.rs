@@ -8,10 +8,11 @@ use crate::{StatePath, limits};
 
 const VERSION: u32 = 1;
 const OWN_ORIGIN: &str = "trimtab";
-/// An EventBridge event inside an SNS notification is two.
+/// How many envelopes are unwrapped. An EventBridge event inside an SNS notification has two.
 const MOST_ENVELOPES: usize = 3;
 
-/// Drift checks travel apart, so that a change never queues behind them.
+/// One of the two parts of the queue. Drift checks use the background lane, so that a change never
+/// queues behind them. `Foreground` sorts first, so `min` picks the more urgent lane.
 #[derive(
     Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
 )]
@@ -40,13 +41,13 @@ pub struct Message {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = VERSION, max = VERSION))]
     version: Option<u32>,
-    /// A uuid. Redeliveries of a request with one id count once.
+    /// A UUID. A request that arrives several times with the same id counts once.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub id: Option<String>,
     /// Asks for a run even if nothing changed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     request: Option<bool>,
-    /// Why it was sent, for people.
+    /// Why the message was sent, for people to read.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reason: Option<String>,
     /// A W3C trace context.
@@ -55,7 +56,7 @@ pub struct Message {
     /// Set by trimtab on its own messages. Other publishers leave it out.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     origin: Option<Value>,
-    /// Also trimtab's own: when it was sent, in milliseconds since 1970.
+    /// When the message was sent, in milliseconds since 1970. Only trimtab sets this.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     sent_at: Option<Value>,
 }
@@ -115,7 +116,8 @@ impl Message {
         self.request == Some(true)
     }
 
-    /// Our own wake-up may outlive its record; anyone else's names a path that should exist.
+    /// Whether trimtab sent this message. Its own wake-up may arrive after the record was removed,
+    /// whereas anyone else's message should name a path that exists.
     pub fn is_own(&self) -> bool {
         self.origin
             .as_ref()

@@ -42,14 +42,15 @@ pub enum Program {
         version: String,
     },
     Terraform(Box<crate::terraform::Terraform>),
-    /// The handler of the path's type, with its Account's connection.
+    /// A built-in type, run by the handler for the path's type. `connection` comes from the
+    /// resource's Account.
     Builtin {
         connection: Value,
     },
 }
 
 impl Program {
-    /// If not, going from one to the other makes a new generation.
+    /// Whether the two programs are equivalent. A change to one that is not makes a new generation.
     pub fn does_the_same_as(&self, other: &Self) -> bool {
         match (self, other) {
             (Self::Terraform(own), Self::Terraform(other)) => own.does_the_same_as(other),
@@ -65,7 +66,8 @@ impl Program {
         }
     }
 
-    /// Whether trimtab's own binary is the module, and runs a tool that needs time to stop and much of the host.
+    /// Whether the module is trimtab's own binary, driving a tool such as Terraform. Such a tool
+    /// needs more time to stop, and more of the host's resources, than other modules.
     pub fn has_driver(&self) -> bool {
         matches!(self, Self::Terraform(_))
     }
@@ -86,7 +88,7 @@ impl Program {
     }
 }
 
-/// The value of one of a module's variables.
+/// The value of one of a module's environment variables.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, JsonSchema)]
 #[serde(untagged)]
 pub enum EnvValue {
@@ -95,7 +97,7 @@ pub enum EnvValue {
 }
 
 impl EnvValue {
-    /// Empty for a reference that has not been resolved.
+    /// Returns the value's text, which is empty for a secret reference that has not been resolved.
     pub fn text(&self) -> &str {
         if let Self::Text(text) = self {
             text
@@ -128,11 +130,12 @@ pub struct Module {
     pub program: Program,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub env: BTreeMap<String, EnvValue>,
-    #[serde(default, skip_serializing_if = "crate::record::is_default")]
+    #[serde(default, skip_serializing_if = "crate::compact::is_default")]
     pub job: JobSettings,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub tree: Option<TreeModule>,
-    /// A digest of the scripts that a command names. `None` for any other program, and in a record of format 1.
+    /// A digest of the scripts that a command names. `None` for any other program, and in a record
+    /// of format 1.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub scripts: Option<String>,
 }
@@ -148,7 +151,7 @@ impl Module {
         }
     }
 
-    /// If not, going from one to the other makes a new generation.
+    /// Whether the two modules are equivalent. A change to one that is not makes a new generation.
     pub fn does_the_same_as(&self, other: &Self) -> bool {
         match (&self.tree, &other.tree) {
             (Some(own), Some(other)) => own.overrides == other.overrides,
@@ -190,7 +193,8 @@ pub struct Policy {
 impl Policy {
     pub(crate) const DAY: Interval = Interval::from_secs(86_400);
 
-    /// The wait before a drift check: the interval, plus up to a tenth of it that is fixed per path.
+    /// Returns the wait before a drift check: the interval, plus up to a tenth more to spread the
+    /// checks out. The extra is always the same for one path.
     pub fn drift_delay(&self, path: &StatePath) -> Option<Duration> {
         let interval = self.drift_interval?.duration();
         let tenth = interval.as_millis() as u64 / 10;
@@ -228,7 +232,7 @@ impl fmt::Debug for Output {
 
 pub type Outputs = BTreeMap<String, Output>;
 
-/// What an input's `provision` holds besides the path's segments.
+/// The fields of `provision` in a module's input, other than the four segments of the path.
 pub type Provision = Map<String, Value>;
 
 /// The text of a module's `INPUT_FILE`, given the canonical text of its data.

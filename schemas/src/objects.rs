@@ -43,15 +43,17 @@ impl ObjectId {
         }
     }
 
-    /// Whether this declaration names `live`. The cluster ignores a namespace that is declared for a
-    /// cluster-scoped object, so a `live` without one matches any.
+    /// Whether this declared object is `live`, an object in the cluster. The cluster ignores a
+    /// namespace that is declared for a cluster-scoped object, so a `live` with no namespace
+    /// matches whatever namespace was declared.
     fn names(&self, live: &Self) -> bool {
         (&self.name, &self.kind, &self.group) == (&live.name, &live.kind, &live.group)
             && (live.namespace.is_none() || live.namespace == self.namespace)
     }
 }
 
-/// Two Accounts whose connections have the same address lead to the same cluster.
+/// Returns what identifies the cluster that `connection` reaches. Two Accounts with the same
+/// address use the same cluster.
 pub fn cluster_address(connection: &Value) -> &str {
     let address = connection["server"]
         .as_str()
@@ -59,10 +61,11 @@ pub fn cluster_address(connection: &Value) -> &str {
     address.unwrap_or("(in cluster)").trim_end_matches('/')
 }
 
-/// The objects of a whole source, as its latest `apply` read them.
+/// The Kubernetes objects that a whole source declares, as its latest `apply` read them.
 ///
-/// An apply stores this before any record, and it covers resources that the apply does not store, as with
-/// `--only`. So a worker that sees one half of a move in a record always finds the other half here.
+/// An object that moves between two resources changes both their records, one after the other. An
+/// apply stores this list before any record, and includes resources that it does not store, as with
+/// `--only`. So a worker that sees an object leave one record always finds its new owner here.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct DeclaredObjects {
@@ -73,12 +76,13 @@ pub struct DeclaredObjects {
     pub addresses: BTreeMap<AccountName, String>,
     /// Resources whose objects are unknown, because of an error in their declarations.
     pub broken: BTreeSet<StatePath>,
-    /// A file could not be read, and may hold any resource.
+    /// Whether a file could not be read. Such a file might declare any resource.
     pub has_unreadable_file: bool,
 }
 
 impl DeclaredObjects {
-    /// Whether the resource at `path` declares `live`. `None` if an error in the source hides the answer.
+    /// Whether the resource at `path` declares `live`. `None` if an error in the source hides the
+    /// answer.
     pub fn declares(&self, path: &StatePath, live: &ObjectId) -> Option<bool> {
         match self.resources.get(path) {
             Some(objects) => Some(objects.iter().any(|object| object.names(live))),

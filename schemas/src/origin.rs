@@ -1,4 +1,4 @@
-//! Where a run came from, for `why` and for traces.
+//! Where a run came from, for `trimtab why` and for traces.
 
 use std::fmt;
 
@@ -6,17 +6,17 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Cause, Id};
 
-/// A retry keeps that of the first attempt.
+/// The details of what caused a run. A retry keeps the origin of the first attempt.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Origin {
-    /// Set on a retry.
+    /// For a retry, the cause of the first attempt.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub first_cause: Option<Cause>,
-    /// The names of the fields that changed.
+    /// The names of the declaration's fields that changed.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub fields: Vec<String>,
-    /// The parent's run that caused it.
+    /// The parent's run that caused this run.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub parent_run: Option<Id>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -38,7 +38,8 @@ pub struct TraceParent {
 }
 
 impl TraceParent {
-    /// The span that `id` names, in its parent's trace or else in one of its own.
+    /// Returns the span named after `id`. It joins the trace of `parent`, or starts a new trace if
+    /// there is no parent.
     pub fn of(id: Id, parent: Option<Self>) -> Self {
         Self {
             trace: parent.map_or(id.bits(), |parent| parent.trace),

@@ -1,4 +1,4 @@
-//! State paths, and the two names that can be read off one.
+//! State paths, and the account name and module type that each path contains.
 
 use std::borrow::Cow;
 use std::fmt;
@@ -152,12 +152,13 @@ impl StatePath {
             .replace("{identifier}", identifier)
     }
 
-    /// A fixed-length stand-in for places that cannot hold the path itself.
+    /// Returns the path's SHA-256, for places that need a name of fixed length.
     pub fn digest(&self) -> String {
         sha256_hex(self.0.as_bytes())
     }
 
-    /// An evenly spread number for shards and jitter. Stored items depend on it, so it never changes.
+    /// Returns an evenly distributed number for the path, used for shards and jitter. Stored items
+    /// depend on it, so its formula must never change.
     pub fn spread(&self) -> u64 {
         u64::from_str_radix(&self.digest()[..16], 16).unwrap_or_default()
     }

@@ -1,13 +1,15 @@
-//! Which resources may start no run. The rules name paths, so they cover those declared later too.
+//! Pauses: the rules that say which resources may start no run. A rule holds a glob, so it also
+//! covers resources that are declared later.
 //!
-//! Pauses stack: a path is paused while any pause holds it. An exception frees part of the pauses that it
-//! names, and of no other.
+//! Pauses stack: a path is paused while any pause holds it. An exception frees some paths from the
+//! pauses that it names, and from no other pause.
 
 mod resume;
 #[cfg(test)]
 mod tests;
 
 use serde::{Deserialize, Serialize};
+use serde_json::json;
 
 pub use self::resume::{Lift, ResumeTarget};
 use crate::canonical::sha256_hex;
@@ -19,16 +21,18 @@ const ID_DIGITS: usize = 10;
 pub struct Pauses {
     /// Pauses and exceptions, oldest first.
     pub rules: Vec<PauseRule>,
-    /// Resumes that have begun. What they match stays due, so one that dies strands nothing.
+    /// The id and glob of each `resume` that is under way. The records that such a glob matches
+    /// stay due, so a `resume` that dies halfway leaves none waiting for a wake-up.
     pub resuming: Vec<(Id, Glob)>,
 }
 
-/// Who pauses or resumes. None of it is verified: it keeps colleagues from undoing each other's work by accident.
+/// The person who pauses or resumes. None of this is verified: it only keeps colleagues from
+/// undoing each other's work by accident.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Author {
-    /// The name and the place, as people are shown them.
+    /// The name and the place together, for display.
     pub by: String,
-    /// The login, or the name given to the API, which may be left out there.
+    /// The user's login, or the name given to the API, where a name is optional.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub name: Option<String>,
     /// The host, or the API caller's address. Format 1 stored neither this nor `name`.
@@ -46,12 +50,12 @@ pub struct PauseRule {
     pub author: Author,
     pub reason: Option<String>,
     pub at: Timestamp,
-    /// The ids of the pauses that an exception applies to. One of format 1 has no list, and applies to every
-    /// pause before it.
+    /// For an exception, the ids of the pauses that it applies to. An exception of format 1 has no
+    /// list, and applies to every pause before it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub exception_to: Option<Vec<String>>,
-    /// The glob of the latest overlapping pause that was ended while this one stayed. Repeating that `resume`
-    /// must not take this pause for the one that it means.
+    /// The glob of the latest `resume` that ended an overlapping pause and left this one. If that
+    /// `resume` is repeated, it must not end this pause instead.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub outlived: Option<Glob>,
 }
@@ -69,7 +73,8 @@ impl PauseRule {
         }
     }
 
-    /// Derived from the rule, so that the rules of format 1 have one too. Exceptions store it: never change it.
+    /// Returns the rule's id. It is computed from the rule, so that rules of format 1 have one too.
+    /// Exceptions store these ids, so the formula must never change.
     pub fn id(&self) -> String {
         let identity = json!([
             self.glob,
@@ -81,7 +86,7 @@ impl PauseRule {
         sha256_hex(identity.to_string().as_bytes())[..ID_DIGITS].to_owned()
     }
 
-    /// Whether this is an exception to `earlier`, a rule that stands before it.
+    /// Whether this rule is an exception to `earlier`, which comes before it in the list.
     fn is_exception_to(&self, earlier: &Self) -> bool {
         !self.paused
             && earlier.paused
@@ -99,7 +104,8 @@ impl Pauses {
         self.without_exception(move |glob| glob.matches(path))
     }
 
-    /// The pauses whose glob is `relevant`, unless the glob of one of their exceptions is too.
+    /// Returns the pauses whose glob is `relevant`, except those that have an exception whose glob
+    /// is also `relevant`.
     fn without_exception(
         &self,
         relevant: impl Fn(&Glob) -> bool,
@@ -132,7 +138,8 @@ impl Pauses {
         self.resuming.iter().any(|(_, glob)| glob.matches(path))
     }
 
-    /// Adds a pause. It replaces only a repeat of itself: one with the same glob, author and reason.
+    /// Adds a pause. It replaces an earlier pause only if that has the same glob, author and
+    /// reason.
     pub fn add(&mut self, pause: PauseRule) {
         self.rules.retain(|old| {
             !old.paused
@@ -143,7 +150,7 @@ impl Pauses {
         self.rules.push(pause);
     }
 
-    /// The ids of the pauses that the rule at `place` is an exception to.
+    /// Returns the ids of the pauses to which the rule at index `place` is an exception.
     pub fn excepted_by(&self, place: usize) -> Vec<String> {
         let Some(rule) = self.rules.get(place) else {
             return Vec::new();
@@ -155,7 +162,7 @@ impl Pauses {
             .collect()
     }
 
-    /// An exception lasts as long as one of its pauses does.
+    /// Removes each exception whose pauses have all ended.
     fn drop_idle_exceptions(&mut self) {
         for rule in std::mem::take(&mut self.rules) {
             if rule.paused

@@ -19,7 +19,8 @@ pub enum QontractStatus {
 }
 
 impl QontractStatus {
-    /// What the record's row says. `is_behind` is that a run is due for a reason which the record does not show.
+    /// Returns the status to write in the record's row. `is_behind` says that a run is due for a
+    /// reason that the record does not show.
     pub fn of(record: &Record, is_behind: bool) -> Self {
         use QontractStatus::*;
         let observed = &record.observed;
@@ -53,18 +54,18 @@ impl std::fmt::Display for QontractStatus {
     }
 }
 
-/// It has no `Debug`, since `input` may hold passwords.
+/// The fields that trimtab reads from a row. There is no `Debug`, since `input` may hold passwords.
 #[derive(Clone)]
 pub struct QontractRow {
     /// The state path or, in a legacy row, an MD5.
     pub key: String,
     pub path: StatePath,
     pub status: QontractStatus,
-    /// As written, and as read.
+    /// The row's time stamp, as the original text and as a parsed time.
     pub time_stamp: (String, Timestamp),
     pub action: Action,
     pub resource_hash: String,
-    /// Empty in a placeholder for a resource that has never run.
+    /// The input of the last run. Empty in a placeholder row, for a resource that has never run.
     pub input: String,
     pub image: String,
     pub version: String,
@@ -74,7 +75,8 @@ pub struct QontractRow {
 
 static_assertions::assert_not_impl_any!(QontractRow: std::fmt::Debug);
 
-/// What an adopted row said, kept until its first attempt under trimtab.
+/// What an adopted row said. The record keeps this until the resource's first attempt under
+/// trimtab.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Adopted {
     pub at: Timestamp,

@@ -1,5 +1,6 @@
 //! The stored state of one resource. Only `trimtab-engine` changes it.
 
+use crate::compact::is_default;
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::fmt;
 use std::path::PathBuf;
@@ -15,55 +16,59 @@ use crate::{
 
 pub const FORMAT_VERSION: u32 = 2;
 
-/// What is unset is not stored, since DynamoDB charges by the kilobyte.
-pub(crate) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
-    *value == T::default()
-}
-
+/// All that the store keeps for one resource.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Record {
     pub format: u32,
     pub path: StatePath,
-    /// The paths that it was moved from, oldest first. The oldest is always kept.
+    /// The paths that the resource was moved from, oldest first. When the list is trimmed, the
+    /// oldest is always kept.
     #[serde(default, skip_serializing_if = "is_default")]
     pub former_paths: Vec<StatePath>,
-    /// New at every write; the compare-and-swap token.
+    /// The token for compare-and-swap, which is new at every write.
     pub write_id: Id,
     pub desired: Desired,
     pub observed: Observed,
-    /// What the latest attempt answered. "Needs a run" is a difference from this and "is running" is
-    /// `run`, so whatever lands in mid-run earns exactly one more run.
+    /// What the latest attempt was started for. The resource needs a run when its generation, its
+    /// requests or its parents' successes differ from this. So any number of changes during a run
+    /// lead to exactly one more run.
     pub covered: Coverage,
     /// What the last Apply was started with. `None` means that there is nothing to destroy.
     #[serde(default, skip_serializing_if = "is_default")]
     pub snapshot: Option<Snapshot>,
-    /// What a running Apply replaced. It comes back if the module never executes.
+    /// The snapshot that the running Apply replaced. It is restored if the module never executes.
     #[serde(default, skip_serializing_if = "is_default")]
     pub snapshot_before_run: Option<Snapshot>,
-    /// While the last Apply has failed: the last one that succeeded, for a Destroy whose input the module rejects.
-    /// The two change places each time that a Destroy fails.
+    /// Set while the last Apply is a failed one: the snapshot of the last Apply that succeeded. If
+    /// the module rejects the input of a Destroy, this changes places with `snapshot`, and they
+    /// change back if that Destroy fails too.
     #[serde(default, skip_serializing_if = "is_default")]
     pub spare_snapshot: Option<Box<Snapshot>>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub run: Option<Run>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub requests: Requests,
-    /// The edge rows that exist for this dependant; both change in one transaction.
+    /// The parents to which this resource has an edge row. An entry and its row change in one
+    /// transaction.
     #[serde(default, skip_serializing_if = "is_default")]
     pub links: BTreeMap<StatePath, Link>,
-    /// By pool. Each changes in one transaction with its pool.
+    /// The slots that the resource holds or waits for, by pool name. An entry and its pool change
+    /// in one transaction.
     #[serde(default, skip_serializing_if = "is_default")]
     pub slots: BTreeMap<String, Slot>,
+    /// Set while the resource's change is part of a rollout.
     #[serde(default, skip_serializing_if = "is_default")]
     pub member: Option<Member>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub outbox: Outbox,
     #[serde(default, skip_serializing_if = "is_default")]
     pub backlog: Option<Box<Backlog>>,
-    /// Why workers cannot take its next step, such as saving its outputs or looking at its run.
+    /// Why workers cannot go on with the resource, for example to save its outputs or check on its
+    /// run.
     #[serde(default, skip_serializing_if = "is_default")]
     pub stall: Option<Trouble>,
-    /// When to look again if no message comes. `None` while waiting only for something else.
+    /// When a worker must look at the record if no message comes. `None` if the record has nothing
+    /// to do until something else wakes it.
     pub due: Option<Due>,
 }
 
@@ -81,7 +86,7 @@ pub struct Declared {
     pub delivery: Option<OutputDelivery>,
     pub module: Module,
     pub policy: Policy,
-    /// On its account's runs at one time.
+    /// The most runs that the resource's account may have at once.
     #[serde(default, skip_serializing_if = "is_default")]
     pub cap: Option<usize>,
     #[serde(default, skip_serializing_if = "is_default")]
@@ -90,41 +95,47 @@ pub struct Declared {
     pub pace: Option<Pace>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub parents: BTreeSet<StatePath>,
-    /// Changes when a secret that the resource reads changes.
+    /// A digest that changes when any secret that the resource reads changes.
     #[serde(default, skip_serializing_if = "is_default")]
     pub secrets_digest: Option<String>,
     pub delete: bool,
 }
 
+/// A resource's declaration, with the generation that it makes.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Desired {
     pub declared: Declared,
     /// Starts at 1 and only rises.
     pub generation: u64,
-    /// The commit that made this generation, and when it was applied.
+    /// The git commit that made this generation.
     #[serde(default, skip_serializing_if = "is_default")]
     pub revision: Option<String>,
+    /// When this generation was stored.
     pub changed_at: Timestamp,
-    /// Of the generations since the last that was run.
+    /// Where this generation came from. Its `fields` cover all the generations since the last one
+    /// that was run.
     #[serde(default, skip_serializing_if = "Origin::is_empty")]
     pub origin: Origin,
     #[serde(default, skip_serializing_if = "is_default")]
     pub orphaned: bool,
-    /// The Module changed after `delete` was set, or the last Apply's could not be started.
+    /// Whether a Destroy uses the declared module instead of the last Apply's. Set if the Module
+    /// changed after `delete` was set, or if the last Apply's module could not be started.
     #[serde(default, skip_serializing_if = "is_default")]
     pub destroy_with_declared_module: bool,
-    /// The spec was edited after a Destroy had failed.
+    /// Whether a Destroy uses the declared spec instead of the last Apply's. Set if the spec was
+    /// edited after a Destroy had failed.
     #[serde(default, skip_serializing_if = "is_default")]
     pub destroy_with_declared_spec: bool,
 }
 
+/// What the resource's runs and deliveries have led to so far.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Observed {
-    /// 0 until an Apply succeeds.
+    /// The generation of the last successful Apply, or 0 if there has been none.
     pub applied_generation: u64,
     #[serde(default, skip_serializing_if = "is_default")]
     pub success: Option<Success>,
-    /// Failures in a row.
+    /// How many attempts in a row have failed.
     #[serde(default, skip_serializing_if = "is_default")]
     pub attempts: u32,
     #[serde(default, skip_serializing_if = "is_default")]
@@ -142,21 +153,21 @@ pub struct Observed {
     /// A change waits for this resource, so its next run does not queue in the background.
     #[serde(rename = "hurried", default, skip_serializing_if = "is_default")]
     pub priority_boosted: bool,
-    /// The last [`Fanout::relay`] passed on.
+    /// The id of the last [`Fanout::relay`](crate::Fanout::relay) that this record passed on.
     #[serde(default, skip_serializing_if = "is_default")]
     pub relayed: Option<Id>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub delivery: Option<DeliveryState>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub adopted: Option<Adopted>,
-    /// Why its last run stopped short, to wait for a person.
+    /// Why the last run stopped to wait for a person.
     #[serde(default, skip_serializing_if = "is_default")]
     pub held: Option<String>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub findings: Option<Findings>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub consent: Option<Consent>,
-    /// What a built-in type keeps from step to step, and from run to run.
+    /// What a built-in type or Terraform keeps from step to step, and from run to run.
     #[serde(default, skip_serializing_if = "is_default")]
     pub memory: Option<Content>,
     #[serde(
@@ -172,9 +183,10 @@ pub struct Observed {
 pub enum InputCopy {
     #[default]
     Absent,
-    /// Committed with the run that is to write the copy, so no copy exists that its record does not know of.
+    /// A copy may exist. This is committed before the run writes the copy, so no copy exists that
+    /// the record does not know of.
     Present,
-    /// Format 1 did not record it, so the secret store has to be asked.
+    /// Format 1 did not record whether there is a copy, so the secret store has to be asked.
     Unknown,
 }
 
@@ -195,11 +207,12 @@ pub struct Success {
     pub lane: Lane,
     /// [`Outputs`](crate::Outputs), with null for each sensitive value.
     pub outputs: Content,
-    /// The entry in the secret store that holds those values. It is the run's own, so a slow worker
-    /// cannot overwrite a later run's.
+    /// The entry in the secret store that holds the sensitive values. Each run has an entry of its
+    /// own, so a slow worker cannot overwrite a later run's values.
     #[serde(default, skip_serializing_if = "is_default")]
     pub sensitive_outputs: Option<String>,
-    /// When what it made must be renewed. Failing to is retried for ever.
+    /// When what the run made, such as a certificate, must be renewed. A failed renewal is retried
+    /// for ever.
     #[serde(default, skip_serializing_if = "is_default")]
     pub renew_at: Option<Timestamp>,
     #[serde(default, skip_serializing_if = "is_default")]
@@ -207,7 +220,8 @@ pub struct Success {
 }
 
 impl Success {
-    /// A success from before adoption has the nil run id, and its outputs only in the Jobs' cluster.
+    /// Whether this success is from before adoption. Such a success has the nil run id, and its
+    /// outputs exist only in the cluster where the Jobs run.
     pub fn is_adopted(&self) -> bool {
         self.run_id == Id::default()
     }
@@ -225,7 +239,7 @@ pub struct Failure {
 }
 
 impl Failure {
-    /// The cause, with the module's last words.
+    /// Returns the cause, followed by the last line that the module printed.
     pub fn summary(&self) -> String {
         match self
             .log_tail
@@ -239,15 +253,18 @@ impl Failure {
     }
 }
 
+/// The generation, the count of requests and the parents' successes that an attempt was started
+/// for. See [`Record::covered`].
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Coverage {
     pub generation: u64,
     pub requests: u64,
-    /// Each parent's last successful run.
+    /// The id of each parent's last successful run.
     #[serde(default, skip_serializing_if = "is_default")]
     pub parents: BTreeMap<StatePath, Id>,
 }
 
+/// The input and module that an Apply was started with, kept so that a Destroy can use the same.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Snapshot {
     pub input: Content,
@@ -259,7 +276,8 @@ pub struct Snapshot {
     #[serde(default, skip_serializing_if = "is_default")]
     pub adopted_hash: Option<String>,
     pub module: Module,
-    /// Set if no Apply has succeeded with it, and one has failed or was held: a digest of how that one ended.
+    /// A digest of how an Apply with this snapshot failed or was held. `None` if none has, or if an
+    /// Apply has succeeded with this snapshot.
     #[serde(default, skip_serializing_if = "is_default")]
     pub failed_with: Option<String>,
 }
@@ -281,10 +299,12 @@ pub struct Run {
     pub place: Place,
     #[serde(default, skip_serializing_if = "is_default")]
     pub step: Option<Box<RunStep>>,
-    /// Who said that its host is lost for good. A worker that cannot see it then ends it as interrupted.
+    /// Who declared the run's host lost for good. A worker that cannot see the run then ends it as
+    /// interrupted.
     #[serde(default, skip_serializing_if = "is_default")]
     pub given_up_by: Option<String>,
-    /// It stalled while nothing of it was going, so it gives its slots back until its next try.
+    /// Whether the run stalled while nothing of it was running. It then gives its slots back until
+    /// its next try.
     #[serde(default, skip_serializing_if = "is_default")]
     pub is_postponed: bool,
 }
@@ -294,7 +314,8 @@ impl Run {
         self.origin.first_cause.as_ref().unwrap_or(&self.cause)
     }
 
-    /// Any worker can name it, though only the one that sees the run end reports it.
+    /// Returns the run's trace span. Any worker can compute it, but only the worker that sees the
+    /// run end reports it.
     pub fn span(&self) -> TraceParent {
         TraceParent::of(self.id, self.origin.trace)
     }
@@ -304,16 +325,19 @@ impl Run {
     }
 }
 
-/// Where a run's evidence is kept, so that any worker that can reach it can finish the run.
+/// Where a run executes and leaves its result, so that any worker that can reach the place can
+/// finish the run.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Place {
-    /// `dir_id` tells this directory from one of the same name on another host.
+    /// A local process, tracked in `dir`. `dir_id` tells that directory from one of the same name
+    /// on another host.
     Process {
         host: String,
         dir: PathBuf,
         dir_id: Id,
-        /// Equal for workers that see the same processes and files: those of one boot and one container.
+        /// Identifies one boot of one container. Workers with the same value see the same processes
+        /// and files.
         #[serde(default, skip_serializing_if = "is_default")]
         system: Option<String>,
     },
@@ -325,11 +349,13 @@ pub enum Place {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct JobPlace {
     pub name: String,
-    /// `None` for a Job that qontract-reconcile made: it is in the workers' own namespace.
+    /// `None` for a Job that qontract-reconcile made, which is in the workers' own namespace.
     pub namespace: Option<String>,
-    /// Committed once, before the Job is unsuspended. A run that has one never creates another Job.
+    /// The Job's uid. It is committed once, before the Job is unsuspended, and a run that has one
+    /// never creates another Job.
     pub uid: Option<String>,
-    /// Committed before the Job is deleted, since afterwards nothing could say why.
+    /// Why a worker gave the Job up. It is committed before the Job is deleted, since the cause and
+    /// the log would be lost afterwards.
     pub abort: Option<JobAbort>,
 }
 
@@ -343,12 +369,12 @@ impl JobPlace {
 pub struct JobAbort {
     pub cause: String,
     pub log: String,
-    /// No container of the Job had started.
+    /// Whether the Job was given up before any of its containers had started.
     #[serde(default, skip_serializing_if = "is_default")]
     pub was_stuck: bool,
 }
 
-/// One worker's turn at a step that runs inside it.
+/// One worker's exclusive right, until a set time, to run a built-in type's step or a delivery.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Lease {
     pub holder: Id,
@@ -411,7 +437,7 @@ impl fmt::Display for Cause {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Requests {
     pub count: u64,
-    /// The latest ids, so that a redelivery counts once.
+    /// The ids of the latest requests, so that a message that arrives twice counts once.
     pub recent: VecDeque<String>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub last_reason: Option<String>,
@@ -419,20 +445,23 @@ pub struct Requests {
     pub last_trace: Option<TraceParent>,
 }
 
+/// The state of a dependant's edge to one parent.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Link {
     /// No run has relied on this parent yet.
     Declared,
-    /// What exists may rely on this parent, so the edge stays until an Apply succeeds without it.
+    /// The real resource may rely on this parent, so the edge stays until an Apply succeeds without
+    /// the parent.
     Used,
 }
 
+/// A record's timer: when a worker must next look at it, and in which lane.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Due {
     pub at: Timestamp,
     pub lane: Lane,
-    /// When a sweep first found it due and put it off.
+    /// When a sweep first found the record due and put the timer off.
     #[serde(default, skip_serializing_if = "is_default")]
     pub swept_since: Option<Timestamp>,
 }
@@ -450,7 +479,8 @@ pub enum RecordError {
 }
 
 impl Record {
-    /// Sources that share a store may have Modules of one type, so the name holds both.
+    /// Returns the name of the resource's rollout. It holds the source as well as the type, because
+    /// sources that share a store may each have a Module of that type.
     pub fn rollout(&self) -> String {
         format!(
             "{} of source {}",
@@ -459,14 +489,15 @@ impl Record {
         )
     }
 
-    /// The outbox, and what is left of earlier ones.
+    /// Returns the outbox, and then the backlog's outbox if there is one.
     pub fn outboxes(&self) -> impl Iterator<Item = &Outbox> {
         [&self.outbox]
             .into_iter()
             .chain(self.backlog.as_ref().map(|backlog| &backlog.outbox))
     }
 
-    /// The path that modules know it by. They name what they make after it, so a move does not change it.
+    /// Returns the resource's first path, which is the one that modules are told. Modules name what
+    /// they create after the path, so a move must not change it.
     pub fn original_path(&self) -> &StatePath {
         self.former_paths.first().unwrap_or(&self.path)
     }

@@ -1,4 +1,4 @@
-//! `$output` and `$secret`: values that a spec names instead of holding.
+//! `$output` and `$secret` references, by which a spec names a value instead of holding it.
 
 use std::fmt;
 
@@ -124,8 +124,8 @@ pub fn references_in(value: &Value) -> Vec<Reference> {
     }
 }
 
-/// Replaces each reference that `value_of` knows. What it returns is data and is not searched again,
-/// so an output cannot smuggle in a reference to a secret.
+/// Replaces each reference for which `value_of` returns a value. That value is not searched for
+/// more references, so an output cannot smuggle in a reference to a secret.
 pub fn resolve_references(value: &Value, value_of: &impl Fn(&Reference) -> Option<Value>) -> Value {
     match value {
         Value::Array(items) => items

@@ -19,7 +19,7 @@ use crate::Interval;
 pub struct RetryPolicy {
     pub initial: Interval,
     pub max: Interval,
-    /// Tries in all, the first one included.
+    /// The total number of attempts, including the first.
     #[schemars(range(min = 1))]
     pub attempts: u32,
 }
@@ -35,7 +35,7 @@ impl Default for RetryPolicy {
 }
 
 impl RetryPolicy {
-    /// Enough to take the shortest interval past the longest.
+    /// Enough doublings to take the shortest allowed interval past the longest.
     const MOST_DOUBLINGS: u32 = 40;
 
     pub const fn from_millis(initial: u64, max: u64, attempts: u32) -> Self {
@@ -46,10 +46,12 @@ impl RetryPolicy {
         }
     }
 
-    /// The wait after `failures` failures in a row, less up to a fifth chosen by `seed`.
+    /// Returns the wait after `failures` failures in a row. As jitter, `seed` takes off up to a
+    /// fifth.
     pub fn delay(&self, failures: u32, seed: u64) -> Duration {
         let max = self.max.duration();
-        // The crate's own jitter cannot be seeded, and by default it gives up after 15 minutes.
+        // The `backoff` crate's own jitter cannot be seeded, and by default it gives up after 15
+        // minutes, so both are turned off.
         let mut delays = ExponentialBackoffBuilder::new()
             .with_initial_interval(self.initial.duration().min(max))
             .with_max_interval(max)

@@ -12,14 +12,15 @@ use crate::{Glob, Id, Interval, StatePath, Timestamp};
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Rollout {
-    /// A resource is in the first that matches it, or else after them all.
+    /// The waves, in order. A resource is in the first wave whose glob matches it, or else in a
+    /// last wave after them all.
     #[serde(default)]
     pub waves: Vec<Glob>,
-    /// How long after the earlier waves are ready a wave starts.
+    /// How long a wave waits after the earlier waves are ready.
     pub soak: Option<Interval>,
-    /// How many may be between the start of their change and being ready.
+    /// How many resources at once may have started their change and not yet be ready.
     pub max_concurrent: Option<NonZeroU16>,
-    /// Once this many are parked, the rest are held until `trimtab resume`. Default 1.
+    /// Once this many resources are parked, the rest are held until `trimtab resume`. Default 1.
     pub max_failures: Option<NonZeroU16>,
 }
 
@@ -38,50 +39,53 @@ impl Rollout {
     }
 }
 
-/// A [`Rollout`], as it is for one resource.
+/// A [`Rollout`]'s settings as they apply to one resource.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Pace {
-    /// From 0.
+    /// The resource's wave, counted from 0.
     pub wave: usize,
     pub soak: Option<Interval>,
     pub max_concurrent: Option<usize>,
     pub max_failures: usize,
 }
 
-/// A resource whose change is not yet ready. Its rollout has a row for it, written in the same transaction.
+/// A resource's membership of a rollout, which lasts until its change is ready. The rollout has a
+/// row for each member, written in the same transaction as the record.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Member {
     pub wave: usize,
-    /// Its change has begun, so nothing but a slot holds up its retries.
+    /// Whether the change has begun. From then on, its retries wait only for slots, and not for
+    /// waves or halts.
     pub started: bool,
-    /// It is counted in [`RolloutState::failures`].
+    /// Whether the member is counted in [`RolloutState::failures`].
     pub failed: bool,
 }
 
+/// The state that a rollout's members share.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct RolloutState {
-    /// By wave: when a change in it last became ready.
+    /// For each wave, when a change in it last became ready. Soaks count from here.
     pub ready_at: BTreeMap<usize, Timestamp>,
     pub failures: usize,
-    /// The failure that was one too many.
+    /// The resource whose failure halted the rollout, while the halt lasts.
     pub halted_by: Option<StatePath>,
-    /// `None` if it has never been written.
+    /// The version that was read. `None` if the state has never been written.
     #[serde(skip)]
     pub version: Option<Id>,
-    /// A member of its earliest wave that has any.
+    /// The earliest wave that has members, and one of those members.
     #[serde(skip)]
     pub first: Option<(usize, StatePath)>,
-    /// It is halted, and has more than one member.
+    /// Whether the rollout is halted and has more than one member.
     #[serde(skip)]
     pub has_several: bool,
 }
 
-/// Which members are to look again.
+/// An order to wake the members of a rollout's earliest wave that has any.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum WaveCall {
-    /// Those of the earliest wave.
+pub enum WakeWave {
+    /// Wake them in any case.
     Always,
-    /// The same, if that is later than this one, which has lost a member.
+    /// Wake them only if their wave is later than this wave, which has just lost a member.
     IfAfter(usize),
 }

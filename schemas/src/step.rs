@@ -1,47 +1,50 @@
-//! A built-in type's run goes in steps, and may wait between them for hours.
+//! The steps of a built-in type's run, which may wait for hours between them. Also holds [`RunHalt`],
+//! [`Slot`] and [`Gauge`].
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::{JobPlace, RunError, Timestamp};
 
-/// Where such a run has got to.
+/// How far a built-in type's run has got.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct RunStep {
-    /// For people.
+    /// What the run is doing, for people to read.
     pub label: String,
-    /// When it got this label.
+    /// When the run first had this label.
     pub since: Timestamp,
-    /// Set while it only waits, which uses none of its timeout: the milliseconds that it has left.
+    /// The milliseconds left of the run's timeout. Set only while the run waits, since waiting uses
+    /// none of the timeout.
     pub time_left: Option<u64>,
     /// The next step runs only when the resource holds this lock.
     pub lock: Option<String>,
-    /// While this is set the run cannot end, since a Pod may live.
+    /// The Job that a step has started. The run cannot end while this is set, since the Job may
+    /// have a live Pod.
     pub job: Option<StepJob>,
-    /// The end of what the steps so far have said, masked.
+    /// The end of the steps' log so far, masked.
     pub log: String,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct StepJob {
-    /// The handler's name for it.
+    /// The handler's name for this Job.
     pub purpose: String,
-    /// To its cluster, with references unresolved.
+    /// How to reach the Job's cluster, with references unresolved.
     pub connection: Value,
     pub place: JobPlace,
-    /// Committed before the Job is removed.
+    /// How the Job ended. This is committed before the Job is removed.
     pub result: Option<Result<(), RunError>>,
 }
 
 /// Why a run that did not succeed is not to be retried.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Halt {
+pub enum RunHalt {
     /// Trying again would change nothing.
     Refused,
-    /// A person must allow it.
+    /// A person must give consent first.
     Held,
-    /// It was between steps when its declaration changed.
+    /// The declaration changed while the run was between steps.
     Superseded,
 }
 
@@ -49,14 +52,14 @@ pub enum Halt {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Slot {
-    /// Its key in the pool's line.
+    /// The resource waits in the pool's line, under this key.
     Waiting(String),
     Held,
-    /// Its run has ended, so it is given back before anything else.
+    /// The run that held the slot has ended. The slot is given back before another run can start.
     Spent,
 }
 
-impl Halt {
+impl RunHalt {
     /// The word for how a run ended.
     pub fn result(halt: Option<Self>, has_error: bool) -> &'static str {
         match halt {
@@ -69,7 +72,8 @@ impl Halt {
     }
 }
 
-/// A figure that a run found. It is kept in the record, so that any process can report it.
+/// A measurement that a run made. It is kept in the record, so that any process can report it as a
+/// metric.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Gauge {
     pub name: String,
@@ -90,7 +94,7 @@ impl Gauge {
 }
 
 impl RunStep {
-    /// Nothing is under way, and it holds no lock.
+    /// Whether the run is waiting, with no Job and no lock.
     pub fn only_waits(&self) -> bool {
         self.time_left.is_some() && self.job.is_none() && self.lock.is_none()
     }

@@ -8,7 +8,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize, de};
 
 pub use self::location::{Backend, StateLocation};
-use crate::record::is_default;
+use crate::compact::is_default;
 use crate::{Content, Timestamp};
 
 /// The files of a root and of the local modules that it uses, by their path from the root, such as
@@ -27,35 +27,38 @@ pub fn is_automatic_var_file(name: &str) -> bool {
     name == "terraform.tfvars" || name.ends_with(".auto.tfvars")
 }
 
-/// A `terraform:` Module, as it is for one resource.
+/// A `terraform:` Module's settings as they apply to one resource.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Terraform {
-    /// Its [`Code`]. `None` for a built-in type, which writes its own at each run.
+    /// The module's [`Code`]. `None` for a built-in type, which generates its code for each run.
     pub code: Option<Content>,
     /// The Module's `backend`, as written.
     pub backend: Option<Backend>,
-    /// With its tag. If set, it runs as a Job.
+    /// The image, with its tag. If set, the module runs as a Job.
     pub image: Option<String>,
-    /// `None` takes the first that is installed.
+    /// The tool to run. `None` means `tofu` if it is installed, and otherwise `terraform`.
     #[serde(skip_serializing_if = "is_default")]
     pub tool: Option<ToolName>,
-    /// Names in its code, in rising order of precedence.
+    /// The variable files, by their names in `code`. Later files take precedence.
     #[serde(skip_serializing_if = "is_default")]
     pub var_files: Vec<String>,
-    /// Where its state is to be.
+    /// Where the resource's state is to be kept.
     pub state: StateLocation,
-    /// `state` is what the root's own `backend` or `cloud` block says, with the Module's settings added.
-    /// Otherwise a run writes a block for it.
+    /// Whether `state` comes from the root's own `backend` or `cloud` block, with the Module's
+    /// settings added. If not, each run writes a block for `state`.
     #[serde(skip_serializing_if = "is_default")]
     pub uses_own_block: bool,
-    /// The root's own block is for S3 and nothing names its key, so `state` has trimtab's default.
+    /// Whether `state` has trimtab's default key, because the root's own block is for S3 and
+    /// nothing names a key.
     #[serde(skip_serializing_if = "is_default")]
     pub has_guessed_key: bool,
-    /// A state that lay in the root when it was read, if that is not `state` itself.
+    /// A state that was found in the root's folder when the code was read, unless it is `state`
+    /// itself.
     #[serde(skip_serializing_if = "is_default")]
     pub state_in_root: Option<StateLocation>,
-    /// The resource whose state was carried away from `state`, so that what is still there is a stale copy.
+    /// The resource that used to keep its state at `state`, and has moved it elsewhere. Whatever is
+    /// still there is a stale copy.
     #[serde(skip_serializing_if = "is_default")]
     pub former_owner_of_state: Option<crate::StatePath>,
     pub work_folder: WorkFolder,
@@ -64,7 +67,7 @@ pub struct Terraform {
 }
 
 impl Terraform {
-    /// If not, going from one to the other makes a new generation.
+    /// Whether the two settings are equivalent. A change to one that is not makes a new generation.
     pub fn does_the_same_as(&self, other: &Self) -> bool {
         self.code_version() == other.code_version()
             && (&self.image, self.tool, &self.var_files, &self.state)
@@ -89,23 +92,27 @@ pub enum ToolName {
     Terraform,
 }
 
-/// Where runs put the code. Code can read this through `path.cwd`, so a resource keeps the one that it got first.
+/// The folder in which runs put the code. The code can see its location through `path.cwd`, so a
+/// resource always keeps its first work folder.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct WorkFolder {
     /// Tells the resource's folder from others on one host.
     pub id: String,
-    /// The root's path inside it. It ends as the root's path in the checkout does.
+    /// The root's path inside the work folder. Its last components are those of the root's path in
+    /// the checkout.
     pub root: String,
 }
 
-/// What a resource keeps from format 1, which chose a folder's files by other rules and ignored its `backend` block.
+/// What a resource keeps from record format 1, which chose a folder's files by other rules and
+/// ignored the root's `backend` block.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Inherited {
-    /// No `apply` has yet compared the record with its folder.
+    /// True until an `apply` has compared the record with the code's folder.
     pub is_uncompared: bool,
-    /// Format 1's digest of the code, until the code is edited.
+    /// Format 1's digest of the code. It stands in for the current digest until the code is edited.
     pub code_version: Option<String>,
-    /// A digest of the root's block and the Module's `backend`. The block stays unused until either is edited.
+    /// A digest of the root's block and the Module's `backend`. The block stays unused until either
+    /// is edited.
     pub unused_block: Option<String>,
 }
 
@@ -113,21 +120,23 @@ pub struct Inherited {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Memory {
-    /// Names its state. A state that is missing or another's would plan to create everything again.
+    /// The lineage that identifies the resource's state. It is remembered because a missing state,
+    /// or another resource's, would plan to create everything again.
     pub lineage: Option<String>,
-    /// Where its state was last seen.
+    /// Where the state was last seen.
     pub location: Option<StateLocation>,
     /// A digest of the variables that were last applied. `None` until a run has succeeded.
     pub inputs: Option<String>,
-    /// Where the things in its state were made.
+    /// The account and region in which the objects in the state were created.
     pub scope: Option<Scope>,
-    /// Its last apply may have created things that its state lacks.
+    /// Whether the last apply may have created objects that are missing from the state.
     pub is_unsaved: bool,
-    /// How many applies may have done so since a person last approved a plan that creates. It is part of a plan's
-    /// id, so an approval does not outlast such an apply.
+    /// How many applies may have created objects that are missing from the state, since a person
+    /// last approved a plan that creates objects. The count is part of a plan's id, so another such
+    /// apply voids an approval.
     #[serde(skip_serializing_if = "is_default")]
     pub unsaved_applies: u32,
-    /// The latest stale copies of its state: each one's [`StateLocation::digest`] and serial.
+    /// The latest stale copies of the state, each as its [`StateLocation::digest`] and its serial.
     #[serde(skip_serializing_if = "is_default")]
     pub left_behind: Vec<(String, u64)>,
 }
@@ -139,7 +148,8 @@ impl Memory {
         (self.is_unsaved, self.unsaved_applies) = (true, self.unsaved_applies.saturating_add(1));
     }
 
-    /// The latest such apply's state has been saved after all.
+    /// Undoes the latest [`note_unsaved_apply`](Self::note_unsaved_apply), because that apply's
+    /// state has been saved after all.
     pub fn note_state_saved(&mut self) {
         self.unsaved_applies = self.unsaved_applies.saturating_sub(1);
         self.is_unsaved &= self.unsaved_applies > 0;
@@ -150,12 +160,14 @@ impl Memory {
         self.left_behind.truncate(MOST_LEFT_BEHIND);
     }
 
-    /// `None` unless a run of the record has got as far as its state, or was cut off.
+    /// Reads the record's memory. There is none until a run has reached its Terraform state, or has
+    /// been cut off.
     pub fn of(record: &crate::Record) -> Option<Self> {
         serde_json::from_str(record.observed.memory.as_ref()?.inline()?).ok()
     }
 
-    /// The limit on a backend's settings keeps it small enough for the record itself.
+    /// Encodes the memory for the record. The limit on a backend's settings keeps it small enough
+    /// to be inline.
     pub fn to_content(&self) -> Content {
         Content::of(&serde_json::json!(self).to_string())
     }
@@ -182,7 +194,8 @@ impl Scope {
     }
 }
 
-/// Changing it starts no run, but has a held or parked resource looked at again.
+/// The rules for which plans need approval, and for what a drift check does. Changing them makes no
+/// new generation, but requests a run of a resource that is held, parked or running.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Guard {
     pub approval: Approval,
@@ -224,7 +237,7 @@ pub struct DeletionApproval {
     #[serde(rename = "type")]
     pub kind: String,
     pub name: String,
-    /// YYYY-MM-DD. It is good through that day, in UTC.
+    /// The last day on which the approval is valid, as YYYY-MM-DD in UTC.
     #[serde(deserialize_with = "day")]
     pub expiration: String,
 }
@@ -251,28 +264,30 @@ impl DeletionApproval {
     }
 }
 
-/// What its last run found out, besides succeeding or not. It holds no value from a plan.
+/// What a resource's last run found out, besides whether it succeeded. No value from a plan is kept
+/// here.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Findings {
     /// A digest of the held plan, with the inputs, code and state that it was made from.
     pub plan_id: Option<String>,
     /// A line for each change of the plan that is held, or was only reported.
     pub summary: Vec<String>,
-    /// What a drift check left as it was, in a few words.
+    /// A short description of drift that a drift check reported and did not mend.
     pub drift: Option<String>,
     pub lock: Option<StateLock>,
 }
 
-/// A lock on the state that kept a run out.
+/// A lock on a Terraform state that kept a run from using the state.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct StateLock {
     pub id: String,
-    /// `user@host`.
+    /// The lock's holder, as `user@host`.
     pub who: String,
     pub created_at: Timestamp,
 }
 
-/// What a person has allowed its next runs. Each lasts until a run succeeds or the generation changes.
+/// What a person has allowed a resource's next runs to do: apply one plan, or break one lock. It
+/// lasts until a run succeeds or is halted, or the generation changes.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Consent {
     pub plan_id: Option<String>,

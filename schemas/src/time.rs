@@ -140,7 +140,8 @@ impl From<Interval> for String {
     }
 }
 
-/// Reads any scalar as text, so that `timeout: 30` is told about units and not about types.
+/// Reads any scalar as text, so that the error for `timeout: 30` is about the missing unit and not
+/// about types.
 pub(crate) fn scalar_text<'de, D: Deserializer<'de>>(deserializer: D) -> Result<String, D::Error> {
     Ok(match serde_json::Value::deserialize(deserializer)? {
         serde_json::Value::String(text) => text,

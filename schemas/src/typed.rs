@@ -7,10 +7,13 @@ use serde_path_to_error::Segment;
 use crate::Fault;
 
 const MOST_ERRORS: usize = 50;
-const MOST_SLIPS: usize = 3;
+/// The most typing mistakes in a name for which a suggestion is still made.
+const MOST_TYPOS: usize = 3;
 
-/// serde stops at the first error, so the field at fault is taken out and the rest is read again.
-/// A result beside faults is only good for finding more faults.
+/// Reads `value` as a `T`, and adds every error to `faults`.
+///
+/// serde stops at the first error, so the faulty field is taken out and the rest is read again. If
+/// any fault was added, the returned value is incomplete: use it only to look for more faults.
 pub fn read<T: DeserializeOwned>(mut value: Value, faults: &mut Vec<Fault>) -> Option<T> {
     let mut removed: Vec<String> = Vec::new();
     for _ in 0..MOST_ERRORS {
@@ -53,7 +56,7 @@ pub fn read<T: DeserializeOwned>(mut value: Value, faults: &mut Vec<Fault>) -> O
     None
 }
 
-/// The value, only if nothing is wrong with it.
+/// Reads `value` as a `T`, or returns all its faults.
 pub fn strict<T: DeserializeOwned>(value: &Value) -> Result<T, Vec<Fault>> {
     let mut faults = Vec::new();
     read(value.clone(), &mut faults)
@@ -61,13 +64,15 @@ pub fn strict<T: DeserializeOwned>(value: &Value) -> Result<T, Vec<Fault>> {
         .ok_or(faults)
 }
 
-/// ``; did you mean `x`?`` for the nearest of `known`, if one is near enough to be a slip.
+/// Returns ``; did you mean `x`?`` for the name in `known` that is nearest to `found`, if it is
+/// near enough to be a typing mistake.
 pub fn suggestion<'a>(found: &str, known: impl IntoIterator<Item = &'a str>) -> Option<String> {
     let found = found.to_lowercase();
-    // Measuring takes time for each pair of letters, so what is too long to be near is left out.
+    // Measuring the distance takes time for each pair of letters, so skip the names that `found` is
+    // too long to be near.
     let known = known
         .into_iter()
-        .filter(|name| found.chars().nth(name.len() + MOST_SLIPS).is_none());
+        .filter(|name| found.chars().nth(name.len() + MOST_TYPOS).is_none());
     let scored = known.map(|name| {
         (
             strsim::damerau_levenshtein(&found, &name.to_lowercase()),
@@ -75,7 +80,7 @@ pub fn suggestion<'a>(found: &str, known: impl IntoIterator<Item = &'a str>) -> 
         )
     });
     let (distance, name) = scored.min()?;
-    (distance <= (found.len() / 3).clamp(1, MOST_SLIPS))
+    (distance <= (found.len() / 3).clamp(1, MOST_TYPOS))
         .then(|| format!("; did you mean `{name}`?"))
 }
 
@@ -91,7 +96,7 @@ fn remove(value: &mut Value, keys: &[String]) -> bool {
         .is_some_and(|map| map.remove(last).is_some())
 }
 
-/// Rewords serde's ``unknown field `x`, expected one of `a`, `b` `` to name the nearest.
+/// Rewords serde's ``unknown field `x`, expected one of `a`, `b` `` to suggest the nearest field.
 fn unknown_field(cause: &str) -> Option<String> {
     let (found, expected) = cause
         .strip_prefix("unknown field `")?

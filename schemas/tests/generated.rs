@@ -1,4 +1,5 @@
-//! The committed JSON Schemas are those of the types. `UPDATE_SCHEMAS=1 cargo test` rewrites them.
+//! Checks that the committed JSON Schemas match the types. `UPDATE_SCHEMAS=1 cargo test` rewrites
+//! them.
 
 use std::path::Path;
 

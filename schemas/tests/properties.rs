@@ -1,4 +1,5 @@
-//! What must hold for any path, glob, JSON value and record. The seed is fixed, so a failure repeats.
+//! What must hold for any path, glob, JSON value and record. The seed is fixed, so a failure
+//! repeats.
 
 #![allow(clippy::unwrap_used, reason = "a panic is how a test fails")]
 
@@ -11,7 +12,7 @@ use trimtab_schemas::{
     Timestamp, canonical,
 };
 
-/// Few letters, so that globs and paths often meet.
+/// Generates paths from only two letters, so that globs often match them.
 fn path() -> impl Strategy<Value = StatePath> {
     "[ab]{1,2}(/[ab]{1,2}){3}".prop_map(|text| text.parse().unwrap())
 }
@@ -21,7 +22,8 @@ fn glob() -> impl Strategy<Value = Glob> {
     vec(part, 1..6).prop_filter_map("not a glob", |parts| parts.join("/").parse().ok())
 }
 
-/// Tries every way that a wildcard could match: slow, and plainly right.
+/// A reference matcher that tries every way in which a wildcard could match. It is slow, but
+/// plainly right.
 fn naively(pattern: &[&str], text: &[&str], wild: &str, same: &dyn Fn(&str, &str) -> bool) -> bool {
     match pattern {
         [] => text.is_empty(),
@@ -57,7 +59,7 @@ fn value() -> impl Strategy<Value = Value> {
     })
 }
 
-/// Floats by their bits, since one float has several spellings.
+/// Replaces each float with its bits, so that two spellings of one float compare equal.
 fn meaning(value: &Value) -> Value {
     match value {
         Value::Number(number) if number.is_f64() => {
@@ -72,7 +74,7 @@ fn meaning(value: &Value) -> Value {
     }
 }
 
-/// The same JSON, with its keys in the opposite order and other white space.
+/// Writes `value` as JSON with its keys in reverse order and unusual white space.
 fn backwards(value: &Value) -> String {
     match value {
         Value::Array(items) => format!(
@@ -91,7 +93,7 @@ fn backwards(value: &Value) -> String {
 }
 
 prop_compose! {
-    /// A stored record, with anything at all where users and modules have a say.
+    /// Generates a stored record, with arbitrary data in the fields that users and modules control.
     fn record()(
         (path, text, data) in (path(), text(), value()),
         (count, code) in any::<(u64, Option<i32>)>(),

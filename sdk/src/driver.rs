@@ -6,15 +6,16 @@ use trimtab_schemas::{Action, Program, Record};
 
 use crate::{Invocation, Report};
 
-/// Runs a tool such as Terraform as a process or a Job. The worker starts and watches it like any other module.
+/// Runs a tool such as Terraform as a process or a Job. The worker starts and watches it like any
+/// other module.
 #[async_trait]
 pub trait Driver: Send + Sync {
     /// Whether `program` is one that this driver runs.
     fn drives(&self, program: &Program) -> bool;
 
-    /// Completes a run's input before the run starts, and sets its `driver_command`.
+    /// Completes `invocation` before the run starts, which includes setting its `driver_command`.
     ///
-    /// `unstored_code` is given to a dry run whose code `apply` has not stored yet.
+    /// `unstored_code` is the code for a dry run, if `apply` has not stored that code yet.
     async fn prepare(
         &self,
         backends: &Backends,
@@ -23,7 +24,8 @@ pub trait Driver: Send + Sync {
         unstored_code: Option<&str>,
     ) -> Result<()>;
 
-    /// Moves what the driver said in an ended run's outputs and log into the fields of its `report`.
+    /// Reads what the driver wrote to an ended run's outputs and log, and moves it into the other
+    /// fields of `report`.
     fn read_report(&self, report: &mut Report, record: &Record, ended: EndedRun);
 }
 

@@ -1,18 +1,19 @@
 //! The error of a step.
 
-use trimtab_schemas::{Halt, RunError};
+use trimtab_schemas::{RunError, RunHalt};
 
-/// Why a step did not succeed, and what is to happen next. Any error becomes one with `?`, and is then retried.
+/// Why a step did not succeed, and what is to happen next. `?` converts any error into a `Failed`
+/// whose run is retried.
 pub struct Failed {
     pub cause: String,
     /// See [`RunError::root_cause`].
     pub root_cause: Option<String>,
-    /// `None` has the run retried with backoff.
-    pub halt: Option<Halt>,
+    /// Why the run is not to be retried. With `None`, it is retried with backoff.
+    pub halt: Option<RunHalt>,
 }
 
 impl Failed {
-    /// A passing failure: the run is retried.
+    /// A failure that may pass: the run is retried.
     pub fn new(cause: impl Into<String>) -> Self {
         Self {
             cause: cause.into(),
@@ -24,7 +25,7 @@ impl Failed {
     /// A permanent failure: the resource is parked at once.
     pub fn refused(cause: impl Into<String>) -> Self {
         Self {
-            halt: Some(Halt::Refused),
+            halt: Some(RunHalt::Refused),
             ..Self::new(cause)
         }
     }
@@ -32,7 +33,7 @@ impl Failed {
     /// A failure that needs a person: the resource is held, and uses no attempt.
     pub fn held(cause: impl Into<String>) -> Self {
         Self {
-            halt: Some(Halt::Held),
+            halt: Some(RunHalt::Held),
             ..Self::new(cause)
         }
     }

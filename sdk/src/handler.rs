@@ -7,11 +7,13 @@ use crate::{BuiltinType, Failed, StepContext, StepOutcome};
 /// Runs the resources of one type, in short steps that are safe to repeat.
 #[async_trait]
 pub trait Handler: BuiltinType {
-    /// A dry run has one step, which logs all that a real run would do.
+    /// Takes the run's next step. A dry run has only one step, which logs all that a real run would
+    /// do.
     async fn step(&self, step: &mut StepContext<'_>) -> Result<StepOutcome, Failed>;
 
-    /// The last step of a run whose declaration has changed. `successor` is the new spec, with its references
-    /// unresolved, or null if the resource is to be deleted.
+    /// Takes the last step of a run whose declaration has changed, to undo what is no longer
+    /// wanted. `successor` is the new spec, with its references unresolved, or null if the resource
+    /// is to be deleted.
     async fn withdraw(
         &self,
         _step: &mut StepContext<'_>,
@@ -20,14 +22,17 @@ pub trait Handler: BuiltinType {
         Ok(())
     }
 
-    /// Whether workers are to call [`news`](Self::news) between its runs.
+    /// Whether workers are to call [`poll_for_change`](Self::poll_for_change) between the runs of this type's resources.
     fn watches(&self) -> bool {
         false
     }
 
-    /// An id for the present state of what it watches, if that calls for a run and is not the one `answered`.
-    /// Otherwise it returns when there may be news.
-    async fn news(
+    /// Checks whether what the resource watches calls for a run.
+    ///
+    /// If it does, returns an id for the watched state, unless that id is `answered`, for which a
+    /// run was already requested. Otherwise waits until something may have changed, and returns
+    /// `None`.
+    async fn poll_for_change(
         &self,
         _step: &StepContext<'_>,
         _answered: &str,

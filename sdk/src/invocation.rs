@@ -7,22 +7,24 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use trimtab_schemas::{Action, Id, Module, StatePath};
 
-/// The parts of a run that hold secret values. It has no `Debug`, so that it cannot be logged.
+/// The parts of a run's input that hold secret values. There is no `Debug`, so that they cannot be
+/// logged.
 #[derive(Serialize, Deserialize)]
 pub struct Resolved {
     pub input: String,
     pub env: BTreeMap<String, String>,
-    /// A built-in type's.
+    /// A built-in type's connection.
     pub connection: Value,
-    /// The secret values in the three above.
+    /// The secret values that `input`, `env` and `connection` contain.
     pub secrets: Vec<String>,
-    /// The last run's sensitive outputs, which this one may print too.
+    /// The previous run's sensitive outputs, which this run might print too.
     pub former_outputs: Vec<String>,
 }
 
 static_assertions::assert_not_impl_any!(Resolved: std::fmt::Debug);
 
 impl Resolved {
+    /// Returns all the texts to mask in the run's log.
     pub fn masks(&self) -> Vec<String> {
         [&self.secrets[..], &self.former_outputs].concat()
     }
@@ -31,7 +33,8 @@ impl Resolved {
 #[derive(Serialize, Deserialize)]
 pub struct Invocation {
     pub path: StatePath,
-    /// What the module is told, so that it finds what it made before the resource was moved.
+    /// The path that the module is told, so that it finds what it created before the resource was
+    /// moved.
     pub original_path: StatePath,
     pub run_id: Id,
     pub generation: u64,
@@ -40,13 +43,14 @@ pub struct Invocation {
     pub module: Module,
     pub timeout: Duration,
     pub resolved: Resolved,
-    /// Set by a [`Driver`](crate::Driver): the subcommand of trimtab's own binary that is run as the module.
+    /// Set by a [`Driver`](crate::Driver): the subcommand of trimtab's own binary that is run as
+    /// the module.
     pub driver_command: Option<String>,
 }
 
 impl Invocation {
-    /// The module contract's variables, less the two that name files.
-    pub fn contract(&self) -> [(&'static str, String); 6] {
+    /// Returns the environment variables that every module gets, except the two that name files.
+    pub fn contract_variables(&self) -> [(&'static str, String); 6] {
         [
             ("ACTION", self.action.to_string()),
             (

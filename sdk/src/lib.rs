@@ -1,11 +1,15 @@
-//! What a built-in type is written against.
+//! The traits and types with which a built-in type is written.
 //!
-//! Every type is a [`BuiltinType`], which lets the producer check its declarations. To run, it is one of two things:
+//! Start at [`BuiltinType`], which every type implements so that the producer can check its
+//! declarations. A type then runs in one of two ways:
 //!
-//! - A [`Handler`] runs inside the worker. Each step gets a [`StepContext`] and answers with an [`StepOutcome`] or a [`Failed`].
-//! - A [`Driver`] runs as a process or a Job. It prepares the run's [`Invocation`] and reads its [`Report`].
+//! - A [`Handler`] runs inside the worker. Each step gets a [`StepContext`], and returns a
+//!   [`StepOutcome`] or a [`Failed`].
+//! - A [`Driver`] runs as a process or a Job. It prepares the run's [`Invocation`], and reads its
+//!   [`Report`].
 //!
-//! A type's crate adds it to the [`Registry`]. [`mask`] keeps secret values out of logs and errors.
+//! A type's crate adds the type to the [`Registry`], which also holds the [`Deliverer`] of outputs.
+//! [`mask`] keeps secret values out of logs and errors.
 
 mod builtin;
 mod deliverer;

@@ -1,4 +1,4 @@
-//! Keeps secret values out of what is stored.
+//! Masks secret values in logs and errors, and marks the outputs that contain one as sensitive.
 
 mod search;
 mod spelling;
@@ -11,21 +11,26 @@ use self::search::Search;
 use self::view::View;
 
 const MASK: &[u8] = b"***";
-/// A shorter line of a secret, such as a lone brace, gives nothing away.
+/// The shortest line of a secret that is masked on its own. A shorter line, such as a lone brace,
+/// gives nothing away.
 const SHORTEST_LINE: usize = 8;
-/// A shorter secret would be found inside outputs by chance.
+/// The shortest secret that is searched for inside an output. A shorter one would be found by
+/// chance.
 const SHORTEST_CONTAINED: usize = 4;
 
-/// More of a log than is stored, so that a secret across the cut is still seen whole.
+/// How much of a log to capture. It is more than is stored, so that a secret that spans the cut is
+/// still seen whole.
 pub const CAPTURED_BYTES: usize = limits::LOG_BYTES + limits::OUTPUT_BYTES;
 pub const UNMASKABLE: &str = "(the log was dropped because it could not be masked)";
 
-/// For values that are secret only because nothing says otherwise: a flag or a count would mask half a log.
+/// Returns `text`, trimmed, if it is long enough to be worth masking. Use this for values that are
+/// only presumed to be secret, where masking a flag or a count would hide half the log.
 pub fn maskable_value(text: &str) -> Option<String> {
     Some(text.trim().to_owned()).filter(|text| text.len() >= SHORTEST_CONTAINED)
 }
 
-pub fn telling_outputs(outputs: &Outputs) -> Vec<String> {
+/// Returns the texts in the sensitive outputs that are long enough to mask.
+pub fn maskable_outputs(outputs: &Outputs) -> Vec<String> {
     let sensitive = outputs.values().filter(|output| output.sensitive);
     sensitive
         .flat_map(|output| texts_of(&output.value))
@@ -44,7 +49,7 @@ pub fn texts_of(value: &Value) -> Vec<String> {
     }
 }
 
-/// The texts that resolving its references put into a value.
+/// Returns the texts that are in `resolved` but not in `written`: the values of its references.
 pub fn resolved_texts(written: &Value, resolved: &Value) -> Vec<String> {
     let plain = texts_of(written);
     texts_of(resolved)
@@ -53,8 +58,8 @@ pub fn resolved_texts(written: &Value, resolved: &Value) -> Vec<String> {
         .collect()
 }
 
-/// Marks as sensitive each output that holds a secret, whatever the module said. Gives the texts of
-/// all sensitive outputs.
+/// Marks as sensitive each output that holds a secret, whatever the module said. Returns the texts
+/// of all sensitive outputs.
 pub fn protect_outputs(outputs: &mut Outputs, secrets: &[String]) -> Vec<String> {
     let sensitive = |outputs: &Outputs| -> Vec<String> {
         outputs
@@ -81,13 +86,14 @@ pub fn protect_outputs(outputs: &mut Outputs, secrets: &[String]) -> Vec<String>
     sensitive(outputs)
 }
 
-/// The end of a masked log, for a record, where JSON would spend six bytes on each control character.
-pub fn for_the_record(log: &str) -> String {
+/// Returns the end of a masked log, short enough for a record. Control characters become spaces,
+/// since JSON would spend six bytes on each.
+pub fn log_tail_for_record(log: &str) -> String {
     let end = &log[log.ceil_char_boundary(log.len().saturating_sub(limits::INLINE_BYTES))..];
     end.replace(|c: char| c.is_control() && !c.is_whitespace(), " ")
 }
 
-/// As much of a log as is stored, masked and without colour codes.
+/// Returns as much of a log as is stored, masked and without colour codes.
 pub fn masked_log(log: &[u8], secrets: &[String]) -> String {
     let notice = if log.len() > limits::LOG_BYTES {
         "(earlier output was dropped)\n"
@@ -97,7 +103,8 @@ pub fn masked_log(log: &[u8], secrets: &[String]) -> String {
     notice.to_owned() + &masked_tail(log, limits::LOG_BYTES, secrets)
 }
 
-/// The last `keep` bytes of `log`, masked. Secrets are found before the cut, so none is left in half.
+/// Returns the last `keep` bytes of `log`, masked. Secrets are found before the log is cut, so no
+/// half of a secret is left showing.
 fn masked_tail(log: &[u8], keep: usize, secrets: &[String]) -> String {
     let lines = secrets
         .iter()

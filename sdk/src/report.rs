@@ -1,27 +1,28 @@
-//! How a run ended.
+//! What a runner reports about a run that has ended.
 
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use trimtab_schemas::{Content, Findings, Gauge, Halt, Interval, Outputs, RunError, Timestamp};
+use trimtab_schemas::{Content, Findings, Gauge, Interval, Outputs, RunError, RunHalt, Timestamp};
 
 /// How a run ended. The log is masked; the outputs still hold their sensitive values.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Report {
     pub result: Result<Outputs, RunError>,
-    /// False only if the module certainly did nothing.
+    /// Whether the module may have done anything. False only if it certainly did nothing.
     pub executed: bool,
-    /// Its Job was given up because no Pod would start.
+    /// Whether the run's Job was given up because no Pod would start.
     #[serde(default)]
     pub was_stuck: bool,
-    /// It was not started for a cause that is not the module's, and is to be tried again without using an attempt.
+    /// Whether the run could not start for a cause outside the module, and is to be tried again
+    /// without using an attempt.
     #[serde(default)]
     pub is_postponed: bool,
     pub exit_code: Option<i32>,
     pub log: String,
     #[serde(default)]
-    pub halt: Option<Halt>,
-    /// A built-in type's, if it has changed.
+    pub halt: Option<RunHalt>,
+    /// A built-in type's new memory, if it has changed.
     #[serde(default)]
     pub memory: Option<Content>,
     #[serde(default)]
@@ -31,7 +32,7 @@ pub struct Report {
     /// What the run found: a plan that needs approval, drift, or a lock.
     #[serde(default)]
     pub findings: Option<Box<Findings>>,
-    /// When the run began to lock its state, if it never saw that lock released.
+    /// When the run began to lock its Terraform state, if it never saw that lock released.
     #[serde(default)]
     pub locked_since: Option<Timestamp>,
 }
@@ -66,7 +67,7 @@ impl Report {
     }
 }
 
-/// The cause of a run or step that used up its time.
+/// Returns the error text for a run or step that used up its time.
 pub fn timed_out(after: Duration) -> String {
     format!(
         "timed out after {}",

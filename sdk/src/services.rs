@@ -11,7 +11,8 @@ const MOST_REDIRECTS: usize = 10;
 
 #[derive(Default)]
 pub struct Services {
-    /// Set only for dry runs: which resource would declare which Kubernetes object after an `apply`.
+    /// Set only for dry runs: which resource would declare which Kubernetes object after an
+    /// `apply`.
     pub planned_objects: Option<DeclaredObjects>,
     http: OnceLock<reqwest::Result<reqwest::Client>>,
 }
@@ -24,7 +25,8 @@ impl Services {
         }
     }
 
-    /// The shared HTTP client. It follows redirects only within a server, since another must not get its credentials.
+    /// Returns the shared HTTP client. It follows redirects only within one server, so that no
+    /// other server gets a request's credentials.
     pub fn http(&self) -> Result<&reqwest::Client, Failed> {
         let policy = reqwest::redirect::Policy::custom(|next| {
             let is_same_server = next

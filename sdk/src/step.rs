@@ -13,14 +13,15 @@ use trimtab_schemas::{
 
 use crate::{Failed, Services};
 
-/// Enough for one more call, with its retries.
+/// The time that a step must have left for one more call, with its retries.
 const TIME_FOR_A_CALL: Duration = Duration::from_secs(15);
-/// A held plan's lines lie in the record. The run's log has them all.
+/// How many lines of a held plan the record keeps. The run's log has them all.
 const MOST_PLAN_LINES: usize = 40;
 const PLAN_LINE_BYTES: usize = 400;
 const PLAN_ID_DIGITS: usize = 16;
 
-/// It has no `Debug`, since `spec` and `connection` hold the values of their references.
+/// What a handler is given for one step. There is no `Debug`, since `spec` and `connection` hold
+/// the values of their references, which may be secret.
 pub struct StepContext<'a> {
     pub backends: &'a Backends,
     pub services: &'a Services,
@@ -33,17 +34,19 @@ pub struct StepContext<'a> {
     pub dry_run: bool,
     pub spec: Value,
     pub connection: Value,
-    /// The same, with its references unresolved.
+    /// `connection` as it was declared, with its references unresolved.
     pub written_connection: Value,
-    /// What the step before this one left. `None` at the first.
+    /// What the previous step left. `None` in a run's first step.
     pub previous: Option<trimtab_schemas::RunStep>,
-    /// A person wanted this run: it is no retry, drift check or consequence of a parent's.
+    /// Whether a person asked for this run, by a request, a changed declaration or a dry run. A
+    /// retry, a drift check or a run that follows a parent's does not count.
     pub is_asked_for: bool,
-    /// The handler's own. It is committed with every outcome, lasts from run to run, and holds no secret.
+    /// The handler's own data. It is committed with every outcome and lasts from run to run, so it
+    /// must hold no secret.
     pub memory: Value,
-    /// The step is cut off then.
+    /// The time at which the worker cuts the step off.
     pub ends_by: Timestamp,
-    /// Texts to mask. A handler adds those that it reads by itself.
+    /// Texts to mask. A handler adds any secret that it reads by itself.
     pub secrets: Vec<String>,
     pub log: Vec<String>,
     /// The id of the plan that a person has approved.
@@ -60,7 +63,8 @@ pub struct Deletion {
     pub uid: String,
     /// Such as `prune PersistentVolumeClaim data`.
     pub what: String,
-    /// Why a person must approve it. `None` for an object that is only deleted along with such a one.
+    /// Why a person must approve the deletion. `None` for an object that needs no approval itself,
+    /// but is deleted along with one that does.
     pub risk: Option<String>,
 }
 
@@ -85,7 +89,8 @@ impl Deletion {
 }
 
 impl StepContext<'_> {
-    /// What the resource has made or found is named after this path, also after a move.
+    /// Returns the resource's first path. What the resource has created or found stays named after
+    /// this path, even after a move.
     pub fn original_path(&self) -> &StatePath {
         self.former_paths.first().unwrap_or(self.path)
     }
@@ -108,11 +113,13 @@ impl StepContext<'_> {
         )
     }
 
-    /// A memory that cannot be read is no empty one: it may list all that the resource has made.
+    /// Reads the handler's memory, or returns the default if there is none. Memory that cannot be
+    /// read parks the resource. It must not pass for empty, since it may list all that the resource
+    /// has created.
     pub fn recall<T: DeserializeOwned + Default>(&self) -> Result<T, Failed> {
         let unreadable = |_| {
             Failed::refused(
-                "what its earlier runs remembered cannot be read; upgrade trimtab, or `trimtab forget` it",
+                "the data that its earlier runs saved cannot be read; upgrade trimtab, or drop its record with `trimtab forget`",
             )
         };
         Ok(Option::<T>::deserialize(&self.memory)
@@ -124,8 +131,9 @@ impl StepContext<'_> {
         self.memory = serde_json::json!(memory);
     }
 
-    /// If so, the rest belongs in another step.
-    pub fn is_late(&self) -> bool {
+    /// Whether the step has too little time left for another call. If so, leave the rest to the
+    /// next step.
+    pub fn is_short_of_time(&self) -> bool {
         !self.dry_run && self.now() + TIME_FOR_A_CALL > self.ends_by
     }
 
@@ -174,18 +182,21 @@ impl StepContext<'_> {
         )))
     }
 
+    /// Whether this step holds `lock`, which the previous step must have asked for.
     pub fn holds(&self, lock: &str) -> bool {
         self.previous
             .as_ref()
             .is_some_and(|step| step.lock.as_deref() == Some(lock))
     }
 
-    /// The purpose of the Job that succeeded just before this step. One that fails ends the run.
+    /// Returns the purpose of the Job that succeeded just before this step. A Job that fails ends
+    /// the run, so no step follows it.
     pub fn finished_job(&self) -> Option<&str> {
         Some(&self.previous.as_ref()?.job.as_ref()?.purpose)
     }
 }
 
+/// What a successful run produced.
 #[derive(Default)]
 pub struct Done {
     pub outputs: Outputs,
@@ -196,12 +207,13 @@ pub struct Done {
 pub enum StepOutcome {
     Done(Done),
     Next(Next),
-    /// Runs a Job, behind the same fence as a module's, and then takes another step.
+    /// Runs a Job, and then takes another step. As with a module's Job, it starts only after its
+    /// uid is committed to the record.
     Job(Box<JobOrder>),
 }
 
 impl StepOutcome {
-    /// With outputs that are not sensitive.
+    /// Ends the run successfully, with outputs that are not sensitive.
     pub fn done<const N: usize>(outputs: [(&str, Value); N]) -> Self {
         let outputs = outputs.into_iter().map(|(name, value)| {
             (
@@ -219,19 +231,22 @@ impl StepOutcome {
     }
 }
 
+/// How long to wait before the next step.
 #[derive(Clone, Copy, PartialEq)]
 pub enum StepWait {
     None,
-    /// Looks thin out as the step ages, to one in this long.
+    /// Poll, at intervals that grow while the step's label stays the same, up to this length.
     Polling(Duration),
     Until(Timestamp),
 }
 
+/// A handler's request for another step.
 pub struct Next {
     pub label: String,
     pub pause: StepWait,
-    /// Nothing is under way, so the time does not count against the timeout.
+    /// Whether the run only waits. Such time does not count against its timeout.
     pub is_waiting: bool,
+    /// A lock that the resource must hold before the next step runs.
     pub lock: Option<String>,
 }
 
@@ -271,7 +286,8 @@ impl Next {
         self.pause != StepWait::None
     }
 
-    /// `now` is within a step that got its label at `since`.
+    /// Returns when the next step is due, or `None` for at once. `since` is when the run first had
+    /// this label.
     pub fn time(&self, since: Timestamp, now: Timestamp) -> Option<Timestamp> {
         match self.pause {
             StepWait::None => None,
@@ -291,16 +307,17 @@ impl From<Next> for StepOutcome {
     }
 }
 
-/// It has no `Debug`, since `input` holds secrets.
+/// A Job for the worker to run between two steps. There is no `Debug`, since `input` holds secrets.
 pub struct JobOrder {
     pub label: String,
     pub lock: Option<String>,
-    /// A word. A run has at most one Job for each.
+    /// One word that names the Job. A run has at most one Job for each purpose.
     pub purpose: &'static str,
-    /// With its references unresolved.
+    /// How to reach the Job's cluster, with references unresolved.
     pub connection: Value,
     pub namespace: String,
-    /// Gives the Pod's spec, from the name of the Job's input Secret. Its last container is `job`.
+    /// Builds the Pod's spec, given the name of the Job's input Secret. The Pod's last container
+    /// must be named `job`.
     pub pod: Box<dyn Fn(&str) -> Value + Send + Sync>,
     pub input: BTreeMap<String, String>,
 }

@@ -4,7 +4,8 @@ use serde_json::Value;
 use trimtab_backends::{Result, Secrets};
 use trimtab_schemas::{Reference, RunError, SecretRef, references_in, resolve_references};
 
-/// For a value, such as a connection, whose only references are to secrets.
+/// Replaces the `$secret` references in a value that has no other references, such as a connection.
+/// The outer error is a failure of the secret store, and the inner one a secret that is missing.
 pub async fn resolve_secrets(
     store: &dyn Secrets,
     value: &Value,
@@ -26,7 +27,7 @@ pub async fn resolve_secrets(
     }))
 }
 
-/// A Secret holds text, so any other value is written as JSON.
+/// Returns `value` as text for a Kubernetes Secret: a string as it is, and anything else as JSON.
 pub fn text_of(value: Value) -> String {
     if let Value::String(text) = value {
         text

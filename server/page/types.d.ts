@@ -1,4 +1,4 @@
-// What the page reads of the API's answers; openapi.json describes them whole.
+// What the page reads of the API's answers; /api/v1/openapi.json describes them whole.
 
 type Counts = Record<string, number | undefined>;
 

@@ -1,4 +1,4 @@
-//! Who may ask: the host name, the origin and the token.
+//! Access control: checks each request's host name, origin and API token.
 
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
@@ -34,7 +34,7 @@ impl AllowedHost {
 }
 
 pub(crate) struct Access {
-    /// Digests are compared, so the time that takes says nothing of the token.
+    /// The token's SHA-256. Digests are compared, so that timing reveals nothing about the token.
     token_digest: Option<[u8; 32]>,
     hosts: Vec<AllowedHost>,
     loopback_only: bool,
@@ -68,7 +68,9 @@ impl Access {
         })
     }
 
-    /// A stranger's name can be pointed at this server; an address cannot, and is what a scraper uses.
+    /// Whether `host` may be in a request's `Host` header. A name must be `localhost` or allowed,
+    /// because a stranger can point any name at this server (DNS rebinding). An IP address cannot
+    /// be misused that way, and metrics scrapers use one.
     fn knows(&self, host: &str) -> bool {
         let address = host.trim_matches(['[', ']']).parse::<IpAddr>();
         address.is_ok_and(|address| address.is_loopback() || !self.loopback_only)
@@ -104,7 +106,7 @@ impl Access {
     }
 
     fn check_data(&self, headers: &HeaderMap) -> Result<(), ApiError> {
-        // Another site's image or script sends no `Origin`.
+        // A request for another site's image or script has no `Origin`, so check this header too.
         if headers
             .get("sec-fetch-site")
             .is_some_and(|site| site != "same-origin" && site != "none")
@@ -129,7 +131,7 @@ impl Access {
     }
 }
 
-/// For all but the probes.
+/// Refuses an unknown host name or another origin. It guards every route but the health probes.
 pub(crate) async fn own_site(
     State(access): State<Arc<Access>>,
     request: Request,
@@ -139,7 +141,8 @@ pub(crate) async fn own_site(
     Ok(next.run(request).await)
 }
 
-/// For all but the probes and the page's own files.
+/// Refuses a cross-site request, and one without the API token if the server has a token. It guards
+/// every route but the health probes and the page's own files.
 pub(crate) async fn may_see_data(
     State(access): State<Arc<Access>>,
     request: Request,

@@ -13,10 +13,11 @@ use utoipa::{PartialSchema, ToSchema};
 
 use crate::error::ApiError;
 
-/// With the address, it fits what a record keeps.
+/// The longest `by` name. With the caller's address added, it still fits what a record keeps.
 const NAME_BYTES: usize = 60;
 
-/// A JSON body, which a form on another site cannot send: `T`'s fields beside `by` and `reason`.
+/// A JSON request body with `T`'s fields, plus `by` and `reason`, which say who acts and why. It
+/// must be JSON because a form on another site cannot send that.
 pub(crate) struct Signed<T>(pub(crate) T, pub(crate) Who);
 
 #[derive(Deserialize, ToSchema)]

@@ -1,16 +1,17 @@
-//! The page's files, which hold no data, and the headers that confine them.
+//! Serves the web page's static files, which hold no fleet data, and sets the security headers.
 
 use axum::Router;
 use axum::http::{HeaderValue, header};
 use axum::response::Response;
 use axum::routing::get;
 
-/// Built into the binary, also in a debug build.
+/// The files in `page/`. They are built into the binary, even in a debug build.
 #[derive(rust_embed::Embed)]
 #[folder = "page"]
 struct Page;
 
-/// With no trusted types allowed, the browser itself refuses to turn text into markup.
+/// The content security policy. It allows no trusted types, so the browser itself refuses to turn
+/// text into markup.
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; \
     connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; \
     require-trusted-types-for 'script'; trusted-types 'none'";

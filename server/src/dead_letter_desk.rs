@@ -1,4 +1,5 @@
-//! Lets one request at a time hold the dead letters, since a broker hides them from the others meanwhile.
+//! Lets only one request at a time read the dead-letter queue, because a broker hides the letters
+//! that one reader holds from all others.
 
 use tokio::sync::Mutex;
 
@@ -8,6 +9,6 @@ use crate::shared_reading::SharedReading;
 #[derive(Default)]
 pub(crate) struct DeadLetterDesk {
     pub(crate) listing: SharedReading<DeadLetterSummary>,
-    /// Two who read the queue at once would each get only some of its letters.
+    /// Held while reading the queue. Two readers at once would each get only some of the letters.
     pub(crate) turn: Mutex<()>,
 }

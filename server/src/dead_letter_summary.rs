@@ -1,4 +1,4 @@
-//! The dead letters in a bounded answer, whatever their number.
+//! Summarises the dead letters in a response of bounded size, however many there are.
 
 use serde::Serialize;
 use trimtab_fleet::actions::dead_letters::{Letter, Listing};

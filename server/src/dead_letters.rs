@@ -1,4 +1,4 @@
-//! Dead letters by cause, and their redrive.
+//! The routes that list dead letters by cause and redrive them.
 
 use std::num::NonZeroU16;
 
@@ -16,7 +16,8 @@ use crate::dead_letter_summary::DeadLetterSummary;
 use crate::error::ApiError;
 use crate::operate::audited;
 
-/// A listing hides the letters from `trimtab dlq` while it lasts, so it is made seldom.
+/// A listing is reused for this many times as long as it took. Listings must be rare, because each
+/// hides the letters from `trimtab dlq` while it runs.
 const REST_PER_LISTING: u32 = 30;
 
 /// The 100 largest groups of dead letters, with 20 letters of each
@@ -37,14 +38,15 @@ pub(crate) async fn list(State(app): State<App>) -> Result<Json<DeadLetterSummar
     Ok(Json(DeadLetterSummary::clone(&summary)))
 }
 
-/// Give exactly one of `group` and `ids`. There is no way to say "all".
+/// The dead letters to redrive. Give exactly one of `group` and `ids`. There is no way to say
+/// "all".
 #[derive(Debug, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Which {
-    /// A group's cause, whole.
+    /// The exact `cause` of a group in the listing.
     group: Option<String>,
     ids: Option<Vec<String>>,
-    /// Letters a second.
+    /// The most letters to send each second.
     #[schema(value_type = Option<u16>, minimum = 1, default = 50)]
     rate: Option<NonZeroU16>,
 }
@@ -79,21 +81,24 @@ pub(crate) async fn redrive(
         &app,
         format!("redrive {which:?}"),
         &who,
-        settle(&app.backends, which),
+        redrive_chosen(&app.backends, which),
     )
     .await;
     desk.listing.discard();
     outcome.map(Json)
 }
 
-async fn settle(backends: &Backends, Which { group, ids, rate }: Which) -> Result<Redriven> {
+async fn redrive_chosen(
+    backends: &Backends,
+    Which { group, ids, rate }: Which,
+) -> Result<Redriven> {
     let selection = Selection {
         ids: ids.unwrap_or_default(),
         group,
         ..Selection::default()
     };
     let rate = rate.map_or(DEFAULT_RATE, |rate| rate.get().into());
-    // A selection with neither would be every letter.
+    // A selection with no ids and no group would choose every letter.
     let letters = match selection.ids.is_empty() && selection.group.is_none() {
         true => Vec::new(),
         false => {

@@ -23,7 +23,7 @@ pub struct ListenError {
     pub(crate) source: std::io::Error,
 }
 
-/// It is sent as a status and `{"error": …}`.
+/// Why a request failed. It is sent as an HTTP status with the body `{"error": …}`.
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum ApiError {
     #[error("{0}")]

@@ -1,4 +1,4 @@
-//! One reading of the table, shared by all who look.
+//! Caches one scan of the store, for all the requests that need the whole fleet.
 
 use std::sync::Arc;
 
@@ -7,10 +7,11 @@ use trimtab_fleet::view::{Scope, View};
 
 use crate::shared_reading::{ReadingFailed, SharedReading};
 
-/// It reads nothing while no one looks.
+/// The latest [`View`] of the whole fleet. The store is scanned only when a request asks.
 pub(crate) struct FleetCache {
     store: Arc<dyn Store>,
-    /// A reading serves for this many times as long as it took, so a large table is read less often.
+    /// A scan is reused for this many times as long as it took, so a large table is read less
+    /// often.
     rest_per_scan: u32,
     reading: SharedReading<View>,
 }
@@ -24,7 +25,8 @@ impl FleetCache {
         }
     }
 
-    /// The same readings, for a viewer who needs them more or less fresh.
+    /// A handle to the same cache with another `rest_per_scan`, for a caller that needs fresher
+    /// data or accepts older.
     pub(crate) fn with_rest(&self, rest_per_scan: u32) -> Self {
         Self {
             store: self.store.clone(),

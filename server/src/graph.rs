@@ -1,4 +1,4 @@
-//! A resource's ancestors and descendants, as many as can be drawn.
+//! The route for a resource's graph: as many of its ancestors and descendants as the page can draw.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 
@@ -83,7 +83,8 @@ fn phase_of(view: &View, path: &StatePath) -> Option<Phase> {
     Some(view.entries[place].status.phase)
 }
 
-/// The nearest nodes, those in trouble first, each with the number of its neighbours that did not fit.
+/// Walks breadth first from `start`, taking neighbours in trouble first. Returns each node taken,
+/// with the number of its neighbours that did not fit.
 fn walk<'a>(
     view: &View,
     start: &'a StatePath,

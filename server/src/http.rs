@@ -19,7 +19,7 @@ use crate::error::ListenError;
 /// How long a client has to send a request's head or its body, or to read more of a reply.
 pub(crate) const CLIENT_WAIT: Duration = Duration::from_secs(30);
 
-/// `name` is the address as the user gave it.
+/// Listens on `addresses`. `name` is the address as the user gave it, for the error message.
 pub(crate) async fn bind(
     name: &str,
     addresses: impl ToSocketAddrs,
@@ -34,7 +34,8 @@ pub(crate) async fn bind(
     Ok(listener)
 }
 
-/// Returns once `stop` has completed and the requests that were under way have ended.
+/// Serves `routes`. Returns once `stop` has completed and the requests that were under way have
+/// ended.
 pub(crate) async fn serve(
     mut listener: TcpListener,
     routes: Router,
@@ -42,7 +43,8 @@ pub(crate) async fn serve(
 ) {
     let (connections, mut stop) = (GracefulShutdown::new(), pin!(stop));
     loop {
-        // This `accept` pauses after an error, such as having no file left, and tries again.
+        // After an error, such as running out of file descriptors, axum's `accept` pauses and tries
+        // again.
         let (stream, peer): (_, SocketAddr) = tokio::select! {
             accepted = Listener::accept(&mut listener) => accepted,
             () = &mut stop => break,

@@ -1,4 +1,4 @@
-//! Paths and parameters, checked at the edge and refused as an [`ApiError`].
+//! Parses a request's path and query parameters. Bad input becomes an [`ApiError`].
 
 use std::fmt::Display;
 use std::str::FromStr;
@@ -53,7 +53,7 @@ impl<S: Send + Sync, T: DeserializeOwned> FromRequestParts<S> for Parameters<T> 
     }
 }
 
-/// Text that is read as the command line reads it.
+/// A value that is deserialized from a string with `FromStr`, as the command line parses it.
 pub(crate) struct Parsed<T>(pub(crate) T);
 
 impl<'de, T: FromStr<Err: Display>> Deserialize<'de> for Parsed<T> {

@@ -1,7 +1,14 @@
 //! The HTTP API, the web page and the fleet's metrics.
 //!
-//! [`Server`] is `trimtab serve`. `routes` lists every route with the guards before it, and each route is a thin call of
-//! `trimtab_fleet`. The page's files are in `page/`. [`listen`] is the small server of a worker's `--listen`.
+//! [`Server`] is `trimtab serve`, and [`listen`] is the small server of a worker's `--listen`.
+//! Start at `routes`, which lists every route with its guards. The page's files are in `page/`.
+//!
+//! - `overview`, `list`, `resource`, `graph`, `operate` and `dead_letters` are the API's routes.
+//!   They leave most of the work to `trimtab_fleet`, and `openapi` describes them.
+//! - `monitoring` and `metrics` answer `/readyz` and `/metrics`, and `assets` serves the page.
+//! - `access`, `actor` and `input` check a request, and `error` turns a failure into a response.
+//! - `shared_reading`, `fleet_cache` and `dead_letter_desk` let many requests share one read of the
+//!   store or the dead-letter queue.
 
 mod access;
 mod actor;

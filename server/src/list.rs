@@ -31,14 +31,14 @@ pub(crate) struct Filter {
     phase: Vec<Phase>,
     /// Only the resources with exactly this reason, or in the overview's problem with this reason.
     reason: Option<String>,
-    /// Words that must all be in the path, phase or reason, in any case.
+    /// Words that must all appear in the path, phase or reason, ignoring case.
     #[serde(default)]
     #[param(required = false, max_length = 1000)]
     search: String,
     /// The previous page's X-Next-After.
     #[param(value_type = Option<String>)]
     after: Option<StatePath>,
-    /// The most rows to give.
+    /// The most rows to return.
     #[param(minimum = 1, maximum = 10000)]
     limit: Option<usize>,
 }

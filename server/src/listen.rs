@@ -14,7 +14,7 @@ use crate::error::ListenError;
 use crate::fleet_cache::FleetCache;
 use crate::metrics;
 
-/// What a worker says of itself.
+/// A worker's readiness and metrics, as this server needs them.
 pub trait WorkerHealth: Send + Sync {
     /// Why the worker is not ready, if it is not.
     fn unready(&self) -> Option<&'static str>;
@@ -30,7 +30,7 @@ struct Sources {
     qontract_metrics: bool,
 }
 
-/// It serves until the process ends.
+/// Listens on `address`, and serves in a background task until the process ends.
 pub async fn start(
     address: &str,
     worker: Arc<dyn WorkerHealth>,
@@ -65,7 +65,8 @@ async fn readiness(State(sources): State<Arc<Sources>>) -> (StatusCode, String) 
 
 async fn scrape(State(sources): State<Arc<Sources>>) -> impl IntoResponse {
     let of_queue = metrics::of_queue(&*sources.queue).await;
-    // The worker's own series matter most when the store is down.
+    // Skip the store while the worker is not ready, so that the worker's own metrics are still
+    // served. They matter most when the store is down.
     let view = if sources.worker.unready().is_none() {
         sources.fleet.view().await.ok()
     } else {

@@ -1,4 +1,5 @@
-//! The text of `/metrics`: a worker's own series, and those that the records give.
+//! The text of `/metrics`: a worker's own series, and the series that are computed from the
+//! records.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -15,12 +16,13 @@ use trimtab_schemas::job::job_name;
 use trimtab_schemas::{Program, QontractStatus};
 
 pub(crate) const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+/// For metrics, a scan of the store is reused for this many times as long as it took.
 pub(crate) const REST_PER_SCAN: u32 = 100;
 const QUEUE_WAIT: Duration = Duration::from_secs(2);
 
 type Gauges = Family<Vec<(String, String)>, Gauge>;
 
-/// The encoder writes a value as it is.
+/// Escapes a label's value, which `prometheus_client` does not do.
 fn escaped(text: &str) -> String {
     text.replace('\\', r"\\")
         .replace('"', "\\\"")
@@ -144,7 +146,7 @@ fn as_qontract_reconcile(view: &View) -> Registry {
     registry
 }
 
-/// Empty if the queue does not answer.
+/// The gauge of waiting dead letters. The registry is empty if the queue does not answer.
 pub(crate) async fn of_queue(queue: &dyn Queue) -> Registry {
     let mut registry = Registry::with_prefix("trimtab");
     if let Ok(Ok(count)) = tokio::time::timeout(QUEUE_WAIT, queue.dead_letter_count()).await {

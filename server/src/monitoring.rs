@@ -14,7 +14,8 @@ use crate::metrics;
 const PROBE_TIME: Duration = Duration::from_secs(5);
 const REST_PER_PROBE: u32 = 1;
 
-/// It needs no token, so it does not say the cause, and all who ask share one read.
+/// Answers `/readyz` by reading from the store. The route needs no token, so its response does not
+/// give the error, and all callers share one read.
 pub(crate) async fn readiness(State(app): State<App>) -> (StatusCode, &'static str) {
     let store = app.backends.store.clone();
     let probe = async move {

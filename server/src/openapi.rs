@@ -1,4 +1,5 @@
-//! The parts of the OpenAPI document that no single route owns. `utoipa` makes the rest from the routes' types.
+//! The parts of the OpenAPI document that no single route owns. `utoipa` makes the rest from the
+//! routes' types.
 
 use std::sync::Arc;
 
@@ -38,7 +39,7 @@ pub(crate) fn frame() -> OpenApi {
     frame
 }
 
-/// Adds what all routes share: the answer for an error.
+/// Adds the error response, which all routes share.
 pub(crate) fn complete(mut document: OpenApi) -> OpenApi {
     let error_body = ContentBuilder::new()
         .schema(Some(Ref::from_schema_name(ErrorBody::name())))

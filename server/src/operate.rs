@@ -1,4 +1,4 @@
-//! Requests, pauses and approvals.
+//! The routes that request runs, pause, resume and approve plans.
 
 use axum::Json;
 use axum::extract::State;
@@ -14,7 +14,8 @@ use crate::app::App;
 use crate::error::ApiError;
 use crate::input::{Parsed, PathSegments, ResourcePath};
 
-/// Logs an action, and has the next reading show it. One that failed may have been done in part.
+/// Carries out an action and logs who asked for it. It then discards the cached fleet, even after a
+/// failure, since a failed action may have been done in part.
 pub(crate) async fn audited<T>(
     app: &App,
     what: String,
@@ -29,7 +30,7 @@ pub(crate) async fn audited<T>(
         by = who.by,
         reason = who.reason,
         error,
-        "asked"
+        "action requested"
     );
     Ok(outcome?)
 }
@@ -86,7 +87,7 @@ pub(crate) async fn request(
     }))
 }
 
-/// The pauses in force and their exceptions, oldest first; a path is paused while any pause holds it
+/// The pauses and their exceptions, oldest first; a path is paused while any pause holds it
 #[utoipa::path(
     get,
     path = "/pauses",
@@ -114,7 +115,7 @@ pub(crate) struct Paused {
     paused: Vec<StatePath>,
 }
 
-/// Start no new run for what matches, now or later
+/// Stop new runs of matching resources, including any declared later
 #[utoipa::path(
     post,
     path = "/pause",
@@ -162,9 +163,9 @@ pub(crate) struct Resumed {
 
 /// End a pause, make an exception to one, or let halted rollouts go on
 ///
-/// Give `glob`, `id` or both. With only `glob`, the call ends the caller's own pause on that glob. If there is none,
-/// it makes an exception, and if no pause holds anything there, it lifts halts. The answer is 409 if something is
-/// still held and the call could change nothing.
+/// Give `glob`, `id` or both. With only `glob`, the call ends the caller's own pause on that glob.
+/// If there is none, it makes an exception, and if no pause holds anything there, it lifts halts.
+/// The answer is 409 if something is still held and the call could change nothing.
 #[utoipa::path(
     post,
     path = "/resume",
@@ -224,7 +225,7 @@ pub(crate) struct Approved {
     path: StatePath,
 }
 
-/// Let the held plan be applied
+/// Approve a held plan, so that the resource's next run applies it
 #[utoipa::path(
     post,
     path = "/resources/{provider}/{account}/{type}/{identifier}/approve",

@@ -36,7 +36,7 @@ pub(crate) struct Overview {
     total: usize,
     phases: PhaseCounts,
     accounts: Vec<AccountCounts>,
-    /// The 20 worst groups of resources that have one root cause.
+    /// Up to 20 groups of resources that share a root cause, the most serious first.
     problems: Vec<Problem>,
     /// The number of groups that `problems` leaves out.
     more_problems: usize,
@@ -133,7 +133,7 @@ fn count_phases<'a>(entries: impl IntoIterator<Item = &'a Entry>) -> PhaseCounts
     )
 }
 
-/// The worst groups of resources with one reason, and how many groups are left out.
+/// The most serious groups of resources that share a reason, and how many groups are left out.
 fn problems(entries: &[Entry]) -> (Vec<Problem>, usize) {
     let mut groups = causes::by_reason(
         entries

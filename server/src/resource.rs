@@ -1,4 +1,5 @@
-//! One resource, read by key: what `why`, `history`, `logs` and `outputs` give.
+//! The routes for one resource, which return what `why`, `history`, `logs` and `outputs` print.
+//! They read the store by key, without the cache.
 
 use axum::Json;
 use axum::extract::State;
@@ -24,7 +25,7 @@ pub(crate) fn missing(path: &StatePath) -> ApiError {
     ApiError::NotFound(format!("there is no resource {path}"))
 }
 
-/// What `trimtab why` gives
+/// A resource's status, the cause of its run and what comes next, as from `trimtab why`
 #[utoipa::path(
     get,
     path = "/resources/{provider}/{account}/{type}/{identifier}",
@@ -44,7 +45,7 @@ pub(crate) async fn detail(
 #[serde(deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
 pub(crate) struct HowMany {
-    /// The most entries to give.
+    /// The most entries to return.
     #[param(minimum = 1, maximum = 1000, default = 50)]
     limit: Option<usize>,
 }

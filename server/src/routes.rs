@@ -40,7 +40,7 @@ pub(crate) fn all(app: App, access: Access) -> Router {
         .layer(from_fn(read_body))
         .layer(DefaultBodyLimit::max(BODY_BYTES))
         .layer(from_fn_with_state(access.clone(), access::may_see_data));
-    // A layer guards only the routes before it.
+    // A layer guards only the routes that were added before it.
     data.merge(assets::routes())
         .layer(from_fn_with_state(access, access::own_site))
         .route("/healthz", get("ok\n"))
@@ -72,7 +72,8 @@ fn api() -> Router<App> {
     routes.layer(Extension(Arc::new(openapi::complete(document))))
 }
 
-/// Reads the whole body first, so that a client who stalls in it is dropped and holds no place meanwhile.
+/// Reads the whole body first, so that a client that stalls while sending it is dropped, and does
+/// not count towards `REQUESTS_AT_ONCE` meanwhile.
 async fn read_body(request: Request, next: Next) -> Result<Response, ApiError> {
     let (head, body) = request.into_parts();
     let reading = Bytes::from_request(Request::from_parts(head.clone(), body), &());
@@ -83,7 +84,8 @@ async fn read_body(request: Request, next: Next) -> Result<Response, ApiError> {
     Ok(next.run(Request::from_parts(head, body.into())).await)
 }
 
-/// A request runs to its end in a task of its own: a caller who hangs up must not leave half an action done.
+/// Limits how many requests run at once, and how long a caller waits. Each request runs to its end
+/// in a task of its own, so that a caller who hangs up does not leave an action half done.
 async fn bounded(
     State(room): State<Arc<Semaphore>>,
     request: Request,
@@ -99,6 +101,8 @@ async fn bounded(
     });
     let ended = tokio::time::timeout(REQUEST_TIME, task).await;
     ended
-        .map_err(|_| unavailable("it is taking too long, and goes on"))?
-        .map_err(|_| unavailable("it failed; see the log"))
+        .map_err(|_| {
+            unavailable("the request is taking too long; the server is still working on it")
+        })?
+        .map_err(|_| unavailable("the request failed unexpectedly; see the server's log"))
 }

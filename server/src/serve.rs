@@ -1,4 +1,5 @@
-//! The life of `trimtab serve`: checks its settings, listens, and finishes its requests when asked to stop.
+//! The life of `trimtab serve`: checks its settings, listens, and finishes its requests when asked
+//! to stop.
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -14,12 +15,14 @@ use crate::error::{ListenError, SettingError};
 use crate::fleet_cache::FleetCache;
 use crate::{http, routes};
 
-/// While anyone watches, the table is being read for about a tenth of the time.
+/// A scan of the store is reused for this many times as long as it took. So while the page is open,
+/// the table is being read for about a tenth of the time.
 const REST_PER_SCAN: u32 = 10;
-/// For requests that are under way at SIGTERM.
+/// How long the requests that are under way at SIGTERM may take to finish.
 const TIME_TO_FINISH: Duration = Duration::from_secs(20);
 
-/// Settings that have been checked. Nothing listens until [`run`](Self::run).
+/// The server of `trimtab serve`, with its settings checked. Nothing listens until
+/// [`run`](Self::run).
 pub struct Server {
     listen: String,
     addresses: Vec<SocketAddr>,
@@ -71,7 +74,7 @@ impl Server {
         let listener = http::bind(&self.listen, &self.addresses[..]).await?;
         tokio::select! {
             () = http::serve(listener, routes::all(app, self.access), stop.clone()) => {}
-            () = stop.then(|()| tokio::time::sleep(TIME_TO_FINISH)) => tracing::warn!("some requests were cut off"),
+            () = stop.then(|()| tokio::time::sleep(TIME_TO_FINISH)) => tracing::warn!("some requests were cut off by the shutdown"),
         }
         Ok(())
     }

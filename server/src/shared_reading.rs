@@ -1,4 +1,6 @@
-//! A costly reading that is made once for all who ask, and only when someone does.
+//! Caches the result of a costly read. The read is made only on demand, and all callers share it.
+//!
+//! A result is reused for a *rest*, which is a multiple of the time that the read took.
 
 use std::fmt::Display;
 use std::sync::Arc;
@@ -11,7 +13,7 @@ use tokio::time::Instant;
 
 const SHORTEST_REST: Duration = Duration::from_secs(1);
 const LONGEST_REST: Duration = Duration::from_secs(600);
-/// While someone else waits for the next reading, one that went stale this recently still serves.
+/// While a new read is under way, other callers still get a result that went stale this recently.
 const GRACE: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Debug, thiserror::Error)]
@@ -27,7 +29,8 @@ struct Reading<T> {
 }
 
 impl<T> Reading<T> {
-    /// A failure rests too, so that a store in trouble is not asked once for each viewer.
+    /// When this result stops being reused. A failure is reused briefly too, so that a store in
+    /// trouble is not asked once for each caller.
     fn stale_at(&self, rest_per_reading: u32) -> Instant {
         let rest = if self.outcome.is_ok() {
             self.took * rest_per_reading
@@ -64,7 +67,8 @@ impl<T> Clone for SharedReading<T> {
 }
 
 impl<T: Send + Sync + 'static> SharedReading<T> {
-    /// A reading serves for `rest_per_reading` times as long as it took; only then is `read` run.
+    /// Returns the cached result, or runs `read` if that is stale. A result is reused for
+    /// `rest_per_reading` times as long as its read took.
     pub(crate) async fn get(
         &self,
         rest_per_reading: u32,
@@ -91,7 +95,7 @@ impl<T: Send + Sync + 'static> SharedReading<T> {
         next.await
     }
 
-    /// For after a change, which the next reading then shows.
+    /// Drops the cached result. Call it after a change, so that the next `get` shows the change.
     pub(crate) fn discard(&self) {
         let mut state = self.state();
         *state = State {
@@ -101,7 +105,7 @@ impl<T: Send + Sync + 'static> SharedReading<T> {
         };
     }
 
-    /// In a task of its own, so that it ends properly although whoever asked has gone.
+    /// Starts `read` in a task of its own, so that it finishes even if its caller has gone.
     fn begin(
         &self,
         epoch: u64,

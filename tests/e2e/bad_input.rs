@@ -361,11 +361,16 @@ fn a_trees_file_reads_the_same_however_it_was_saved() {
 #[test]
 fn a_file_in_an_encoding_that_it_does_not_name_is_refused_with_its_line() {
     let sandbox = Sandbox::local();
-    let unmarked_utf16 = resource("db", "").encode_utf16().flat_map(u16::to_le_bytes).collect();
+    let unmarked_utf16 = resource("db", "")
+        .encode_utf16()
+        .flat_map(u16::to_le_bytes)
+        .collect();
     let latin_1 = b"kind: Resource\n# caf\xe9\n".to_vec();
     for (saved, line) in [(unmarked_utf16, 1), (latin_1, 2)] {
         std::fs::write(sandbox.file("source/resources.yaml"), saved).unwrap();
-        sandbox.exits(1, "validate source").says(&format!("line {line} is not UTF-8"));
+        sandbox
+            .exits(1, "validate source")
+            .says(&format!("line {line} is not UTF-8"));
     }
 }
 

@@ -139,7 +139,9 @@ fn a_run_that_is_out_of_sight_is_never_called_interrupted_and_can_be_forgotten_b
     sandbox.write(".trimtab/runs/id", "00000000-0000-0000-0000-000000000001");
     // A worker of the run's own home would find its supervisor among this machine's processes.
     let database = "sqlite://.trimtab/trimtab.db";
-    let worker = sandbox.spawn(&format!("worker --home other --store {database} --queue {database}"));
+    let worker = sandbox.spawn(&format!(
+        "worker --home other --store {database} --queue {database}"
+    ));
     worker.await_log("a worker cannot see its run");
     assert_eq!(
         (sandbox.runs().len(), &sandbox.status("db")["phase"]),

@@ -122,7 +122,7 @@ fn secrets_stay_references_and_validate_counts_what_it_ignores() {
     sandbox
         .ok("validate source")
         .says("19 resources valid")
-        .says("ignored: 2 resources not managed this way, 2 files of other kinds");
+        .says("ignored: 2 resources that trimtab does not manage, 2 files of other kinds");
 }
 
 #[test]

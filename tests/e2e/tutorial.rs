@@ -22,9 +22,14 @@ fn examples(page: &str) -> Vec<Example<'_>> {
     // Every second piece lies between an opening fence and a closing one.
     for block in page.split("\n```").skip(1).step_by(2) {
         match block.split_once('\n').unwrap() {
-            ("sh", commands) => examples.push(Example { commands, shown: Vec::new() }),
+            ("sh", commands) => examples.push(Example {
+                commands,
+                shown: Vec::new(),
+            }),
             ("text", output) => examples.last_mut().unwrap().shown.extend(output.lines()),
-            (language, _) => panic!("the tutorial has a `{language}` block, which this test cannot check"),
+            (language, _) => {
+                panic!("the tutorial has a `{language}` block, which this test cannot check")
+            }
         }
     }
     examples
@@ -32,9 +37,14 @@ fn examples(page: &str) -> Vec<Example<'_>> {
 
 /// Whether `text` equals `pattern`, in which each `…` stands for any text.
 fn fits(pattern: &str, text: &str) -> bool {
-    let Some((start, rest)) = pattern.split_once('…') else { return pattern == text };
-    text.strip_prefix(start)
-        .is_some_and(|tail| (0..=tail.len()).filter_map(|at| tail.get(at..)).any(|end| fits(rest, end)))
+    let Some((start, rest)) = pattern.split_once('…') else {
+        return pattern == text;
+    };
+    text.strip_prefix(start).is_some_and(|tail| {
+        (0..=tail.len())
+            .filter_map(|at| tail.get(at..))
+            .any(|end| fits(rest, end))
+    })
 }
 
 fn with_single_spaces(line: &str) -> String {
@@ -44,7 +54,10 @@ fn with_single_spaces(line: &str) -> String {
 /// Returns the first of the `shown` lines that `printed` lacks, or has out of order.
 fn first_missing<'a>(shown: &[&'a str], printed: &str) -> Option<&'a str> {
     let mut lines = printed.lines().map(with_single_spaces);
-    shown.iter().copied().find(|pattern| !lines.any(|line| fits(&with_single_spaces(pattern), &line)))
+    shown
+        .iter()
+        .copied()
+        .find(|pattern| !lines.any(|line| fits(&with_single_spaces(pattern), &line)))
 }
 
 #[test]
@@ -56,7 +69,10 @@ fn its_commands_succeed_and_print_what_the_page_shows() {
     sandbox.set("PATH", path);
 
     let examples = examples(PAGE);
-    assert!(examples.iter().any(|example| !example.shown.is_empty()), "found no output in the tutorial");
+    assert!(
+        examples.iter().any(|example| !example.shown.is_empty()),
+        "found no output in the tutorial"
+    );
     let mut folder = sandbox.file(".");
     for Example { commands, shown } in examples {
         let script = format!("exec 2>&1\n{commands}\npwd >\"$1\"");
@@ -70,8 +86,15 @@ fn its_commands_succeed_and_print_what_the_page_shows() {
         let printed = String::from_utf8(output.stdout).unwrap();
         let transcript = format!("{commands}\n--- printed:\n{printed}");
         assert!(output.status.success(), "a command failed:\n{transcript}");
-        assert!(!shown.is_empty() || printed.is_empty(), "the page shows no output for:\n{transcript}");
-        assert_eq!(first_missing(&shown, &printed), None, "the page shows another output for:\n{transcript}");
+        assert!(
+            !shown.is_empty() || printed.is_empty(),
+            "the page shows no output for:\n{transcript}"
+        );
+        assert_eq!(
+            first_missing(&shown, &printed),
+            None,
+            "the page shows another output for:\n{transcript}"
+        );
         folder = sandbox.read("last-folder").trim_end().into();
     }
 }
@@ -79,8 +102,17 @@ fn its_commands_succeed_and_print_what_the_page_shows() {
 #[test]
 fn a_shown_line_that_differs_or_is_out_of_order_is_noticed() {
     let printed = "1 created\nready   a/b  applied in 0.1s\n1 ready; 1 ran\n";
-    assert_eq!(first_missing(&["ready a/b … in …", "1 ready; 1 ran"], printed), None);
+    assert_eq!(
+        first_missing(&["ready a/b … in …", "1 ready; 1 ran"], printed),
+        None
+    );
     assert_eq!(first_missing(&["1 ready"], printed), Some("1 ready"));
-    assert_eq!(first_missing(&["parked a/b …"], printed), Some("parked a/b …"));
-    assert_eq!(first_missing(&["1 ready; 1 ran", "1 created"], printed), Some("1 created"));
+    assert_eq!(
+        first_missing(&["parked a/b …"], printed),
+        Some("parked a/b …")
+    );
+    assert_eq!(
+        first_missing(&["1 ready; 1 ran", "1 created"], printed),
+        Some("1 created")
+    );
 }

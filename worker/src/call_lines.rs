@@ -1,7 +1,8 @@
 //! Keeps a system that is slow to answer from holding up work that does not need it.
 //!
-//! A delivery that must call a cluster or a service takes a [`CallPermit`] at that callee, and is acked. If the callee has no
-//! permit left, the path waits here. Its record keeps its timer, so these lines can be lost without losing work.
+//! A task that must call a cluster or a service (the callee) first takes a [`CallPermit`] for that
+//! callee, and its message is acked. If the callee has no permit free, the path waits in that
+//! callee's line. The record keeps its timer, so losing these in-memory lines loses no work.
 
 use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
 use std::sync::Arc;
@@ -12,12 +13,16 @@ use trimtab_engine::Callee;
 use trimtab_schemas::{Lane, StatePath};
 
 const LONGEST_LINE: usize = 100_000;
-/// Once the turns of this many busy callees are taken, each other callee gets only one.
+/// Once the permits in use would fill this many callees, each callee is limited to one permit per
+/// lane. [`Callee::Jobs`] is exempt.
 const BUSY_CALLEES: usize = 8;
-const MOST_TURNS: usize = 4096;
+/// The most permits in use at once, over all callees.
+const MOST_PERMITS: usize = 4096;
 
+/// One callee's permits and waiting paths, in one lane.
 #[derive(Default)]
 struct Line {
+    /// How many permits are in use.
     taken: usize,
     waiting: VecDeque<StatePath>,
     members: HashSet<StatePath>,
@@ -26,10 +31,10 @@ struct Line {
 type LineName = (Lane, Callee);
 
 struct State {
-    /// By lane: how many turns one callee has.
+    /// How many permits one callee may have in use, indexed by lane.
     widths: [usize; 2],
     lines: BTreeMap<LineName, Line>,
-    /// The paths that have a permit, and whether each was woken meanwhile.
+    /// The paths that hold a permit, and whether each has been woken since it got the permit.
     calling: HashMap<StatePath, bool>,
 }
 
@@ -43,7 +48,7 @@ impl State {
             } else {
                 self.widths[*lane as usize]
             }
-            && self.calling.len() < MOST_TURNS
+            && self.calling.len() < MOST_PERMITS
     }
 
     fn join(&mut self, name: LineName, path: &StatePath) {
@@ -54,10 +59,12 @@ impl State {
     }
 }
 
+/// Hands out [`CallPermit`]s, and keeps a line of waiting paths for each callee and lane.
 #[derive(Clone)]
 pub(crate) struct CallLines(Arc<(Mutex<State>, Notify)>);
 
-/// The right to call one system for one path. A path has one permit at a time, so its steps never overlap in a worker.
+/// The right to call one system for one path. A path holds at most one permit, so its steps never
+/// overlap within a worker.
 pub(crate) struct CallPermit {
     lines: CallLines,
     name: LineName,
@@ -111,7 +118,8 @@ impl CallLines {
         self.state().calling.contains_key(path)
     }
 
-    /// If `path` has a permit now, has it looked at again afterwards, and returns true.
+    /// Returns whether `path` holds a permit. If it does, the path rejoins the line when that
+    /// permit is dropped, so that this wake-up is not lost.
     pub(crate) fn defer_if_calling(&self, path: &StatePath) -> bool {
         self.state()
             .calling
@@ -120,7 +128,7 @@ impl CallLines {
             .is_some()
     }
 
-    /// Returns a permit, or else puts `path` in line.
+    /// Returns a permit, or puts `path` in line and returns `None`.
     pub(crate) fn take_or_join(
         &self,
         callee: Callee,
@@ -140,7 +148,7 @@ impl CallLines {
         None
     }
 
-    /// Waits until the head of some line can have its permit.
+    /// Waits until the first path in some line can have a permit, and returns that permit.
     pub(crate) async fn next(&self) -> CallPermit {
         loop {
             match self.next_now() {
@@ -170,6 +178,7 @@ impl CallLines {
         }
     }
 
+    /// Removes and returns the paths that wait in `lane`, for a worker that is shutting down.
     pub(crate) fn take_waiting(&self, lane: Lane) -> Vec<StatePath> {
         let mut state = self.state();
         let in_lane = state.lines.iter_mut().filter(|((own, _), _)| *own == lane);
@@ -184,7 +193,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_full_callee_holds_up_no_other_and_a_path_that_was_woken_gets_another_turn() {
+    fn a_full_callee_holds_up_no_other_and_a_path_that_was_woken_gets_another_permit() {
         let lines = CallLines::new([1, 1]);
         let path = |name: &str| format!("t/a/k/{name}").parse::<StatePath>().unwrap();
         let take = |cluster: &str, name| {

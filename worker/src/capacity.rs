@@ -5,22 +5,23 @@ use std::num::NonZero;
 use std::path::Path;
 
 const DEFAULT_PROCESSES: usize = 64;
-/// A driver's tool spends much of its time waiting for an API.
+/// More than one, because a driver's tool, such as Terraform, mostly waits for an API.
 const DRIVERS_PER_CORE: usize = 2;
 /// The memory set aside for one driver, its tool and the tool's plugins.
 const DRIVER_BYTES: u64 = 1 << 30;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct ProcessLimits {
-    /// Processes of any kind.
+    /// The most module processes of any kind.
     pub all: usize,
-    /// How many of those may be drivers.
+    /// How many of those processes may be drivers, such as Terraform's.
     pub drivers: usize,
 }
 
 impl ProcessLimits {
-    /// A number that the user gave holds for every kind of process. Without one, drivers get what fits this host:
-    /// an apply that is killed for lack of memory loses the state of what it has made.
+    /// Uses the user's `given` limit for every kind of process. Without one, drivers are limited to
+    /// what fits this host's cores and memory, because an apply that is killed for lack of memory
+    /// loses the state of what it has created.
     pub fn new(given: Option<usize>) -> Self {
         given.map_or_else(
             || {
@@ -45,8 +46,8 @@ impl ProcessLimits {
     }
 }
 
-/// The least of the host's memory and the limits of this process's cgroups and their parents, in bytes. `root` holds
-/// `proc` and `sys`. See cgroups(7).
+/// Returns the usable memory in bytes: the smallest of the host's memory and the limits of this
+/// process's cgroups and their parents. `root` holds `proc` and `sys`. See cgroups(7).
 fn memory(root: &Path) -> Option<u64> {
     let read = |file: &Path| fs::read_to_string(root.join(file)).unwrap_or_default();
     let of_host = read(Path::new("proc/meminfo")).lines().find_map(|line| {
@@ -72,7 +73,7 @@ fn memory(root: &Path) -> Option<u64> {
         } else {
             continue;
         };
-        // A container may see its own group at the top of the mount, which is the last of these.
+        // A container may see its own group at the top of the mount, which is the last ancestor.
         for group in Path::new(group.trim_start_matches('/')).ancestors() {
             let limit = |name: &&str| {
                 read(&Path::new(mount).join(group).join(name))

@@ -1,4 +1,5 @@
-//! Receives from one lane, and settles each delivery: ack, dead letter, or hand back.
+//! Receives messages from one lane of the queue, and settles each: acks it, dead-letters it, or
+//! hands it back.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -15,7 +16,8 @@ use crate::reconcile::{PathHold, reconcile};
 use crate::worker::Worker;
 
 const RECEIVE_WAIT: Duration = Duration::from_secs(20);
-/// The queue counts the attempts.
+/// The delay before a message that was handed back is delivered again. Attempts are unlimited here,
+/// because the queue enforces its own delivery limit.
 const REDELIVERY: RetryPolicy = RetryPolicy::from_millis(1000, 60_000, u32::MAX);
 
 pub(crate) async fn consume(worker: &Arc<Worker>, lane: Lane, consumer: &mut dyn Consumer) {
@@ -24,7 +26,7 @@ pub(crate) async fn consume(worker: &Arc<Worker>, lane: Lane, consumer: &mut dyn
     loop {
         drop(capacity.acquire().await);
         worker.health.until_up().await;
-        // After a failure the next wait is short, so that the queue's return is soon known.
+        // After a failure, poll briefly, so that the queue's recovery is noticed soon.
         let wait = if failures > 0 {
             Duration::from_secs(1)
         } else {
@@ -159,7 +161,8 @@ fn trace_of(message: &Message) -> Option<TraceParent> {
     TraceParent::parse(message.traceparent.as_deref()?)
 }
 
-/// Ends with the delivery, whose every step has a bound.
+/// Keeps the message hidden from other consumers while it is handled. This never returns: the
+/// caller drops it when the handling ends, and every step of the handling has a time limit.
 async fn keep_hidden(delivery: &Delivery) -> std::convert::Infallible {
     loop {
         tokio::time::sleep(VISIBILITY / 3).await;
@@ -169,7 +172,8 @@ async fn keep_hidden(delivery: &Delivery) -> std::convert::Infallible {
     }
 }
 
-/// Gives the cause if the message is a bad one.
+/// Counts the message's request, if it is one, and reconciles the resource that it names. Returns
+/// `Some(cause)` if the message must be dead-lettered.
 async fn handle(
     worker: &Arc<Worker>,
     message: &Message,
@@ -191,7 +195,7 @@ async fn handle(
                 "unknown path: no resource {path} has been applied"
             )));
         }
-        // During an upgrade another worker may be able to read it.
+        // Hand the message back: during an upgrade, a newer worker may be able to read the row.
         Some(Err(
             row @ UnreadableRow {
                 cause: RecordError::NewerFormat(_),
@@ -211,6 +215,8 @@ async fn handle(
     Ok(None)
 }
 
+/// Stores the message's request in the record, under an id that makes a redelivery count only once.
+/// Returns the record as it then is, or `None` if it is gone.
 async fn count_request(
     worker: &Worker,
     record: Record,

@@ -1,4 +1,4 @@
-//! Has the registry's deliverer copy a resource's outputs to their target, within the time of one step.
+//! Copies a resource's outputs to their target, through the registry's deliverer.
 
 use trimtab_backends::Backends;
 use trimtab_effects::outputs::read_outputs;
@@ -8,7 +8,8 @@ use trimtab_sdk::{DeliveryContext, Failed, mask, timed_out};
 
 use crate::worker::Worker;
 
-/// The error's cause is masked.
+/// Delivers the record's outputs if it declares a target, within the time of one step. Secret
+/// values are masked in the error's cause.
 pub(crate) async fn deliver(worker: &Worker, record: &Record) -> Result<(), Undelivered> {
     let Some(target) = &record.desired.declared.delivery else {
         return Ok(());
@@ -25,7 +26,7 @@ pub(crate) async fn deliver(worker: &Worker, record: &Record) -> Result<(), Unde
         let deliverer = worker
             .registry
             .deliverer()
-            .ok_or_else(|| Failed::new("this worker delivers no outputs"))?;
+            .ok_or_else(|| Failed::new("this worker has no deliverer for outputs"))?;
         context.outputs = outputs(worker, record).await?;
         deliverer.deliver(&mut context).await
     };

@@ -1,4 +1,4 @@
-//! Runs a module with `DRY_RUN=True`, outside any record.
+//! Runs a module with `DRY_RUN=True`, without storing the run in any record.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -49,7 +49,8 @@ pub struct DryRunner {
     handlers: HandlerRunner,
     process_slots: Semaphore,
     driver_slots: Semaphore,
-    /// Processes and Jobs are followed in tasks of their own, which clean up even if `run` is dropped.
+    /// The tasks that follow processes and Jobs. They clean up even if the future of [`Self::run`]
+    /// is dropped.
     tasks: TaskTracker,
     stop: CancellationToken,
 }
@@ -91,7 +92,8 @@ impl DryRunner {
         })
     }
 
-    /// Ends the dry runs that are still going, and waits until their processes, Jobs and inputs are gone.
+    /// Ends the dry runs that are still going, and waits until their processes, Jobs and inputs are
+    /// gone.
     pub async fn stop(&self) {
         self.stop.cancel();
         self.tasks.close();
@@ -116,7 +118,8 @@ impl DryRunner {
             .map_err(|error| WorkerError::host("follow a dry run")(error.into()))
     }
 
-    /// `record` is the resource as `apply` would leave it, with its `spec` and its driver's `code`, which may not be stored yet.
+    /// Does one dry run. `record` is the resource as `apply` would leave it. Its `spec` and its
+    /// driver's `code` are passed separately, because they may not be stored yet.
     pub async fn run(&self, record: &Record, spec: Value, code: Option<&str>) -> Result<DryRun> {
         let (store, declared) = (&*self.backends.store, &record.desired.declared);
         let skipped = |cause: &str| {
@@ -144,7 +147,8 @@ impl DryRunner {
             },
         };
         let module = engine::next_module(record);
-        // These read what their parents made without naming it as an `$output`.
+        // A tree's module, and a built-in type with `from`, read what their parents made without
+        // naming it as an `$output`.
         let reads_parents = module.tree.is_some()
             || input
                 .spec
@@ -166,7 +170,7 @@ impl DryRunner {
         let mut invocation = match inputs::resolve(
             &self.backends,
             record,
-            Purpose::Look(action),
+            Purpose::Inspect(action),
             &input,
             &module,
         )
@@ -223,7 +227,7 @@ impl DryRunner {
         }
         Ok(match report.result {
             Ok(_) => DryRun::Passed { log: report.log },
-            Err(cause) if report.halt == Some(trimtab_schemas::Halt::Held) => DryRun::Held {
+            Err(cause) if report.halt == Some(trimtab_schemas::RunHalt::Held) => DryRun::Held {
                 cause: cause.into(),
                 log: report.log,
             },

@@ -1,3 +1,5 @@
+//! The worker's error type, and how the engine records such an error.
+
 use std::io;
 
 use trimtab_backends::BackendError;
@@ -7,7 +9,8 @@ use trimtab_schemas::{ErrorClass, RunError};
 
 pub(crate) type Result<T, E = WorkerError> = std::result::Result<T, E>;
 
-/// Why a delivery could not be finished. A module's own failure is not one of these: it is recorded.
+/// Why a worker could not finish its work on a resource. A module's own failure is not a
+/// `WorkerError`: it is recorded as the run's result.
 #[derive(Debug, thiserror::Error)]
 pub enum WorkerError {
     #[error(transparent)]
@@ -18,7 +21,7 @@ pub enum WorkerError {
     Cluster(#[from] trimtab_cluster::ClusterError),
     #[error("a worker cannot see its run, which is {0}")]
     OutOfSight(String),
-    #[error("{removed}, and its process {pid} still lives with no supervisor; kill that")]
+    #[error("{removed}, and its process {pid} still lives with no supervisor; kill that process")]
     Unsupervised {
         removed: String,
         pid: rustix::process::Pid,
@@ -41,7 +44,8 @@ impl WorkerError {
         }
     }
 
-    /// The error as the engine records it. `run` is what the worker knows of the record's run.
+    /// Converts the error to the form that the engine records. `run` is what the worker knows of
+    /// the record's run.
     pub(crate) fn setback(&self, run: Liveness) -> Setback {
         Setback {
             error: RunError::of(self),

@@ -1,5 +1,5 @@
-//! Stops the worker from receiving while the store is down, so that an outage uses up no message's
-//! deliveries.
+//! Stops the worker from receiving messages while the store is down, so that an outage does not use
+//! up their delivery limit.
 
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
@@ -10,10 +10,13 @@ use trimtab_backends::store::sources;
 use trimtab_backends::{BackendError, Backends, Store};
 use trimtab_schemas::RetryPolicy;
 
-/// For a store or broker that does not answer. A worker never gives up on one.
+/// The backoff for a store or broker that does not answer. A worker never stops retrying.
 pub(crate) const RECONNECT: RetryPolicy = RetryPolicy::from_millis(250, 10_000, u32::MAX);
 
-/// Starts out in doubt. It is no `watch` channel, since that wakes in a random order, which a seed could not replay.
+/// Whether the store is known to be up. It counts as down until the first probe succeeds.
+///
+/// This is not a `watch` channel, because a channel wakes its waiters in a random order, which the
+/// simulation could not replay from a seed.
 #[derive(Default)]
 pub(crate) struct StoreHealth {
     is_up: AtomicBool,
@@ -26,7 +29,8 @@ impl StoreHealth {
         self.changed.notify_waiters();
     }
 
-    /// Something failed, and it may have been the store.
+    /// Marks the store as down until a probe succeeds. Call it after any failure that may have been
+    /// the store's.
     pub(crate) fn doubt(&self) {
         self.set(false);
     }
@@ -43,6 +47,7 @@ impl StoreHealth {
         }
     }
 
+    /// Probes the store whenever it is marked as down, until it answers. Never returns.
     pub(crate) async fn watch(&self, backends: &Backends, telemetry: &crate::Telemetry) {
         loop {
             self.until(false).await;
@@ -63,7 +68,7 @@ impl StoreHealth {
     }
 }
 
-/// Reads from each table.
+/// Checks that the store answers, with one read from each of its tables.
 async fn probe(store: &dyn Store) -> Result<(), BackendError> {
     let path = "trimtab/health/probe/none"
         .parse()

@@ -1,6 +1,11 @@
-//! Resolves what a run reads. Secret values are read when it starts, and go nowhere but to the module. Plain
-//! outputs are fixed when the run is committed, except that those of a parent whose sensitive outputs it also reads
-//! are taken together with them: see [`parents`].
+//! Resolves the secrets and parent outputs that a run reads.
+//!
+//! Secret values are read when the run starts, and go nowhere but to the module. Plain outputs are
+//! fixed when the run is committed. The exception is a parent whose sensitive outputs the run also
+//! reads: its plain outputs are read again with them. See [`parents`].
+//!
+//! In a nested `Result` here, the outer error is the worker's trouble, such as an outage, and the
+//! inner one says why the run cannot have its input.
 
 mod parents;
 
@@ -24,7 +29,7 @@ use trimtab_sdk::{Invocation, Registry, Resolved};
 
 use crate::error::{Result, WorkerError};
 
-/// The plain outputs that `spec` reads.
+/// Returns the plain (not sensitive) parent outputs that `spec` reads.
 pub(crate) async fn parent_outputs(
     store: &dyn Store,
     spec: &Value,
@@ -81,7 +86,7 @@ pub(crate) async fn parent_outputs(
     Ok(Ok(found))
 }
 
-/// What the record's run is to be started with.
+/// Builds the invocation that starts the record's run.
 pub(crate) async fn invocation(
     backends: &Backends,
     registry: &Registry,
@@ -98,7 +103,8 @@ pub(crate) async fn invocation(
         Ok(invocation)
     };
     match prepare.await {
-        // Waiting for a person to mend a policy would keep the run's slot.
+        // Fail the run. If it stalled until a person mended an access policy, it would keep its
+        // slot.
         Err(WorkerError::Backend(error)) if error.class() == ErrorClass::NeedsPerson => {
             Ok(Err(RunError::of(&error)))
         }
@@ -106,13 +112,14 @@ pub(crate) async fn invocation(
     }
 }
 
-/// The same for a run that has started, only to learn which values are secret.
+/// Builds the invocation of a run that has already started, for example to learn which values to
+/// mask. Unlike [`invocation`], it writes nothing and prepares no driver.
 pub(crate) async fn invocation_to_mask(
     backends: &Backends,
     record: &Record,
     run: &Run,
 ) -> Result<Result<Invocation, RunError>> {
-    of_snapshot(backends, record, run, Purpose::Look(run.action)).await
+    of_snapshot(backends, record, run, Purpose::Inspect(run.action)).await
 }
 
 async fn of_snapshot(
@@ -141,14 +148,17 @@ async fn of_snapshot(
         }))
 }
 
+/// Why an input is being resolved.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Purpose {
+    /// To start a run. An Apply also saves a copy of the sensitive outputs that it reads.
     Run(Action),
-    /// It writes nothing.
-    Look(Action),
+    /// For a dry run or for masking. Nothing is written.
+    Inspect(Action),
 }
 
-/// Resolves every reference in the input and the module. An `$output` that `plain` lacks is a sensitive one.
+/// Resolves every reference in the input and the module. An `$output` that `plain` lacks is a
+/// sensitive one.
 pub(crate) async fn resolve(
     backends: &Backends,
     record: &Record,
@@ -166,12 +176,13 @@ pub(crate) async fn resolve(
     let secrets: BTreeSet<SecretRef> = named.chain(module.secrets()).collect();
     let wanted = with_sensitive_outputs(spec, plain);
 
-    // A parent that succeeds between the two reads takes its old entry away, so look twice.
+    // A parent's record is read first and its secret entry second. If the parent succeeds again in
+    // between, the old entry is gone, so try once more.
     let mut found = read_values(backends, record, purpose, &secrets, &wanted, plain).await?;
     if found.is_err() {
         found = read_values(backends, record, purpose, &secrets, &wanted, plain).await?;
     }
-    // A small spec may name one large value many times.
+    // Limit the resolved size, because a small spec may name one large value many times.
     let found = found.and_then(|read| {
         let fits = references_in(spec)
             .iter()
@@ -200,7 +211,8 @@ pub(crate) async fn resolve(
                 }
             }
         };
-        // A credentials file is one secret, but its keys are printed one by one.
+        // A credentials file is one secret, but a module may print a single key from it, so each
+        // key is masked too.
         let files = Vec::from_iter(
             module
                 .env
@@ -234,10 +246,10 @@ pub(crate) async fn resolve(
     }))
 }
 
-/// What is read when a run starts.
+/// The secret values and parent outputs that are read when a run starts.
 struct Values {
     secrets: BTreeMap<SecretRef, Value>,
-    /// For each parent that has sensitive outputs to give, all that the run reads of it.
+    /// All the outputs that the run reads of each parent from which it reads a sensitive one.
     outputs: BTreeMap<StatePath, Outputs>,
     former_outputs: Vec<String>,
 }
@@ -280,7 +292,7 @@ async fn read_values(
         .and_then(|success| success.sensitive_outputs.as_ref());
     let own_entry = own_entry.map(SecretEntry::latest);
     let copy_entry = (!wanted.is_empty()).then(|| input_copy::entry(&record.path));
-    // After a move, until the copy has been carried along.
+    // After a move, the input copy stays under the former path until housekeeping moves it.
     let former_entry = record
         .outboxes()
         .find_map(|outbox| outbox.input_copy_from.as_ref())
@@ -310,11 +322,12 @@ async fn read_values(
         Err(cause) => return Ok(Err(cause)),
     };
     let stored_copy = copy_entry.and_then(|entry| entries.fields(&entry));
-    // A Destroy, and each later step of a run, go on with what has been applied.
+    // A Destroy, and each step of a run after its first, continue from the outputs that were
+    // applied.
     let continues = match purpose {
-        Purpose::Run(Action::Destroy) | Purpose::Look(Action::Destroy) => true,
+        Purpose::Run(Action::Destroy) | Purpose::Inspect(Action::Destroy) => true,
         Purpose::Run(Action::Apply) => record.run.as_ref().is_some_and(|run| run.step.is_some()),
-        Purpose::Look(Action::Apply) => false,
+        Purpose::Inspect(Action::Apply) => false,
     };
     let mut outputs = BTreeMap::new();
     for (parent, keys) in wanted {

@@ -16,11 +16,14 @@ use crate::runners::process::Survivors;
 use crate::worker::{Worker, WorkerSettings, capacity};
 use crate::{sweeper, wake};
 
-/// Under Kubernetes' 30 seconds. A delivery that is cut off simply comes again.
+/// How long shutdown waits for work in hand: less than Kubernetes' grace period of 30 seconds. A
+/// message whose handling is cut off is delivered again.
 const SHUTDOWN_WAIT: Duration = Duration::from_secs(25);
-const FAREWELL_WAIT: Duration = Duration::from_secs(2);
+/// How long shutdown may take to send wake-ups for the paths that were waiting in this worker.
+const HANDOVER_WAIT: Duration = Duration::from_secs(2);
 
-/// Works until `stop` completes, then finishes its deliveries. Runs go on without it.
+/// Runs a worker until `stop` completes, then finishes the messages in hand. Processes and Jobs
+/// that it started keep running.
 pub async fn run(
     backends: Backends,
     settings: WorkerSettings,
@@ -30,7 +33,8 @@ pub async fn run(
     run_on(backends, settings, cluster, stop).await
 }
 
-/// Does the same as [`run`], with Jobs in the given `cluster`. The simulation gives it a simulated one.
+/// Does the same as [`run`], with Jobs in the given `cluster`. The simulation passes a simulated
+/// cluster.
 pub async fn run_on(
     backends: Backends,
     settings: WorkerSettings,
@@ -74,7 +78,7 @@ pub async fn run_on(
                     .runners
                     .process
                     .iter()
-                    .map(|processes| processes.keep_home(&worker.telemetry))
+                    .map(|processes| processes.monitor_home(&worker.telemetry))
             ),
             survivors.release_as_they_end(),
             sweeper::fire_timers(&worker),
@@ -100,7 +104,7 @@ pub async fn run_on(
         () = stop => {}
         _ = work => {}
     }
-    // From here on, a supervisor sends its own wake-up.
+    // With these channels closed, a supervisor whose run ends sends the wake-up itself.
     endings.iter_mut().for_each(|(_, paths)| paths.close());
     wind_down(&worker, endings.map(|(_, paths)| paths)).await;
     worker
@@ -111,7 +115,8 @@ pub async fn run_on(
     Ok(())
 }
 
-/// Finishes what is in hand, and passes on what only this worker knew to be waiting.
+/// Waits for the tasks in hand. Then sends a wake-up for each path that was waiting in this
+/// worker's memory, so that another worker takes it.
 async fn wind_down(worker: &Worker, endings: [mpsc::Receiver<StatePath>; 2]) {
     worker.tasks.close();
     if tokio::time::timeout(SHUTDOWN_WAIT, worker.tasks.wait())
@@ -143,7 +148,7 @@ async fn wind_down(worker: &Worker, endings: [mpsc::Receiver<StatePath>; 2]) {
         queue::wake(queue, Lane::Background, &background, "a worker stopped").await
     };
     if !matches!(
-        tokio::time::timeout(FAREWELL_WAIT, pass_on).await,
+        tokio::time::timeout(HANDOVER_WAIT, pass_on).await,
         Ok(Ok(()))
     ) {
         warn!("could not pass on all waiting work; a sweep will find it");

@@ -1,6 +1,8 @@
-//! Remembers whose parents are who, so that a deep graph is read in one batch instead of a level at a time.
+//! Caches each resource's parents, so that a deep graph is read in one batch instead of one level
+//! at a time.
 //!
-//! It only chooses what to read. A wrong guess costs a read, and what it misses is asked for next.
+//! The cache only chooses which records to read. A stale entry costs an extra read, and the engine
+//! asks next for any ancestor that was missed.
 
 use std::collections::{BTreeSet, HashMap};
 
@@ -36,7 +38,8 @@ impl Lineage {
         }
     }
 
-    /// `paths` with the ancestors that they had when last read, short of what is `known`.
+    /// Returns `paths` and the ancestors that they had when last read. The search stops at records
+    /// that are already `known`, and leaves them out.
     pub(crate) fn with_ancestors(
         &self,
         mut paths: Vec<StatePath>,

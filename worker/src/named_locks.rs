@@ -1,4 +1,5 @@
-//! Lets this worker's deliveries take turns at a path or a pool.
+//! In-memory locks by name, so that only one of this worker's tasks works on a path or a pool at a
+//! time.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Weak};

@@ -1,7 +1,7 @@
-//! Bounds how many module processes one worker has going.
+//! Limits how many module processes one worker runs at once.
 //!
-//! A resource that finds no room is acked and joins a line here. Its record stays due, so the line can
-//! be lost without losing work.
+//! If no permit is free, the resource's message is acked and its path joins a line here. Its record
+//! stays due, so losing the line loses no work.
 
 use std::collections::{HashSet, VecDeque};
 use std::sync::Arc;
@@ -15,7 +15,8 @@ use crate::ProcessLimits;
 
 const LONGEST_LINE: usize = 100_000;
 
-/// A driver's tool needs far more of the host than a command does, so drivers have a limit and a line of their own.
+/// Whether a process is a plain command or a driver, such as Terraform's. A driver's tool needs far
+/// more of the host than a command does, so drivers have their own limit and line.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum ProcessKind {
     #[default]
@@ -35,7 +36,7 @@ impl ProcessKind {
     }
 }
 
-/// Room for one run, given back when dropped.
+/// The right to run one process. Dropping the permit gives it back.
 pub(crate) struct ProcessPermit {
     kind: ProcessKind,
     _permits: Vec<OwnedSemaphorePermit>,
@@ -65,7 +66,8 @@ struct Limit {
 }
 
 impl Limit {
-    /// Drift checks may take half, so that they never crowd out a change.
+    /// Lets the background lane take half of `slots`, so that drift checks never crowd out a
+    /// change.
     fn new(slots: usize) -> Self {
         Self {
             total: Arc::new(Semaphore::new(slots)),
@@ -84,7 +86,7 @@ impl Limit {
 pub(crate) struct ProcessLimiter {
     all: Limit,
     drivers: Limit,
-    /// By kind, then by lane.
+    /// The waiting paths, indexed by kind and then by lane.
     lines: [[Line; 2]; 2],
 }
 
@@ -101,7 +103,8 @@ impl ProcessLimiter {
         &self.lines[kind as usize][lane as usize]
     }
 
-    /// A run needs a permit of each. The narrowest comes first, so that waiting for it keeps nothing from other runs.
+    /// Returns the semaphores from each of which a run needs a permit. The narrowest comes first,
+    /// so that a run which waits for it holds no permit that other runs could use.
     fn semaphores(&self, kind: ProcessKind, lane: Lane) -> Vec<Arc<Semaphore>> {
         let own = (kind == ProcessKind::Driver).then_some(&self.drivers);
         own.into_iter()
@@ -110,8 +113,10 @@ impl ProcessLimiter {
             .collect()
     }
 
-    /// Returns a slot for `program`, or else puts `path` in line. `held` is a slot that the caller got by waiting in
-    /// line. It is given back if the resource's Module has since become one of the other kind.
+    /// Returns a permit for `program`, or puts `path` in line and returns `None`.
+    ///
+    /// `held` is a permit that the caller got by waiting in line. It is reused, unless the
+    /// resource's Module has since become another [`ProcessKind`].
     pub(crate) fn permit_for(
         &self,
         program: &Program,
@@ -124,7 +129,7 @@ impl ProcessLimiter {
             .or_else(|| self.take_or_join(kind, path, lane))
     }
 
-    /// Returns room for a run that is going already, if there is any.
+    /// Returns a permit for a run that is already going, or `None` if none is free.
     pub(crate) fn take(&self, kind: ProcessKind) -> Option<ProcessPermit> {
         self.take_in(kind, Lane::Foreground)
     }
@@ -158,7 +163,7 @@ impl ProcessLimiter {
         None
     }
 
-    /// The head of a line, once there is room for it.
+    /// Waits until a path is in line and a permit is free, and returns both.
     pub(crate) async fn next(
         &self,
         kind: ProcessKind,
@@ -190,6 +195,7 @@ impl ProcessLimiter {
             .any(|kind| !self.line(kind, lane).waiting().order.is_empty())
     }
 
+    /// Removes and returns the paths that wait in `lane`, for a worker that is shutting down.
     pub(crate) fn take_line(&self, lane: Lane) -> VecDeque<StatePath> {
         let take = |kind| std::mem::take(&mut *self.line(kind, lane).waiting()).order;
         ProcessKind::ALL.into_iter().flat_map(take).collect()

@@ -1,4 +1,5 @@
-//! One delivery's loop: decide, then observe, commit or act, until the record is at rest.
+//! The reconcile loop for one resource: ask the engine to decide, then observe, commit or act,
+//! until the record is at rest.
 
 use std::sync::Arc;
 
@@ -24,16 +25,18 @@ use crate::process_limiter::ProcessPermit;
 use crate::worker::Worker;
 use crate::{delivery, inputs, run_state};
 
-/// Enough for 50,000 dependants. Beyond it the work goes on in another delivery.
+/// The most decisions in one loop, which is enough for 50,000 dependants. After that, the worker
+/// sends a wake-up to continue the work.
 const MOST_STEPS: usize = 1000;
 
-/// A delivery's hold on a path, taken before it reads the record.
+/// A task's exclusive hold on a path within this worker, taken before the task reads the record.
 ///
-/// A lease names a worker and not a task. So two tasks of one worker must never decide from the same lease, or the slower
-/// one would take a step that is long over.
+/// A lease names a worker and not a task. So two tasks of one worker must never decide from the
+/// same lease, or the slower one would take a step that is long over.
 pub(crate) struct PathHold {
     _lock: OwnedMutexGuard<()>,
-    /// Another task had the path's permit, and may have moved the record on while it was being read.
+    /// Another task held the path's call permit when this hold was taken, and may have changed the
+    /// record while this task was reading it.
     was_calling: bool,
 }
 
@@ -47,9 +50,10 @@ impl PathHold {
     }
 }
 
-/// `process_permit` is room for a process that the caller already holds.
+/// Reconciles `record`. `process_permit` is one that the caller got by waiting in line.
 ///
-/// It returns before any call to a cluster or a service. The rest goes on in a task of its own, or waits in line.
+/// Returns before any call to a cluster or a service, so that the message can be acked. The
+/// remaining work continues in a task of its own, or waits in line for a call permit.
 pub(crate) async fn reconcile(
     worker: &Arc<Worker>,
     hold: PathHold,
@@ -72,7 +76,7 @@ pub(crate) async fn reconcile(
     Ok(())
 }
 
-/// Goes on with a record that has waited in line.
+/// Reconciles a record that waited in line and now has its call permit.
 pub(crate) async fn reconcile_with_permit(
     worker: &Arc<Worker>,
     record: Record,
@@ -83,13 +87,15 @@ pub(crate) async fn reconcile_with_permit(
         .await;
 }
 
+/// The state of the loop for one record.
 struct Reconciliation {
     worker: Arc<Worker>,
     record: Record,
     seen: Observations,
     process_permit: Option<ProcessPermit>,
     permit: Option<CallPermit>,
-    /// Held from the read of a pool to its commit. A pool is one item, and overlapping transactions on it all fail.
+    /// Held from reading a pool of slots until committing it. A pool is one item in the store, and
+    /// transactions that overlap on one item all fail.
     pool_lock: Option<OwnedMutexGuard<()>>,
 }
 
@@ -124,7 +130,8 @@ impl Reconciliation {
         )
     }
 
-    /// No message stands for this work any more, but the record has its timer.
+    /// Runs the rest of the loop, with no message to hand back. A failure is only logged, because
+    /// the record's timer makes a sweep try again.
     async fn finish(mut self: Box<Self>) {
         if let Err(error) = self.run().await {
             warn!("{error}; a sweep will try again");
@@ -132,9 +139,10 @@ impl Reconciliation {
         }
     }
 
-    /// Runs until the record is at rest or in line, or has its first permit.
+    /// Loops until the record is at rest, joins a line, or gets its first call permit.
     ///
-    /// The steps are boxed, or a delivery that needs none would still allocate and move their tens of kilobytes.
+    /// The futures awaited here are boxed. Otherwise a wake-up that needs none of them would still
+    /// allocate and move their tens of kilobytes.
     async fn run(&mut self) -> Result<()> {
         let (worker, path) = (self.worker.clone(), self.record.path.clone());
         let (store, clock) = (&*worker.backends.store, &*worker.backends.clock);
@@ -191,7 +199,8 @@ impl Reconciliation {
         .await?)
     }
 
-    /// The next decision puts the first failure in the record. If that fails too, the store itself is in doubt.
+    /// Notes the first failure, which the next decision writes to the record as a stall. A second
+    /// failure is returned, because the store itself may then be down.
     fn note_setback(&mut self, error: WorkerError) -> Result<()> {
         if self.seen.setback.is_some() {
             return Err(error);
@@ -205,10 +214,12 @@ impl Reconciliation {
         self.seen.setback = Some(setback);
     }
 
-    /// After a conflict. Returns whether the record still exists.
+    /// Reads the record again after a write conflict. Returns whether the record still exists.
     ///
-    /// A step that this worker has taken still counts if the run and its lease are as they were, since no one else can
-    /// then have taken one. If not, and it outlasted its lease, it may have written older values over a later step's.
+    /// If this worker has just taken a step, the result is kept as long as the run and its lease
+    /// are unchanged, because no other worker can then have taken a step. Otherwise the result is
+    /// dropped. If the lease has also expired, the step may have written older values over those of
+    /// a later step, so the work is requested again.
     async fn read_again(&mut self) -> Result<bool> {
         let (worker, seen) = (self.worker.clone(), self.take_observations());
         let (store, clock) = (&*worker.backends.store, &*worker.backends.clock);
@@ -304,7 +315,7 @@ impl Reconciliation {
             Need::Placement(module, lane) => {
                 self.seen.placement = Some(self.placement(&module, lane)?)
             }
-            // The loop itself sees to it.
+            // `Self::run` handles this need.
             Need::CallPermit(..) => {}
         }
         Ok(())
@@ -312,7 +323,7 @@ impl Reconciliation {
 
     async fn read_ancestors(&mut self, paths: Vec<StatePath>) -> Result<()> {
         let (lineage, known) = (&self.worker.lineage, &mut self.seen.ancestors);
-        // The parents come first and alone, since they mostly show that no run can start.
+        // The first read takes only the parents, because they usually show that no run can start.
         let paths = if known.is_empty() {
             paths
         } else {
@@ -469,7 +480,7 @@ fn log_commit(old: &Record, new: &Record, entry: Option<&HistoryEntry>) {
             .as_ref()
             .is_none_or(|last| last.label != step.label) =>
         {
-            info!(run_id = %run.id, step = step.label, "run went on");
+            info!(run_id = %run.id, step = step.label, "run reached a new step");
         }
         _ => debug!(due_at = ?new.due.map(|due| due.at), "record updated"),
     }

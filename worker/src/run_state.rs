@@ -1,4 +1,4 @@
-//! Looks at a record's run, and tells the engine how it is.
+//! Advances a record's run, and tells the engine how the run stands.
 
 use trimtab_effects::outputs;
 use trimtab_engine::{self as engine, Ending, Liveness, Produced, RunState, Setback};
@@ -10,7 +10,8 @@ use crate::process_limiter::ProcessPermit;
 use crate::runners::Progress;
 use crate::worker::Worker;
 
-/// `process_permit` is room for a process, if the caller holds any.
+/// Advances `run` and returns its state. If the run has succeeded, its outputs are saved first.
+/// `process_permit` is needed to start a process; without one, this function asks for one.
 pub(crate) async fn of(
     worker: &Worker,
     record: &Record,
@@ -22,7 +23,7 @@ pub(crate) async fn of(
         Ok(Progress::Ending) => return Ok(RunState::Ending),
         Ok(Progress::Moved(place)) => return Ok(RunState::Moved(place)),
         Ok(Progress::Stepped(stepped)) => return Ok(RunState::Stepped(stepped)),
-        Ok(Progress::Going | Progress::NeedsRoom) => return Ok(RunState::Going),
+        Ok(Progress::Running | Progress::NeedsRoom) => return Ok(RunState::Running),
         Ok(Progress::Ended(Report {
             is_postponed: true,
             result: Err(error),
@@ -57,7 +58,8 @@ pub(crate) async fn of(
         driver.read_report(&mut report, record, EndedRun::Real(run.action));
     }
     let findings = report.findings.map(|findings| *findings);
-    // A process or a Job keeps its result until it can be saved. A step would have to be taken again for that.
+    // A process or a Job keeps its result until the outputs can be saved. A built-in type would
+    // have to repeat its step to produce them again.
     let keeps_result = !matches!(run.place, Place::Worker(_));
     let result = match report.result {
         Ok(outputs) => match outputs::save(&worker.backends, &record.path, run.id, outputs).await {
@@ -105,7 +107,8 @@ pub(crate) async fn of(
     })))
 }
 
-/// For a run that this worker has failed to move on. Only a supervisor can say that a process has not started.
+/// Returns whether a run that this worker failed to advance may be alive. A process always may be,
+/// because only a supervisor can tell that it has not started.
 fn liveness(run: &Run) -> Liveness {
     let is_idle = match &run.place {
         Place::Job(place) => place.uid.is_none() && !place.is_adopted(),
@@ -130,7 +133,8 @@ async fn advance(
         .of_place(&run.place)
         .ok_or_else(|| WorkerError::OutOfSight(run.place.to_string()))?;
     let progress = runner.advance(record, run, process_permit).await?;
-    // The worker that committed the run had room for it, but did not get as far as starting it.
+    // The worker that committed the run had a process permit, but did not get as far as starting
+    // the process. Take a permit here and start it.
     let (Progress::NeedsRoom, Some(snapshot)) = (&progress, &record.snapshot) else {
         return Ok(progress);
     };

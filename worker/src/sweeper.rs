@@ -1,4 +1,5 @@
-//! Sends a wake-up for whatever is due and has had none. Every worker sweeps; none leads.
+//! The sweep: sends a wake-up for each record that is due and has had none. Every worker sweeps,
+//! and there is no leader.
 
 use std::time::Duration;
 
@@ -11,22 +12,26 @@ use trimtab_schemas::{Lane, Record, StatePath, Timestamp};
 
 use crate::worker::Worker;
 
-/// Whoever makes a record due also sends a wake-up. This is how long that one is given.
+/// How long a record must be overdue before a sweep wakes it. Whoever makes a record due also sends
+/// a wake-up, which gets this long to arrive.
 const GRACE: Duration = Duration::from_secs(2);
-/// Between searches for timers that a fast clock has set. One is also made at the start, and when this clock is set back.
+/// The time between searches for timers that were set by a clock running fast. A search is also
+/// made at the start, and when this worker's clock is set back.
 const CLOCK_CHECK_INTERVAL: Duration = Duration::from_secs(3600);
+/// How far into the future that search looks.
 const FARTHEST_STEP: Duration = Duration::from_secs(100 * 365 * 86_400);
 const PATHS_PER_PAGE: usize = 400;
 const PAGES_PER_SWEEP: usize = 10;
 const WRITES_AT_ONCE: usize = 8;
-/// Behind a backlog, what is due has mostly had its wake-up, so sweeps are skipped. Not all, or a dead
-/// supervisor would go unnoticed for as long as the backlog lasts.
+/// The most sweeps in a row that a busy worker skips. Behind a backlog, most due records have had
+/// their wake-up. But if every sweep were skipped, a dead supervisor would go unnoticed for as long
+/// as the backlog lasts.
 const MOST_SKIPPED: u32 = 12;
 
 /// One reading of a lane's timers from the oldest on, which may take several sweeps.
 ///
-/// The timer of a row that cannot be read cannot be put off either, so such rows stay at the head of the
-/// index. A sweep that always began there would never get past enough of them.
+/// The timer of a row that cannot be read cannot be put off either, so such rows stay at the head
+/// of the index. A sweep that always began there would never get past enough of them.
 struct Pass {
     until: Timestamp,
     cursor: Option<DueCursor>,
@@ -38,7 +43,7 @@ pub(crate) async fn sweep_lane(worker: &Worker, lane: Lane, interval: Duration) 
     let (mut skipped, mut unfinished, mut clock_checked_at) = (0, None, None::<Timestamp>);
     let mut latest_time = Timestamp::default();
     loop {
-        // Workers that started together drift apart.
+        // The jitter spreads out the sweeps of workers that started together.
         let jitter = interval / 1000 * (worker.backends.clock.fresh_id().seed() % 200) as u32;
         tokio::time::sleep(interval - jitter).await;
         worker.health.until_up().await;
@@ -110,10 +115,12 @@ async fn sweep(
     Ok(())
 }
 
-/// A clock that ran fast has left timers that no sweep would find until the true time caught up.
+/// Wakes the records that were written by a clock running fast. No sweep would find their timers
+/// until the true time caught up.
 async fn wake_if_from_the_future(backends: &Backends) -> Result<(), BackendError> {
     let (now, store) = (backends.clock.now(), &backends.store);
-    // What is due is the sweep's, and behind a backlog that is most of the index.
+    // Skip the timers that are already due: the sweep handles them, and behind a backlog they are
+    // most of the index.
     let mut cursor = Some(DueCursor::after(now + clock::TOLERANCE));
     while let Some(after) = cursor {
         let page = store
@@ -134,9 +141,12 @@ async fn wake_if_from_the_future(backends: &Backends) -> Result<(), BackendError
             .flatten()
             .filter(|record| clock::is_from_the_future(record, now));
         for record in stranded {
-            if claim(backends, engine::nudge(record, Lane::Foreground, None, now))
-                .await?
-                .is_some()
+            if claim(
+                backends,
+                engine::make_due(record, Lane::Foreground, None, now),
+            )
+            .await?
+            .is_some()
             {
                 queue::wake(
                     &*backends.queue,
@@ -161,8 +171,10 @@ pub(crate) async fn fire_timers(worker: &Worker) {
     }
 }
 
-/// The index may lag, so each record is read. Only the sweeper that puts off its timer sends.
-/// Returns the rows that could not be read.
+/// Wakes those of `paths` that are really due, and returns the rows that could not be read.
+///
+/// The index may lag, so each record is read. Its timer is then put off by compare-and-swap, and
+/// only the worker whose write lands sends the wake-up.
 async fn wake_if_due(
     backends: &Backends,
     paths: &[StatePath],

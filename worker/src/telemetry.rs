@@ -1,4 +1,4 @@
-//! What one worker counts. No label holds a path, so the number of series stays small.
+//! One worker's metrics and readiness. No label holds a path, so the number of series stays small.
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
@@ -8,7 +8,7 @@ use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::Registry;
-use trimtab_schemas::{Cause, Halt, HistoryEntry, HistoryEvent, Lane, Record, Run};
+use trimtab_schemas::{Cause, HistoryEntry, HistoryEvent, Lane, Record, Run, RunHalt};
 
 use crate::{Span, Tracer};
 
@@ -30,7 +30,7 @@ pub struct Telemetry {
     unreadable_due_rows: Family<Labels, Gauge>,
 }
 
-/// From 10 ms to nearly twelve hours.
+/// Returns a histogram whose buckets reach from 10 ms to nearly twelve hours.
 fn seconds() -> Histogram {
     Histogram::new(exponential_buckets(0.01, 4.0, 12))
 }
@@ -86,7 +86,7 @@ impl Default for Telemetry {
             "Rows that are due and that this worker cannot read",
             own.unreadable_due_rows.clone(),
         );
-        // A series that is born at 1 shows no increase.
+        // Create these series at 0, because a series that first appears at 1 shows no increase.
         ["bad_message", "parked"].into_iter().for_each(|cause| {
             drop(
                 own.dead_letters
@@ -113,7 +113,7 @@ impl Telemetry {
         &self.registry
     }
 
-    /// Why the worker can do no work now.
+    /// Returns why the worker can do no work now, or `None` if it is ready.
     pub fn unready(&self) -> Option<&'static str> {
         let parts = [
             (&self.store_is_up, "the store does not answer"),
@@ -132,7 +132,7 @@ impl Telemetry {
             .observe(lag.as_secs_f64());
     }
 
-    /// Returns the count that this one replaces.
+    /// Sets the gauge for `lane`, and returns its previous value.
     pub(crate) fn set_unreadable_due_rows(&self, lane: Lane, count: usize) -> usize {
         let labels = vec![("lane", lane.as_str().to_owned())];
         self.unreadable_due_rows
@@ -165,7 +165,7 @@ impl Telemetry {
             .concat()
         };
         if let (None, Some(run)) = (&old.run, &new.run) {
-            // A first burst of failures must show as an increase too.
+            // Create the `failed` series at 0, so that the first failures show as an increase.
             drop(self.runs.get_or_create(&of_run(run, "failed")));
             if matches!(run.cause, Cause::Created | Cause::Changed | Cause::Deleted) {
                 self.change_to_start
@@ -186,7 +186,7 @@ impl Telemetry {
             self.run_time
                 .get_or_create(&of_type())
                 .observe(at.since(run.started_at).as_secs_f64());
-            let mut labels = of_run(run, Halt::result(*halt, error.is_some()));
+            let mut labels = of_run(run, RunHalt::result(*halt, error.is_some()));
             self.runs.get_or_create(&labels).inc();
             if let Some(tracer) = &self.tracer {
                 labels.extend([

@@ -1,4 +1,5 @@
-//! Fires short backoffs on time. What is not kept here, the next sweep finds.
+//! In-memory timers that fire short backoffs on time. A timer that is not kept here is found by the
+//! next sweep.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -8,7 +9,8 @@ use tokio::sync::Notify;
 use trimtab_backends::Clock;
 use trimtab_schemas::{StatePath, Timestamp};
 
-/// Beyond this, a sweep's few seconds of lateness do not matter.
+/// The longest wait that gets a timer here. For longer waits, a sweep's few seconds of lateness do
+/// not matter.
 const HORIZON: Duration = Duration::from_secs(120);
 const MOST_TIMERS: usize = 10_000;
 

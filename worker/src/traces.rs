@@ -1,5 +1,5 @@
-//! OpenTelemetry spans. A run may outlive its worker, so a span is reported whole by whoever sees it end, and
-//! its parent travels in the record as well as in the message.
+//! OpenTelemetry spans. A run may outlive its worker, so the worker that sees the run end reports
+//! the whole span. The parent span is kept in the record as well as in the message.
 
 use std::time::{Duration, SystemTime};
 
@@ -24,12 +24,12 @@ pub struct Span {
     pub error: Option<String>,
 }
 
-/// Spans that the collector does not take in time are dropped.
+/// Exports spans in batches. Spans that the collector does not take in time are dropped.
 #[derive(Debug)]
 pub struct Tracer(BatchSpanProcessor);
 
 impl Tracer {
-    /// `None` unless an endpoint is set.
+    /// Builds a tracer from the `OTEL_*` variables. Returns `None` if no endpoint is set.
     pub fn from_environment() -> Result<Option<Self>, Invalid> {
         if ENDPOINTS
             .iter()
@@ -79,7 +79,7 @@ impl Tracer {
         });
     }
 
-    /// Sends what is left. Nothing is reported afterwards.
+    /// Exports the spans that are still buffered. Nothing is reported afterwards.
     pub fn close(&self) {
         if let Err(error) = self.0.shutdown_with_timeout(LAST_EXPORT_WAIT) {
             tracing::warn!("some spans were not exported: {error}");

@@ -1,4 +1,5 @@
-//! Reconciles resources that this worker learns of without a message: a run has ended, or a place in a line has come.
+//! Reconciles the resources that this worker learns of without a message: a run has ended, or a
+//! path that waited in line has got its permit.
 
 use std::sync::Arc;
 
@@ -22,6 +23,7 @@ pub(crate) async fn record_endings(
     }
 }
 
+/// Reconciles each path in `lane` that waits for a process permit, as one becomes free.
 pub(crate) async fn serve_lines(worker: &Arc<Worker>, lane: Lane) {
     let serve = |kind| async move {
         while let Some((path, process_permit)) = worker.limiter.next(kind, lane).await {
@@ -31,13 +33,15 @@ pub(crate) async fn serve_lines(worker: &Arc<Worker>, lane: Lane) {
     join_all(ProcessKind::ALL.map(serve)).await;
 }
 
+/// Reconciles each path that waits for a call permit, as one becomes free.
 pub(crate) async fn serve_call_lines(worker: &Arc<Worker>) {
     loop {
         worker.health.until_up().await;
         let (permit, own) = (worker.call_lines.next().await, worker.clone());
         let span = error_span!("wake", path = permit.path.as_str());
         let wake = async move {
-            // A delivery that read the record before this permit was given must be done with it first.
+            // Wait for any task that read the record before this permit was granted to finish with
+            // it.
             drop(PathHold::take(&own, &permit.path).await);
             match own.backends.store.get(&permit.path).await {
                 Ok(Some(Ok(record))) => reconcile_with_permit(&own, record, permit).await,
@@ -52,7 +56,8 @@ pub(crate) async fn serve_call_lines(worker: &Arc<Worker>) {
     }
 }
 
-/// The record is due or will be, so after a failure a sweep takes over.
+/// Reconciles `path` in a new task. A failure is only logged: the record is due or will be, so a
+/// sweep takes over.
 async fn wake_here(
     worker: &Arc<Worker>,
     lane: Lane,
@@ -82,7 +87,8 @@ pub(crate) async fn wake(
 ) -> Result<()> {
     let hold = PathHold::take(worker, path).await;
     match worker.backends.store.get(path).await? {
-        // The watch also sees the Jobs of rows that have not been adopted.
+        // The Job watch also reports the Jobs of qontract-reconcile's rows that are not yet
+        // adopted.
         Some(Err(row)) if row.cause == RecordError::Foreign => Ok(()),
         Some(row) => reconcile(worker, hold, row?, process_permit).await,
         None => Ok(()),

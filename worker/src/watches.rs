@@ -1,7 +1,7 @@
 //! Requests a run when something that a built-in type watches has changed.
 //!
-//! Every worker watches every such resource, so none is missed when a worker dies. They ask under one id,
-//! which counts once.
+//! Every worker watches every such resource, so none is missed when a worker dies. All workers
+//! request the run under the same id, so it counts once.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -17,7 +17,8 @@ use trimtab_sdk::Failed;
 
 use crate::worker::Worker;
 
-/// The worker that first runs a resource watches it at once, and the others within this.
+/// How often the list of watched resources is read. The worker that first runs a resource watches
+/// it at once, and the others within this time.
 const LIST_INTERVAL: Duration = Duration::from_secs(60);
 const PAUSE: RetryPolicy = RetryPolicy::from_millis(200, 60_000, u32::MAX);
 
@@ -44,7 +45,8 @@ pub(crate) async fn keep_watching(worker: &Arc<Worker>) {
             .await
             .is_ok()
         {
-            // Their declarations may have changed, and many may come at once.
+            // Restart the watches of resources that began a run, because their declarations may
+            // have changed. Pause first, because many may come at once.
             tokio::time::sleep(PAUSE.initial.duration()).await;
             stale
                 .take()
@@ -82,13 +84,18 @@ async fn look(worker: &Worker, path: &StatePath, answered: &mut String) -> Resul
         watched::remove_if_unused(store, path).await?;
         return Ok(Looked::Gone);
     };
-    // A run that is coming will see for itself.
+    // Do not watch while a run is due or going: that run will see any change itself.
     let is_due = record.covered.generation != record.desired.generation
         || record.covered.requests != record.requests.count;
     if is_due || record.run.is_some() || record.desired.orphaned || record.desired.declared.delete {
         return Ok(Looked::Idle);
     }
-    if let Some(news) = worker.runners.handlers.news(&record, answered).await? {
+    if let Some(news) = worker
+        .runners
+        .handlers
+        .poll_for_change(&record, answered)
+        .await?
+    {
         let request = |record: &Record| {
             engine::request(
                 record,

@@ -24,13 +24,14 @@ use crate::telemetry::Telemetry;
 use crate::timers::Timers;
 
 pub struct WorkerSettings {
-    /// Deliveries handled at once. The background lane gets a quarter as many besides.
+    /// How many foreground messages are handled at once. The background lane gets a quarter as many
+    /// in addition.
     pub concurrency: usize,
     pub process_limits: ProcessLimits,
     pub sweep_interval: Duration,
-    /// `None` refuses process modules.
+    /// With `None`, the worker refuses modules that run as processes.
     pub processes: Option<ProcessSettings>,
-    /// `None` refuses `image:` modules.
+    /// With `None`, the worker refuses `image:` modules.
     pub jobs: Option<JobsSettings>,
     /// How long a Pod may take to be scheduled, pull its image and start.
     pub job_start_timeout: Duration,
@@ -55,11 +56,12 @@ pub(crate) struct Worker {
     pub(crate) tasks: TaskTracker,
     foreground: Arc<Semaphore>,
     background: Arc<Semaphore>,
-    /// By lane, for work that this worker learns of without a message. The background has few, so that little of it is
-    /// ever in a change's way.
+    /// Limits the tasks for work that this worker learns of without a message, indexed by lane. The
+    /// background lane has few permits, so that its work seldom delays a change.
     pub(crate) local: [Arc<Semaphore>; 2],
 }
 
+/// Returns how many messages of `lane` a worker handles at once.
 pub(crate) fn capacity(concurrency: usize, lane: Lane) -> usize {
     match lane {
         Lane::Foreground => concurrency,
@@ -68,7 +70,7 @@ pub(crate) fn capacity(concurrency: usize, lane: Lane) -> usize {
 }
 
 impl Worker {
-    /// `ended` takes the paths whose process runs have ended, by lane.
+    /// Builds a worker. `ended` receives the path of each process run that ends, indexed by lane.
     pub(crate) fn new(
         backends: Backends,
         settings: WorkerSettings,

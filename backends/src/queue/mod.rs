@@ -25,16 +25,18 @@ const MOST_DEAD_LETTERS: usize = 10_000;
 const CAUSE_ATTRIBUTE: &str = "trimtab-cause";
 const ID_ATTRIBUTE: &str = "trimtab-id";
 
+/// One message, as the queue hands it to a consumer.
 pub struct Delivery {
     pub body: Vec<u8>,
-    /// The same for every delivery of one message, where the broker has such an id.
+    /// The broker's id for the message, if it has one. It is the same in every delivery of the
+    /// message.
     pub broker_id: Option<String>,
-    /// 1 the first time.
+    /// How many times the message has been delivered, starting at 1.
     pub attempt: u32,
     pub receipt: Box<dyn Receipt>,
 }
 
-/// A delivery that is neither acked nor handed back comes again.
+/// Settles one delivery. A message that is neither acked nor handed back is delivered again.
 #[async_trait]
 pub trait Receipt: Send + Sync {
     async fn ack(&self) -> Result<()>;
@@ -48,20 +50,23 @@ pub trait Receipt: Send + Sync {
 
 #[async_trait]
 pub trait Consumer: Send {
-    /// Up to `max` deliveries, or none after about `wait`. After an error it may be called again.
+    /// Returns up to `max` deliveries, or none after about `wait`. It may be called again after an
+    /// error.
     async fn receive(&mut self, max: usize, wait: Duration) -> Result<Vec<Delivery>>;
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct DeadLetter {
-    /// Sending is at least once, so several copies may share an id.
+    /// Identifies the letter. A letter may be sent more than once, so several copies may share an
+    /// id.
     pub id: String,
     pub cause: String,
     pub body: Vec<u8>,
 }
 
 impl DeadLetter {
-    /// For a letter that arrived without our attributes: the broker moved it, or they did not fit.
+    /// Builds a letter, and infers a missing `cause` from the body. A letter lacks trimtab's
+    /// attributes if the broker dead-lettered it, or if they did not fit.
     fn new(id: String, cause: Option<String>, body: Vec<u8>) -> Self {
         let cause = cause.unwrap_or_else(|| match Message::parse(&body) {
             Ok(_) => "it could not be handled within the queue's delivery limit".to_owned(),
@@ -77,18 +82,18 @@ impl DeadLetter {
     }
 }
 
-/// Dead letters taken out for a look. Those not removed go back on `release`, or by themselves if
-/// the process dies.
+/// A listing of dead letters, which may hide them from other readers while it lasts. Letters that
+/// are not removed go back on `release`, or by themselves if the process dies.
 #[async_trait]
 pub trait DeadLetters: Send {
     fn letters(&self) -> &[DeadLetter];
 
-    /// False if there may be more than these.
+    /// Whether the listing is complete. False if the queue may hold more letters.
     fn is_whole(&self) -> bool {
         self.letters().len() < MOST_DEAD_LETTERS
     }
 
-    /// Removes for good the letters at these places in [`letters`](Self::letters).
+    /// Permanently removes the letters at these indexes of [`letters`](Self::letters).
     async fn remove(&mut self, places: &[usize]) -> Result<()>;
 
     async fn release(self: Box<Self>) -> Result<()>;
@@ -98,24 +103,25 @@ pub trait DeadLetters: Send {
 pub trait Queue: Send + Sync {
     fn name(&self) -> &str;
 
-    /// Creates what is missing, and names all that the queue consists of.
+    /// Creates the queues that are missing, and returns the names of all of them, for display.
     async fn init(&self) -> Result<Vec<String>>;
 
-    /// Succeeds only once the broker has every body. After an error, some may have been sent.
+    /// Sends a message for each body, and succeeds only once the broker has them all. After an
+    /// error, some may have been sent.
     async fn send(&self, lane: Lane, bodies: Vec<Vec<u8>>) -> Result<()>;
 
-    /// `capacity` is how many deliveries the caller handles at once.
+    /// Returns a consumer of `lane`. `capacity` is how many deliveries the caller handles at once.
     fn consumer(&self, lane: Lane, capacity: usize) -> Box<dyn Consumer>;
 
     async fn dead_letter(&self, letter: DeadLetter) -> Result<()>;
 
-    /// Up to 10,000.
+    /// Lists up to 10,000 dead letters.
     async fn dead_letters(&self) -> Result<Box<dyn DeadLetters>>;
 
-    /// The broker's own figure, which takes no letter out. It may lag.
+    /// Returns the broker's own count of dead letters, without taking any out. The count may lag.
     async fn dead_letter_count(&self) -> Result<u32>;
 
-    /// Says goodbye to the broker, after what has been acked has reached it.
+    /// Closes the connection, after the acks that were sent have reached the broker.
     async fn close(&self) {}
 }
 
@@ -150,7 +156,7 @@ pub async fn wake_in_trace<'a>(
     }
 }
 
-/// The queues behind one name.
+/// One of the three queues that a queue's address stands for: a lane, or the dead-letter queue.
 #[derive(Clone, Copy, Debug)]
 enum Role {
     Lane(Lane),

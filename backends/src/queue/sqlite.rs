@@ -17,7 +17,8 @@ use super::{
 use crate::sqlite::{Database, begin};
 use crate::{Clock, IfMissing, Result, SystemClock};
 
-/// Sends from this process are noticed at once; those from others, this often.
+/// How often a consumer looks for messages from other processes. Messages from this process are
+/// noticed at once.
 const POLL: Duration = Duration::from_millis(50);
 
 #[derive(Clone)]
@@ -225,7 +226,7 @@ impl Receipt for SqliteReceipt {
     }
 
     async fn retry(&self, delay: Duration) -> Result<()> {
-        // The count keeps a late caller from disturbing a later delivery.
+        // Matching the delivery count keeps a late caller from disturbing a later delivery.
         let values = (
             self.id,
             self.deliveries,

@@ -1,8 +1,9 @@
-//! The random key under which digests of secret values are stored, so that a reader of the store cannot test
-//! guesses against them.
+//! The random key under which digests of secret values are stored, so that a reader of the store
+//! cannot test guesses against them.
 //!
-//! Not every secret store can compare and swap. So each key has an entry of its own, which is never replaced, and an
-//! item in the store names the current key. Of two processes that make a first key at once, one wins that item.
+//! Not every secret store can compare and swap. So each key has an entry of its own, which is never
+//! replaced, and an item in the store names the current key. If two processes create a first key at
+//! once, only one can write that item, and the other then uses the winner's key.
 
 use hmac::{Hmac, Mac};
 use secrecy::{ExposeSecret, SecretString};
@@ -33,7 +34,7 @@ fn current_item() -> ItemKey {
 }
 
 impl DigestKey {
-    /// Names the key, and is no secret.
+    /// Returns the key's id, which is not secret.
     pub fn id(&self) -> Id {
         self.id
     }
@@ -49,7 +50,8 @@ impl DigestKey {
         SecretEntry::latest(format!("{KEYS_FOLDER}/{id}"))
     }
 
-    /// The key `id`, if a read that asked for its [`entry`](Self::entry) found it.
+    /// Returns the key `id` from `entries`, the result of a read that asked for its
+    /// [`entry`](Self::entry). Returns `None` if the read did not find it.
     pub fn among(entries: &Entries, id: Id) -> Option<Self> {
         let secret = entries
             .get(&Self::entry(id).field(FIELD))?
@@ -61,7 +63,7 @@ impl DigestKey {
         })
     }
 
-    /// The current key, or `None` if none was made or it is lost. It writes nothing.
+    /// Returns the current key, or `None` if none was created or it is lost. Writes nothing.
     pub async fn current(store: &dyn Store, secrets: &dyn Secrets) -> Result<Option<Self>> {
         match store.get_item(&current_item()).await? {
             Some(item) => Self::read(secrets, item.version).await,
@@ -69,7 +71,7 @@ impl DigestKey {
         }
     }
 
-    /// The current key, which is made first if there is none or it is lost.
+    /// Returns the current key, and creates one first if there is none or it is lost.
     pub async fn obtain(
         store: &dyn Store,
         secrets: &dyn Secrets,
@@ -104,7 +106,8 @@ impl DigestKey {
         }
     }
 
-    /// A key that this login may not read is an error, and must not be taken for a lost one.
+    /// Reads the key `id`, or returns `None` if it is lost. A key that this login may not read is
+    /// an error, so that it is not taken for a lost one.
     async fn read(secrets: &dyn Secrets, id: Id) -> Result<Option<Self>> {
         let entry = Self::entry(id);
         let entries = secrets.read([entry.clone()].into()).await?;
@@ -120,7 +123,7 @@ impl DigestKey {
     }
 
     async fn create(secrets: &dyn Secrets, id: Id) -> Result<Self> {
-        // Each has 122 bits from the operating system's generator.
+        // Each UUID has 122 random bits from the operating system's generator.
         let secret = format!("{}{}", Uuid::new_v4().simple(), Uuid::new_v4().simple());
         secrets
             .write(
@@ -128,7 +131,8 @@ impl DigestKey {
                 Fields::from_iter([(FIELD.to_owned(), secret.as_str().into())]),
             )
             .await?;
-        // A login that may write keys but not read them would store digests that it can never check.
+        // Read the key back: a login that may write keys but not read them would store digests that
+        // it can never check.
         Self::read(secrets, id).await?;
         Ok(Self {
             id,

@@ -1,7 +1,8 @@
 //! A JSON file of path → field → value, which several processes on one host may share.
 //!
-//! Each write replaces the whole file. So once it is large, what trimtab writes goes beside it, a file for each entry.
-//! An entry in the main file wins over one beside it.
+//! Each write replaces the whole file. So once this main file is large, trimtab writes each entry
+//! to a file of its own, in the folder `FILE.d` beside it. If an entry is in both places, the main
+//! file wins.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
@@ -22,7 +23,8 @@ const LOCK_TRIES: u32 = 2000;
 const LOCK_PAUSE: Duration = Duration::from_millis(5);
 /// trimtab adds to the main file only while it is smaller than this.
 const SMALL_BYTES: u64 = 128 * 1024;
-/// A file that was changed this lately may be changed again without getting another time.
+/// The precision of file times. A file that changed more recently than this may change again and
+/// keep the same time, so it is not cached.
 const CLOCK_GRAIN: Duration = Duration::from_millis(50);
 
 type Content = BTreeMap<String, Fields>;
@@ -96,7 +98,8 @@ impl Secrets for FileSecrets {
 }
 
 impl Shared {
-    /// Where a link leads, so that writing does not replace the link.
+    /// Returns the main file's path with symbolic links resolved, so that a write does not replace
+    /// a link.
     fn main_file(&self) -> PathBuf {
         self.file
             .canonicalize()
@@ -124,7 +127,8 @@ impl Shared {
         Ok(content)
     }
 
-    /// An entry is written beside the main file before it leaves that, so this order of reading never misses one.
+    /// Reads the main file first, and an entry's own file second. A writer creates an entry's own
+    /// file before removing the entry from the main file, so this order never misses an entry.
     fn read(&self, wanted: BTreeSet<SecretEntry>) -> io::Result<BTreeMap<SecretEntry, Fields>> {
         let (content, mut found) = (self.content()?, BTreeMap::new());
         for entry in wanted {
@@ -143,7 +147,7 @@ impl Shared {
         files::write_durably(&file, json!({path: fields}).to_string().as_bytes())
     }
 
-    /// No `fields` removes the entry.
+    /// Writes the entry at `path`, or removes it if `fields` is `None`.
     fn change(&self, path: &str, fields: Option<Fields>) -> io::Result<()> {
         let (file, beside) = (self.main_file(), self.file_of(path));
         let _lock = lock(&file)?;
@@ -163,7 +167,8 @@ impl Shared {
         let mut content = Content::clone(&content);
         content.remove(path);
         content.extend(for_main_file.map(|fields| (path.to_owned(), fields)));
-        // An earlier version has let it grow. Taking trimtab's entries out one by one would rewrite it each time.
+        // An earlier version of trimtab let the main file grow this large. Move all of trimtab's
+        // entries out now, because moving them one by one would rewrite the file each time.
         if file
             .metadata()
             .is_ok_and(|found| found.len() > 16 * SMALL_BYTES)
@@ -176,7 +181,8 @@ impl Shared {
     }
 }
 
-/// Checks the shape by hand, because serde's type errors quote the offending value.
+/// Parses a file of secrets. The shape is checked by hand, because serde's type errors quote the
+/// offending value.
 fn load(file: &Path) -> io::Result<Content> {
     let bytes = files::read_if_present(file)?.unwrap_or_default();
     let text = bytes
@@ -200,7 +206,8 @@ fn load(file: &Path) -> io::Result<Content> {
     entries.into_iter().map(fields_of).collect()
 }
 
-/// The file itself is replaced by each write, so the lock needs one of its own.
+/// Locks `file` against other writers. The lock is on a separate file, because each write replaces
+/// `file` itself.
 fn lock(file: &Path) -> io::Result<std::fs::File> {
     files::create_private_dir(files::parent_of(file))?;
     let lock = files::open_private(&file.with_added_extension("lock"))?;

@@ -18,12 +18,14 @@ use crate::Result;
 
 pub type Fields = Map<String, Value>;
 
-/// What a read found. It has no `Debug`, so that it cannot be logged by accident.
+/// The entries that a read found. This type has no `Debug`, so that it cannot be logged by
+/// accident.
 #[derive(Default)]
 pub struct Entries {
     store: String,
     found: BTreeMap<SecretEntry, Fields>,
-    /// One entry that a policy forbids must not stop what reads only others.
+    /// The entries that a policy forbade reading. They do not fail the whole read, so that work
+    /// which needs only the other entries can go on.
     forbidden: BTreeSet<SecretEntry>,
 }
 
@@ -50,7 +52,7 @@ impl Entries {
         self.fields(&secret.entry())?.get(&secret.field)
     }
 
-    /// Whether the store's policy kept the entry from being read, so that it may exist all the same.
+    /// Whether the secret store's policy forbade reading the entry. Such an entry may still exist.
     pub fn is_forbidden(&self, entry: &SecretEntry) -> bool {
         self.forbidden.contains(entry)
     }
@@ -75,16 +77,17 @@ impl Entries {
 pub trait Secrets: Send + Sync {
     fn name(&self) -> &str;
 
-    /// A store without versions gives the latest, whichever is asked for.
+    /// Reads `entries`. A secret store without versions returns the latest, whichever version is
+    /// asked for.
     async fn read(&self, entries: BTreeSet<SecretEntry>) -> Result<Entries>;
 
     /// Replaces the whole entry.
     async fn write(&self, path: &str, fields: Fields) -> Result<()>;
 
-    /// Removing an entry that is not there succeeds.
+    /// Removes the entry. Succeeds if it does not exist.
     async fn remove(&self, path: &str) -> Result<()>;
 
-    /// Keeps the login valid for as long as it is polled.
+    /// Keeps the login valid for as long as the returned future is polled.
     async fn keep_alive(&self) {}
 
     async fn read_latest(&self, path: &str) -> Result<Option<Fields>> {

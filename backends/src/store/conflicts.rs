@@ -1,4 +1,4 @@
-//! Paces and bounds the tries of a compare-and-swap.
+//! Backoff and a limit for the retries of a compare-and-swap.
 
 use trimtab_schemas::RetryPolicy;
 
@@ -33,7 +33,7 @@ impl<'a> Conflicts<'a> {
             return Err(BackendError::new(
                 self.store.name(),
                 action,
-                CallError::passing("other writers kept getting in first"),
+                CallError::passing("it kept conflicting with other writers"),
             ));
         };
         tokio::time::sleep(pause).await;

@@ -11,7 +11,8 @@ use super::conflicts::CONFLICT_RETRY;
 use super::{Expect, Item, ItemKey, Order, Store, Write, WriteOutcome};
 use crate::{BackendError, CallError, Result, Retries};
 
-/// Cut before compressing, so that two writers' chunks agree whatever their compressors do.
+/// The size of a chunk before compression. Cutting first makes two writers' chunks agree, whatever
+/// their compressors do.
 const CHUNK_BYTES: usize = 256 * 1024;
 const MOST_CHUNKS: usize = 1024;
 
@@ -19,7 +20,8 @@ fn partition(content: &Content) -> String {
     format!("content#{}", content.digest())
 }
 
-/// Makes `text` readable through the result. It is safe to repeat.
+/// Stores `text`, unless it is small enough to be inline, and returns the [`Content`] with which to
+/// [`load`] it. It is safe to repeat.
 pub async fn save(store: &dyn Store, text: &str) -> Result<Content> {
     let content = Content::of(text);
     if content.inline().is_some() {
@@ -45,7 +47,7 @@ pub async fn save(store: &dyn Store, text: &str) -> Result<Content> {
         let mut retries = Retries::new(CONFLICT_RETRY);
         while store.commit(vec![write.clone()]).await? == WriteOutcome::Conflict {
             if !retries.wait().await {
-                return Err(failed("other writers kept getting in first".to_owned()));
+                return Err(failed("it kept conflicting with other writers".to_owned()));
             }
         }
     }

@@ -1,4 +1,5 @@
-//! Who depends on whom, listed by parent. Each row belongs to the dependant.
+//! The edges of the dependency graph, listed by parent. The dependant adds and removes its own
+//! rows.
 
 use trimtab_schemas::StatePath;
 

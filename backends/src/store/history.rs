@@ -8,9 +8,10 @@ use super::{Expect, Item, ItemKey, Order, Store, Write, WriteOutcome};
 use crate::{BackendError, CallError, Result};
 
 const RETENTION: Duration = Duration::from_secs(90 * 86_400);
-/// A log is up to 64 KiB, and a transaction up to 4 MB.
+/// How many items one transaction copies. A log is up to 64 KiB, and a transaction up to 4 MB.
 const ITEMS_PER_COPY: usize = 25;
-/// The partition that lists the paths whose records were removed. Histories alone cannot be listed.
+/// The partition that lists the paths whose records were removed. Each history is a partition of
+/// its own, and partitions cannot be listed.
 const REMOVED: &str = "removed";
 const REMOVED_PAGE: usize = 1000;
 
@@ -25,7 +26,8 @@ fn partition(kind: &str, path: &StatePath) -> String {
     format!("{kind}#{path}")
 }
 
-/// The log is an item of its own, so that listing the history does not pay for it.
+/// Returns the writes that add `entry` to the history of `path`. The log is an item of its own, so
+/// that listing the history does not read it.
 pub fn add(path: &StatePath, entry: &HistoryEntry, log: &str) -> Vec<Write> {
     let put = |kind, body| {
         let item = Item {
@@ -52,7 +54,7 @@ pub fn add(path: &StatePath, entry: &HistoryEntry, log: &str) -> Vec<Write> {
     writes
 }
 
-/// Gives `to` the entries and logs that `from` has. It is safe to repeat.
+/// Copies the history and logs of `from` to `to`. It is safe to repeat.
 pub async fn copy(store: &dyn Store, from: &StatePath, to: &StatePath) -> Result<()> {
     for kind in ["history", "log"] {
         let mut after = None;
@@ -80,7 +82,7 @@ pub async fn copy(store: &dyn Store, from: &StatePath, to: &StatePath) -> Result
                 return Err(BackendError::new(
                     store.name(),
                     action,
-                    CallError::passing("another writer got in first"),
+                    CallError::passing("it conflicted with another writer"),
                 ));
             }
             if after.is_none() {
@@ -91,7 +93,7 @@ pub async fn copy(store: &dyn Store, from: &StatePath, to: &StatePath) -> Result
     Ok(())
 }
 
-/// Remembers that `path` had a record, for as long as its history is kept.
+/// Returns the write that notes that `path` had a record. The note is kept as long as the history.
 pub fn note_removal(path: &StatePath, at: Timestamp) -> Write {
     let key = ItemKey {
         partition: REMOVED.to_owned(),
@@ -130,7 +132,7 @@ pub async fn remembers_any(store: &dyn Store, glob: &Glob) -> Result<bool> {
     }
 }
 
-/// Newest first.
+/// Returns up to `limit` entries of the history of `path`, newest first.
 pub async fn list(store: &dyn Store, path: &StatePath, limit: usize) -> Result<Vec<HistoryEntry>> {
     let items = store
         .list_items(&partition("history", path), None, Order::Descending, limit)

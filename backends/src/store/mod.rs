@@ -30,7 +30,8 @@ use crate::{BackendError, CallError, Result};
 /// DynamoDB's limit on one transaction, which every store keeps to.
 pub const WRITES_PER_COMMIT: usize = 100;
 
-/// A row of the state table. One bad row must not hide the others, so it is a value and not an error.
+/// A row of the state table. An unreadable row is a value and not a failed call, so that it does
+/// not hide the other rows.
 pub type Row = std::result::Result<Record, UnreadableRow>;
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -42,7 +43,7 @@ pub struct UnreadableRow {
 
 #[derive(Debug)]
 pub struct Page {
-    /// May be empty although more follow.
+    /// The page's rows. There may be none although more pages follow.
     pub rows: Vec<Row>,
     pub next: Option<String>,
 }
@@ -55,12 +56,13 @@ pub struct DuePage {
     pub next: Option<DueCursor>,
 }
 
-/// For each shard of the index that has more to give: the time and key of the last entry that it gave.
+/// A position in the index of timers. For each shard that has more entries, it holds the time and
+/// key of the last entry that was read.
 #[derive(Clone, Debug, Default)]
 pub struct DueCursor(pub BTreeMap<u64, (Timestamp, String)>);
 
 impl DueCursor {
-    /// Passes over all the timers before `time`.
+    /// Returns a cursor that skips all the timers before `time`.
     pub fn after(time: Timestamp) -> Self {
         Self(
             (0..dynamodb::DUE_SHARDS)
@@ -97,7 +99,7 @@ impl Item {
         }
     }
 
-    /// The write that replaces the version that was read, or creates the item.
+    /// Returns the write that replaces the version `read`, or creates the item if `read` is `None`.
     fn replacing(
         key: ItemKey,
         value: &impl serde::Serialize,
@@ -136,7 +138,8 @@ pub enum Expect {
 
 #[derive(Clone, Debug)]
 pub enum Write {
-    /// `None` expects no row at all, not even another program's.
+    /// Writes the record if the stored one has this write id. `None` expects no row at all, not
+    /// even qontract-reconcile's.
     PutRecord(Box<Record>, Option<Id>),
     DeleteRecord(StatePath, Id),
     PutItem(Item, Expect),
@@ -148,8 +151,8 @@ pub enum Write {
 #[must_use]
 pub enum WriteOutcome {
     Written,
-    /// Read again and decide again. The write that got in the way may be this very one, retried by
-    /// the SDK after a lost reply.
+    /// A condition failed, or another write overlapped: read again and decide again. The other
+    /// write may be this very one, which the SDK retried after a lost reply.
     Conflict,
 }
 
@@ -159,32 +162,36 @@ pub enum Order {
     Descending,
 }
 
-/// Every read is consistent except [`due`](Store::due).
+/// The database of records and items. Every read is strongly consistent, except
+/// [`due`](Store::due).
 #[async_trait]
 pub trait Store: Send + Sync {
     fn name(&self) -> &str;
 
-    /// How many rows a caller takes at a time, where it would take `usual`. Small pages show faults at their edges.
+    /// Returns the page size for a caller that would use `usual`. The simulation returns small
+    /// sizes, to find bugs at the edges of pages.
     fn page_size(&self, usual: usize) -> usize {
         usual
     }
 
-    /// Creates what is missing, and names all that the store consists of.
+    /// Creates the tables that are missing, and returns the names of all the store's parts, for
+    /// display.
     async fn init(&self) -> Result<Vec<String>>;
 
     async fn get(&self, path: &StatePath) -> Result<Option<Row>>;
 
-    /// The rows that exist, in any order.
+    /// Returns the rows that exist for `paths`, in any order.
     async fn get_many(&self, paths: &[StatePath]) -> Result<Vec<Row>>;
 
     async fn scan(&self, after: Option<String>) -> Result<Page>;
 
-    /// `None` for a store that qontract-reconcile cannot use.
+    /// Returns access to qontract-reconcile's rows, or `None` for a store that it cannot use.
     fn shared(&self) -> Option<&dyn SharedTable> {
         None
     }
 
-    /// About `limit` of the paths due by `until`, oldest first. It may lag, so it can only justify a wake-up.
+    /// Returns about `limit` of the paths that are due by `until`, oldest first. The index may lag,
+    /// so a result justifies only a wake-up.
     async fn due(
         &self,
         lane: Lane,
@@ -193,12 +200,13 @@ pub trait Store: Send + Sync {
         limit: usize,
     ) -> Result<DuePage>;
 
-    /// All or nothing: up to [`WRITES_PER_COMMIT`] writes, each to another row.
+    /// Commits up to [`WRITES_PER_COMMIT`] writes atomically. No two may be to the same row.
     async fn commit(&self, writes: Vec<Write>) -> Result<WriteOutcome>;
 
     async fn get_item(&self, key: &ItemKey) -> Result<Option<Item>>;
 
-    /// A partition's items by sort key, beyond `after`. Fewer than `limit` means that no more exist.
+    /// Returns a partition's items in the order of their sort keys, starting beyond `after`. Fewer
+    /// than `limit` means that no more exist.
     async fn list_items(
         &self,
         partition: &str,

@@ -1,4 +1,4 @@
-//! All pauses are one item, so that a run's start costs one read.
+//! The stored pauses. They are all in one item, so that checking them before a run costs one read.
 
 use trimtab_schemas::{Id, Pauses};
 
@@ -12,7 +12,7 @@ fn key() -> ItemKey {
     }
 }
 
-/// With the version for [`replace`].
+/// Returns the pauses, and the version to pass to [`replace`].
 pub async fn get(store: &dyn Store) -> Result<(Pauses, Option<Id>)> {
     let item = store.get_item(&key()).await?;
     item.map_or(Ok(Default::default()), |item| {

@@ -19,7 +19,8 @@ fn in_line(name: &str, sort: String) -> ItemKey {
     }
 }
 
-/// With as much of its line as it has free slots. `size` replaces the stored one.
+/// Reads a pool, with as many waiters from the head of its line as it has free slots. `size`, if
+/// given, replaces the stored size.
 pub async fn get(store: &dyn Store, name: &str, size: Option<usize>) -> Result<Pool> {
     let item = store.get_item(&key(name)).await?;
     let stored: Pool = item

@@ -7,13 +7,15 @@ use trimtab_schemas::{Record, RecordError, StatePath};
 use super::{Conflicts, Row, Store, UnreadableRow, Write, WriteOutcome};
 use crate::{BackendError, CallError, Clock, Result};
 
-/// Stamps `record` with a fresh write id, and gives the write that replaces the version it came from.
+/// Stamps `record` with a fresh write id, and gives the write that replaces the version it came
+/// from.
 pub fn replace(record: &mut Record, clock: &dyn Clock) -> Write {
     let read = std::mem::replace(&mut record.write_id, clock.fresh_id());
     Write::PutRecord(Box::new(record.clone()), Some(read))
 }
 
-/// Applies `change` until it is written, declines, or the record is gone. Gives the record as it then is.
+/// Writes `change(record)`, and after each conflict reads the record and tries again. If `change`
+/// returns `None`, nothing is written. Returns the record as it then is, or `None` if it is gone.
 pub async fn update(
     store: &dyn Store,
     clock: &dyn Clock,
@@ -37,7 +39,7 @@ pub async fn update(
     }
 }
 
-/// A record, with an unreadable row as an error.
+/// Reads a record. Unlike [`Store::get`], it treats an unreadable row as an error.
 pub async fn get(store: &dyn Store, path: &StatePath) -> Result<Option<Record>> {
     let row = store.get(path).await?;
     row.transpose().map_err(|row| {
@@ -49,8 +51,9 @@ pub async fn get(store: &dyn Store, path: &StatePath) -> Result<Option<Record>> 
     })
 }
 
-/// Rows that no version could read are left out. One of a newer format is an error: taking it for absent
-/// would drop work that an upgraded worker can do.
+/// Reads the records of `paths`, and leaves out rows that no version of trimtab could read. A row
+/// of a newer format is an error: taking it for absent would drop work that an upgraded worker can
+/// do.
 pub async fn get_known_formats(store: &dyn Store, paths: &[StatePath]) -> Result<Vec<Record>> {
     let mut table = Table::default();
     table.extend(store.get_many(paths).await?);
@@ -68,7 +71,7 @@ pub async fn get_known_formats(store: &dyn Store, paths: &[StatePath]) -> Result
     }
 }
 
-/// An entry for each of `paths`: `None` where there is no readable record.
+/// Returns an entry for each of `paths`, which is `None` where there is no readable record.
 pub async fn get_each(
     store: &dyn Store,
     paths: &[StatePath],
@@ -96,7 +99,7 @@ impl Extend<Row> for Table {
     }
 }
 
-/// Every row. It is not a snapshot: each is read at its own moment.
+/// Reads every row. The result is not a snapshot: each row is read at its own moment.
 pub async fn scan_all(store: &dyn Store) -> Result<Table> {
     let mut table = Table::default();
     let mut after = None;

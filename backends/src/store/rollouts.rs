@@ -19,7 +19,10 @@ fn row(name: &str, wave: usize, path: &str) -> ItemKey {
     }
 }
 
-/// The first member is read first: one that is seen to have left has then been seen to start the soak.
+/// Reads a rollout's state and its first member.
+///
+/// The first member is read before the state. A member leaves and starts the soak in one
+/// transaction, so if this read sees that it has left, it also sees the soak.
 pub async fn get(store: &dyn Store, name: &str) -> Result<RolloutState> {
     let first = members(store, name, None, 1).await?.pop();
     let item = store.get_item(&key(name)).await?;
@@ -28,7 +31,8 @@ pub async fn get(store: &dyn Store, name: &str) -> Result<RolloutState> {
         .map(|item| item.json(store))
         .transpose()?
         .unwrap_or_default();
-    // This comes last, so that the version vouches for it. Two that leave together must not each leave the halt to the other.
+    // Count the members after reading the state, so that the state's version covers the count.
+    // Then, if the last two members finish at once, one of them clears the halt.
     let has_several = stored.halted_by.is_some() && members(store, name, None, 2).await?.len() > 1;
     Ok(RolloutState {
         first,
@@ -64,7 +68,8 @@ pub fn replace(name: &str, state: &RolloutState, version: Id) -> Write {
     Item::replacing(key(name), state, state.version, version)
 }
 
-/// What must share a transaction with the write of `record`, which was `old` before.
+/// Returns the writes that move the record's member row from its `old` wave to its present one.
+/// They must be in the same transaction as the write of `record`.
 pub fn membership(old: Option<Member>, record: &Record) -> Vec<Write> {
     let [old, new] = [old, record.member]
         .map(|member| Some(row(&record.rollout(), member?.wave, record.path.as_str())));

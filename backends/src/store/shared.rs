@@ -6,21 +6,23 @@ use trimtab_schemas::{QontractRow, Record};
 use super::{UnreadableRow, Write, WriteOutcome};
 use crate::Result;
 
-/// How a record goes back to being only a row.
+/// What is needed to turn a record back into a plain qontract-reconcile row.
 pub struct Handback<'a> {
     pub record: &'a Record,
-    /// The canonical data of its last run, whatever its size, and the hash that they will compare with.
+    /// The canonical input data of the last run, whatever its size, and the hash that
+    /// qontract-reconcile will compare with.
     pub data: Option<(String, String)>,
-    /// It needs a run that its own record does not show.
+    /// Whether the resource needs a run for a reason that its record does not show.
     pub is_behind: bool,
 }
 
 #[async_trait]
 pub trait SharedTable: Send + Sync {
-    /// Every row that has no record.
-    async fn their_rows(&self) -> Result<Vec<Result<QontractRow, UnreadableRow>>>;
+    /// Returns qontract-reconcile's rows: all the rows that hold no record.
+    async fn qontract_rows(&self) -> Result<Vec<Result<QontractRow, UnreadableRow>>>;
 
-    /// Puts `record` in place of `row`, if that is as it was read. One transaction, with `more`.
+    /// Replaces `row` with `record`, if the row is unchanged since it was read. The writes in
+    /// `more` are part of the same transaction.
     async fn take(
         &self,
         row: &QontractRow,
@@ -28,9 +30,10 @@ pub trait SharedTable: Send + Sync {
         more: Vec<Write>,
     ) -> Result<WriteOutcome>;
 
-    /// Removes `row`, if that is as it was read.
+    /// Removes `row`, if it is unchanged since it was read.
     async fn discard(&self, row: &QontractRow) -> Result<WriteOutcome>;
 
-    /// Leaves only their attributes, if the record is as it was read. One transaction, with `more`.
+    /// Replaces the record with a row that has only qontract-reconcile's attributes, if the record
+    /// is unchanged since it was read. The writes in `more` are part of the same transaction.
     async fn give_back(&self, handback: Handback<'_>, more: Vec<Write>) -> Result<WriteOutcome>;
 }

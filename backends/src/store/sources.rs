@@ -11,7 +11,8 @@ pub struct SourceState {
     pub epoch: u64,
     /// The last clean checkout that was applied.
     pub commit: Option<GitCommit>,
-    /// The former name whose resources it has all taken over. Another source may use that name since.
+    /// The source's former name, once it has taken over all the resources of that name. Another
+    /// source may have used the name since.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub moved_from: Option<String>,
 }
@@ -30,7 +31,8 @@ fn key(source: &str) -> ItemKey {
     }
 }
 
-/// The state, and the version that stands for its epoch in [`raise`] and [`unchanged`].
+/// Returns the source's state, and the version that stands for its epoch in [`raise`] and
+/// [`unchanged`].
 pub async fn get(store: &dyn Store, source: &str) -> Result<Option<(SourceState, Id)>> {
     let item = store.get_item(&key(source)).await?;
     item.map(|item| Ok((item.json(store)?, item.version)))

@@ -1,3 +1,5 @@
+//! The embedded store: records and items in a SQLite file.
+
 use std::path::Path;
 
 use async_trait::async_trait;
@@ -67,7 +69,7 @@ impl Store for SqliteStore {
         Ok(Page { rows, next })
     }
 
-    /// The index has one shard, and a row's id is its key.
+    /// In SQLite the index has one shard, and the cursor's key is the `rowid`.
     async fn due(
         &self,
         lane: Lane,
@@ -186,7 +188,7 @@ fn item_at(connection: &Connection, key: &ItemKey) -> rusqlite::Result<Option<It
         .optional()
 }
 
-/// Whether the write's condition held.
+/// Executes `write`, and returns whether its condition held. If not, the caller must roll back.
 fn apply(connection: &Connection, write: &Write) -> rusqlite::Result<bool> {
     let run = |sql: &str, values: &[&dyn rusqlite::ToSql]| {
         connection.prepare_cached(sql)?.execute(values)

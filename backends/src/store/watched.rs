@@ -1,4 +1,4 @@
-//! The resources that workers keep a watch for, so that none need scan the table to find them.
+//! The list of resources that workers watch, so that no worker need scan the table to find them.
 
 use std::collections::HashSet;
 
@@ -29,12 +29,13 @@ pub async fn add(store: &dyn Store, path: &StatePath) -> Result<()> {
         WriteOutcome::Conflict => Err(BackendError::new(
             store.name(),
             format!("list {path} as watched"),
-            CallError::passing("another writer got in first"),
+            CallError::passing("it conflicted with another writer"),
         )),
     }
 }
 
-/// The record may be made anew meanwhile, so it is looked for afterwards.
+/// Removes `path` from the list. The record may be created again meanwhile, so it is read
+/// afterwards, and the path is put back if the record exists.
 pub async fn remove_if_unused(store: &dyn Store, path: &StatePath) -> Result<()> {
     if store.commit(vec![Write::DeleteItem(key(path))]).await? == WriteOutcome::Written
         && store.get(path).await?.is_some()

@@ -7,17 +7,20 @@ use clap::{Args, ValueEnum};
 use trimtab_schemas::job::is_kubernetes_name;
 use trimtab_schemas::{Interval, Invalid};
 
-/// Addresses stay text here, because clap quotes a value that it refuses and one may hold a password.
+/// The global flags. Addresses are parsed later, not by clap, because clap's errors quote the value
+/// and an address may hold a password.
 #[derive(Debug, Args)]
 #[command(next_help_heading = "Settings", about = None, long_about = None)]
 pub(crate) struct Global {
-    /// The directory for everything local [default: the .trimtab that this repository or source has, else ./.trimtab]
+    /// The folder for trimtab's local files [default: the existing .trimtab of this repository or
+    /// source, else ./.trimtab]
     #[arg(long, global = true, env = "TRIMTAB_HOME", value_name = "DIR")]
     pub(crate) home: Option<PathBuf>,
-    /// dynamodb://TABLE or sqlite://FILE [default: SQLite under home]
+    /// Where records are stored: dynamodb://TABLE or sqlite://FILE [default: SQLite in --home]
     #[arg(long, global = true, env = "TRIMTAB_STORE", value_name = "URL")]
     pub(crate) store: Option<String>,
-    /// sqs://NAME, amqp[s]://USER:PASS@HOST:PORT/VHOST?queue=NAME or sqlite://FILE [default: SQLite under home]
+    /// The queue that wakes workers: sqs://NAME, amqp[s]://USER:PASS@HOST:PORT/VHOST?queue=NAME or
+    /// sqlite://FILE [default: SQLite in --home]
     #[arg(
         long,
         global = true,
@@ -26,17 +29,19 @@ pub(crate) struct Global {
         hide_env_values = true
     )]
     pub(crate) queue: Option<String>,
-    /// vault://MOUNT or file://FILE [default: secrets.json under home]
+    /// Where secrets are kept: vault://MOUNT or file://FILE [default: secrets.json in --home]
     #[arg(long, global = true, env = "TRIMTAB_SECRETS", value_name = "URL")]
     pub(crate) secrets: Option<String>,
-    /// Run process modules [default: only with a SQLite store]
+    /// Allow `command:` and `terraform:` modules to run on this machine [default: only with a
+    /// SQLite store]
     #[arg(long, global = true, env = "TRIMTAB_ALLOW_COMMANDS", value_name = "BOOL", value_parser = BoolishValueParser::new())]
     #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     pub(crate) allow_commands: Option<bool>,
-    /// Where Jobs run: CONTEXT/NAMESPACE or in-cluster/NAMESPACE [default: `image:` modules do not run]
+    /// Where Kubernetes Jobs run: CONTEXT/NAMESPACE or in-cluster/NAMESPACE [default: none, so
+    /// `image:` modules do not run]
     #[arg(long, global = true, env = "TRIMTAB_JOBS", value_name = "PLACE", value_parser = jobs_place)]
     pub(crate) jobs: Option<JobsPlace>,
-    /// trimtab's own image, which returns the outputs of `image:` modules
+    /// An image that contains trimtab; Jobs use it to return the outputs of `image:` modules
     #[arg(
         long,
         global = true,
@@ -54,10 +59,11 @@ pub(crate) struct Global {
         value_name = "DURATION"
     )]
     pub(crate) job_start_timeout: Interval,
-    /// Add qontract-reconcile's `external_resources_*` series, which name each resource, to /metrics
+    /// Add qontract-reconcile's `external_resources_*` series, which name each resource, to
+    /// /metrics
     #[arg(long, global = true, env = "TRIMTAB_QONTRACT_METRICS", value_parser = BoolishValueParser::new())]
     pub(crate) qontract_metrics: bool,
-    /// The form of results
+    /// The format of results
     #[arg(
         short,
         long,
@@ -67,7 +73,7 @@ pub(crate) struct Global {
         value_name = "FORM"
     )]
     pub(crate) output: Format,
-    /// The form of logs; TRIMTAB_LOG sets their level
+    /// The format of logs; TRIMTAB_LOG sets their level
     #[arg(
         long,
         global = true,
@@ -84,7 +90,8 @@ pub(crate) struct JobsPlace {
     pub(crate) namespace: String,
 }
 
-/// A context's name may hold slashes, as an ARN does.
+/// Parses `--jobs`. It splits at the last slash, because a context's name, such as an ARN, may hold
+/// slashes.
 fn jobs_place(text: &str) -> Result<JobsPlace, Invalid> {
     let parts = text
         .rsplit_once('/')

@@ -6,7 +6,8 @@ use clap::{Arg, CommandFactory, FromArgMatches};
 
 use super::Cli;
 
-/// Whether the help of the command named `command` shows the setting whose field is named `setting`.
+/// Whether the help of the command named `command` shows the setting whose field is named
+/// `setting`.
 fn shows(command: &str, setting: &str) -> bool {
     let is_worker = matches!(command, "worker" | "up");
     let reads_store = !matches!(command, "validate" | "render" | "completions");
@@ -27,7 +28,7 @@ fn shows(command: &str, setting: &str) -> bool {
         }
         "output" => !matches!(command, "worker" | "serve" | "completions"),
         "log_format" | "qontract_metrics" => is_worker || command == "serve",
-        // The rest say how modules and built-in types run.
+        // The remaining settings say how modules and built-in types run.
         _ => is_worker || command == "plan",
     }
 }
@@ -35,7 +36,8 @@ fn shows(command: &str, setting: &str) -> bool {
 /// The settings that the main help shows, because most commands use them.
 const COMMON: [&str; 5] = ["home", "store", "queue", "secrets", "output"];
 
-/// The definition of the command line, with the settings that a command ignores hidden from its help.
+/// The definition of the command line, with the settings that a command ignores hidden from its
+/// help.
 pub(crate) fn command_line() -> clap::Command {
     let main = Cli::command();
     let settings: Vec<Arg> = main
@@ -58,7 +60,7 @@ pub(crate) fn command_line() -> clap::Command {
     })
 }
 
-/// Reads this process's arguments. It prints the help or a usage error and exits, if that is what they call for.
+/// Parses this process's arguments. For `--help` or a usage error, it prints the text and exits.
 pub(crate) fn parse() -> Cli {
     let mut definition = command_line();
     Cli::from_arg_matches_mut(&mut definition.get_matches_mut())

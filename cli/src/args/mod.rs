@@ -30,30 +30,31 @@ pub(crate) struct Cli {
 
 #[derive(Debug, Subcommand)]
 pub(crate) enum Command {
-    /// Apply declarations, then work in this process until all is settled
+    /// Apply declarations, and act as a worker until each resource is ready or needs a person
     Up(Up),
     /// Create the tables, indexes and queues that are missing
     Init,
-    /// Check declarations; needs no store
+    /// Check declarations for errors, without using a store
     Validate {
         /// The folder of declarations
         dir: PathBuf,
     },
-    /// Show what each resource resolves to
+    /// Show the input that each resource's module would get
     Render(Render),
     /// Show what `apply` would change; writes nothing
     Plan(Plan),
     /// Store declarations and wake the workers
     Apply(Apply),
-    /// Consume wake-ups until SIGTERM
+    /// Run a worker, which starts runs and records their results, until SIGTERM
     Worker(Work),
     /// List resources and their phases
     Status(Status),
-    /// Wait until all is settled; exit 1 unless all is ready or deleted, or if the glob never matched anything
+    /// Wait until each resource is ready or needs a person; exit 1 unless all are ready or deleted,
+    /// or if the glob matches no present or past resource
     Wait {
         /// Only the resources whose state path matches, such as 'aws/prod/**' [default: all]
         glob: Option<Glob>,
-        /// Give up after this long
+        /// Stop waiting after this long
         #[arg(long, default_value = "60s")]
         timeout: Interval,
     },
@@ -66,15 +67,15 @@ pub(crate) enum Command {
     History {
         /// The resource's state path, such as local/dev/greeting/hello
         path: StatePath,
-        /// How many to list
+        /// The most entries to list
         #[arg(long, default_value_t = 50, value_parser = count(10_000))]
         limit: usize,
     },
-    /// Print what a resource's module printed
+    /// Print the log of a resource's run
     Logs {
         /// The resource's state path, such as local/dev/greeting/hello
         path: StatePath,
-        /// A run from `history` [default: the last that ended]
+        /// A run's id, from `trimtab history` [default: the last run that ended]
         #[arg(long, value_name = "ID")]
         run: Option<Id>,
     },
@@ -86,62 +87,64 @@ pub(crate) enum Command {
         #[arg(long)]
         show_secrets: bool,
     },
-    /// Run resources again now
+    /// Run resources again now, even if nothing has changed
     Request(Request),
-    /// Start no new runs of what matches, now or later; with no glob, list the pauses
+    /// Stop new runs of matching resources, including any declared later; with no glob, list the
+    /// pauses
     Pause {
         /// The state paths to pause, such as 'aws/prod/**'
         glob: Option<Glob>,
-        /// Why, for `status` and `history`
+        /// A note on why you are pausing, shown by `status` and `history`
         #[arg(long, requires = "glob")]
         reason: Option<String>,
     },
     /// End your pause, make an exception to a pause, or let a halted rollout go on
     Resume(Resume),
-    /// Drop a record without destroying its resource
+    /// Remove a resource from the store, without destroying what it created
     Forget(Forget),
-    /// End the runs of a host that is lost for good, so that other workers retry them
+    /// Give up the runs on a host that is lost for good, so that other workers retry them
     Recover {
-        /// The host's name, as `why` shows it
+        /// The host's name, as `trimtab why` shows it
         host: String,
     },
-    /// Let the held plan that `why` shows be applied
+    /// Approve a held plan, so that the resource's next run applies it
     Approve {
         /// The resource's state path, such as local/dev/greeting/hello
         path: StatePath,
-        /// Its id, from `why`
+        /// The plan's id, from `trimtab why`
         #[arg(long, value_name = "ID")]
         plan: String,
-        /// Why, for `history`
+        /// A note on why you are doing this, shown by `history`
         #[arg(long)]
         reason: Option<String>,
     },
-    /// Free the Terraform lock of a run that has ended
+    /// Have the next run free a Terraform state lock that an ended run left behind
     Unlock {
         /// The resource's state path, such as local/dev/greeting/hello
         path: StatePath,
-        /// Why, for `history`
+        /// A note on why you are doing this, shown by `history`
         #[arg(long)]
         reason: Option<String>,
     },
     /// Plan and apply, as the module of a `terraform:` resource
     #[command(name = trimtab_terraform::TERRAFORM_ARGUMENT, hide = true)]
     RunTerraform,
-    /// Look at, redrive or purge dead letters
+    /// List, resend or delete dead letters, which report parked resources and unusable messages
     #[command(subcommand)]
     Dlq(Dlq),
-    /// Take over the rows of qontract-reconcile's table that a tree declares; starts no run
+    /// Take over from qontract-reconcile the resources that an app-interface tree declares; starts
+    /// no run
     Adopt {
         /// The folder of declarations
         dir: PathBuf,
-        /// Only the resources that match
+        /// Only the resources whose state path matches, such as 'aws/prod/**'
         #[arg(long, value_name = "GLOB")]
         only: Option<Glob>,
-        /// Report, and write nothing
+        /// Show what would be adopted, and write nothing
         #[arg(long)]
         dry_run: bool,
     },
-    /// Hand rows back to qontract-reconcile
+    /// Hand resources back to qontract-reconcile
     Release {
         /// The state paths to hand back, such as 'aws/prod/**'
         glob: Glob,
@@ -159,7 +162,7 @@ pub(crate) enum Command {
 }
 
 impl Command {
-    /// Whether it opens the store, the queue or the secrets.
+    /// Whether the command opens the store, the queue or the secret store.
     pub(crate) fn needs_home(&self) -> bool {
         match self {
             Self::Validate { .. }
@@ -171,7 +174,8 @@ impl Command {
         }
     }
 
-    /// The others only read or steer, and a store that they made would be empty and in the wrong place.
+    /// Whether the command may create a missing store. The other commands only inspect or steer
+    /// existing resources, so a store that they created would be empty and in the wrong place.
     pub(crate) fn may_create_store(&self) -> bool {
         matches!(
             self,
@@ -179,7 +183,7 @@ impl Command {
         )
     }
 
-    /// The folder of the declarations that it reads.
+    /// The folder of declarations that the command reads, if any.
     pub(crate) fn source_dir(&self) -> Option<&Path> {
         match self {
             Self::Up(Up { dir, .. })
@@ -193,6 +197,7 @@ impl Command {
     }
 }
 
+/// Parses a number from 1 to `most`.
 fn count(most: u64) -> RangedU64ValueParser<usize> {
     RangedU64ValueParser::new().range(1..=most)
 }
@@ -202,26 +207,27 @@ pub(crate) struct Guards {
     /// Write nothing if more resources than this would be deleted
     #[arg(long, default_value_t = 10, value_name = "N")]
     pub(crate) max_deletes: usize,
-    /// Apply a git checkout that does not descend from the last one applied
+    /// Apply even if this git commit does not descend from the last commit applied
     #[arg(long)]
     pub(crate) force: bool,
 }
 
 #[derive(Debug, Args)]
 pub(crate) struct Processes {
-    /// Module processes running at once [default: 64, and no more of Terraform than cores and memory allow]
+    /// The most module processes to run at once [default: 64, and fewer for Terraform, according to
+    /// cores and memory]
     #[arg(long, env = "TRIMTAB_MAX_PROCESSES", value_name = "N", value_parser = count(10_000))]
     pub(crate) max_processes: Option<usize>,
 }
 
 #[derive(Debug, Args)]
 pub(crate) struct Work {
-    /// Deliveries handled at once
+    /// The most queue messages to handle at once; this does not limit runs
     #[arg(long, env = "TRIMTAB_CONCURRENCY", default_value_t = 16, value_name = "N", value_parser = count(1000))]
     pub(crate) concurrency: usize,
     #[command(flatten)]
     pub(crate) processes: Processes,
-    /// How often to look for what is due [default: 1s on SQLite, else 5s]
+    /// How often to search the store for work that is due [default: 1s on SQLite, else 5s]
     #[arg(long, env = "TRIMTAB_SWEEP_INTERVAL", value_name = "DURATION")]
     pub(crate) sweep_interval: Option<Interval>,
     /// Serve /healthz, /readyz and /metrics here, such as 127.0.0.1:9090 [default: off]
@@ -233,10 +239,10 @@ pub(crate) struct Work {
 pub(crate) struct Up {
     /// The folder of declarations
     pub(crate) dir: PathBuf,
-    /// Stay up, and apply again when a declaration, script, manifest or Terraform file changes
+    /// Keep running, and apply again when a declaration, script, manifest or Terraform file changes
     #[arg(long)]
     pub(crate) watch: bool,
-    /// Give up after this long; runs go on
+    /// Stop waiting after this long; runs that have started go on
     #[arg(long, conflicts_with = "watch")]
     pub(crate) timeout: Option<Interval>,
     #[command(flatten)]
@@ -251,7 +257,7 @@ pub(crate) struct Render {
     pub(crate) dir: PathBuf,
     /// Only the resources whose state path matches, such as 'aws/prod/**' [default: all]
     pub(crate) glob: Option<Glob>,
-    /// Put the values in place of `$secret` references
+    /// Show the secret values in place of `$secret` references
     #[arg(long)]
     pub(crate) show_secrets: bool,
 }
@@ -260,10 +266,10 @@ pub(crate) struct Render {
 pub(crate) struct Plan {
     /// The folder of declarations
     pub(crate) dir: PathBuf,
-    /// Only the resources that match
+    /// Only the resources whose state path matches, such as 'aws/prod/**'
     #[arg(long, value_name = "GLOB")]
     pub(crate) only: Option<Glob>,
-    /// Exit 1 on a change of these kinds: create, update, delete, orphan
+    /// Exit 1 if the plan has a change of these kinds: create, update, delete, orphan, move
     #[arg(long, value_delimiter = ',', value_name = "KINDS", value_parser = change_kind)]
     pub(crate) fail_on: Vec<ChangeKind>,
     /// Also run the changed resources' modules with DRY_RUN=True
@@ -290,10 +296,10 @@ fn change_kind(text: &str) -> Result<ChangeKind, Invalid> {
 pub(crate) struct Apply {
     /// The folder of declarations
     pub(crate) dir: PathBuf,
-    /// Only the resources that match
+    /// Only the resources whose state path matches, such as 'aws/prod/**'
     #[arg(long, value_name = "GLOB")]
     pub(crate) only: Option<Glob>,
-    /// Wait for what this apply changed, and for its dependants
+    /// Wait for the resources that this apply changed, and for their dependants
     #[arg(long)]
     pub(crate) wait: bool,
     /// Give up waiting after this long
@@ -310,7 +316,7 @@ pub(crate) struct Status {
     /// Only resources in these phases
     #[arg(long, value_delimiter = ',')]
     pub(crate) phase: Vec<Phase>,
-    /// Count resources instead of listing them
+    /// Count resources by this field instead of listing them
     #[arg(long, value_name = "FIELD")]
     pub(crate) group_by: Option<GroupBy>,
 }
@@ -327,7 +333,7 @@ pub(crate) struct Request {
     /// Only resources in these phases
     #[arg(long, value_delimiter = ',')]
     pub(crate) phase: Vec<Phase>,
-    /// Why, for `why` and `history`
+    /// A note on why you are doing this, shown by `why` and `history`
     #[arg(long)]
     pub(crate) reason: Option<String>,
 }
@@ -336,32 +342,32 @@ pub(crate) struct Request {
 pub(crate) struct Forget {
     /// The resource's state path, such as local/dev/greeting/hello
     pub(crate) path: StatePath,
-    /// Why, for `history`
+    /// A note on why you are doing this, shown by `history`
     #[arg(long)]
     pub(crate) reason: Option<String>,
-    /// Drop it although its record says that it is running
+    /// Forget the resource even if its record says that it is running
     #[arg(long)]
     pub(crate) force: bool,
 }
 
 #[derive(Debug, Subcommand)]
 pub(crate) enum Dlq {
-    /// List dead letters; consumes none
+    /// List dead letters, and leave them in the queue
     List {
-        /// Count letters instead of listing them
+        /// Count dead letters by this field instead of listing them
         #[arg(long, value_name = "FIELD", value_parser = ["cause"])]
         group_by: Option<String>,
     },
-    /// Show one dead letter whole
+    /// Show one dead letter, with its body
     Show {
         /// An id from `dlq list`
         id: String,
     },
-    /// Send dead letters back to the queue; a parked resource's revives it
+    /// Send dead letters back to the queue, which gives parked resources new attempts
     Redrive {
         #[command(flatten)]
         which: Selection,
-        /// Letters a second
+        /// The most dead letters to send each second
         #[arg(long, value_name = "N", default_value_t = trimtab_fleet::actions::dead_letters::DEFAULT_RATE, value_parser = count(10_000))]
         rate: usize,
     },
@@ -375,23 +381,23 @@ pub(crate) struct Selection {
     /// Ids from `dlq list`
     #[arg(group = "which")]
     pub(crate) ids: Vec<String>,
-    /// Those whose path matches
+    /// Only the dead letters whose state path matches
     #[arg(long, group = "which", value_name = "GLOB")]
     pub(crate) path: Option<Glob>,
-    /// Those whose cause holds this text
+    /// Only the dead letters whose cause contains this text
     #[arg(long, group = "which", value_name = "TEXT", value_parser = clap::builder::NonEmptyStringValueParser::new())]
     pub(crate) cause: Option<String>,
-    /// Those whose resource has since become ready
+    /// Only the dead letters whose resource has since become ready
     #[arg(long, group = "which")]
     pub(crate) resolved: bool,
-    /// All of them
+    /// Every dead letter
     #[arg(long, group = "which", conflicts_with_all = ["ids", "path", "cause", "resolved"])]
     pub(crate) all: bool,
 }
 
 #[derive(Debug, Args)]
 pub(crate) struct Serve {
-    /// Where to listen; an address beyond loopback needs TRIMTAB_API_TOKEN
+    /// The address to listen on; any but a loopback address needs TRIMTAB_API_TOKEN
     #[arg(
         long,
         env = "TRIMTAB_LISTEN",
@@ -399,7 +405,7 @@ pub(crate) struct Serve {
         value_name = "ADDR"
     )]
     pub(crate) listen: String,
-    /// Host names to answer to besides localhost, as behind an ingress
+    /// Host names to accept besides localhost, such as an ingress's
     #[arg(
         long,
         env = "TRIMTAB_ALLOWED_HOSTS",
@@ -411,16 +417,17 @@ pub(crate) struct Serve {
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Resume {
-    /// The glob that you paused, or a part of a pause to make an exception for
+    /// The glob that you paused, or a narrower glob to exempt from a pause
     #[arg(required_unless_present = "id")]
     pub(crate) glob: Option<Glob>,
-    /// End this pause, whoever made it; with a glob, make an exception to this pause alone
+    /// End the pause with this id, whoever made it; with a glob, exempt the glob from this pause
+    /// only
     #[arg(long)]
     pub(crate) id: Option<String>,
-    /// Let the halted rollouts in the glob go on, and leave every pause as it is
+    /// Let halted rollouts that match the glob go on, and end no pause
     #[arg(long, conflicts_with = "id")]
     pub(crate) rollout: bool,
-    /// Why, for `history`
+    /// A note on why you are doing this, shown by `history`
     #[arg(long)]
     pub(crate) reason: Option<String>,
 }

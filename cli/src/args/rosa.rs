@@ -1,4 +1,5 @@
-//! Settings for ROSA upgrades, under the names that qontract-reconcile's upgrade scheduler gives them.
+//! Settings for ROSA upgrades, under the names that qontract-reconcile's upgrade scheduler gives
+//! them.
 
 use clap::Args;
 use trimtab_rosa::{OcmSettings, RoleJobs};
@@ -8,7 +9,8 @@ use crate::exit::UsageError;
 #[derive(Clone, Debug, Args)]
 #[command(next_help_heading = "ROSA upgrades", about = None, long_about = None)]
 pub(crate) struct Rosa {
-    /// Where role Jobs run, for Accounts with no `role_jobs`: a context, or in-cluster
+    /// The cluster for role Jobs, which upgrade IAM roles, if an Account has no `role_jobs`: a
+    /// kubeconfig context, or in-cluster
     #[arg(
         long,
         global = true,
@@ -17,7 +19,7 @@ pub(crate) struct Rosa {
         hide_short_help = true
     )]
     job_controller_cluster: Option<String>,
-    /// Their namespace
+    /// The namespace of role Jobs
     #[arg(
         long,
         global = true,
@@ -26,7 +28,7 @@ pub(crate) struct Rosa {
         hide_short_help = true
     )]
     job_controller_namespace: Option<String>,
-    /// Their service account
+    /// The service account of role Jobs
     #[arg(
         long,
         global = true,
@@ -35,7 +37,7 @@ pub(crate) struct Rosa {
         hide_short_help = true
     )]
     rosa_job_service_account: Option<String>,
-    /// The IAM role that they assume in each cluster's account
+    /// The IAM role that role Jobs assume in each cluster's AWS account
     #[arg(
         long,
         global = true,
@@ -44,7 +46,7 @@ pub(crate) struct Rosa {
         hide_short_help = true
     )]
     rosa_role: Option<String>,
-    /// Their image
+    /// The image of role Jobs
     #[arg(
         long,
         global = true,
@@ -53,7 +55,7 @@ pub(crate) struct Rosa {
         hide_short_help = true
     )]
     rosa_job_image: Option<String>,
-    /// Hold the upgrades of STS clusters; the variable is on with any value but the empty one
+    /// Hold the upgrades of STS clusters; any value that is not empty turns this on
     #[arg(
         long,
         global = true,
@@ -97,7 +99,7 @@ impl Rosa {
                     account,
                     role,
                 )
-                .map_err(UsageError)?,
+                .map_err(|cause| UsageError(cause.to_string()))?,
             ),
             _ => {
                 return Err(UsageError(format!(

@@ -1,4 +1,4 @@
-//! `apply`.
+//! The `apply` command, and the loading and writing that `up` shares with it.
 
 use std::collections::BTreeSet;
 use std::path::Path;
@@ -18,6 +18,7 @@ use crate::progress::Follower;
 use crate::settings::Settings;
 use crate::{output, summary};
 
+/// How `totals` words each kind of change once it has been applied.
 pub(super) const DONE: [&str; 5] = [
     "created",
     "updated",
@@ -57,7 +58,8 @@ pub(super) async fn apply(settings: &Settings, args: Apply) -> Result<Exit> {
     Ok(Exit::success_if(all_well))
 }
 
-/// Git is asked before and after, or older files could be applied in the name of a newer commit.
+/// Loads the source in `dir`, with its git checkout. Git is asked both before and after loading.
+/// Otherwise a checkout in between could have older files applied under a newer commit's id.
 pub(super) async fn load_checkout(
     settings: &Settings,
     dir: &Path,
@@ -74,7 +76,8 @@ pub(super) async fn load_checkout(
     Ok((source, checkout))
 }
 
-/// Applies what is sound and lists what is not. The flag says that nothing was amiss.
+/// Applies the valid resources, and prints the errors of the others. Returns the plan, and `true`
+/// if there was no error.
 pub(super) async fn write<'a>(
     source: &'a Source,
     checkout: Option<Checkout>,
@@ -130,7 +133,8 @@ pub(super) async fn write<'a>(
     Ok((applied.plan, all_well))
 }
 
-/// What the plan changed, and all that depends on it.
+/// The resources that the plan changed, other than orphans, and their direct and indirect
+/// dependants.
 fn affected(source: &Source, plan: &Plan<'_>) -> BTreeSet<StatePath> {
     let changed = plan
         .changes

@@ -12,9 +12,10 @@ use crate::exit::Exit;
 use crate::output::{self, counted};
 use crate::settings::Settings;
 
+/// The most left-out resources that `validate` names.
 const MOST_NAMED: usize = 20;
 
-/// Reads `dir`, and lists what is wrong with it.
+/// Reads the source in `dir`, and prints its warnings and errors.
 pub(super) fn load(settings: &Settings, dir: &Path) -> Result<Source> {
     let source = settings.read_source(dir)?;
     source.warnings.iter().for_each(output::warning);
@@ -81,7 +82,7 @@ pub(super) fn validate(settings: &Settings, dir: &Path) -> Result<Exit> {
             counted(ignored.resources, "resource"),
         );
         output::line(format_args!(
-            "ignored: {resources} not managed this way, {files} of other kinds"
+            "ignored: {resources} that trimtab does not manage, {files} of other kinds"
         ));
     }
     Ok(Exit::success_if(source.errors.is_empty()))

@@ -1,4 +1,4 @@
-//! `request`, `approve`, `unlock` and `forget`; `pause` and `resume` are in [`pauses`].
+//! `request`, `approve`, `unlock`, `forget` and `recover`. `pause` and `resume` are in [`pauses`].
 
 pub(crate) mod pauses;
 
@@ -50,7 +50,7 @@ pub(super) async fn request(settings: &Settings, args: Request) -> Result<Exit> 
     Ok(Exit::Success)
 }
 
-/// With no plan it unlocks.
+/// Runs `approve` if `plan` is given, and `unlock` if not.
 pub(super) async fn consent(
     settings: &Settings,
     path: &StatePath,
@@ -61,7 +61,7 @@ pub(super) async fn consent(
     let next = match plan {
         Some(plan) => actions::approve(&backends, path, plan, &who(reason))
             .await
-            .map(|()| "applies that plan, if it still holds")?,
+            .map(|()| "applies that plan, unless the plan has changed")?,
         None => actions::unlock(&backends, path, &who(reason))
             .await
             .map(|()| "frees the lock")?,
@@ -85,7 +85,7 @@ pub(super) async fn forget(settings: &Settings, args: Forget) -> Result<Exit> {
         Forgotten::NoRecord => return Err(no_record(settings, path)),
         Forgotten::Running => {
             bail!(
-                "{path} is running; wait for the run. If its host is lost, `trimtab recover HOST` has it retried; --force drops it"
+                "{path} is running; wait for the run. If its host is lost, `trimtab recover HOST` has the run retried; --force forgets the resource anyway"
             )
         }
     };
@@ -165,7 +165,7 @@ pub(super) async fn recover(settings: &Settings, host: &str) -> Result<Exit> {
             if others.is_empty() {
                 ""
             } else {
-                "; some are on "
+                "; of the runs under way, some are on "
             }
         );
     }

@@ -1,4 +1,4 @@
-//! `plan`.
+//! The `plan` command, and the printing of changes that `apply` and `up` share with it.
 
 use anyhow::{Result, anyhow, bail};
 use console::style;
@@ -29,7 +29,9 @@ pub(super) async fn plan(settings: &Settings, args: args::Plan) -> Result<Exit> 
     let source = load(settings, &args.dir)?;
     source.check_store(&settings.store)?;
     if !source.is_identified {
-        bail!("the Source declaration is in doubt, so there can be no plan");
+        bail!(
+            "the Source declaration is broken, or may be in a file that cannot be read, so there can be no plan"
+        );
     }
     if args.run {
         require_commands(settings, &source)?;
@@ -103,13 +105,13 @@ pub(super) async fn plan(settings: &Settings, args: args::Plan) -> Result<Exit> 
     let refused: Vec<_> = args
         .fail_on
         .iter()
-        .filter(|kind| plan.guarded_count(**kind) > 0)
+        .filter(|kind| plan.count_with_deleted_parts(**kind) > 0)
         .collect();
     for kind in &refused {
         output::error(format_args!(
-            "--fail-on {}: the plan has {}",
+            "--fail-on {}: the plan has {} of that kind",
             kind.as_str(),
-            plan.guarded_count(**kind)
+            plan.count_with_deleted_parts(**kind)
         ));
     }
     let dry_run_failed = rows
@@ -120,7 +122,7 @@ pub(super) async fn plan(settings: &Settings, args: args::Plan) -> Result<Exit> 
     ))
 }
 
-/// For commands that would run the source's process modules themselves.
+/// Fails if the source has modules that run as local processes and `--allow-commands` is off.
 pub(super) fn require_commands(settings: &Settings, source: &Source) -> Result<(), UsageError> {
     let is_command = |resource: &trimtab_producer::Resource| resource.module.program.is_process();
     if !settings.allow_commands && source.resources.iter().any(is_command) {
@@ -158,7 +160,7 @@ pub(super) fn report_problems(source: &Source, plan: &Plan<'_>) {
             .all(|change| change.stored.is_none() || change.wanted.is_none())
     {
         output::warning(format_args!(
-            "this declares nothing that source `{}` had; if it is another directory, give it a `kind: Source` with a name of its own",
+            "this folder declares nothing that source `{}` had; if it is a different source, give it a `kind: Source` with a name of its own",
             source.name
         ));
     }
@@ -170,7 +172,8 @@ pub(super) fn report_problems(source: &Source, plan: &Plan<'_>) {
     }
 }
 
-/// `words` are for the kinds in the order of [`ChangeKind::ALL`].
+/// The summary line, such as `2 to create, 1 unchanged`. `words` has the wording for each kind of
+/// change, in the order of [`ChangeKind::ALL`].
 pub(super) fn totals(plan: &Plan<'_>, words: [&str; 5]) -> String {
     let counts = ChangeKind::ALL
         .into_iter()
@@ -247,7 +250,7 @@ async fn row<'a>(
     })
 }
 
-/// The result, its cause and the log.
+/// A dry run's result as one word, its cause and its log.
 fn outcome(dry_run: &DryRun) -> (&'static str, Option<&str>, &str) {
     match dry_run {
         DryRun::Passed { log } => ("passed", None, log),

@@ -6,7 +6,7 @@ use trimtab_backends::store::{history, records};
 use trimtab_fleet::history::ended_run;
 use trimtab_fleet::outputs::output_values;
 use trimtab_fleet::rows::HistoryRow;
-use trimtab_schemas::{Halt, HistoryEntry, HistoryEvent, Id, StatePath};
+use trimtab_schemas::{HistoryEntry, HistoryEvent, Id, RunHalt, StatePath};
 
 use crate::args::Format;
 use crate::exit::Exit;
@@ -57,7 +57,7 @@ fn table_row(entry: &HistoryEntry) -> [String; 7] {
             run, error, halt, ..
         } => {
             let result = error.as_ref().map_or("succeeded".to_owned(), |error| {
-                format!("{}: {}", Halt::result(*halt, true), plain(error))
+                format!("{}: {}", RunHalt::result(*halt, true), plain(error))
             });
             let took = length(entry.at.since(run.started_at));
             [

@@ -1,4 +1,4 @@
-//! `serve`.
+//! The `serve` command, which runs the HTTP API and the web page.
 
 use anyhow::Result;
 use trimtab_backends::IfMissing;
@@ -14,7 +14,8 @@ pub(super) async fn serve(settings: &Settings, args: Serve) -> Result<Exit> {
     let server = Server::new(&args.listen, &args.allowed_hosts)
         .await
         .map_err(|error| UsageError(error.to_string()))?;
-    // It may start before the first `apply`, and must then see what that writes.
+    // The server may start before the first `apply` has created the store, and must then see what
+    // that `apply` writes.
     let backends = settings.backends(IfMissing::Create).await?;
     server
         .run(backends.clone(), settings.qontract_metrics, stop)

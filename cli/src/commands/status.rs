@@ -17,7 +17,8 @@ use crate::progress::Follower;
 use crate::settings::Settings;
 use crate::summary;
 
-/// No phase means any.
+/// Loads the resources that match `glob` and are in one of `phases`, or in any phase if `phases` is
+/// empty.
 async fn select(store: &dyn Store, glob: Option<Glob>, phases: &[Phase]) -> Result<Vec<Entry>> {
     let mut view = View::load(store, &Scope::of(glob)).await?;
     view.unreadable.iter().for_each(output::warning);

@@ -1,4 +1,4 @@
-//! `adopt` and `release`.
+//! `adopt` and `release`, which take resources over from qontract-reconcile and hand them back.
 
 use std::path::Path;
 
@@ -27,7 +27,9 @@ pub(super) async fn adopt(
             dir.display()
         );
     } else if !source.is_identified {
-        bail!("the Source declaration is in doubt, so nothing was adopted");
+        bail!(
+            "the Source declaration is broken, or may be in a file that cannot be read, so nothing was adopted"
+        );
     }
     if let Some(only) = only.as_ref().filter(|only| !source.declares_any(only)) {
         bail!("--only {only} matches nothing that is declared");
@@ -59,7 +61,7 @@ pub(super) async fn release(settings: &Settings, glob: &Glob) -> Result<Exit> {
     Ok(Exit::success_if(print(&reports, settings.format)))
 }
 
-/// Whether none failed.
+/// Prints the reports. Returns `true` if no row failed.
 fn print(reports: &[RowReport], format: Format) -> bool {
     let count = |result| {
         reports

@@ -51,7 +51,7 @@ pub(super) async fn up(settings: &Settings, args: Up) -> Result<Exit> {
         };
         tokio::select! {
             () = until_done => {}
-            () = stop => output::note("stopping; what is running goes on, and the next `up` or worker records it"),
+            () = stop => output::note("stopping; runs that have started go on, and the next `up` or worker records their results"),
         }
         Ok(())
     };
@@ -91,7 +91,7 @@ async fn apply_and_follow(
     ))
 }
 
-/// Waits for as long as someone is still writing the files.
+/// Reads the source for the first time, waiting for as long as its files are still being written.
 async fn first_reading(
     settings: &Settings,
     dir: &Path,
@@ -108,7 +108,8 @@ async fn first_reading(
     }
 }
 
-/// Never returns. A mistake in an edit is reported, and the next edit is awaited.
+/// Applies the source again after each edit, and never returns. If an edit has an error, it prints
+/// the error and waits for the next edit.
 async fn apply_edits(
     settings: &Settings,
     args: &Up,
@@ -141,7 +142,7 @@ async fn apply_edits(
         };
         match apply_and_follow(settings, args, source, backends).await {
             Ok((next, _)) => (*follower, owes_summary, failures, retry_at) = (next, true, 0, None),
-            Err(error) if may_pass(&error) => {
+            Err(error) if may_be_temporary(&error) => {
                 failures = failures.saturating_add(1);
                 let delay = APPLY_RETRY.delay(failures, 0);
                 output::error(format_args!(
@@ -155,8 +156,8 @@ async fn apply_edits(
     }
 }
 
-/// Whether the same files may be applied later with no edit.
-fn may_pass(error: &anyhow::Error) -> bool {
+/// Whether the error may be temporary, so that applying the same files again could succeed.
+fn may_be_temporary(error: &anyhow::Error) -> bool {
     use ApplyError::{Backend, CannotMove, NoDigestKey, RenamedInRollout};
     error.downcast_ref().is_none_or(|error| {
         matches!(

@@ -1,4 +1,4 @@
-//! `why`.
+//! The `why` command, which prints one resource's status, the cause of its run and what comes next.
 
 use anyhow::Result;
 use console::style;
@@ -160,7 +160,7 @@ fn print(
     {
         rows.push((
             "module",
-            "that of its last Apply; any edit to the Module switches to the declared one"
+            "its Destroy uses the Module of its last Apply; any edit to the Module switches to the declared one"
                 .to_owned(),
         ));
     }
@@ -180,7 +180,10 @@ fn print(
         ),
         None => (
             "lock",
-            format!("{} is of no run that is known to have ended", lock.id),
+            format!(
+                "{} was taken by no run that is known to have ended, so it may still be in use",
+                lock.id
+            ),
         ),
     }));
     rows.extend(trimtab_engine::held_plan(record).map(|id| ("plan", id.to_owned())));

@@ -1,7 +1,8 @@
-//! Chooses the home when `--home` is not given.
+//! Chooses the home (the `.trimtab` folder) when `--home` is not given.
 //!
-//! A second home is an empty store, in which everything would be made a second time. So a new one is chosen only if no
-//! other can be found, and where it is unclear which one is meant, the user must say.
+//! A second home would be an empty store, so every resource would be created a second time. A new
+//! home is therefore chosen only if no other can be found. If it is unclear which home is meant,
+//! the user must name one.
 
 mod remembered;
 
@@ -21,10 +22,10 @@ const NOT_SEARCHED: [&str; 3] = [".git", ".terraform", "node_modules"];
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum UnclearHome {
-    #[error("there are several homes: {}; choose one with --home or TRIMTAB_HOME", listed(.0))]
+    #[error("there are several homes: {}; choose one of these folders with --home or TRIMTAB_HOME", listed(.0))]
     Several(BTreeSet<PathBuf>),
     #[error(
-        "there is no home here, and {home} may belong to another project or user; use it with `--home {home}`, or start \
+        "there is no home (.trimtab folder) here, and {home} may belong to another project or user; use it with `--home {home}`, or start \
          an empty one with `--home {NAME}`, in which everything is created anew",
         home = .0.display()
     )]
@@ -37,12 +38,13 @@ fn listed(homes: &BTreeSet<PathBuf>) -> String {
     Vec::from_iter(homes.iter().map(|home| home.to_string_lossy())).join(", ")
 }
 
-/// Whether it holds a store or runs. A home with only a secrets file has made nothing yet.
+/// Whether `home` holds a store or runs. A home with only a secrets file has created nothing yet.
 fn is_used(home: &Path) -> bool {
     [DATABASE, RUNS].iter().any(|name| home.join(name).exists())
 }
 
-/// A repository of the user's dot-files does not make all that lies under `$HOME` one project.
+/// The git repository that holds `folder`. A repository at `$HOME` does not count: it holds the
+/// user's dot-files, and does not make everything under it one project.
 fn project_around(folder: &Path) -> Option<Repository> {
     let own = std::env::home_dir().and_then(|own| own.canonicalize().ok());
     Repository::around(folder).filter(|repository| Some(&repository.root) != own.as_ref())
@@ -59,7 +61,7 @@ fn upwards(folder: &Path) -> Vec<PathBuf> {
         .collect()
 }
 
-/// The used homes under `top`, less those of other repositories in it.
+/// The used homes under `top`, except those in nested repositories.
 fn downwards(top: &Path) -> Result<Vec<PathBuf>, UnclearHome> {
     let (mut homes, mut folders) = (Vec::new(), VecDeque::from([top.to_owned()]));
     for _ in 0..MOST_FOLDERS_SEARCHED {
@@ -81,7 +83,8 @@ fn downwards(top: &Path) -> Result<Vec<PathBuf>, UnclearHome> {
     Err(UnclearHome::TooLarge(top.to_owned()))
 }
 
-/// The nearest `.trimtab` in the repository, or else a new one in `here`. It is enough where the store is not in it.
+/// The nearest `.trimtab` in the repository, or else a new one in `here`. This simple search is
+/// enough when the store is not kept in the home.
 pub(crate) fn nearest(here: &Path) -> PathBuf {
     upwards(here)
         .into_iter()
@@ -89,7 +92,8 @@ pub(crate) fn nearest(here: &Path) -> PathBuf {
         .unwrap_or(here.join(NAME))
 }
 
-/// Whoever can write a home can have commands run from it, so another user's is used only from its own folder.
+/// Whether `home` is in `here` or belongs to this user. Whoever can write to a home can make
+/// trimtab run commands, so another user's home is used only from the folder that holds it.
 fn is_trusted(home: &Path, here: &Path) -> bool {
     home == here.join(NAME)
         || home
@@ -129,7 +133,8 @@ pub(crate) fn find(here: &Path, source: Option<&Path>) -> Result<PathBuf, Unclea
     // Another command may have begun to use one of these places since they were looked at above.
     let own_places = folders.iter().flat_map(|folder| upwards(folder));
     let own_places = Vec::from_iter(own_places.filter(|home| is_trusted(home, here)));
-    // Outside a repository, nothing says how far the project reaches.
+    // Outside a repository, nothing marks the project's bounds. So a used home in any folder above,
+    // or below the source, may be the one that is meant.
     let above = folders
         .iter()
         .flat_map(|folder| folder.ancestors())

@@ -1,5 +1,5 @@
-//! Remembers, for each user, the home in which a source folder was last applied. Nothing else leads from a folder to a
-//! home that lies outside its repository.
+//! Remembers, for each user, which home a source folder was last applied with. This is the only way
+//! to find a home that lies outside the folder's repository.
 
 use std::path::{Path, PathBuf};
 use std::{fs, io};
@@ -7,7 +7,8 @@ use std::{fs, io};
 use trimtab_backends::files;
 use trimtab_schemas::canonical;
 
-/// A symbolic link to the home, in the user's state directory as the XDG Base Directory Specification has it.
+/// The path of the symbolic link that points to the home of `source`. It is in the user's XDG state
+/// directory.
 fn link_for(source: &Path) -> Option<PathBuf> {
     let folder = |name| {
         std::env::var_os(name)
@@ -22,7 +23,7 @@ fn link_for(source: &Path) -> Option<PathBuf> {
     )
 }
 
-/// `source` must be canonical.
+/// The home that is remembered for `source`, which must be a canonical path.
 pub(super) fn home_of(source: &Path) -> Option<PathBuf> {
     fs::read_link(link_for(source)?).ok()
 }

@@ -1,4 +1,5 @@
-//! Follows writes with inotify(7), which also reports the writers that `/proc` hides: another user's, or a container's.
+//! Follows writes with inotify(7), which also reports the writers that `/proc` hides: another
+//! user's, or a container's.
 
 use std::collections::{BTreeSet, HashMap};
 use std::ffi::OsStr;
@@ -11,9 +12,10 @@ use std::time::{Duration, Instant};
 use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
 use trimtab_backends::files::parent_of;
 
-/// truncate(2) is reported as a write and no close follows, so a write is not waited on for ever.
+/// How long after its last write a file still counts as open. There must be a limit, because
+/// truncate(2) is reported as a write and no close follows.
 const LONGEST_SILENCE: Duration = Duration::from_secs(60);
-/// The kernel's default for the length of its queue.
+/// The most events to read in one call. It is the kernel's default length for an inotify queue.
 const MOST_EVENTS: usize = 16_384;
 
 pub(super) struct Writes {
@@ -34,12 +36,13 @@ impl Writes {
         }
     }
 
-    /// Follows the folders of `files` from now on, and takes in what has happened since the last call.
+    /// Starts watching the folders of `files`, and reads the events since the last call.
     pub(super) fn follow<'a>(&mut self, files: impl Iterator<Item = &'a PathBuf>) {
         let Some(inotify) = &self.inotify else { return };
         let ends = WatchFlags::CLOSE_WRITE | WatchFlags::DELETE | WatchFlags::MOVE;
         for folder in BTreeSet::from_iter(files.map(|file| parent_of(file))) {
-            // What happens to a file after it is deleted says nothing of the file that has its name now.
+            // `EXCL_UNLINK` drops the events of a deleted file, which say nothing about a new file
+            // of the same name.
             let watch = inotify::add_watch(
                 inotify,
                 folder,
@@ -69,7 +72,7 @@ impl Writes {
             .retain(|_, written_at| written_at.elapsed() < LONGEST_SILENCE);
     }
 
-    /// One of `files`, which are canonical paths, whose writer has not closed it.
+    /// Returns one of `files` that was written and not yet closed. The paths must be canonical.
     pub(super) fn unclosed(&self, files: &BTreeSet<PathBuf>) -> Option<PathBuf> {
         files
             .iter()

@@ -1,7 +1,9 @@
 //! For `up --watch`: notices edits to a source, and reads it only when they are complete.
 //!
-//! The files are stamped, then checked for writers, then read, then stamped again. A writer that had a file open at the
-//! first stamp is either found, or has closed it since; if it wrote more before that, the second stamp differs.
+//! The watcher notes each file's inode, length and change time (its *stamp*), checks that no
+//! program has an edited file open for writing, reads the source, and compares the stamps again. A
+//! program that had a file open at the first stamp is either found by the check, or has closed the
+//! file since. If it wrote more before closing, the stamps differ and the reading is dropped.
 
 #[cfg(target_os = "linux")]
 mod events;
@@ -20,12 +22,15 @@ use crate::output;
 use crate::repository::Repository;
 use crate::settings::Settings;
 
-/// Between two looks. Files must also hold still for this long.
+/// The time between two looks at the files. Files must also stay unchanged for this long before
+/// they are read.
 pub(crate) const PAUSE: Duration = Duration::from_millis(300);
-/// How long a file must stay missing or empty to be believed. An editor may move a file away before it writes the new one.
+/// How long a file must stay missing or empty before that counts as an edit. An editor may move a
+/// file away before it writes the new one.
 const LOSS_PAUSE: Duration = Duration::from_secs(2);
 
-/// It differs after any edit, even one that keeps the length and sets the time back, and after a `chmod`.
+/// Identifies one version of a file. It differs after a `chmod` and after any edit, even one that
+/// keeps the length and sets the modification time back.
 #[derive(Clone, Debug, PartialEq, Eq)]
 struct Stamp {
     inode: u64,
@@ -71,6 +76,7 @@ impl Snapshot {
             .collect()
     }
 
+    /// Whether a file that had content in `earlier` is now missing or empty.
     fn has_lost_since(&self, earlier: &Self) -> bool {
         let is_lost = |file| self.stamps.get(file).is_none_or(|stamp| stamp.length == 0);
         earlier
@@ -95,9 +101,9 @@ pub(crate) struct Watcher<'a> {
     watched: Watched,
     /// The files when they were last read, or `None` before the first reading.
     read: Option<Snapshot>,
-    /// The files at the last look, and since when they have been so.
+    /// The files at the last look, and since when they have been unchanged.
     seen: (Snapshot, Instant),
-    /// What the user has been told that the present edit waits for.
+    /// The reason for waiting that was last printed, so that it is printed only once.
     announced: Option<Unfinished>,
     #[cfg(target_os = "linux")]
     writes: events::Writes,
@@ -119,12 +125,13 @@ impl<'a> Watcher<'a> {
         }
     }
 
-    /// Has a later look read the files although they have not been edited.
+    /// Makes a later [`look`](Self::look) read the files even if they have not been edited.
     pub(crate) fn read_again(&mut self) {
         self.read = None;
     }
 
-    /// Takes one look. If there is a finished edit, or nothing has been read yet, it returns what `load` gave.
+    /// Checks the files once. If an edit is complete, or nothing has been read yet, it calls `load`
+    /// and returns the result. Otherwise it returns `None`.
     pub(crate) async fn look<T>(
         &mut self,
         load: impl AsyncFnOnce() -> Result<T>,
@@ -169,7 +176,8 @@ impl<'a> Watcher<'a> {
     fn find_files_again(&mut self) {
         let own_files = self.settings.own_files();
         if let Ok(source) = self.settings.read_source(self.dir) {
-            // An error may have stopped loading before it reached the file in which it will be mended.
+            // After an error, keep watching the earlier files too: loading may have stopped before
+            // it reached the file in which the user will fix the error.
             if source.errors.is_empty() {
                 self.code_files.clear();
             }

@@ -1,4 +1,5 @@
-//! Finds the files that a process has open for writing. It sees only the processes that this user may inspect.
+//! Finds the files that a process has open for writing. It sees only the processes that this user
+//! may inspect.
 
 use std::collections::BTreeSet;
 use std::fs;
@@ -8,7 +9,7 @@ use std::path::{Path, PathBuf};
 /// A link in `/proc/PID/fd` has its owner's write permission if the file is open for writing.
 const OWNER_MAY_WRITE: u32 = 0o200;
 
-/// One of `files`, which are canonical paths.
+/// Returns one of `files` that some process has open for writing. The paths must be canonical.
 pub(super) fn open_for_writing(files: &BTreeSet<PathBuf>) -> Option<PathBuf> {
     let entries = |folder: &Path| {
         fs::read_dir(folder)

@@ -1,4 +1,5 @@
-//! Deciding for a record that has no run: whether one is wanted, and what stands before it.
+//! The decisions for a record that has no run: whether it needs one, and what that run must wait
+//! for.
 
 use trimtab_schemas::{Content, InputCopy, Lane, Module, Slot};
 
@@ -10,15 +11,20 @@ use crate::rollout::{self, Hold};
 use crate::run::{self, Start};
 use crate::{delivery, due, links, slots};
 
+/// The kind of run to start.
 #[derive(Clone, Copy)]
 enum Launch<'a> {
-    /// With its parents' outputs.
+    /// An Apply of the declared version, with the parents' outputs that its spec reads.
     Apply(&'a Content),
     Destroy,
+    /// An Apply of the version last applied, with that version's module, while a rollout holds the
+    /// change back.
     OldVersion(&'a Module),
 }
 
 impl Decider<'_> {
+    /// Takes a due delivery one stage further: takes its lease, asks the worker to deliver, or
+    /// records the result.
     fn deliver(mut self, lane: Lane) -> Result<Decision, Need> {
         if let Some(result) = &self.seen.delivered {
             let entry = delivery::finish(&mut self.next, result, self.now, self.fresh);
@@ -35,7 +41,7 @@ impl Decider<'_> {
         if let (Some(delivery), Claim::Mine | Claim::Take(_)) =
             (&self.next.desired.declared.delivery, &claim)
         {
-            self.require_room(Callee::Cluster(delivery.cluster.clone()), lane)?;
+            self.require_call_permit(Callee::Cluster(delivery.cluster.clone()), lane)?;
         }
         match claim {
             Claim::Mine => Err(Need::Deliver),
@@ -44,15 +50,18 @@ impl Decider<'_> {
                 self.next.due = due::at(lease.until, lane);
                 Ok(self.commit(None))
             }
-            Claim::Theirs(until) => Ok(self.rest_until(until)),
+            Claim::HeldByOther(until) => Ok(self.rest_until(until)),
         }
     }
 
+    /// Decides for a record with no run. Its rollout, slots and edges are brought up to date first,
+    /// then a due delivery is made, and only then may a run start.
     pub(super) fn between_runs(mut self) -> Result<Decision, Need> {
-        // Before any slot is given back, so that whoever takes it sees a halt.
+        // Report to the rollout before giving back any slot. If this resource's failure halts the
+        // rollout, the next resource to take the slot then sees the halt.
         if let Some(news) = rollout::news(&self.next) {
             let state = self.seen.rollout.clone().ok_or(Need::Rollout)?;
-            self.rollout = Some(rollout::tell(&mut self.next, news, state, self.now));
+            self.rollout = Some(rollout::apply_news(&mut self.next, news, state, self.now));
             self.stay_due(Lane::Foreground);
             return Ok(self.commit(None));
         }
@@ -67,8 +76,8 @@ impl Decider<'_> {
         if self.give_back(|name, slot| *slot == Slot::Spent || name.starts_with(slots::LOCK))? {
             return Ok(self.commit(None));
         }
-        // Edges are committed before any parent is read. So either this record sees a parent's
-        // change, or the parent sees the edge and wakes it.
+        // Commit the edges before reading any parent. A parent that changes before the read is seen
+        // by the read, and a parent that changes after it finds the edge and wakes this record.
         let edges = links::sync(&mut self.next);
         if !edges.is_empty() {
             self.stay_due(Lane::Foreground);
@@ -91,7 +100,7 @@ impl Decider<'_> {
         if self.next.desired.orphaned {
             return self.wait();
         }
-        // A delivery is short, so it goes first and waits for no module run.
+        // A delivery is short, so it goes before any run that is due.
         if let Some(timer) = delivery::timer(&self.next).filter(|timer| timer.at <= self.now) {
             return self.deliver(timer.lane);
         }
@@ -108,7 +117,8 @@ impl Decider<'_> {
             Some(wanted) => self.apply(wanted),
             None => {
                 let timer = due::earlier(need::timer(&self.next), delivery::timer(&self.next));
-                // A change that is to be retried still counts against its rollout's limit.
+                // A change that awaits a retry keeps its rollout slot, so that it still counts
+                // against `max_concurrent`.
                 let is_retrying = self.next.observed.retry_at.is_some();
                 self.rest_keeping(timer, |name, slot| {
                     is_retrying && *slot == Slot::Held && name.starts_with(rollout::POOL)
@@ -117,7 +127,8 @@ impl Decider<'_> {
         }
     }
 
-    /// Nothing is left to destroy. The record goes last, since only it knows of its slots and its secrets.
+    /// Removes a deleted resource that has nothing left to destroy. Its slots, its backlog and its
+    /// copy of its parents' sensitive outputs go first, because only the record knows of them.
     fn remove(mut self) -> Result<Decision, Need> {
         if self.give_back(|_, _| true)? {
             return Ok(self.commit(None));
@@ -131,7 +142,8 @@ impl Decider<'_> {
         Ok(self.commit(None))
     }
 
-    /// Its rollout keeps the change back, and what was applied is checked for drift as before.
+    /// Waits while the rollout holds the change back. Meanwhile the version last applied still gets
+    /// its drift checks.
     fn hold_back(mut self, hold: &Hold<'_>) -> Result<Decision, Need> {
         let soaked = if let Hold::Soaking(until) = hold {
             due::at(*until, Lane::Foreground)
@@ -157,6 +169,7 @@ impl Decider<'_> {
         self.launch(wanted, Launch::OldVersion(&snapshot.module))
     }
 
+    /// Starts a Destroy, once the resource has no dependants.
     fn destroy(self, wanted: Wanted) -> Result<Decision, Need> {
         if self.seen.has_dependants.ok_or(Need::HasDependants)? {
             return self.wait();
@@ -164,6 +177,7 @@ impl Decider<'_> {
         self.launch(wanted, Launch::Destroy)
     }
 
+    /// Starts an Apply, once the ancestors are ready and the rollout allows it.
     fn apply(mut self, wanted: Wanted) -> Result<Decision, Need> {
         match graph::gate(&self.next, &self.seen.ancestors) {
             Gate::Unread(paths) => return Err(Need::Ancestors(paths)),
@@ -172,6 +186,8 @@ impl Decider<'_> {
                     && !self.next.observed.priority_boosted
                     && graph::is_in_background(&self.seen.ancestors, &ancestor) =>
             {
+                // Foreground work waits for a background run. Have the ancestors move to the
+                // foreground lane.
                 (self.next.observed.priority_boosted, self.next.outbox.hurry) = (true, true);
                 self.stay_due(Lane::Foreground);
                 return Ok(self.commit(None));
@@ -193,7 +209,9 @@ impl Decider<'_> {
                 .and_then(|pace| pace.max_concurrent)
                 .filter(|_| self.next.slots.get(&pool) != Some(&Slot::Held))
             {
-                // An account's slot that it kept meanwhile could be the one that a holder waits for.
+                // Give back the account's slot before waiting for the rollout's. Otherwise this
+                // resource could deadlock with one that holds the rollout's slot and waits for the
+                // account's.
                 if self.give_back(|name, _| slots::is_for_a_run(name))? {
                     return Ok(self.commit(None));
                 }
@@ -211,6 +229,8 @@ impl Decider<'_> {
         }
     }
 
+    /// Takes a slot under the account's cap, asks the worker where the run can go, and commits the
+    /// run.
     fn launch(mut self, wanted: Wanted, launch: Launch<'_>) -> Result<Decision, Need> {
         let (account, cap) = (
             slots::of_account(&self.next),
@@ -259,7 +279,8 @@ impl Decider<'_> {
                     }
                     self.commit(None)
                 }
-                // A refusal would answer the change, so this check is only skipped.
+                // `refuse` would count as an attempt at the change that is held back, so just skip
+                // this run of the old version.
                 Placement::Refused(_) if matches!(launch, Launch::OldVersion(_)) => {
                     (self.next.observed.ended_at, self.next.observed.retry_at) =
                         (Some(self.now), None);

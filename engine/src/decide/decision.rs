@@ -1,4 +1,4 @@
-//! What [`decide`](super::decide) answers.
+//! The answers that [`decide`](super::decide) can give.
 
 use trimtab_schemas::{
     HistoryEntry, Lane, Module, Outbox, PoolChange, Record, RolloutState, StatePath,
@@ -6,44 +6,60 @@ use trimtab_schemas::{
 
 use super::observations::Callee;
 
-/// Something to find out, or to do, before deciding again on the same record.
+/// Something that the worker must find out or do. It puts the result in
+/// [`Observations`](super::Observations), and calls `decide` again with the same record.
 #[derive(Debug, PartialEq)]
 pub enum Need {
-    /// With whether it includes the backlog.
+    /// Carry out this outbox. The flag says whether the record's backlog is merged into it.
     Flush(Box<Outbox>, bool),
-    /// Go on only when there is room for one more call to that system.
+    /// Get a permit to call this system, waiting in its line if it has too many calls already.
     CallPermit(Callee, Lane),
-    /// Start the run if it has not been, behind the runner's fence, and see how it is.
+    /// Find out how the record's run stands. If the run has not been started, the runner starts it,
+    /// after checking that it is still the record's current run.
     RunState,
+    /// Deliver the resource's outputs.
     Deliver,
+    /// Read the records at these paths.
     Ancestors(Vec<StatePath>),
-    /// With the size that it is to have, if that matters.
+    /// Read the pool of slots with this name. A size, if given, replaces the stored size.
     Pool(String, Option<usize>),
+    /// Read the pauses.
     Pauses,
+    /// Read the state of the record's rollout.
     Rollout,
+    /// Find out whether any edge still names this resource as a parent.
     HasDependants,
+    /// Collect the parents' outputs that the spec reads.
     ParentOutputs,
+    /// Find out where this worker would run this module.
     Placement(Box<Module>, Lane),
 }
 
-/// One transaction, conditional on the write id of the record that was decided on.
+/// One transaction for the store. It succeeds only if the record has not been written since the
+/// worker read it.
 #[derive(Debug, PartialEq)]
 pub struct Commit {
     pub record: Record,
+    /// The parents to which the record gains an edge.
     pub edges_added: Vec<StatePath>,
+    /// The parents to which the record loses its edge.
     pub edges_removed: Vec<StatePath>,
     pub history: Option<HistoryEntry>,
     pub pool: Option<PoolChange>,
-    /// As it is to be, with the version that was read.
+    /// The rollout's new state. Its `version` is the one that was read, and the write is
+    /// conditional on it.
     pub rollout: Option<RolloutState>,
-    /// The delivery has nothing left to do once this is written.
+    /// Whether the worker can stop once this is written. If not, it calls `decide` again.
     pub is_last: bool,
 }
 
+/// What the worker is to do next for a record.
 #[derive(Debug, PartialEq)]
 pub enum Decision {
     Need(Need),
     Commit(Box<Commit>),
+    /// Delete the record from the store.
     Remove,
+    /// Stop: there is nothing to do or write until the next wake-up.
     Rest,
 }

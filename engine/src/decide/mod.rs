@@ -1,4 +1,7 @@
-//! What a delivery does next.
+//! Decides what a worker does next for one record.
+//!
+//! This file holds the entry point and the helpers for the outbox, stalls, slots and timers.
+//! `running` decides for a record that has a run, and `between_runs` for a record that has none.
 
 mod between_runs;
 mod decision;
@@ -16,7 +19,9 @@ pub use self::observations::{
 };
 use crate::{clock, delivery, due, slots, trouble};
 
-/// `fresh` names the run or refusal that this decision may begin.
+/// Returns the worker's next move for `record`, given what the worker has `seen` since reading it.
+///
+/// `fresh` is an unused id, for any run, history entry or dead letter that this decision creates.
 pub fn decide(record: &Record, seen: &Observations, now: Timestamp, fresh: Id) -> Decision {
     let mut decider = Decider {
         pool: None,
@@ -31,11 +36,17 @@ pub fn decide(record: &Record, seen: &Observations, now: Timestamp, fresh: Id) -
     decider.decide().unwrap_or_else(Decision::Need)
 }
 
-/// Changes gather in `next`, so that clearing the outbox shares a write with whatever follows it.
+/// The working state of one call to [`decide`]. A method that lacks an observation returns
+/// `Err(Need)`, which `?` passes up to the worker.
 struct Decider<'a> {
+    /// The change to a pool that is to be committed with the record.
     pool: Option<PoolChange>,
+    /// The rollout's new state, if it is to be committed with the record.
     rollout: Option<RolloutState>,
+    /// The record as the worker read it.
     stored: &'a Record,
+    /// The record as it is to be written. Changes gather here, so that clearing the outbox shares a
+    /// write with the next change.
     next: Record,
     seen: &'a Observations,
     now: Timestamp,
@@ -57,8 +68,11 @@ impl Decider<'_> {
         }
     }
 
-    /// Has the outbox carried out, with the backlog if its time has come. What fails goes to the backlog, and stands in
-    /// the way of nothing. Returns whether another page of dependants is left.
+    /// Asks the worker to carry out the outbox, along with the backlog if its retry is due, and
+    /// then clears the outbox in `next`. Parts that failed move to the backlog, where they block
+    /// nothing.
+    ///
+    /// Returns whether another page of dependants is still to be woken.
     fn empty_outbox(&mut self) -> Result<bool, Need> {
         let is_due = |backlog: &&Backlog| {
             self.seen
@@ -83,7 +97,7 @@ impl Decider<'_> {
             if let Some(run) =
                 last_run.filter(|run| outbox.clean_up && matches!(run.place, Place::Job(_)))
             {
-                self.require_room(Callee::Jobs, run.lane)?;
+                self.require_call_permit(Callee::Jobs, run.lane)?;
             }
             return Err(Need::Flush(Box::new(outbox), backlog.is_some()));
         };
@@ -109,7 +123,8 @@ impl Decider<'_> {
         Ok(!self.next.outbox.is_empty())
     }
 
-    fn require_room(&self, callee: Callee, lane: Lane) -> Result<(), Need> {
+    /// Asks for a permit to call `callee`, unless the worker already has one.
+    fn require_call_permit(&self, callee: Callee, lane: Lane) -> Result<(), Need> {
         let lane = if self.next.observed.priority_boosted {
             Lane::Foreground
         } else {
@@ -122,14 +137,15 @@ impl Decider<'_> {
         }
     }
 
-    /// Records why the resource cannot go on, and sets the timer for the next try. Meanwhile it keeps no other
-    /// resource from a slot, unless its run may be alive.
+    /// Records a setback as the record's stall, and sets the timer for the next try. The resource
+    /// leaves every line that it waits in, and gives back its run's slots unless the run may be
+    /// alive.
     fn stall(mut self, setback: &Setback) -> Result<Decision, Need> {
         let stall = Trouble {
             root_cause: setback.error.root_cause_to_store(),
             class: setback.class,
             is_out_of_sight: setback.run == Liveness::OutOfSight,
-            ..trouble::again(
+            ..trouble::after_failure(
                 self.next.stall.as_ref(),
                 &setback.error.cause,
                 self.now,
@@ -141,6 +157,7 @@ impl Decider<'_> {
             setback.run == Liveness::NeverStarted || (setback.run == Liveness::Idle && has_slot);
         if let Some(run) = self.next.run.as_mut().filter(|_| is_postponed) {
             run.is_postponed = true;
+            // No process can start under the old id any more, so the next try needs a new id.
             if setback.run == Liveness::NeverStarted {
                 run.id = self.fresh;
             }
@@ -161,6 +178,7 @@ impl Decider<'_> {
         Ok(self.rest_stalled(retry_at))
     }
 
+    /// Like [`rest`](Self::rest), but keeps the stall and sets the timer to `retry_at`.
     fn rest_stalled(mut self, retry_at: Timestamp) -> Decision {
         self.next.due = due::earlier(
             due::at(retry_at, Lane::Foreground),
@@ -173,13 +191,16 @@ impl Decider<'_> {
         }
     }
 
+    /// Returns the pool `name` as the worker read it, or asks the worker to read it.
     fn pool(&self, name: &str, size: Option<usize>) -> Result<Pool, Need> {
         let seen = self.seen.pool.as_ref().filter(|(seen, _)| seen == name);
         seen.map(|(_, pool)| pool.clone())
             .ok_or_else(|| Need::Pool(name.to_owned(), size))
     }
 
-    /// Gives back one slot, or place in a line, that `is_spare`. True if that is to be committed.
+    /// Gives back the first slot, or place in a pool's line, for which `is_spare` is true. Returns
+    /// whether there was one, in which case the caller must commit. A commit changes one pool, so
+    /// any others go in later decisions.
     fn give_back(&mut self, is_spare: impl Fn(&str, &Slot) -> bool) -> Result<bool, Need> {
         let Some((name, _)) = self
             .stored
@@ -195,7 +216,8 @@ impl Decider<'_> {
         Ok(true)
     }
 
-    /// A waiter has no timer of its own: whoever makes room wakes it.
+    /// Takes a slot in the pool `name`, or joins the pool's line. A resource in line needs no
+    /// timer, because whoever frees a slot wakes it.
     fn take_slot(mut self, name: &str, size: usize, lane: Lane) -> Result<Decision, Need> {
         let pool = self.pool(name, Some(size))?;
         self.pool = slots::take_or_join(&mut self.next, name, pool, lane, self.now);
@@ -217,7 +239,9 @@ impl Decider<'_> {
             .is_some())
     }
 
-    /// `resume` wakes it. While one is under way, that may have happened already.
+    /// Returns the timer for a paused record, which is normally none, because `trimtab resume`
+    /// wakes the record. A resume that is under way may have sent that wake-up before removing the
+    /// pause, so the record stays due until the resume ends.
     fn timer_while_paused(&self) -> Option<Due> {
         self.seen
             .pauses
@@ -229,7 +253,8 @@ impl Decider<'_> {
             .or(due::at(self.now, Lane::Foreground))
     }
 
-    /// Work is left, so a sweep must find the record if this worker dies.
+    /// Makes sure that the record is due. Call this when work is left after a commit, so that a
+    /// sweep finds the record if this worker dies.
     fn stay_due(&mut self, lane: Lane) {
         if !self
             .next
@@ -240,17 +265,19 @@ impl Decider<'_> {
         }
     }
 
-    /// Whoever is waited for will wake this record, so the wait needs no timer.
+    /// Rests with no timer but the delivery's. The wait itself needs none, because whatever ends it
+    /// also wakes this record.
     fn wait(self) -> Result<Decision, Need> {
         let timer = delivery::timer(&self.next);
         self.rest_with(timer)
     }
 
-    /// It wants no run now, so it keeps no other resource from one.
+    /// Gives back every slot, so that other resources can run, and then rests with `timer`.
     fn rest_with(self, timer: Option<Due>) -> Result<Decision, Need> {
         self.rest_keeping(timer, |_, _| false)
     }
 
+    /// Like [`rest_with`](Self::rest_with), but keeps the slots for which `keeps` is true.
     fn rest_keeping(
         mut self,
         timer: Option<Due>,
@@ -263,14 +290,18 @@ impl Decider<'_> {
         Ok(self.rest())
     }
 
+    /// Rests until another worker's lease ends at `until`.
     fn rest_until(mut self, until: Timestamp) -> Decision {
-        // A write here would only make the lease's holder do its step again.
+        // Leave an earlier timer as it is. A needless write would conflict with the lease holder's
+        // commit of its step.
         if self.next.due.is_none_or(|due| due.at > until) {
             self.next.due = due::at(until, Lane::Foreground);
         }
         self.rest()
     }
 
+    /// Ends the worker's loop for this record, with one last write if anything has changed. Any
+    /// stall is cleared, since the worker got this far.
     fn rest(mut self) -> Decision {
         self.next.stall = None;
         self.next.due = due::earlier(self.next.due, trouble::backlog_timer(&self.next));
@@ -281,6 +312,7 @@ impl Decider<'_> {
         }
     }
 
+    /// Commits `next`, after which the worker calls `decide` again.
     fn commit(self, history: Option<HistoryEntry>) -> Decision {
         self.write(history, false)
     }

@@ -9,31 +9,37 @@ use crate::delivery;
 use crate::graph::Known;
 use crate::run::Ending;
 
-/// What the worker has learned since it read the record. It is void once the record is written.
+/// What the worker has learned since it read the record. Most fields answer a
+/// [`Need`](super::Need), and are empty until then. The worker discards the answers whenever the
+/// record is written.
 #[derive(Debug, Default)]
 pub struct Observations {
-    /// Names this worker in leases.
+    /// This worker's id, which names it in leases.
     pub holder: Id,
-    /// Whom the worker has room to call for this resource.
+    /// The system that the worker has a permit to call for this resource.
     pub may_call: Option<Callee>,
-    /// What the worker could not find out or do. The only decision left is to record it.
+    /// A failure that kept the worker from meeting a need. If this is set, `decide` only records a
+    /// stall.
     pub setback: Option<Setback>,
     pub flushed: Option<Flushed>,
     pub run: Option<RunState>,
-    /// How a delivery of outputs went.
+    /// The result of delivering the resource's outputs.
     pub delivered: Option<Result<(), delivery::Undelivered>>,
     pub ancestors: Known,
     pub has_dependants: Option<bool>,
-    /// The outputs that the input reads, or why they cannot be had.
+    /// The parents' outputs that the spec reads, or why they cannot be had.
     pub parent_outputs: Option<Result<Content, RunError>>,
-    /// Whether the input also reads sensitive outputs. It is observed with `parent_outputs`.
+    /// Whether the spec also reads sensitive outputs. The worker sets this with `parent_outputs`.
     pub reads_sensitive_outputs: bool,
     pub placement: Option<Placement>,
+    /// The pool that was last read, with its name.
     pub pool: Option<(String, Pool)>,
     pub pauses: Option<Pauses>,
     pub rollout: Option<RolloutState>,
 }
 
+/// A failure outside the module, such as an outage, that keeps a worker from going on with a
+/// record.
 #[derive(Debug)]
 pub struct Setback {
     pub error: RunError,
@@ -41,69 +47,77 @@ pub struct Setback {
     pub run: Liveness,
 }
 
-/// What a worker knows of a run that it could not move on.
+/// What a worker that has met a [`Setback`] knows of the record's run. This decides whether the run
+/// keeps its slots.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Liveness {
     MayBeAlive,
-    /// It may be alive, on a host or in a cluster that this worker cannot see.
+    /// The run may be alive, on a host or in a cluster that this worker cannot see.
     OutOfSight,
-    /// Only its result is still to be saved.
+    /// The run has ended, but its result is not saved yet.
     Ended,
-    /// It has not started or is between steps, and cannot go on without a commit.
+    /// The run has not started or is between steps, and cannot go on without a commit.
     Idle,
-    /// Its supervisor has put on record that no process will ever start under this run's id.
+    /// The run's supervisor has recorded that no process will ever start under this run's id.
     NeverStarted,
 }
 
-/// A system that may take long to answer. Calls to each wait in a line of their own.
+/// An outside system that may be slow to answer. Calls to each system wait in a separate line, so
+/// that a slow system delays no others.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Callee {
     /// The cluster in which modules run.
     Jobs,
-    /// What a built-in type's connection leads to.
+    /// The cluster or service that a built-in type reaches through this account's connection.
     Account(AccountName),
     /// The cluster to which outputs are delivered.
     Cluster(String),
 }
 
-/// The outbox has been tried, but for any dependants after `more_after`.
+/// The result of carrying out an outbox.
 #[derive(Debug, Default)]
 pub struct Flushed {
-    /// The parts that failed, and the first cause.
+    /// The parts that failed, and the cause of the first failure.
     pub failed: Option<(Outbox, String)>,
-    /// The backlog was tried with it.
+    /// Whether the record's backlog was tried along with the outbox.
     pub has_backlog: bool,
+    /// The last dependant of the page that was woken, if more dependants may follow it.
     pub more_after: Option<StatePath>,
-    /// The copy of the parents' sensitive outputs was no longer needed, and is gone.
+    /// Whether the copy of the parents' sensitive outputs was no longer needed, and is now gone.
     pub removed_input_copy: bool,
 }
 
+/// How a run stands, as its runner reports it.
 #[derive(Debug)]
 pub enum RunState {
-    Going,
-    /// About to end, in a way that nothing will announce.
+    Running,
+    /// The run is about to end or change, and no message will announce that, so check again soon.
     Ending,
-    /// The runner can go on only once this is committed.
+    /// The run's place has changed, as when its Job gets a uid. The runner can go on only once the
+    /// new place is committed.
     Moved(Place),
     Stepped(Box<Stepped>),
     Ended(Box<Ending>),
 }
 
-/// A built-in type has taken a step, and has more to take.
+/// The result of a built-in type's step, when more steps are to come.
 #[derive(Debug)]
 pub struct Stepped {
     pub step: trimtab_schemas::RunStep,
+    /// The run's new deadline.
     pub deadline: Timestamp,
-    /// `None` leaves it as it is.
+    /// The handler's new memory. `None` keeps the stored one.
     pub memory: Option<Content>,
-    /// `None` is at once. A message may bring the next step sooner.
+    /// When to take the next step. `None` means at once. A wake-up may bring the step sooner.
     pub look_at: Option<Timestamp>,
 }
 
+/// The worker's answer to where a new run can go.
 #[derive(Debug)]
 pub enum Placement {
     At(Place),
-    /// This worker has no room for now.
+    /// This worker has no room for another process now.
     Full,
+    /// This worker cannot run the module at all, for this reason.
     Refused(String),
 }

@@ -1,4 +1,4 @@
-//! Deciding for a record that has a run.
+//! The decisions for a record that has a run.
 
 use trimtab_schemas::{Lane, Place, Run, Slot, Timestamp};
 
@@ -6,15 +6,18 @@ use super::{Callee, Decider, Decision, Need, RunState, Stepped};
 use crate::lease::{self, Claim};
 use crate::{due, run, slots};
 
+/// How soon a run in the state [`RunState::Ending`] is checked again.
 const ENDING_LOOK: std::time::Duration = std::time::Duration::from_secs(3);
 
 impl Decider<'_> {
+    /// Asks how the run stands, and records the answer. A built-in type's step must first get its
+    /// slots, a call permit and the lease.
     pub(super) fn follow(mut self, run: Run) -> Result<Decision, Need> {
         if run.is_postponed {
             return self.follow_postponed(run);
         } else if let (Place::Worker(current), None) = (&run.place, &self.seen.run) {
             let claim = lease::claim(Some(current), self.seen.holder, self.now);
-            if let Claim::Theirs(until) = claim {
+            if let Claim::HeldByOther(until) = claim {
                 return Ok(self.rest_until(until));
             }
             let is_paused =
@@ -34,12 +37,12 @@ impl Decider<'_> {
             } else if let Some((name, size)) = missing {
                 return self.take_slot(name, *size, run.lane);
             }
-            self.require_room(Callee::Account(self.next.path.account()), run.lane)?;
+            self.require_call_permit(Callee::Account(self.next.path.account()), run.lane)?;
             if let Claim::Take(lease) = claim {
-                return Ok(self.move_run(run, Place::Worker(lease)));
+                return Ok(self.commit_place(run, Place::Worker(lease)));
             }
         } else if let Place::Job(_) = run.place {
-            self.require_room(Callee::Jobs, run.lane)?;
+            self.require_call_permit(Callee::Jobs, run.lane)?;
         }
         self.next.stall = None;
         let soon = self.now + ENDING_LOOK;
@@ -48,7 +51,7 @@ impl Decider<'_> {
                 let entry = run::finish(&mut self.next, run, ending, self.now);
                 return Ok(self.commit(Some(entry)));
             }
-            RunState::Moved(place) => return Ok(self.move_run(run, place.clone())),
+            RunState::Moved(place) => return Ok(self.commit_place(run, place.clone())),
             RunState::Stepped(stepped) => return Ok(self.record_step(run, stepped)),
             RunState::Ending
                 if self
@@ -70,7 +73,9 @@ impl Decider<'_> {
         Ok(self.rest())
     }
 
-    /// The run holds no slot until its next try, and is not looked at before it has its account's slot again.
+    /// Decides for a postponed run, which stalled while nothing of it was running. The run holds no
+    /// slot until its retry is due. It must then get its account's slot back before it is followed
+    /// again.
     fn follow_postponed(mut self, run: Run) -> Result<Decision, Need> {
         let retry_at = self.next.stall.as_ref().map(|stall| stall.retry_at);
         if let Some(retry_at) = retry_at.filter(|retry_at| *retry_at > self.now) {
@@ -85,7 +90,7 @@ impl Decider<'_> {
             slots::of_account(&self.next),
             self.next.desired.declared.cap,
         );
-        // A step takes the slots that it needs by itself.
+        // A built-in type's run is left out here, because `follow` takes the slots for each step.
         let needs_slot = !matches!(run.place, Place::Worker(_))
             && self.next.slots.get(&account) != Some(&Slot::Held);
         if self.give_back(|name, _| name == account && cap.is_none())? {
@@ -101,6 +106,8 @@ impl Decider<'_> {
         Ok(self.commit(None))
     }
 
+    /// Records a finished step, and rests until the next step is due. The worker goes on at once
+    /// instead if that step is due now, a slot is to be given back, or the run is superseded.
     fn record_step(mut self, mut run: Run, stepped: &Stepped) -> Decision {
         (run.step, run.deadline) = (Some(Box::new(stepped.step.clone())), stepped.deadline);
         self.next.observed.memory = stepped.memory.clone().or(self.next.observed.memory.take());
@@ -117,16 +124,17 @@ impl Decider<'_> {
             has_spare_slot || is_outdated,
         ) else {
             let place = run.place.clone();
-            return self.move_run(run, place);
+            return self.commit_place(run, place);
         };
-        // Any worker may take the next step.
+        // End the lease, so that any worker may take the next step.
         lease.until = Timestamp::default();
         self.next.due = due::at(look_at, run.lane);
         self.next.run = Some(run);
         self.rest()
     }
 
-    fn move_run(mut self, run: Run, place: Place) -> Decision {
+    /// Commits the run with `place` as its place, and a timer for the next check.
+    fn commit_place(mut self, run: Run, place: Place) -> Decision {
         let run = Run { place, ..run };
         self.next.due = due::next_look(&run, self.now);
         self.next.run = Some(run);

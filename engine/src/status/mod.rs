@@ -1,4 +1,5 @@
-//! Phases, derived from records by the same rules that `decide` follows.
+//! Derives each resource's phase and reason from the records, by the same rules that `decide`
+//! follows.
 
 mod phase;
 mod reason_code;
@@ -17,40 +18,42 @@ use crate::graph::{self, Gate, Known};
 use crate::rollout::{self, Hold};
 use crate::{due, need};
 
+/// Where one resource stands, and why.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Status {
     pub phase: Phase,
     pub code: ReasonCode,
-    /// The same as `code`, in a sentence with the particulars.
+    /// The reason in words for people, with the details that `code` leaves out.
     pub reason: String,
     pub root_cause: Option<RootCause>,
-    /// Failures in a row, of the module or of the delivery.
+    /// How many times in a row the module or the delivery has failed, whichever is more.
     pub attempts: u32,
     pub waiting_on: Option<StatePath>,
-    /// The next retry or drift check, if only time stands before it.
+    /// When the next retry, drift check or step is due, if only time stands in its way.
     pub next_at: Option<Timestamp>,
-    /// The phase is settled, and no worker has anything to do for it now.
+    /// Whether the phase is settled and no worker has anything to do for the resource now.
     pub at_rest: bool,
 }
 
-/// What the resources that one trouble has hit have in common.
+/// The underlying cause of a status, by which the resources that one problem affects are grouped.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum RootCause {
     /// The resource at the far end of a chain of waits.
     Resource(StatePath),
-    /// An error from another system, without the call that met it.
+    /// An error from another system, without the details of the call that got it.
     Error(String),
 }
 
-/// What holds resources back, besides their records.
+/// The pauses and rollout states, which can hold a resource back but are stored outside its record.
 #[derive(Debug, Default)]
 pub struct Controls {
     pub pauses: Pauses,
-    /// By name, for those that have members.
+    /// The state of each rollout that has members, by the rollout's name.
     pub rollouts: HashMap<String, RolloutState>,
 }
 
-/// A set of records that is closed under "ancestor of" and, for those being deleted, "dependant of".
+/// Computes and caches the statuses of a set of records. The set must include every ancestor of its
+/// records, and every dependant of those that are being deleted.
 pub struct Fleet<'a> {
     known: &'a Known,
     controls: &'a Controls,
@@ -83,6 +86,8 @@ impl<'a> Fleet<'a> {
         self.status_within(record, 2 * limits::DEPTH)
     }
 
+    /// Returns the status of `record`, following a chain of at most `depth` waits. A longer chain
+    /// is taken for a cycle.
     fn status_within(&mut self, record: &'a Record, depth: usize) -> Status {
         if let Some(status) = self.statuses.get(&record.path) {
             return status.clone();
@@ -96,7 +101,9 @@ impl<'a> Fleet<'a> {
             ),
         };
         if let Some(other) = status.waiting_on.clone() {
-            // A halt is the root cause itself, even if the resource that caused it now waits for another.
+            // Inherit the root cause of the resource that this one waits for. A halted rollout is
+            // the exception: its root cause is the resource that failed, even if that now waits for
+            // another.
             let behind = self
                 .statuses
                 .get(&other)
@@ -112,7 +119,8 @@ impl<'a> Fleet<'a> {
             .attempts
             .max(delivery.map_or(0, |delivery| delivery.attempts));
         note_trouble(&mut status, record);
-        // Such work, as dropping an edge, may unblock this resource or another.
+        // A record that is due is not at rest, since its pending work, such as dropping an edge,
+        // may unblock this resource or another.
         let is_due = record
             .due
             .is_some_and(|due| due.lane == Lane::Foreground && due::has_fallen(&due, self.now))
@@ -129,6 +137,7 @@ impl<'a> Fleet<'a> {
         status
     }
 
+    /// Returns the phase and reason of `record`. The caller adds its attempts, stall and backlog.
     fn derive(&mut self, record: &'a Record, depth: usize) -> Status {
         let declared = &record.desired.declared;
         let paused = {
@@ -203,7 +212,8 @@ impl<'a> Fleet<'a> {
             );
         }
         let Some(wanted) = need::wanted(record, self.known, self.now) else {
-            // What needs a person, or is still being delivered, says so instead.
+            // With no run due, show a pause only if the resource is ready or awaits a retry. One
+            // that is held, parked or still delivering shows that instead.
             let status = idle(record);
             let is_quiet = status.phase == Phase::Ready || record.observed.retry_at.is_some();
             return paused.filter(|_| is_quiet).unwrap_or(status);
@@ -295,7 +305,8 @@ impl<'a> Fleet<'a> {
                     )
                 },
                 Hold::Behind(wave, path) => {
-                    // The rollout was read at another moment than the records.
+                    // The rollout and the records were read at different moments, so `path` may not
+                    // be a member according to its record.
                     let is_member = self
                         .known
                         .get(path)
@@ -360,6 +371,7 @@ impl<'a> Fleet<'a> {
     }
 }
 
+/// Adds the record's stall and failing housekeeping, if it has any, to `status`.
 fn note_trouble(status: &mut Status, record: &Record) {
     if let Some(stall) = &record.stall {
         let code = match (stall.is_out_of_sight, stall.class) {
@@ -387,6 +399,7 @@ fn note_trouble(status: &mut Status, record: &Record) {
     }
 }
 
+/// Returns a status with only a phase and a reason.
 fn plain(phase: Phase, code: ReasonCode, reason: String) -> Status {
     Status {
         phase,
@@ -400,6 +413,7 @@ fn plain(phase: Phase, code: ReasonCode, reason: String) -> Status {
     }
 }
 
+/// Returns the status of a resource that has no run going and none due.
 fn idle(record: &Record) -> Status {
     let status = if let Some(reason) = &record.observed.held {
         let code = if held_plan(record).is_some() {
@@ -429,7 +443,7 @@ fn idle(record: &Record) -> Status {
             Some(drift) => plain(
                 Phase::Ready,
                 ReasonCode::DriftReported,
-                format!("drift, left as it is: {drift}"),
+                format!("drift was found and not mended: {drift}"),
             ),
             None => plain(Phase::Ready, ReasonCode::UpToDate, "up to date".to_owned()),
         }
@@ -440,6 +454,7 @@ fn idle(record: &Record) -> Status {
     }
 }
 
+/// Returns the status of a resource whose delivery is pending.
 fn undelivered(delivery: &DeliveryState) -> Status {
     let Some(failure) = &delivery.failure else {
         let phase = if delivery.lease.is_some() {
@@ -469,6 +484,7 @@ fn undelivered(delivery: &DeliveryState) -> Status {
     }
 }
 
+/// Returns the status of a resource whose last attempt failed.
 fn failed(phase: Phase, record: &Record) -> Status {
     let (failure, findings) = (
         record.observed.failure.as_ref(),

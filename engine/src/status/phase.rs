@@ -5,6 +5,7 @@ use std::str::FromStr;
 
 use trimtab_schemas::Invalid;
 
+/// A resource's condition. `docs/reference/concepts.md` defines each phase.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Phase {
     Queued,
@@ -37,6 +38,8 @@ impl Phase {
         Self::NAMES.map(|(phase, _)| phase)
     }
 
+    /// Whether nothing is under way, either because the resource is ready or because it needs a
+    /// person.
     pub fn is_settled(self) -> bool {
         !matches!(
             self,

@@ -4,7 +4,8 @@ use serde::Serialize;
 use strum::VariantArray;
 use trimtab_schemas::Cause;
 
-/// Programs may rely on these names. The sentence beside one may be reworded in any release.
+/// Why a resource is in its phase. Programs may rely on these names, whereas the sentence in
+/// `Status::reason` may be reworded in any release.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, VariantArray)]
 #[serde(rename_all = "snake_case")]
 pub enum ReasonCode {
@@ -44,7 +45,7 @@ pub enum ReasonCode {
     WaitingForSlot,
     /// An ancestor is still changing.
     WaitingForParent,
-    /// A Destroy waits until a dependant has let go of the resource.
+    /// A Destroy waits until a dependant no longer depends on the resource.
     WaitingForDependant,
     /// An earlier wave of the rollout is still changing.
     WaitingForWave,
@@ -52,11 +53,11 @@ pub enum ReasonCode {
     WaveSoaking,
     /// An ancestor has no record.
     ParentMissing,
-    /// An ancestor has come to rest without being ready.
+    /// An ancestor has settled without being ready.
     ParentNotReady,
-    /// A dependant at rest still names the resource, so its Destroy cannot start.
+    /// A settled dependant still depends on the resource, so the Destroy cannot start.
     StillNeeded,
-    /// A member of an earlier wave has come to rest without being ready.
+    /// A member of an earlier wave has settled without being ready.
     WaveNotReady,
     /// The resource's dependencies form a cycle.
     DependencyCycle,
@@ -72,24 +73,24 @@ pub enum ReasonCode {
     NeedsApproval,
     /// The last run stopped at something that a person must resolve.
     RunHeld,
-    /// Workers cannot go on, as in an outage, and keep trying.
+    /// Workers cannot go on for a cause that should pass, such as an outage, and keep trying.
     Stalled,
-    /// Workers cannot go on until a person acts, as by granting a right.
+    /// Workers cannot go on until a person acts, for example by granting a permission.
     StalledNeedsPerson,
     /// No worker can see the run, so its host may be lost.
     RunOutOfSight,
-    /// Only the record is left, and what must precede its removal keeps failing.
+    /// Only the record is left, and the housekeeping that must precede its removal keeps failing.
     HousekeepingFailed,
     /// A pause holds the resource.
     Paused,
-    /// Its source no longer declares the resource.
+    /// The resource's source no longer declares it.
     Orphaned,
 }
 
 impl ReasonCode {
     pub const ALL: &[Self] = Self::VARIANTS;
 
-    /// The code of a resource whose next run is due for `cause`.
+    /// Returns the code for a resource whose next run is due for `cause`.
     pub(super) fn of_due_run(cause: &Cause) -> Self {
         match cause {
             Cause::Created => Self::NewlyDeclared,

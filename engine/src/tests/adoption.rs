@@ -1,3 +1,5 @@
+//! Tests of records that are adopted from qontract-reconcile's rows.
+
 use serde_json::Value;
 use trimtab_schemas::*;
 
@@ -5,6 +7,8 @@ use super::delivery::delivered_to;
 use super::world::{World, path};
 use crate::{Phase, adopt};
 
+/// Returns a world with one resource, `db`, adopted from a row with this `status` and `action`.
+/// `delete` says whether the tree marks it for deletion.
 fn adopted(status: QontractStatus, action: Action, delete: bool) -> World {
     let mut world = World::default();
     let mut declared = Declared {
@@ -52,8 +56,10 @@ fn adopted(status: QontractStatus, action: Action, delete: bool) -> World {
     world
 }
 
-/// What the first run after adoption is, under the conditions of one line of their table.
-fn our_decision(line: &Value) -> Option<String> {
+/// Returns the action of the first run that trimtab starts after adoption, in the situation that
+/// one `line` of `decisions.jsonl` describes. That file lists what qontract-reconcile decides in
+/// each situation.
+fn first_action(line: &Value) -> Option<String> {
     let status: QontractStatus = serde_json::from_value(line["status"].clone()).unwrap();
     let delete = line["action"] == "Destroy";
     let mut world = adopted(
@@ -86,7 +92,7 @@ fn our_decision(line: &Value) -> Option<String> {
 }
 
 #[test]
-fn our_decisions_are_theirs_but_for_their_known_faults() {
+fn decisions_match_qontract_reconcile_except_for_its_known_faults() {
     let lines: Vec<Value> = include_str!("../../../tests/vectors/decisions.jsonl")
         .lines()
         .map(|line| line.parse().unwrap())
@@ -99,14 +105,15 @@ fn our_decisions_are_theirs_but_for_their_known_faults() {
         );
         let edited = line["spec_changed"] == true || line["overridden_changed"] == true;
         let runs = match (action, status) {
-            // They never act on these deletions.
+            // qontract-reconcile never acts on these deletions, but trimtab does.
             ("Destroy", "PENDING_SECRET_SYNC" | "RECONCILIATION_REQUESTED") => true,
-            // They ignore these rows for ever. We park them, and an edit is a person's decision.
+            // qontract-reconcile ignores these rows for ever. trimtab parks them, and runs them
+            // once a person edits or deletes the declaration.
             (_, "DELETED" | "ABANDONED") => action == "Destroy" || edited,
             _ => line["decision"] != "NOOP",
         };
         assert_eq!(
-            our_decision(&line),
+            first_action(&line),
             runs.then(|| action.to_owned()),
             "{line}"
         );
@@ -128,7 +135,7 @@ fn adoption_starts_no_destroy_and_no_apply_of_what_is_marked_for_deletion() {
 }
 
 #[test]
-fn a_destroy_in_flight_whose_mark_is_gone_is_followed_by_an_apply() {
+fn an_adopted_destroy_is_followed_by_an_apply_if_delete_is_no_longer_set() {
     let mut world = adopted(QontractStatus::DeleteInProgress, Action::Destroy, false);
     assert_eq!(world.phase("db"), Phase::Running);
     world.converge();

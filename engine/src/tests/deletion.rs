@@ -1,3 +1,5 @@
+//! Tests of Destroys: their order, their input and module, and `forget`.
+
 use trimtab_schemas::Content;
 
 use super::world::{World, declared, module};

@@ -1,8 +1,11 @@
+//! Tests of the delivery of outputs, which is retried without running the module.
+
 use trimtab_schemas::{Content, Declared, OutputDelivery};
 
 use super::world::{World, declared, path};
 use crate::{Decision, Need, Observations, Phase, decide, lease};
 
+/// Returns a declaration whose outputs are delivered to a Secret in `namespace`.
 pub(super) fn delivered_to(namespace: &str) -> Declared {
     let delivery = OutputDelivery {
         secret_store_path: "p".into(),
@@ -19,6 +22,8 @@ pub(super) fn delivered_to(namespace: &str) -> Declared {
     }
 }
 
+/// Returns a world in which `db` and its dependant `replica` have run, and the delivery of `db` has
+/// failed once.
 fn in_an_outage() -> World {
     let mut world = World::default();
     world.outage = Some("the cluster is down".into());

@@ -1,7 +1,9 @@
+//! Tests of how dependants wait for their ancestors, and run again after them.
+
 use trimtab_schemas::Lane;
 
 use super::world::{World, declared};
-use crate::{Phase, forget, nudge, orphan};
+use crate::{Phase, forget, make_due, orphan};
 
 #[test]
 fn a_parent_and_its_dependant_added_together_run_in_order() {
@@ -164,7 +166,7 @@ fn a_change_that_waits_for_a_drift_check_is_woken_in_the_foreground() {
     world.drain();
     let now = world.record("a").run.as_ref().unwrap().started_at;
     let lanes = ["changed", "aside"].map(|name| {
-        nudge(world.record(name), Lane::Background, None, now)
+        make_due(world.record(name), Lane::Background, None, now)
             .due
             .unwrap()
             .lane

@@ -1,3 +1,5 @@
+//! Tests of a single resource's life: changes, retries, parking, drift checks and sweeps.
+
 use trimtab_schemas::{Interval, Lane, Record, RecordError};
 
 use super::world::{World, declared, path};
@@ -5,6 +7,7 @@ use crate::{Phase, orphan, sweep};
 
 const DAY: u64 = 86_400;
 
+/// Returns a world in which `db` has failed all three of its attempts.
 fn parked() -> World {
     let mut world = World::default();
     world.declare("db", declared("1", &[]));
@@ -212,7 +215,7 @@ fn an_orphan_is_left_alone_and_comes_back_without_a_run() {
 }
 
 #[test]
-fn a_lost_wake_up_is_made_good_by_one_sweep() {
+fn a_lost_wake_up_is_replaced_by_one_sweep() {
     let mut world = World::default();
     world.declare("db", declared("1", &[]));
     world.wake_ups.clear();

@@ -1,4 +1,5 @@
-//! Scenarios in which the tests deliver every wake-up, result and timer by hand.
+//! Scenarios for the engine. No worker runs: each test drives every wake-up, run result and timer
+//! itself, through `world::World`.
 
 mod adoption;
 mod deletion;

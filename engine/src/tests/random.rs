@@ -1,4 +1,5 @@
-//! Random graphs and events. `World::commit` checks safety at each step; the end demands convergence.
+//! A property test over random graphs and events. `World::commit` checks the safety rules at each
+//! write, and at the end every resource must become ready and then be destroyed.
 
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
@@ -9,7 +10,8 @@ use crate::{Phase, orphan};
 
 const NAMES: [&str; 5] = ["a", "b", "c", "d", "e"];
 
-/// Parents come from earlier names only, so there is no cycle.
+/// Returns the parents that the bits of `mask` choose for `node`. Only earlier names are chosen, so
+/// the graph has no cycle.
 fn parents(node: usize, mask: u8) -> Vec<&'static str> {
     (0..node)
         .filter(|earlier| mask >> earlier & 1 == 1)
@@ -17,6 +19,8 @@ fn parents(node: usize, mask: u8) -> Vec<&'static str> {
         .collect()
 }
 
+/// Makes one event happen. `kind` chooses the event, `node` the resource, and `detail` the
+/// particulars.
 fn happen(world: &mut World, kind: u8, node: usize, detail: u8, cap: Option<usize>) {
     let name = NAMES[node];
     let exists = world.get(name).is_some();
@@ -33,8 +37,10 @@ fn happen(world: &mut World, kind: u8, node: usize, detail: u8, cap: Option<usiz
         3 if exists => world.request(name, &detail.to_string()),
         4 if exists => world.put_and_wake(orphan(world.record(name), world.now)),
         5..=7 if running => world.end(name, !detail.is_multiple_of(3)),
+        // A wake-up is lost.
         8 => drop(world.wake_ups.pop_front()),
         9 => world.advance(u64::from(detail).pow(2) * 2),
+        // The newest wake-up overtakes the others.
         _ => {
             if let Some(path) = world.wake_ups.pop_back() {
                 world.deliver(&path, None);
@@ -64,7 +70,8 @@ proptest! {
             happen(&mut world, kind, node, detail, cap);
             prop_assert!(cap.is_none_or(|cap| world.running().len() <= cap));
         }
-        // Unchanged where possible, so that no new generation covers up a lost wake-up.
+        // Make every resource declared and not parked. Change as little as possible, because a new
+        // generation would hide a lost wake-up.
         for name in NAMES {
             match world.get(name) {
                 None => world.declare(name, Declared { cap, ..declared("1", &[]) }),

@@ -1,3 +1,5 @@
+//! Tests of rollouts (waves, soaks and halts) and of pauses.
+
 use trimtab_schemas::*;
 
 use super::world::{World, declared};
@@ -6,6 +8,8 @@ use crate::{Phase, lift_halt, skip_failed_member};
 const DAY: u64 = 86_400;
 const WAVES: [(&str, usize); 4] = [("a", 0), ("b", 0), ("c", 1), ("d", 1)];
 
+/// Returns a world in which the four resources of [`WAVES`] were ready and have just been changed
+/// under one rollout. `soak` is in seconds.
 fn changed(soak: u64, max_concurrent: Option<usize>) -> World {
     let mut world = World::ready(&WAVES.map(|(name, _)| (name, &[][..])));
     for (name, wave) in WAVES {
@@ -27,6 +31,7 @@ fn changed(soak: u64, max_concurrent: Option<usize>) -> World {
     world
 }
 
+/// Fails all three attempts of the resource `name`.
 fn park(world: &mut World, name: &str) {
     for _ in 0..3 {
         world.fail(name);
@@ -85,7 +90,7 @@ fn a_retrying_change_keeps_its_slot_and_a_parked_one_holds_the_rest_until_they_a
 }
 
 #[test]
-fn a_mend_runs_where_it_failed_and_the_halt_stays() {
+fn a_fix_runs_on_the_failed_member_while_the_rest_stay_halted() {
     let mut world = changed(0, Some(1));
     park(&mut world, "a");
     WAVES.iter().for_each(|(name, _)| world.change(name));
@@ -134,7 +139,7 @@ fn a_paused_resource_starts_nothing_and_holds_its_dependants_only_if_it_has_some
 }
 
 #[test]
-fn a_mend_runs_ahead_of_the_held_earlier_waves_where_it_halted_the_rollout() {
+fn a_fix_to_the_member_that_caused_the_halt_does_not_wait_for_earlier_waves() {
     let mut world = changed(0, Some(1));
     for name in ["a", "b"] {
         world.succeed(name);
@@ -149,7 +154,7 @@ fn a_mend_runs_ahead_of_the_held_earlier_waves_where_it_halted_the_rollout() {
 }
 
 #[test]
-fn a_halt_ends_with_its_failure_if_it_holds_nothing() {
+fn a_halt_that_holds_no_other_member_ends_when_the_failed_one_recovers() {
     let mut world = changed(0, None);
     world.converge();
     world.change("a");

@@ -1,4 +1,5 @@
-//! The least that is needed to carry out `decide`'s decisions: a map of records and a list of wake-ups.
+//! A minimal stand-in for the store, the queue and a worker, which carries out the decisions of
+//! `decide` on a map of records and a list of wake-ups.
 
 use std::collections::{BTreeSet, VecDeque};
 use std::time::Duration;
@@ -48,24 +49,28 @@ pub(super) struct World {
     pub(super) records: Known,
     pub(super) pauses: Pauses,
     pub(super) rollout: RolloutState,
-    /// Parent, then dependant.
+    /// Each edge, as (parent, dependant).
     pub(super) edges: BTreeSet<(StatePath, StatePath)>,
     pub(super) wake_ups: VecDeque<StatePath>,
-    /// Each run as `name Action generation`, in the order of starting.
+    /// Each run that has started, in order, as in `db Apply 1`: its name, action and generation.
     pub(super) started: Vec<String>,
     pub(super) dead_letters: Vec<String>,
     pub(super) writes: usize,
     pub(super) now: Timestamp,
+    /// If set, every run is refused with this cause.
     pub(super) refusal: Option<String>,
+    /// If set, runs end without their module having executed.
     pub(super) cannot_start: bool,
+    /// How many deliveries of outputs have been tried.
     pub(super) deliveries: usize,
-    /// Why deliveries fail.
+    /// If set, every delivery of outputs fails with this cause.
     pub(super) outage: Option<String>,
     ids: u128,
 }
 
 impl World {
-    /// Resources, each with its parents, all applied.
+    /// Returns a world in which all the resources of `graph` are ready. Each entry is a name and
+    /// the names of its parents.
     pub(super) fn ready(graph: &[(&str, &[&str])]) -> Self {
         let mut world = Self::default();
         for (name, parents) in graph {
@@ -144,6 +149,7 @@ impl World {
         self.declare(name, declared);
     }
 
+    /// Gives the resource a new spec.
     pub(super) fn change(&mut self, name: &str) {
         let spec = self.fresh().to_string();
         self.edit(name, |declared| declared.input = Content::of(&spec));
@@ -166,12 +172,14 @@ impl World {
             .collect()
     }
 
+    /// Handles wake-ups until none is left. Runs start, but none ends.
     pub(super) fn drain(&mut self) {
         while let Some(path) = self.wake_ups.pop_front() {
             self.deliver(&path, None);
         }
     }
 
+    /// Ends the resource's current run.
     pub(super) fn end(&mut self, name: &str, succeeds: bool) {
         assert!(self.record(name).run.is_some(), "{name} is not running");
         let produced = Produced {
@@ -212,6 +220,7 @@ impl World {
         self.drain();
     }
 
+    /// Lets runs succeed until none is left, without moving the clock.
     pub(super) fn converge(&mut self) {
         self.drain();
         while let Some(name) = self.running().first() {
@@ -219,7 +228,7 @@ impl World {
         }
     }
 
-    /// Moves the clock and sweeps.
+    /// Moves the clock forward, sweeps, and handles the resulting wake-ups.
     pub(super) fn advance(&mut self, seconds: u64) {
         self.now = self.now + Duration::from_secs(seconds);
         let mut swept: Vec<_> = self
@@ -235,6 +244,8 @@ impl World {
         self.drain();
     }
 
+    /// Handles one wake-up as a worker would. `ending`, if given, is how the resource's run has
+    /// ended.
     pub(super) fn deliver(&mut self, path: &StatePath, mut ending: Option<Ending>) {
         let mut seen = Observations::default();
         for _ in 0..1000 {
@@ -257,6 +268,7 @@ impl World {
         panic!("{path} never came to rest");
     }
 
+    /// Checks the safety rules and stores `commit`. Returns its `is_last`.
     fn commit(&mut self, old: &Record, commit: Commit) -> bool {
         let Commit {
             record,
@@ -331,9 +343,9 @@ impl World {
             .collect()
     }
 
-    fn nudge(&mut self, path: &StatePath, lane: Lane, relay: Option<Id>) {
+    fn make_due(&mut self, path: &StatePath, lane: Lane, relay: Option<Id>) {
         let record = self.records.get(path).and_then(Option::as_ref);
-        self.put_and_wake(record.map(|record| nudge(record, lane, relay, self.now)));
+        self.put_and_wake(record.map(|record| make_due(record, lane, relay, self.now)));
     }
 
     fn observe(
@@ -352,11 +364,9 @@ impl World {
             }
             Need::CallPermit(callee, _) => seen.may_call = Some(callee),
             Need::RunState => {
-                seen.run = Some(
-                    ending
-                        .take()
-                        .map_or(RunState::Going, |ending| RunState::Ended(Box::new(ending))),
-                )
+                seen.run = Some(ending.take().map_or(RunState::Running, |ending| {
+                    RunState::Ended(Box::new(ending))
+                }))
             }
             Need::Ancestors(paths) => {
                 seen.ancestors.extend(
@@ -406,14 +416,15 @@ impl World {
         }
     }
 
-    /// Wakes one dependant a page, so that every fan-out is paged.
+    /// Carries out an outbox. Each page of dependants holds just one, so that the tests exercise
+    /// paging.
     fn flush(&mut self, record: &Record, outbox: &trimtab_schemas::Outbox) -> Flushed {
         self.dead_letters
             .extend(outbox.dead_letter.iter().map(|notice| notice.cause.clone()));
         outbox
             .parents
             .iter()
-            .for_each(|parent| self.nudge(parent, Lane::Foreground, None));
+            .for_each(|parent| self.make_due(parent, Lane::Foreground, None));
         for parent in record
             .desired
             .declared
@@ -432,24 +443,24 @@ impl World {
                 .iter()
                 .take(pool.free())
                 .filter_map(|key| Pool::waiter(key))
-                .for_each(|(lane, path)| self.nudge(&path, lane, None));
+                .for_each(|(lane, path)| self.make_due(&path, lane, None));
         }
         if let Some((first, _)) = self.members().first().filter(|(first, _)| {
             outbox
                 .wave
-                .is_some_and(|call| call < WaveCall::IfAfter(*first))
+                .is_some_and(|call| call < WakeWave::IfAfter(*first))
         }) {
             self.members()
                 .iter()
                 .filter(|(wave, path)| wave == first && *path != record.path)
-                .for_each(|(_, path)| self.nudge(path, Lane::Foreground, None));
+                .for_each(|(_, path)| self.make_due(path, Lane::Foreground, None));
         }
         let more_after = outbox.dependants.as_ref().and_then(|fanout| {
             let next = self
                 .dependants(&record.path)
                 .into_iter()
                 .find(|path| Some(path) > fanout.after.as_ref())?;
-            self.nudge(&next, fanout.lane, fanout.relay);
+            self.make_due(&next, fanout.lane, fanout.relay);
             Some(next)
         });
         Flushed {

@@ -1,4 +1,4 @@
-//! Approving a held plan, and freeing a lock.
+//! Approves a held plan, or asks for a Terraform state lock to be freed.
 
 use trimtab_backends::store::{Conflicts, WriteOutcome, history, records};
 use trimtab_backends::{Backends, queue};
@@ -9,6 +9,7 @@ use crate::error::{FleetError, Result};
 use crate::state_lock::lock_of;
 use crate::who::Who;
 
+/// Approves the held plan whose id is `plan`, so that the resource's next run applies it.
 pub async fn approve(backends: &Backends, path: &StatePath, plan: &str, who: &Who) -> Result<()> {
     let change = |record: &Record, id: &str, reason: &str| {
         let held = engine::held_plan(record).ok_or_else(|| {
@@ -32,6 +33,8 @@ pub async fn approve(backends: &Backends, path: &StatePath, plan: &str, who: &Wh
     .await
 }
 
+/// Requests a run that frees the resource's state lock. Fails unless the run that took the lock is
+/// known to have ended.
 pub async fn unlock(backends: &Backends, path: &StatePath, who: &Who) -> Result<()> {
     let lock = match records::get(&*backends.store, path).await? {
         Some(record) => lock_of(&*backends.store, &record).await?,
@@ -40,7 +43,7 @@ pub async fn unlock(backends: &Backends, path: &StatePath, who: &Who) -> Result<
     let change = |record: &Record, id: &str, reason: &str| {
         let unlocked = match &lock {
             Some((lock, Some(_))) => engine::unlock(record, lock, id, reason, backends.clock.now())
-                .ok_or("it has been asked for already".to_owned()),
+                .ok_or("this unlock has already been requested".to_owned()),
             Some((lock, None)) => Err(format!(
                 "lock {} was taken by {}, and by no run that is known to have ended; its holder may live",
                 lock.id, lock.who
@@ -49,7 +52,7 @@ pub async fn unlock(backends: &Backends, path: &StatePath, who: &Who) -> Result<
                 Err(format!("{path} is running, and may hold its lock"))
             }
             None => Err(format!(
-                "the last run of {path} met no lock; `trimtab request` it to look again"
+                "the last run of {path} met no lock; to check again, run `trimtab request {path}`"
             )),
         };
         unlocked.map_err(FleetError::Conflict)
@@ -57,7 +60,8 @@ pub async fn unlock(backends: &Backends, path: &StatePath, who: &Who) -> Result<
     consent(backends, path, "unlocked".to_owned(), who, change).await
 }
 
-/// Commits `change` with who asked for it, and wakes the resource.
+/// Commits `change` together with a history entry that names `who`, and wakes the resource.
+/// `change` is given the record, a request id and the request's reason.
 async fn consent(
     backends: &Backends,
     path: &StatePath,
@@ -78,7 +82,8 @@ async fn consent(
         let record = record.ok_or_else(|| {
             FleetError::NotFound(format!("{} has no resource {path}", store.name()))
         })?;
-        // After a lost reply, the conflict was with this very write.
+        // If the record has this request's id, an earlier try was written and only its reply was
+        // lost.
         if record.requests.recent.contains(&id.to_string()) {
             break;
         }
@@ -101,7 +106,7 @@ async fn consent(
         conflicts.wait().await?;
     }
     if let Err(error) = queue::wake(&*backends.queue, Lane::Foreground, [path], "consent").await {
-        tracing::warn!("{error}; it is stored, and workers will find it");
+        tracing::warn!("{error}; the request is stored, and workers will find it");
     }
     Ok(())
 }

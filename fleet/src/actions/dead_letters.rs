@@ -11,21 +11,25 @@ use trimtab_backends::{Backends, Store};
 use trimtab_engine::Phase;
 use trimtab_schemas::{Glob, Lane, Message, Record, StatePath};
 
-use crate::causes::group_of;
+use crate::causes::generalise_cause;
 use crate::error::{FleetError, Result};
 use crate::view::{Scope, View};
 
+/// How many letters a redrive sends each second, unless told otherwise.
 pub const DEFAULT_RATE: usize = 50;
-/// Brokers take letters back that are held for minutes.
+/// About how long a redrive holds letters before it fetches them again. A broker takes back letters
+/// that are held for minutes.
 const SECONDS_HELD: usize = 30;
 
+/// A dead letter, with what its body and the store say about it.
 #[derive(Clone, Debug)]
 pub struct Letter {
     pub letter: DeadLetter,
     pub path: Option<StatePath>,
-    /// Its cause, without what names its resource.
+    /// The letter's cause with paths, names and ids removed, so that like causes are equal.
     pub group: String,
-    /// Its resource has become ready, and it asks for nothing more.
+    /// The letter's resource is now ready, and the letter holds no request that is still to be
+    /// carried out.
     pub resolved: bool,
 }
 
@@ -42,14 +46,14 @@ impl Letter {
 
 #[derive(Debug)]
 pub struct Listing {
-    /// One for each id.
+    /// The letters, with only one copy of each id.
     pub letters: Vec<Letter>,
-    /// False if there may be more.
+    /// False if the queue may hold more letters than were read.
     pub is_whole: bool,
 }
 
 impl Listing {
-    /// The largest first.
+    /// The letters by [`Letter::group`], the largest group first.
     pub fn groups(&self) -> Vec<(&str, Vec<&Letter>)> {
         let mut groups: BTreeMap<&str, Vec<&Letter>> = BTreeMap::new();
         self.letters
@@ -61,20 +65,21 @@ impl Listing {
     }
 }
 
-/// All that is set must match, so the default is every letter.
+/// Chooses dead letters. A letter must match every field that is set, so the default chooses all.
 #[derive(Clone, Debug, Default)]
 pub struct Selection {
     pub ids: Vec<String>,
     pub path: Option<Glob>,
-    /// Part of its cause, or of its group.
+    /// Text that the letter's cause or group must contain.
     pub cause: Option<String>,
-    /// The whole of its group.
+    /// Text that the letter's group must equal.
     pub group: Option<String>,
     pub only_resolved: bool,
 }
 
 impl Selection {
-    /// A redrive only removes a resolved letter, unless it was named by its id.
+    /// Whether a redrive sends `letter`. A resolved letter is removed without being sent, unless it
+    /// was chosen by its id.
     pub fn sends(&self, letter: &Letter) -> bool {
         !letter.resolved || !self.ids.is_empty()
     }
@@ -102,7 +107,8 @@ impl Selection {
     }
 }
 
-/// Dead letters matter most when the store is down, so then none counts as resolved.
+/// Works out each letter's path and group, and whether it is resolved. If the store cannot be read,
+/// no letter counts as resolved. That is no error, since dead letters matter most in an outage.
 async fn describe(store: &dyn Store, letters: &[DeadLetter]) -> Vec<Letter> {
     let scope = Scope::Paths(letters.iter().filter_map(DeadLetter::path).collect());
     let view = if letters.is_empty() {
@@ -123,7 +129,8 @@ async fn describe(store: &dyn Store, letters: &[DeadLetter]) -> Vec<Letter> {
         .collect();
     let describe = |letter: &DeadLetter| {
         let message = Message::parse(&letter.body).ok();
-        // Another's request that was never counted is still to be carried out.
+        // A request from another publisher still has to be carried out, unless the record lists its
+        // id.
         let is_answered = |message: &Message, record: &Record| {
             message.is_own()
                 || !message.is_request()
@@ -140,7 +147,7 @@ async fn describe(store: &dyn Store, letters: &[DeadLetter]) -> Vec<Letter> {
         let path = message.map(|message| message.state_path);
         Letter {
             letter: letter.clone(),
-            group: group_of(&letter.cause, path.as_ref()),
+            group: generalise_cause(&letter.cause, path.as_ref()),
             path,
             resolved,
         }
@@ -168,7 +175,7 @@ async fn choose(
     Ok(Listing { letters, is_whole })
 }
 
-/// Every copy of each.
+/// Removes `letters` from the dead-letter queue, including every duplicate of each.
 async fn remove(held: &mut dyn DeadLetters, letters: &[Letter]) -> Result<()> {
     let ids: BTreeSet<&str> = letters
         .iter()
@@ -188,16 +195,18 @@ pub async fn list(backends: &Backends, selection: &Selection) -> Result<Listing>
 }
 
 pub async fn purge(backends: &Backends, selection: &Selection) -> Result<Listing> {
-    settle(backends, selection, None).await
+    redrive_or_purge(backends, selection, None).await
 }
 
-/// Sends `rate` a second.
+/// Sends the chosen letters back to the queue, `rate` of them each second, and removes them from
+/// the dead-letter queue.
 pub async fn redrive(backends: &Backends, selection: &Selection, rate: usize) -> Result<Listing> {
-    settle(backends, selection, Some(rate.max(1))).await
+    redrive_or_purge(backends, selection, Some(rate.max(1))).await
 }
 
-/// The letters are chosen once, so that one which fails again meanwhile is not sent round and round.
-async fn settle(
+/// Removes the chosen letters, after redriving them if `rate` is given. They are chosen only once,
+/// so that a letter which fails again meanwhile is not resent in an endless loop.
+async fn redrive_or_purge(
     backends: &Backends,
     selection: &Selection,
     rate: Option<usize>,
@@ -219,7 +228,8 @@ async fn settle(
             held.release().await?;
             held = backends.queue.dead_letters().await?;
         }
-        // Sent before they are removed, so a crash in between repeats a letter and loses none.
+        // Letters are sent before they are removed, so a crash in between repeats a letter and
+        // loses none.
         let settled = async {
             let wanted = Vec::from_iter(
                 letters
@@ -254,8 +264,8 @@ async fn settle(
     Ok(listing)
 }
 
-/// Records each request now, so that a `wait` right after does not still find the resource parked.
-/// The message has the same id, and counts no second time.
+/// Writes each redriven request to its record now, so that a `wait` right after does not still find
+/// the resource parked. The message has the same request id, so a worker does not count it again.
 async fn count_requests(backends: &Backends, letters: &[&Letter]) -> Result<()> {
     let (store, clock) = (&*backends.store, &*backends.clock);
     for letter in letters {
@@ -286,7 +296,7 @@ mod tests {
     fn causes_that_differ_only_in_names_and_ids_are_one_group() {
         let cause = "exit code 3: orders needs aws/prod/vpc/main (request 7f3a9c21-0b44).";
         assert_eq!(
-            group_of(cause, "aws/prod/rds/orders".parse().ok().as_ref()),
+            generalise_cause(cause, "aws/prod/rds/orders".parse().ok().as_ref()),
             "exit code 3: … needs … (request …)."
         );
     }

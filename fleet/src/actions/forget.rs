@@ -8,18 +8,19 @@ use trimtab_schemas::{HistoryEntry, HistoryEvent, Record, StatePath};
 
 use crate::error::Result;
 
-/// Enough for a record with 50,000 dependants still to wake.
+/// Bounds the loop in `finish_removal`. It is enough for a record with 50,000 dependants to wake.
 const MOST_DECISIONS: usize = 1000;
 
 #[derive(Debug)]
 pub enum Forgotten {
-    /// The record as it was.
+    /// The resource was forgotten. This is its record from just before.
     Dropped(Box<Record>),
     NoRecord,
     Running,
 }
 
-/// Needs no worker. `force` drops a record whose run can no longer be seen to end.
+/// Removes the resource's record, without a Destroy and without a worker. A record that has a run
+/// is removed only with `force`, which is for a run whose end can no longer be seen.
 pub async fn forget(
     backends: &Backends,
     path: &StatePath,
@@ -62,10 +63,11 @@ pub async fn forget(
     Ok(Forgotten::Dropped(Box::new(record)))
 }
 
-/// Does what a worker would do for a forgotten record: frees its slots, edges and secrets, and deletes its row.
+/// Does what a worker would do for a forgotten record: frees its slots, edges and secrets, and
+/// deletes its row.
 ///
-/// It stops at anything that needs a runner, as when an `apply` has declared the path again. The record is then due, so
-/// a worker goes on with it.
+/// It stops at anything that needs a runner, as when an `apply` has declared the path again. The
+/// record is then due, so a worker goes on with it.
 async fn finish_removal(backends: &Backends, path: &StatePath) -> Result<()> {
     let (store, clock) = (&*backends.store, &*backends.clock);
     let mut conflicts = Conflicts::new(store, clock, path.as_str());

@@ -13,15 +13,17 @@ use crate::error::Result;
 pub struct LostHost {
     /// The resources whose runs were given up.
     pub paths: Vec<StatePath>,
-    /// Those whose runs were left alone, since their files are on this machine.
+    /// The resources whose runs were left alone, because the runs' files are on this machine.
     pub in_sight: Vec<StatePath>,
     /// The other hosts on which processes are running.
     pub other_hosts: BTreeSet<String>,
 }
 
-/// Marks each process run on `host` as given up. A worker that cannot see it then ends it as interrupted, and retries it.
+/// Marks each process run on `host` as given up. A worker that cannot see such a run then ends it
+/// as interrupted, and retries it.
 ///
-/// `has_files_here` says whether this machine holds a run's files, in which case its host is not lost.
+/// `has_files_here` says whether this machine holds a run's files, in which case the run's host is
+/// not lost.
 pub async fn recover(
     backends: &Backends,
     host: &str,
@@ -37,7 +39,7 @@ pub async fn recover(
         match run.place {
             _ if has_files_here(&run.place) => found.in_sight.push(record.path),
             Place::Process { host: other, .. } if other != host => {
-                drop(found.other_hosts.insert(other))
+                found.other_hosts.insert(other);
             }
             Place::Process { .. } => {
                 found.paths.push(record.path.clone());

@@ -1,4 +1,5 @@
-//! What operators do to a fleet. Each action is one function, which its command and its route both call.
+//! The changes that operators make to a fleet. Each is one function, which its command calls, as
+//! does its API route if it has one.
 
 mod consent;
 pub mod dead_letters;

@@ -7,7 +7,7 @@ use crate::error::{FleetError, Result};
 use crate::pause::Resumed;
 use crate::who::Who;
 
-/// Gives the new pause's id, and the resources that it matches now.
+/// Pauses `glob`. Returns the new pause's id, and the resources that it matches now.
 pub async fn pause(
     backends: &Backends,
     glob: &Glob,
@@ -22,7 +22,7 @@ pub async fn pause(
     Ok((rule.id(), crate::pause::pause(backends, rule).await?))
 }
 
-/// What a resume's arguments name, or why they do not go together.
+/// Turns the arguments of `resume` into its target. Fails if they do not go together.
 pub fn target(
     glob: Option<Glob>,
     id: Option<String>,
@@ -37,7 +37,8 @@ pub fn target(
     }
 }
 
-/// Refuses if something holds what `target` names and the resume could change none of it.
+/// Resumes `target`. Fails if it names no existing pause, or if nothing was resumed although a
+/// pause or a halted rollout holds the target.
 pub async fn resume(backends: &Backends, target: &ResumeTarget, who: &Who) -> Result<Resumed> {
     let resumed =
         crate::pause::resume(backends, target, &who.author(), who.reason.as_deref()).await?;

@@ -15,13 +15,14 @@ const WRITES_AT_ONCE: usize = 16;
 #[derive(Debug)]
 pub struct Requested {
     pub paths: Vec<StatePath>,
-    /// They match, and were left alone.
+    /// The orphans that match. No run is requested for them.
     pub orphans: Vec<StatePath>,
-    /// The requests are stored all the same.
+    /// Why the wake-ups could not be sent. The requests are stored all the same.
     pub wake_error: Option<BackendError>,
 }
 
-/// No phase means any.
+/// Requests a run of each resource that matches `glob` and is in one of `phases`, or in any phase
+/// if `phases` is empty.
 pub async fn request(
     backends: &Backends,
     glob: &Glob,

@@ -11,7 +11,8 @@ use trimtab_schemas::{Glob, Record, RolloutState, StatePath};
 
 use super::{Act, Resumed, commit_fresh, note, wake};
 
-/// Lifts each halt for which the glob matches all that it holds, or, without `may_lift`, only reports it.
+/// Lets a halted rollout go on if the glob matches every resource that the halt holds. Without
+/// `may_lift`, it only reports the halts.
 pub(super) async fn resume(
     backends: &Backends,
     table: Vec<Record>,
@@ -49,7 +50,8 @@ pub(super) async fn resume(
             resumed.still_halted.extend(state.halted_by.map(|_| stays));
             continue;
         }
-        // Too few failures to halt it still keep their waves from ending.
+        // Failed members keep their wave from ending even if they are too few to halt the rollout,
+        // so they are skipped in that case too.
         let is_failed = |record: &&Record| record.member.is_some_and(|member| member.failed);
         let failed = Vec::from_iter(
             records
@@ -72,7 +74,8 @@ pub(super) async fn resume(
                     .map(|_| engine::lift_halt(record, state, clock.now()))
             })
             .await?;
-            // One that was removed meanwhile may have carried nothing.
+            // The halt is lifted in a write to one of the rollout's records. If this record was
+            // removed meanwhile, the halt may still stand, so try the next.
             if exists {
                 break;
             }
@@ -93,7 +96,8 @@ pub(super) async fn resume(
     Ok(())
 }
 
-/// Writes a change to a rollout together with the record at `path`. Returns whether that record exists.
+/// Writes a change to a rollout together with the record at `path`. Returns whether that record
+/// exists.
 async fn change_rollout(
     backends: &Backends,
     path: &StatePath,

@@ -2,7 +2,8 @@
 
 use serde::Serialize;
 use trimtab_schemas::{
-    Action, Halt, HistoryEntry, HistoryEvent, Id, Lane, QontractStatus, Run, StatePath, Timestamp,
+    Action, HistoryEntry, HistoryEvent, Id, Lane, QontractStatus, Run, RunHalt, StatePath,
+    Timestamp,
 };
 use utoipa::ToSchema;
 
@@ -107,7 +108,7 @@ impl From<HistoryEntry> for HistoryRow {
                 halt,
                 ..
             } => (
-                Halt::result(halt, error.is_some()),
+                RunHalt::result(halt, error.is_some()),
                 HistoryDetails::Ran {
                     run: RunRow::from(&*run),
                     exit_code,

@@ -1,7 +1,7 @@
 //! The JSON that commands print with `-o json` and that the API answers with.
 //!
-//! Users' programs read these, so a field may be added but never renamed or removed. Doc comments on the fields
-//! become descriptions in the API's OpenAPI document.
+//! Users' programs read these, so a field may be added but never renamed or removed. Doc comments
+//! on the fields become descriptions in the API's OpenAPI document.
 
 mod history;
 mod names;

@@ -12,7 +12,8 @@ pub struct PauseRow {
     glob: Glob,
     /// False for an exception.
     paused: bool,
-    /// The ids of the pauses that an exception applies to. Only the list of all pauses has this field.
+    /// The ids of the pauses that an exception applies to. Only the list of all pauses has this
+    /// field.
     #[serde(skip_serializing_if = "Option::is_none")]
     exception_to: Option<Vec<String>>,
     by: String,

@@ -1,5 +1,7 @@
 //! The JSON of `why`.
 
+use std::collections::BTreeSet;
+
 use serde::Serialize;
 use trimtab_schemas::{Id, StatePath, Timestamp};
 use utoipa::ToSchema;
@@ -9,7 +11,7 @@ use super::pause::PauseRow;
 use super::status::StatusRow;
 use crate::explain::{self, Explanation};
 
-/// Why a resource is as it is, and what happens to it next.
+/// Why a resource is in its phase, and what happens to it next.
 #[derive(Debug, Serialize, ToSchema)]
 pub struct WhyRow<'a> {
     #[serde(flatten)]
@@ -22,9 +24,9 @@ pub struct WhyRow<'a> {
     terraform_state: Option<String>,
     revision: Option<&'a str>,
     #[schema(value_type = Vec<String>)]
-    parents: &'a [StatePath],
+    parents: &'a BTreeSet<StatePath>,
     /// The resource's wave in its rollout, counted from 1.
-    wave: Option<u64>,
+    wave: Option<usize>,
     /// The run in progress.
     run: Option<RunRow>,
     last_run: Option<RunRow>,
@@ -91,7 +93,7 @@ impl<'a> From<&'a Explanation> for WhyRow<'a> {
             terraform_state: explain::terraform_state(record),
             revision: record.desired.revision.as_deref(),
             parents: &declared.parents,
-            wave: declared.pace.map(|pace| u64::from(pace.wave) + 1),
+            wave: declared.pace.map(|pace| pace.wave + 1),
             run: record.run.as_ref().map(RunRow::from),
             last_run: record.observed.last_run.as_ref().map(RunRow::from),
             chain: chain

@@ -1,4 +1,4 @@
-//! Asks the authority to sign a new key.
+//! Generates a key, and asks the certificate authority to sign it.
 
 use std::sync::LazyLock;
 use std::time::Duration;
@@ -13,23 +13,27 @@ use trimtab_sdk::Failed;
 use super::Connection;
 
 const CALL_TIMEOUT: Duration = Duration::from_secs(20);
+/// The OID of the `UID` attribute, which holds the service account's name in the request's subject.
 const UID: [u64; 7] = [0, 9, 2342, 19_200_300, 100, 1, 1];
 
 fn pattern(text: &str) -> Regex {
     Regex::new(text).expect("the patterns are fixed")
 }
 
-/// The reply is a page whose script holds the certificate.
+/// Finds the certificate in the authority's reply, which is a web page with the certificate in its
+/// script.
 static CERTIFICATE: LazyLock<Regex> = LazyLock::new(|| {
     pattern(
         r#"(?s)outputList\s*\.\s*outputId\s*=\s*"b64_cert".*?outputList\s*\.\s*outputVal\s*=\s*"([^"]*)""#,
     )
 });
+/// Finds the authority's reason for a refusal in its reply.
 static REASON: LazyLock<Regex> = LazyLock::new(|| pattern(r#"errorReason\s*=\s*"([^"]+)""#));
 
-/// All in DER. It has no `Debug`, since it holds the key.
+/// A newly issued certificate with its private key and its authorities' certificates, all in DER.
+/// It has no `Debug`, since it holds the key.
 pub(super) struct Issued {
-    /// As PKCS #8.
+    /// The private key, as PKCS #8.
     pub(super) key: Vec<u8>,
     pub(super) certificate: Vec<u8>,
     pub(super) authorities: Vec<Vec<u8>>,
@@ -44,6 +48,7 @@ pub(super) struct Authority<'a> {
     pub(super) connection: &'a Connection,
 }
 
+/// Sends `request` and returns the reply's body. `what` completes "cannot …" in the error.
 async fn fetch(what: &str, request: RequestBuilder) -> Result<String, Failed> {
     let body = async {
         let reply = request
@@ -60,7 +65,7 @@ async fn fetch(what: &str, request: RequestBuilder) -> Result<String, Failed> {
         ) {
             (status, _) if status.is_success() => reply::body_of(reply).await,
             (status, Some(place)) => Err(CallError::passing(format!(
-                "it answers {status}, and points to {place}; give that address"
+                "it answers {status}, and points to {place}; give that address in the Account's connection"
             ))),
             (status, None) => Err(CallError::passing(format!("it answers {status}"))),
         }
@@ -82,8 +87,8 @@ fn certificates_in(text: &str) -> Vec<Vec<u8>> {
 
 impl Authority<'_> {
     pub(super) async fn issue(&self, name: &str, password: &str) -> Result<Issued, Failed> {
-        // First, so that no certificate is issued and then thrown away.
-        // This request holds no credential, so it may be redirected to any server.
+        // Fetch the authority's own certificate first, so that a failure here wastes no issued
+        // certificate. This request holds no credential, so it may be redirected to any server.
         let request = reqwest::Client::builder()
             .build()?
             .get(&self.connection.ca_cert_url);
@@ -137,10 +142,10 @@ impl Authority<'_> {
             ))
         })?;
         let (_, parsed) = x509_parser::parse_x509_certificate(&certificate)
-            .map_err(|_| Failed::new("the authority's certificate cannot be read"))?;
+            .map_err(|_| Failed::new("the certificate that the authority issued cannot be read"))?;
         if parsed.public_key().subject_public_key.data != key.der_bytes() {
             return Err(Failed::new(
-                "the authority's certificate is for another key",
+                "the certificate that the authority issued is for another key",
             ));
         }
         let (not_before, not_after) = (

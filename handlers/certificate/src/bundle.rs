@@ -1,4 +1,5 @@
-//! A certificate and its key, under the names and in the forms that qontract-reconcile gives them.
+//! Encodes a certificate and its key as a secret's fields, with qontract-reconcile's names and
+//! formats.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use p12_keystore::{Certificate, KeyStore, KeyStoreEntry, PrivateKeyChain};
@@ -21,6 +22,7 @@ pub(super) enum Format {
     Pkcs12,
 }
 
+/// Whether the field named `field` contains the private key, and so is a sensitive output.
 pub(super) fn holds_the_key(field: &str) -> bool {
     [KEY, KEYSTORE].contains(&field)
 }

@@ -1,4 +1,11 @@
-//! `rhcs/*/certificate/*`: a client certificate from Red Hat Certificate System, renewed on its own timer.
+//! The built-in type `rhcs/*/certificate/*`: a client certificate from Red Hat Certificate System.
+//!
+//! Start at `CertificateHandler::step`. It keeps the certificate in the secret store, issues a new
+//! one when the stored one is missing, due for renewal or no longer as declared, and sets a timer
+//! for the next renewal.
+//!
+//! - `authority` generates a key and has the certificate authority sign it.
+//! - `bundle` encodes the result as PEM or PKCS #12 fields, which become the resource's outputs.
 
 mod authority;
 mod bundle;
@@ -19,10 +26,13 @@ use trimtab_sdk::{
 use self::authority::Authority;
 use self::bundle::{EXPIRATION, Format};
 
-/// Beside the outputs in its entry: what it was issued for, and from when it is valid.
+/// A field of the certificate's entry in the secret store: a hash of the settings that the
+/// certificate was issued with. It is not an output.
 const ORDER: &str = "trimtab_order";
+/// Another such field: when the certificate becomes valid, in Unix seconds.
 const NOT_BEFORE: &str = "trimtab_not_before";
-/// So that no authority can make it renew without pause.
+/// The least time between a run and the next renewal, so that very short-lived certificates cannot
+/// cause renewals without pause.
 const SHORTEST_WAIT: Duration = Duration::from_secs(5);
 
 pub fn register(registry: &mut Registry) {
@@ -91,7 +101,11 @@ fn expiry(fields: &Fields) -> Timestamp {
     )
 }
 
-/// A threshold that is most of its life, or more, would reissue it at every run.
+/// Returns when to renew the certificate: `before` ahead of its expiry, or `None` if `fields` lacks
+/// its dates.
+///
+/// If `before` is 90% of the certificate's life or more, nearly every run would reissue it, so a
+/// third of its life is used instead.
 fn renewal_time(fields: &Fields, before: Interval) -> Option<Timestamp> {
     let [start, end] = [NOT_BEFORE, EXPIRATION].map(|name| {
         Some(Timestamp::from_millis(
@@ -143,7 +157,7 @@ impl Handler for CertificateHandler {
         );
         let stored = secrets.read_latest(&entry).await?.unwrap_or_default();
         let reason = match stored.get(ORDER) {
-            None => Some("it has none"),
+            None => Some("none is stored yet"),
             Some(old) if *old != order => {
                 Some("its name, format, issuer or keystore password has changed")
             }

@@ -1,12 +1,15 @@
-//! Gardener's hash of what an in-place update changes on a pool's machines.
+//! Computes Gardener's hash of a worker pool, which covers the settings that an in-place update
+//! changes on the pool's machines.
 
 use serde_json::Value;
 use trimtab_cluster::objects::each;
 use trimtab_cluster::quantity::Quantity;
 use trimtab_schemas::{Invalid, Timestamp, canonical};
 
+/// The credentials rotations that count towards a pool's hash, by their keys in a Shoot's status.
 pub(super) const ROTATIONS: [&str; 2] = ["certificateAuthorities", "serviceAccountKey"];
 
+/// Returns the texts that go into the hash, in Gardener's order and spelling.
 fn parts(shoot: &Value, pool: &Value) -> Result<Vec<String>, Invalid> {
     let setting = |name: &str| {
         Some(&pool["kubernetes"][name])

@@ -1,4 +1,15 @@
-//! `gardener/*/in-place-status/*`: clears a Shoot's manual in-place pools once people have updated them.
+//! The built-in type `gardener/*/in-place-status/*`, which keeps a Shoot's list of pending manual
+//! in-place updates current.
+//!
+//! In Gardener a cluster is a Shoot, and its Worker object describes its pools of machines. Once
+//! people have updated a pool, this type takes the pool off the Shoot's pending list, and lets a
+//! credentials rotation that waited for the pool go on.
+//!
+//! Start at `InPlaceHandler::step`, which reads both objects and patches the Shoot. `poll_for_change` watches
+//! them between runs.
+//!
+//! - `pass` decides which patches are needed.
+//! - `hash` computes Gardener's hash of a pool, which shows whether the pool is up to date.
 
 mod hash;
 mod pass;
@@ -14,6 +25,7 @@ use trimtab_sdk::{BuiltinType, CheckedSpec, Failed, Handler, Registry, StepConte
 
 use self::pass::{Memory, Pass};
 
+/// How many times one step reads and patches the Shoot before a conflict fails the step.
 const TRIES: usize = 10;
 
 pub fn register(registry: &mut Registry) {
@@ -73,18 +85,20 @@ impl BuiltinType for InPlaceHandler {
     }
 }
 
-/// The Shoot and its Worker, each with where it is and the version to watch it from.
-struct Look {
+/// One reading of the Shoot and its Worker, and the patches that the reading calls for.
+struct Reading {
     name: String,
+    /// The API for Shoots, and the resource version to watch from.
     shoots: (Objects, String),
+    /// The same for Workers. `None` if there is no Shoot, or the Worker's namespace is not known.
     workers: Option<(Objects, String)>,
     shoot: Option<Value>,
-    /// Differs after any write to either.
+    /// The resource versions of the Shoot and the Worker, so it changes with any write to either.
     versions: String,
     pass: Result<Pass, Invalid>,
 }
 
-impl Look {
+impl Reading {
     async fn take(step: &StepContext<'_>, clusters: &Clusters) -> Result<Self, Failed> {
         let (spec, connection) = (
             Spec::deserialize(&step.spec)?,
@@ -130,7 +144,8 @@ impl Look {
         })
     }
 
-    /// Another controller writes the same fields, so each patch carries the version before it.
+    /// Sends the patches of `pass` to the Shoot. Another controller writes the same fields, so each
+    /// patch is conditional on the resource version that was last seen.
     async fn write(&self, pass: &Pass) -> Result<(), ClusterError> {
         let Some(mut shoot) = self.shoot.clone() else {
             return Ok(());
@@ -146,6 +161,7 @@ impl Look {
         Ok(())
     }
 
+    /// Waits until the Shoot or its Worker may have changed since this reading.
     async fn changed(&self) -> Result<(), ClusterError> {
         let of_shoot = self.shoots.0.changed(&self.name, &self.shoots.1);
         let Some((workers, version)) = &self.workers else {
@@ -166,12 +182,12 @@ impl Handler for InPlaceHandler {
         }
         let mut tries = 1..TRIES;
         loop {
-            let look = Look::take(step, &self.clusters).await?;
-            let pass = look.pass.as_ref()?;
+            let reading = Reading::take(step, &self.clusters).await?;
+            let pass = reading.pass.as_ref()?;
             match if step.dry_run {
                 Ok(())
             } else {
-                look.write(pass).await
+                reading.write(pass).await
             } {
                 Err(error) if error.is_conflict() && tries.next().is_some() => continue,
                 written => written?,
@@ -197,16 +213,20 @@ impl Handler for InPlaceHandler {
         true
     }
 
-    async fn news(&self, step: &StepContext<'_>, answered: &str) -> Result<Option<String>, Failed> {
-        let look = Look::take(step, &self.clusters).await?;
+    async fn poll_for_change(
+        &self,
+        step: &StepContext<'_>,
+        answered: &str,
+    ) -> Result<Option<String>, Failed> {
+        let reading = Reading::take(step, &self.clusters).await?;
         let memory = step.recall::<Memory>()?;
-        let has_work = look.pass.as_ref().map_or(true, |pass| {
+        let has_work = reading.pass.as_ref().map_or(true, |pass| {
             pass.status_patch.is_some() || pass.annotation_patch.is_some() || pass.memory != memory
         });
-        if has_work && look.versions != answered {
-            return Ok(Some(look.versions));
+        if has_work && reading.versions != answered {
+            return Ok(Some(reading.versions));
         }
-        look.changed().await?;
+        reading.changed().await?;
         Ok(None)
     }
 }

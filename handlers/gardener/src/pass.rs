@@ -1,4 +1,5 @@
-//! What one look at a Shoot and its Worker calls for. Nothing here does I/O.
+//! Decides which patches a Shoot needs, from one reading of the Shoot and its Worker. Nothing here
+//! does I/O.
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -9,24 +10,30 @@ use super::hash::{self, ROTATIONS};
 
 const OPERATION: &str = "gardener.cloud/operation";
 
+/// What a resource's record keeps between runs.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub(super) struct Memory {
+    /// The manually updated pools that were still pending after the last run.
     pub(super) pending: Vec<String>,
-    /// What the last `reconcile` was asked for. Gardener takes the annotation away as it acts, and that
-    /// change wakes us; without this the two would never stop.
+    /// A hash of the rotations and pool hashes for which trimtab last asked Gardener to reconcile.
+    ///
+    /// Gardener removes the annotation when it acts, and that change starts another run. Without
+    /// this field, that run would ask again, and so on for ever.
     triggered: Option<String>,
 }
 
+/// What one run is to do: the patches to send, and what to remember afterwards.
 #[derive(Default)]
 pub(super) struct Pass {
     pub(super) memory: Memory,
     pub(super) status_patch: Option<Value>,
     pub(super) annotation_patch: Option<Value>,
-    /// In words.
+    /// Lines for the run's log.
     pub(super) notes: Vec<String>,
 }
 
+/// Returns the namespace of the Shoot's Worker object.
 pub(super) fn worker_namespace(shoot: &Value) -> Option<&str> {
     let is_self_hosted =
         each(&shoot["spec"]["provider"]["workers"]).any(|pool| !pool["controlPlane"].is_null());
@@ -38,12 +45,15 @@ pub(super) fn worker_namespace(shoot: &Value) -> Option<&str> {
     namespace.filter(|namespace| trimtab_schemas::job::is_kubernetes_name(namespace, false))
 }
 
+/// Whether a credentials rotation needs Gardener to reconcile the Shoot before it can go on.
 fn is_waiting(rotation: &Value) -> bool {
     rotation["phase"] == "Preparing"
         || (rotation["phase"] == "WaitingForWorkersRollout"
             && rotation["pendingWorkersRollouts"].get(0).is_none())
 }
 
+/// Decides what a run is to do. `seed` is the Account's `seed_name`, and `last` is the last run's
+/// memory.
 pub(super) fn of(
     shoot: Option<&Value>,
     worker: Option<&Value>,
@@ -121,7 +131,8 @@ pub(super) fn of(
         pass.memory.triggered = occasion;
     } else if is_all_done && operation == "force-in-place-update" {
         pass.annotation_patch = set(Value::Null);
-        pass.notes.push("remove force-in-place-update".to_owned());
+        pass.notes
+            .push("remove force-in-place-update from the Shoot's annotations".to_owned());
     }
     pass.memory.pending = pending;
     Ok(pass)

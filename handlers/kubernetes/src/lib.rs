@@ -1,6 +1,10 @@
-//! The built-in types that write to Kubernetes clusters: `kubernetes/secret` and `kubernetes/manifests`.
+//! The built-in types that write to Kubernetes clusters.
 //!
-//! Each has a folder. `ownership` holds what they share: which resource may change or delete an object.
+//! - `secret` is `kubernetes/*/secret/*`, which writes one Secret from outputs and secret values.
+//!   It is the smaller type, so start there.
+//! - `manifests` is `kubernetes/*/manifests/*`, which applies a set of objects, waits for them to
+//!   roll out and prunes those that are no longer declared.
+//! - `ownership` holds what both share: which resource may change or delete an object.
 
 mod manifests;
 mod ownership;

@@ -1,11 +1,13 @@
-//! Decides whose a Kubernetes object is while it moves from one resource to another.
+//! Decides which resource owns a Kubernetes object, also while the object moves from one resource
+//! (the giver) to another (the receiver).
 //!
-//! An object's `trimtab/path` annotation names the resource that wrote it last, and each source's
-//! [`DeclaredObjects`] says who declares it now. Either side of a move may run first:
+//! An object's mark, its `trimtab/path` annotation, names the resource that wrote it last. Each
+//! source's [`DeclaredObjects`] says which resource declares it now. Either side of a move may run
+//! first:
 //!
 //! - The receiver takes an object whose marked owner no longer declares it.
-//! - The giver deletes no object that another resource declares. It marks it as offered to that resource,
-//!   because the giver's record may be gone by the time that the receiver runs.
+//! - The giver deletes no object that another resource declares. It marks the object as offered to
+//!   that resource, because the giver's record may be gone by the time that the receiver runs.
 //!
 //! Both writes carry the object's resource version, so when they race, the loser reads again.
 
@@ -21,7 +23,7 @@ use trimtab_schemas::objects::{DeclaredObjects, MANIFESTS_TYPE, ObjectId, cluste
 use trimtab_schemas::{Lane, Record, StatePath};
 use trimtab_sdk::{Failed, StepContext};
 
-/// Comes before the receiver's path in the annotation of an object that has been offered.
+/// The prefix of the receiver's path in the annotation of an object that has been offered.
 const OFFERED_TO: &str = "offered to ";
 
 /// What an object's `trimtab/path` annotation means to the resource that reads it.
@@ -29,8 +31,10 @@ const OFFERED_TO: &str = "offered to ";
 pub(super) enum Mark<'a> {
     Absent,
     Ours,
-    /// It was offered to this resource, or carries one of its former paths. The next apply renews the mark.
+    /// The object was offered to this resource, or carries one of the resource's former paths. The
+    /// next apply rewrites the mark.
     Inherited,
+    /// The annotation names another resource, as the owner or, if `is_offer`, as the receiver.
     Theirs {
         path: &'a str,
         is_offer: bool,
@@ -73,15 +77,17 @@ impl<'a> Mark<'a> {
 
 /// What a run may do with an object of its manifests that carries another resource's mark.
 pub(super) enum Standing {
-    /// The other resource no longer declares it, so this run takes it.
+    /// The other resource no longer declares the object, so this run takes it.
     Free,
-    /// This run applies an older declaration than the source's latest, which no longer has the object.
+    /// This run applies an old declaration. In the source's latest one, this resource no longer has
+    /// the object.
     MovedAway,
-    /// The other resource still declares it, or may. The text names that resource.
+    /// The other resource still declares the object, or may. The text names that resource.
     Contested(String),
 }
 
-/// Who declares what. It reads the store when it is first asked, and is kept for one step.
+/// Says which resource declares which object. It reads the store when it is first asked, and is
+/// kept for one step.
 #[derive(Default)]
 pub(super) struct Declarations {
     lists: OnceCell<Vec<DeclaredObjects>>,
@@ -93,6 +99,7 @@ fn is_declared(record: &Record) -> bool {
     !record.desired.orphaned && !record.desired.declared.delete
 }
 
+/// Whether the resource `other` of `list` writes to the same cluster as the running resource.
 fn is_in_our_cluster(step: &StepContext<'_>, list: &DeclaredObjects, other: &StatePath) -> bool {
     let account = other.account();
     account == step.path.account()
@@ -139,7 +146,8 @@ impl Declarations {
                 {
                     continue;
                 }
-                // Another source may never be applied again, so its list counts only beside a record.
+                // Another source may never be applied again, so its list may be stale. Trust the
+                // list only if a record confirms that the source still declares the resource.
                 let is_current = |record: Record| {
                     is_declared(&record) && record.desired.declared.source == list.source
                 };
@@ -155,7 +163,8 @@ impl Declarations {
         Ok(None)
     }
 
-    /// Names a part of this source that has an error, and so may declare `object` without anyone knowing.
+    /// Names a resource or file of this source that has an error. trimtab cannot read what such a
+    /// part declares, so `object` may have moved there.
     pub(super) async fn possible_receiver(
         &self,
         step: &StepContext<'_>,
@@ -180,7 +189,8 @@ impl Declarations {
         }))
     }
 
-    /// `owner` and `is_offer` are from the object's [`Mark::Theirs`].
+    /// Decides what this run may do with `object`, which carries another resource's mark. `owner`
+    /// and `is_offer` are from that [`Mark::Theirs`].
     pub(super) async fn standing(
         &self,
         step: &StepContext<'_>,
@@ -249,12 +259,14 @@ impl Declarations {
     }
 }
 
-/// The risk in deleting an object that has a [`possible_receiver`](Declarations::possible_receiver).
+/// Describes the risk in deleting an object that has a
+/// [`possible_receiver`](Declarations::possible_receiver).
 pub(super) fn may_have_moved_to(broken: &str) -> String {
-    format!("it may have moved to {broken}, which has an error; mending that ends this hold")
+    format!("it may have moved to {broken}, which has an error; fixing that error ends this hold")
 }
 
-/// Marks `live` as offered to `receiver`. It is a conflict if the object has changed since it was read.
+/// Marks `live` as offered to `receiver`. Fails with a conflict if the object has changed since it
+/// was read.
 pub(super) async fn offer(
     api: &Objects,
     live: &Value,
@@ -267,8 +279,8 @@ pub(super) async fn offer(
         .map_err(ClusterError::without_detail)
 }
 
-/// Requests a run of a parked receiver. One in another source parks if it runs before the giver's source
-/// has been applied.
+/// Requests a run of `receiver` if it is parked. A receiver in another source is parked if it runs
+/// before the giver's source has been applied.
 pub(super) async fn revive(step: &StepContext<'_>, receiver: &StatePath) -> Result<(), Failed> {
     let (store, clock) = (&*step.backends.store, &*step.backends.clock);
     let Some(record) = records::get(store, receiver)
@@ -279,7 +291,10 @@ pub(super) async fn revive(step: &StepContext<'_>, receiver: &StatePath) -> Resu
     };
     let (id, reason) = (
         clock.fresh_id().to_string(),
-        format!("{} handed it an object", step.path),
+        format!(
+            "{} handed a Kubernetes object over to this resource",
+            step.path
+        ),
     );
     let request =
         |record: &Record| trimtab_engine::request(record, &id, Some(&reason), clock.now());

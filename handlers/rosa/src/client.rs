@@ -1,4 +1,4 @@
-//! Calls to OCM's clusters API.
+//! The client for OCM's clusters API, with login, retries and paging.
 
 use std::collections::HashMap;
 use std::time::Duration;
@@ -21,7 +21,7 @@ const RETRY: RetryPolicy = RetryPolicy::from_millis(250, 4000, 5);
 const PAGE_SIZE: usize = 100;
 const MOST_PAGES: usize = 100;
 const MOST_TOKENS: usize = 256;
-/// For a token that does not say.
+/// The life that is assumed for a token whose reply has no `expires_in`.
 const TOKEN_SECONDS: u64 = 300;
 
 #[derive(Debug, thiserror::Error)]
@@ -29,14 +29,14 @@ const TOKEN_SECONDS: u64 = 300;
 pub(super) struct OcmError {
     call: String,
     source: CallError,
-    /// `None` if there was no answer.
+    /// The reply's HTTP status, or `None` if there was no reply.
     status: Option<StatusCode>,
     /// What OCM adds to some refusals, such as the gates that lack an agreement.
     pub(super) details: Vec<Value>,
 }
 
 impl OcmError {
-    /// For an answer that asking again would not change.
+    /// Makes a permanent error, for a reply that asking again would not change.
     fn unusable(call: &str, cause: impl Into<String>) -> Self {
         Self {
             call: call.to_owned(),
@@ -54,12 +54,13 @@ impl OcmError {
         self.status == Some(StatusCode::BAD_REQUEST)
     }
 
+    /// Whether the failure may be temporary, so that a retry could succeed.
     pub(super) fn may_pass(&self) -> bool {
         self.source.class() == ErrorClass::Passing
     }
 }
 
-/// Access tokens and when to replace each, by a digest of their credentials.
+/// The cache of access tokens, each with the time to replace it, by a digest of their credentials.
 #[derive(Default)]
 struct Tokens(Mutex<HashMap<String, (SecretString, Timestamp)>>);
 
@@ -78,6 +79,7 @@ impl Shared {
     }
 }
 
+/// The OCM client of one step.
 pub(super) struct Ocm<'a> {
     pub(super) connection: Connection,
     pub(super) settings: &'a OcmSettings,
@@ -85,9 +87,9 @@ pub(super) struct Ocm<'a> {
     tokens: &'a Tokens,
     clock: &'a dyn Clock,
     ends_by: Timestamp,
-    /// The tokens that it has used, to be masked.
+    /// The tokens that this step has used, to be masked in its log.
     used: Mutex<Vec<String>>,
-    /// The last failure, if that may pass.
+    /// The message of the last call's failure, if that failure may be temporary.
     outage: Mutex<Option<String>>,
 }
 
@@ -95,7 +97,7 @@ impl<'a> Ocm<'a> {
     pub(super) fn new(step: &StepContext<'a>, shared: &'a Shared) -> Result<Self, Failed> {
         Ok(Self {
             connection: Connection::deserialize(&step.connection)
-                .map_err(|_| Failed::refused("a value of its connection is not text"))?,
+                .map_err(|_| Failed::refused("a value in the Account's connection is not text"))?,
             http: step.services.http()?,
             tokens: &shared.tokens,
             settings: &shared.settings,
@@ -110,12 +112,12 @@ impl<'a> Ocm<'a> {
         self.used.lock().clone()
     }
 
-    /// Whether `failed` is only OCM being away.
+    /// Whether `failed` came from a temporary failure of a call to OCM.
     pub(super) fn is_outage(&self, failed: &Failed) -> bool {
         self.outage.lock().as_ref() == Some(&failed.cause)
     }
 
-    /// A token is replaced at half its life.
+    /// Returns an access token: the cached one, unless `must_be_new` or half its life has passed.
     pub(super) async fn token(&self, must_be_new: bool) -> Result<String, OcmError> {
         let Connection {
             token_url,
@@ -163,7 +165,8 @@ impl<'a> Ocm<'a> {
         Ok(token)
     }
 
-    /// What is not `repeatable` is sent again only after a 429, which says that it did nothing.
+    /// Sends a request, and retries temporary failures while the step has time. A request that is
+    /// not `repeatable` is sent again only after a 429, which says that OCM did nothing.
     async fn send(
         &self,
         call: &str,
@@ -191,7 +194,8 @@ impl<'a> Ocm<'a> {
         }
     }
 
-    /// A failure comes with the pause that OCM asks for, if any.
+    /// Sends a request once. An error comes with the pause that OCM's `Retry-After` asks for, if
+    /// any.
     async fn send_once(
         &self,
         call: &str,
@@ -208,7 +212,8 @@ impl<'a> Ocm<'a> {
                 None,
             )
         };
-        // A worker that was frozen must send nothing more: another may have its lease.
+        // Send nothing after the step's deadline: this worker may have been frozen, and another may
+        // hold the lease now.
         let left = self
             .ends_by
             .since(self.clock.now())
@@ -259,7 +264,8 @@ impl<'a> Ocm<'a> {
         ))
     }
 
-    /// `route` is below `/api/clusters_mgmt/v1`, a segment at a time.
+    /// Calls the API, and after a 401 tries once more with a new token. `route` holds the path's
+    /// segments below `/api/clusters_mgmt/v1`.
     async fn call<T: DeserializeOwned>(
         &self,
         method: Method,
@@ -307,7 +313,8 @@ impl<'a> Ocm<'a> {
         self.call(Method::GET, route, &[], None).await
     }
 
-    /// A list that was cut short would pass for a whole one, so that is an error.
+    /// Returns the items of every page. Too many pages are an error, since the caller would take a
+    /// partial list for a whole one.
     pub(super) async fn list<T: DeserializeOwned>(
         &self,
         route: &[&str],
@@ -341,7 +348,7 @@ impl<'a> Ocm<'a> {
         ))
     }
 
-    /// Asks whether OCM would create this, and creates nothing.
+    /// Asks whether OCM would create `body`, and creates nothing.
     pub(super) async fn try_creating(&self, route: &[&str], body: &Value) -> Result<(), OcmError> {
         self.call::<Value>(Method::POST, route, &[("dryRun", "true")], Some(body))
             .await

@@ -13,7 +13,8 @@ pub(super) struct Cluster {
     pub(super) name: String,
     pub(super) state: Option<String>,
     pub(super) version: VersionLink,
-    /// Such as `stable-4.20`. A cluster that has one is offered only that minor's versions.
+    /// The update channel, such as `stable-4.20`. A cluster that has one is offered only that
+    /// minor's versions.
     channel: Option<String>,
     product: Value,
     hypershift: Value,
@@ -32,7 +33,8 @@ pub(super) struct VersionLink {
 }
 
 impl VersionLink {
-    /// A link has only the id, such as `openshift-v4.19.7-candidate`.
+    /// Returns the version as a number. OCM may give no `raw_id`, but only an id such as
+    /// `openshift-v4.19.7-candidate`.
     pub(super) fn parsed(&self) -> Result<semver::Version, Failed> {
         let id = self.id.trim_start_matches("openshift-v");
         let of_id = ["-candidate", "-fast", "-nightly", "-eus"]
@@ -46,7 +48,8 @@ impl VersionLink {
 }
 
 impl Cluster {
-    /// `name` is a segment of a state path, so it holds no quote.
+    /// Finds the cluster named `name`. The name is a segment of a state path, so it holds no quote
+    /// that could break the search.
     pub(super) async fn find(ocm: &Ocm<'_>, name: &str) -> Result<Option<Self>, Failed> {
         let query = [
             ("search", &*format!("name = '{name}'")),
@@ -69,7 +72,7 @@ impl Cluster {
             .ok_or_else(|| Failed::refused(format!("unknown cluster: OCM has none named `{name}`")))
     }
 
-    /// Such as `stable` or `fast`.
+    /// Returns the channel group, such as `stable` or `fast`.
     pub(super) fn channel_group(&self) -> &str {
         let of_channel = self
             .channel
@@ -80,7 +83,8 @@ impl Cluster {
             .unwrap_or("stable")
     }
 
-    /// The channel to which it must switch before it is offered `target`, if it is in an earlier minor's.
+    /// Returns the channel to which the cluster must switch to be offered `target`, if its present
+    /// channel is for an earlier minor.
     pub(super) fn channel_for(&self, target: &semver::Version) -> Option<String> {
         let (group, minor) = self.channel.as_ref()?.rsplit_once('-')?;
         let present: semver::Version = format!("{minor}.0").parse().ok()?;
@@ -104,7 +108,7 @@ impl Cluster {
         self.region["id"].as_str().unwrap_or_default()
     }
 
-    /// The partition and the account of its roles.
+    /// Returns the AWS partition and account id of the cluster's IAM roles.
     pub(super) fn aws_account(&self) -> Option<(&str, &str)> {
         let sts = &self.aws["sts"];
         let of_instances = sts["instance_iam_roles"]

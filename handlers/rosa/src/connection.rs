@@ -6,20 +6,21 @@ use trimtab_cluster as cluster;
 use trimtab_schemas::job::{SecurityContext, is_kubernetes_name};
 use trimtab_schemas::{EnvValue, Fault, Invalid, typed};
 
+/// The worker's settings for the OCM types, from its flags.
 #[derive(Clone, Debug, Default)]
 pub struct OcmSettings {
-    /// For Accounts that have none of their own.
+    /// The `role_jobs` for Accounts that have none of their own.
     pub role_jobs: Option<RoleJobs>,
-    /// For `role_jobs` that name none.
+    /// The image for `role_jobs` that name none.
     pub rosa_image: Option<String>,
     pub ignore_sts_clusters: bool,
 }
 
-/// Where and as whom `rosa` runs.
+/// Where, and as whom, to run the Jobs in which the `rosa` command upgrades a cluster's IAM roles.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct RoleJobs {
-    /// A Kubernetes connection.
+    /// The connection to the Kubernetes cluster that runs the Jobs.
     pub(super) via: Value,
     pub(super) namespace: String,
     pub(super) service_account: String,
@@ -32,7 +33,8 @@ pub struct RoleJobs {
 }
 
 impl RoleJobs {
-    /// `context` is in the kubeconfig; `None` is the cluster that this process runs in.
+    /// Checks the names and makes the settings. `context` names a context of the kubeconfig; `None`
+    /// is the cluster that this process runs in.
     pub fn new(
         context: Option<String>,
         namespace: String,
@@ -51,7 +53,8 @@ impl RoleJobs {
     }
 
     fn checked(self) -> Result<Self, Invalid> {
-        // The role is written into a configuration file.
+        // The role is written into an AWS configuration file, so allow only the characters of IAM
+        // names.
         let is_role = !self.role.is_empty()
             && self
                 .role

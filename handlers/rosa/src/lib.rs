@@ -1,4 +1,10 @@
-//! The types under `ocm/`, which manage clusters through OpenShift Cluster Manager.
+//! The built-in types under `ocm/`, which manage ROSA and OpenShift Dedicated (OSD) clusters
+//! through OpenShift Cluster Manager (OCM).
+//!
+//! - `pools` is `ocm/*/machine-pools/*`. It is the smaller type, so start there.
+//! - `upgrade` is `ocm/*/cluster-upgrade/*`, which takes a cluster to a declared version.
+//! - `client` calls OCM's API, with login and retries.
+//! - `cluster` and `connection` hold OCM's description of a cluster, and the Account's settings.
 
 mod client;
 mod cluster;

@@ -1,30 +1,34 @@
-//! Whether a plan may make second copies of things that exist. Nothing here does I/O.
+//! Decides whether a plan may make second copies of things that exist. Nothing here does I/O.
 //!
-//! Terraform creates whatever its state lacks. Each doubt is a reason to think that the state lacks something
-//! that exists, and holds the plan whatever the Module's `approval` says.
+//! Terraform creates whatever its state lacks. A doubt is a reason to think that the state lacks
+//! something that exists. Any doubt holds the plan for approval, whatever the Module's `approval`
+//! says.
 
 use trimtab_schemas::terraform::{Code, Memory, Scope, Terraform, is_automatic_var_file};
 
 use super::plan::{Entry, Plan};
 use super::state::State;
 
+/// What is known of a run besides its plan.
 pub(super) struct Circumstances<'a> {
     pub(super) settings: &'a Terraform,
     pub(super) code: Option<&'a Code>,
     pub(super) scope: &'a Scope,
     pub(super) memory: &'a Memory,
     pub(super) state: &'a State,
-    /// Asked for only when a first run finds no state.
+    /// The backend's workspaces other than `default`. They are listed only when a first run finds
+    /// no state.
     pub(super) other_workspaces: &'a [String],
 }
 
 impl Circumstances<'_> {
-    /// Why a person must look at the plan. `is_empty` says that it changes nothing.
+    /// Returns why a person must look at the plan, if there is a doubt. `is_empty` says that the
+    /// plan changes nothing.
     pub(super) fn doubt(&self, plan: &Plan, is_empty: bool) -> Option<String> {
         let of_creating = || {
             plan.created()
                 .next()
-                .and_then(|_| self.doubt_of_creating(plan))
+                .and_then(|_| self.doubt_about_creations(plan))
         };
         self.new_region()
             .or_else(of_creating)
@@ -35,7 +39,9 @@ impl Circumstances<'_> {
         self.memory.inputs.is_none()
     }
 
-    /// A provider may plan nothing, and leave all in the old region, or find nothing, and create all again.
+    /// Returns a doubt if the region has changed while the state holds objects. A provider may then
+    /// plan nothing and leave them in the old region, or find none of them and create them all
+    /// again.
     fn new_region(&self) -> Option<String> {
         let (old, new) = (
             self.memory.scope.as_ref()?.region.as_ref()?,
@@ -43,13 +49,13 @@ impl Circumstances<'_> {
         );
         (Some(old) != new && self.state.has_resources()).then(|| {
             format!(
-                "its region is now {}, but what it made stands in {old}, and no plan moves that. Set the region back, or approve if nothing is to move",
+                "its region is now {}, but what it made stands in {old}, and no plan moves objects between regions. Set the region back, or approve if nothing is to move",
                 new.map_or("unset", String::as_str)
             )
         })
     }
 
-    fn doubt_of_creating(&self, plan: &Plan) -> Option<String> {
+    fn doubt_about_creations(&self, plan: &Plan) -> Option<String> {
         if self.memory.is_unsaved || self.memory.unsaved_applies > 0 {
             return Some("an earlier run was cut off before it saved its state, so what this plan creates may exist already, outside the state. Import or remove any that does, and then `trimtab request` a new plan".to_owned());
         }
@@ -58,13 +64,13 @@ impl Circumstances<'_> {
                 Some("its folder's s3 backend names no key, and the default key holds no state. If this root has one, give its `key` in the Module's `backend`".to_owned())
             } else if let Some(name) = &self.settings.state.workspace {
                 Some(format!(
-                    "its workspace `{name}` holds no state. Check the name and the backend, or approve to start it"
+                    "its workspace `{name}` holds no state. Check the name and the backend, or approve to start a new state there"
                 ))
             } else {
                 let names =
                     Some(self.other_workspaces.join(", ")).filter(|names| !names.is_empty())?;
                 Some(format!(
-                    "its state is empty, and its backend has other workspaces ({names}). If it is one of them, give that as the Module's `workspace`"
+                    "its state is empty, and its backend has other workspaces ({names}). If its state is in one of them, give that as the Module's `workspace`"
                 ))
             };
         }
@@ -79,11 +85,12 @@ impl Circumstances<'_> {
             |entry: &&Entry| entry.verb() == "create" && in_state.contains(&entry.address);
         let lost = plan.created().find(is_lost);
         lost.filter(|_| self.is_first_run() || is_in_new_account).map(|entry| {
-            format!("{} is in its state but was not found, and would be created again. Check that its Account has the account and region in which that was made", entry.address)
+            format!("{} is in its state but was not found, and would be created again. Check that its Account has the account and region in which that object was created", entry.address)
         })
     }
 
-    /// A root that is taken over with changes to make may be missing the `-var-file` that people gave it.
+    /// Returns a doubt if a root that is being taken over has a tfvars file that is not read. Its
+    /// plan may have changes only because it lacks the `-var-file` that people used to give.
     fn unused_variables(&self) -> Option<String> {
         let is_unused = |name: &&String| {
             !name.starts_with("../")

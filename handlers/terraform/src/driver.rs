@@ -1,4 +1,5 @@
-//! One run of a `terraform:` module, under the module contract. What it prints is the run's log.
+//! The driver: one run of a `terraform:` module. Like any module, it reads an input file and writes
+//! an outputs file, and what it prints is the run's log.
 
 use std::fs;
 use std::path::PathBuf;
@@ -7,8 +8,9 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use trimtab_backends::{Clock, SystemClock};
 use trimtab_schemas::terraform::{Approval, Findings, Memory};
-use trimtab_schemas::{Halt, Invalid, StatePath, canonical};
+use trimtab_schemas::{Invalid, RunHalt, canonical};
 
+use super::context::Driver;
 use super::copies::Circumstances;
 use super::order::{
     CREATING, HOME_VARIABLE, Mending, ORDER, Order, STARTED, VERDICT, Verdict, refused,
@@ -20,23 +22,10 @@ use super::tool::Tool;
 use super::work_folder::FixedName;
 use super::{guard, rds, tgw};
 
-pub(super) struct Driver {
-    pub(super) order: Order,
-    /// The spec, with its references resolved.
-    pub(super) data: Value,
-    pub(super) path: StatePath,
-    pub(super) original_path: String,
-    pub(super) is_destroy: bool,
-    pub(super) dry_run: bool,
-    /// `None` in a Job.
-    pub(super) home: Option<PathBuf>,
-    /// The scratch folder.
-    pub(super) work: PathBuf,
-    /// The root, inside the scratch folder.
-    pub(super) dir: PathBuf,
-}
-
-/// Whether to exit 0. An Apply always does, and says in its outputs how it went. Other runs have no outputs.
+/// Runs the driver in this process, and returns whether to exit 0.
+///
+/// An Apply exits 0 even if it fails, and puts its verdict in its outputs. A Destroy or a dry run
+/// has no outputs, so if it fails, it logs its verdict and returns `false`.
 pub async fn run_terraform() -> Result<bool, Invalid> {
     let variable = |name| {
         std::env::var(name)
@@ -49,7 +38,7 @@ pub async fn run_terraform() -> Result<bool, Invalid> {
     println!("{STARTED}");
     let mut input = parsed(&text);
     let order = Order::deserialize(&input[ORDER]).map_err(
-        |_| "its input is not one that this version of trimtab reads; use the workers' version in the image",
+        |_| "this version of trimtab cannot read the run's input; use the workers' version in the image",
     )?;
     let driver = Driver {
         data: input["data"].take(),
@@ -69,7 +58,7 @@ pub async fn run_terraform() -> Result<bool, Invalid> {
         .await
         .unwrap_or_else(|verdict| (json!({}), verdict));
     if let Some(cause) = &verdict.cause {
-        println!("{}: {cause}", Halt::result(verdict.halt, true));
+        println!("{}: {cause}", RunHalt::result(verdict.halt, true));
         if driver.is_destroy || driver.dry_run {
             println!(
                 "{VERDICT} {}",
@@ -106,7 +95,8 @@ fn digest(value: &Value) -> String {
 impl Driver {
     async fn run(&self) -> Result<(Value, Verdict), Verdict> {
         let folder = &self.order.settings.work_folder;
-        // A Job's scratch folder has a fixed name already, and a built-in type's code does not ask for it.
+        // A Job's scratch folder has a fixed name already, and a built-in type's code does not
+        // depend on the folder's name.
         let needs_fixed_name = self.home.is_some() && self.order.code.is_some();
         let fixed_name = needs_fixed_name
             .then(|| FixedName::take(&folder.id, &self.work))
@@ -144,7 +134,8 @@ impl Driver {
         memory: &mut Memory,
     ) -> Result<(Value, Verdict), Verdict> {
         let order = &self.order;
-        // It frees only the lock with that id, so one that is gone already is no matter.
+        // `force-unlock` frees only the lock with this id, and its failure is ignored since that
+        // lock may be gone already.
         if let Some(id) = &order.consent.lock_id {
             self.open(
                 tool,
@@ -161,13 +152,13 @@ impl Driver {
         }
         let state = self.find_state(tool, memory).await?;
         if let Some(location) = memory.location.as_ref().filter(|_| !state.has_resources()) {
-            println!("its state holds nothing; it is in {location}");
-            // A plan would create the workspace.
+            println!("its state holds nothing; trimtab looked in {location}");
+            // A plan would create the missing workspace, and a dry run must change nothing.
             if let Some(name) = location.workspace.as_ref().filter(|_| self.dry_run)
                 && !tool.workspaces().await?.contains(name)
             {
                 return Err(Verdict {
-                    halt: Some(Halt::Held),
+                    halt: Some(RunHalt::Held),
                     ..format!("there is no workspace `{name}`").into()
                 });
             }
@@ -175,7 +166,8 @@ impl Driver {
         if order.code.is_none() {
             self.write_built_in(clients, &state).await?;
         } else if self.is_destroy && !state.has_resources() {
-            // Its variables may be ones that the code rejects, and with nothing to destroy they do not matter.
+            // Skip the plan: the code may reject the resource's variables, and with nothing to
+            // destroy they do not matter.
             println!("no changes");
             return Ok((json!({}), Verdict::default()));
         }
@@ -186,7 +178,8 @@ impl Driver {
                 .as_ref()
                 .map_or(unkeyed.clone(), |key| digest(&json!([key, unkeyed]))),
         );
-        // Format 1 stored the digest without a key.
+        // Records of format 1 stored the digest without a key. That form also means that the inputs
+        // are unchanged.
         if memory.inputs == Some(unkeyed) {
             memory.inputs.clone_from(&inputs);
         }
@@ -210,7 +203,7 @@ impl Driver {
                 && verdict.findings.lock.is_none()
                 && tool.finds_code_invalid().await;
             return Err(Verdict {
-                halt: verdict.halt.or(is_invalid.then_some(Halt::Refused)),
+                halt: verdict.halt.or(is_invalid.then_some(RunHalt::Refused)),
                 ..verdict
             });
         }
@@ -276,6 +269,7 @@ impl Driver {
         Ok((plan.with_null_outputs(outputs), Verdict::default()))
     }
 
+    /// Returns why the plan may make a second copy of something, if it may.
     async fn doubt(
         &self,
         tool: &mut Tool,
@@ -310,7 +304,7 @@ impl Driver {
         circumstances.doubt(plan, is_empty)
     }
 
-    /// Why the Module's rules hold a plan that is not empty.
+    /// Returns why the Module's rules require approval of a plan that is not empty, if they do.
     fn objection(&self, plan: &Plan) -> Option<String> {
         match self.order.guard.approval {
             _ if !self.is_destroy => guard::objection(plan, &self.order.guard, SystemClock.now()),
@@ -364,7 +358,7 @@ impl Driver {
             .collect();
         Err(Verdict {
             cause: Some(format!("{stale}{objection} ({totals})")),
-            halt: Some(Halt::Held),
+            halt: Some(RunHalt::Held),
             findings: Box::new(Findings {
                 plan_id: Some(id),
                 summary,
@@ -385,7 +379,8 @@ impl Driver {
         if creates {
             println!("{CREATING}");
         }
-        // OpenTofu would otherwise fail a Destroy that has done just what the code says.
+        // Without this flag, OpenTofu fails a Destroy that forgets an object instead of deleting
+        // it, although the code asks for that.
         let flag = "-suppress-forget-errors";
         let forgets = self.is_destroy
             && plan

@@ -1,11 +1,13 @@
-//! Whether a plan may be applied. Nothing here does I/O.
+//! Decides whether a plan is forbidden, or needs approval under its Module's rules. Nothing here
+//! does I/O.
 
 use trimtab_schemas::Timestamp;
 use trimtab_schemas::terraform::{Approval, Guard};
 
 use super::plan::{Entry, Plan};
 
-/// No approval overrides this, nor does `delete: true`.
+/// Returns a refusal if the plan would delete a database that has `deletion_protection`. Neither an
+/// approval nor `delete: true` overrides it.
 pub(super) fn protected(plan: &Plan) -> Option<String> {
     let is_protected = |entry: &&Entry| {
         entry.kind == "aws_db_instance"
@@ -19,7 +21,7 @@ pub(super) fn protected(plan: &Plan) -> Option<String> {
     ))
 }
 
-/// Why a plan that is not empty needs approval.
+/// Returns why a plan that is not empty needs approval, if it does.
 pub(super) fn objection(plan: &Plan, guard: &Guard, now: Timestamp) -> Option<String> {
     let is_allowed = |entry: &Entry| {
         guard.allow_types.contains(&entry.kind)
@@ -35,7 +37,9 @@ pub(super) fn objection(plan: &Plan, guard: &Guard, now: Timestamp) -> Option<St
     match (guard.approval, destructive) {
         (Approval::Never, _) | (Approval::Destructive, None) => None,
         (_, Some(entry)) => Some(format!("its plan would {} {}", entry.verb(), entry.address)),
-        (Approval::Always, None) => Some("its Module has every plan approved".to_owned()),
+        (Approval::Always, None) => {
+            Some("its plan needs approval, since its Module has `approval: always`".to_owned())
+        }
     }
 }
 
@@ -48,7 +52,7 @@ pub(super) mod tests {
 
     const VECTORS: &str = concat!(
         env!("CARGO_MANIFEST_DIR"),
-        "/../tests/vectors/terraform-plans"
+        "/../../tests/vectors/terraform-plans"
     );
 
     pub(crate) fn vector(name: &str) -> Plan {

@@ -1,4 +1,5 @@
-//! The worker's side of a Terraform run: adds the order to its input, and takes the verdict out of its report.
+//! The worker's side of a Terraform run: adds the [`Order`] to the driver's input, and takes the
+//! [`Verdict`] out of the run's report.
 
 use std::path::PathBuf;
 
@@ -63,7 +64,8 @@ impl Driver for Hooks {
     }
 }
 
-/// Of the worker's variables: those that say where things are, and grant nothing.
+/// Whether a process run inherits the worker's variable `name`. Those that it inherits say where
+/// things are, and grant no access.
 fn is_passed_on(name: &str) -> bool {
     [
         "TF_CLI_CONFIG_FILE",
@@ -74,7 +76,8 @@ fn is_passed_on(name: &str) -> bool {
         || name.starts_with("AWS_ENDPOINT_URL")
 }
 
-/// `unstored` is code that `apply` has yet to store.
+/// Adds the [`Order`] to the invocation's input. `unstored` is Terraform code that `apply` has yet
+/// to store.
 async fn add_order(
     Backends {
         store,
@@ -119,7 +122,7 @@ async fn add_order(
         Memory::of(record).unwrap_or_default(),
     );
     let scope = Scope::of(&record.path, &invocation.module);
-    // Nothing of a dry run is stored.
+    // The key protects stored digests of secrets, and a dry run stores nothing.
     let needs_key = !invocation.dry_run && !invocation.resolved.secrets.is_empty();
     let key = if needs_key {
         Some(DigestKey::obtain(&**store, &**secrets, &**clock).await?)
@@ -153,7 +156,8 @@ fn take_from_log(log: &mut String) -> Option<Verdict> {
     Some(verdict)
 }
 
-/// For a run that has no outputs: a Destroy, or a dry run. Makes the verdict in its log the report's.
+/// Moves the verdict from the log into the report, and returns its findings. This is for a Destroy
+/// or a dry run, which have no outputs.
 fn read_logged_verdict(report: &mut Report) -> Option<Findings> {
     let verdict = take_from_log(&mut report.log).filter(|_| report.exit_code == Some(1))?;
     (report.result, report.halt, report.exit_code) =
@@ -161,11 +165,13 @@ fn read_logged_verdict(report: &mut Report) -> Option<Findings> {
     Some(*verdict.findings).filter(|findings| *findings != Findings::default())
 }
 
-/// The memory after an Apply that ended with no verdict, as when it was killed.
+/// Returns the memory to store after an Apply that ended with no verdict, as when it was killed.
+/// `None` if the Apply cannot have created anything.
 fn memory_after_cut_off(report: &Report, record: &Record) -> Option<Content> {
     let module = &record.snapshot.as_ref()?.module;
     let has_line = |wanted| report.log.lines().any(|line| line == wanted);
-    // Only a log that has its beginning shows that nothing was being created. A Job that never began has none.
+    // A log without `CREATING` proves that nothing was created only if its first line, `STARTED`,
+    // is there. A run that never began has no log, and created nothing either.
     let may_have_created =
         has_line(CREATING) || (!has_line(STARTED) && report.executed && !report.was_stuck);
     let mut memory = Memory::of(record).unwrap_or_default();
@@ -178,7 +184,7 @@ fn memory_after_cut_off(report: &Report, record: &Record) -> Option<Content> {
     may_have_created.then(|| memory.to_content())
 }
 
-/// Takes the driver's verdict out of the outputs, and makes it the report's.
+/// Moves an Apply's verdict from its outputs into the report, and returns its findings.
 fn read_verdict(report: &mut Report, record: &Record) -> Option<Findings> {
     let memory_when_stopped = take_from_log(&mut report.log).and_then(|verdict| verdict.memory);
     let output = report
@@ -190,16 +196,17 @@ fn read_verdict(report: &mut Report, record: &Record) -> Option<Findings> {
         .as_ref()
         .and_then(|output| serde_json::from_str::<Verdict>(output.value.as_str()?).ok());
     let (Some(output), Some(mut verdict)) = (output, read) else {
-        // Its exit code alone does not say that it applied anything.
+        // The driver exits 0 even when an Apply fails, so without a verdict the run is no success.
         if report.result.is_ok() {
-            report.result = Err("its outputs did not arrive".into());
+            report.result = Err("the run ended, but its outputs did not arrive".into());
         }
         report.memory = memory_when_stopped
             .map(|memory| memory.to_content())
             .or_else(|| memory_after_cut_off(report, record));
         return None;
     };
-    // A driver that an earlier version started names neither location nor scope.
+    // A driver of an earlier trimtab version reports neither location nor scope, so keep the stored
+    // ones.
     let before = Memory::of(record).unwrap_or_default();
     report.memory = verdict.memory.map(|memory| {
         Memory {
@@ -209,7 +216,8 @@ fn read_verdict(report: &mut Report, record: &Record) -> Option<Findings> {
         }
         .to_content()
     });
-    // An address can hold a key that came from a secret.
+    // The verdict holds a secret value, as when an object's address has a key that came from a
+    // secret.
     if output.sensitive {
         verdict.findings.summary =
             vec!["(the changes name a secret value; `trimtab logs` shows them masked)".to_owned()];
@@ -223,7 +231,8 @@ fn read_verdict(report: &mut Report, record: &Record) -> Option<Findings> {
     Some(*verdict.findings).filter(|findings| *findings != Findings::default())
 }
 
-/// When the driver began its last command that takes the state's lock, unless it saw that lock released.
+/// Returns when the driver began its last command that locks the state, unless the driver saw that
+/// lock released.
 fn locked_since(log: &str) -> Option<Timestamp> {
     let last = log
         .lines()

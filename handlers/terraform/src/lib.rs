@@ -1,7 +1,19 @@
-//! `terraform:` modules. trimtab's own binary is then the module: as a process or in a Job, it plans, reads
-//! the plan, and applies that very plan if it may. The plan never leaves its scratch folder.
+//! Runs `terraform:` modules, and the built-in type `aws/*/tgw-attachment/*`.
+//!
+//! For these, trimtab's own binary is the module. It runs as a process or in a Job, where it is
+//! called the driver. The driver has `tofu` or `terraform` (the tool) make a plan, checks the plan,
+//! and applies that same plan if it may. The plan never leaves the run's scratch folder.
+//!
+//! Start at `Driver::plan_and_apply` in `driver`.
+//!
+//! - `hooks` is the worker's side, and `order` holds what worker and driver tell each other.
+//! - `prepare`, `work_folder` and `tool` set up the scratch folder and run the tool.
+//! - `plan` reads a plan. `guard`, `copies` and `rds` decide whether it may be applied.
+//! - `state` and `relocate` find, check, move and save the Terraform state.
+//! - `aws` holds credentials and calls to AWS. `tgw` writes the code for transit gateways.
 
 mod aws;
+mod context;
 mod copies;
 mod driver;
 mod guard;

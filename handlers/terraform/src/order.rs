@@ -1,34 +1,42 @@
-//! What a worker and the driver say to each other: more input, and one more output.
+//! What a worker and the driver tell each other: the [`Order`] is added to the run's input, and the
+//! [`Verdict`] to its outputs.
 
 use serde::{Deserialize, Serialize};
 use trimtab_backends::CallError;
 use trimtab_schemas::terraform::{Code, Consent, Findings, Guard, Memory, Scope, Terraform};
-use trimtab_schemas::{Halt, Invalid};
+use trimtab_schemas::{Invalid, RunHalt};
 
-/// The binary must call [`run_terraform`](super::run_terraform) for this command.
+/// The subcommand that starts the driver. The binary must call
+/// [`run_terraform`](super::run_terraform) for it.
 pub const TERRAFORM_ARGUMENT: &str = "run-terraform";
-/// For a process: where providers are cached and local state is kept.
+/// The variable that tells a process run where providers are cached and local state is kept.
 pub(crate) const HOME_VARIABLE: &str = "TRIMTAB_TERRAFORM_HOME";
-/// The key of the input that holds the [`Order`]. A Job's image may hold another version of trimtab, which must
-/// fail on an order that it would misread, so the key changes whenever the order's meaning does.
+/// The key of the input that holds the [`Order`]. A Job's image may hold another version of
+/// trimtab, which must fail on an order that it would misread, so the key changes whenever the
+/// order's meaning does.
 pub(super) const ORDER: &str = "terraform_order_2";
-/// The output that holds the [`Verdict`]. A run that fails and has no outputs, or is stopped, logs it after this name.
+/// The name of the output that holds the [`Verdict`]. A failed Destroy or dry run, and a run that
+/// is stopped, log the verdict after this name.
 pub(super) const VERDICT: &str = "trimtab.verdict";
-/// The first line of the driver's log, and the one before the tool applies a plan that creates something.
+/// The first line of the driver's log.
 pub(super) const STARTED: &str = "preparing the folder";
+/// The driver logs this line before the tool applies a plan that creates something.
 pub(super) const CREATING: &str = "applying a plan that creates resources";
-/// The driver logs this, and the time, before each command that takes the state's lock. A driver that is killed leaves
-/// only its log, so that is where it must say so.
+/// The driver logs this, and the time, before each command that takes the state's lock. It goes in
+/// the log because a driver that is killed leaves nothing else.
 pub(super) const LOCKING: &str = "locking the state at ";
 /// The driver logs this once that command holds no lock.
 pub(super) const UNLOCKED: &str = "the lock is not held";
 
+/// What the driver needs from the worker, besides the spec.
 #[derive(Serialize, Deserialize)]
 pub(super) struct Order {
+    /// The root's files. `None` for a built-in type, whose code the driver writes.
     pub(super) code: Option<Code>,
     pub(super) settings: Terraform,
     pub(super) scope: Scope,
-    /// Goes into each digest of its variables, if any is secret, so that a reader of the store cannot test guesses.
+    /// A key that goes into each digest of the run's variables if any of them is secret, so that a
+    /// reader of the store cannot test guesses.
     pub(super) digest_key: Option<String>,
     pub(super) guard: Guard,
     pub(super) consent: Consent,
@@ -44,15 +52,17 @@ pub(super) enum Mending {
     Never,
 }
 
+/// How a run ended, as the driver reports it. It is also the driver's error type.
 #[derive(Default, Serialize, Deserialize)]
 pub(super) struct Verdict {
-    /// Why it did not succeed.
+    /// Why the run did not succeed.
     pub(super) cause: Option<String>,
-    pub(super) halt: Option<Halt>,
+    pub(super) halt: Option<RunHalt>,
     pub(super) findings: Box<Findings>,
-    /// `None` if it did not get as far as its state.
+    /// What the record is to remember. `None` if the run failed before it looked at the state.
     pub(super) memory: Option<Box<Memory>>,
-    /// It was asked to stop, as at its timeout, after which no one collects its outputs.
+    /// Whether the driver was asked to stop, as at its timeout. No one collects the outputs of such
+    /// a run.
     #[serde(skip)]
     pub(super) was_stopped: bool,
 }
@@ -86,7 +96,7 @@ impl From<Invalid> for Verdict {
 
 pub(super) fn refused(cause: impl Into<String>) -> Verdict {
     Verdict {
-        halt: Some(Halt::Refused),
+        halt: Some(RunHalt::Refused),
         ..Verdict::from(cause.into())
     }
 }

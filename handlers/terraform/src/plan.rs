@@ -1,4 +1,5 @@
-//! A plan, as `show -json` gives it. It holds secrets; what is said of it here holds only names.
+//! Reads a plan as `show -json` prints it. A plan holds secrets, so the descriptions made here hold
+//! names and no values.
 
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
@@ -19,6 +20,7 @@ pub(super) struct Plan {
     configuration: Value,
 }
 
+/// One of a plan's `resource_changes`.
 #[derive(Deserialize)]
 pub(super) struct Entry {
     pub(super) address: String,
@@ -26,11 +28,12 @@ pub(super) struct Entry {
     #[serde(rename = "type")]
     pub(super) kind: String,
     pub(super) name: String,
-    /// An `ephemeral` one is opened in every plan, and changes nothing.
+    /// Terraform's mode for the resource. An `ephemeral` resource is opened in every plan, and
+    /// changes nothing.
     #[serde(default)]
     mode: String,
     pub(super) change: Value,
-    /// AWS has accepted it, and waits for the maintenance window.
+    /// Whether AWS has already accepted this update, and will make it in the maintenance window.
     #[serde(skip)]
     pub(super) is_pending: bool,
 }
@@ -42,7 +45,8 @@ impl Entry {
             .is_some_and(|actions| actions.iter().any(|own| own == action))
     }
 
-    /// Whether a new object takes the old one's place. The old one is deleted, or else forgotten and left standing.
+    /// Whether a new object takes the old one's place. The old one is deleted, or else forgotten
+    /// and left standing.
     fn is_replacement(&self) -> bool {
         self.does("create") && (self.does("delete") || self.does("forget"))
     }
@@ -51,13 +55,15 @@ impl Entry {
         self.does("delete") || self.is_replacement()
     }
 
+    /// Whether this entry is a real change, to be listed and applied.
     pub(super) fn counts(&self) -> bool {
         self.previous_address.is_some()
             || self.change.get("importing").is_some()
             || !(self.does("no-op") || self.is_pending || self.mode == "ephemeral")
     }
 
-    /// One that is missing afterwards is not known until it is applied.
+    /// Returns the names of the fields that change. That includes a field that `after` lacks, whose
+    /// value is not known until the apply.
     pub(super) fn changed_fields(&self) -> Vec<&str> {
         let (before, after) = (&self.change["before"], &self.change["after"]);
         let keys = [before, after]
@@ -106,25 +112,26 @@ impl Entry {
 impl Plan {
     pub(super) fn parse(json: &[u8]) -> Result<Self, Invalid> {
         let document: Value = serde_json::from_slice(json).map_err(|_| "the plan is not JSON")?;
-        // Later minors only add to it.
+        // Later minor versions only add to the format.
         let minor = document["format_version"]
             .as_str()
             .and_then(|text| text.strip_prefix("1.")?.parse::<u32>().ok());
         if minor < Some(2) {
             return Err(format!(
-                "the plan has format {}, and trimtab reads 1.2 and later minors",
+                "the plan has format {}, and trimtab reads only 1.2 or a later 1.x",
                 document["format_version"]
             )
             .into());
         }
         Self::deserialize(document).map_err(|_| {
-            "the plan lacks a field that every change has"
+            "the plan cannot be read: a change in it lacks a required field"
                 .to_owned()
                 .into()
         })
     }
 
-    /// The state leaves out an output that is null, but a dependant may read it.
+    /// Adds a null for each declared output that `outputs` lacks. The state leaves out an output
+    /// that is null, but a dependant may read it.
     pub(super) fn with_null_outputs(&self, outputs: Value) -> Value {
         let Value::Object(mut outputs) = outputs else {
             return outputs;
@@ -139,14 +146,15 @@ impl Plan {
         outputs.into()
     }
 
-    /// Replacements too.
+    /// Returns the entries that create an object, including replacements.
     pub(super) fn created(&self) -> impl Iterator<Item = &Entry> {
         self.resource_changes
             .iter()
             .filter(|entry| entry.does("create"))
     }
 
-    /// `current` is the state's outputs. The plan's own `before` is not to be trusted.
+    /// Returns the names of the outputs that change. They are compared with `current`, the state's
+    /// outputs, because the plan's own `before` is not reliable.
     fn changed_outputs<'a>(&'a self, current: &'a Value) -> impl Iterator<Item = &'a String> {
         let is_changed = |(name, change): &(&String, &Value)| {
             change["actions"][0] != "no-op" || change["after"] != current[name]["value"]
@@ -168,7 +176,7 @@ impl Plan {
             .iter()
             .filter(|entry| entry.counts())
             .collect();
-        // A summary may be cut short, and these must not be what goes.
+        // List destructive changes first, so that a summary that is cut short keeps them.
         entries.sort_by_key(|entry| !entry.is_destructive());
         let of_outputs = self
             .changed_outputs(outputs)
@@ -192,14 +200,14 @@ impl Plan {
 }
 
 pub(super) struct Changes {
-    /// Each with its verb.
+    /// A verb and a line of description for each change.
     pub(super) lines: Vec<(&'static str, String)>,
-    /// With their values, to be hashed.
+    /// The changes with their values, which may be secret. They are hashed into the plan's id.
     pub(super) whole: Value,
 }
 
 impl Changes {
-    /// As in `1 to replace, 2 to update`.
+    /// Counts the changes by verb, as in `1 to replace, 2 to update`.
     pub(super) fn totals(&self) -> String {
         let verbs = [
             "delete", "replace", "create", "update", "move", "import", "forget", "read", "output",
@@ -226,7 +234,8 @@ impl Changes {
         .join(", ")
     }
 
-    /// Short enough for the record. A long line goes whole, since half a secret could not be recognised.
+    /// Returns a list of the changes that is short enough for the record. A long line is left out
+    /// instead of being cut, since masking could not recognise half a secret.
     pub(super) fn summary(&self) -> Vec<String> {
         let shown = |(verb, line): &(&str, String)| {
             if line.len() <= LINE_BYTES {

@@ -11,7 +11,7 @@ use trimtab_schemas::aws::{ACCOUNT_ID, OTHER, OWN};
 use trimtab_schemas::terraform::StateLocation;
 
 use super::aws::{Aws, Profiles};
-use super::driver::Driver;
+use super::context::Driver;
 use super::order::{Verdict, refused};
 use super::state::State;
 use super::tgw;
@@ -19,12 +19,15 @@ use super::tool::Tool;
 
 const BUILT_IN_FILE: &str = "main.tf.json";
 
-/// For the resource's Account, and for the second one that a built-in type may have.
+/// The AWS clients for the resource's Account, and for the second Account that a built-in type may
+/// have.
 pub(super) struct Clients {
     pub(super) own: Option<Aws>,
     other: Option<Aws>,
 }
 
+/// Refuses the run unless its credentials belong to the Account's `account_id`, if that is set.
+/// `prefix` says which Account.
 async fn check_account(aws: Option<&Aws>, prefix: &str) -> Result<(), Verdict> {
     let Ok(expected) = std::env::var(format!("{prefix}{ACCOUNT_ID}")) else {
         return Ok(());
@@ -32,7 +35,7 @@ async fn check_account(aws: Option<&Aws>, prefix: &str) -> Result<(), Verdict> {
     let found = aws
         .ok_or_else(|| {
             refused(format!(
-                "it has no credentials to show that it is in account {expected}"
+                "the run has no credentials to show that it is in account {expected}"
             ))
         })?
         .account_id()
@@ -66,8 +69,9 @@ impl Driver {
         fs::set_permissions(file, fs::Permissions::from_mode(mode))
     }
 
-    /// The tool reads files in the order of their names, and later ones win. This name comes after all of the root's.
-    fn last_name(&self, end: &str) -> String {
+    /// Returns a file name that ends in `end` and sorts after all of the root's files. The tool
+    /// reads files in the order of their names, and later ones win.
+    fn name_sorting_last(&self, end: &str) -> String {
         let own = self
             .order
             .code
@@ -87,21 +91,23 @@ impl Driver {
         )
     }
 
-    /// `init`, `plan` and `apply` all read automatic files, whichever version of the tool it is.
+    /// Writes the `var_files` and the spec as `*.auto.tfvars` files, because `init`, `plan` and
+    /// `apply` read those in every version of the tool.
     fn write_variables(&self) -> std::io::Result<()> {
         for (index, name) in self.order.settings.var_files.iter().enumerate() {
             let syntax = if name.ends_with(".json") { ".json" } else { "" };
-            let copy = self.last_name(&format!("-{index:04}.auto.tfvars{syntax}"));
+            let copy = self.name_sorting_last(&format!("-{index:04}.auto.tfvars{syntax}"));
             self.write(&copy, &fs::read(self.dir.join(name))?, 0o600)?;
         }
         self.write(
-            &self.last_name("-spec.auto.tfvars.json"),
+            &self.name_sorting_last("-spec.auto.tfvars.json"),
             self.data.to_string().as_bytes(),
             0o600,
         )
     }
 
-    /// Writes the configuration. `seen_as` is the root, by the name that the code is to see.
+    /// Checks the AWS account, writes the configuration and finds the tool. `seen_as` is the path
+    /// under which the code is to see its root.
     pub(super) async fn prepare(&self, seen_as: &Path) -> Result<(Tool, Clients), Verdict> {
         let (order, data) = (&self.order, &self.data);
         files::create_private_dir(&self.dir)?;
@@ -155,7 +161,7 @@ impl Driver {
         ))
     }
 
-    /// A built-in type's configuration depends on what AWS and its state hold now.
+    /// Writes a built-in type's full configuration, which depends on what AWS and `state` hold now.
     pub(super) async fn write_built_in(
         &self,
         Clients { own, other }: &Clients,
@@ -183,7 +189,7 @@ impl Driver {
             .or_else(|| Some(self.home.as_ref()?.join("providers")))
     }
 
-    /// The `backend` block's content for `location`.
+    /// Returns the content of the `backend` block for `location`.
     pub(super) fn backend_block(&self, location: &StateLocation) -> Result<Value, Verdict> {
         match (&location.backend, &location.named_after, &self.home) {
             (Some(backend), ..) => Ok(json!(backend)),
@@ -205,9 +211,13 @@ impl Driver {
         tool: &mut Tool,
         location: &StateLocation,
     ) -> Result<(), Verdict> {
-        let (settings, override_name) = (&self.order.settings, self.last_name("_override.tf.json"));
+        let (settings, override_name) = (
+            &self.order.settings,
+            self.name_sorting_last("_override.tf.json"),
+        );
         let mut arguments = vec!["init".to_owned(), "-no-color".to_owned()];
-        // Without the last backend's traces, the tool has nothing to ask about migrating.
+        // Remove the traces of the last backend, so that the tool does not ask about migrating the
+        // state.
         for file in [&override_name, ".terraform/terraform.tfstate"] {
             let _ = fs::remove_file(self.dir.join(file));
         }
@@ -225,8 +235,9 @@ impl Driver {
                 .flat_map(|backend| backend.settings.clone());
             let added = serde_json::Map::from_iter(all.filter(|(name, _)| is_added(name)));
             if !added.is_empty() {
-                // The tool would make an absolute name relative to `PWD`, which is a link.
-                let name = self.last_name("-backend.json");
+                // Give a relative name. The tool would make an absolute one relative to `PWD`,
+                // which is a link.
+                let name = self.name_sorting_last("-backend.json");
                 self.write(&name, Value::from(added).to_string().as_bytes(), 0o600)?;
                 arguments.push(format!("-backend-config=./{name}"));
             }
@@ -249,13 +260,14 @@ impl Driver {
                 0o600,
             )?;
         }
-        // `init` fails for a workspace that does not exist yet, but HCP Terraform needs one to be named.
+        // `init` fails for a workspace that does not exist yet, but HCP Terraform needs one to be
+        // named.
         let is_hosted = location
             .backend
             .iter()
             .any(|backend| ["cloud", "remote"].contains(&backend.kind.as_str()));
         tool.workspace = location.workspace.clone().filter(|_| is_hosted);
-        // The cache is not safe for two at once.
+        // The provider cache is not safe for two `init` commands at once.
         let cache_lock = self
             .provider_cache()
             .map(|cache| files::open_private(&cache.join(".trimtab-lock")))

@@ -1,4 +1,5 @@
-//! Rules for updating an RDS instance, which Terraform would plan happily and fail at, or worse, carry out.
+//! Rules for updating an RDS instance. They refuse updates that Terraform would plan, and then
+//! either fail at or carry out harmfully.
 
 use serde_json::Value;
 use trimtab_schemas::Invalid;
@@ -7,6 +8,7 @@ use super::aws::{Aws, items};
 use super::order::{Verdict, refused};
 use super::plan::{Entry, Plan};
 
+/// For each engine, the oldest version of each major that supports blue/green updates.
 const LEAST_FOR_BLUE_GREEN: [(&str, &[&[u64]]); 3] = [
     ("mariadb", &[&[10, 2]]),
     ("mysql", &[&[5, 7], &[8, 0, 15]]),
@@ -22,6 +24,8 @@ const LEAST_FOR_BLUE_GREEN: [(&str, &[&[u64]]); 3] = [
         ],
     ),
 ];
+/// The fields whose update AWS may put off: their names in Terraform, and in
+/// `PendingModifiedValues`.
 const MAY_BE_PENDING: [(&str, &str); 6] = [
     ("engine_version", "EngineVersion"),
     ("storage_type", "StorageType"),
@@ -31,12 +35,13 @@ const MAY_BE_PENDING: [(&str, &str); 6] = [
     ("iops", "Iops"),
 ];
 
-/// What only AWS knows. `None` is what it could not be asked.
+/// The facts about an update that only AWS knows. A field is `None` if AWS was not asked, or did
+/// not answer.
 #[derive(Default)]
 struct Facts {
-    /// The old version's.
+    /// The upgrade targets of the old version.
     targets: Option<Vec<Value>>,
-    /// How often it lists the new version.
+    /// How many times AWS lists the new version. Zero means that the version is deprecated.
     listings: Option<usize>,
     has_logical_replication: Option<bool>,
 }
@@ -47,7 +52,8 @@ fn text(value: &Value) -> String {
         .map_or_else(|| value.to_string(), str::to_owned)
 }
 
-/// The engine, the version that runs, and the one that is wanted. `engine_version` may be only a prefix, such as `16`.
+/// Returns the engine, the running version and the wanted version. `engine_version` may be only a
+/// prefix, such as `16`.
 fn versions(entry: &Entry) -> (String, String, String) {
     let (before, new) = (
         &entry.change["before"],
@@ -57,7 +63,7 @@ fn versions(entry: &Entry) -> (String, String, String) {
         .as_str()
         .filter(|version| !version.is_empty());
     let old = actual.map_or_else(|| text(&before["engine_version"]), str::to_owned);
-    let is_kept = before["engine_version"] == new || is_of(&old, &new);
+    let is_kept = before["engine_version"] == new || has_version_prefix(&old, &new);
     (
         text(&before["engine"]),
         old.clone(),
@@ -65,7 +71,7 @@ fn versions(entry: &Entry) -> (String, String, String) {
     )
 }
 
-fn is_of(version: &str, prefix: &str) -> bool {
+fn has_version_prefix(version: &str, prefix: &str) -> bool {
     version
         .strip_prefix(prefix)
         .is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
@@ -95,7 +101,8 @@ fn supports_blue_green(engine: &str, version: &str) -> bool {
     }
 }
 
-/// The first rule that it breaks. Those that `facts` cannot settle go into `unchecked`.
+/// Fails with the first rule that `entry` breaks. Rules that `facts` cannot settle are named in
+/// `unchecked`.
 fn check(entry: &Entry, facts: &Facts, unchecked: &mut Vec<&'static str>) -> Result<(), Invalid> {
     let (before, after, changed) = (
         &entry.change["before"],
@@ -125,7 +132,7 @@ fn check(entry: &Entry, facts: &Facts, unchecked: &mut Vec<&'static str>) -> Res
     match facts.targets.as_ref().map(|targets| {
         targets
             .iter()
-            .find(|target| is_of(&text(&target["EngineVersion"]), &new))
+            .find(|target| has_version_prefix(&text(&target["EngineVersion"]), &new))
     }) {
         None => unchecked.push("upgrade targets and major versions"),
         Some(None) if facts.targets.as_ref().is_some_and(Vec::is_empty) => {
@@ -188,14 +195,16 @@ fn check(entry: &Entry, facts: &Facts, unchecked: &mut Vec<&'static str>) -> Res
 fn is_pending(entry: &Entry, pending: &Value) -> bool {
     let is_queued = |field: &&str| {
         MAY_BE_PENDING.iter().any(|(own, theirs)| {
-            own == field && is_of(&text(&pending[theirs]), &text(&entry.change["after"][own]))
+            own == field
+                && has_version_prefix(&text(&pending[theirs]), &text(&entry.change["after"][own]))
         })
     };
     let changed = entry.changed_fields();
     !changed.is_empty() && changed.iter().all(is_queued)
 }
 
-/// The instance's ARN is asked first, because a Local Zone's name is more than its region and a letter.
+/// Returns the instance's region. The ARN is tried before the availability zone, because a Local
+/// Zone's name is more than its region and a letter.
 fn region_of(instance: &Value) -> String {
     let of_arn = instance["arn"]
         .as_str()
@@ -208,9 +217,11 @@ fn region_of(instance: &Value) -> String {
     of_arn.or_else(of_zone).unwrap_or_default().to_owned()
 }
 
-/// Marks the updates that are pending already, and returns a note for each.
+/// Checks each update of an RDS instance in `plan`. Marks the updates that AWS has pending already,
+/// and returns a note for each of those.
 ///
-/// A broken rule refuses the run. A rule that AWS could not be asked about fails it, so that it is retried.
+/// A broken rule refuses the run. If AWS could not be asked about a rule, the run fails, so that it
+/// is retried.
 pub(super) async fn review(plan: &mut Plan, aws: Option<&Aws>) -> Result<Vec<String>, Verdict> {
     let mut notes = Vec::new();
     for entry in plan
@@ -310,7 +321,8 @@ mod tests {
     use super::super::guard::tests::vector;
     use super::*;
 
-    /// The recorded instance, upgraded from postgres 15.4 to 16.1 by blue/green, with `edits` to both sides.
+    /// The recorded instance, upgraded from postgres 15.4 to 16.1 by blue/green, with `edits` to
+    /// both sides.
     fn upgrade(edits: Value) -> Entry {
         let mut entry = vector("tofu-aws-noop")
             .resource_changes
@@ -401,7 +413,7 @@ mod tests {
             )
             .await
             .unwrap_err();
-            assert_eq!(verdict.halt, Some(trimtab_schemas::Halt::Refused));
+            assert_eq!(verdict.halt, Some(trimtab_schemas::RunHalt::Refused));
             assert!(verdict.cause.unwrap().contains("allocated_storage"));
         }
         let mut plan = vector("tofu-data-noop");

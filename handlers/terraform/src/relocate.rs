@@ -1,20 +1,23 @@
-//! Finds a resource's state when the declarations have given it another place, and carries it over.
+//! Finds a resource's state when the declarations have given it a new place, and moves ("carries")
+//! it there.
 
 use serde_json::json;
 use trimtab_schemas::terraform::{Memory, StateLocation};
 
-use super::driver::Driver;
+use super::context::Driver;
 use super::order::{Verdict, refused};
 use super::state::{CARRIED_TO, Forwarding, State};
 use super::tool::Tool;
 
-/// How many times in a row a state may have been carried by runs that were then cut off.
+/// The most [`Forwarding`]s to follow in a row. Each is left by a run that carried the state and
+/// was then cut off.
 const MOST_FORWARDINGS: usize = 8;
 
+/// What to do about a state whose place has changed.
 #[derive(Debug, PartialEq)]
 enum Relocation {
     Copy,
-    /// A person has copied it, or a run did and was then cut off.
+    /// The new place has the state: a person copied it, or a run did and was then cut off.
     IsThereAlready,
     /// The former place never held anything.
     NothingToCarry,
@@ -22,7 +25,8 @@ enum Relocation {
     NewHoldsAnother,
 }
 
-/// `lineage` is that of the resource's state, if a run has seen one. Some backends give a copy a new lineage.
+/// Decides what to do, from the states in the `former` and the `new` place. `lineage` is that of
+/// the resource's state, if a run has seen one. Some backends give a copy a new lineage.
 fn next_step(lineage: Option<&str>, former: &State, new: &State) -> Relocation {
     let is_copy = new.lineage.is_some() && new.lineage.as_deref() == lineage;
     if lineage.is_none() && !former.has_resources() {
@@ -45,7 +49,9 @@ fn next_step(lineage: Option<&str>, former: &State, new: &State) -> Relocation {
 }
 
 impl Driver {
-    /// Where else its state may be. One that trimtab has no record of may lie in the root, or under home from another store.
+    /// Returns a place other than the declared one where the resource's state may be. A state that
+    /// the record does not know of may lie in the root, or under home from a run with another
+    /// store.
     fn former_location(&self, memory: &Memory) -> Option<StateLocation> {
         let settings = &self.order.settings;
         let at_home = StateLocation {
@@ -86,8 +92,8 @@ impl Driver {
         }
     }
 
-    /// Reads the place that the declarations name. If a run carried the state away and was cut off before it could
-    /// say so, `memory` first follows it.
+    /// Reads the state in the place that the declarations name. If a run carried the state away and
+    /// was cut off before it could report that, `memory` is first updated to where the state went.
     async fn read_wanted(&self, tool: &mut Tool, memory: &mut Memory) -> Result<State, Verdict> {
         let wanted = &self.order.settings.state;
         for _ in 0..MOST_FORWARDINGS {
@@ -119,7 +125,9 @@ impl Driver {
         self.read_at(tool, wanted).await
     }
 
-    /// Leaves the tool at the resource's state, and returns that. A dry run and a Destroy use it where it is.
+    /// Returns the resource's state, and leaves the tool initialised for it. A state in a former
+    /// place is carried to the declared one, except that a dry run and a Destroy use it where it
+    /// is.
     pub(super) async fn find_state(
         &self,
         tool: &mut Tool,
@@ -185,7 +193,7 @@ impl Driver {
             }
             Relocation::NothingToCarry | Relocation::FormerIsMissing => {
                 return Err(refused(format!(
-                    "its state is not in {wanted}, and this run does not find it in {from}. Copy it there with `init -migrate-state`, or set the backend back"
+                    "its state is not in {wanted}, and this run does not find it in {from}. Copy it to the new place with `init -migrate-state`, or set the backend back"
                 )));
             }
             Relocation::NewHoldsAnother => {
@@ -194,7 +202,8 @@ impl Driver {
                 )));
             }
         };
-        // The next resource at the former path would otherwise take over all that this one has made.
+        // Empty a former state whose place follows from the path. The next resource at that path
+        // would otherwise take over all that this one has made.
         let is_inherited_by_path = from.named_after.is_some()
             && (from.backend.is_none() || from.named_after != wanted.named_after);
         if is_inherited_by_path && former.has_resources() && !self.dry_run {
@@ -221,6 +230,8 @@ impl Driver {
         Ok(copy)
     }
 
+    /// Replaces the `former` state at `location` with one that holds only a [`Forwarding`] to
+    /// `copy`.
     async fn empty(
         &self,
         tool: &mut Tool,
@@ -243,7 +254,8 @@ impl Driver {
         self.push(tool, emptied.to_string().as_bytes(), false).await
     }
 
-    /// Unless it is forced, the tool refuses to overwrite a newer state or one of another lineage.
+    /// Writes `state` to the open backend. Unless `is_forced`, the tool refuses to overwrite a
+    /// newer state or one of another lineage.
     async fn push(&self, tool: &mut Tool, state: &[u8], is_forced: bool) -> Result<(), Verdict> {
         let file = self.work.join("carried.tfstate");
         std::fs::write(&file, state)?;

@@ -1,4 +1,5 @@
-//! Makes sure that a run has the state that the last one left, and leaves its own.
+//! Reads a Terraform state, checks that it is the one that the last run left, and saves a state
+//! that the backend failed to take.
 
 use std::path::PathBuf;
 
@@ -8,15 +9,15 @@ use trimtab_backends::files;
 use trimtab_schemas::RetryPolicy;
 use trimtab_schemas::terraform::{Memory, StateLocation};
 
-use super::driver::Driver;
+use super::context::Driver;
 use super::order::{Verdict, refused};
 use super::tool::Tool;
 
-/// Where the tool writes a state that its backend did not take.
+/// The file to which the tool writes a state that its backend failed to save.
 const UNSAVED: &str = "errored.tfstate";
 const PUSHES: RetryPolicy = RetryPolicy::from_millis(1000, 30_000, 8);
 
-/// An output that is all that is left in a former state. It holds a [`Forwarding`].
+/// The name of the only output in a state that was emptied after a move. It holds a [`Forwarding`].
 pub(super) const CARRIED_TO: &str = "trimtab_carried_to";
 
 /// Where a state was carried to, and the lineage that it has there.
@@ -30,7 +31,7 @@ pub(super) struct Forwarding {
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub(super) struct State {
-    /// `None` if nothing has been saved yet.
+    /// Terraform's id for the state. `None` if nothing has been saved yet.
     pub(super) lineage: Option<String>,
     pub(super) serial: u64,
     pub(super) resources: Vec<Value>,
@@ -66,7 +67,8 @@ impl State {
         self.managed().next().is_some()
     }
 
-    /// Where it went, if this is what was left when it was carried away.
+    /// Returns where the state was carried to, if this is the emptied state that the move left
+    /// behind.
     pub(super) fn forwarding(&self) -> Option<Forwarding> {
         serde_json::from_str(
             self.outputs[CARRIED_TO]["value"]
@@ -76,12 +78,14 @@ impl State {
         .ok()
     }
 
-    /// A new resource does not remember what another left in its place, or it would follow that one's state.
+    /// Returns the lineage to remember, or `None` for a state that a move left behind. A new
+    /// resource that remembered that lineage would follow the forwarding to another resource's
+    /// state.
     fn own_lineage(&self) -> Option<String> {
         self.lineage.clone().filter(|_| self.forwarding().is_none())
     }
 
-    /// Of all instances, as plans spell them.
+    /// Returns the addresses of all managed instances, as plans spell them.
     pub(super) fn addresses(&self) -> std::collections::HashSet<String> {
         let mut addresses = std::collections::HashSet::new();
         for resource in self.managed() {
@@ -101,7 +105,8 @@ impl State {
         addresses
     }
 
-    /// Refuses a state that is not the one that the last run left, and notes one that is.
+    /// Refuses the run if this is not the state that the last run left. Otherwise notes its lineage
+    /// and `location` in `memory`.
     pub(super) fn check_is_own(
         self,
         memory: &mut Memory,
@@ -122,6 +127,8 @@ impl State {
 }
 
 impl Driver {
+    /// Returns the file under home in which a process run keeps a state that it could not save.
+    /// `None` in a Job.
     fn kept_state(&self) -> Option<PathBuf> {
         Some(
             self.home
@@ -132,7 +139,7 @@ impl Driver {
         )
     }
 
-    /// Saves the state that an earlier run could not, in the place that it was meant for.
+    /// Saves a state that an earlier run could not save, in the place that it was meant for.
     pub(super) async fn push_kept_state(
         &self,
         tool: &mut Tool,
@@ -164,11 +171,13 @@ impl Driver {
         std::fs::remove_file(kept)?;
         memory.lineage = State::pull(tool).await?.lineage;
         memory.note_state_saved();
-        println!("saved the state that an earlier run could not");
+        println!("saved the state that an earlier run could not save");
         Ok(())
     }
 
-    /// After an apply, however that ended. Its own lock may be left too, so the push takes none.
+    /// Pushes any state that the tool failed to save, and notes a new state's lineage. It is called
+    /// after every apply, however that ended. The push takes no lock, since the apply may have left
+    /// its own.
     pub(super) async fn save_state(
         &self,
         tool: &mut Tool,
@@ -184,7 +193,8 @@ impl Driver {
                 let mut file = files::open_private(kept)?;
                 std::io::Write::write_all(&mut file, &state).and_then(|()| file.sync_all())?;
             }
-            // One that is kept is pushed by the next run. A Job has only this chance.
+            // A process tries once, since the next run pushes the kept file. A Job keeps no file,
+            // so it retries.
             for failures in 1..=if kept.is_some() { 1 } else { PUSHES.attempts } {
                 if tool
                     .run(&["state", "push", "-lock=false", UNSAVED])
@@ -201,14 +211,14 @@ impl Driver {
             match kept.filter(|_| !is_pushed) {
                 Some(kept) => {
                     return Err(format!(
-                        "its backend did not take its state, which is kept in {}",
+                        "its backend failed to save its state, which is kept in {}",
                         kept.display()
                     )
                     .into());
                 }
                 None if !is_pushed => {
                     return Err(refused(
-                        "its backend did not take its state, which is lost; import what this run made"
+                        "its backend failed to save its state, which is lost; import what this run made"
                             .to_owned(),
                     ));
                 }

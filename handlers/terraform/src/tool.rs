@@ -1,4 +1,5 @@
-//! Runs `tofu` or `terraform`. Asked to stop, it interrupts the tool and waits, so that the state is saved.
+//! Runs `tofu` or `terraform`. When the driver is asked to stop, it interrupts the tool and waits
+//! for it, so that the state is saved.
 
 use std::ffi::OsString;
 use std::path::PathBuf;
@@ -23,13 +24,15 @@ pub(super) struct Tool {
     stops: [unix::Signal; 2],
     pub(super) was_stopped: bool,
     pub(super) workspace: Option<String>,
-    /// The last command, or one of its providers, was killed or crashed, so its state may lack what it did.
+    /// Whether the last command, or one of its providers, was killed or crashed. The state may then
+    /// lack what the command did.
     pub(super) has_crashed: bool,
-    /// An error of the last command points at a line of the code.
+    /// Whether an error of the last command points at a line of the code.
     has_blamed_code: bool,
 }
 
-/// What is beyond `most` is read and dropped, so that the tool never blocks.
+/// Reads at most `most` bytes of `stream`. The rest is read and dropped, so that the tool never
+/// blocks.
 async fn read_up_to(stream: Option<impl AsyncRead + Unpin>, most: u64) -> Vec<u8> {
     let mut bytes = Vec::new();
     if let Some(mut stream) = stream {
@@ -57,6 +60,7 @@ fn lock_in(errors: &str) -> Option<StateLock> {
     })
 }
 
+/// Returns a verdict that names the lock, if `errors` says that the state is locked.
 pub(super) fn locked_out(errors: &str) -> Option<Verdict> {
     let lock = lock_in(errors)?;
     let cause = format!(
@@ -72,7 +76,8 @@ pub(super) fn locked_out(errors: &str) -> Option<Verdict> {
     })
 }
 
-/// How the tools begin an error that follows from the code and its variables alone.
+/// The beginnings of errors that follow from the code and its variables alone, so that a retry
+/// would not help.
 const PERMANENT_ERRORS: [&str; 7] = [
     "Invalid value for variable",
     "Invalid value for input variable",
@@ -83,7 +88,9 @@ const PERMANENT_ERRORS: [&str; 7] = [
     "Instance cannot be destroyed",
 ];
 
-/// `first` is the first error's summary, and `all` is all that the tool said. `init` has one preface for invalid code.
+/// Whether a retry would fail in the same way. `first` is the first error's summary, and `all` is
+/// the tool's whole standard error, where `init` puts the same preface before any error about
+/// invalid code.
 fn is_permanent(first: &str, all: &str) -> bool {
     PERMANENT_ERRORS
         .iter()
@@ -94,7 +101,8 @@ fn is_permanent(first: &str, all: &str) -> bool {
 impl Tool {
     /// Whether `validate`, which asks no remote system, rejects the code.
     pub(super) async fn finds_code_invalid(&mut self) -> bool {
-        // A provider that cannot be started fails it too, but no such error points at a line of the code.
+        // `validate` also fails if a provider cannot be started, but no such error points at a line
+        // of the code.
         !self.was_stopped
             && self.run(&["validate", "-no-color"]).await.is_err()
             && self.has_blamed_code
@@ -143,7 +151,8 @@ impl Tool {
         })
     }
 
-    /// Its standard output is kept from the log, since a plan shows values.
+    /// Runs one command of the tool, and returns its standard output. That output is never logged,
+    /// since a plan shows values.
     pub(super) async fn run(&mut self, arguments: &[&str]) -> Result<Vec<u8>, Verdict> {
         // Saving the state is all that may follow a stop.
         if self.was_stopped && arguments[0] != "state" {
@@ -188,7 +197,7 @@ impl Tool {
             biased;
             _ = async { tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} } } => {
                 println!("interrupting `{}`, so that it saves its state", arguments[0]);
-                // Only one: a second would make it give up.
+                // Send only one signal: a second would make the tool exit without saving.
                 let _ = pid.map(|pid| kill_process(pid, Signal::INT));
                 (ended.await, true)
             }

@@ -1,7 +1,9 @@
-//! Gives the tool the same working directory in each run of a resource, although each run has a scratch folder of its own.
+//! Gives the tool the same working directory in each run of a resource, although each run has a
+//! scratch folder of its own.
 //!
-//! `path.cwd` and `abspath()` come from Go's `os.Getwd`, which trusts `PWD` if that leads to the real directory. So a
-//! link with a fixed name leads to the scratch folder. No file lies outside that folder, which goes with the run.
+//! `path.cwd` and `abspath()` come from Go's `os.Getwd`, which trusts `PWD` if that leads to the
+//! real directory. So `PWD` goes through a link with a fixed name, which leads to the scratch
+//! folder. The run's files all stay in that folder, and are removed with it.
 
 use std::fs::{self, File};
 use std::io;
@@ -10,14 +12,16 @@ use std::path::{Path, PathBuf};
 
 use trimtab_backends::files;
 
-/// While this lives, no other run or dry run of the resource on this host can move the link.
+/// A link with a fixed name to a run's scratch folder. While this value lives, no other run or dry
+/// run of the resource on this host can move the link.
 pub(super) struct FixedName {
     pub(super) link: PathBuf,
     _lock: File,
 }
 
 impl FixedName {
-    /// It is not under home, since workers with different homes may run one resource.
+    /// Waits for the lock on the link `id`, and points the link at `scratch`. The link is under
+    /// `/tmp` and not under home, since workers with different homes may run one resource.
     pub(super) fn take(id: &str, scratch: &Path) -> io::Result<Self> {
         let user = rustix::process::geteuid().as_raw();
         let folder = PathBuf::from(format!("/tmp/trimtab-{user}"));
@@ -25,7 +29,7 @@ impl FixedName {
         let found = folder.symlink_metadata()?;
         if !found.is_dir() || found.uid() != user || found.mode() & 0o077 != 0 {
             return Err(io::Error::other(format!(
-                "{} is not a folder of this user's alone; remove it",
+                "{} is not a private folder that this user owns; remove it",
                 folder.display()
             )));
         }

@@ -1,4 +1,5 @@
-//! Makes sure that `apply` leaves only [keyed digests](crate::secret_needs::digest) of secrets in the store.
+//! Makes sure that `apply` leaves only [keyed digests](crate::secret_needs::digest) of secrets in
+//! the store.
 
 use trimtab_backends::secrets::DigestKey;
 use trimtab_backends::store::{Conflicts, WriteOutcome, records};
@@ -30,7 +31,8 @@ impl Writer<'_> {
             .map_err(explained)
     }
 
-    /// Keys the digests that format 1 stored, which starts no run. Returns whether there were any.
+    /// Replaces the plain digests that record format 1 stored with keyed ones. This starts no run.
+    /// Returns whether there were any.
     pub(super) async fn key_stored_digests(&self, plan: &Plan<'_>) -> Result<bool, ApplyError> {
         if plan.unkeyed.is_empty() {
             return Ok(false);
@@ -63,7 +65,8 @@ impl Writer<'_> {
         }
     }
 
-    /// Keys the digests of new and changed secrets. A plan leaves them plain, since it may not create a key.
+    /// Keys the digests of new and changed secrets. Planning leaves them plain, because it must
+    /// write nothing and so cannot create a key.
     pub(super) async fn key_new_digests(&self, plan: &mut Plan<'_>) -> Result<(), ApplyError> {
         let mut wanted = plan
             .changes

@@ -1,4 +1,5 @@
-//! Makes a plan's moves in the store. Each is one transaction, and the next apply makes those that a crash left.
+//! Writes a plan's moves to the store. Each move is one transaction, and the next apply finishes
+//! any that a crash left undone.
 
 use trimtab_backends::store::{
     Conflicts, Write, WriteOutcome, edges, history, objects, records, sources,
@@ -26,7 +27,8 @@ impl Writer<'_> {
         Ok(())
     }
 
-    /// Commits what `writes_for` makes of the record as it is now, unless that is nothing or the record is gone.
+    /// Reads the record at `path` and commits the writes that `writes_for` returns, retrying after
+    /// a conflict. Does nothing if the record is gone or there are no writes.
     async fn rewrite(
         &self,
         path: &StatePath,
@@ -66,7 +68,8 @@ impl Writer<'_> {
         .await
     }
 
-    /// The epoch keeps its version, so this write is safe to repeat and fences nothing.
+    /// Records that the source has taken over from its `former` name. The epoch keeps its version,
+    /// so this write is safe to repeat and stops no apply.
     async fn note_source_as_renamed(&self, former: &str) -> Result<(), ApplyError> {
         let store = &*self.backends.store;
         let (mut state, _) = sources::get(store, self.source).await?.unwrap_or_default();
@@ -91,7 +94,8 @@ impl Writer<'_> {
             if from == to {
                 return Ok(vec![records::replace(&mut new, clock)]);
             }
-            // An entry that is added after this copy comes with a write to the record, which fails the move.
+            // No history is lost: an entry that is added after this copy comes with a write to the
+            // old record. That makes the commit below fail, and the retry copies again.
             history::copy(store, from, to).await?;
             new.write_id = clock.fresh_id();
             let event = HistoryEvent::Moved {
@@ -119,7 +123,8 @@ impl Writer<'_> {
             Ok(writes)
         })
         .await?;
-        // Declaring it now would create it afresh, although another source may have taken the old record.
+        // If the old record vanished before it was moved, stop. Running on would create the resource
+        // afresh, although another source may have taken the old record.
         match store.get(to).await? {
             Some(_) => Ok(()),
             None => Err(ApplyError::CannotMove {

@@ -1,4 +1,5 @@
-//! Accounts' connections: borrowed with `via`, then checked by the built-in types that use them.
+//! Resolves `via` in each Account's connection, and has the built-in types that use the connection
+//! check it.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -12,15 +13,16 @@ use super::typed;
 use crate::yaml::Node;
 use crate::{Location, Problem};
 
+/// The longest chain of `via` references. A longer one is reported as a cycle.
 const MOST_BORROWINGS: usize = 8;
 
 /// An Account's `connection`, if it has one.
 pub(super) type Written = Option<Node>;
 
-/// By built-in type, the part of the connection that it may have.
+/// Maps each built-in type to the part of an Account's connection that it gets.
 pub(super) type Connections = BTreeMap<&'static str, Value>;
 
-/// `None` is an Account that is broken.
+/// Resolves and checks every Account's connection. A broken Account maps to `None`.
 pub(super) fn connect(
     accounts: &Named<AccountName, Written>,
     builtins: &[Arc<dyn BuiltinType>],
@@ -68,13 +70,14 @@ fn check(
         .collect::<Result<_, Vec<Fault>>>()?;
     if connections.is_empty() {
         return Err(fault(
-            format!("no built-in type would use it for {name}").into(),
+            format!("no built-in type would use it for {name}; remove the connection, or check the Account's name").into(),
         ));
     }
     Ok(connections)
 }
 
-/// `{via: ACCOUNT}` becomes that Account's connection. Beside other keys, the value of `via` does.
+/// Replaces `{via: ACCOUNT}` with that Account's connection. If the mapping has other keys too,
+/// only the value of `via` is replaced. `left` is how many more references may be followed.
 fn borrow(
     value: Value,
     accounts: &Named<AccountName, Written>,
@@ -99,7 +102,7 @@ fn borrow(
             .as_ref()
     });
     let node =
-        found.ok_or_else(|| format!("via: {lender} is not an Account with a sound connection"))?;
+        found.ok_or_else(|| format!("via: {lender} is not an Account with a valid connection"))?;
     let borrowed = borrow(
         node.to_value(),
         accounts,

@@ -32,6 +32,7 @@ enum Found {
     OfTree(Box<Resource>),
 }
 
+/// What the `kind: Source` declaration says.
 #[derive(Default)]
 struct Identity {
     name: Option<String>,
@@ -39,10 +40,11 @@ struct Identity {
     store: Option<(StoreAddress, Location)>,
 }
 
+/// A source that is being read: its declarations and errors so far.
 #[derive(Default)]
 pub(crate) struct Assembly<'a> {
     builtins: &'a [Arc<dyn BuiltinType>],
-    /// Set for a tree.
+    /// What the tree holds that trimtab does not manage. `None` unless the source is a tree.
     ignored: Option<Ignored>,
     tree_has_type: Option<fn(&str) -> bool>,
     modules: Named<ModuleType, Serving>,
@@ -55,12 +57,14 @@ pub(crate) struct Assembly<'a> {
     roots: Roots,
     budget: Budget,
     documents: usize,
-    /// How many errors were found and not kept.
+    /// How many errors were dropped because the list was full.
     unlisted_errors: usize,
     has_unreadable: bool,
+    /// Something unreadable may declare resources, so no resource can be called an orphan.
     may_hide_resources: bool,
+    /// Something unreadable may be the Source declaration, so the source's name is not known.
     may_hide_source: bool,
-    /// What is unreadable may be a Module or an Account that a tree's resources use.
+    /// Something unreadable may be a Module or an Account that a tree's resources use.
     may_hide_tuning: bool,
     errors: Vec<Problem>,
     warnings: Vec<Problem>,
@@ -79,7 +83,7 @@ impl<'a> Assembly<'a> {
         }
     }
 
-    /// Comes before any file is added.
+    /// Adds a tree's resources. Call it before [`add_files`](Self::add_files).
     pub(crate) fn add_tree(&mut self, tree: Tree) {
         self.ignored = Some(tree.ignored);
         self.tree_has_type = Some(tree.has_type);
@@ -98,7 +102,8 @@ impl<'a> Assembly<'a> {
         }
     }
 
-    /// Those that another of them names as its own are left out.
+    /// Adds the declarations in `files`. It skips the files that a declaration names as its
+    /// manifests or Terraform code.
     pub(crate) fn add_files(
         &mut self,
         files: Vec<Result<PathBuf, Problem>>,
@@ -132,7 +137,8 @@ impl<'a> Assembly<'a> {
         })
     }
 
-    /// It fails only if the whole source is past a limit.
+    /// Adds one file's declarations, and collects their errors. It fails only if the whole source
+    /// is past a limit.
     fn add_file(&mut self, file: &Path) -> Result<(), Problem> {
         let location = Location::whole(file);
         let text = text::read(file)
@@ -187,7 +193,8 @@ impl<'a> Assembly<'a> {
         }
     }
 
-    /// Notes something that could not be read as declarations; `text` is what there is of it.
+    /// Records that something could not be read as declarations. `text` is as much of it as was
+    /// read, and is searched for the kinds that it may declare.
     fn unreadable(&mut self, problem: Problem, text: &str) {
         let names = |kind: &str, line: &str| {
             let line = line.to_lowercase();
@@ -288,7 +295,7 @@ impl<'a> Assembly<'a> {
         self.errors.append(errors);
     }
 
-    /// `None` if nothing at all was found.
+    /// Completes, checks and orders the resources. Returns `None` if nothing at all was found.
     pub(crate) fn finish(mut self) -> Option<Source> {
         if self.documents == 0 && self.errors.is_empty() && self.ignored.is_none() {
             return None;
@@ -434,7 +441,7 @@ fn unknown_kind(node: &Node, kind: Option<&str>) -> String {
             {
                 Some((key, _)) => format!("unknown field `{key}`; did you mean `kind`?"),
                 None => format!(
-                    "a declaration needs a `kind`{}. Start the name of any other file, or of its folder, with a dot",
+                    "a declaration needs a `kind`{}. To have trimtab skip a file, start its name, or its folder's, with a dot",
                     all()
                 ),
             }

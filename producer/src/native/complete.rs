@@ -1,4 +1,7 @@
-//! Joins each resource to what serves it. A broken Module or Account has its error already.
+//! Joins each resource to its Module or built-in type, and to its Account.
+//!
+//! A resource whose Module or Account is broken is left out with no error of its own, since that
+//! declaration has one already.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -18,7 +21,7 @@ use super::terraform::Roots;
 use super::typed;
 use crate::{Location, Problem, Resource, SecretNeeds};
 
-/// Deliveries write Secrets as this type does, so they get its part of a connection.
+/// The type whose part of a connection deliveries get, because they write Secrets as it does.
 const SECRET_TYPE: &str = "kubernetes/secret";
 
 /// This type checks an AWS Account's connection, which all of the Account's modules get.
@@ -30,13 +33,14 @@ pub(super) struct Completion<'a> {
     pub(super) caps: BTreeMap<AccountName, usize>,
     pub(super) roots: &'a mut Roots,
     pub(super) builtins: &'a [Arc<dyn BuiltinType>],
-    /// What could not be read may hold a missing Module or Account, and has its own error.
+    /// Some file could not be read. It has its own error and may hold a missing Module or Account,
+    /// so those are not reported.
     pub(super) has_unreadable: bool,
     pub(super) errors: &'a mut Vec<Problem>,
     pub(super) warnings: &'a mut Vec<Problem>,
 }
 
-/// Each fault is in the spec, or in a manifest's own file.
+/// Gives each fault its file and line, which is in the spec or in a manifest's own file.
 fn locate(faults: Vec<Fault>, draft: &Draft, location: &Location) -> Vec<Problem> {
     let locate_one = |mut fault: Fault| {
         let manifest = draft.manifests.iter().find(
@@ -55,7 +59,7 @@ fn locate(faults: Vec<Fault>, draft: &Draft, location: &Location) -> Vec<Problem
 }
 
 impl<'a> Completion<'a> {
-    /// The outer `None` is a Module that is broken.
+    /// The Module for `path`. Returns `Some(None)` if there is none, and `None` if it is broken.
     fn serving(&self, path: &StatePath) -> Option<Option<&'a Serving>> {
         self.modules
             .0
@@ -63,7 +67,8 @@ impl<'a> Completion<'a> {
             .map_or(Some(None), |(_, serving)| serving.as_ref().map(Some))
     }
 
-    /// `None` is an Account that is broken.
+    /// The Account's connections, which are empty if it is not declared. Returns `None` if the
+    /// Account is broken.
     fn connections(&self, account: &AccountName) -> Option<Connections> {
         self.accounts
             .get(account)
@@ -244,7 +249,7 @@ impl<'a> Completion<'a> {
         draft.claims = checked.claims;
         draft.reviewer = checked.needs_review.then(|| builtin.clone());
         let policy = tuning.map_or_else(Policy::default, |tuning| {
-            tuning.policy_over(Policy::default())
+            tuning.policy_or(Policy::default())
         });
         let mut served = match serving {
             Some(Serving::Program(served)) => served.clone(),
@@ -278,8 +283,8 @@ impl<'a> Completion<'a> {
         resource.cap = self.caps.get(&resource.path.account()).copied();
         if let Some(Serving::Tuning(tuning)) = self.serving(&resource.path)? {
             let module = Arc::make_mut(&mut resource.module);
-            module.job = tuning.job_over(std::mem::take(&mut module.job));
-            resource.policy = tuning.policy_over(resource.policy);
+            module.job = tuning.job_settings_or(std::mem::take(&mut module.job));
+            resource.policy = tuning.policy_or(resource.policy);
         }
         if let Some(delivery) = &mut resource.delivery
             && let Ok(account) = format!("kubernetes/{}", delivery.cluster).parse()

@@ -1,4 +1,7 @@
-//! trimtab's own declarations.
+//! Reads and checks native declarations: those in trimtab's own format, and not in a tree's.
+//!
+//! `assemble` gathers the documents. `module`, `account` and `resource` check one kind each, and
+//! `complete` joins each resource to its Module and Account.
 
 mod account;
 mod assemble;

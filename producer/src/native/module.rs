@@ -1,4 +1,4 @@
-//! Checks a Module beyond what its types can.
+//! Checks the rules of a Module declaration that deserializing it does not enforce.
 
 pub(super) mod scripts;
 
@@ -15,6 +15,7 @@ use super::terraform::{self, Roots};
 use crate::yaml::Node;
 use crate::{Location, Problem};
 
+/// The variables that trimtab sets for each run, which a Module's `env` may not set.
 const CONTRACT_VARIABLES: [&str; 8] = [
     "ACTION",
     "DRY_RUN",
@@ -35,22 +36,26 @@ const JOB_FIELDS: [&str; 6] = [
     "security_context",
 ];
 
+/// The program and settings that a Module gives to the resources of its type.
 #[derive(Clone)]
 pub(super) struct Served {
     pub(super) module: Arc<Module>,
     pub(super) policy: Policy,
     pub(super) guard: trimtab_schemas::terraform::Guard,
-    /// It is Terraform, and not of a built-in type that writes its own code.
+    /// The Module names a Terraform folder. False for a built-in type that writes its own Terraform
+    /// code.
     pub(super) has_folder: bool,
 }
 
+/// What a Module declaration does for its type.
 pub(super) enum Serving {
     Program(Served),
-    /// It names no program, and only adjusts a type that has one.
+    /// The Module names no program, and only adjusts the settings of a built-in type or a tree's
+    /// type.
     Tuning(Box<ModuleDeclaration>),
 }
 
-/// What a Module's type is served by without it.
+/// What runs a type's resources if no Module names a program for it.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Fallback {
     Nothing,
@@ -68,8 +73,8 @@ pub(super) fn check(
     errors: &mut Vec<Problem>,
 ) -> Option<Serving> {
     let (policy, job) = (
-        declaration.policy_over(Policy::default()),
-        declaration.job_over(JobSettings::default()),
+        declaration.policy_or(Policy::default()),
+        declaration.job_settings_or(JobSettings::default()),
     );
     if policy.retry.attempts == 0 {
         errors.push(

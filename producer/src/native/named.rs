@@ -6,7 +6,8 @@ use std::fmt::Display;
 
 use crate::{Location, Problem};
 
-/// `None` is one that is broken, or declared twice.
+/// Maps each name to its declaration's location and value. The value is `None` if the declaration
+/// is broken or the name is declared twice.
 pub(super) struct Named<K, V>(pub(super) BTreeMap<K, (Location, Option<V>)>);
 
 impl<K, V> Default for Named<K, V> {
@@ -25,7 +26,7 @@ impl<K: Ord + Display, V> Named<K, V> {
     ) {
         match self.0.entry(name) {
             Entry::Vacant(entry) => {
-                drop(entry.insert((location, value.filter(|_| errors.is_empty()))))
+                entry.insert((location, value.filter(|_| errors.is_empty())));
             }
             Entry::Occupied(mut entry) => {
                 errors.push(location.problem(format!(

@@ -9,14 +9,15 @@ use super::owned;
 use crate::text;
 use crate::yaml::{self, Dialect, Node};
 
-/// It is read from the text alone, so a declaration that is in error for lack of a file still names that file.
+/// The files that a source's declarations name. They are found from the text alone, so a
+/// declaration that fails because a file is missing still names that file.
 #[derive(Debug, Default)]
 pub(crate) struct NamedFiles {
     /// Each pattern of a `files` list, with the file that declares it.
     manifests: BTreeSet<(PathBuf, String)>,
     pub(crate) terraform_folders: BTreeSet<PathBuf>,
-    /// Each command's program, or the first operand of one that is on the `PATH`, as in `python3 -u tool.py`. Other
-    /// arguments may name files that the module writes.
+    /// Each command's program, or the first operand of one that is on the `PATH`, as in
+    /// `python3 -u tool.py`. Other arguments may name files that the module writes.
     pub(crate) scripts: BTreeSet<PathBuf>,
 }
 
@@ -85,7 +86,8 @@ impl NamedFiles {
     }
 }
 
-/// In the spec of any other resource, `files` means what its module takes it to.
+/// Whether `files` in this resource's spec may name manifests. For other resources, `files` is
+/// ordinary input for the module.
 fn is_in_kubernetes(path: &str) -> bool {
     path.starts_with("kubernetes/")
 }

@@ -1,4 +1,5 @@
-//! Files that a declaration names as its own, and which are therefore not declarations.
+//! Finds and reads the Kubernetes manifests that a resource lists in `files`. Such files belong to
+//! the resource, and are not read as declarations.
 
 use std::collections::{BTreeSet, HashMap};
 use std::path::{Component, Path, PathBuf};
@@ -11,10 +12,11 @@ use crate::budget::Budget;
 use crate::yaml::{self, Body, Dialect, Node};
 use crate::{Location, Problem, text, walk};
 
-/// The key of the spec that holds what `files` held.
+/// The key of the stored spec that holds the manifests, in place of `files`.
 pub(super) const OBJECTS: &str = "objects";
 
-/// `pattern` is a file or a folder, relative to `beside`. Its last part may hold `*`.
+/// The files that `pattern` matches. It names a file or a folder, relative to the folder of the
+/// file `beside`, and its last part may hold `*`.
 pub(super) fn matches(beside: &Path, pattern: &str) -> Vec<Result<PathBuf, Problem>> {
     let path: PathBuf = parent_of(beside)
         .join(pattern)
@@ -69,8 +71,8 @@ pub(super) fn each_document(documents: &[Node]) -> impl Iterator<Item = &Node> {
     })
 }
 
-/// All that the declarations among `files` own, each by its canonical path. `has_files` says whether the
-/// resource at a path is of a type that takes `files`.
+/// The canonical paths of the manifests that the declarations in `files` name. `has_files` says
+/// whether the resource at a state path is of a type that takes `files`.
 pub(super) fn owned_by<'a>(
     files: impl Iterator<Item = &'a PathBuf>,
     has_files: impl Fn(&str) -> bool,
@@ -102,12 +104,12 @@ pub(super) fn owned_by<'a>(
     owned
 }
 
-/// Each is read once, however many resources share it.
+/// A cache of parsed manifest files, so that each is read once however many resources share it.
 #[derive(Default)]
 pub(super) struct ManifestFiles(HashMap<PathBuf, Result<Rc<Vec<Node>>, Problem>>);
 
 pub(super) struct Manifest {
-    /// Its kind, namespace and name. It does not change when files are renamed.
+    /// The object's kind, namespace and name. The key does not change when files are renamed.
     pub(super) key: String,
     pub(super) file: Location,
     pub(super) node: Node,
@@ -130,7 +132,8 @@ fn read(file: &Location) -> Result<Rc<Vec<Node>>, Problem> {
     ))
 }
 
-/// Returns the items of a `List` or of a typed list such as `RoleList`, and any other manifest as it is.
+/// Returns the items of a `List` or of a typed list such as `RoleList`, and any other manifest as
+/// it is.
 fn objects_in(node: Node) -> Vec<Node> {
     let item_kind = node
         .get("kind")
@@ -244,7 +247,8 @@ impl ManifestFiles {
                 .entry(file)
                 .or_insert_with(|| read(&location))
                 .clone();
-            // Each resource gets a copy of its own, and that is also turned into JSON.
+            // The weight counts twice: each resource gets its own copy of the nodes, and a JSON
+            // form of that copy.
             let weight = nodes
                 .iter()
                 .flat_map(|nodes| nodes.iter())
@@ -294,14 +298,14 @@ impl ManifestFiles {
         if manifests.is_empty() && errors.is_empty() && needs_manifests {
             errors.push(
                 here.at(spec.line_of("files"))
-                    .problem("files: they hold no manifest"),
+                    .problem("files: the listed files hold no manifest"),
             );
         }
         manifests.into_values().collect()
     }
 }
 
-/// The spec as it is stored: with the manifests themselves, and not where they were.
+/// The spec as it is stored, with the manifests' contents in place of the list of `files`.
 pub(super) fn inlined(
     mut spec: serde_json::Map<String, Value>,
     manifests: &[Manifest],

@@ -1,4 +1,4 @@
-//! Checks a Resource by itself, before it meets its Module and its parents.
+//! Checks a Resource declaration by itself, before it is joined to its Module and its parents.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -13,12 +13,14 @@ use super::owned::{self, Manifest};
 use crate::yaml::{Body, Node};
 use crate::{Location, Problem};
 
+/// A Resource that has passed its own checks, and has no Module yet.
 pub(super) struct Draft {
     pub(super) data: String,
     pub(super) moved_from: Option<StatePath>,
     pub(super) parents: BTreeSet<StatePath>,
     pub(super) secrets: BTreeSet<SecretRef>,
-    /// Kept only for a built-in type and for Terraform, whose checks come later.
+    /// The spec with its line numbers. It is kept only for built-in types and Terraform, whose
+    /// checks come later.
     pub(super) spec: Option<Node>,
     pub(super) reviewer: Option<Arc<dyn BuiltinType>>,
     pub(super) manifests: Vec<Manifest>,
@@ -84,7 +86,8 @@ fn collect_references(node: &Node, file: &Location, draft: &mut Draft, errors: &
             }
         }
         Body::Map(entries) => {
-            // Other `$` keys are data, but one that is nearly a reference would reach the module unresolved.
+            // Other `$` keys are data, but one that is nearly a reference would reach the module
+            // unresolved.
             let has_reference_shape =
                 entries.len() == 2 && node.get("key").or(node.get("field")).is_some();
             for (key, value) in entries {

@@ -1,4 +1,4 @@
-//! A Module's Terraform settings.
+//! Reads a Module's Terraform settings and the root folders that they name.
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
@@ -26,11 +26,12 @@ pub(super) const FIELDS: [&str; 8] = [
     "drift",
 ];
 
-/// The roots that a source's Modules name. They are read before the declarations, since their files may lie among those.
+/// The Terraform roots that a source's Modules name. They are read before the declarations, so that
+/// their YAML and JSON files are not mistaken for declarations.
 #[derive(Default)]
 pub(super) struct Roots {
     pub(super) checkouts: Checkouts,
-    /// The Modules that name a folder, each with the line that does.
+    /// The Modules that name a folder, each with the location of its `terraform` field.
     modules: HashMap<ModuleType, (ModuleDeclaration, Location)>,
     budget: Budget,
     read: HashMap<RootKey, Result<Arc<Root>, Problem>>,
@@ -94,7 +95,8 @@ impl Roots {
         self.modules.contains_key(module_type)
     }
 
-    /// The root that all of a Module's resources have. `None` if it names no folder, or one for each.
+    /// The root that all of a Module's resources share. `None` if the Module names no folder, or if
+    /// placeholders give each resource its own root.
     pub(super) fn shared_root(
         &mut self,
         module_type: &ModuleType,
@@ -105,7 +107,7 @@ impl Roots {
         self.read_once(module_type.clone(), &str::to_owned)
     }
 
-    /// `None` if its Module names no folder.
+    /// The root of the resource at `path`. `None` if its Module names no folder.
     pub(super) fn root_of(&mut self, path: &StatePath) -> Option<Result<Arc<Root>, Problem>> {
         self.read_once(path.module_type(), &|name| path.fill_in(name))
     }
@@ -136,7 +138,8 @@ impl Roots {
     }
 }
 
-/// What all of the Module's resources share. [`locate`](crate::terraform::locate) adds what is each one's own.
+/// The Terraform settings that all of the Module's resources share.
+/// [`locate`](crate::terraform::locate) adds each resource's own.
 pub(super) fn program(module: &ModuleDeclaration) -> Result<Program, (&'static str, String)> {
     if let Some(backend) = module
         .backend
@@ -167,7 +170,8 @@ pub(super) fn program(module: &ModuleDeclaration) -> Result<Program, (&'static s
     })))
 }
 
-/// What in a resource's `spec` would not reach `root` as it is written.
+/// Reports the parts of a resource's `spec` that would not reach `root` as written: unknown
+/// variables, and numbers such as `1.0` that Terraform would shorten.
 pub(super) fn check_spec(spec: &Node, root: &Root, file: &Location) -> Vec<Problem> {
     let Body::Map(entries) = &spec.body else {
         return Vec::new();

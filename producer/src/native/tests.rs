@@ -1,3 +1,5 @@
+//! Tests of loading native declarations from files.
+
 use std::fs;
 
 use crate::{Source, load};

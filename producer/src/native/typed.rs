@@ -28,7 +28,8 @@ pub(super) fn read<T: DeserializeOwned>(
     declaration
 }
 
-/// `node` is the value of `field`.
+/// Like [`locate`], where `node` is the value of `field`. Each message starts with that field's
+/// name.
 pub(super) fn locate_under(
     field: &str,
     mut faults: Vec<Fault>,
@@ -41,7 +42,7 @@ pub(super) fn locate_under(
     locate(faults, node, file)
 }
 
-/// The faults' fields are below `node`.
+/// Turns faults into problems with line numbers. Each fault's field path starts at `node`.
 pub(super) fn locate(faults: Vec<Fault>, node: &Node, file: &Location) -> Vec<Problem> {
     fn below<'a>(node: &'a Node, step: &str) -> &'a Node {
         node.get(step)

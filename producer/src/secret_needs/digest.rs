@@ -1,9 +1,10 @@
 //! The digest by which `apply` notices that a secret has changed.
 //!
-//! A *plain* digest is a SHA-256 of the values, salted with the resource's path. Anyone could test guesses against
-//! it, so it is stored only in its *keyed* form, `KEY_ID:MAC:SALT`, where the MAC is of the plain digest. Format 1
-//! stored plain digests, and those can be keyed without knowing the values that they were made from. A keyed digest
-//! names its own key and salt, so it stays true when its record moves or a newer key is made.
+//! A *plain* digest is a SHA-256 of the values, salted with the resource's path. Anyone could test
+//! guesses against it, so it is stored only in its *keyed* form, `KEY_ID:MAC:SALT`, where the MAC
+//! is of the plain digest. Format 1 stored plain digests, and those can be keyed without knowing
+//! the values that they were made from. A keyed digest names its own key and salt, so it stays true
+//! when its record moves or a newer key is made.
 
 use std::collections::BTreeSet;
 
@@ -11,12 +12,14 @@ use serde_json::json;
 use trimtab_backends::secrets::{DigestKey, Entries};
 use trimtab_schemas::{Declared, Id, Record, SecretEntry, SecretRef, StatePath, canonical};
 
-/// How the present values of a resource's secrets compare with those that its record was declared with.
+/// How the present values of a resource's secrets compare with those that its record was declared
+/// with.
 #[derive(Debug, PartialEq)]
 pub enum Comparison {
     Same,
     Changed,
-    /// The digest's key is gone from the secret store, so nothing can show that the values are the same.
+    /// The digest's key is gone from the secret store, so nothing can show that the values are the
+    /// same.
     KeyLost(SecretEntry),
     /// This login may not read the digest's key.
     KeyForbidden(SecretEntry),
@@ -44,7 +47,8 @@ impl<'a> Keyed<'a> {
     }
 }
 
-/// `None` if there are no secrets. The salt keeps equal secrets of two resources from showing as equal digests.
+/// The plain digest of `secrets`, or `None` if there are none. The salt keeps equal secrets of two
+/// resources from showing as equal digests.
 pub fn plain(salt: &str, secrets: &BTreeSet<SecretRef>, entries: &Entries) -> Option<String> {
     let values: Vec<_> = secrets
         .iter()

@@ -1,4 +1,5 @@
-//! What trimtab needs to know of one folder's configuration: variables, modules, backend and the files that it reads.
+//! What trimtab needs to know of one folder's configuration: variables, modules, backend and the
+//! files that it reads.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -16,15 +17,16 @@ const BLOCKS_READ: [&str; 4] = ["terraform", "variable", "module", "locals"];
 /// How long a chain of locals is followed to find a backend's settings.
 const MOST_LOCAL_STEPS: usize = 8;
 
-/// Values are as Terraform's JSON syntax has them, so an expression is text with `${…}`.
+/// One folder's configuration. Values are in Terraform's JSON syntax, so an expression is text with
+/// `${…}`.
 #[derive(Debug, Default)]
 pub(super) struct Config {
-    /// Each with its default, or null.
+    /// Maps each variable to its default, or to null.
     pub(super) variables: Map<String, Value>,
     locals: Map<String, Value>,
     /// By the module call's name: its source, and where that is written.
     pub(super) sources: BTreeMap<String, (String, Location)>,
-    /// A `cloud` block is a backend of that type.
+    /// The folder's `backend` block. A `cloud` block counts as a backend of type `cloud`.
     pub(super) backend: Option<Backend>,
     /// The fixed paths that functions such as `file` are called with.
     pub(super) paths_read: Vec<PathRead>,
@@ -73,11 +75,12 @@ pub(super) fn files_in_order(names: &[String], tool: Option<ToolName>) -> Vec<&S
     files
 }
 
-/// Terraform takes any bytes in a comment, such as a Latin-1 letter, and no UTF-16.
+/// Decodes a file as leniently as Terraform, which accepts any bytes in a comment, such as a
+/// Latin-1 letter, but does not accept UTF-16.
 fn decode(file: &Path, content: &[u8]) -> Result<String, Problem> {
     if content.contains(&0) {
         return Err(
-            Location::whole(file).problem("Terraform reads only UTF-8; save the file as that")
+            Location::whole(file).problem("Terraform reads only UTF-8; save the file as UTF-8")
         );
     }
     Ok(String::from_utf8_lossy(content)
@@ -123,7 +126,7 @@ pub(super) fn variable_values(file: &Path, content: &[u8]) -> Result<Map<String,
         .collect())
 }
 
-/// JSON syntax has one block as an object, and several as a list of objects.
+/// The blocks in `value`. JSON syntax has one block as an object, and several as a list of objects.
 fn blocks(value: &Value) -> impl Iterator<Item = &Map<String, Value>> {
     value
         .as_array()
@@ -141,7 +144,7 @@ fn entry<'a>(value: &'a Value, name: &'a str) -> impl Iterator<Item = &'a Value>
 }
 
 impl Config {
-    /// Files are added in the order of [`files_in_order`].
+    /// Adds one file's blocks. Add files in the order of [`files_in_order`].
     pub(super) fn add(&mut self, file: &Path, content: &[u8]) -> Result<(), Problem> {
         let text = decode(file, content)?;
         let document = if is_json(file) {
@@ -191,8 +194,9 @@ impl Config {
         Ok(())
     }
 
-    /// OpenTofu allows variables and locals in a backend's settings and a module's source. `None` if `text` needs
-    /// more than `variables` and the defaults, such as a function.
+    /// Evaluates the variables and locals in `text`, which OpenTofu allows in a backend's settings
+    /// and a module's source. Returns `None` if `text` needs more than `variables` and the
+    /// defaults, such as a function.
     pub(super) fn evaluate(&self, text: &str, variables: &Map<String, Value>) -> Option<String> {
         if !text.contains("${") {
             return Some(text.to_owned());
@@ -212,7 +216,8 @@ impl Config {
     }
 }
 
-/// What is null, a reference or cannot be rendered is left out, so that using it fails.
+/// Converts JSON to an HCL value. Nulls, references and text that cannot be rendered are left out,
+/// so that an expression which uses one fails.
 fn to_hcl(value: &Value, render: &dyn Fn(&str) -> Option<String>) -> Option<hcl::Value> {
     Some(match value {
         Value::Null => return None,

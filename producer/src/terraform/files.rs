@@ -18,7 +18,7 @@ use crate::{Location, Problem, text, walk};
 const MOST_FILES: usize = 20_000;
 const WORKING_FOLDERS: [&str; 4] = [".git", ".terraform", ".terragrunt-cache", ".trimtab"];
 
-/// What all the Terraform Modules of a source share.
+/// What the Terraform Modules of one source share: git's ignore rules, and which files are code.
 #[derive(Default)]
 pub(crate) struct Checkouts {
     pub(super) rules: IgnoreRules,
@@ -40,7 +40,8 @@ impl Checkouts {
         }
     }
 
-    /// Whether a YAML or JSON file belongs to some Module's code, and so is not to be read as declarations.
+    /// Whether a YAML or JSON file belongs to some Module's code, and so is not to be read as
+    /// declarations.
     pub(crate) fn is_code(&self, file: &Path) -> bool {
         let is_in_code = |file: PathBuf| {
             file.ancestors()
@@ -51,7 +52,7 @@ impl Checkouts {
             && !holds_declarations(file)
     }
 
-    /// A link is ignored if it is, or if what it leads to is.
+    /// Whether git ignores `path`. A symbolic link also counts as ignored if its target is.
     fn ignores(&mut self, path: &Path) -> bool {
         let itself = path
             .parent()
@@ -68,7 +69,8 @@ impl Checkouts {
     }
 }
 
-/// It goes by the text, so that a declaration with a slip in it is reported and not taken for code.
+/// Whether `file` looks like trimtab declarations. It searches the text without parsing it, so that
+/// a declaration with a typo is reported and not taken for code.
 fn holds_declarations(file: &Path) -> bool {
     static KIND: LazyLock<Regex> = LazyLock::new(|| {
         Regex::new(r#"(?im)(?:^(?:- |  )?|[{,]\s*)["']?kind["']?\s*:\s*["']?(\w+)"#)
@@ -96,7 +98,8 @@ pub(super) fn normalised(path: &Path) -> PathBuf {
     })
 }
 
-/// A file or folder, which links may have put at another place than it really is.
+/// A file or folder, with the path that the code uses and its real path. Symbolic links can make
+/// the two differ.
 #[derive(Clone)]
 pub(super) struct Placed {
     /// Where the code expects it.
@@ -147,13 +150,15 @@ pub(super) fn is_variables_file(name: &str) -> bool {
     name.ends_with(".tfvars") || name.ends_with(".tfvars.json")
 }
 
-/// Under any name, it is a zip archive that holds the state.
+/// Whether `content` is a saved Terraform plan: a zip archive, under any file name, that holds the
+/// state.
 fn is_saved_plan(content: &[u8]) -> bool {
     let has = |name: &[u8]| content.windows(name.len()).any(|part| part == name);
     content.starts_with(b"PK") && has(b"tfplan") && has(b"tfstate")
 }
 
-/// A local backend, or `state pull`, may give a state any name.
+/// Whether `content` is a Terraform state. The file's name cannot tell, since a local backend or
+/// `state pull` may give a state any name.
 fn is_state(content: &[u8]) -> bool {
     let keys = serde_json::from_slice::<BTreeMap<String, serde::de::IgnoredAny>>(content)
         .unwrap_or_default();
@@ -171,7 +176,8 @@ impl<'a> Gathering<'a> {
 
     /// Adds the files that lie in `folder` itself, and returns their names.
     ///
-    /// Leaving out configuration or variables would change what the code does, so it is an error if git ignores them.
+    /// Leaving out configuration or variables would change what the code does, so it is an error if
+    /// git ignores them.
     pub(super) fn add_module(
         &mut self,
         folder: &Placed,
@@ -218,7 +224,8 @@ impl<'a> Gathering<'a> {
         while let Some(entry) = entries.next() {
             let entry = match entry {
                 Ok(entry) => entry,
-                // A link that leads nowhere or in a circle, such as an editor's mark on an open file.
+                // A link that leads nowhere or in a circle, such as an editor's mark on an open
+                // file.
                 Err(error) if error.path().is_some_and(Path::is_symlink) => continue,
                 Err(error) => {
                     let place = error.path().unwrap_or(&start.real).to_owned();

@@ -12,7 +12,8 @@ use ignore::gitignore::{Gitignore, GitignoreBuilder};
 
 const GIT_TIMEOUT: Duration = Duration::from_secs(60);
 
-/// `.gitignore` files count outside a repository too, as in an unpacked archive of one.
+/// Git's ignore rules, cached by folder. `.gitignore` files count outside a repository too, as in
+/// an unpacked archive of one.
 #[derive(Default)]
 pub(super) struct IgnoreRules {
     by_folder: HashMap<PathBuf, Gitignore>,
@@ -28,7 +29,8 @@ pub(super) fn repository_of(path: &Path) -> Option<&Path> {
 }
 
 impl IgnoreRules {
-    /// `path` is absolute, with no link above its last part. A folder is ignored only if all in it is.
+    /// Whether git ignores `path`, which must be absolute, with no link above its last part. A
+    /// folder is ignored only if everything in it is.
     pub(super) fn ignores(&mut self, path: &Path) -> bool {
         let repository = path.parent().and_then(repository_of);
         let top = repository.unwrap_or(Path::new("/"));
@@ -48,7 +50,8 @@ impl IgnoreRules {
         })
     }
 
-    /// The same folder in each working tree of its repository. An ignored file lies in only one of them.
+    /// The paths of `folder` in each working tree of its repository. An ignored file, such as a
+    /// local state, lies in only one of them.
     pub(super) fn twins_of(&mut self, folder: &Path) -> Vec<PathBuf> {
         let Some(top) = repository_of(folder) else {
             return Vec::new();
@@ -68,7 +71,7 @@ impl IgnoreRules {
             .collect()
     }
 
-    /// The nearest folder that has a rule for `path` decides.
+    /// Whether the rules ignore `path` itself. The nearest folder that has a rule for it decides.
     fn matches(&mut self, path: &Path, top: &Path) -> bool {
         let is_folder = path.symlink_metadata().is_ok_and(|found| found.is_dir());
         for folder in path
@@ -89,7 +92,7 @@ impl IgnoreRules {
     }
 }
 
-/// As git does, it passes over a file that is missing and a line that is no pattern.
+/// Reads the ignore rules of one folder. Like git, it skips a missing file and an invalid line.
 fn rules_of(folder: &Path) -> Gitignore {
     let mut files = Vec::new();
     if folder.join(".git").exists() {

@@ -1,7 +1,7 @@
-//! Reads Terraform folders as people keep them, and works out where each resource's state is.
+//! Reads existing Terraform folders, and works out where each resource's state is.
 //!
-//! [`Root::read`] gathers a root's code. [`locate`] says what the declarations want for one
-//! resource, and [`settle`] adjusts that to what the resource's record already has.
+//! [`Root::read`] gathers a root's code. [`locate`] says where the declarations put one resource's
+//! state, and [`settle()`] adjusts that to what the resource's record already has.
 
 mod config;
 mod files;
@@ -12,7 +12,7 @@ mod sharing;
 mod state;
 
 pub(crate) use self::files::Checkouts;
-pub use self::root::Root;
+pub(crate) use self::root::Root;
 pub(crate) use self::settle::{Settled, settle};
 pub(crate) use self::sharing::{conflicts, shared_states};
 pub(crate) use self::state::{check_backend, locate};

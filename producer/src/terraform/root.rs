@@ -1,4 +1,4 @@
-//! A Module's Terraform root, read with all that it needs.
+//! Reads a Module's Terraform root, with the local modules and files that it needs.
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
@@ -23,26 +23,28 @@ const MOST_MODULES: usize = 1000;
 
 #[derive(Debug)]
 pub struct Root {
-    /// Absolute, with no link in it.
+    /// The root's folder, as an absolute path with no link in it.
     pub(super) folder: PathBuf,
-    /// The text of its [`Code`].
+    /// The root's [`Code`], as JSON text.
     pub(crate) code: Arc<str>,
     pub(super) content: Content,
-    /// How many folders its code reaches above the root.
+    /// How many folders above the root the code's files reach.
     pub(super) levels_up: usize,
-    /// The names that follow `../` in its code or in its files' places.
+    /// The names that follow `../` in the code's text or in its files' paths.
     pub(super) folders_entered: BTreeSet<String>,
-    /// The Module's `var_files`, as names in its code.
+    /// The Module's `var_files`, as paths relative to the root.
     pub(super) var_files: Vec<String>,
     pub(super) config: Config,
-    /// What its tfvars files and the Module's `var_files` set.
+    /// The variables that the root's tfvars files and the Module's `var_files` set.
     pub(super) variables: Map<String, Value>,
-    /// The root, or its twin in another of the repository's working trees, if a local state lies there.
+    /// The folder that holds a local state, if any: the root, or the same folder in another of the
+    /// repository's working trees.
     pub(super) folder_with_state: Option<PathBuf>,
 }
 
 impl Root {
-    /// `module` is declared at `declared_at`, and names `folder` and `var_file_names`.
+    /// Reads the root in `folder`, with the variable files `var_file_names`. `module` names them,
+    /// and is declared at `declared_at`.
     pub(crate) fn read(
         module: &ModuleDeclaration,
         folder: &str,
@@ -154,7 +156,8 @@ impl Root {
         })
     }
 
-    /// Why `name` cannot be a key of a spec. Terraform would pass over it, and use the default of the one that was meant.
+    /// Returns an error message if the root has no variable `name`. Terraform would ignore such a
+    /// key of a spec, and use the default of the variable that was meant.
     pub(crate) fn unknown_variable(&self, name: &str) -> Option<String> {
         let known = Vec::from_iter(self.config.variables.keys().map(String::as_str));
         let all = || match &known[..] {
@@ -178,7 +181,8 @@ struct Reader<'a> {
 }
 
 impl Reader<'_> {
-    /// Reads the root and each local module that it calls, however indirectly. Returns the root's configuration.
+    /// Reads the root and each local module that it calls, however indirectly. Returns the root's
+    /// configuration.
     fn read_modules(&mut self, variables: &Map<String, Value>) -> Result<Config, Problem> {
         let root_config = self.read_module(self.root)?;
         let mut unread = local_modules(self.root, &root_config, variables)?;
@@ -204,8 +208,9 @@ impl Reader<'_> {
                 text.push_str(&String::from_utf8_lossy(&file.content));
             }
         }
-        // A folder with configuration is another module, and comes only if it is called. A module above the
-        // root is often a whole repository, so of its other folders only those that its code names come.
+        // A subfolder with configuration is another module, and is gathered only if it is called. A
+        // module above the root is often a whole repository, so its other subfolders are gathered
+        // only if its code names them.
         let is_above_root =
             self.root.real.starts_with(&folder.real) && self.root.real != folder.real;
         let is_named = |path: &Path| {
@@ -219,7 +224,8 @@ impl Reader<'_> {
             !holds_configuration(path) && (!is_above_root || is_named(path))
         })?;
 
-        // What lies outside the repository may be anything on this host, so a person must name it in `files`.
+        // What lies outside the repository may be anything on this host, so a person must name it
+        // in `files`.
         let repository = repository_of(&self.root.real);
         for path in &config.paths_read {
             let read = match path {
@@ -258,7 +264,7 @@ fn local_modules(
     Ok(folders)
 }
 
-/// Both are absolute.
+/// The path to `path` from the folder `from`. Both must be absolute.
 fn relative(path: &Path, from: &Path) -> String {
     let below = from
         .ancestors()
@@ -269,7 +275,8 @@ fn relative(path: &Path, from: &Path) -> String {
     })
 }
 
-/// A state that cannot be read counts, since it may hold anything. Terraform leaves an empty file when it moves one.
+/// Whether `folder` holds a local Terraform state. An unreadable state counts, since it may hold
+/// anything. An empty file does not: Terraform leaves one when it moves a state.
 fn holds_state(folder: &Path) -> bool {
     #[derive(Deserialize)]
     struct State {

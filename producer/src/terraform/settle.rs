@@ -12,13 +12,15 @@ use trimtab_schemas::{Content, Record, StatePath, canonical};
 use super::Root;
 use crate::Resource;
 
+/// A resource's Terraform settings, after taking its record into account.
 pub(crate) struct Settled {
     pub(crate) terraform: Terraform,
-    /// Why its state cannot be kept where `terraform` says.
+    /// Why the resource's state cannot be kept where `terraform` says.
     pub(crate) fault: Option<String>,
 }
 
-/// For each Terraform resource among `resources`. `has_one_host` says that all workers share this host's disk.
+/// Works out the final settings of each Terraform resource among `resources`. `has_one_host` says
+/// that all workers share this host's disk.
 pub(crate) async fn settle<'a>(
     resources: &[&'a Resource],
     stored: &BTreeMap<StatePath, Record>,
@@ -67,7 +69,7 @@ pub(crate) async fn settle<'a>(
     Ok(settled)
 }
 
-/// A resource that has no state yet must not start from a copy of another resource's.
+/// Keeps a resource that has no state yet from starting with a copy of another resource's.
 fn keep_from_others_states(
     settled: &mut HashMap<&StatePath, Settled>,
     stored: &BTreeMap<StatePath, Record>,
@@ -144,8 +146,9 @@ fn is_uncompared(terraform: &Terraform) -> bool {
         .is_some_and(|inherited| inherited.is_uncompared)
 }
 
-/// Format 1 stored the root's folder alone, with what git ignores and without dot-files. Whether it would find
-/// the folder unedited, and the code needs nothing outside it.
+/// Whether the root is unedited since record format 1 stored it as `stored`, and needs no file
+/// outside its folder. Format 1 stored only the root's folder, with the files that git ignores and
+/// without dot-files.
 async fn is_same_by_format_1(stored: &Content, root: &Root, store: &dyn Store) -> Result<bool> {
     let old: Code = contents::load(store, stored).await?;
     let new: Code = serde_json::from_str(&root.code).unwrap_or_default();
@@ -163,6 +166,8 @@ async fn is_same_by_format_1(stored: &Content, root: &Root, store: &dyn Store) -
             .all(|name| old.contains_key(name) || is_hidden(name)))
 }
 
+/// Carries over from the `old` settings what must not change by itself: the work folder, the
+/// location of an existing state, and the version of unedited code.
 fn keep_what_it_has(
     settled: &mut Settled,
     record: &Record,
@@ -171,7 +176,7 @@ fn keep_what_it_has(
     is_unedited: bool,
 ) {
     let new = &mut settled.terraform;
-    // A run that reached its backend leaves a memory.
+    // A run that reached its backend leaves `observed.memory` set.
     let may_have_state = record.observed.memory.is_some() || record.run.is_some();
     if may_have_state && root.is_none_or(|root| has_room_for(&old.work_folder.root, root)) {
         new.work_folder = old.work_folder.clone();
@@ -204,7 +209,8 @@ fn keep_what_it_has(
         && old.state.is_local()
         && new.state.backend.is_none()
     {
-        // Git ignores a state in the root, so another checkout lacks it.
+        // Keep the stored location. Git ignores a state file in the root, so this checkout may lack
+        // it although another has it.
         new.state = StateLocation {
             workspace: by_path.workspace,
             ..old.state.clone()
@@ -222,7 +228,8 @@ fn keep_what_it_has(
     new.inherited = Some(inherited).filter(|inherited| *inherited != Inherited::default());
 }
 
-/// Whether the code would find its files with its root at `place`, whose folders may have other names than the real ones.
+/// Whether the code would find its files with its root at `place`, whose folders may have other
+/// names than the real ones.
 fn has_room_for(place: &str, root: &Root) -> bool {
     let place = Path::new(place);
     let mut names = place

@@ -1,4 +1,4 @@
-//! Two resources with one Terraform state would each destroy what the other made.
+//! Finds resources that would share one Terraform state. Each would destroy what the other made.
 
 use std::collections::{BTreeMap, HashMap};
 
@@ -7,7 +7,8 @@ use trimtab_schemas::{Record, StatePath};
 
 use crate::{Conflict, Resource};
 
-/// What is wrong with the resources' states if they have no records. `plan` judges again with the records.
+/// The conflicts over Terraform states, assuming that no resource has a record yet. `plan` checks
+/// again with the records.
 pub(crate) fn conflicts(resources: &[Resource]) -> Vec<Conflict> {
     let live = resources.iter().filter(|resource| !resource.delete);
     let faults = live
@@ -43,7 +44,8 @@ pub(crate) fn shared_states<'a>(
         let Some(terraform) = record.desired.declared.module.program.terraform() else {
             continue;
         };
-        // The two differ until a run has carried the state over.
+        // The state's last seen location and its declared one both count. They differ until a run
+        // has carried the state over.
         let last_seen = Memory::of(record).and_then(|memory| memory.lineage.and(memory.location));
         holders.extend(
             last_seen

@@ -9,7 +9,8 @@ use trimtab_schemas::{Invalid, StatePath, limits};
 use super::Root;
 use super::files::normalised;
 
-/// Declarations and records are no place for these. Each backend also takes them from its environment.
+/// Backend settings that hold credentials, which must not be in declarations or records. Each
+/// backend also reads them from its environment.
 const CREDENTIAL_SETTINGS: [&str; 15] = [
     "access_key",
     "access_token",
@@ -56,9 +57,10 @@ pub(crate) fn check_backend(backend: &Backend, root: Option<&Root>) -> Result<()
     }
 }
 
-/// Completes the Module's `terraform` for the resource at `path`.
+/// Fills in the code, work folder and state location of `terraform` for the resource at `path`.
 ///
-/// An error leaves it incomplete. It is final, unless the resource's record shows that its state is somewhere else.
+/// An error leaves `terraform` incomplete. The resource is then refused, unless its record shows
+/// that its state is somewhere else.
 pub(crate) fn locate(
     terraform: &mut Terraform,
     root: Option<&Root>,
@@ -152,7 +154,7 @@ fn complete_block(
             None => Some(written.clone()),
         };
         match (value, given.get(name)) {
-            // An empty setting is how people mark one that is given at `init`.
+            // By convention, an empty setting is one that is given at `terraform init`.
             (Some(own), Some(other))
                 if is_address && own != *other && own != "" && !own.is_null() =>
             {

@@ -8,14 +8,16 @@ use trimtab_schemas::{canonical, limits};
 
 use super::{Body, Dialect, Node, SyntaxError, scalar};
 
-/// Text counts as one more node for each of this many bytes, or aliases of one long string would be free.
+/// Text counts as one more node for each of this many bytes. Otherwise aliases of one long string
+/// would escape the limit on a file's size.
 const BYTES_PER_NODE: usize = 32;
 /// Once it is JSON, even a mapping of one key takes the memory of about this many scalars.
 const NODES_PER_MAP: usize = 8;
 
-/// The documents of a file, less the empty ones.
+/// Parses a file into its documents, leaving out the empty ones.
 pub fn parse(text: &str, dialect: Dialect) -> Result<Vec<Node>, SyntaxError> {
-    // Python adds no line feed to a block that ends a file without one, and a tree's hashes depend on that.
+    // Python adds no line feed to a block that ends a file without one, and a tree's hashes depend
+    // on that.
     let options =
         granit_parser::options! { block_scalar_eof_without_line_feed: dialect == Dialect::Tree };
     let parser = Parser::new_from_str_with_options(text, options);
@@ -54,7 +56,7 @@ struct Builder<'a> {
     dialect: Dialect,
     anchors: HashMap<usize, Anchored>,
     nodes: usize,
-    /// Of the latest event.
+    /// The line of the latest event.
     line: u32,
     /// The cause of an error is on this line or a later one.
     trusted_to: u32,
@@ -78,8 +80,8 @@ fn too_deep() -> String {
     format!("it is nested more than {} deep", limits::NESTING)
 }
 
-/// What came from a web page or another format, between these lines. The parser takes it for text, and
-/// stumbles only later.
+/// Looks in lines `first` to `last` for something pasted from a web page or another format, such as
+/// a `//` comment. The parser takes that for text, and reports an error only later.
 fn pasted(text: &str, first: u32, last: u32) -> Option<SyntaxError> {
     (1..=last)
         .zip(text.lines())
@@ -261,7 +263,8 @@ impl<'a> Builder<'a> {
         }
     }
 
-    /// A native key is the text as written. A tree's is its value, as JSON would spell that.
+    /// Reads a mapping's key. A native key is the text as written. A tree's key is its value, as
+    /// JSON would spell it.
     fn key(&mut self, event: Event<'a>, depth: usize) -> Result<String, SyntaxError> {
         let written = event.scalar().map(|(text, _)| text.to_owned());
         match (self.node(event, depth)?.body, written, self.dialect) {
@@ -274,7 +277,8 @@ impl<'a> Builder<'a> {
     }
 }
 
-/// Of several mappings the first wins, so it comes last.
+/// The entries that `<<` merges in. Of several mappings the first wins, so its entries come last,
+/// for [`later_wins`].
 fn merged_entries(value: Node) -> Result<Vec<(String, Node)>, SyntaxError> {
     let line = Some(value.line);
     let each = if let Body::List(items) = value.body {

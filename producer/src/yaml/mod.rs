@@ -1,4 +1,4 @@
-//! YAML and JSON as a tree that remembers its lines. Only this module knows the parser.
+//! Parses YAML and JSON into nodes that keep their line numbers. Only this module uses the parser.
 
 mod build;
 mod scalar;
@@ -11,14 +11,15 @@ pub use self::build::parse;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Dialect {
-    /// YAML 1.2, in which `NO` is a country. A bare number must be spelled as a module will get it.
+    /// YAML 1.2, in which `NO` is text and not `false`. A bare number must be spelled as a module
+    /// will get it.
     Native,
-    /// The same in a `.json` file, where a number may have any of JSON's spellings, and a bare `NaN` is a
-    /// number that went wrong and not text.
+    /// Like `Native`, for a `.json` file. A number may have any of JSON's spellings, and a bare
+    /// `NaN` is an error and not text.
     Json,
     /// YAML 1.1, as qontract-reconcile reads it.
     Tree,
-    /// The same, but a date is text, as it is to `kubectl`.
+    /// Like `Tree`, but a date is text, as it is to `kubectl`.
     Manifest,
 }
 
@@ -47,8 +48,9 @@ pub enum Body {
     Scalar(Value),
     List(Vec<Node>),
     Map(Vec<(String, Node)>),
-    /// A value that must not be used, and why. In a tree it is what JSON cannot hold, which matters only in a field
-    /// that is read. In a native file it is a number that would be misread, which breaks only its own document.
+    /// A value that must not be used, and why. In a tree it is what JSON cannot hold, which matters
+    /// only in a field that is read. In a native file it is a number that would be misread, which
+    /// breaks only its own document.
     Unusable(String),
 }
 
@@ -59,7 +61,7 @@ pub struct SyntaxError {
 }
 
 impl Node {
-    /// About the bytes that it takes in memory.
+    /// Roughly how many bytes of memory this node takes, with its children.
     pub fn weight(&self) -> usize {
         const PER_VALUE: usize = 64;
         PER_VALUE
@@ -98,18 +100,18 @@ impl Node {
         }
     }
 
-    /// The line of a field, or of this node if it has none such.
-    pub fn line_of(&self, key: &str) -> u32 {
+    /// The line of the field `key`, or of this node if it has no such field.
+    pub(crate) fn line_of(&self, key: &str) -> u32 {
         self.get(key).unwrap_or(self).line
     }
 
-    /// The line and cause of the first unusable value in it.
+    /// The line and cause of the first unusable value in this node.
     pub fn unusable(&self) -> Option<(u32, &str)> {
         self.all_unusable().into_iter().next()
     }
 
-    /// The line and cause of each unusable value in it.
-    pub fn all_unusable(&self) -> Vec<(u32, &str)> {
+    /// The line and cause of each unusable value in this node.
+    pub(crate) fn all_unusable(&self) -> Vec<(u32, &str)> {
         match &self.body {
             Body::Scalar(_) => Vec::new(),
             Body::Unusable(cause) => vec![(self.line, cause.as_str())],

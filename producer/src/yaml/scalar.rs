@@ -1,4 +1,4 @@
-//! What unquoted text means.
+//! Decides whether an unquoted YAML scalar is null, a boolean, a number or text.
 
 use std::sync::LazyLock;
 
@@ -9,7 +9,7 @@ use trimtab_schemas::{Invalid, canonical, limits};
 
 use super::{Body, Dialect};
 
-/// Converting between bases takes quadratic time.
+/// The longest integer that is read, since converting between bases takes quadratic time.
 const MOST_DIGITS: usize = 4300;
 /// How much of a number an error repeats.
 const SHOWN_BYTES: usize = 80;
@@ -48,8 +48,9 @@ static JSON_NUMBER: LazyLock<Regex> =
 
 /// What a scalar with no quotes and no tag stands for.
 ///
-/// A native number that a module would get in another spelling is unusable, because nothing shows whether it was
-/// meant as a number at all: `1.10` may be a version, `012345670123` an account and `12e3456` a commit.
+/// A native number that a module would get in another spelling is unusable, because nothing shows
+/// whether it was meant as a number at all: `1.10` may be a version, `012345670123` an account and
+/// `12e3456` a commit.
 pub(super) fn bare(text: &str, dialect: Dialect) -> Result<Body, Invalid> {
     let shown = || limits::clip(text, SHOWN_BYTES);
     match plain(text, dialect) {
@@ -75,7 +76,8 @@ pub(super) fn bare(text: &str, dialect: Dialect) -> Result<Body, Invalid> {
     }
 }
 
-/// JSON quotes all text, so its `1.50` or `1e5` is surely a number, and only a lost digit would change its meaning.
+/// Whether `typed` is a JSON number with the same significant digits as `arriving`. JSON quotes all
+/// text, so `1.50` or `1e5` is surely a number, and only a lost digit would change its meaning.
 fn is_same_json_number(typed: &str, arriving: &str) -> bool {
     let significant_digits = |number: &str| {
         let mantissa = number.split(['e', 'E']).next().unwrap_or_default();
@@ -87,7 +89,7 @@ fn is_same_json_number(typed: &str, arriving: &str) -> bool {
     JSON_NUMBER.is_match(typed) && significant_digits(typed) == significant_digits(arriving)
 }
 
-/// The value, or why JSON cannot hold it.
+/// The value of an unquoted scalar, or why JSON cannot hold it.
 fn plain(text: &str, dialect: Dialect) -> Result<Value, Invalid> {
     let patterns: &Patterns = if dialect.is_native() { &NATIVE } else { &TREE };
     Ok(match (text, dialect) {
@@ -104,7 +106,7 @@ fn plain(text: &str, dialect: Dialect) -> Result<Value, Invalid> {
         _ if dialect.is_native() && is_misspaced(text) => {
             return Err(NO_BREAK_SPACE.to_owned().into());
         }
-        // Most numbers are these, and the patterns are slow.
+        // Most numbers are plain integers, so try that before the slow patterns.
         _ if let Some(small) = text
             .parse::<u64>()
             .ok()

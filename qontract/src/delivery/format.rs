@@ -1,4 +1,4 @@
-//! From a tree resource's outputs to the keys of its Secret.
+//! Turns a tree resource's outputs into the keys and values of its Secret.
 
 use std::collections::BTreeMap;
 
@@ -12,16 +12,18 @@ use trimtab_schemas::{Invalid, SecretRef};
 
 pub(super) type Texts = BTreeMap<String, String>;
 
-/// Bounds a template's work.
+/// The most work that one template may do, in MiniJinja's fuel units.
 const FUEL: u64 = 100_000;
 
+/// Returns the Secret's key for an output: `orders-rds__db_host` becomes `db.host`.
 pub(super) fn key_of(output: &str) -> String {
     let key = output.split_once("__").map_or(output, |(_, rest)| rest);
     key.strip_prefix("db_")
         .map_or_else(|| key.to_owned(), |rest| format!("db.{rest}"))
 }
 
-/// The secret that a value stands for, if it stands for one. An error is a malformed reference.
+/// Returns the secret that `value` refers to, if it starts with `__vault__:`. An error means that
+/// the reference is malformed.
 pub(super) fn reference_in(value: &str) -> Option<Result<SecretRef, ()>> {
     #[derive(Deserialize)]
     struct Written {
@@ -43,7 +45,8 @@ pub(super) fn reference_in(value: &str) -> Option<Result<SecretRef, ()>> {
     ))
 }
 
-/// `db.host` can be written as that, or as `db_host`.
+/// Returns the variables for templates. A template can write the key `db.host` as `db.host` or as
+/// `db_host`.
 fn variables(values: &Texts) -> Map<String, Value> {
     let mut variables: Map<String, Value> = values
         .iter()
@@ -64,7 +67,8 @@ fn variables(values: &Texts) -> Map<String, Value> {
     variables
 }
 
-/// Each key and each value is a template of its own, so no output can break out of its place.
+/// Renders the `output_format` templates with `values`. Each key and each value is a template of
+/// its own, so no output can break out of its place.
 pub(super) fn render(templates: &Texts, values: &Texts) -> Result<Texts, Invalid> {
     let mut jinja = Environment::new();
     jinja.set_fuel(Some(FUEL));
@@ -75,7 +79,8 @@ pub(super) fn render(templates: &Texts, values: &Texts) -> Result<Texts, Invalid
             .build()
             .map_err(|error| error.to_string())?,
     );
-    // For the names in its errors. Only their alternate form would show values.
+    // Debug mode lets an error name the part of the template that failed. Only an error's alternate
+    // form (`{:#}`) would show values, and that is not used.
     jinja.set_debug(true);
     minijinja_contrib::add_to_environment(&mut jinja);
     jinja.set_unknown_method_callback(minijinja_contrib::pycompat::unknown_method_callback);

@@ -1,4 +1,5 @@
-//! Delivers a tree resource's outputs: to the secret store, then to its namespace. It is safe to repeat.
+//! Delivers a tree resource's outputs: to the secret store, then to a Secret in its namespace. A
+//! delivery is safe to repeat.
 
 mod format;
 
@@ -33,7 +34,7 @@ impl Deliverer for OutputsDeliverer {
             Some(templates) => format::render(templates, &values).map_err(Failed::new)?,
             None => values,
         };
-        // A template may have made a value into another.
+        // Mask the rendered values too, since a template may have transformed a secret.
         context
             .secrets
             .extend(data.values().flat_map(|value| mask::maskable_value(value)));
@@ -43,6 +44,7 @@ impl Deliverer for OutputsDeliverer {
     }
 }
 
+/// Returns the outputs as text under their Secret keys, with `__vault__:` references resolved.
 async fn values(backends: &Backends, outputs: Outputs) -> Result<Texts, Failed> {
     let mut values: Texts = outputs
         .into_iter()
@@ -77,14 +79,15 @@ async fn values(backends: &Backends, outputs: Outputs) -> Result<Texts, Failed> 
     Ok(values)
 }
 
-/// Each write makes a version, so an entry that is right is left alone.
+/// Writes `data` to the secret store, unless the entry holds it already. Each write makes a new
+/// version.
 async fn to_secret_store(backends: &Backends, path: &str, data: &Texts) -> Result<(), Failed> {
     let fields: Fields = data
         .iter()
         .map(|(key, value)| (key.clone(), Value::from(value.as_str())))
         .collect();
     let mut current = backends.secrets.read_latest(path).await?;
-    // qontract-reconcile keeps this among the fields.
+    // qontract-reconcile keeps this time among the fields, so leave it out of the comparison.
     current.as_mut().map(|fields| fields.remove(UPDATED_AT));
     if current.unwrap_or_default() != fields {
         backends.secrets.write(path, fields).await?;
@@ -92,7 +95,8 @@ async fn to_secret_store(backends: &Backends, path: &str, data: &Texts) -> Resul
     Ok(())
 }
 
-/// Adds the cluster's token to the context's secrets.
+/// Writes `data` to the Kubernetes Secret. Also adds the cluster's token to the context's secrets,
+/// to be masked.
 async fn to_namespace(
     clusters: &Clusters,
     context: &mut DeliveryContext<'_>,

@@ -1,4 +1,5 @@
-//! `adopt`: one transaction for each row, conditional on the row being as it was read.
+//! The `adopt` command: turns qontract-reconcile's rows into records. Each row takes one
+//! transaction, which is conditional on the row being as it was read.
 
 use std::collections::{HashMap, HashSet};
 
@@ -16,7 +17,8 @@ use super::{RowReport, shared_table};
 
 const MOST_DEPENDANTS: usize = 10_000;
 
-/// Reports on each row that is not yet a record, sorted by path. It sends no message.
+/// Adopts each row that is not yet a record and matches `only`, and returns a report for each,
+/// sorted by path. It sends no wake-ups.
 pub async fn adopt(
     source: &Source,
     only: Option<&Glob>,
@@ -25,14 +27,15 @@ pub async fn adopt(
 ) -> Result<Vec<RowReport>> {
     let is_chosen = |path: &StatePath| only.is_none_or(|glob| glob.matches(path));
     let (mut rows, mut reports) = (Vec::new(), Vec::new());
-    for row in shared_table(store)?.their_rows().await? {
+    for row in shared_table(store)?.qontract_rows().await? {
         match row {
             Ok(row) => rows.extend(is_chosen(&row.path).then_some(row)),
             Err(row) if row.key.parse().is_ok_and(|path| !is_chosen(&path)) => {}
             Err(row) => reports.push(Failed.of(row.key, row.cause)),
         }
     }
-    // Only now, so that a mistyped table's name is an error and not a new table.
+    // Initialise the store only after reading the table, so that a mistyped table name is an error
+    // and not a new table.
     if !dry_run {
         store.init().await?;
     }
@@ -47,7 +50,8 @@ pub async fn adopt(
         .filter_map(|row| resources.get(&row.path))
         .flat_map(|resource| resource.secrets.entries());
     let entries = secrets.read(wanted.collect()).await?;
-    // The key is made before any row is taken, so that a login that may not make it leaves all rows as they were.
+    // Make the digest key before adopting any row, so that a login that may not make it leaves all
+    // rows as they were.
     let reads_secrets =
         |resource: &&Resource| !resource.delete && !resource.secrets.present.is_empty();
     let needs_key = !dry_run
@@ -69,7 +73,8 @@ pub async fn adopt(
         clock,
     };
 
-    // Of two rows for one resource, the one under its path is the one that the old loop reads.
+    // A resource may have a legacy row and a row under its path. The second wins, since
+    // qontract-reconcile reads that one.
     let legacy: Vec<StatePath> = rows
         .iter()
         .filter(|row| is_legacy(row))
@@ -99,6 +104,8 @@ pub async fn adopt(
     Ok(reports)
 }
 
+/// Whether the row's key is not its state path, but the hash that older versions of
+/// qontract-reconcile used.
 fn is_legacy(row: &QontractRow) -> bool {
     row.key != row.path.as_str()
 }
@@ -106,7 +113,7 @@ fn is_legacy(row: &QontractRow) -> bool {
 struct Adopter<'a> {
     source: &'a Source,
     entries: Entries,
-    /// `None` if no digest of secrets is to be stored.
+    /// The key for digests of secrets. `None` if no such digest is to be stored.
     key: Option<DigestKey>,
     dry_run: bool,
     store: &'a dyn Store,
@@ -114,7 +121,9 @@ struct Adopter<'a> {
 }
 
 impl Adopter<'_> {
-    /// Left behind, it would stand for the resource again once that has been destroyed.
+    /// Removes a legacy row that the row under its path supersedes, if that row is now a record
+    /// that has run. Left behind, the legacy row would stand for the resource again after a
+    /// Destroy.
     async fn discard(&self, row: &QontractRow) -> Result<RowReport> {
         let detail = format!(
             "legacy row {} is superseded by the row under this path",
@@ -130,19 +139,20 @@ impl Adopter<'_> {
         Ok(Skipped.of(&row.path, detail))
     }
 
-    /// One that was adopted first may have found no parent, and be waiting with no timer.
+    /// Makes the dependants of `path` due. A dependant that was adopted before its parent may have
+    /// found no parent, and be waiting with no timer.
     async fn nudge_dependants(&self, path: &StatePath) -> Result<()> {
         let dependants = edges::dependants(self.store, path, None, MOST_DEPENDANTS).await?;
         for record in records::get_known_formats(self.store, &dependants).await? {
-            let nudge = |record: &Record| {
-                Some(engine::nudge(
+            let make_due = |record: &Record| {
+                Some(engine::make_due(
                     record,
                     Lane::Foreground,
                     Some(self.clock.fresh_id()),
                     self.clock.now(),
                 ))
             };
-            records::update(self.store, self.clock, record, nudge).await?;
+            records::update(self.store, self.clock, record, make_due).await?;
         }
         Ok(())
     }
@@ -180,7 +190,8 @@ impl Adopter<'_> {
         };
         let mut writes = history::add(path, &entry, "");
         writes.extend(record.links.keys().map(|parent| edges::add(parent, path)));
-        // After a lost reply, the conflict is with this very write.
+        // If a reply was lost, the retried write conflicts with its own first try. So the row also
+        // counts as adopted if a record is there now.
         let is_taken = shared_table(self.store)?.take(row, &record, writes).await?
             == WriteOutcome::Written
             || !records::get_known_formats(self.store, std::slice::from_ref(path))
@@ -192,7 +203,7 @@ impl Adopter<'_> {
         } else {
             Failed.of(
                 path,
-                "its row changed meanwhile; is the old loop still running?",
+                "its row changed meanwhile; is qontract-reconcile still running?",
             )
         })
     }

@@ -1,5 +1,5 @@
-//! Restates a row as the declaration that it was last run with, so that `plan` shows just what has
-//! changed since.
+//! Rebuilds from a row the declaration that its resource last ran with, so that `plan` shows only
+//! what has changed since.
 
 use serde_json::{Map, Value};
 use trimtab_backends::secrets::Entries;
@@ -9,17 +9,19 @@ use trimtab_schemas::{
     limits,
 };
 
-/// Stands for a digest that is not known, but is not the present one.
-const OTHER: &str = "adopted";
+/// A placeholder for a digest whose value is not known, except that it differs from the present
+/// one.
+const UNKNOWN_DIGEST: &str = "adopted";
 
 pub(super) struct LastRun {
     pub(super) declared: Declared,
     pub(super) snapshot: Snapshot,
-    /// The text of their `input`, with references in place of secrets.
+    /// The `data` of the row's input as text, with references in place of secret values.
     pub(super) data: String,
 }
 
-/// `declared` is what the tree says now. Errors never quote the row's input.
+/// Changes `declared`, which is what the tree says now, into what `row` last ran with. Errors never
+/// quote the row's input, which holds secrets.
 pub(super) fn restate(
     row: &QontractRow,
     resource: &Resource,
@@ -47,7 +49,7 @@ pub(super) fn restate(
     let hash = canonical::sha256_hex(canonical::to_string(&data).as_bytes());
     let wanted: Value = resource.data.parse().unwrap_or_default();
     if drop_former_users(&mut data, &wanted) | replace_secrets(&mut data, &wanted, entries) {
-        declared.secrets_digest = Some(OTHER.to_owned());
+        declared.secrets_digest = Some(UNKNOWN_DIGEST.to_owned());
     }
     let data = canonical::to_string(&data);
     declared.input = Content::of(&data);
@@ -70,9 +72,10 @@ pub(super) fn restate(
             .as_mut()
             .and_then(|tree| tree.overrides.as_mut())
     {
-        OTHER.clone_into(overrides);
+        UNKNOWN_DIGEST.clone_into(overrides);
     }
-    // A row that was released holds references already, and its own hash is the only true one.
+    // A row that `release` wrote holds references and not secret values, so a hash of its input
+    // would be wrong. Use the hash that the row stores.
     let adopted_hash = Some(if row.input.contains("\"$secret\"") {
         row.resource_hash.clone()
     } else {
@@ -93,7 +96,8 @@ pub(super) fn restate(
     })
 }
 
-/// Puts in `stored` each reference that `wanted` has at the same place. True if a value has changed.
+/// Replaces each value in `stored` with the `$secret` reference that `wanted` has at the same
+/// place. Returns whether any of those secrets now has another value than the stored one.
 fn replace_secrets(stored: &mut Value, wanted: &Value, entries: &Entries) -> bool {
     let Value::Object(fields) = wanted else {
         return false;
@@ -108,7 +112,8 @@ fn replace_secrets(stored: &mut Value, wanted: &Value, entries: &Entries) -> boo
     changes.fold(false, |any, changed| any | changed)
 }
 
-/// No reference can stand for the password of a Kafka user that is no longer declared. True if one went.
+/// Removes from `stored` the Kafka users that are no longer declared, since no reference can stand
+/// for their passwords. Returns whether it removed any.
 fn drop_former_users(stored: &mut Value, wanted: &Value) -> bool {
     let (Some(Value::Object(users)), Some(declared)) =
         (stored.get_mut("scram_users"), wanted.get("scram_users"))
@@ -120,7 +125,8 @@ fn drop_former_users(stored: &mut Value, wanted: &Value) -> bool {
     users.len() < before
 }
 
-/// Older versions wrote keys that are no longer written, and their going is no change.
+/// Returns `stored` with only the keys that `wanted` has too. Older versions of qontract-reconcile
+/// wrote more keys, and losing those must not count as a change.
 fn only_keys_of(stored: &Map<String, Value>, wanted: &Map<String, Value>) -> Map<String, Value> {
     let kept = |(key, wanted): (&String, &Value)| match (stored.get(key)?, wanted) {
         (Value::Object(stored), Value::Object(wanted)) => {

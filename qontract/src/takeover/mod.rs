@@ -16,9 +16,9 @@ pub use self::release::release;
 pub enum RowResult {
     Adopted,
     Released,
-    /// Left untouched, and rightly so.
+    /// The row was left untouched, and nothing is wrong.
     Skipped,
-    /// Left untouched, for a reason that someone must mend.
+    /// The row was left untouched, for a reason that someone must fix.
     Failed,
 }
 

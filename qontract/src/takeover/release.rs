@@ -16,7 +16,8 @@ use trimtab_schemas::{
 use super::RowResult::{Failed, Released, Skipped};
 use super::{RowReport, shared_table};
 
-/// Reports on each record that matches, sorted by path.
+/// Hands each record that matches `glob` back to qontract-reconcile, and returns a report for each,
+/// sorted by path.
 pub async fn release(glob: &Glob, backends: &Backends) -> Result<Vec<RowReport>> {
     let (store, clock) = (&*backends.store, &*backends.clock);
     shared_table(store)?;
@@ -41,11 +42,11 @@ pub async fn release(glob: &Glob, backends: &Backends) -> Result<Vec<RowReport>>
     for record in chosen {
         let report = match fleet.status(record).phase {
             _ if record.desired.declared.module.tree.is_none() => {
-                Skipped.of(&record.path, "it is not of an app-interface tree")
+                Skipped.of(&record.path, "it does not come from an app-interface tree")
             }
             Phase::Running => Failed.of(
                 &record.path,
-                "it is running; release it when that has ended",
+                "it is running; release it when the run has ended",
             ),
             _ if !record.slots.is_empty()
                 || record.outboxes().any(|outbox| !outbox.pools.is_empty()) =>
@@ -70,28 +71,35 @@ pub async fn release(glob: &Glob, backends: &Backends) -> Result<Vec<RowReport>>
         }
         reports.push(report);
     }
-    // Last, so that no Destroy that waited for a dependant starts while it is itself being released.
+    // Make the parents due only now. A parent's Destroy may have waited for a released dependant,
+    // and must not start while that parent is itself being released.
     for parent in records::get_known_formats(store, &Vec::<StatePath>::from_iter(parents)).await? {
         records::update(store, clock, parent, |parent| {
-            Some(engine::nudge(parent, Lane::Foreground, None, clock.now()))
+            Some(engine::make_due(
+                parent,
+                Lane::Foreground,
+                None,
+                clock.now(),
+            ))
         })
         .await?;
     }
     Ok(reports)
 }
 
-/// A DynamoDB item holds 400 KB.
+/// The largest spec that a released row can hold, since a DynamoDB item holds 400 KB.
 const MOST_SPEC_BYTES: usize = 380_000;
-/// A transaction holds 100 writes.
+/// The most edges to remove in one transaction, which holds 100 writes.
 const EDGES_PER_COMMIT: usize = 90;
 const CHANGED: &str = "it changed meanwhile; release it again";
 
-/// Removes edges until the rest fit in one transaction. The record is left due, so if its release goes no further, a
-/// worker puts them back. `None` if it has changed meanwhile.
+/// Removes the record's edges until the rest fit in one transaction. The record is left due, so
+/// that a worker puts the edges back if the release goes no further. Returns `None` if the record
+/// has changed meanwhile.
 async fn with_few_edges(record: &Record, backends: &Backends) -> Result<Option<Record>> {
     let mut record = record.clone();
     while record.links.len() > EDGES_PER_COMMIT {
-        record = engine::nudge(&record, Lane::Foreground, None, backends.clock.now());
+        record = engine::make_due(&record, Lane::Foreground, None, backends.clock.now());
         let parents =
             Vec::from_iter(std::iter::from_fn(|| record.links.pop_first()).take(EDGES_PER_COMMIT));
         let mut writes = Vec::from_iter(
@@ -110,7 +118,8 @@ async fn with_few_edges(record: &Record, backends: &Backends) -> Result<Option<R
 async fn give_back(record: &Record, phase: Phase, backends: &Backends) -> Result<RowReport> {
     let (store, clock, path) = (&*backends.store, &*backends.clock, &record.path);
     let observed = &record.observed;
-    // Their delivery reads a Secret that only a run of their own leaves.
+    // qontract-reconcile delivers outputs from a Secret that only its own runs leave. So if trimtab
+    // ran the resource and has not delivered, qontract-reconcile must run it again.
     let is_undelivered = observed
         .delivery
         .as_ref()
@@ -182,7 +191,8 @@ async fn give_back(record: &Record, phase: Phase, backends: &Backends) -> Result
             .keys()
             .map(|parent| edges::remove(parent, path)),
     );
-    // After a lost reply, the conflict is with this very write.
+    // If a reply was lost, the retried write conflicts with its own first try. So a conflict is a
+    // failure only if the record is still there.
     if shared_table(store)?
         .give_back(
             Handback {

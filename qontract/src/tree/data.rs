@@ -1,8 +1,10 @@
-//! What every type's data starts from, and what every AWS type's ends with.
+//! The parts of a module's input `data` that types share: merging defaults and overrides, and the
+//! tags and region of AWS types.
 
 use serde_json::{Map, Value};
 
-use super::field::{Field, Read};
+use super::field::Field;
+use super::files::Read;
 use super::inventory::Declaration;
 use super::types::Base;
 
@@ -24,7 +26,7 @@ pub(super) fn is_filled(value: &Value) -> bool {
     }
 }
 
-/// Defaults, then overrides, then the declaration's own fields.
+/// Merges the defaults, the overrides and the declaration's own fields. Later ones win.
 pub(super) fn merged(declaration: &Declaration<'_>) -> Read<Data> {
     let fields = &declaration.fields;
     let mut own = if declaration.kind.base == Base::DefaultsAndOverrides {
@@ -44,10 +46,11 @@ pub(super) fn merged(declaration: &Declaration<'_>) -> Read<Data> {
     Ok(data)
 }
 
-/// A top-level `a.b` sets `b` inside `a`.
+/// Reads the defaults file that `field` names, without the keys for which `is_replaced` is true. A
+/// top-level key `a.b` sets `b` inside `a`.
 fn defaults(field: &Field<'_>, is_replaced: impl Fn(&str) -> bool) -> Read<Data> {
     let path = field.as_text()?;
-    let values = field.files.values(&path, field)?;
+    let values = field.values_file(&path)?;
     let used = || {
         values
             .iter()

@@ -1,4 +1,5 @@
-//! A place in a tree's data. Stepping from it follows `$ref`, and its errors name file and line.
+//! [`Field`], a cursor on one value in a tree's files. Moving to a child follows `$ref`, and errors
+//! name the file and line.
 
 use std::fmt::Display;
 
@@ -7,10 +8,8 @@ use trimtab_producer::yaml::{Body, Node};
 use trimtab_producer::{Location, Problem};
 use trimtab_schemas::SecretEntry;
 
-use super::files::{DataFile, Files};
+use super::files::{DataFile, Files, Read, Values};
 use super::javascript;
-
-pub(super) type Read<T> = Result<T, Problem>;
 
 #[derive(Clone, Copy)]
 pub(super) struct Field<'a> {
@@ -21,6 +20,20 @@ pub(super) struct Field<'a> {
 }
 
 impl<'a> Field<'a> {
+    /// Returns the root of each file whose `$schema` is `kind`.
+    pub(super) fn roots_of_kind(files: &'a Files, kind: &str) -> impl Iterator<Item = Read<Self>> {
+        let of_kind = files
+            .data
+            .values()
+            .filter(move |file| file.kind.as_deref() == Some(kind));
+        of_kind.map(|file| Self::root(files, file))
+    }
+
+    /// Reads the values file at `path`, which this field names.
+    pub(super) fn values_file(&self, path: &str) -> Read<Values> {
+        self.files.values(path, |cause| self.problem(cause))
+    }
+
     pub(super) fn root(files: &'a Files, file: &'a DataFile) -> Read<Self> {
         Ok(Self {
             files,
@@ -45,6 +58,8 @@ impl<'a> Field<'a> {
         })
     }
 
+    /// Returns the root of the file that this value refers to, if it is a `$ref`, or else the value
+    /// itself.
     fn followed(self) -> Read<Self> {
         let Body::Map(entries) = &self.node.body else {
             return Ok(self);
@@ -62,7 +77,8 @@ impl<'a> Field<'a> {
                 .problem(format!("$ref: there is no file `{path}` under data/"))
         };
         let file = self.files.data.get(path).ok_or_else(missing)?;
-        // Any file has a `name`, so a wrong one would silently change the tags.
+        // Check the kind of the file. Every kind has a `name`, so a `$ref` to the wrong kind would
+        // silently change the tags.
         let expected = super::REFERRED_TO.iter().find(|kind| {
             kind.ends_with(&format!("/{}-1.yml", self.name)) && self.name != "account"
         });
@@ -75,7 +91,7 @@ impl<'a> Field<'a> {
         }
     }
 
-    /// `None` if it is unset or null.
+    /// Returns the field `name`, or `None` if it is unset or null.
     pub(super) fn get(&self, name: &'a str) -> Read<Option<Self>> {
         if !matches!(self.node.body, Body::Map(_)) {
             return self.expected("a mapping");
@@ -100,7 +116,7 @@ impl<'a> Field<'a> {
             .ok_or_else(|| self.problem(format!("missing field `{name}`")))
     }
 
-    /// One broken `$ref` among them spoils only its own item.
+    /// Returns the items of this list. A broken `$ref` is an error only for its own item.
     pub(super) fn items(&self) -> Read<Vec<Read<Self>>> {
         let Body::List(items) = &self.node.body else {
             return self.expected("a list");
@@ -111,7 +127,7 @@ impl<'a> Field<'a> {
             .collect())
     }
 
-    /// An unset list is empty.
+    /// Returns the items of the list `name`. An unset list is empty.
     pub(super) fn list(&self, name: &'a str) -> Read<Vec<Read<Self>>> {
         self.get(name)?.map_or(Ok(Vec::new()), |list| list.items())
     }
@@ -125,7 +141,8 @@ impl<'a> Field<'a> {
         }
     }
 
-    /// As a number, `1.10` has lost a digit.
+    /// Like `as_text`, but refuses a number with a decimal point: unquoted, `1.10` has become
+    /// `1.1`.
     pub(super) fn as_exact_text(&self) -> Read<String> {
         if matches!(&self.node.body, Body::Scalar(value) if value.is_f64()) {
             self.expected("text (quote it)")
@@ -148,11 +165,11 @@ impl<'a> Field<'a> {
             .or_else(|_| self.expected("a whole number"))
     }
 
-    /// Free-form data, as JavaScript would pass it on.
+    /// Returns the value as free-form data, with its numbers as JavaScript would pass them on.
     pub(super) fn as_value(&self) -> Read<Value> {
         match self.node.unusable() {
             Some((line, cause)) => Err(self.file.at(line).problem(cause)),
-            None => Ok(javascript::with_its_numbers(self.node.to_value())),
+            None => Ok(javascript::with_normalised_numbers(self.node.to_value())),
         }
     }
 
@@ -174,7 +191,7 @@ impl<'a> Field<'a> {
         self.need(name)?.as_text()
     }
 
-    /// `None` if it is unset or empty.
+    /// Returns the text of the field `name`, or `None` if it is unset or empty.
     pub(super) fn filled(&self, name: &'a str) -> Read<Option<String>> {
         Ok(self
             .get(name)?
@@ -183,7 +200,7 @@ impl<'a> Field<'a> {
             .filter(|text| !text.is_empty()))
     }
 
-    /// `None` if it is unset or zero.
+    /// Returns the whole number in the field `name`, or `None` if it is unset or zero.
     pub(super) fn whole(&self, name: &'a str) -> Read<Option<u64>> {
         Ok(self
             .get(name)?
@@ -196,7 +213,7 @@ impl<'a> Field<'a> {
         self.get(name)?.map_or(Ok(false), |field| field.as_flag())
     }
 
-    /// An unset mapping is empty.
+    /// Returns the mapping `name`. An unset mapping is empty.
     pub(super) fn mapping(&self, name: &'a str) -> Read<Map<String, Value>> {
         self.get(name)?
             .map_or(Ok(Map::new()), |field| field.as_mapping())

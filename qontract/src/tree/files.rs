@@ -1,4 +1,5 @@
-//! A tree's files. Most are of kinds that nothing here reads, so each is parsed when first needed.
+//! Lists and parses a tree's files. Most are of kinds that trimtab does not read, so each is parsed
+//! only when first needed.
 
 use std::cell::{OnceCell, RefCell};
 use std::collections::{BTreeMap, HashMap};
@@ -9,21 +10,21 @@ use trimtab_producer::budget::Budget;
 use trimtab_producer::yaml::{self, Body, Dialect, Node};
 use trimtab_producer::{Location, Problem, text, walk};
 
-use super::field::{Field, Read};
+pub(super) type Read<T> = Result<T, Problem>;
 
 /// A values file's top-level keys, in the file's order. A bad value matters only if it is used.
 pub(super) type Values = Rc<Vec<(String, Read<serde_json::Value>)>>;
 
 pub(super) struct DataFile {
     pub(super) location: Location,
-    /// Its `$schema`. A file that does not parse may still show one.
+    /// The file's `$schema`. It may be known even for a file that does not parse.
     pub(super) kind: Option<String>,
     node: OnceCell<Read<Node>>,
     budget: Budget,
 }
 
 pub(super) struct Files {
-    /// By the path that a `$ref` gives.
+    /// The files under `data/`, by the path that a `$ref` gives.
     pub(super) data: BTreeMap<String, DataFile>,
     /// Folders and links that could not be listed.
     pub(super) unlisted: Vec<Problem>,
@@ -48,7 +49,7 @@ fn parse(location: &Location, dialect: Dialect, budget: &Budget) -> Read<Node> {
     match (documents.next(), documents.next()) {
         (_, Some(second)) => Err(location
             .at(second.line)
-            .problem("a file of a tree holds one document")),
+            .problem("a file of a tree must hold only one document")),
         (Some(node), None) => budget.spend(node.weight(), location).map(|()| node),
         (None, None) => Ok(Node {
             line: 1,
@@ -57,7 +58,7 @@ fn parse(location: &Location, dialect: Dialect, budget: &Budget) -> Read<Node> {
     }
 }
 
-/// The `$schema` at the start of a line, found without parsing.
+/// Finds the file's `$schema` at the start of a line, without parsing the file.
 fn shown_kind(file: &Path) -> Option<String> {
     text::read(file).ok()?.lines().find_map(|line| {
         let value = line
@@ -86,7 +87,8 @@ impl DataFile {
                 .node()
                 .ok()
                 .and_then(|node| node.get("$schema")?.as_str());
-            // A native declaration may name its JSON Schema, by URL or by a relative path.
+            // Only a `$schema` that starts with `/` is a tree's kind. A native declaration may name
+            // its JSON Schema, by URL or by a relative path.
             found.kind = schema
                 .filter(|kind| kind.starts_with('/'))
                 .map(str::to_owned);
@@ -132,23 +134,21 @@ impl Files {
         self.data.values().any(|file| file.kind.is_some())
     }
 
-    pub(super) fn of_kind(&self, kind: &str) -> impl Iterator<Item = Read<Field<'_>>> {
-        self.data
-            .values()
-            .filter(move |file| file.kind.as_deref() == Some(kind))
-            .map(|file| Field::root(self, file))
-    }
-
-    /// `named_by` is blamed for a file that is not there; what is wrong inside one is its own.
-    pub(super) fn values(&self, path: &str, named_by: &Field<'_>) -> Read<Values> {
+    /// Reads the values file at `path` under `resources/`. A missing file is reported
+    /// where it is named, and a fault inside the file at its own line.
+    pub(super) fn values(
+        &self,
+        path: &str,
+        problem_at_name: impl FnOnce(String) -> Problem,
+    ) -> Read<Values> {
         let relative = path.strip_prefix('/').map(Path::new);
         let file = relative
             .filter(|relative| relative.components().all(|part| matches!(part, Component::Normal(_))))
             .map(|relative| self.resources.join(relative))
             .filter(|file| file.is_file())
             .ok_or_else(|| {
-                named_by.problem(format!(
-                    "there is no values file `{path}`; its path starts with `/`, which is resources/"
+                problem_at_name(format!(
+                    "there is no values file `{path}`; its path must start with `/`, which stands for resources/"
                 ))
             })?;
         self.values
@@ -162,7 +162,9 @@ impl Files {
 fn read_values(location: &Location, budget: &Budget) -> Read<Values> {
     let node = parse(location, Dialect::Tree, budget)?;
     let Body::Map(entries) = node.body else {
-        return Err(location.at(node.line).problem("a values file is a mapping"));
+        return Err(location
+            .at(node.line)
+            .problem("a values file must be a mapping"));
     };
     let value = |node: Node| {
         node.unusable().map_or_else(

@@ -1,11 +1,12 @@
-//! Which resources a tree declares.
+//! Lists the resources that a tree's namespaces declare.
 
 use std::collections::HashMap;
 
 use trimtab_producer::Problem;
 use trimtab_schemas::StatePath;
 
-use super::field::{Field, Read};
+use super::field::Field;
+use super::files::Read;
 use super::types::{self, Type};
 
 pub(super) struct Declaration<'a> {
@@ -64,10 +65,12 @@ impl Declaration<'_> {
 #[derive(Default)]
 pub(super) struct Inventory<'a> {
     pub(super) declarations: Vec<Declaration<'a>>,
-    /// Declared, but not managed this way or of another type.
+    /// How many declared resources trimtab ignores, because they are not marked as managed or have
+    /// a type that it does not know.
     pub(super) ignored: usize,
-    /// Each of these may hide a resource.
+    /// The parts that could not be read. Each of them may hide a resource.
     pub(super) errors: Vec<Problem>,
+    /// The index of each declaration, by its path.
     places: HashMap<String, usize>,
 }
 
@@ -78,7 +81,8 @@ impl<'a> Inventory<'a> {
         inventory
     }
 
-    /// A broken part stops none of the others.
+    /// Calls `add` for each of `parts`. A broken part is noted in `errors`, and stops none of the
+    /// others.
     fn each(
         &mut self,
         parts: impl IntoIterator<Item = Read<Field<'a>>>,
@@ -129,7 +133,8 @@ impl<'a> Inventory<'a> {
                 });
                 return Ok(());
             }
-            // Counting a slip as another type would orphan the resource without a word.
+            // Report a misspelt type. Ignoring it as an unknown type would silently orphan the
+            // resource.
             let tidy = |name: &str| {
                 name.trim_matches(|c: char| !c.is_alphanumeric())
                     .to_lowercase()
@@ -150,7 +155,7 @@ impl<'a> Inventory<'a> {
         Ok(())
     }
 
-    /// The resource that `field` of `from` names. It is looked for in the same account only.
+    /// Finds the resource that `field` of `from` names, in the same account only.
     pub(super) fn find(
         &self,
         from: &Declaration<'_>,

@@ -1,8 +1,9 @@
-//! qontract-reconcile gets a tree through a JavaScript server, which leaves its marks on the hash.
+//! Imitates how JavaScript prints numbers and orders keys. qontract-reconcile reads a tree through
+//! a JavaScript server, so both affect its hash of a resource.
 
 use serde_json::{Number, Value};
 
-/// As JavaScript prints the number, once it has been a 64-bit float.
+/// Returns `number` as JavaScript prints it, after conversion to a 64-bit float.
 pub(super) fn number_text(number: &Number) -> String {
     match number.as_f64() {
         None => "null".to_owned(),
@@ -13,19 +14,21 @@ pub(super) fn number_text(number: &Number) -> String {
     }
 }
 
-pub(super) fn with_its_numbers(value: Value) -> Value {
+/// Returns `value` with each number as JavaScript would pass it on, so that `8.0` becomes `8`.
+pub(super) fn with_normalised_numbers(value: Value) -> Value {
     match value {
         Value::Number(number) => number_text(&number).parse().unwrap_or_default(),
-        Value::Array(items) => items.into_iter().map(with_its_numbers).collect(),
+        Value::Array(items) => items.into_iter().map(with_normalised_numbers).collect(),
         Value::Object(map) => map
             .into_iter()
-            .map(|(key, item)| (key, with_its_numbers(item)))
+            .map(|(key, item)| (key, with_normalised_numbers(item)))
             .collect(),
         other => other,
     }
 }
 
-/// Keys that could index an array come first, by number.
+/// Returns `value` as JSON without spaces. As in JavaScript, keys that could index an array come
+/// first, in numeric order. The other keys are sorted.
 pub(super) fn compact_json(value: &Value) -> String {
     match value {
         Value::Number(number) => number_text(number),
@@ -69,7 +72,7 @@ mod tests {
             "[8,0.5,0,100000000000000000000,1e+21,1.5e-7,9007199254740992]"
         );
         assert_eq!(
-            canonical::to_string(&with_its_numbers(value)),
+            canonical::to_string(&with_normalised_numbers(value)),
             "[8, 0.5, 0, 100000000000000000000, 1e+21, 1.5e-07, 9007199254740992]"
         );
     }

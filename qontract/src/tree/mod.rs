@@ -1,4 +1,8 @@
 //! Reads an app-interface tree, giving each resource the input that qontract-reconcile gives it.
+//!
+//! `files` and `field` read the YAML, and `inventory` lists the declared resources. For each of
+//! them, `module` chooses the image, `types`, `data` and `rules` build the input, and `resource`
+//! puts the parts together.
 
 mod data;
 mod field;
@@ -16,14 +20,16 @@ use std::path::{Path, PathBuf};
 use trimtab_producer::budget::Budget;
 use trimtab_producer::{Ignored, Location, Problem, Tree};
 
-use self::field::{Field, Read};
+use self::field::Field;
 use self::files::Files;
+use self::files::Read;
 use self::inventory::Inventory;
 use self::module::ModuleFiles;
 
 const NAMESPACE: &str = "/openshift/namespace-1.yml";
 const SETTINGS: &str = "/external-resources/settings-1.yml";
 const MODULE: &str = "/external-resources/module-1.yml";
+/// The kinds of file that are read only through a `$ref`.
 const REFERRED_TO: [&str; 6] = [
     "/app-sre/app-1.yml",
     "/app-sre/environment-1.yml",
@@ -33,8 +39,8 @@ const REFERRED_TO: [&str; 6] = [
     "/cloudflare/account-1.yml",
 ];
 
-/// Whether `dir` holds a tree's files, but not under `data/`.
-fn is_inside_one(dir: &Path) -> bool {
+/// Whether `dir` is a tree's `data/` folder, and not the tree's root.
+fn is_data_folder_of_tree(dir: &Path) -> bool {
     dir.canonicalize().is_ok_and(|dir| {
         dir.ends_with("data")
             && dir
@@ -51,16 +57,15 @@ pub fn read_tree(
 ) -> Result<Option<Tree>, Problem> {
     let files = Files::list(dir, ignored, budget);
     if !files.is_tree() {
-        if is_inside_one(dir) {
-            return Err(
-                Location::whole(dir).problem("it is a tree's data/; give the folder that holds it")
-            );
+        if is_data_folder_of_tree(dir) {
+            return Err(Location::whole(dir)
+                .problem("this is a tree's data/ folder; give the folder that holds it"));
         }
         return Ok(None);
     }
     let (inventory, modules) = (
-        Inventory::of(files.of_kind(NAMESPACE)),
-        ModuleFiles::of(files.of_kind(MODULE)),
+        Inventory::of(Field::roots_of_kind(&files, NAMESPACE)),
+        ModuleFiles::of(Field::roots_of_kind(&files, MODULE)),
     );
     let (ignored_files, mut errors) = survey(&files);
     errors.extend(files.unlisted.iter().chain(&inventory.errors).cloned());
@@ -100,7 +105,8 @@ pub fn read_tree(
     }))
 }
 
-/// Counts the files of other kinds, and lists those of no kind that might be namespaces.
+/// Counts the files of kinds that trimtab ignores. Also returns a problem for each file that has no
+/// kind and might be a namespace.
 fn survey(files: &Files) -> (usize, BTreeSet<Problem>) {
     let (mut ignored, mut doubtful) = (0, BTreeSet::new());
     for file in files.data.values() {
@@ -122,7 +128,7 @@ fn survey(files: &Files) -> (usize, BTreeSet<Problem>) {
 }
 
 fn settings<'a>(files: &'a Files, dir: &Path) -> Read<Field<'a>> {
-    let mut found = files.of_kind(SETTINGS);
+    let mut found = Field::roots_of_kind(files, SETTINGS);
     let missing =
         || Location::whole(&dir.join("data")).problem(format!("no file has `$schema: {SETTINGS}`"));
     let first = found.next().ok_or_else(missing)??;

@@ -1,4 +1,5 @@
-//! Which image runs a resource, and how: overrides, then the module's file, then the settings.
+//! Chooses the image that runs a resource, and its Job's settings. The resource's
+//! `module_overrides` win over the module's file, which wins over the tree's settings.
 
 use std::collections::HashMap;
 
@@ -7,7 +8,8 @@ use trimtab_schemas::{
     Interval, JobSettings, Module, Policy, Program, PullPolicy, Resources, TreeModule, canonical,
 };
 
-use super::field::{Field, Read};
+use super::field::Field;
+use super::files::Read;
 use super::inventory::Declaration;
 
 const DEFAULT_MINUTES: u64 = 1440;
@@ -16,7 +18,7 @@ const MOST_MINUTES: u64 = 3650 * 1440;
 #[derive(Default)]
 pub(super) struct ModuleFiles<'a> {
     by_type: HashMap<String, Read<Field<'a>>>,
-    /// Files whose type is not known.
+    /// The errors of module files whose type could not be read.
     pub(super) errors: Vec<Problem>,
 }
 
@@ -27,7 +29,7 @@ pub(super) struct Chosen {
     pub(super) delivers: bool,
 }
 
-/// The first of `places` where `read` finds something.
+/// Returns the first value that `read` finds in `places`.
 fn first<'a, T>(
     places: &[Option<Field<'a>>],
     read: impl Fn(&Field<'a>) -> Read<Option<T>>,
@@ -98,7 +100,7 @@ impl<'a> ModuleFiles<'a> {
         let module_type = declaration.kind.module_type;
         let missing = || {
             self.errors.first().cloned().unwrap_or_else(|| {
-                declaration.problem(format!("no module file is for {module_type}"))
+                declaration.problem(format!("the tree has no module file for {module_type}"))
             })
         };
         let file = self.by_type.get(module_type).ok_or_else(missing)?.clone()?;
@@ -185,6 +187,8 @@ impl<'a> ModuleFiles<'a> {
     }
 }
 
+/// Returns the module's channel that the overrides name, or else the one that the AWS account
+/// names, or else the module's default.
 fn channel<'a>(
     declaration: &Declaration<'a>,
     overrides: Option<Field<'a>>,

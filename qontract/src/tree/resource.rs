@@ -1,4 +1,4 @@
-//! Makes a resource of one declaration.
+//! Builds the producer's [`Resource`] from one declaration of a tree.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -10,7 +10,8 @@ use trimtab_schemas::{
     OutputDelivery, Provision, Reference, canonical, limits, references_in, secret_claim,
 };
 
-use super::field::{Field, Read};
+use super::field::Field;
+use super::files::Read;
 use super::inventory::{Declaration, Inventory, Target};
 use super::module::ModuleFiles;
 use super::rules::Draft;
@@ -29,7 +30,8 @@ pub(super) fn build<'a>(
         ..
     } = Draft::of(declaration, inventory, settings, chosen.timeout_minutes)?.apply_rules()?;
     let data = Value::from(data);
-    // A worker would resolve it, and so hand any secret to whoever can edit a namespace.
+    // Refuse any reference that the rules did not add. A worker would resolve it, and so hand any
+    // secret to whoever can edit a namespace's file.
     let is_ours = |reference: &Reference| matches!(reference, Reference::Secret(secret) if secrets.present.contains(secret) || secrets.late.contains(secret));
     if !references_in(&data).iter().all(is_ours) {
         return Err(declaration.problem("`$secret` and `$output` are only for native declarations"));
@@ -147,7 +149,8 @@ fn delivery(
     })
 }
 
-/// What will fail its delivery. The module's input is sound all the same.
+/// Returns a warning for each fault that will fail the resource's delivery. These are not errors,
+/// since the module's input is still sound.
 pub(super) fn warnings(resource: &Resource) -> Vec<Problem> {
     let Some(delivery) = resource.delivery.as_ref().filter(|_| !resource.delete) else {
         return Vec::new();

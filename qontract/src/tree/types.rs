@@ -1,13 +1,16 @@
-//! The eleven types, and which fields of their declarations reach the module.
+//! The eleven types that trimtab reads from a tree, and which fields of their declarations reach
+//! the module.
 
 use serde_json::{Map, Value};
 
 use self::Shape::{CompactJson, Flag, List, Object, Text, Whole};
-use super::field::{Field, Read};
+use super::field::Field;
+use super::files::Read;
 use super::javascript;
 
 type Fields = &'static [(&'static str, Shape)];
 
+/// The form in which a declaration's field is passed to the module.
 enum Shape {
     Text,
     Flag,
@@ -15,7 +18,7 @@ enum Shape {
     /// Declared as a mapping and passed as a string.
     CompactJson,
     List(&'static Shape),
-    /// It always has all of these keys, with null for each one unset.
+    /// A mapping that always has all of these keys, with null for each one that is unset.
     Object(Fields),
 }
 
@@ -77,6 +80,7 @@ const RDS: Fields = &[
     ("data_classification", Object(&[("loss_impact", Text)])),
 ];
 
+/// What a type's data starts from, before the declaration's own fields are added.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Base {
     Nothing,

@@ -6,17 +6,21 @@ use crate::{Glob, StatePath, Timestamp};
 /// What a `resume` names.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum ResumeTarget {
-    /// The caller's own pause; failing that, an exception; failing that, halted rollouts.
+    /// A glob. It ends the caller's own pause if there is one, or else makes an exception to a
+    /// wider pause, or else resumes halted rollouts.
     Glob(Glob),
-    /// One pause, whoever made it: all of it, or an exception for `part`.
+    /// One pause, whoever made it. The pause is ended or, if `part` is given, gets an exception for
+    /// `part`.
     Pause { id: String, part: Option<Glob> },
-    /// Halted rollouts, and no pause.
+    /// The halted rollouts that the glob matches. No pause is touched.
     Rollouts(Glob),
 }
 
-/// What a `resume` does to the pauses. It is chosen once, so a pause that is made meanwhile is not affected.
+/// What a `resume` does to the pauses. It is chosen once, so a pause that is made meanwhile is not
+/// affected.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Lift {
+    /// Ends these pauses.
     End(Vec<PauseRule>),
     /// Frees the part of each pause that the resume's glob matches.
     Except(Vec<PauseRule>),
@@ -30,13 +34,13 @@ impl Lift {
 }
 
 impl Author {
-    /// The same person, in any place.
+    /// Whether both authors have the same name, wherever they are.
     fn has_name_of(&self, other: &Self) -> bool {
         self.name.is_some() && self.name == other.name
     }
 
-    /// Whether `caller` may have made this author's pause, though the names do not show it: the pause is of
-    /// format 1, or both come from one address and one of them gave no name.
+    /// Whether `caller` may be this author, although their names do not show it. That is so if this
+    /// author's pause is of format 1, or if both are in one place and either gave no name.
     fn may_be(&self, caller: &Self) -> bool {
         self.place.is_none()
             || (self.place == caller.place && (self.name.is_none() || caller.name.is_none()))
@@ -52,7 +56,8 @@ fn chosen<'a>(
 }
 
 impl Pauses {
-    /// The pauses that hold something in `glob`, oldest first. `paths` are the resources that it matches now.
+    /// Returns the pauses that hold anything within `glob`, oldest first. `paths` are the resources
+    /// that `glob` matches now.
     pub fn holding_in(&self, glob: &Glob, paths: &[StatePath]) -> Vec<&PauseRule> {
         let mut found = Vec::from_iter(self.without_exception(|other| other.covers(glob)));
         for pause in paths.iter().flat_map(|path| self.holding(path)) {
@@ -67,11 +72,12 @@ impl Pauses {
             .collect()
     }
 
-    /// Decides what `resume GLOB` by `caller` does; `None` if it may touch no pause. `paths` are the resources
-    /// that `glob` matches now.
+    /// Decides what `resume GLOB` by `caller` does. Returns `None` if it may touch no pause.
+    /// `paths` are the resources that `glob` matches now.
     ///
     /// # Errors
-    /// Gives the caller's pauses of that very glob, if there are several and it is unclear which is meant.
+    /// Returns the caller's pauses of exactly that glob, if there are several and it is unclear
+    /// which is meant.
     pub fn choose_lift(
         &self,
         glob: &Glob,
@@ -95,7 +101,8 @@ impl Pauses {
                 own => Ok(own.map(Lift::End)),
             };
         }
-        // A login such as `root` is many people's, so a wider glob reaches only what was made in the same place.
+        // Many people share a login such as `root`, so a glob that is wider than a pause ends it
+        // only if the pause was made under the same name and in the same place.
         if inside
             .iter()
             .any(|pause| is_from_here(pause) || is_named_alike(pause))
@@ -108,7 +115,7 @@ impl Pauses {
         let own = chosen(wider.iter().copied(), |pause| {
             is_from_here(pause) || is_named_alike(pause)
         });
-        // A glob that merely crosses someone else's pause was not aimed at that pause.
+        // A glob that only partly overlaps someone else's pause was not aimed at that pause.
         let is_aimed_at = |pause: &PauseRule| paths.iter().all(|path| pause.glob.matches(path));
         Ok(own.or_else(|| chosen(wider, is_aimed_at)).map(Lift::Except))
     }

@@ -1,3 +1,5 @@
+//! Tests of how the pauses and resumes of several people combine.
+
 use serde_json::json;
 
 use super::{Author, PauseRule, Pauses};
@@ -8,7 +10,7 @@ const ORDERS: &str = "aws/prod/rds/orders";
 const USERS: &str = "aws/prod/rds/users";
 const STAGE: &str = "aws/stage/rds/orders";
 
-/// From `name@place`, where the name may be empty.
+/// Parses `name@place`, where the name may be empty.
 fn author(by: &str) -> Author {
     let (name, place) = by.split_once('@').unwrap();
     Author {
@@ -77,7 +79,7 @@ impl Team {
 }
 
 #[test]
-fn a_window_leaves_an_incidents_pause_however_often_it_resumes() {
+fn resuming_a_maintenance_window_repeatedly_leaves_an_incidents_pause() {
     for on_call in ["ann@laptop", "root@bastion", "root@ci"] {
         for incident in [ORDERS, "aws/prod/*/orders"] {
             let mut team = Team::default();

@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use crate::record::is_default;
+use crate::compact::is_default;
 use crate::{StatePath, canonical};
 
 /// The settings that, in any type of backend, choose one state among many.
@@ -72,7 +72,8 @@ impl Backend {
             .collect()
     }
 
-    /// Whether each path gets a state of its own.
+    /// Whether the state's address contains `{path}`, so that each resource gets a state of its
+    /// own.
     pub fn names_path(&self) -> bool {
         let mut texts = ADDRESS_SETTINGS
             .iter()
@@ -83,23 +84,26 @@ impl Backend {
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct StateLocation {
-    /// `None` is under the worker's home, in a folder named after `named_after`.
+    /// The backend. With `None`, the state is under the worker's home, in a folder named after
+    /// `named_after`.
     #[serde(default, skip_serializing_if = "is_default")]
     pub backend: Option<Backend>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub workspace: Option<String>,
-    /// Set if the location follows from a resource's path, so that the next resource at that path would get it too.
+    /// The resource path from which the location is derived, if it is. A later resource at that
+    /// path would get the same location.
     #[serde(default, skip_serializing_if = "is_default")]
     pub named_after: Option<StatePath>,
 }
 
 impl StateLocation {
-    /// A short form of its [`address`](Self::address).
+    /// Returns a short digest of the [`address`](Self::address).
     pub fn digest(&self) -> String {
         canonical::sha256_hex(self.address().as_bytes())[..16].to_owned()
     }
 
-    /// For a root that has no block of its own.
+    /// Returns the location that the Module's `backend` gives the resource at `path`. This is for a
+    /// root with no `backend` block of its own.
     pub fn of_module(backend: Option<&Backend>, path: &StatePath) -> Self {
         let Some(backend) = backend else {
             return Self {
@@ -128,12 +132,12 @@ impl StateLocation {
         }
     }
 
-    /// In an S3 bucket.
-    pub fn default_key(path: &StatePath) -> Value {
+    /// Returns the default key of a resource's state in an S3 bucket.
+    pub(crate) fn default_key(path: &StatePath) -> Value {
         format!("{path}/terraform.tfstate").into()
     }
 
-    /// Whether it is on one host's disk.
+    /// Whether the state is on one host's disk.
     pub fn is_local(&self) -> bool {
         self.backend
             .as_ref()
@@ -158,7 +162,8 @@ impl StateLocation {
         names.filter_map(|name| Some((name, backend.settings.get(name)?)))
     }
 
-    /// Equal for two locations of one state, although they may differ in how it is reached or locked.
+    /// Returns a text that identifies the state. Two locations of one state have the same address,
+    /// even if they differ in how the state is reached or locked.
     pub fn address(&self) -> String {
         let place = match &self.backend {
             Some(backend) => {
@@ -170,7 +175,7 @@ impl StateLocation {
     }
 }
 
-/// It leaves out the settings that may hold a password.
+/// Describes the location, without the settings that may hold a password.
 impl fmt::Display for StateLocation {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match (&self.backend, &self.named_after) {

@@ -9,14 +9,18 @@ use super::SHORTEST_CONTAINED;
 use super::spelling::{in_base64, in_single_quotes, spellings};
 use super::view::{View, is_quoting};
 
-/// What `limits::clip` leaves at a cut, and the most that any caller keeps before it.
+/// The mark that `limits::clip` leaves where it cuts a text.
 const CUT: &str = "…";
+/// The most bytes that any caller of `limits::clip` keeps before the cut.
 const LONGEST_CLIPPED: usize = 1000;
-/// How many quoting characters a shell may put around one of a secret's own, when it quotes twice.
+/// How many quoting characters a shell may put around one quoting character of a secret, when it
+/// quotes the secret twice.
 const MOST_QUOTING: usize = 16;
 
 pub(super) struct Search {
+    /// The secrets in each of their [`spellings`].
     spelt: Patterns,
+    /// The secrets in base64.
     encoded: Patterns,
     /// The secrets without their quoting characters.
     unquoted: Patterns,
@@ -25,8 +29,8 @@ pub(super) struct Search {
 }
 
 impl Search {
-    /// `parts` are pieces of secrets, which are not looked for in JSON or base64. Returns `None` if the secrets are
-    /// too large to search for.
+    /// Builds a search for `secrets` and for `parts`, which are pieces of secrets. Parts are not
+    /// looked for in JSON or base64. Returns `None` if the secrets are too large to search for.
     pub(super) fn new(secrets: &[&str], parts: &[&str]) -> Option<Self> {
         let mut spelt = BTreeSet::from_iter(secrets.iter().flat_map(|secret| spellings(secret)));
         spelt.extend(parts.iter().map(|part| (*part).to_owned()));
@@ -105,7 +109,8 @@ impl Search {
     }
 }
 
-/// How far into the quoting characters `beside` a match the secret's own `edge` reaches.
+/// Returns by how many bytes to widen a match, so that it covers the quoting characters at one
+/// `edge` of the secret. `beside` is the text next to the match, read outwards.
 fn reach<'a>(edge: impl Iterator<Item = &'a u8>, beside: impl Iterator<Item = &'a u8>) -> usize {
     let mut beside = beside.take_while(|byte| is_quoting(**byte)).zip(1..);
     let reached = edge.map_while(|own| {
@@ -125,7 +130,8 @@ struct Patterns {
 impl Patterns {
     fn new(patterns: impl Iterator<Item = Vec<u8>>) -> Option<Self> {
         let all = BTreeSet::from_iter(patterns.filter(|pattern| !pattern.is_empty()));
-        // The faster kinds take hundreds of bytes for each byte of a secret, which may be a megabyte long.
+        // The faster kinds take hundreds of bytes for each byte of a secret, which may be a
+        // megabyte long.
         let finder = AhoCorasick::builder()
             .kind(Some(AhoCorasickKind::NoncontiguousNFA))
             .build(&all)
@@ -133,7 +139,8 @@ impl Patterns {
         Some(Self { all, finder })
     }
 
-    /// Where `text` has a pattern, or the start of one before a cut: a reply is clipped before it is masked.
+    /// Returns where `text` has a pattern. The start of a pattern just before a [`CUT`] counts too,
+    /// because a service's reply is clipped before it is masked.
     fn find(&self, text: &[u8]) -> Vec<Range<usize>> {
         let mut found = Vec::from_iter(
             self.finder

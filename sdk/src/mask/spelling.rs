@@ -8,10 +8,11 @@ use trimtab_schemas::canonical;
 
 use super::SHORTEST_CONTAINED;
 
-/// A shorter secret would be found inside base64 by chance.
+/// The shortest secret that is searched for inside longer base64. A shorter one would be found by
+/// chance.
 const SHORTEST_ENCODED: usize = 6;
 
-/// As it is, and as JSON escapes it, as when a module prints its input file.
+/// Returns the secret as it is, and as JSON escapes it, as when a module prints its input file.
 fn plain_and_escaped(secret: &str) -> BTreeSet<String> {
     [
         secret.to_owned(),
@@ -29,7 +30,8 @@ fn unquoted(json: &str) -> String {
     json[1..json.len() - 1].to_owned()
 }
 
-/// Also as Go's JSON and Terraform escape it, and as a login form sends it.
+/// Returns the secret plain and JSON-escaped, as Go's JSON and Terraform escape it, and as a login
+/// form sends it.
 pub(super) fn spellings(secret: &str) -> BTreeSet<String> {
     let in_go = escaped(secret)
         .replace('&', "\\u0026")
@@ -48,8 +50,9 @@ pub(super) fn spellings(secret: &str) -> BTreeSet<String> {
     spellings
 }
 
-/// As a Kubernetes Secret holds it. Inside a longer text it has one of three spellings, by where it starts,
-/// less the characters that it shares with its neighbours.
+/// Returns the secret in base64, as a Kubernetes Secret holds it. Inside a longer encoded text, a
+/// secret has one of three spellings, depending on its offset. Each of those omits the first and
+/// last characters if they also depend on the neighbouring bytes.
 pub(super) fn in_base64(secret: &str) -> BTreeSet<String> {
     let mut encoded = BTreeSet::from_iter(
         (secret.len() >= SHORTEST_CONTAINED).then(|| BASE64_STANDARD.encode(secret)),
@@ -67,7 +70,7 @@ pub(super) fn in_base64(secret: &str) -> BTreeSet<String> {
     encoded
 }
 
-/// As bash and dash write it between single quotes.
+/// Returns the secret as bash and dash write it between single quotes.
 pub(super) fn in_single_quotes(secret: &str) -> [String; 2] {
     [r"'\''", r#"'"'"'"#].map(|quote| secret.replace('\'', quote))
 }

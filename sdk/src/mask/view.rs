@@ -4,7 +4,8 @@ use std::ops::Range;
 
 use console::AnsiCodeIterator;
 
-/// The characters that a shell adds when it quotes a word, as in `'a'\''b'`, `a\&b`, `"a\$b"` and `$'a\nb'`.
+/// Whether `byte` is one that a shell adds when it quotes a word, as in `'a'\''b'`, `a\&b`,
+/// `"a\$b"` and `$'a\nb'`.
 pub(super) fn is_quoting(byte: u8) -> bool {
     matches!(byte, b'\'' | b'"' | b'\\' | b'$')
 }
@@ -37,8 +38,9 @@ impl View {
         Self { bytes, origins }
     }
 
-    /// Removes colour codes and the terminal's other escape sequences. It also removes each escape character that
-    /// starts no sequence, so that no later reader can find one more sequence and join the text around it.
+    /// Removes colour codes and the terminal's other escape sequences. It also removes each escape
+    /// character that starts no sequence, so that no later reader can find one more sequence and
+    /// join the text around it.
     pub(super) fn without_colours(&self) -> Self {
         let mut is_kept = Vec::with_capacity(self.bytes.len());
         for chunk in self.bytes.utf8_chunks() {
@@ -61,7 +63,8 @@ impl View {
         })
     }
 
-    /// Makes each run of white space one space, since a program may wrap a long line at any of a secret's spaces.
+    /// Makes each run of white space one space, since a program may wrap a long line at any of a
+    /// secret's spaces.
     pub(super) fn unwrapped(&self) -> Self {
         let is_space = |at: usize| self.bytes[at].is_ascii_whitespace();
         let mut view = self.filtered(|at| at == 0 || !(is_space(at) && is_space(at - 1)));
@@ -77,7 +80,8 @@ impl View {
         self.filtered(|at| !self.bytes[at].is_ascii_whitespace())
     }
 
-    /// Removes every quoting character. A value then reads the same however, and however often, it was quoted.
+    /// Removes every quoting character. A value then reads the same however, and however often, it
+    /// was quoted.
     pub(super) fn without_quoting(&self) -> Self {
         self.filtered(|at| !is_quoting(self.bytes[at]))
     }

@@ -104,9 +104,9 @@ fn a_malformed_file_is_neither_quoted_nor_overwritten() {
 fn vault_conforms_with_both_versions_of_its_engine() {
     for version in [1, 2] {
         let vault = crate::support::Vault::mount(version);
-        let settings = VaultSettings(vault.variables().into_iter().collect());
-        let address =
-            SecretsAddress::parse(&settings.0["TRIMTAB_SECRETS"], Path::new("/")).unwrap();
+        let settings = VaultSettings::from_iter(vault.variables());
+        let variables = std::collections::BTreeMap::from(vault.variables());
+        let address = SecretsAddress::parse(&variables["TRIMTAB_SECRETS"], Path::new("/")).unwrap();
         block_on(conforms(&*address.open(&settings).unwrap()));
         assert_eq!(vault.read("team/entry-0"), json!({"other": 1}));
     }

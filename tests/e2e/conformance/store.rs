@@ -395,6 +395,9 @@ async fn the_largest_record_allowed_fits(store: &dyn Store) {
         cause: "x".repeat(1024),
         since: Timestamp::default(),
         failures: 1,
+        class: ErrorClass::NeedsPerson,
+        is_out_of_sight: true,
+        root_cause: Some("x".repeat(300)),
         retry_at: Timestamp::default(),
     };
     let names = vec!["x".repeat(limits::SECRET_NAMES_BYTES)];
@@ -454,6 +457,7 @@ async fn the_largest_record_allowed_fits(store: &dyn Store) {
     });
     big.observed.failure = Some(Failure {
         cause: "x".repeat(1024),
+        root_cause: Some("x".repeat(300)),
         exit_code: None,
         log_tail: "\u{1}".repeat(2048),
     });

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use serde_json::{Value, json};
-use trimtab_backends::store::{Expect, Item, ItemKey, StepOutcome as Written, Write};
+use trimtab_backends::store::{Expect, Item, ItemKey, Write, WriteOutcome};
 use trimtab_schemas::{Action, Fault, Id, Output, Outputs, StatePath};
 use trimtab_sdk::{
     BuiltinType, CheckedSpec, Done, Failed, Handler, Next, Registry, StepContext, StepOutcome,
@@ -159,8 +159,8 @@ async fn write_object(step: &StepContext<'_>, path: &StatePath) -> Result<(), Fa
         .commit(vec![Write::PutItem(object, expected)])
         .await?
     {
-        Written::Written => Ok(()),
-        Written::Conflict => Err(Failed::new("the object was changed meanwhile")),
+        WriteOutcome::Written => Ok(()),
+        WriteOutcome::Conflict => Err(Failed::new("the object was changed meanwhile")),
     }
 }
 

@@ -1,8 +1,9 @@
-//! Takes all that a run reads of a parent from one run of that parent.
+//! Makes sure that all the outputs which a run reads of a parent come from one run of that parent.
 //!
-//! A snapshot holds only plain outputs, and a parent's sensitive ones are removed when its next run succeeds. Joining
-//! the two could give a module an old certificate with a new key. So where a parent has sensitive outputs to give,
-//! its plain ones are read again with them.
+//! A snapshot holds only plain outputs, and a parent's sensitive outputs are removed when its next
+//! run succeeds. Mixing the snapshot's outputs with the latest sensitive ones could give a module
+//! an old certificate with a new key. So if a run reads a sensitive output of a parent, that
+//! parent's plain outputs are read again too.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -16,7 +17,8 @@ use trimtab_schemas::{Output, Outputs, Record, RunError, SecretEntry, StatePath,
 
 use crate::error::Result;
 
-/// The latest success of the parent that a spec calls `path`. A spec that was stored before a move has the former path.
+/// The latest success of the parent that a spec calls `path`. A spec that was stored before a move
+/// has the former path.
 pub(super) fn success_of<'a>(parents: &'a Known, path: &StatePath) -> Option<&'a Success> {
     let moved = || {
         parents
@@ -32,7 +34,8 @@ pub(super) fn success_of<'a>(parents: &'a Known, path: &StatePath) -> Option<&'a
         .as_ref()
 }
 
-/// Of each parent's latest success: the wanted outputs, and the entry that holds the sensitive values.
+/// For each parent's latest success: the wanted outputs, and the secret store's entry that holds
+/// the sensitive values.
 pub(super) struct Latest(BTreeMap<StatePath, (Outputs, Option<SecretEntry>)>);
 
 impl Latest {
@@ -105,9 +108,12 @@ impl Latest {
     }
 }
 
-/// Chooses between a parent's `latest` outputs and those that were `applied`, which only a run that goes on with
-/// applied work has. Such a run takes the latest if only sensitive values have changed, as when a password was
-/// rotated. If plain ones have changed too, the latest may describe something else, such as another server.
+/// Chooses between a parent's `latest` outputs and those that were `applied`. Only a Destroy, or a
+/// later step of a run, has `applied` outputs.
+///
+/// Such a run takes the latest outputs if only sensitive values have changed, as when a password
+/// was rotated. If plain values have changed too, it keeps the applied outputs, because the latest
+/// may describe something else, such as another server.
 pub(super) fn choose(
     latest: Result<Outputs, RunError>,
     applied: Option<Outputs>,

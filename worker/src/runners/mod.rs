@@ -1,7 +1,8 @@
 //! Runners start modules and report how they end.
 //!
-//! A run is committed first and started second, and any worker may do either half, late or twice. So
-//! each runner has a fence: a run starts at most once, and only while its record names it.
+//! A run is committed first and started second, and any worker may do either half, late or twice.
+//! So each runner has a fence: a check that lets a run start at most once, and only while its
+//! record names it.
 
 pub(crate) mod handler;
 pub(crate) mod job;
@@ -27,7 +28,7 @@ fn any(runner: &Option<impl Runner>) -> Option<&dyn Runner> {
 }
 
 impl Runners {
-    /// The runner, or why this worker has none.
+    /// Returns the runner for `program`, or an error that says which option this worker lacks.
     pub(crate) fn of_program(&self, program: &Program) -> Result<&dyn Runner, Invalid> {
         let (runner, lack) = match (program.is_process(), program.image(), program.has_driver()) {
             (true, _, false) => (

@@ -8,7 +8,8 @@ use serde_json::Value;
 use trimtab_schemas::{Output, Outputs, RunError, limits};
 use trimtab_sdk::mask::texts_of;
 
-/// Also gives the texts of all that is marked sensitive, which need masking even if the rest is invalid.
+/// Returns the file's outputs, which are empty if there is no file. If the file is invalid, the
+/// second value holds the texts that it marks as sensitive, because they must still be masked.
 pub(super) fn read(file: &Path) -> (Result<Outputs, RunError>, Vec<String>) {
     let mut bytes = Vec::new();
     let read = match fs::metadata(file) {

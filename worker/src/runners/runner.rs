@@ -1,4 +1,4 @@
-//! What every runner does, and how it says where a run stands.
+//! The trait that every runner implements, and how a runner reports where a run stands.
 
 use async_trait::async_trait;
 use trimtab_backends::Store;
@@ -8,27 +8,30 @@ use trimtab_sdk::Report;
 use crate::error::Result;
 use crate::process_limiter::ProcessPermit;
 
+/// Where a run stands.
 #[derive(Debug)]
 pub(crate) enum Progress {
-    Going,
-    /// About to change, in a way that nothing will announce.
+    Running,
+    /// The run is about to change, and nothing will announce that, so it must be checked again
+    /// soon.
     Ending,
-    /// It can go on only once this is committed.
+    /// The run can continue only once this new place, such as its Job's uid, is committed.
     Moved(Place),
+    /// A built-in type has taken a step, and has more to take.
     Stepped(Box<trimtab_engine::Stepped>),
     /// Nothing of the run is alive any more.
     Ended(Report),
-    /// It is a process that has not been started, and the caller gave no slot for it.
+    /// The run is a process that has not been started, and the caller gave no permit for it.
     NeedsRoom,
 }
 
 #[async_trait]
 pub(crate) trait Runner: Send + Sync {
-    /// Where a run that begins now would be kept.
+    /// Returns the place to record for a run that begins now.
     fn place(&self, path: &StatePath, module: &Module) -> Result<Place>;
 
-    /// Starts the record's run if that has not been done, and says how it is. A process keeps `process_permit` for
-    /// as long as it lasts.
+    /// Starts the record's run if that has not been done, and returns where it stands. A process
+    /// holds `process_permit` for as long as it runs.
     async fn advance(
         &self,
         record: &Record,
@@ -40,7 +43,8 @@ pub(crate) trait Runner: Send + Sync {
     async fn clean_up(&self, path: &StatePath, run: &Run) -> Result<()>;
 }
 
-/// Whether the record names the run now. Fences rest on when this is read.
+/// Reads the record, and returns whether `run` is still its run. Fences depend on when this read
+/// happens, so do not move a call to it.
 pub(super) async fn is_current(store: &dyn Store, path: &StatePath, run: &Run) -> Result<bool> {
     let record = store.get(path).await?.transpose()?;
     Ok(record

@@ -1,3 +1,5 @@
+//! Parses an `amqp://` or `amqps://` address.
+
 use std::fmt;
 use std::path::{Path, PathBuf};
 
@@ -10,7 +12,7 @@ use crate::AddressError;
 /// AMQP allows 255 bytes, and `-background` takes 11.
 const NAME_BYTES: usize = 244;
 
-/// Prints without its password.
+/// The address of a RabbitMQ broker and queue. Its `Debug` form leaves out the password.
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct RabbitAddress {
     url: String,

@@ -1,4 +1,5 @@
-//! The connection, made again whenever it is found dead. lapin's own recovery gives up after 16 tries.
+//! The connection to RabbitMQ, which is reopened whenever it is found dead. lapin's own recovery is
+//! not used, because it gives up after 16 tries.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -45,7 +46,8 @@ impl Broker {
         BackendError::new(self.address.shown(), action, CallError::passing(cause))
     }
 
-    /// Bounds a call, since a broker that is out of disk or memory simply stops answering.
+    /// Awaits `call` with a timeout, because a broker that is out of disk or memory simply stops
+    /// answering.
     pub(super) async fn call<T>(
         &self,
         action: &str,
@@ -57,12 +59,20 @@ impl Broker {
         }
     }
 
+    pub(super) fn not_initialised(&self, action: &str) -> BackendError {
+        BackendError::new(
+            self.address.shown(),
+            action,
+            CallError::needs_person(NOT_INITIALISED),
+        )
+    }
+
     pub(super) fn failure(&self, action: &str, error: &lapin::Error) -> BackendError {
         match error.kind() {
             ErrorKind::ProtocolError(refusal)
                 if *refusal.kind() == AMQPErrorKind::Soft(AMQPSoftError::NOTFOUND) =>
             {
-                self.error(action, NOT_INITIALISED)
+                self.not_initialised(action)
             }
             _ => self.error(action, chain(error)),
         }

@@ -1,4 +1,4 @@
-//! A subscription that is made again after a cancel, a closed channel or a lost connection.
+//! Consumes one lane, and subscribes again after a cancel, a closed channel or a lost connection.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -81,7 +81,8 @@ impl Consumer for RabbitConsumer {
                 None
             };
         };
-        // What was already taken comes again: the channel closes when the last of it is dropped.
+        // The messages that were already taken are delivered again: the channel closes when its
+        // last receipt is dropped.
         self.subscription = None;
         Err(failure)
     }
@@ -125,7 +126,8 @@ impl Receipt for RabbitReceipt {
         ack(&self.broker, &self.acker).await
     }
 
-    /// The broker has no delay of its own, so the delivery is held here. Prefetch bounds how many are.
+    /// Holds the delivery for `delay` and then rejects it, because the broker cannot delay a
+    /// message. The prefetch count limits how many are held.
     async fn retry(&self, delay: Duration) -> Result<()> {
         let (channel, acker) = (self.channel.clone(), self.acker.clone());
         tokio::spawn(async move {
@@ -138,7 +140,8 @@ impl Receipt for RabbitReceipt {
         Ok(())
     }
 
-    /// A delivery is ours until the broker's consumer timeout, and that cannot be extended.
+    /// Does nothing: a delivery stays with its consumer until the broker's consumer timeout, which
+    /// cannot be extended.
     async fn extend(&self) -> Result<()> {
         Ok(())
     }

@@ -1,4 +1,5 @@
-//! A listing gets the dead letters on a channel of its own; closing that hands back those not acked.
+//! Lists dead letters on a channel of their own. Closing the channel hands back the letters that
+//! were not acked.
 
 use std::sync::Arc;
 
@@ -21,12 +22,13 @@ pub(super) struct Held {
     channel: Channel,
     queue: String,
     letters: Vec<DeadLetter>,
-    /// One for each letter; `None` once it is removed.
+    /// The acker of each letter, or `None` once the letter is removed.
     ackers: Vec<Option<Acker>>,
 }
 
 impl Held {
-    /// It takes at most `count`, so none from a queue that was found empty and has not been checked.
+    /// Takes at most `count` letters. The caller does not check the delivery limit of a queue that
+    /// it found empty, and a `count` of 0 makes sure that nothing is taken from such a queue.
     pub(super) async fn take(broker: Arc<Broker>, count: u32) -> Result<Self> {
         let channel = broker.channel().await?;
         let queue = Role::Dead.queue_name(&broker.address.queue);
@@ -92,7 +94,8 @@ impl DeadLetters for Held {
         self.broker
             .call(ACTION, self.channel.close(200, "done".into()))
             .await?;
-        // They return a moment after the close, and the next listing should find them all.
+        // The letters return to the queue a moment after the close. Wait for that, so that the next
+        // listing finds them all.
         let (channel, kept) = (
             self.broker.channel().await?,
             self.ackers.iter().flatten().count(),

@@ -25,9 +25,11 @@ use crate::Result;
 const PERSISTENT: u8 = 2;
 const UNCONFIRMED_AT_ONCE: usize = 500;
 
-/// Each listing hands every dead letter back, and under the default limit the 20th would drop it.
+/// The delivery limit of the dead-letter queue. Each listing hands every letter back, so under the
+/// default limit the 20th listing would drop it.
 const DEAD_LETTER_LIMIT: i32 = i32::MAX;
-/// What the first release declared. To RabbitMQ 4 it is no limit, and 3.13 drops a letter at its first return.
+/// The limit that the first release declared, which existing queues may still have. RabbitMQ 4
+/// takes it as no limit, but 3.13 drops a letter the first time that it is handed back.
 const FORMER_DEAD_LETTER_LIMIT: i32 = -1;
 
 #[derive(Clone)]
@@ -126,7 +128,7 @@ impl RabbitQueue {
                 Confirmation::Ack(None) => {}
                 // A message with nowhere to go is returned, and then acked all the same.
                 Confirmation::Ack(Some(_)) => {
-                    return Err(self.0.error(&action, crate::error::NOT_INITIALISED));
+                    return Err(self.0.not_initialised(&action));
                 }
                 _ => return Err(self.0.error(&action, "the broker refused the message")),
             }
@@ -202,7 +204,9 @@ impl Queue for RabbitQueue {
     }
 
     async fn dead_letters(&self) -> Result<Box<dyn DeadLetters>> {
-        // A client cannot read a queue's arguments, but declaring it with others is refused.
+        // A queue with another delivery limit may drop letters that are handed back. A client
+        // cannot read a queue's arguments, but the broker refuses a declaration whose arguments
+        // differ.
         let count = self.dead_letter_count().await?;
         if count > 0 && self.declare(Role::Dead, DEAD_LETTER_LIMIT).await.is_err() {
             return Ok(Box::new(rotation::Rotated::take(self.clone()).await?));

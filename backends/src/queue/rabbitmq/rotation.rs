@@ -26,7 +26,8 @@ impl Rotated {
     }
 }
 
-/// Goes once round the queue, leaving out the letters whose ids are `unwanted`. Returns the first of the rest.
+/// Goes once round the queue, and drops the letters whose ids are `unwanted`. Returns the other
+/// letters, up to [`MOST_DEAD_LETTERS`].
 async fn rotate(queue: &RabbitQueue, unwanted: &HashSet<&str>) -> Result<Vec<DeadLetter>> {
     let (broker, mut letters) = (&queue.0, Vec::new());
     let (channel, name) = (

@@ -18,7 +18,7 @@ const BATCHES_AT_ONCE: usize = 8;
 
 pub(super) struct Outgoing {
     pub(super) body: String,
-    /// On a FIFO queue, `None` is a group of its own.
+    /// The message group on a FIFO queue. With `None`, the message gets a group of its own.
     pub(super) group: Option<String>,
     pub(super) attributes: Vec<(&'static str, String)>,
 }
@@ -54,7 +54,7 @@ impl Outgoing {
     }
 }
 
-/// A whole batch has the size limit of one message.
+/// Splits `messages` into batches. A whole batch has the same size limit as one message.
 fn into_batches(messages: Vec<Outgoing>) -> Vec<Vec<Outgoing>> {
     let mut batches: Vec<Vec<Outgoing>> = Vec::new();
     for message in messages {
@@ -105,7 +105,7 @@ impl Sqs {
         .await
     }
 
-    /// Up to [`ENTRIES_PER_BATCH`] receipt handles.
+    /// Deletes up to [`ENTRIES_PER_BATCH`] messages, by receipt handle.
     pub(super) async fn delete_batch(&self, role: Role, handles: &[String]) -> Result<()> {
         let url = self.url(role).await?;
         let entry = |(place, handle): (usize, &String)| {
@@ -130,7 +130,7 @@ impl Sqs {
         .await
     }
 
-    /// Up to [`ENTRIES_PER_BATCH`] receipt handles.
+    /// Hides up to [`ENTRIES_PER_BATCH`] messages for `seconds`, by receipt handle.
     pub(super) async fn hide_batch(
         &self,
         role: Role,
@@ -162,7 +162,8 @@ impl Sqs {
         .await
     }
 
-    /// Repeats `call` for the entries that failed through no fault of ours. An entry's id is its place.
+    /// Makes `call`, and repeats it for the entries that failed through no fault of the sender. An
+    /// entry's id must be its index in `entries`.
     async fn until_all_done<E: Clone, F: Future<Output = Result<Vec<BatchResultErrorEntry>>>>(
         &self,
         action: &str,

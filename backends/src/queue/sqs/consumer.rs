@@ -1,4 +1,4 @@
-//! Long polls, and acks that share a call.
+//! Receives from SQS with long polls, and batches the acks.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -35,7 +35,8 @@ impl SqsConsumer {
     }
 }
 
-/// Acks that arrive while calls are under way go out together in the next, so none waits for a timer.
+/// Deletes acked messages. Acks that arrive while calls are under way go together in the next call,
+/// so no ack waits for a timer.
 async fn delete_in_batches(sqs: Arc<Sqs>, role: Role, pending: mpsc::Receiver<Ack>) {
     let delete = |batch: Vec<Ack>| async {
         let (handles, waiters): (Vec<_>, Vec<_>) = batch.into_iter().unzip();
@@ -97,7 +98,7 @@ struct SqsReceipt {
 impl Receipt for SqsReceipt {
     async fn ack(&self) -> Result<()> {
         let (reply, result) = oneshot::channel();
-        // If this fails, `reply` is dropped with it and `result` says so.
+        // If the send fails, `reply` is dropped, and awaiting `result` reports that.
         let _ = self
             .consumer
             .acks

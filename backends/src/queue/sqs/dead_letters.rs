@@ -11,9 +11,11 @@ use super::{Role, Sqs};
 use crate::Result;
 use crate::queue::{CAUSE_ATTRIBUTE, DeadLetter, DeadLetters, ID_ATTRIBUTE, MOST_DEAD_LETTERS};
 
-/// Also the longest that a killed listing hides anything.
+/// How long a listing hides the letters that it has read, and so the longest that they stay hidden
+/// if the process is killed.
 const HOLD_SECONDS: i32 = 180;
-/// Reading stops here, which leaves time to redrive and remove all that was read within the hold.
+/// How long a listing may read. It leaves time to redrive and remove the letters before
+/// [`HOLD_SECONDS`] have passed.
 const READ_TIME: Duration = Duration::from_secs(45);
 
 const MOST_EMPTY_POLLS: u32 = 5;
@@ -21,7 +23,7 @@ const MOST_EMPTY_POLLS: u32 = 5;
 pub(super) struct Held {
     sqs: Arc<Sqs>,
     letters: Vec<DeadLetter>,
-    /// One for each letter; `None` once it is removed.
+    /// The receipt handle of each letter, or `None` once the letter is removed.
     handles: Vec<Option<String>>,
     is_whole: bool,
 }

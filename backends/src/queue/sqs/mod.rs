@@ -1,4 +1,4 @@
-//! SQS, standard and FIFO.
+//! The queue on Amazon SQS, standard or FIFO.
 
 mod batch;
 mod consumer;
@@ -34,7 +34,7 @@ struct Sqs {
     name: String,
     client: Client,
     queue: String,
-    /// In the order of `Role::ALL`.
+    /// The queues' URLs, looked up at first use, in the order of `Role::ALL`.
     urls: [OnceCell<String>; 3],
 }
 
@@ -79,7 +79,8 @@ impl Sqs {
         known.get_or_try_init(look_up).await.map(String::as_str)
     }
 
-    /// A queue that exists is left as its owner made it.
+    /// Creates the queue if it is missing, and returns its name. An existing queue is left
+    /// unchanged.
     async fn create_if_missing(&self, role: Role) -> Result<String> {
         let name = role.queue_name(&self.queue);
         match self.client.get_queue_url().queue_name(&name).send().await {
@@ -144,8 +145,9 @@ impl Sqs {
     }
 }
 
-/// One group for each resource. What names no resource gets a group of its own, and so blocks nothing.
-fn group_of(body: &str) -> Option<String> {
+/// Returns a message's FIFO group: one for each resource. A body that names no resource gives
+/// `None`, and so gets a group of its own and blocks nothing.
+fn generalise_cause(body: &str) -> Option<String> {
     let path = Message::parse(body.as_bytes()).ok()?.state_path;
     Some(if path.as_str().len() <= GROUP_ID_BYTES {
         path.to_string()
@@ -175,7 +177,7 @@ impl Queue for SqsQueue {
         let outgoing = |body| {
             let body = self.0.text_of(body)?;
             Ok(Outgoing {
-                group: self.0.is_fifo().then(|| group_of(&body)).flatten(),
+                group: self.0.is_fifo().then(|| generalise_cause(&body)).flatten(),
                 body,
                 attributes: Vec::new(),
             })

@@ -40,7 +40,8 @@ struct Address {
 }
 
 impl Address {
-    /// `part` is `data` or `metadata`, which only version 2 tells apart.
+    /// Returns the entry's API path. `part` is `data` or `metadata`, which only version 2 tells
+    /// apart.
     fn route(&self, part: &str) -> String {
         match self.engine {
             Engine::Plain => format!("{}/{}", self.mount, self.key),
@@ -51,7 +52,7 @@ impl Address {
 
 pub(crate) struct VaultSecrets {
     name: String,
-    /// `None` takes each path's first segment.
+    /// The mount of all entries. With `None`, the first segment of each path is its mount.
     mount: Option<String>,
     engines: Mutex<HashMap<String, Engine>>,
     session: Session,
@@ -124,7 +125,8 @@ impl VaultSecrets {
             .session
             .call(Method::GET, &route, version, None)
             .await?;
-        // A record names it, so it has been written, perhaps by another worker and too lately for this replica.
+        // Outputs are read only once a record names them, so the entry has been written. Another
+        // worker may have written it too recently for this replica to have it, so retry.
         let mut retries = Retries::new(REPLICA_RETRY);
         while reply.status == StatusCode::NOT_FOUND
             && entry.path.starts_with(OUTPUTS_FOLDER)
@@ -136,7 +138,9 @@ impl VaultSecrets {
                 .await?;
         }
         if let (StatusCode::NOT_FOUND, Some(version)) = (reply.status, version) {
-            // A copy of a store numbers its versions afresh. A version that did exist is never replaced.
+            // A copy of a Vault numbers its versions afresh, so use the latest if the wanted
+            // version is beyond it. A version that did exist, and was deleted, is never replaced by
+            // another.
             let latest = self.session.call(Method::GET, &route, None, None).await?;
             if latest.body["data"]["metadata"]["version"]
                 .as_u64()
@@ -160,7 +164,7 @@ impl VaultSecrets {
         })
     }
 
-    /// No `fields` removes the entry, with all its versions.
+    /// Writes the entry at `path`. If `fields` is `None`, removes the entry with all its versions.
     async fn change(&self, verb: &str, path: &str, fields: Option<Fields>) -> Result<()> {
         let failed = || self.failed(verb, path);
         let no_mount = |_| {

@@ -55,7 +55,8 @@ pub(super) struct Session {
     namespace: Option<String>,
     login: Login,
     token: Mutex<Option<SecretString>>,
-    /// Names the latest write that this process has made, so that a replica does not answer from before it.
+    /// Names the latest write that this process has made, so that a replica does not answer from
+    /// before it.
     index: Mutex<Option<HeaderValue>>,
 }
 
@@ -93,7 +94,8 @@ impl Session {
         self.base.origin().ascii_serialization()
     }
 
-    /// A 403 that is returned comes from a policy, not from a token that has run out.
+    /// Calls Vault, and logs in again if the token has expired. So a 403 in the returned reply
+    /// comes from a policy, and not from an expired token.
     pub(super) async fn call(
         &self,
         method: Method,
@@ -108,7 +110,9 @@ impl Session {
         if reply.status != StatusCode::FORBIDDEN {
             return Ok(reply);
         }
-        // Only the `default` policy lets a token look itself up. Any token may ask for the mount of a path that it uses.
+        // Find out whether the token is still valid. Two probes are needed: only the `default`
+        // policy lets a token look itself up, but any token may ask for the mount of a path that it
+        // uses.
         for probe in [OWN_TOKEN, &format!("sys/internal/ui/mounts/{route}")] {
             if self
                 .send(Some(&token), Method::GET, probe, None, None)
@@ -129,7 +133,7 @@ impl Session {
         .await
     }
 
-    /// The present token, or a new one if that is `spent`.
+    /// Returns the current token. Logs in first if there is none, or if it is the `spent` one.
     async fn token(&self, spent: Option<&SecretString>) -> Result<SecretString, CallError> {
         let mut held = self.token.lock().await;
         if let Some(token) = held
@@ -140,7 +144,8 @@ impl Session {
         }
         let (mount, body) = match &self.login {
             Login::Token(_) if spent.is_some() => {
-                // Another worker may have a token that works, so this one must not fail the run.
+                // The error is a passing one: another worker may have a token that works, so this
+                // worker must not fail the run.
                 return Err(CallError::passing(
                     "permission denied: VAULT_TOKEN is wrong or has expired",
                 ));
@@ -224,7 +229,7 @@ impl Session {
                 .send()
                 .await;
             let may_pass = match &sent {
-                // 412 is a replica that has not caught up.
+                // Status 412 comes from a replica that has not caught up.
                 Ok(reply) => matches!(reply.status().as_u16(), 412 | 429 | 500..),
                 Err(error) => !error.is_timeout(),
             };
@@ -242,7 +247,8 @@ impl Session {
         }
     }
 
-    /// Renews the token at half its life. One that runs out all the same is replaced at its next use.
+    /// Keeps renewing the token at half its lifetime. If it expires anyway, it is replaced at its
+    /// next use.
     pub(super) async fn keep_alive(&self, name: &str) {
         let mut failures = 0u32;
         loop {
@@ -263,7 +269,7 @@ impl Session {
         }
     }
 
-    /// The token's new life, if it can be renewed.
+    /// Renews the token and returns its new lifetime, or `None` if it cannot be renewed.
     async fn renew(&self) -> Result<Option<Duration>, CallError> {
         let own = self
             .send(

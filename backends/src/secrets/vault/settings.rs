@@ -9,7 +9,7 @@ use crate::CallError;
 
 const ACCOUNT_TOKEN: &str = "/var/run/secrets/kubernetes.io/serviceaccount/token";
 
-/// Variables by name. Any of them may be a credential.
+/// The environment variables that configure Vault, by name. Any of them may be a credential.
 #[derive(Debug, Default)]
 pub struct VaultSettings(HashMap<String, SecretString>);
 

@@ -4,6 +4,7 @@ mod qontract_item;
 mod row;
 mod shared;
 mod tables;
+mod values;
 mod writes;
 
 use std::collections::BTreeSet;
@@ -55,7 +56,8 @@ impl DynamoStore {
         move |error| aws::failure(&self.name, action, error)
     }
 
-    /// An unprocessed key is not an absent row, so it is asked for again or the whole read fails.
+    /// Reads one batch of rows. A key that DynamoDB leaves unprocessed is not an absent row, so it
+    /// is asked for again, or the whole read fails.
     async fn get_batch(&self, mut keys: Vec<Attributes>) -> Result<Vec<Row>> {
         let mut rows = Vec::new();
         let mut retries = Retries::new(PARTIAL_BATCH_RETRY);
@@ -96,7 +98,7 @@ impl DynamoStore {
         Ok(rows)
     }
 
-    /// A page of the state table, and the key to go on from.
+    /// Returns a page of the state table, and the key from which the next page starts.
     async fn scan_items(&self, after: Option<String>) -> Result<(Vec<Attributes>, Option<String>)> {
         let call = self
             .client
@@ -114,7 +116,8 @@ impl DynamoStore {
         Ok((page.items.unwrap_or_default(), next))
     }
 
-    /// A page can be short or empty with more to come: only a missing last key means the end.
+    /// Runs `query` page by page, for up to `limit` items. A page can be short or empty with more
+    /// to come: only a missing last key means the end.
     async fn query(
         &self,
         query: QueryFluentBuilder,
@@ -160,7 +163,7 @@ impl Store for DynamoStore {
             .get_item()
             .table_name(&self.state_table)
             .set_key(Some(row::key(path.as_str())));
-        // The other attributes would only have to be parsed.
+        // Fetch only these two attributes, to save parsing the others.
         let call = call.projection_expression(format!("{}, {}", row::KEY, row::RECORD));
         let reply = call
             .consistent_read(true)

@@ -1,7 +1,7 @@
 //! The attributes that qontract-reconcile reads and writes.
 //!
-//! Its loader fails on one malformed row, so every row carries all of them. For a record they are derived
-//! at each write and never read back.
+//! qontract-reconcile's loader fails on a single malformed row, so every row carries all these
+//! attributes. For a row that has a record, they are derived at each write and never read back.
 
 use std::collections::BTreeMap;
 
@@ -12,7 +12,7 @@ use trimtab_schemas::{
     StatePath, input_document, limits,
 };
 
-use super::row::{Attributes, KEY, attributes, number, text};
+use super::values::{Attributes, KEY, attributes, number, text};
 use crate::store::Handback;
 
 pub(super) const TIME_STAMP: &str = "time_stamp";
@@ -24,7 +24,8 @@ const NAMES: [&str; 4] = [
     "identifier",
 ];
 const UNSET: &str = "None";
-/// The shape has no way to say `never`, so it says a hundred years.
+/// The drift interval that stands for `never`, which qontract-reconcile's format cannot express: a
+/// hundred years.
 const NEVER_MINUTES: u64 = 100 * 365 * 24 * 60;
 
 fn map<const N: usize>(entries: [(&str, AttributeValue); N]) -> AttributeValue {
@@ -61,7 +62,8 @@ pub(super) fn encode(
     ])
 }
 
-/// The last started run. Before the first, the fields are empty, as in their placeholder.
+/// Builds the `reconciliation` attribute, which describes the last run that started. Before the
+/// first run its fields are empty, as in qontract-reconcile's own placeholder.
 fn reconciliation(record: &Record, data: Option<(String, String)>) -> AttributeValue {
     let snapshot = record.snapshot.as_ref();
     let (input, hash) = snapshot.map_or_else(Default::default, |snapshot| {
@@ -131,7 +133,7 @@ fn reconciliation(record: &Record, data: Option<(String, String)>) -> AttributeV
     ])
 }
 
-/// `place` is names with dots between.
+/// Returns the nested attribute at `place`, a list of names joined by dots.
 fn find<'a>(item: &'a Attributes, place: &str) -> Option<&'a AttributeValue> {
     match place.split_once('.') {
         Some((name, below)) => find(item.get(name)?.as_m().ok()?, below),
@@ -152,7 +154,7 @@ fn word_of<T: DeserializeOwned>(item: &Attributes, place: &str) -> Result<T, Inv
     })
 }
 
-/// The path that a row is for, which is not its key if that is a legacy MD5.
+/// Returns the state path that a row is for. A legacy row's key is an MD5 hash, and not the path.
 pub(super) fn path_of(item: &Attributes) -> Result<StatePath, Invalid> {
     let segment = |name| text_of(item, &format!("external_resource_key.{name}")).cloned();
     let segments: Vec<String> = NAMES.into_iter().map(segment).collect::<Result<_, _>>()?;
@@ -195,7 +197,7 @@ pub(super) fn decode(item: &Attributes) -> Result<QontractRow, Invalid> {
         input: text_of(item, "reconciliation.input")?.clone(),
         image: text_of(item, &module("image"))?.clone(),
         version: text_of(item, &module("version"))?.clone(),
-        timeout_minutes: timeout.ok_or("it has no whole timeout_minutes")?,
+        timeout_minutes: timeout.ok_or("its timeout_minutes is missing or not a whole number")?,
         resources: Resources {
             requests: amounts("requests"),
             limits: amounts("limits"),

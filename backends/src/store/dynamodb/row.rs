@@ -1,22 +1,20 @@
-//! Records and items as DynamoDB attributes. Those of a row that are ours start with `trimtab_`.
-
-use std::collections::HashMap;
+//! Converts records and items to and from DynamoDB attributes. In the state table, trimtab's own
+//! attributes start with `trimtab_`.
 
 use aws_sdk_dynamodb::primitives::Blob;
 use aws_sdk_dynamodb::types::AttributeValue;
 use trimtab_schemas::{Lane, Record, RecordError, Timestamp};
 
 use super::qontract_item;
+pub(super) use super::values::{Attributes, KEY, attributes, number, text, text_at};
 use crate::store::{Handback, Item, ItemKey, Row, UnreadableRow, decode_row};
 
-pub(super) type Attributes = HashMap<String, AttributeValue>;
-
-pub(super) const KEY: &str = "external_resource_key_hash";
 pub(super) const WRITE_ID: &str = "trimtab_write_id";
 pub(super) const DUE_SHARD: &str = "trimtab_due_shard";
 pub(super) const DUE_AT: &str = "trimtab_due_at";
 pub(super) const RECORD: &str = "trimtab_record";
-/// Per lane. Stored rows name their shard, so this may rise but never fall.
+/// How many shards the index of timers has for each lane. Stored rows name their shard, so this
+/// number may rise but never fall.
 pub(in crate::store) const DUE_SHARDS: u64 = 8;
 
 pub(super) const PARTITION: &str = "pk";
@@ -24,25 +22,6 @@ pub(super) const SORT: &str = "sk";
 pub(super) const VERSION: &str = "item_version";
 pub(super) const EXPIRES_AT: &str = "expires_at";
 const BODY: &str = "body";
-
-pub(super) fn text(value: impl ToString) -> AttributeValue {
-    AttributeValue::S(value.to_string())
-}
-
-pub(super) fn number(value: impl ToString) -> AttributeValue {
-    AttributeValue::N(value.to_string())
-}
-
-pub(super) fn attributes<const N: usize>(entries: [(&str, AttributeValue); N]) -> Attributes {
-    entries
-        .into_iter()
-        .map(|(name, value)| (name.to_owned(), value))
-        .collect()
-}
-
-pub(super) fn text_at<'a>(item: &'a Attributes, name: &str) -> Option<&'a str> {
-    item.get(name)?.as_s().ok().map(String::as_str)
-}
 
 pub(super) fn key(path: &str) -> Attributes {
     attributes([(KEY, text(path))])
@@ -57,7 +36,8 @@ pub(super) fn decode(item: &Attributes) -> Row {
     match text_at(item, RECORD) {
         Some(body) => decode_row(key, body),
         None => {
-            // A legacy row stands for its path, or `apply` would create that resource a second time.
+            // Report a legacy row under its path and not its MD5 key, or `apply` would create that
+            // resource a second time.
             let path = qontract_item::path_of(item)
                 .ok()
                 .filter(|_| !key.contains('/'));

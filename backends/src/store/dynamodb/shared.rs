@@ -11,6 +11,7 @@ use super::writes::{Condition, delete, on_record, put};
 use crate::Result;
 use crate::store::{Handback, SharedTable, UnreadableRow, Write, WriteOutcome};
 
+/// Returns the condition that qontract-reconcile's row is still as it was read.
 fn as_read(theirs: &QontractRow) -> Condition {
     (
         Some(format!(
@@ -26,7 +27,7 @@ fn as_read(theirs: &QontractRow) -> Condition {
 
 #[async_trait]
 impl SharedTable for DynamoStore {
-    async fn their_rows(&self) -> Result<Vec<Result<QontractRow, UnreadableRow>>> {
+    async fn qontract_rows(&self) -> Result<Vec<Result<QontractRow, UnreadableRow>>> {
         let (mut rows, mut after) = (Vec::new(), None);
         loop {
             let (items, next) = self.scan_items(after).await?;

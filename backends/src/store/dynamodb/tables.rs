@@ -16,7 +16,7 @@ use crate::{BackendError, CallError, Result, aws};
 
 pub(super) const DUE_INDEX: &str = "trimtab-due";
 
-/// Adding an index to a table in use takes minutes.
+/// How often to poll for a table to become active. Adding an index to a table in use takes minutes.
 const ACTIVE_POLLS: u32 = 1800;
 const POLL_PAUSE: Duration = Duration::from_secs(1);
 
@@ -225,7 +225,8 @@ impl DynamoStore {
     }
 }
 
-/// On a provisioned table the index needs a capacity, and gets the table's.
+/// Builds the update that adds the index of timers. On a provisioned table the index needs a
+/// capacity, and gets the table's.
 fn due_index_update(table: &TableDescription) -> Result<GlobalSecondaryIndexUpdate, BuildError> {
     let units = table
         .provisioned_throughput()

@@ -1,4 +1,4 @@
-//! Conditional writes. A single one avoids a transaction, which costs twice as much.
+//! Conditional writes. A single put is sent without a transaction, which would cost twice as much.
 
 use std::error::Error;
 
@@ -80,7 +80,8 @@ fn check(
 }
 
 impl DynamoStore {
-    /// `first` is what no [`Write`] can say.
+    /// Commits `first` and `writes` atomically. `first` holds the actions that a [`Write`] cannot
+    /// express.
     pub(super) async fn write(
         &self,
         first: Vec<Result<TransactWriteItem, BuildError>>,
@@ -127,7 +128,8 @@ impl DynamoStore {
         }
     }
 
-    /// Throttling comes as a cancelled transaction, which the SDK does not retry.
+    /// Sends one transaction, and retries it if it is throttled. Throttling comes as a cancelled
+    /// transaction, which the SDK does not retry.
     async fn transact(&self, actions: Vec<TransactWriteItem>) -> Result<WriteOutcome> {
         let mut retries = Retries::new(aws::PARTIAL_BATCH_RETRY);
         loop {

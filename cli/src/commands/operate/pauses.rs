@@ -13,7 +13,7 @@ use crate::exit::Exit;
 use crate::output::{self, counted, plain};
 use crate::settings::Settings;
 
-/// With no glob it lists the pauses.
+/// Pauses what `glob` matches. With no glob, lists the pauses.
 pub(crate) async fn pause(
     settings: &Settings,
     glob: Option<Glob>,

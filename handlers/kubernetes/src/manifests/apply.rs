@@ -1,4 +1,4 @@
-//! Brings one object to its manifest.
+//! Creates or updates one object, so that it matches its manifest.
 
 use serde_json::{Value, json};
 use trimtab_cluster::ClusterError;
@@ -13,12 +13,13 @@ use super::verdict::{self, Ownership, Verdict};
 use super::{Manifests, Verb, keyed_lists, request};
 use crate::ownership::{Mark, Standing};
 
-/// Controllers write a workload's status all the time, and each write is a conflict.
+/// How many times to try a write that meets a conflict. Controllers write a workload's status all
+/// the time, and each such write causes one.
 pub(super) const TRIES: usize = 8;
 
 pub(super) enum Applied {
     Done,
-    /// Why it cannot be yet.
+    /// The object cannot be applied yet. The text says what the run waits for.
     Later(String),
 }
 
@@ -46,6 +47,17 @@ fn managed_by(object: &ObjectRef, other: &str) -> ApplyFailure {
     .into()
 }
 
+fn is_about_an_immutable_field(error: &ClusterError) -> bool {
+    let signs = [
+        "is immutable",
+        "may not change once set",
+        "primary clusterIP can not be unset",
+        "cannot change roleRef",
+        "updates to statefulset spec",
+    ];
+    error.has_code(&[422]) && signs.iter().any(|sign| error.to_string().contains(sign))
+}
+
 impl Manifests<'_, '_> {
     pub(super) async fn apply(
         &mut self,
@@ -63,7 +75,8 @@ impl Manifests<'_, '_> {
                 {
                     continue;
                 }
-                // The server may quote what it refuses, and in encodings that nothing would mask.
+                // Drop the server's message: it may quote the Secret's values, in encodings that
+                // masking would not recognise.
                 Err(ApplyFailure::Cluster(error)) if object.kind == "Secret" => {
                     Err(error.without_detail().into())
                 }
@@ -74,6 +87,8 @@ impl Manifests<'_, '_> {
         }
     }
 
+    /// Handles an object whose kind the cluster does not serve. The run waits if one of its own
+    /// manifests defines the kind and no object has failed. Otherwise the object fails.
     fn unserved(&mut self, object: &ObjectRef) -> Result<Applied, Failed> {
         let defines = |manifest: &Value| {
             manifest["spec"]["names"]["kind"] == object.kind
@@ -110,7 +125,7 @@ impl Manifests<'_, '_> {
             let mut body = request::body(spec, path, declared, None, false, self.step.now());
             self.stamp_if_reader(object, &mut body);
             let created = match self.send(api, &body, None).await {
-                // Its namespace is yet to be made.
+                // A dry run has not created the object's namespace.
                 Err(error) if dry_run && error.has_code(&[404]) => body.clone(),
                 created => created?,
             };
@@ -124,7 +139,7 @@ impl Manifests<'_, '_> {
         };
         if live["metadata"]["deletionTimestamp"].is_string() && !dry_run {
             return Ok(Applied::Later(format!(
-                "waiting for the former {object} to go"
+                "waiting for the former {object} to be deleted"
             )));
         }
         let mark = Mark::of(&live, self.step);
@@ -150,7 +165,8 @@ impl Manifests<'_, '_> {
                 Standing::Contested(_) | Standing::Free => {}
             }
         }
-        // Only an object's former resource knows whether it has held a secret.
+        // Hide the old values if they may be secret. For an object that another resource wrote,
+        // only that resource knows whether they are.
         let hides_old_values =
             !matches!(mark, Mark::Absent | Mark::Ours) || self.memory.confidential.contains(object);
         let keeps_replicas = self.keeps_replicas(object, declared, &live).await?;
@@ -173,7 +189,7 @@ impl Manifests<'_, '_> {
             keyed_lists::reclaimed(declared, &live).filter(|_| verdict >= Verdict::Drifted);
         if let Some(fields) = &reclaimed {
             self.step.log.push(format!(
-                "{object} has list items in the place of declared ones"
+                "{object} has list items in the place of declared ones; applying removes them"
             ));
             if dry_run {
                 self.note(Verb::Apply, object);
@@ -194,7 +210,8 @@ impl Manifests<'_, '_> {
         let needs_no_write = match verdict {
             _ if must_claim => false,
             Verdict::Same => true,
-            // Others' additions can differ for ever, as a variable put before ours does.
+            // Ask the server whether an apply would change anything. An addition by someone else,
+            // such as an environment variable before the declared ones, looks like drift for ever.
             Verdict::Unsure | Verdict::Drifted => api
                 .apply(&body, true)
                 .await
@@ -207,8 +224,10 @@ impl Manifests<'_, '_> {
 
         self.stamp_if_reader(object, &mut body);
         if !dry_run {
-            body["metadata"]["resourceVersion"] =
-                self.make_ready(api, &body, &live).await?["metadata"]["resourceVersion"].take();
+            body["metadata"]["resourceVersion"] = self
+                .clear_obstacles_to_apply(api, &body, &live)
+                .await?["metadata"]["resourceVersion"]
+                .take();
         }
         if annotation(declared, "qontract.recycle") == Some("true")
             && ["Secret", "ConfigMap"].contains(&object.kind.as_str())
@@ -226,7 +245,7 @@ impl Manifests<'_, '_> {
             }
         }
         let result = match self.send(api, &body, Some(&live)).await {
-            Err(error) if super::recover::is_about_an_immutable_field(&error) => {
+            Err(error) if is_about_an_immutable_field(&error) => {
                 return self.recreate(api, object, body, &live, error).await;
             }
             result => result?,
@@ -240,8 +259,9 @@ impl Manifests<'_, '_> {
         self.follow_up(object, &result).await
     }
 
-    /// Changes what would keep an apply from having its whole effect. Gives the object as it then is.
-    async fn make_ready(
+    /// Patches what would keep an apply from having its whole effect: fields that a former applier
+    /// owns, and a Deployment's default `rollingUpdate`. Returns the object as it then is.
+    async fn clear_obstacles_to_apply(
         &self,
         api: &Objects,
         body: &Value,
@@ -251,7 +271,8 @@ impl Manifests<'_, '_> {
             Value::Null,
             |fields| json!({"metadata": {"managedFields": fields}}),
         );
-        // The server's own default belongs to no one, so no apply would remove it.
+        // `Recreate` allows no `rollingUpdate`. The server filled that in as a default, so no field
+        // manager owns it and no apply would remove it.
         if body["kind"] == "Deployment"
             && body["spec"]["strategy"]["type"] == "Recreate"
             && live["spec"]["strategy"]["type"] != "Recreate"
@@ -265,7 +286,8 @@ impl Manifests<'_, '_> {
         }
     }
 
-    /// An object that the server takes in no patch is sent whole.
+    /// Sends `body` by server-side apply. If the server refuses the patch's size or media type,
+    /// creates or replaces the whole object instead.
     pub(super) async fn send(
         &self,
         api: &Objects,
@@ -298,7 +320,9 @@ impl Manifests<'_, '_> {
         }
     }
 
-    /// What an earlier write has left to do is marked in the cluster, so a crash loses none of it.
+    /// Follows up a write of `object`: notes that its readers must be restarted, or gives a
+    /// recreated Deployment its old ReplicaSets. Annotations in the cluster mark both tasks, so a
+    /// crash loses neither.
     pub(super) async fn follow_up(
         &mut self,
         object: &ObjectRef,
@@ -308,7 +332,7 @@ impl Manifests<'_, '_> {
             Some(_) if self.step.dry_run => self
                 .step
                 .log
-                .push(format!("would restart what reads {object}")),
+                .push(format!("would restart the workloads that read {object}")),
             Some(stamp) => {
                 _ = self
                     .memory
@@ -319,7 +343,7 @@ impl Manifests<'_, '_> {
                 && self.spec.may_recreate(object)
                 && !self.step.dry_run =>
             {
-                self.hand_over(object, live).await?
+                self.reattach_replica_sets(object, live).await?
             }
             _ => {}
         }

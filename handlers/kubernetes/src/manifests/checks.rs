@@ -1,4 +1,5 @@
-//! What must exist before objects are applied: the namespace, and what workloads read.
+//! Checks what must exist before objects are applied: the namespace, and the Secrets and ConfigMaps
+//! that workloads read.
 
 use serde_json::Value;
 use trimtab_cluster::consumers::{Use, is_restartable, uses};
@@ -21,7 +22,8 @@ const DATA_FIELDS: [&str; 3] = ["data", "stringData", "binaryData"];
 struct Unmet {
     /// Such as `Deployment web reads Secret tls, which does not exist`.
     text: String,
-    /// False if the manifests themselves rule it out.
+    /// Whether a Job might yet create what is missing. False if the manifests themselves rule that
+    /// out.
     may_come_from_a_job: bool,
 }
 
@@ -48,7 +50,7 @@ fn issues_secret(object: &ObjectRef, manifest: &Value, name: &str) -> bool {
 }
 
 impl Manifests<'_, '_> {
-    /// One that is neither there nor among the manifests.
+    /// Returns the resource's namespace if it neither exists nor is among the manifests.
     pub(super) async fn missing_namespace(&self) -> Result<Option<String>, Failed> {
         let Some(name) = self.spec.namespace() else {
             return Ok(None);
@@ -64,14 +66,15 @@ impl Manifests<'_, '_> {
             .get(name)
             .await
         {
-            // A role within the namespace cannot read it.
+            // A role that is limited to the namespace cannot read the Namespace object, so assume
+            // that it exists.
             Err(error) if error.has_code(&[403]) => Ok(None),
             found => Ok(found?.is_none().then(|| name.to_owned())),
         }
     }
 
-    /// Fails if a workload reads something that is missing, unless a Job of the set has yet to finish and
-    /// may make it. Such workloads are noted in `awaiting_jobs`.
+    /// Fails if a workload reads something that is missing, unless a declared Job has yet to finish
+    /// and may create it. Such workloads are noted in `awaiting_jobs`.
     pub(super) async fn check_references(&mut self) -> Result<(), Failed> {
         let job = self.unfinished_job().await?;
         let mut faults = Vec::new();
@@ -81,7 +84,7 @@ impl Manifests<'_, '_> {
                     Some(job) if unmet.may_come_from_a_job => {
                         self.step
                             .log
-                            .push(format!("{}; {job} may make it", unmet.text));
+                            .push(format!("{}; {job} may create it", unmet.text));
                         self.memory.awaiting_jobs.insert(workload.clone());
                     }
                     _ => faults.push(unmet),
@@ -98,8 +101,9 @@ impl Manifests<'_, '_> {
         )))
     }
 
-    /// Puts off a change to a running workload that awaits a Job, since the missing name may be a mistake.
-    /// A new workload has no Pods to lose, and its own wait for what they mount.
+    /// Applies `object`, unless it is an existing workload in `awaiting_jobs`. That change is put
+    /// off, since the name that is missing may be a mistake. A new workload is applied at once: it
+    /// has no Pods to lose, and its Pods wait for what they mount.
     pub(super) async fn apply_unless_awaiting(
         &mut self,
         object: &ObjectRef,
@@ -114,12 +118,13 @@ impl Manifests<'_, '_> {
         self.apply(object, manifest).await
     }
 
-    /// Applies each awaiting workload that now has all that it reads. Returns what is still waited for.
+    /// Applies each workload in `awaiting_jobs` that now has all that it reads. Returns a label
+    /// that says what the run still waits for, if anything.
     pub(super) async fn apply_awaiting(&mut self) -> Result<Option<String>, Failed> {
         if self.step.dry_run || self.memory.awaiting_jobs.is_empty() {
             return Ok(None);
         }
-        // Jobs are read first, so whatever a finished one made is found below.
+        // Read the Jobs first, so that the checks below find whatever a finished Job created.
         let job = self.unfinished_job().await?;
         let mut missing = Vec::new();
         for (workload, manifest) in self.declared {
@@ -224,7 +229,7 @@ impl Manifests<'_, '_> {
                 && object.name == used.name
         };
         if let Some((_, manifest)) = beside.iter().find(|(object, _)| is_it(object)) {
-            // Some sets declare an empty Secret for their Job to fill.
+            // Some resources declare an empty Secret for one of their Jobs to fill.
             let is_placeholder = DATA_FIELDS.iter().all(|field| manifest[field].is_null())
                 && self.declared.iter().any(|(object, _)| object.kind == "Job");
             match missing_key(manifest) {

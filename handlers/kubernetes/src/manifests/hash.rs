@@ -1,4 +1,4 @@
-//! qontract-reconcile's annotations, and its hash of a manifest.
+//! The annotations that qontract-reconcile puts on objects, and its hash of a manifest.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
@@ -25,6 +25,7 @@ pub(super) fn annotation<'a>(object: &'a Value, key: &str) -> Option<&'a str> {
     object["metadata"]["annotations"][key].as_str()
 }
 
+/// Removes `keys` from the mapping at the JSON pointer `place`.
 pub(super) fn remove(object: &mut Value, place: &str, keys: &[&str]) {
     remove_if(object, place, |key, _| keys.contains(&key));
 }
@@ -43,7 +44,8 @@ fn items<'a>(object: &'a mut Value, field: &str) -> impl Iterator<Item = &'a mut
         .flatten()
 }
 
-/// Without what the server or an applier adds, and with a Secret's `stringData` in its `data`.
+/// Returns `object` without the fields that the server or an applier adds, and with a Secret's
+/// `stringData` moved into its `data`.
 pub(super) fn bare(object: &Value) -> Value {
     let mut object = object.clone();
     remove(&mut object, "", &["status"]);
@@ -85,6 +87,8 @@ fn is_blank(value: &Value) -> bool {
     [json!(null), json!(""), json!([]), json!({})].contains(value)
 }
 
+/// Returns the text that qontract-reconcile hashes: the manifest without the fields that it ignores
+/// for that kind.
 pub(super) fn canonical_text(manifest: &Value) -> String {
     let object = &mut bare(manifest);
     if object["metadata"]["annotations"].is_null() {

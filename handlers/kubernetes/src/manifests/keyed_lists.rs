@@ -1,13 +1,16 @@
 //! Finds the list items that someone has put in the place of declared ones. Nothing here does I/O.
 //!
-//! The server merges some lists by a key, as a Service's ports by their number. To it, an edit of that key removes our
-//! item and adds the editor's, and applying again would only add ours beside it. So the editor's item is first made
-//! ours. The next apply then removes it, as it does all that is ours and not declared.
+//! The server merges some lists by a key, such as a Service's ports by their number. If someone
+//! edits that key, the server sees trimtab's item removed and the editor's item added. Applying
+//! again would only add trimtab's item beside the editor's. So trimtab first makes itself the field
+//! manager of the editor's item. The next apply then removes that item, as it removes every field
+//! that trimtab manages and does not declare.
 
 use serde_json::{Map, Value, json};
 use trimtab_cluster::objects::{MANAGER, each};
 
-/// The object's `managedFields` with such items given to trimtab, or `None` if it has none.
+/// Returns the object's `managedFields` with such items given to trimtab, or `None` if there are no
+/// such items.
 pub(super) fn reclaimed(declared: &Value, live: &Value) -> Option<Value> {
     let mut entries = Vec::from_iter(each(&live["metadata"]["managedFields"]).cloned());
     let ours = entries
@@ -19,7 +22,7 @@ pub(super) fn reclaimed(declared: &Value, live: &Value) -> Option<Value> {
         .enumerate()
         .filter(|(place, _)| *place != ours)
     {
-        if let Some(fields) = take_stand_ins(&mut entry["fieldsV1"], declared, live) {
+        if let Some(fields) = take_substitutes(&mut entry["fieldsV1"], declared, live) {
             super::request::union(&mut taken, &fields);
         }
     }
@@ -27,7 +30,8 @@ pub(super) fn reclaimed(declared: &Value, live: &Value) -> Option<Value> {
     (taken != json!({})).then(|| entries.into())
 }
 
-/// A declared item may leave part of its key to a default, as a port does its protocol.
+/// Whether `item` matches the merge key `key`. A declared item may leave part of its key to a
+/// default, such as a port's protocol.
 fn has_key(item: &Value, key: &Map<String, Value>) -> bool {
     key.keys().any(|name| !item[name].is_null())
         && key
@@ -35,8 +39,9 @@ fn has_key(item: &Value, key: &Map<String, Value>) -> bool {
             .all(|(name, value)| item[name].is_null() || item[name] == *value)
 }
 
-/// Whether the live `item`, which is not declared, stands where a declared one has gone missing.
-fn is_stand_in(item: &Value, key: &Map<String, Value>, declared: &Value, live: &Value) -> bool {
+/// Whether the live `item`, which is not declared, has taken the place of a declared item that is
+/// missing.
+fn is_substitute(item: &Value, key: &Map<String, Value>, declared: &Value, live: &Value) -> bool {
     let is_missing = |own: &&Value| {
         !each(live).any(|found| {
             key.keys()
@@ -49,8 +54,9 @@ fn is_stand_in(item: &Value, key: &Map<String, Value>, declared: &Value, live: &
         .any(|own| own["name"] == item["name"] || has_same_length)
 }
 
-/// Takes them out of one manager's `fields`, and returns them in the same form.
-fn take_stand_ins(fields: &mut Value, declared: &Value, live: &Value) -> Option<Value> {
+/// Removes from one manager's `fields` the items that replace declared ones, and returns those
+/// items in the same `fieldsV1` form.
+fn take_substitutes(fields: &mut Value, declared: &Value, live: &Value) -> Option<Value> {
     let mut taken = Map::new();
     fields.as_object_mut()?.retain(|name, below| {
         let key = name
@@ -66,14 +72,15 @@ fn take_stand_ins(fields: &mut Value, declared: &Value, live: &Value) -> Option<
         };
         match (own, found, &key) {
             (Some(own), Some(found), _) => {
-                let Some(fields) = take_stand_ins(below, own, found) else {
+                let Some(fields) = take_substitutes(below, own, found) else {
                     return true;
                 };
                 taken.insert(name.clone(), fields);
-                // An empty set would say that the manager owns the whole of it.
+                // Drop an entry that is now empty: it would say that the manager owns the whole
+                // field.
                 *below != json!({})
             }
-            (None, Some(item), Some(key)) if is_stand_in(item, key, declared, live) => {
+            (None, Some(item), Some(key)) if is_substitute(item, key, declared, live) => {
                 taken.insert(name.clone(), below.take());
                 false
             }

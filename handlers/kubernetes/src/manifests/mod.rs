@@ -1,4 +1,9 @@
-//! `kubernetes/*/manifests/*`: check, apply in order, await the rollouts, then prune.
+//! The built-in type `kubernetes/*/manifests/*`, which manages a set of Kubernetes objects.
+//!
+//! Start at `Manifests::apply_all`. It checks what the objects need (`checks`), applies them in
+//! order (`apply`), restarts the readers of changed configuration (`recycle`) and waits for
+//! rollouts (`rollout`). Then it gives away the objects that have moved (`moves`), and deletes
+//! those that are no longer declared (`prune`).
 
 mod apply;
 mod checks;
@@ -28,7 +33,7 @@ use trimtab_backends::secrets::DigestKey;
 use trimtab_cluster::objects::Objects;
 use trimtab_cluster::{Clusters, Connection, call};
 use trimtab_schemas::objects::MANIFESTS_TYPE;
-use trimtab_schemas::{Action, Fault, Gauge, Halt, Invalid, StatePath, Timestamp};
+use trimtab_schemas::{Action, Fault, Gauge, Invalid, RunHalt, StatePath, Timestamp};
 use trimtab_sdk::{
     BuiltinType, CheckedSpec, Done, Failed, Handler, Next, StepContext, StepOutcome,
 };
@@ -37,7 +42,9 @@ use self::apply::Applied;
 use self::spec::{ObjectRef, Spec};
 use crate::ownership::Declarations;
 
+/// The longest wait between two steps that poll the cluster.
 const LONGEST_PAUSE: Duration = Duration::from_secs(15);
+/// How long after writing a custom resource the run waits for its first status.
 const FIRST_STATUS_WAIT: Duration = Duration::from_secs(10);
 const MOST_ERRORS: usize = 20;
 
@@ -46,25 +53,32 @@ pub(crate) struct ManifestsHandler {
     clusters: Clusters,
 }
 
+/// What the resource's record keeps between steps. The first three fields also outlast the run.
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
 struct Memory {
-    /// All that it may have applied. An object is committed here before it is first written.
+    /// Every object that this resource may have applied. An object is committed here before it is
+    /// first written.
     inventory: BTreeSet<ObjectRef>,
-    /// Those that have held a secret. What they hold now may be one that nothing would mask.
+    /// The objects whose manifests have held a secret value. They may still hold an old value,
+    /// which masking would not recognise.
     confidential: BTreeSet<ObjectRef>,
-    /// Jobs that have succeeded, with their hashes. One that then removes itself is not run again.
+    /// The Jobs with `ttlSecondsAfterFinished` that have succeeded, with their manifests' hashes,
+    /// so that such a Job is not run again once it has removed itself.
     finished: BTreeSet<(ObjectRef, String)>,
-    /// This run's Secrets and ConfigMaps whose readers are yet to be restarted, with their stamps.
+    /// The Secrets and ConfigMaps whose readers this run has yet to restart, each with the time
+    /// stamp for the restart.
     recycled: BTreeSet<(String, ObjectRef)>,
-    /// This run's workloads that read a Secret or ConfigMap which one of its Jobs may be about to make.
+    /// This run's workloads that read a Secret or ConfigMap which one of its Jobs may be about to
+    /// make.
     awaiting_jobs: BTreeSet<ObjectRef>,
     /// The uids of the objects that a person has allowed this run to delete.
     approved: BTreeSet<String>,
-    /// How many objects this run has been through, once its checks have passed.
+    /// How many declared objects this run has tried to apply. `None` until its checks have passed.
     applied: Option<usize>,
-    /// This run's.
+    /// Why objects failed to apply in this run.
     errors: Vec<String>,
+    /// Whether a retry might fix any of those failures.
     may_pass: bool,
 }
 
@@ -73,6 +87,7 @@ enum Verb {
     Create,
     Apply,
     Recreate,
+    /// Removing labels and annotations that the manifest does not declare.
     Strip,
     Delete,
     HandOver,
@@ -84,7 +99,7 @@ impl Verb {
             Self::Create => "created",
             Self::Apply => "applied",
             Self::Recreate => "deleted and created",
-            Self::Strip => "rid of others' metadata",
+            Self::Strip => "stripped of undeclared labels and annotations",
             Self::Delete => "deleted",
             Self::HandOver => "handed over",
         };
@@ -92,15 +107,17 @@ impl Verb {
     }
 }
 
+/// The working state of one step.
 struct Manifests<'a, 'b> {
     step: &'a mut StepContext<'b>,
     spec: &'a Spec,
     declared: &'a [(ObjectRef, &'a Value)],
     client: Client,
     memory: Memory,
-    /// By API version.
+    /// The kinds that the cluster serves, by API version.
     served: HashMap<String, Vec<APIResource>>,
-    /// By namespace; `None` is the whole cluster.
+    /// The PersistentVolumeClaims that this step has listed, by namespace; `None` is the whole
+    /// cluster.
     claims: HashMap<Option<String>, volumes::Claims>,
     declarations: Declarations,
 }
@@ -215,7 +232,8 @@ impl Manifests<'_, '_> {
             .cloned())
     }
 
-    /// With whether the kind has namespaces. `None` if the cluster does not serve it.
+    /// Returns the API for `object`'s kind, and whether that kind has namespaces. `None` if the
+    /// cluster does not serve the kind.
     async fn discover(&mut self, object: &ObjectRef) -> Result<Option<(Objects, bool)>, Failed> {
         let Some(kind) = self.served_kind(&object.api_version, &object.kind).await? else {
             return Ok(None);
@@ -270,7 +288,7 @@ impl Manifests<'_, '_> {
             match self.apply_unless_awaiting(object, manifest).await {
                 Ok(Applied::Done) => {}
                 Ok(Applied::Later(label)) => return Ok(Next::polling(label, LONGEST_PAUSE).into()),
-                Err(failed) if failed.halt == Some(Halt::Held) => return Err(failed),
+                Err(failed) if failed.halt == Some(RunHalt::Held) => return Err(failed),
                 Err(failed) => {
                     self.memory.may_pass |= failed.halt.is_none();
                     self.memory.errors.extend(
@@ -280,14 +298,14 @@ impl Manifests<'_, '_> {
                 }
             }
             self.memory.applied = self.memory.applied.map(|count| count + 1);
-            if self.step.is_late() {
+            if self.step.is_short_of_time() {
                 return Ok(Next::at_once("applying its objects").into());
             }
         }
         self.restart_readers().await?;
         if !self.memory.errors.is_empty() {
             return Err(Failed {
-                halt: (!self.memory.may_pass).then_some(Halt::Refused),
+                halt: (!self.memory.may_pass).then_some(RunHalt::Refused),
                 ..Failed::new(self.memory.errors.join("; "))
             });
         } else if let Some(label) = self.apply_awaiting().await? {
@@ -316,8 +334,9 @@ impl Manifests<'_, '_> {
         }))
     }
 
-    /// What the memory keeps of a Job's manifest. The hash of one that holds a secret is keyed, so that no one can test guesses.
-    async fn finished_mark(&self, job: &ObjectRef, manifest: &Value) -> Result<String, Failed> {
+    /// Returns the hash that `Memory::finished` keeps for a Job's manifest. If the manifest holds a
+    /// secret, the hash is keyed, so that a reader of the store cannot test guesses.
+    async fn finished_job_hash(&self, job: &ObjectRef, manifest: &Value) -> Result<String, Failed> {
         let (
             hash,
             Backends {
@@ -335,15 +354,17 @@ impl Manifests<'_, '_> {
         Ok(key.map_or(hash.clone(), |key| key.mac(&hash)))
     }
 
-    /// Whether a Job with this manifest has finished and removed itself. Format 1 stored every hash without a key.
+    /// Whether a Job with this manifest has succeeded before. A hash without a key counts too,
+    /// since records of format 1 stored every hash so.
     async fn has_finished(&self, job: &ObjectRef, manifest: &Value) -> Result<bool, Failed> {
         let Some((_, mark)) = self.memory.finished.iter().find(|(other, _)| other == job) else {
             return Ok(false);
         };
-        Ok(*mark == hash::of(manifest) || *mark == self.finished_mark(job, manifest).await?)
+        Ok(*mark == hash::of(manifest) || *mark == self.finished_job_hash(job, manifest).await?)
     }
 
-    /// Whether a new object's controller may still be about to write its first status. Some kinds never get one.
+    /// Whether a new object's controller may still be about to write its first status. Some kinds
+    /// never get one.
     fn may_get_first_status(&self, object: &ObjectRef, live: &Value) -> bool {
         let kinds = self
             .served
@@ -353,7 +374,8 @@ impl Manifests<'_, '_> {
             .iter()
             .any(|kind| kind.kind == object.kind && kind.name.ends_with("/status"));
         let is_custom = object.group().contains('.') && !object.group().ends_with(".k8s.io");
-        // The annotation is of this worker's clock, which the cluster's may not agree with.
+        // Use the time in the annotation: it comes from a worker's clock, and the cluster's clock
+        // may disagree.
         let written_at =
             hash::annotation(live, hash::UPDATE).and_then(|time| time.parse::<Timestamp>().ok());
         let is_new = written_at
@@ -361,7 +383,7 @@ impl Manifests<'_, '_> {
         has_status && is_custom && is_new && rollout::has_no_status(live)
     }
 
-    /// Says what it waits for, if any object has not come into effect.
+    /// Returns a label that names the first object that has not rolled out yet, if there is one.
     async fn unfinished(&mut self) -> Result<Option<String>, Failed> {
         for (object, manifest) in self.declared {
             if rollout::is_awaited(&object.api_version, &object.kind)
@@ -388,7 +410,7 @@ impl Manifests<'_, '_> {
                         complaint.unwrap_or_default()
                     )));
                 } else if removes_itself {
-                    let mark = self.finished_mark(object, manifest).await?;
+                    let mark = self.finished_job_hash(object, manifest).await?;
                     self.memory.finished.retain(|(other, _)| other != object);
                     self.memory.finished.insert((object.clone(), mark));
                 }
@@ -397,7 +419,8 @@ impl Manifests<'_, '_> {
         Ok(None)
     }
 
-    /// What is no longer declared goes only if it would have been pruned.
+    /// Deletes the inventory's objects, except those that another resource declares. An object that
+    /// is no longer declared is deleted only if `prune` is set.
     async fn destroy(&mut self) -> Result<StepOutcome, Failed> {
         let spared = if self.spec.prune.is_some() {
             Vec::new()

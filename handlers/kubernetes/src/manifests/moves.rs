@@ -1,4 +1,5 @@
-//! Gives away the objects that have moved to another resource. `handlers::ownership` explains the protocol.
+//! Gives away the objects that have moved to another resource. `crate::ownership` explains the
+//! protocol.
 
 use std::time::Duration;
 
@@ -12,14 +13,18 @@ use crate::ownership::{self, Mark};
 const LABEL: &str = "handing objects over";
 
 impl Manifests<'_, '_> {
-    /// Takes out of `entries`, and out of the inventory, each object that another resource declares.
-    /// Returns `None` when none is left. Until then, nothing in `entries` may be deleted.
+    /// Offers each object that another resource declares to that resource, and removes it from
+    /// `entries` and the inventory.
+    ///
+    /// Returns `None` when no such object is left, or else the next step. Until it returns `None`,
+    /// the caller must delete nothing in `entries`.
     pub(super) async fn give_away(
         &mut self,
         entries: &mut Vec<ObjectRef>,
     ) -> Result<Option<Next>, Failed> {
         for entry in entries.clone() {
-            // Only the cluster knows whether the namespace counts. This spares the read for most objects.
+            // Look for a receiver in any namespace first, which spares most objects the read below.
+            // Only the cluster knows whether this kind has namespaces.
             let anywhere = ObjectId {
                 namespace: None,
                 ..entry.id()
@@ -58,7 +63,7 @@ impl Manifests<'_, '_> {
             ));
             self.memory.inventory.remove(&entry);
             entries.retain(|other| *other != entry);
-            if self.step.is_late() {
+            if self.step.is_short_of_time() {
                 return Ok(Some(Next::at_once(LABEL)));
             }
         }

@@ -1,4 +1,5 @@
-//! Deletes from the inventory, and only from it. An entry stays until its object is seen to be gone.
+//! Deletes objects, and only those in the resource's inventory. An entry stays in the inventory
+//! until its object is seen to be gone, or to be protected from deletion.
 
 use kube::api::PropagationPolicy;
 use serde_json::Value;
@@ -13,7 +14,7 @@ use super::{LONGEST_PAUSE, Manifests, Verb, verdict};
 use crate::ownership::{Mark, may_have_moved_to};
 
 impl Manifests<'_, '_> {
-    /// The entries of the inventory that are no longer declared.
+    /// Returns the entries of the inventory that are no longer declared.
     pub(super) async fn leftovers(&mut self) -> Result<Vec<ObjectRef>, Failed> {
         let mut leftovers = Vec::new();
         for entry in self.memory.inventory.clone() {
@@ -26,7 +27,8 @@ impl Manifests<'_, '_> {
             if twins.contains(&&entry) {
                 continue;
             }
-            // Under another version, or a namespace that its kind ignores, it is still the same object.
+            // The entry is still declared if only its API version differs, or only a namespace that
+            // its kind ignores.
             let is_declared = twins.iter().any(|twin| twin.namespace == entry.namespace)
                 || (!twins.is_empty()
                     && self
@@ -42,7 +44,8 @@ impl Manifests<'_, '_> {
         Ok(leftovers)
     }
 
-    /// Under any version that is still served. `None` if no such object can exist.
+    /// Returns the API for `entry`'s kind, under any version that the cluster still serves. `None`
+    /// if no such object can exist.
     async fn locate(&mut self, entry: &ObjectRef) -> Result<Option<Objects>, Failed> {
         let mut versions = vec![entry.api_version.clone()];
         if self
@@ -102,7 +105,8 @@ impl Manifests<'_, '_> {
         ))
     }
 
-    /// More than `most` holds the run. `None` once they have all gone.
+    /// Deletes the objects of `entries`, but holds the run if there are more than `most`. Returns
+    /// the next step, or `None` once they are all gone.
     pub(super) async fn delete(
         &mut self,
         mut entries: Vec<ObjectRef>,
@@ -122,7 +126,7 @@ impl Manifests<'_, '_> {
                 Some((api, live)) => doomed.push((entry, api, live)),
                 None => _ = self.memory.inventory.remove(&entry),
             }
-            if self.step.is_late() && most == usize::MAX {
+            if self.step.is_short_of_time() && most == usize::MAX {
                 break;
             }
         }
@@ -148,19 +152,19 @@ impl Manifests<'_, '_> {
                 } else {
                     api.delete(live, PropagationPolicy::Background).await
                 } {
-                    // It is looked at again in the next step.
+                    // The object has changed since it was read. The next step reads it again.
                     Err(error) if error.is_conflict() => {}
                     deleted => deleted.map(|()| self.note(Verb::Delete, entry))?,
                 }
             }
         }
-        let waiting = doomed
-            .first()
-            .map(|(entry, ..)| Next::polling(format!("waiting for {entry} to go"), LONGEST_PAUSE));
+        let waiting = doomed.first().map(|(entry, ..)| {
+            Next::polling(format!("waiting for {entry} to be deleted"), LONGEST_PAUSE)
+        });
         Ok(waiting
             .or_else(|| {
                 self.step
-                    .is_late()
+                    .is_short_of_time()
                     .then(|| Next::at_once("deleting its objects"))
             })
             .filter(|_| !self.step.dry_run))

@@ -1,4 +1,5 @@
-//! Deletes and creates an object whose immutable field has changed, sparing its Pods where that can be done.
+//! Deletes and recreates an object whose immutable field has changed, keeping its Pods where
+//! possible.
 
 use std::time::Duration;
 
@@ -14,21 +15,12 @@ use super::hash::{self, annotation};
 use super::spec::ObjectRef;
 use super::{Manifests, Verb};
 
-/// On a ReplicaSet: the Deployment that is to take it once that has been made anew.
-const HAND_OVER: &str = "trimtab/hand-over-to";
-const LOOKS_FOR_ITS_END: usize = 20;
-const LOOK_PAUSE: Duration = Duration::from_millis(100);
-
-pub(super) fn is_about_an_immutable_field(error: &ClusterError) -> bool {
-    let signs = [
-        "is immutable",
-        "may not change once set",
-        "primary clusterIP can not be unset",
-        "cannot change roleRef",
-        "updates to statefulset spec",
-    ];
-    error.has_code(&[422]) && signs.iter().any(|sign| error.to_string().contains(sign))
-}
+/// An annotation on a ReplicaSet that names the Deployment which is to own it once that Deployment
+/// has been recreated.
+const REATTACH_TO: &str = "trimtab/hand-over-to";
+/// How many times one step checks whether the deleted object is gone.
+const DELETION_POLLS: usize = 20;
+const DELETION_POLL_PAUSE: Duration = Duration::from_millis(100);
 
 impl Manifests<'_, '_> {
     pub(super) async fn recreate(
@@ -51,7 +43,9 @@ impl Manifests<'_, '_> {
             );
             return Err(ApplyFailure::Other(Failed::refused(cause)));
         }
-        // Nothing is deleted for an object that would then be refused. The old one may hold its address.
+        // Try the creation as a dry run first, so that nothing is deleted if the server would
+        // refuse the new object. Two refusals are expected: the old object still has the name, and
+        // may have the address.
         hash::remove(&mut body, "/metadata", &["resourceVersion"]);
         if let Err(error) = api.create(&body, true).await
             && !error.is_conflict()
@@ -60,7 +54,7 @@ impl Manifests<'_, '_> {
             return Err(error.into());
         }
         if object.kind == "Service"
-            && let Some(holder) = self.holder_of_its_address(object, &body, live).await?
+            && let Some(holder) = self.service_holding_address(object, &body, live).await?
         {
             let cause = format!(
                 "{object} is not recreated: Service {holder} has its new address or node port"
@@ -92,25 +86,27 @@ impl Manifests<'_, '_> {
             "Deployment" | "Job" => PropagationPolicy::Foreground,
             _ => PropagationPolicy::Background,
         };
-        // Marking may have moved its version on; its uid still says that it is the one that was read.
+        // The object's resource version may have changed during the writes above, so delete by uid
+        // alone. The uid still shows that this is the object that was read.
         let mut doomed = live.clone();
         hash::remove(&mut doomed, "/metadata", &["resourceVersion"]);
         api.delete(&doomed, policy).await?;
         self.note(Verb::Recreate, object);
-        for _ in 0..LOOKS_FOR_ITS_END {
+        for _ in 0..DELETION_POLLS {
             if api.get(&object.name).await?.is_none() {
                 let created = self.send(api, &body, None).await?;
                 return self.follow_up(object, &created).await;
             }
-            tokio::time::sleep(LOOK_PAUSE).await;
+            tokio::time::sleep(DELETION_POLL_PAUSE).await;
         }
         Ok(Applied::Later(format!(
-            "waiting for the former {object} to go"
+            "waiting for the former {object} to be deleted"
         )))
     }
 
-    /// A dry run does not say whether an address is free.
-    async fn holder_of_its_address(
+    /// Returns the name of another Service that has a cluster IP or node port which `body` asks
+    /// for. The server's dry run does not say whether an address is free.
+    async fn service_holding_address(
         &self,
         object: &ObjectRef,
         body: &Value,
@@ -157,6 +153,8 @@ impl Manifests<'_, '_> {
         )
     }
 
+    /// Annotates each ReplicaSet of `deployment` with [`REATTACH_TO`], before the Deployment is
+    /// deleted.
     async fn mark_replica_sets(
         &self,
         object: &ObjectRef,
@@ -170,7 +168,7 @@ impl Manifests<'_, '_> {
                 api.patch(
                     &set,
                     None,
-                    json!({"metadata": {"annotations": {HAND_OVER: object.name}}}),
+                    json!({"metadata": {"annotations": {REATTACH_TO: object.name}}}),
                 )
                 .await?;
             }
@@ -178,21 +176,22 @@ impl Manifests<'_, '_> {
         Ok(())
     }
 
-    /// The new Deployment then scales the old ReplicaSets down, as in any rollout.
-    pub(super) async fn hand_over(
+    /// Makes `deployment` the owner of the ReplicaSets that [`REATTACH_TO`] marks for it. The new
+    /// Deployment then scales them down, as in any rollout.
+    pub(super) async fn reattach_replica_sets(
         &mut self,
         object: &ObjectRef,
         deployment: &Value,
     ) -> Result<(), ClusterError> {
         let api = self.replica_sets(object);
         for set in api.list().await? {
-            if annotation(&set, HAND_OVER) == Some(&object.name) {
+            if annotation(&set, REATTACH_TO) == Some(&object.name) {
                 let owner = json!({"apiVersion": "apps/v1", "kind": "Deployment", "name": object.name, "uid": deployment["metadata"]["uid"], "controller": true});
                 let labels = deployment["spec"]["template"]["metadata"]["labels"]
                     .as_object()
                     .cloned()
                     .unwrap_or_default();
-                api.patch(&set, None, json!({"metadata": {"labels": labels, "ownerReferences": [owner], "annotations": {HAND_OVER: null}}})).await?;
+                api.patch(&set, None, json!({"metadata": {"labels": labels, "ownerReferences": [owner], "annotations": {REATTACH_TO: null}}})).await?;
                 self.step
                     .log
                     .push(format!("handed ReplicaSet {} to {object}", name_of(&set)));
@@ -201,7 +200,8 @@ impl Manifests<'_, '_> {
         Ok(())
     }
 
-    /// Each claim gets its own template's size. This comes first, so that a refusal leaves the set as it is.
+    /// Grows each PersistentVolumeClaim of the StatefulSet `set` to the size in its template. This
+    /// is done before the StatefulSet is deleted, so that a refusal leaves it as it is.
     async fn grow_claims(&mut self, object: &ObjectRef, set: &Value) -> Result<(), ClusterError> {
         let api = Objects::new(
             &self.client,

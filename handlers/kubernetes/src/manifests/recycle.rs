@@ -1,7 +1,7 @@
-//! Restarts the readers of changed Secrets and ConfigMaps, once for each run.
+//! Restarts the workloads that read changed Secrets and ConfigMaps, once for each run.
 //!
-//! A workload that is written anyway takes the stamp in that write, so its old image never runs with the new
-//! configuration.
+//! A restart sets a time stamp in the Pod template's annotations. A workload that is written anyway
+//! gets the stamp in that same write, so its old image never runs with the new configuration.
 
 use serde_json::{Value, json};
 use trimtab_cluster::consumers::{self, RESTART_PENDING, RESTARTED_AT};
@@ -12,10 +12,12 @@ use super::apply::TRIES;
 use super::spec::ObjectRef;
 
 impl Manifests<'_, '_> {
+    /// Returns the latest time stamp among the pending restarts.
     fn stamp(&self) -> Option<String> {
         self.memory.recycled.last().map(|(stamp, _)| stamp.clone())
     }
 
+    /// Adds the stamp to `body` if `workload` reads a Secret or ConfigMap whose restart is pending.
     pub(super) fn stamp_if_reader(&self, workload: &ObjectRef, body: &mut Value) {
         let is_recycled = |used: &consumers::Use<'_>| {
             self.memory.recycled.iter().any(|(_, source)| {

@@ -8,10 +8,11 @@ use super::Manifests;
 use super::spec::ObjectRef;
 
 impl Manifests<'_, '_> {
-    /// True if the manifest has no count, or an autoscaler sets it.
+    /// Whether to keep the live replica count: true if the manifest has no count, or an autoscaler
+    /// sets it.
     ///
-    /// The server resets a field that its only owner stops applying, which for `replicas` means one Pod. So
-    /// the live count is applied in its place, even if the autoscaler is yet to come.
+    /// The server resets a field that its only owner stops applying, which for `replicas` means one
+    /// Pod. So the apply sends the live count, even if the autoscaler does not exist yet.
     pub(super) async fn keeps_replicas(
         &self,
         object: &ObjectRef,
@@ -53,7 +54,8 @@ impl Manifests<'_, '_> {
         }
     }
 
-    /// Whether the kind has the `scale` subresource that autoscalers write. It must have been discovered.
+    /// Whether the kind has the `scale` subresource that autoscalers write. `discover` must have
+    /// been called for `object`.
     fn is_scalable(&self, object: &ObjectRef) -> bool {
         let served = || self.served.get(&object.api_version).into_iter().flatten();
         let mut kinds = served().filter(|kind| kind.kind == object.kind);

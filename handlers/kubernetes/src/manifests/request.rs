@@ -1,4 +1,5 @@
-//! What is sent for one object, and how the result differs from what was there. Nothing here does I/O.
+//! Builds the requests that apply one object, and describes how the result differs from the live
+//! object. Nothing here does I/O.
 
 use std::collections::BTreeSet;
 
@@ -25,6 +26,8 @@ fn drop_nulls(value: &mut Value) {
     }
 }
 
+/// Builds the body of a server-side apply: the manifest, with qontract-reconcile's annotations and
+/// trimtab's mark. It is conditional on the resource version of `live`.
 pub(super) fn body(
     spec: &Spec,
     path: &str,
@@ -62,6 +65,7 @@ fn at<'a>(object: &'a Value, place: &[&str]) -> &'a Value {
     place.iter().fold(object, |value, key| &value[key])
 }
 
+/// Adds the `fieldsV1` set `fields` to the set `into`.
 pub(super) fn union(into: &mut Value, fields: &Value) {
     for (key, below) in fields.as_object().into_iter().flatten() {
         if let Value::Object(into) = into {
@@ -70,13 +74,16 @@ pub(super) fn union(into: &mut Value, fields: &Value) {
     }
 }
 
-/// The server removes a field that is no longer declared only if we alone own it. So whatever the object's
-/// former applier owns becomes ours, but for labels and annotations that it did not declare.
+/// Returns the object's `managedFields` with its former applier's fields given to trimtab, or
+/// `None` if it has no former applier.
+///
+/// The server removes a field that is no longer declared only if trimtab alone owns it. Labels and
+/// annotations that the former applier did not declare are left out, so they stay.
 pub(super) fn inherited_fields(live: &Value) -> Option<Value> {
     let is_former = |entry: &&Value| {
         let annotations = &entry["fieldsV1"]["f:metadata"]["f:annotations"];
         let has_written = |key: &str| annotations.get(format!("f:{key}")).is_some();
-        // A `kubernetes/secret` resource writes only the last of these.
+        // Of these annotations, a `kubernetes/secret` resource writes only `OWNER`.
         entry["operation"] == "Update"
             && (has_written(HASH)
                 || has_written(LAST_APPLIED)
@@ -123,7 +130,8 @@ pub(super) fn inherited_fields(live: &Value) -> Option<Value> {
     )
 }
 
-/// A merge patch that removes others' labels and annotations. The platform's own stay, or they would come back.
+/// Returns a merge patch that removes the labels and annotations that `declared` lacks, if there
+/// are any. The platform's own are kept, since they would only come back.
 pub(super) fn without_foreign_metadata(declared: &Value, live: &Value) -> Option<Value> {
     let is_platforms = |key: &str| {
         let domain = key.split_once('/').map_or("", |(domain, _)| domain);
@@ -157,7 +165,8 @@ pub(super) fn without_foreign_metadata(declared: &Value, live: &Value) -> Option
     (!patch.is_null()).then_some(patch)
 }
 
-/// A line for each field that differs. A Secret's values are never shown.
+/// Returns a log line for each field that differs. A Secret's values are never shown, and with
+/// `hides_old` no old value is.
 pub(super) fn differences(old: &Value, new: &Value, hides_old: bool) -> Vec<String> {
     let [old, new] = [old, new].map(|object| {
         let mut object = hash::bare(object);
@@ -220,7 +229,7 @@ fn compare(field: &str, old: &Value, new: &Value, hidden: Hidden, lines: &mut Ve
             (0..olds.len().max(news.len()))
                 .for_each(|n| compare(&format!("{field}[{n}]"), &old[n], &new[n], hidden, lines));
         }
-        // A long line is left out whole, since a secret that was cut in half could not be masked.
+        // Leave long values out instead of cutting them, since half a secret could not be masked.
         _ if before().len() + after().len() > limits::INLINE_BYTES / 8 => {
             lines.push(format!("  ~ {}: (long)", &field[1.min(field.len())..]))
         }

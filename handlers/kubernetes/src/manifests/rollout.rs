@@ -1,10 +1,10 @@
-//! Whether an applied object has come into effect. Nothing here does I/O.
+//! Decides whether an applied object has rolled out. Nothing here does I/O.
 
 use serde_json::Value;
 use trimtab_cluster::objects::each;
 use trimtab_schemas::Invalid;
 
-/// These have no status, so they need no second read.
+/// The built-in kinds that have no rollout to wait for, so a run need not read them again.
 const NEVER_AWAITED: [&str; 10] = [
     "ClusterRole",
     "ClusterRoleBinding",
@@ -25,14 +25,14 @@ pub(super) fn is_awaited(api_version: &str, kind: &str) -> bool {
     !(is_built_in && NEVER_AWAITED.contains(&kind))
 }
 
-/// Whether a controller has yet to say anything of it.
+/// Whether no controller has written the object's status yet.
 pub(super) fn has_no_status(live: &Value) -> bool {
     live["status"]
         .as_object()
         .is_none_or(|status| status.is_empty())
 }
 
-/// The rules of Kubernetes' kstatus, for a kind that has none of its own.
+/// Like [`is_done`], for a kind that has no rule of its own there. It follows Kubernetes' kstatus.
 fn is_current(live: &Value) -> Result<bool, Invalid> {
     let (status, generation) = (&live["status"], live["metadata"]["generation"].as_i64());
     let is_outdated = |of: &Value| {
@@ -57,14 +57,14 @@ fn is_current(live: &Value) -> Result<bool, Invalid> {
     Ok(has_ended || condition("Ready").is_none() || holds("Ready").is_some())
 }
 
-/// Why an object says that it is not ready.
+/// Returns the message or reason of the object's `Ready` condition, if that is not true.
 pub(super) fn complaint(live: &Value) -> Option<&str> {
     let ready = each(&live["status"]["conditions"])
         .find(|found| found["type"] == "Ready" && found["status"] != "True")?;
     ready["message"].as_str().or(ready["reason"].as_str())
 }
 
-/// An error is a failure that waiting does not mend.
+/// Whether `live` has rolled out. An error is a failure that waiting would not fix.
 pub(super) fn is_done(live: &Value) -> Result<bool, Invalid> {
     let (spec, status) = (&live["spec"], &live["status"]);
     let count = |field: &str| status[field].as_u64().unwrap_or(0);

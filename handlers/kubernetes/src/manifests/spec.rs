@@ -1,3 +1,6 @@
+//! The spec of a `kubernetes/manifests` resource, its validation, and the order of applying
+//! objects.
+
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
@@ -18,7 +21,7 @@ pub(super) fn is_integration(own: &str, written: Option<&str>) -> bool {
     written == Some(own) || (own == DEFAULT_INTEGRATION && written == Some(OLD_DEFAULT_INTEGRATION))
 }
 
-/// Where others must be first, or last. Any other kind goes at `*`.
+/// The order in which kinds are applied. Any other kind goes at `*`.
 const ORDER: [&str; 23] = [
     "Namespace",
     "CustomResourceDefinition",
@@ -49,7 +52,7 @@ const ORDER: [&str; 23] = [
 #[serde(deny_unknown_fields)]
 pub(super) struct Spec {
     namespace: Option<String>,
-    /// What `files` held, by kind and name.
+    /// The manifests that `apply` read from the declaration's `files`, by kind and name.
     objects: BTreeMap<String, Value>,
     kinds: Vec<String>,
     #[serde(default)]
@@ -95,7 +98,7 @@ pub(super) struct Prune {
 pub(super) struct ObjectRef {
     pub(super) api_version: String,
     pub(super) kind: String,
-    /// As declared. It means nothing for a kind that has no namespaces.
+    /// The namespace as declared. It means nothing for a kind that has no namespaces.
     pub(super) namespace: Option<String>,
     pub(super) name: String,
 }
@@ -122,12 +125,13 @@ impl ObjectRef {
         }
     }
 
-    /// But for its namespace.
+    /// Whether both have the same group, kind and name. Version and namespace may differ.
     pub(super) fn is_named_as(&self, other: &Self) -> bool {
         (self.group(), &self.kind, &self.name) == (other.group(), &other.kind, &other.name)
     }
 
-    /// `pattern` is `Kind`, `Kind.group` or `Kind.group/version`.
+    /// Whether the object's kind matches `pattern`, which is `Kind`, `Kind.group` or
+    /// `Kind.group/version`.
     fn is_of(&self, pattern: &str) -> bool {
         let (kind, rest) = pattern
             .split_once('.')
@@ -136,6 +140,7 @@ impl ObjectRef {
             && rest.is_none_or(|rest| rest == self.group() || rest == self.api_version)
     }
 
+    /// Returns the place of the object's kind in [`ORDER`].
     pub(super) fn rank(&self) -> Option<usize> {
         [self.kind.as_str(), "*"]
             .into_iter()
@@ -144,7 +149,8 @@ impl ObjectRef {
 }
 
 impl Spec {
-    /// As in qontract-reconcile, `cluster` stands for no namespace.
+    /// Returns the resource's namespace. As in qontract-reconcile, `cluster` stands for no
+    /// namespace.
     pub(super) fn namespace(&self) -> Option<&str> {
         self.namespace
             .as_deref()
@@ -165,7 +171,7 @@ impl Spec {
         }
     }
 
-    /// In the order of applying.
+    /// Returns the manifests in the order in which they are applied.
     pub(super) fn objects(&self) -> Vec<(ObjectRef, &Value)> {
         let mut objects: Vec<_> = self
             .objects
@@ -187,6 +193,7 @@ impl Spec {
             .map(|(_, cause)| cause)
     }
 
+    /// Returns the first fault of a manifest: the path of the field, and the message.
     fn fault(&self, object: &Value) -> Option<(&'static [&'static str], String)> {
         let own = self.reference(object);
         let is_rbac = own.group() == "rbac.authorization.k8s.io"
@@ -265,7 +272,8 @@ impl Spec {
     }
 }
 
-/// Only the cluster knows for certain, so this just keeps claims apart.
+/// Guesses from its name whether a kind has no namespaces. Only the cluster knows for certain, so
+/// the guess only serves to name the objects that a resource claims.
 fn has_no_namespace(kind: &str) -> bool {
     kind.starts_with("Cluster")
         || kind.ends_with("Class")
@@ -324,7 +332,9 @@ pub(super) fn check(path: &StatePath, written: &Value) -> Result<CheckedSpec, Ve
         {
             faults.push(Fault::at(
                 &["kinds"],
-                format!("kinds: {kind} is in two groups here; write each as Kind.group"),
+                format!(
+                    "kinds: {kind} is in two groups among these manifests; write each as Kind.group"
+                ),
             ));
         }
     }

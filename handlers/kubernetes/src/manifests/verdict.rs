@@ -1,4 +1,4 @@
-//! Whether a live object is as declared, and whose it is. Nothing here does I/O.
+//! Decides whether a live object matches its manifest, and who manages it. Nothing here does I/O.
 
 use serde_json::{Value, json};
 use trimtab_cluster::consumers::{RESTARTED_AT, is_restartable};
@@ -9,7 +9,8 @@ use super::spec::{Spec, is_integration};
 use crate::ownership::Mark;
 
 pub(super) const RESTART_KEYS: [&str; 2] = [RESTARTED_AT, "openshift.openshift.io/restartedAt"];
-/// The server respells the values of these mappings.
+/// The keys of mappings whose values are quantities. The server may respell those, as `1000m` to
+/// `1`.
 const OF_QUANTITIES: [&str; 8] = [
     "requests",
     "limits",
@@ -21,18 +22,21 @@ const OF_QUANTITIES: [&str; 8] = [
     "defaultRequest",
 ];
 
+/// How a live object compares with its manifest, from the best match to the worst.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Verdict {
     Same,
-    /// It lacks only empty values. The server drops most such, so only it can say.
+    /// The object differs only where the manifest has an empty value. The server drops most such
+    /// values, so only the server can say whether an apply would change anything.
     Unsure,
-    /// It was applied from this manifest, and has changed since.
+    /// The object was applied from this manifest, and has changed since.
     Drifted,
-    /// It was not applied from this manifest.
+    /// The object was not applied from this manifest.
     Outdated,
 }
 
-/// Dropping a restart's mark would roll the workload again.
+/// Returns `desired` with the restart annotations of `live`'s Pod template. Dropping them would
+/// roll the workload again.
 pub(super) fn with_restart_marks(desired: &Value, live: &Value) -> Value {
     let mut desired = desired.clone();
     let is_workload = is_restartable(desired["kind"].as_str().unwrap_or_default());
@@ -61,7 +65,7 @@ pub(super) fn of(
     integration: &str,
     keeps_replicas: bool,
 ) -> Verdict {
-    // qontract-reconcile hashes the marks too.
+    // qontract-reconcile includes the restart annotations in its hash, so accept either hash.
     let is_its_hash = |stored: &str| {
         stored == hash::of(declared) || stored == hash::of(&with_restart_marks(declared, live))
     };
@@ -82,7 +86,8 @@ pub(super) fn of(
     containment(&declared, Some(&live), ["", ""])
 }
 
-/// `keys` are those of the value's parent and of the value.
+/// Judges whether `live` contains all of `declared`. `keys` holds the key of the value's parent,
+/// and the value's own key.
 fn containment(declared: &Value, live: Option<&Value>, keys: [&str; 2]) -> Verdict {
     let nanos = |value| Quantity::of(value).map(|quantity| quantity.nanos);
     let is_quantity = OF_QUANTITIES.contains(&keys[0]) || keys[1] == "sizeLimit";
@@ -133,12 +138,14 @@ fn containment(declared: &Value, live: Option<&Value>, keys: [&str; 2]) -> Verdi
 #[derive(Debug, PartialEq)]
 pub(super) enum Ownership {
     Ours,
-    /// It must be applied even if it is the same, to say that it is ours.
+    /// The object must be applied even if it matches, so that its annotations name this resource.
     ToClaim,
+    /// Another integration or caller manages the object. The text names it.
     Theirs(String),
 }
 
-/// Decides by qontract-reconcile's annotations, for an object that no other trimtab resource declares.
+/// Decides from qontract-reconcile's annotations who manages `live`. It is called only for an
+/// object that no other trimtab resource declares, or under `take_over`.
 pub(super) fn ownership(spec: &Spec, mark: Mark<'_>, live: &Value, verdict: Verdict) -> Ownership {
     let caller = annotation(live, CALLER);
     let is_known =
@@ -183,14 +190,15 @@ pub(super) fn is_ours(spec: &Spec, mark: Mark<'_>, live: &Value) -> bool {
         && (spec.caller.is_none() || annotation(live, CALLER) == spec.caller.as_deref())
 }
 
-/// Why an object in the inventory must not be deleted. Controllers copy annotations to what they own.
+/// Returns why an object in the inventory must not be deleted, if there is a reason. An object with
+/// an owner is always kept, since controllers copy annotations to the objects that they own.
 pub(super) fn protection(spec: &Spec, mark: Mark<'_>, live: &Value) -> Option<&'static str> {
     if live["metadata"]["ownerReferences"].get(0).is_some() {
-        Some("it has an owner")
+        Some("it has an owner in its ownerReferences")
     } else if live["kind"] == "Namespace" || live["kind"] == "CustomResourceDefinition" {
-        Some("others' objects would go with it; delete it by hand")
+        Some("deleting it would also delete the objects that it holds; delete it by hand")
     } else {
-        (!is_ours(spec, mark, live)).then_some("it is not this resource's")
+        (!is_ours(spec, mark, live)).then_some("its annotations do not mark it as this resource's")
     }
 }
 

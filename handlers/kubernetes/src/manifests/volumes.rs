@@ -7,7 +7,8 @@ use trimtab_sdk::{Deletion, Failed};
 
 use super::Manifests;
 
-/// The claims of one namespace, or of the cluster, and the StatefulSets through which others may own them.
+/// The PersistentVolumeClaims of one namespace or of the whole cluster, and the StatefulSets
+/// through which another object may own them.
 pub(super) struct Claims {
     claims: Vec<Value>,
     stateful_sets: Vec<Value>,
@@ -32,7 +33,7 @@ impl Claims {
     }
 }
 
-/// Says what data goes with `live`, where the object itself shows that.
+/// Says what data would be deleted with `live`, if the object alone shows that.
 fn evident_loss(live: &Value) -> Option<&'static str> {
     let spec = &live["spec"];
     match live["kind"].as_str()? {
@@ -106,7 +107,8 @@ impl Manifests<'_, '_> {
 
     /// Holds the run unless a person has approved `deletions`, or none of them has a risk.
     ///
-    /// The approved objects are remembered for the run, since a later step may find only some of them left.
+    /// The approved objects are remembered for the run, since a later step may find only some of
+    /// them left.
     pub(super) fn require_approval(&mut self, deletions: &[Deletion]) -> Result<(), Failed> {
         let is_settled = |deletion: &Deletion| {
             deletion.risk.is_none() || self.memory.approved.contains(&deletion.uid)

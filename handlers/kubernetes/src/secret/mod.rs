@@ -1,4 +1,5 @@
-//! `kubernetes/*/secret/*`: outputs and secrets, delivered to a namespace.
+//! The built-in type `kubernetes/*/secret/*`, which writes a parent's outputs and other values to
+//! one Kubernetes Secret.
 
 mod spec;
 
@@ -67,7 +68,7 @@ async fn apply(step: &mut StepContext<'_>, spec: Spec, client: &Client) -> Resul
         let success = success.filter(|success| !success.is_adopted());
         let success = success.ok_or_else(|| {
             Failed::new(format!(
-                "{parent} has no outputs until trimtab has run it; `trimtab request` it"
+                "{parent} has no outputs until trimtab has run it; run `trimtab request {parent}`"
             ))
         })?;
         outputs = read_outputs(&success, &*backends.store, Some(&*backends.secrets)).await?;
@@ -94,6 +95,8 @@ async fn apply(step: &mut StepContext<'_>, spec: Spec, client: &Client) -> Resul
     Ok(())
 }
 
+/// Deletes the Secret if this resource still owns it, or offers it to the resource that declares it
+/// now.
 async fn destroy(
     step: &mut StepContext<'_>,
     spec: &Spec,
@@ -109,7 +112,7 @@ async fn destroy(
         return done(step, "already gone");
     };
     if !Mark::of(&live, step).is_ours() {
-        return done(step, "kept, as it is another's now");
+        return done(step, "kept, as it no longer belongs to this resource");
     }
     let (declarations, id) = (
         Declarations::default(),

@@ -1,3 +1,5 @@
+//! The spec of a `kubernetes/secret` resource, and its validation.
+
 use std::collections::BTreeMap;
 
 use serde::Deserialize;

@@ -1,14 +1,15 @@
-//! What makes a cluster's pools as declared. Nothing here does I/O.
+//! Works out the changes that make a cluster's pools match the spec. Nothing here does I/O.
 
 use serde_json::{Map, Value, json};
 
 use super::spec::{Pool, Spec};
 
-/// In the order that they are made, so that capacity is added before any goes.
+/// A change to one pool, with the pool's id and any request body. Changes are made in the order of
+/// these variants, so that capacity is added before any is removed.
 #[derive(Debug, PartialEq)]
 pub(super) enum Change {
     Create(String, Value),
-    /// With the differences, in words.
+    /// The last field describes the differences, for the log.
     Update(String, Value, String),
     Delete(String),
 }
@@ -16,10 +17,13 @@ pub(super) enum Change {
 #[derive(Debug, Default, PartialEq)]
 pub(super) struct Changes {
     pub(super) changes: Vec<Change>,
+    /// Why some declared changes cannot be made.
     pub(super) refusals: Vec<String>,
+    /// The ids of live pools that the spec does not list, and that are kept since `prune` is off.
     pub(super) unlisted: Vec<String>,
 }
 
+/// The kind of cluster: OpenShift Dedicated, classic ROSA, or one with a hosted control plane.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Kind {
     Osd,
@@ -28,6 +32,7 @@ pub(super) enum Kind {
 }
 
 impl Kind {
+    /// Returns OCM's names for the autoscaling bounds, which differ for hosted clusters.
     fn bounds(self) -> [&'static str; 2] {
         if self == Self::Hosted {
             ["min_replica", "max_replica"]
@@ -36,7 +41,8 @@ impl Kind {
         }
     }
 
-    /// The fields that can change, as a request spells them. Null and empty ones clear what is there.
+    /// Returns the declared pool's mutable fields, as a request spells them. A null or empty field
+    /// clears the live value.
     fn wanted(self, pool: &Pool) -> Value {
         let [min, max] = self.bounds();
         json!({
@@ -47,7 +53,8 @@ impl Kind {
         })
     }
 
-    /// The same fields of a live pool. OCM leaves out what is zero or empty, and adds `kind`s.
+    /// Returns the same fields as `wanted`, for a live pool. They need tidying, since OCM leaves
+    /// out what is zero or empty, and adds `kind` fields.
     fn found(self, live: &Value) -> Value {
         let ([min, max], scaling) = (
             self.bounds(),
@@ -131,10 +138,13 @@ pub(super) fn between(spec: &Spec, live: &[Value], kind: Kind) -> Changes {
                 let differing = ["replicas", "autoscaling", "labels", "taints"]
                     .into_iter()
                     .filter(|field| old[field] != new[field]);
-                let words = Vec::from_iter(
+                let mut words = Vec::from_iter(
                     differing.map(|field| format!("{field} {} → {}", old[field], new[field])),
                 )
                 .join(", ");
+                if old["labels"] != new["labels"] || old["taints"] != new["taints"] {
+                    words += "; only new nodes get labels and taints";
+                }
                 new["id"] = json!(pool.id);
                 updates.extend(
                     (!words.is_empty()).then(|| Change::Update(pool.id.clone(), new, words)),

@@ -1,4 +1,5 @@
-//! `ocm/*/machine-pools/*`: a classic cluster's machine pools, or a hosted one's node pools.
+//! The built-in type `ocm/*/machine-pools/*`, which manages a classic cluster's machine pools, or a
+//! hosted cluster's node pools.
 
 mod changes;
 mod spec;
@@ -52,7 +53,7 @@ impl Handler for PoolsHandler {
     async fn step(&self, step: &mut StepContext<'_>) -> Result<StepOutcome, Failed> {
         if step.action == Action::Destroy {
             step.log.push(
-                "its pools stay, as a cluster cannot be without; they are no longer managed"
+                "its pools stay, as a cluster needs at least one; they are no longer managed"
                     .to_owned(),
             );
             return Ok(StepOutcome::done([]));
@@ -82,16 +83,11 @@ async fn apply(step: &mut StepContext<'_>, ocm: &Ocm<'_>) -> Result<StepOutcome,
     } = changes::between(&spec, &ocm.list(&route, &[]).await?, kind);
     let mut lacks_capacity = false;
     for (done, change) in changes.iter().enumerate() {
-        if done > refusals.len() && step.is_late() {
+        if done > refusals.len() && step.is_short_of_time() {
             return Ok(Next::at_once("changing its pools").into());
         }
         let words = match change {
             Change::Create(id, _) => format!("create pool {id}"),
-            Change::Update(id, _, words)
-                if words.contains("labels ") || words.contains("taints ") =>
-            {
-                format!("update pool {id}: {words}; only new nodes get labels and taints")
-            }
             Change::Update(id, _, words) => format!("update pool {id}: {words}"),
             Change::Delete(id) => format!("delete pool {id}"),
         };

@@ -1,3 +1,5 @@
+//! The spec of an `ocm/machine-pools` resource, its validation, and the review of a change to it.
+
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
@@ -19,7 +21,7 @@ pub(super) struct Pool {
     pub(super) id: String,
     #[serde(default)]
     pub(super) delete: bool,
-    /// This and `subnet` are text, or references until a run resolves them.
+    /// The instance type. Like `subnet`, it is text, or an `$output` until a run resolves that.
     pub(super) instance_type: Option<Value>,
     pub(super) subnet: Option<Value>,
     pub(super) replicas: Option<u32>,
@@ -93,7 +95,10 @@ pub(super) fn check(written: &Value) -> Result<Spec, Vec<Fault>> {
         }));
     }
     if spec.pools.iter().all(|pool| pool.delete) && (spec.prune || spec.pools.is_empty()) {
-        faults.push(Fault::at(&["pools"], "it would leave no pools"));
+        faults.push(Fault::at(
+            &["pools"],
+            "it would leave no pools in the cluster",
+        ));
     }
     if faults.is_empty() {
         Ok(spec)
@@ -102,6 +107,8 @@ pub(super) fn check(written: &Value) -> Result<Spec, Vec<Fault>> {
     }
 }
 
+/// Counts the pool deletions that a change of spec asks for, and warns of changes that cannot be
+/// made or that turn `prune` on.
 pub(super) fn review(old: Option<&Value>, new: &Value) -> Review {
     let (before, Ok(new)) = (
         old.and_then(|old| check(old).ok())
@@ -133,7 +140,7 @@ pub(super) fn review(old: Option<&Value>, new: &Value) -> Review {
             _ => {}
         }
     }
-    if new.prune && old.is_some_and(|old| old["prune"] != true) {
+    if new.prune && old.is_none_or(|old| old["prune"] != true) {
         review.deletes += 1;
         review.warnings.push(
             "`prune` deletes every pool that is not listed; `plan --run` names them".to_owned(),
@@ -143,4 +150,20 @@ pub(super) fn review(old: Option<&Value>, new: &Value) -> Review {
         |old: &&Pool| new.prune && !old.delete && new.pools.iter().all(|pool| pool.id != old.id);
     review.deletes += before.iter().filter(is_dropped).count();
     review
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_first_declaration_that_prunes_counts_as_a_deletion_and_a_repeated_one_does_not() {
+        let pool = json!({"id": "a", "instance_type": "m6i", "replicas": 1});
+        let spec = json!({"prune": true, "pools": [pool]});
+        let (first, repeated) = (review(None, &spec), review(Some(&spec), &spec));
+        assert_eq!((first.deletes, first.warnings.len()), (1, 1));
+        assert_eq!((repeated.deletes, repeated.warnings.len()), (0, 0));
+    }
 }

@@ -1,4 +1,4 @@
-//! From a policy to the version that it promises.
+//! Follows an upgrade policy until the cluster or node pool reports the new version.
 
 use std::time::Duration;
 
@@ -8,11 +8,12 @@ use super::policy::{Policy, Subject};
 use super::{LONGEST_PAUSE, NodePool, Upgrade};
 use crate::cluster::Cluster;
 
-/// How long a version may lag behind the removal of its completed policy.
+/// How long to wait for the new version to be reported after OCM has removed the completed policy.
 const VERSION_LAG: Duration = Duration::from_secs(600);
 
 impl Upgrade<'_, '_> {
-    /// `None` if the subject has no policy, and has not had one for this upgrade.
+    /// Decides from the subject's `policies` what to wait for next. Returns `None` if the subject
+    /// has no policy and has not had one for this upgrade, so that the caller must create one.
     pub(super) fn follow(
         &mut self,
         subject: Subject<'_>,
@@ -29,7 +30,7 @@ impl Upgrade<'_, '_> {
             .any(|policy| policy.is_automatic() && policy.is_unstarted())
         {
             return Err(Failed::held(format!(
-                "{subject} has an automatic upgrade policy; remove that in OCM, then `trimtab request` this"
+                "{subject} has an automatic upgrade policy; remove that in OCM, then `trimtab request` this resource"
             )));
         }
         let next = match (
@@ -67,7 +68,7 @@ impl Upgrade<'_, '_> {
             }
             (None, Some(other)) if matches!(other.state(), "failed" | "cancelled") => {
                 return Err(Failed::held(format!(
-                    "{subject} has a {} policy for another version; remove that in OCM, then `trimtab request` this",
+                    "{subject} has a {} policy for another version; remove that in OCM, then `trimtab request` this resource",
                     other.state()
                 )));
             }
@@ -110,12 +111,14 @@ impl Upgrade<'_, '_> {
         Ok(Some(next))
     }
 
-    /// They go side by side. `None` once all are at the version.
+    /// Upgrades a hosted cluster's node pools, all at the same time. Returns the next step, or
+    /// `None` once all are at the version.
     pub(super) async fn upgrade_node_pools(
         &mut self,
         cluster: &Cluster,
     ) -> Result<Option<Next>, Failed> {
-        // They follow their control plane at once. Only by themselves do they wait for the schedule.
+        // Node pools follow an upgrade of their control plane at once. They wait for the schedule
+        // only if the control plane needed no upgrade.
         let is_alone = !self.memory.scheduled.contains_key(
             &Subject {
                 cluster,
@@ -125,7 +128,8 @@ impl Upgrade<'_, '_> {
         ) && cluster.version.parsed()? == self.spec.version;
         let mut behind: Vec<Next> = Vec::new();
         let mut pools = self.node_pools(cluster).await?;
-        // Those with no policy yet come first, so that a step that runs out of time has got further.
+        // Pools with no policy yet come first, so that a step that runs out of time still makes
+        // progress.
         pools.sort_by_key(|pool| {
             self.memory.scheduled.contains_key(
                 &Subject {
@@ -138,7 +142,7 @@ impl Upgrade<'_, '_> {
         for pool in pools {
             if pool.version.parsed()? >= self.spec.version {
                 continue;
-            } else if self.step.is_late() {
+            } else if self.step.is_short_of_time() {
                 behind.push(Next::polling(
                     format!("upgrading its node pools to {}", self.spec.version),
                     LONGEST_PAUSE,

@@ -1,4 +1,4 @@
-//! Version gates: what must be agreed to before a minor upgrade.
+//! Version gates: the notices that OCM needs an agreement to before a minor upgrade.
 
 use semver::Version;
 use serde::Deserialize;
@@ -27,7 +27,8 @@ pub(super) fn minor_of(version: &Version) -> String {
     format!("{}.{}", version.major, version.minor)
 }
 
-/// The gates that apply to a minor upgrade and lack an agreement. One that is not `listed` holds it.
+/// Returns the open gates: those that apply to a minor upgrade and lack an agreement. Holds the run
+/// if an open gate's label is not in `listed`, the spec's `agree_gates`.
 pub(super) async fn open(
     ocm: &Ocm<'_>,
     cluster: &Cluster,
@@ -35,7 +36,8 @@ pub(super) async fn open(
     listed: &[String],
     start: Timestamp,
 ) -> Result<Vec<Gate>, Failed> {
-    // Only OCM can evaluate a gate's `cluster_condition`. It names the open gates when it refuses a policy.
+    // Only OCM can evaluate a gate's `cluster_condition`. It names the open gates when it refuses a
+    // policy.
     let gates = match (Subject {
         cluster,
         node_pool: None,
@@ -73,7 +75,8 @@ pub(super) async fn open(
     )))
 }
 
-/// While OCM refuses a policy for another reason, as for a cluster that is not ready, the labels are all there is.
+/// Finds the open gates by their labels alone. This is the fallback for when OCM refuses a policy
+/// without naming gates, as it does for a cluster that is not ready.
 async fn open_by_label(
     ocm: &Ocm<'_>,
     cluster: &Cluster,
@@ -90,7 +93,8 @@ async fn open_by_label(
         let fits = match gate.label.as_str() {
             OCP | INGRESS => true,
             STS => cluster.has_sts(),
-            // Nothing says which clusters another label is for, so only listing it does.
+            // It is not known which clusters any other label applies to, so it counts only if
+            // `agree_gates` lists it.
             _ => listed.contains(&gate.label) && (cluster.has_sts() || !gate.sts_only),
         };
         fits && gate.version_raw_id_prefix == minor_of(target)

@@ -1,6 +1,8 @@
-//! `ocm/*/cluster-upgrade/*`: gates, then roles, then the policy, followed to its end.
+//! The built-in type `ocm/*/cluster-upgrade/*`, which takes a cluster to a declared version.
 //!
-//! Each step reads where things stand from OCM, so any step can be repeated.
+//! A run agrees to version gates (`gates`), upgrades the IAM roles (`roles`), creates an upgrade
+//! policy in OCM (`policy`) and follows that policy to its end (`follow`). Start at
+//! `Upgrade::apply`. Each step reads the present state from OCM, so any step can be repeated.
 
 mod follow;
 mod gates;
@@ -27,21 +29,26 @@ use super::connection::Connection;
 use crate::client::Shared;
 
 const LONGEST_PAUSE: Duration = Duration::from_secs(60);
+/// Separates a step's label from the cause of a temporary failure to reach OCM.
 const OUTAGE: &str = "; last look failed: ";
 
 pub(crate) struct UpgradeHandler(pub(crate) Arc<Shared>);
 
-/// What OCM cannot tell.
+/// The progress of an upgrade that cannot be read back from OCM, kept in the resource's record.
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
 struct Memory {
-    /// The upgrade under way. It is committed before anything is written for it.
+    /// The target version of the upgrade under way. It is committed before any gate, role or policy
+    /// is written for that version.
     version: Option<String>,
+    /// The purposes of the `rosa` Jobs that have succeeded.
     roles_done: BTreeSet<String>,
-    /// The subjects that have had their policy, and since when it has been missing.
+    /// The subjects that have had a policy for this upgrade, by name. The value is the time since
+    /// which that policy has been missing; a failed policy gets the earliest time.
     scheduled: BTreeMap<String, Option<Timestamp>>,
 }
 
+/// The working state of one step.
 struct Upgrade<'a, 'b> {
     step: &'a mut StepContext<'b>,
     ocm: &'a Ocm<'a>,
@@ -106,7 +113,8 @@ impl Handler for UpgradeHandler {
         step.remember(&memory);
         step.secrets.extend(ocm.used_tokens());
         match (outcome, &step.previous) {
-            // Hours of looking must not use up its attempts.
+            // A run polls OCM for hours, so an outage meanwhile must not use up its attempts. Show
+            // the outage in the label, and poll again.
             (Err(failed), Some(last))
                 if ocm.is_outage(&failed)
                     && (last.time_left.is_some() || !memory.scheduled.is_empty()) =>
@@ -126,7 +134,11 @@ impl Handler for UpgradeHandler {
         }
     }
 
-    /// The next run may be long in coming, if it waits for a parent or is refused, and the policy would not wait.
+    /// Cancels the policies that have not started, unless the new spec has the same version and
+    /// schedule.
+    ///
+    /// This cannot be left to the next run. That run may wait for a parent or be refused, and OCM
+    /// would start the upgrade meanwhile.
     async fn withdraw(&self, step: &mut StepContext<'_>, successor: &Value) -> Result<(), Failed> {
         let (ocm, spec, mut memory) = (
             Ocm::new(step, &self.0)?,
@@ -157,7 +169,8 @@ impl Handler for UpgradeHandler {
 }
 
 impl Upgrade<'_, '_> {
-    /// Logs what is done or, in a dry run, would be. True if it is to be done.
+    /// Logs `action`, or in a dry run that it would be done. Returns whether the caller is to do
+    /// it.
     fn announce(&mut self, action: String) -> bool {
         self.step.log.push(if self.step.dry_run {
             format!("would {action}")
@@ -185,7 +198,9 @@ impl Upgrade<'_, '_> {
                 .retain(|_, missing_since| missing_since.is_none());
         }
         let found = Cluster::require(self.ocm, self.step.original_path().segments()[3]).await?;
-        // A policy goes when its upgrade is done. Read the other way round, that could look like one to create.
+        // Read the policies first, and then the cluster's version. OCM removes a policy when its
+        // upgrade is done. In the other order, an upgrade that ends between the reads would show
+        // the old version and no policy, and be scheduled again.
         let policies = Subject {
             cluster: &found,
             node_pool: None,
@@ -223,7 +238,7 @@ impl Upgrade<'_, '_> {
                 return self.switch_channel(&cluster, &channel).await;
             }
             let others = if available.is_empty() {
-                "none is".to_owned()
+                "OCM offers no upgrade".to_owned()
             } else {
                 format!("these are: {}", available.join(", "))
             };
@@ -312,7 +327,8 @@ impl Upgrade<'_, '_> {
         Ok(StepOutcome::done([]))
     }
 
-    /// Only a policy for one of `versions` that has not started.
+    /// Cancels the manual policies of the cluster and its node pools that are for one of `versions`
+    /// and have not started.
     async fn cancel(&mut self, cluster: &Cluster, versions: &[String]) -> Result<(), Failed> {
         if versions.is_empty() {
             return Ok(());

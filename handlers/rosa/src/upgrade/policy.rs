@@ -1,4 +1,5 @@
-//! Upgrade policies, which a classic cluster, a hosted control plane and a node pool each keep in their own way.
+//! Reads, creates and cancels OCM's upgrade policies. The API differs for a classic cluster, a
+//! hosted control plane and a node pool.
 
 use reqwest::Method;
 use semver::Version;
@@ -44,7 +45,8 @@ impl Policy {
     }
 }
 
-/// What a policy upgrades.
+/// What a policy upgrades: a node pool or, if `node_pool` is `None`, the cluster or its hosted
+/// control plane.
 #[derive(Clone, Copy)]
 pub(super) struct Subject<'a> {
     pub(super) cluster: &'a Cluster,
@@ -93,7 +95,7 @@ impl Subject<'_> {
         }
         for policy in &mut policies {
             policy.state = match ocm.get(&self.route(&[&policy.id, "state"])).await {
-                // It has just been removed, as happens when it completes.
+                // The policy has just been removed, as happens when it completes.
                 Err(error) if error.is_not_found() => json!({"value": "completed"}),
                 state => state?,
             };

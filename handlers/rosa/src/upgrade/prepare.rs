@@ -1,4 +1,5 @@
-//! From no policy to a policy: every check first, then gates, roles and the policy itself.
+//! Starts an upgrade that has no policy yet: makes every check, then agrees to the gates, upgrades
+//! the roles and creates the policy.
 
 use reqwest::Method;
 use semver::Version;
@@ -41,7 +42,8 @@ impl Upgrade<'_, '_> {
             form,
             is_minor,
         )?;
-        // In the two-command form, agreeing to the STS gate says that the roles have been upgraded.
+        // With `account-and-operator-roles`, agreeing to the STS gate tells OCM that the roles have
+        // been upgraded. So that gate comes last, after the Jobs.
         let (last, first): (Vec<Gate>, Vec<Gate>) = gates.into_iter().partition(|gate| {
             gate.label == gates::STS && form == RoleUpgrade::AccountAndOperatorRoles
         });
@@ -106,7 +108,7 @@ impl Upgrade<'_, '_> {
         Ok(())
     }
 
-    /// A dry run notes the pause and goes on.
+    /// Returns `next`, so that the run waits. A dry run only logs the wait, and gets `None`.
     fn pause(&mut self, next: Next) -> Option<Next> {
         if self.step.dry_run {
             self.step.log.push(format!("would be {}", next.label));
@@ -114,6 +116,7 @@ impl Upgrade<'_, '_> {
         (!self.step.dry_run).then_some(next)
     }
 
+    /// Returns a wait if the scheduled start is still too far off to prepare for.
     pub(super) fn await_schedule(&mut self) -> Option<Next> {
         let start = spec::start(self.spec.schedule.as_ref(), self.step.now());
         self.pause(Next::until(
@@ -138,7 +141,8 @@ impl Upgrade<'_, '_> {
         Ok(())
     }
 
-    /// The start is worked out here, after all that takes time.
+    /// Creates the subject's policy. Its start is worked out only now, after the slow steps, so
+    /// that OCM still gets enough notice. Without `keeps_schedule`, it starts as soon as possible.
     pub(super) async fn schedule(
         &mut self,
         subject: Subject<'_>,

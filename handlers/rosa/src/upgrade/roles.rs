@@ -13,7 +13,8 @@ use crate::connection::{OcmSettings, RoleJobs};
 
 const DEFAULT_IMAGE: &str = "registry.ci.openshift.org/ci/rosa-aws-cli:latest";
 const DEFAULT_URL: &str = "https://api.openshift.com";
-/// Holds the AWS profile `jump-role`, from which each account's role is assumed.
+/// The Kubernetes Secret that holds the AWS profile `jump-role`, from which each account's role is
+/// assumed.
 const JUMP_ROLE_SECRET: &str = "rosa-automation-sts-iam";
 const TOKEN: &str = "OCM_TOKEN";
 const AWS_CONFIG: &str = "aws-config";
@@ -26,7 +27,8 @@ pub(super) struct Command {
 
 pub(super) struct Roles {
     pub(super) commands: Vec<Command>,
-    /// Clusters with one account and prefix share their roles.
+    /// The name of the lock that the Jobs hold. It is the AWS account and the role prefix, since
+    /// clusters that share both share their roles.
     pub(super) lock: String,
     role_arn: String,
     region: String,
@@ -34,7 +36,8 @@ pub(super) struct Roles {
 }
 
 impl Roles {
-    /// `None` for an upgrade that needs no Job.
+    /// Works out the commands for an upgrade to `target`. Returns `None` if the upgrade needs no
+    /// Job.
     pub(super) fn of(
         step: &StepContext<'_>,
         settings: &OcmSettings,
@@ -55,12 +58,12 @@ impl Roles {
             step.written_connection["role_jobs"].clone(),
         )?;
         let mut jobs = own.or_else(|| settings.role_jobs.clone()).ok_or_else(|| {
-            Failed::refused("its roles must be upgraded first: give its Account `role_jobs`, or the worker --job-controller-cluster and its fellows")
+            Failed::refused("the cluster's IAM roles must be upgraded first: give its Account `role_jobs`, or start the worker with --job-controller-cluster and the flags that go with it")
         })?;
         jobs.image = jobs.image.or_else(|| settings.rosa_image.clone());
-        let (partition, account) = cluster
-            .aws_account()
-            .ok_or_else(|| Failed::refused("OCM names no AWS account for its roles"))?;
+        let (partition, account) = cluster.aws_account().ok_or_else(|| {
+            Failed::refused("OCM names no AWS account for the cluster's IAM roles")
+        })?;
 
         let command = |purpose, label, arguments: &[&str]| {
             let arguments = ["upgrade"]
@@ -81,10 +84,11 @@ impl Roles {
         let commands = if is_split {
             let prefix = cluster.role_prefix().ok_or_else(|| {
                 Failed::refused(
-                    "it has no role prefix: its installer role's name does not end in -Installer-Role",
+                    "the cluster has no role prefix: its installer role's name does not end in -Installer-Role",
                 )
             })?;
-            // `operator-roles` demands account roles of the group's newest version, which is their default.
+            // `operator-roles` demands account roles of the channel group's newest version. That is
+            // the default of `account-roles`, so it is given no version.
             vec![
                 command(
                     "rosa-account-roles",
@@ -161,7 +165,8 @@ impl Roles {
     }
 }
 
-/// No container has a shell: the AWS profile comes ready-made, beside the jump role's credentials.
+/// Builds the Pod that logs in to OCM and runs one `rosa` command. No container runs a shell: the
+/// AWS profile is mounted ready-made from the Secret `input`, beside the jump role's credentials.
 fn pod(jobs: &RoleJobs, region: &str, [login, upgrade]: [&[String]; 2], input: &str) -> Value {
     let container = |name: &str, arguments: &[String]| {
         json!({

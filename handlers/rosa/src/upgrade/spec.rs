@@ -1,3 +1,5 @@
+//! The spec of an `ocm/cluster-upgrade` resource, and when its schedule lets an upgrade start.
+
 use std::time::Duration;
 
 use chrono::DateTime;
@@ -7,9 +9,9 @@ use semver::Version;
 use serde::{Deserialize, Deserializer, de};
 use trimtab_schemas::{Invalid, Timestamp};
 
-/// OCM refuses less than five minutes' notice.
+/// The least time between creating a policy and its start. OCM refuses less than five minutes.
 const NOTICE: Duration = Duration::from_secs(6 * 60);
-/// Roles and policy are left until the start is this near.
+/// How long before the scheduled start a run upgrades the roles and creates the policy.
 const HORIZON: Duration = Duration::from_secs(2 * 3600);
 
 #[derive(Deserialize)]
@@ -63,7 +65,7 @@ impl TryFrom<String> for Schedule {
         })?);
         schedule
             .first_from(Timestamp::default())
-            .ok_or_else(|| format!("`{text}` never comes").into())
+            .ok_or_else(|| format!("`{text}` never comes: no date matches it").into())
             .map(|_| schedule)
     }
 }
@@ -83,11 +85,11 @@ impl Schedule {
 #[derive(Debug, PartialEq)]
 pub(super) struct Start {
     pub(super) at: Timestamp,
-    /// Set if it is too far off to prepare for: when it will not be.
+    /// When to begin preparing, which is [`HORIZON`] before `at`. `None` if that time has come.
     pub(super) prepare_at: Option<Timestamp>,
 }
 
-/// The start of a policy that is created now.
+/// Returns when a policy that is created `now` would start.
 pub(super) fn start(schedule: Option<&Schedule>, now: Timestamp) -> Start {
     let at = schedule.map_or(Some(now + NOTICE), |schedule| {
         schedule.first_from(now + NOTICE)

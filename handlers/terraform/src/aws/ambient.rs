@@ -1,6 +1,7 @@
-//! The AWS identity that a run has before any Account is considered: its Pod's, its host's, or its variables'.
+//! Finds the AWS identity that a run has without any Account: from its Pod, its host or its
+//! environment variables.
 
-/// With these set, Terraform's AWS SDK takes its credentials from them and ignores `AWS_PROFILE`.
+/// The variables from which Terraform's AWS SDK takes credentials in preference to `AWS_PROFILE`.
 pub(super) const OUTRANKING_VARIABLES: [&str; 8] = [
     "AWS_ACCESS_KEY_ID",
     "AWS_ACCESS_KEY",
@@ -12,7 +13,8 @@ pub(super) const OUTRANKING_VARIABLES: [&str; 8] = [
     "AWS_ROLE_SESSION_NAME",
 ];
 
-/// Where a chain of profiles starts. It has no `Debug`, since it may hold credentials.
+/// The credentials from which a chain of assumed roles starts. It has no `Debug`, since it may hold
+/// keys.
 #[derive(Clone)]
 pub(super) enum Origin {
     /// The settings of a profile that has credentials by itself: keys, or a web identity.
@@ -23,7 +25,8 @@ pub(super) enum Origin {
 
 static_assertions::assert_not_impl_any!(Origin: std::fmt::Debug);
 
-/// Looks in the order of Terraform's AWS SDK. `variable` gives a variable's value, unless that is empty.
+/// Finds the run's own credentials, searching in the same order as Terraform's AWS SDK. `variable`
+/// returns a variable's value, or `None` if it is unset or empty.
 pub(super) fn origin(variable: impl Fn(&str) -> Option<String>) -> Origin {
     let any = |names: &[&str]| names.iter().find_map(|name| variable(name));
     let profile = |settings: [(&str, Option<String>); 3]| {
@@ -57,7 +60,7 @@ pub(super) fn origin(variable: impl Fn(&str) -> Option<String>) -> Origin {
     }
 }
 
-/// A line break in a value would start another setting.
+/// Removes the line breaks from `value`. In a profile, a line break would start another setting.
 pub(super) fn one_line(value: &str) -> String {
     value.replace(['\n', '\r'], "")
 }

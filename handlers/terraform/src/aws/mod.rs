@@ -1,9 +1,11 @@
-//! The few read-only AWS calls that guards and discovery need. Their SDK crates would double the build.
+//! A small client for the read-only AWS calls that the account check, the RDS rules and gateway
+//! discovery need. The SDK crates for those services would double the build.
 
 mod ambient;
 mod profiles;
 
 use std::time::{Duration, SystemTime};
+use trimtab_schemas::ErrorClass;
 
 use aws_config::SdkConfig;
 use aws_credential_types::provider::ProvideCredentials;
@@ -23,7 +25,8 @@ pub(super) struct Aws {
     http: reqwest::Client,
 }
 
-/// An element with children becomes an object, in which a repeated name holds a list.
+/// Converts XML to JSON. An element with children becomes an object, in which a repeated name holds
+/// a list.
 fn json_of(element: roxmltree::Node<'_, '_>) -> Value {
     let mut fields = Map::new();
     for child in element.children().filter(roxmltree::Node::is_element) {
@@ -40,7 +43,7 @@ fn json_of(element: roxmltree::Node<'_, '_>) -> Value {
     }
 }
 
-/// The members of a list, whatever their elements are called.
+/// Returns the members of a list in a reply, whatever their XML elements are called.
 pub(super) fn items(list: &Value) -> Vec<Value> {
     let members = list.as_object().into_iter().flat_map(Map::values);
     members
@@ -53,7 +56,8 @@ pub(super) fn items(list: &Value) -> Vec<Value> {
         .collect()
 }
 
-/// By the start of a region's name: its partition's domain, and Route 53's host and signing region there.
+/// The AWS partitions: the prefix of their regions' names, their domain, and Route 53's host and
+/// signing region there. The last row matches any other region.
 const PARTITIONS: [(&str, &str, &str, &str); 6] = [
     (
         "cn-",
@@ -88,7 +92,7 @@ const PARTITIONS: [(&str, &str, &str, &str); 6] = [
     ("", "amazonaws.com", "route53.amazonaws.com", "us-east-1"),
 ];
 
-/// The host to call, and the region to sign for.
+/// Returns the host to call, and the region to sign for.
 fn host_of<'a>(service: &str, region: &'a str) -> (String, &'a str) {
     let [.., commercial] = PARTITIONS;
     let (_, domain, route53, home) = PARTITIONS
@@ -140,7 +144,7 @@ impl Aws {
         let provider = self
             .config
             .credentials_provider()
-            .ok_or_else(|| CallError::needs_person("it has no AWS credentials"))?;
+            .ok_or_else(|| CallError::needs_person("the run has no AWS credentials"))?;
         let credentials = tokio::time::timeout(CALL_TIMEOUT, provider.provide_credentials()).await;
         let credentials =
             credentials.map_err(|_| CallError::passing("getting its AWS credentials timed out"))?;
@@ -194,16 +198,20 @@ impl Aws {
             let result = reply.and_then(|(status, reply)| {
                 match reply.get("Error").or(reply["Errors"].get("Error")) {
                     Some(error) if error["Code"] == "DBInstanceNotFound" => Ok(Value::Null),
-                    Some(error) => Err(CallError::passing(format!(
-                        "{}: {}",
-                        error["Code"].as_str().unwrap_or_default(),
-                        error["Message"].as_str().unwrap_or_default()
-                    ))),
+                    Some(error) => {
+                        let field = |name| error[name].as_str().unwrap_or_default();
+                        let text = format!("{}: {}", field("Code"), field("Message"));
+                        Err(match status.as_u16() {
+                            401 | 403 => CallError::needs_person(text),
+                            _ => CallError::passing(text),
+                        })
+                    }
                     None if status.is_success() => Ok(reply),
                     None => Err(CallError::passing(format!("its reply is {status}"))),
                 }
             });
-            if result.is_ok() || !retries.wait().await {
+            let may_pass = matches!(&result, Err(error) if error.class() == ErrorClass::Passing);
+            if !may_pass || !retries.wait().await {
                 return result;
             }
         }
@@ -234,7 +242,7 @@ impl Aws {
             .clone())
     }
 
-    /// The members of `list`, from every page.
+    /// Calls `action`, and returns the members of the reply's field `list` from every page.
     pub(super) async fn query(
         &self,
         service: &str,

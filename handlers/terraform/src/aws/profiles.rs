@@ -1,7 +1,8 @@
 //! Turns Accounts' connections into the file from which AWS tools read their profiles.
 //!
-//! The account guard asks AWS with the Rust SDK, and Terraform then acts with the Go SDK. The two search for
-//! credentials in different orders, so neither is left to search: both are given the same profile.
+//! The check of `account_id` asks AWS with the Rust SDK, and Terraform then acts with the Go SDK.
+//! The two search for credentials in different orders, so neither is left to search: both are given
+//! the same profile.
 
 use std::io::Write;
 use std::path::{Path, PathBuf};
@@ -17,9 +18,11 @@ use super::Aws;
 use super::ambient::{self, OUTRANKING_VARIABLES, Origin, one_line};
 
 const OWN_PROFILE: &str = "trimtab";
+/// The profile for a built-in type's second Account, such as the cluster's in a gateway attachment.
 pub(crate) const OTHER_PROFILE: &str = "trimtab-other";
-/// With none of these, no connection, no keys and no web identity, no search for credentials is made, as it would end
-/// at the host's own.
+/// The variables that show that a run was given credentials. If none is set, and the run has no
+/// connection, keys or web identity, trimtab does not search for credentials, since the search
+/// would end at the host's own.
 const SIGNS_OF_CREDENTIALS: [&str; 4] = [
     "AWS_PROFILE",
     "AWS_SHARED_CREDENTIALS_FILE",
@@ -27,7 +30,8 @@ const SIGNS_OF_CREDENTIALS: [&str; 4] = [
     "AWS_CONTAINER_CREDENTIALS_RELATIVE_URI",
 ];
 
-/// It has no `Debug`, since it holds credentials.
+/// The AWS profiles of one run, and the file that holds them. It has no `Debug`, since it holds
+/// credentials.
 pub(crate) struct Profiles {
     text: String,
     file: PathBuf,
@@ -42,12 +46,14 @@ fn variable(name: &str) -> Option<String> {
     std::env::var(name).ok().filter(|value| !value.is_empty())
 }
 
-/// A field of the connection whose variables start with `prefix`.
+/// Reads the field `name` of an Account's connection from the environment. `prefix` says which
+/// Account.
 fn of_connection(prefix: &str, name: &str) -> Option<String> {
     std::env::var(format!("{prefix}{name}")).ok()
 }
 
-/// The settings of `[default]`, or of the first section if there is none such.
+/// Returns the settings of a credentials file's `[default]` section or, if it has none, of its
+/// first section.
 fn keys_in(file: &str) -> String {
     let section = file
         .split_once("[default]")
@@ -65,7 +71,8 @@ fn keys_in(file: &str) -> String {
     .join("\n")
 }
 
-/// Sections that end in the profile `name`, which starts from `origin` and assumes each role in turn.
+/// Returns the text of a chain of profiles that starts from `origin` and assumes each of `roles` in
+/// turn. The last profile is called `name`.
 fn sections(name: &str, origin: &Origin, roles: &[String]) -> String {
     let title = |step: usize| {
         if step == roles.len() {
@@ -92,7 +99,8 @@ fn sections(name: &str, origin: &Origin, roles: &[String]) -> String {
     text
 }
 
-/// An Account's sections, which start from its own keys or else from `inherited`. Empty if it has no keys and no role.
+/// Returns the text of an Account's profiles, which start from its own keys or else from
+/// `inherited`. Empty if it has no keys and no role.
 fn account_sections(
     name: &str,
     prefix: &str,
@@ -112,7 +120,8 @@ fn account_sections(
 }
 
 impl Profiles {
-    /// `other_role` is assumed last in the second account.
+    /// Writes the credentials file into `dir`. `other_role` is the last role that the second
+    /// Account's profile assumes.
     pub(crate) fn write(dir: &Path, other_role: Option<&str>) -> std::io::Result<Self> {
         let ambient = ambient::origin(variable);
         let own = account_sections(OWN_PROFILE, OWN, &ambient, None);
@@ -135,11 +144,13 @@ impl Profiles {
         self.text.contains(&format!("[{OTHER_PROFILE}]"))
     }
 
-    /// Terraform's variables. One with an empty value is to be removed from its environment.
+    /// Returns the environment variables for Terraform. An empty value means that the variable is
+    /// to be removed.
     pub(crate) fn variables(&self) -> Vec<(&'static str, std::ffi::OsString)> {
         let file = (!self.text.is_empty())
             .then(|| ("AWS_SHARED_CREDENTIALS_FILE", self.file.clone().into()));
-        // The provider assumes a profile's role at AWS itself, unless this one is set too.
+        // The AWS provider ignores `AWS_ENDPOINT_URL` when it assumes a profile's role, so set the
+        // STS endpoint too.
         let sts = std::env::var_os("AWS_ENDPOINT_URL_STS")
             .or_else(|| std::env::var_os("AWS_ENDPOINT_URL"));
         file.into_iter()
@@ -154,7 +165,8 @@ impl Profiles {
             .collect()
     }
 
-    /// `None` if it has been given no credentials.
+    /// Returns a client for the resource's Account or, with `of_other`, for the second Account.
+    /// `None` if the run was given no credentials.
     pub(crate) async fn client(&self, of_other: bool) -> Option<Aws> {
         let version = BehaviorVersion::v2026_12_14();
         let region = Region::new(variable("AWS_REGION").unwrap_or_else(|| "us-east-1".to_owned()));

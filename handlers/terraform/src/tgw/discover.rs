@@ -1,4 +1,5 @@
-//! What is there. Finding nothing is an error, since an empty configuration would plan to delete it all.
+//! Asks AWS for the cluster's VPC and the matching transit gateways. Finding no VPC or no gateway
+//! is an error, since an empty configuration would plan to delete every attachment.
 
 use std::collections::BTreeMap;
 
@@ -13,7 +14,7 @@ pub(super) struct Network {
     /// The cluster's account, if it is not the gateways' own.
     pub(super) shared_with: Option<String>,
     pub(super) vpc: String,
-    /// One for each zone.
+    /// One subnet id for each availability zone.
     pub(super) subnets: Vec<String>,
     pub(super) route_tables: Vec<String>,
     pub(super) api_group: Option<String>,
@@ -26,21 +27,21 @@ pub(super) struct Gateway {
     pub(super) id: String,
     pub(super) arn: String,
     pub(super) peers: Vec<Peer>,
-    /// The cluster's account can use it already.
+    /// Whether the cluster's account can already use the gateway.
     pub(super) is_visible_to_cluster: bool,
     pub(super) accepts_by_itself: bool,
     pub(super) associates_by_default: bool,
     pub(super) propagates_by_default: bool,
 }
 
-/// A gateway that is peered with one of ours.
+/// A gateway that is peered with one that the VPC attaches to.
 #[derive(Default)]
 pub(super) struct Peer {
     pub(super) id: String,
     pub(super) region: String,
     pub(super) attachment: String,
     pub(super) route_table: String,
-    /// By each VPC that is attached to it, that VPC's default security group.
+    /// The default security group of each VPC that is attached to this peer, by VPC id.
     pub(super) groups: BTreeMap<String, String>,
 }
 
@@ -48,7 +49,8 @@ fn text(value: &Value) -> String {
     value.as_str().unwrap_or_default().to_owned()
 }
 
-/// `filter` narrows the reply; callers still check each member.
+/// Calls EC2's `Describe{what}`, and returns the members of `list`. `filter` narrows the reply;
+/// callers still check each member.
 async fn describe(
     aws: &Aws,
     region: &str,
@@ -75,7 +77,7 @@ pub(super) async fn network(
     vpcs.retain(|vpc| vpc["cidrBlock"] == *cidr);
     let [vpc] = &vpcs[..] else {
         return Err(CallError::passing(format!(
-            "{} VPCs of {} in {region} have the CIDR {cidr}",
+            "{} VPCs of {} in {region} have the CIDR {cidr}; exactly one must",
             vpcs.len(),
             spec.cluster.account
         )));
@@ -101,7 +103,8 @@ pub(super) async fn network(
         .iter()
         .flat_map(|attachment| items(&attachment["subnetIds"]))
         .collect();
-    // The lowest id, so that no order of listing changes it, unless another is attached already.
+    // In each zone, choose a subnet that is attached already, or else the lowest id, so that the
+    // order of AWS's list does not matter.
     let mut subnets = in_vpc("Subnets", "subnetSet").await?;
     subnets.sort_by_key(|subnet| {
         (
@@ -198,7 +201,7 @@ pub(super) async fn network(
     }
     if network.gateways.is_empty() {
         return Err(CallError::passing(format!(
-            "no transit gateway in {region} has those tags"
+            "no transit gateway in {region} has those tags; check the spec's `tags`"
         )));
     }
     Ok(Network { vpc, ..network })

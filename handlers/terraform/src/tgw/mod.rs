@@ -1,4 +1,5 @@
-//! `aws/*/tgw-attachment/*`: finds the gateways and the cluster's network, and writes Terraform for them.
+//! The built-in type `aws/*/tgw-attachment/*`, which attaches a cluster's VPC to transit gateways.
+//! `discover` finds the gateways and the VPC, and `render` writes Terraform code for them.
 
 mod discover;
 mod render;
@@ -102,13 +103,13 @@ impl BuiltinType for TgwAttachment {
             (
                 spec.tags.is_empty(),
                 "tags",
-                "with none it would attach to every gateway",
+                "give at least one tag, or the VPC would attach to every gateway",
             ),
             (
                 !trimtab_schemas::job::is_kubernetes_name(&spec.cluster.region, false)
                     || spec.cluster.region.split('-').count() < 3,
                 "cluster",
-                "its region is not one",
+                "its region is not an AWS region, such as us-east-1",
             ),
             (
                 spec.allow_private_hcp_api_access && spec.destinations().is_empty(),
@@ -126,18 +127,21 @@ impl BuiltinType for TgwAttachment {
     }
 }
 
-/// As much of the configuration as `init` needs.
+/// Returns the part of the configuration that `init` needs.
 pub(super) fn requirements() -> Value {
     let aws = serde_json::json!({"source": "registry.terraform.io/hashicorp/aws", "version": ">= 5.0, < 7.0"});
     serde_json::json!({"terraform": {"required_providers": {"aws": aws}}})
 }
 
-/// Within an Organization a share needs no invitation, and nothing shows that until the share has been made.
+/// Whether `failure` says that a resource share had no invitation to accept, so that the run should
+/// plan again. Within an AWS Organization a share needs no invitation, and nothing shows that until
+/// the share has been made.
 pub(super) fn needs_second_pass(failure: &str) -> bool {
     failure.contains("RAM Resource Share") && failure.contains("invitation found")
 }
 
-/// `of_cluster` is `None` if the gateways' credentials serve for it too. A Destroy needs only the providers.
+/// Returns the whole configuration, or for a Destroy only the providers. `of_cluster` is `None` if
+/// the gateways' credentials also serve for the cluster's account.
 pub(super) async fn configuration(
     path: &str,
     data: &Value,
@@ -148,7 +152,8 @@ pub(super) async fn configuration(
 ) -> Result<Value, Verdict> {
     let spec = Spec::deserialize(data).map_err(|error| refused(error.to_string()))?;
     let mut configuration = requirements();
-    // Terraform can delete a rule only while its provider is still declared.
+    // Keep a provider for each region in the state: Terraform can delete an object only while its
+    // provider is still declared.
     let aliases = state
         .resources
         .iter()
@@ -172,7 +177,9 @@ pub(super) async fn configuration(
         );
         render::resources(
             &mut configuration,
-            &path.parse().map_err(|_| "its path is not one".to_owned())?,
+            &path
+                .parse()
+                .map_err(|_| "the resource's path is not a valid state path".to_owned())?,
             &spec,
             &network,
             &state.addresses(),

@@ -1,4 +1,5 @@
-//! The configuration, in Terraform's JSON and under qontract-reconcile's names. Nothing here does I/O.
+//! Writes the attachment's configuration in Terraform's JSON, with qontract-reconcile's resource
+//! names. Nothing here does I/O.
 
 use std::collections::{BTreeSet, HashSet};
 
@@ -34,7 +35,9 @@ fn route_name(id: &str, table: &str, cidr: &str) -> String {
     )
 }
 
-/// `in_state` holds the addresses that exist. An accepter among them stays, since removing it would undo what it accepted.
+/// Adds the resources, outputs and `moved` blocks to `configuration`. `in_state` holds the
+/// addresses in the state. An accepter among them stays declared, since removing it would undo what
+/// it accepted.
 pub(super) fn resources(
     configuration: &mut Value,
     path: &StatePath,
@@ -43,7 +46,7 @@ pub(super) fn resources(
     in_state: &HashSet<String>,
 ) {
     let (mut resources, mut moved, mut attachments) = (json!({}), Vec::new(), json!({}));
-    // Gives its address.
+    // Adds a resource, and returns its address.
     let mut add = |kind: &str, name: &str, body: Value| {
         resources[kind][name] = body;
         format!("{kind}.{name}")

@@ -1,7 +1,7 @@
 //! Finds the scripts that a Module's `command` names, so that editing one makes a new generation.
 //!
-//! Not every file that a command names is a script. One may be a log that each run appends to, which would ask for
-//! runs without end, or a key, of which the store must hold no digest.
+//! Not every file that a command names is a script. A log that each run appends to would cause runs
+//! without end, and the store must hold no digest of a private key.
 
 use std::collections::BTreeSet;
 use std::fs::File;
@@ -34,7 +34,8 @@ pub(in crate::native) fn named_by<'a>(argv: &'a [String], dir: &Path) -> BTreeSe
     let Some((program, arguments)) = argv.split_first() else {
         return BTreeSet::new();
     };
-    // An absolute path to elsewhere is the worker's own file, which this host may lack or have in another version.
+    // An absolute path to elsewhere is the worker's own file, which this host may lack or have in
+    // another version.
     let is_in_source = |name: &&str| {
         let file = dir.join(name);
         file.is_file()
@@ -43,7 +44,8 @@ pub(in crate::native) fn named_by<'a>(argv: &'a [String], dir: &Path) -> BTreeSe
                 || file.canonicalize().is_ok_and(|file| file.starts_with(dir)))
     };
     let arguments = arguments.iter().map(String::as_str);
-    // A program from elsewhere is taken for an interpreter, as in `python3 -u tool` or `make -f Makefile`.
+    // A program from outside the source is assumed to be an interpreter, whose first operand is the
+    // script, as in `python3 -u tool` or `make -f Makefile`.
     let main_script = Some(program.as_str())
         .filter(|program| program.contains('/') && is_in_source(program))
         .or_else(|| {

@@ -1,8 +1,10 @@
+//! The rules for the input of `aws/elasticache`.
+
 use serde_json::Value;
 
 use super::Draft;
 use crate::tree::data::{filled, is_filled};
-use crate::tree::field::Read;
+use crate::tree::files::Read;
 
 pub(super) fn apply(draft: &mut Draft<'_>) -> Read<()> {
     draft.set_output_prefix();

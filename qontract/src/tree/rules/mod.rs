@@ -1,4 +1,5 @@
-//! Each type's own rules. They look at the merged data, wherever a key came from.
+//! Each type's own rules for completing and checking a module's input. They work on the merged
+//! data, whether a key came from defaults, overrides or the declaration.
 
 mod elasticache;
 mod msk;
@@ -12,7 +13,8 @@ use trimtab_producer::SecretNeeds;
 use trimtab_schemas::{SecretRef, StatePath};
 
 use super::data::{self, Data};
-use super::field::{Field, Read};
+use super::field::Field;
+use super::files::Read;
 use super::inventory::{Declaration, Inventory};
 
 /// A resource's data on its way through the rules.
@@ -93,7 +95,7 @@ impl<'a> Draft<'a> {
         Err(self.declaration.problem(cause))
     }
 
-    /// `None` if it is unset or empty.
+    /// Returns the text at `key` in the data, or `None` if it is unset or empty.
     fn text(&self, key: &str) -> Read<Option<String>> {
         match data::filled(&self.data, key) {
             None => Ok(None),
@@ -102,15 +104,13 @@ impl<'a> Draft<'a> {
         }
     }
 
-    /// The values file that `path`, the value of `key`, names.
+    /// Reads the values file at `path`. `key` is the field that gave the path, for errors.
     fn values(&self, key: &'a str, path: &Value) -> Read<Data> {
         let Value::String(path) = path else {
             return self.refuse(format!("{key}: expected the path of a values file"));
         };
         let fields = self.declaration.fields;
-        let values = fields
-            .files
-            .values(path, &fields.get(key)?.unwrap_or(fields))?;
+        let values = fields.get(key)?.unwrap_or(fields).values_file(path)?;
         values
             .iter()
             .map(|(key, value)| Ok((key.clone(), value.clone()?)))

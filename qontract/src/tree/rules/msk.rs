@@ -1,9 +1,11 @@
+//! The rules for the inputs of `aws/msk` and `aws/msk-connect`.
+
 use serde_json::{Value, json};
 use trimtab_schemas::SecretEntry;
 
 use super::Draft;
 use crate::tree::data::{self, Data, filled, is_filled};
-use crate::tree::field::Read;
+use crate::tree::files::Read;
 
 const BROKERS: &str = "broker_node_group_info";
 

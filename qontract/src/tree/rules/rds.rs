@@ -1,12 +1,14 @@
+//! The rules for the input of `aws/rds`.
+
 use serde_json::{Value, json};
 use trimtab_schemas::{StatePath, limits};
 
 use super::Draft;
 use crate::tree::data::{filled, is_filled};
-use crate::tree::field::Read;
+use crate::tree::files::Read;
 
 const STEPS: [&str; 3] = ["create", "update", "delete"];
-/// Terraform gives up this long before its Job is ended, so that it can save its state.
+/// How long before the Job's timeout Terraform gives up by default, so that it can save its state.
 const MARGIN_MINUTES: i128 = 5;
 
 pub(super) fn apply(draft: &mut Draft<'_>) -> Read<()> {
@@ -35,7 +37,8 @@ pub(super) fn apply(draft: &mut Draft<'_>) -> Read<()> {
     check_timeouts(draft)
 }
 
-/// The rules whose results a replica takes from its source. `trail` holds the replicas that led here.
+/// Applies the rules that must also run on a replica's source, since the replica's input includes
+/// their results. `trail` holds the replicas that led here.
 fn resolve(draft: &mut Draft<'_>, trail: &mut Vec<StatePath>) -> Read<()> {
     if let Some(group) = draft.parameter_group()? {
         draft.set("parameter_group", group);
@@ -80,7 +83,7 @@ fn replica_source(
             "replica_source: `{identifier}` closes a cycle, or too long a chain"
         ));
     }
-    // One that comes from defaults or overrides makes no link.
+    // A `replica_source` that comes from defaults or overrides does not make the source a parent.
     if own.fields.get("replica_source")?.is_some() {
         draft.parents.insert(source.path.clone());
     }

@@ -1,7 +1,9 @@
+//! The rules for the inputs of `aws/vpc-endpoint` and `aws/vpc-endpoint-service`.
+
 use serde_json::Value;
 
 use super::Draft;
-use crate::tree::field::Read;
+use crate::tree::files::Read;
 
 pub(super) fn endpoint(draft: &mut Draft<'_>) -> Read<()> {
     let vpc = draft.declaration.fields.need("vpc")?;
@@ -25,7 +27,8 @@ pub(super) fn service(draft: &mut Draft<'_>) -> Read<()> {
         if spec.filled("product")?.as_deref() == Some("rosa")
             && let Some(account) = spec.get("account")?
         {
-            // `None` is what qontract-reconcile writes, and the hash must agree with it.
+            // For a missing user, qontract-reconcile writes the text `None`, and the hash must
+            // agree with its hash.
             let user = account
                 .get("terraformUsername")?
                 .map_or(Ok("None".to_owned()), |user| user.as_text())?;

@@ -1,25 +1,11 @@
 //! The checks at each start and end of a module or a step.
 
-use super::{Change, Committed, End, Execution, Generation, Judge, Life, inline};
-use std::collections::{BTreeMap, BTreeSet};
+use trimtab_schemas::{Action, Id, StatePath, Timestamp};
 
-use serde_json::Value;
-use trimtab_backends::queue::DeadLetter;
-use trimtab_backends::store::Item;
-use trimtab_schemas::{
-    Action, Content, Declared, Desired, Id, Member, Program, Record, RolloutState, Run, Slot,
-    StatePath, Timestamp,
-};
-
-use crate::declarations::{
-    CAPPED_ACCOUNT, Declarations, Rules, SOAK, is_in_first_wave, key_field, source_of,
-};
+use super::{End, Execution, Judge};
+use crate::declarations::{CAPPED_ACCOUNT, key_field, source_of};
 use crate::faults::MOST_SKEW;
-use crate::moves::renamed;
-use crate::pauses::PauseJudge;
-use crate::process::Role;
-use crate::secrets::MARKER;
-use crate::steps::{StepJudge, has_steps};
+use crate::steps::has_steps;
 
 impl Judge {
     /// The runs that use a slot now: Pods that live, and steps that do more than wait.

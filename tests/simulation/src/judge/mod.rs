@@ -7,20 +7,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde_json::Value;
 use trimtab_backends::queue::DeadLetter;
 use trimtab_backends::store::Item;
-use trimtab_schemas::{
-    Action, Content, Declared, Desired, Id, Member, Program, Record, RolloutState, Run, Slot,
-    StatePath, Timestamp,
-};
+use trimtab_schemas::{Action, Content, Id, RolloutState, StatePath, Timestamp};
 
-use crate::declarations::{
-    CAPPED_ACCOUNT, Declarations, Rules, SOAK, is_in_first_wave, key_field, source_of,
-};
-use crate::faults::MOST_SKEW;
+use crate::declarations::{Declarations, Rules};
 use crate::moves::renamed;
 use crate::pauses::PauseJudge;
 use crate::process::Role;
 use crate::secrets::MARKER;
-use crate::steps::{StepJudge, has_steps};
+use crate::steps::StepJudge;
 
 /// A run, as its Pod or its first step saw it.
 pub(crate) struct Execution {

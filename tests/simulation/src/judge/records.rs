@@ -1,25 +1,14 @@
 //! The checks at each write of a record.
 
-use super::{Change, Committed, End, Execution, Generation, Judge, Life, inline};
-use std::collections::{BTreeMap, BTreeSet};
-
-use serde_json::Value;
-use trimtab_backends::queue::DeadLetter;
-use trimtab_backends::store::Item;
 use trimtab_schemas::{
-    Action, Content, Declared, Desired, Id, Member, Program, Record, RolloutState, Run, Slot,
-    StatePath, Timestamp,
+    Action, Declared, Desired, Member, Program, Record, Run, Slot, StatePath, Timestamp,
 };
 
-use crate::declarations::{
-    CAPPED_ACCOUNT, Declarations, Rules, SOAK, is_in_first_wave, key_field, source_of,
-};
+use super::{Change, Committed, Generation, Judge, Life, inline};
+use crate::declarations::{SOAK, is_in_first_wave, source_of};
 use crate::faults::MOST_SKEW;
-use crate::moves::renamed;
-use crate::pauses::PauseJudge;
 use crate::process::Role;
-use crate::secrets::MARKER;
-use crate::steps::{StepJudge, has_steps};
+use crate::steps::has_steps;
 
 impl Judge {
     /// Names the event, if it is one that the seeds must not miss.
@@ -203,7 +192,7 @@ impl Judge {
     }
 
     /// A resource that is forgotten and then declared under its new name is a new one, which old dependants do not need.
-    fn may_be_another(&self, path: &StatePath) -> bool {
+    pub(super) fn may_be_another(&self, path: &StatePath) -> bool {
         self.rules.has_moves && self.forgotten.contains(path)
     }
 

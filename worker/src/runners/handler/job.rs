@@ -1,4 +1,5 @@
-//! A Job inside a built-in type's run. The step holds its uid, as a module's run does.
+//! Starts and follows a Job that one step of a built-in type asks for. The step stores the Job's
+//! uid, just as a module's run does.
 
 use std::time::Duration;
 
@@ -12,11 +13,11 @@ use crate::error::{Result, WorkerError};
 use crate::runners::job::{Frame, JobRun, Launch, Namespace, step_job_name};
 use crate::runners::runner::Progress;
 
-/// No watch covers these Jobs, which may be in any cluster.
+/// The longest pause between polls. These Jobs may be in any cluster, so no watch covers them.
 const LONGEST_PAUSE: Duration = Duration::from_secs(15);
 
 impl RunVisit<'_> {
-    async fn look<'b>(
+    async fn job_run<'b>(
         &'b self,
         connection: &Value,
         place: &'b JobPlace,
@@ -44,7 +45,8 @@ impl RunVisit<'_> {
             }))
     }
 
-    /// Until its uid is committed no Pod can run, so the handler is asked afresh at each try.
+    /// Creates the step's Job, suspended. No Pod can run until the Job's uid is committed, so each
+    /// try can safely ask the handler for a new order.
     pub(super) async fn start_job(self, order: JobOrder, secrets: Vec<String>) -> Result<Progress> {
         let JobOrder {
             label,
@@ -77,8 +79,8 @@ impl RunVisit<'_> {
                 masks: (secrets.clone(), Vec::new()),
             }))
         };
-        let prepared = match self.look(&connection, &place).await? {
-            Ok(look) => look.prepare(launch).await,
+        let prepared = match self.job_run(&connection, &place).await? {
+            Ok(job_run) => job_run.prepare(launch).await,
             Err(cause) => return Ok(self.fail(Failed::new(cause))),
         };
         Ok(match prepared {
@@ -114,16 +116,18 @@ impl RunVisit<'_> {
         })
     }
 
+    /// Follows the step's Job until it ends, and returns its result to be committed. Once the
+    /// result is committed, deletes the Job, and takes the next step or fails the run.
     pub(super) async fn follow_job(mut self, job: &StepJob) -> Result<Progress> {
         let step = self.run.step.as_deref().cloned().unwrap_or_default();
         let progress = match (
-            self.look(&job.connection, &job.place).await?,
+            self.job_run(&job.connection, &job.place).await?,
             &job.place.uid,
         ) {
-            (Ok(look), _) if job.result.is_some() => {
-                look.remove_job().await.map(|()| Progress::Going)
+            (Ok(job_run), _) if job.result.is_some() => {
+                job_run.remove_job().await.map(|()| Progress::Running)
             }
-            (Ok(look), uid) => look.follow(uid.as_deref().unwrap_or_default()).await,
+            (Ok(job_run), uid) => job_run.follow(uid.as_deref().unwrap_or_default()).await,
             (Err(cause), _) => Err(trimtab_cluster::ClusterError::new(
                 format!("follow Job {}", job.place.name),
                 cause,
@@ -142,7 +146,7 @@ impl RunVisit<'_> {
                     return Err(error.into());
                 }
                 warn!("{error}; the finished Job is left there");
-                Progress::Going
+                Progress::Running
             }
             other => other?,
         };

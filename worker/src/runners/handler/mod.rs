@@ -1,4 +1,5 @@
-//! Takes one step of a built-in type's run. The engine asks only while the lease is this worker's.
+//! Takes one step of a built-in type's run. The engine asks for a step only while this worker holds
+//! the lease.
 
 mod job;
 mod stale_watches;
@@ -15,7 +16,7 @@ use trimtab_backends::store::{contents, watched};
 use trimtab_cluster::Clusters;
 use trimtab_engine::{Stepped, is_superseded, lease};
 use trimtab_schemas::{
-    Cause, Content, Findings, Halt, Id, Module, Place, Program, Record, Run, StatePath, StepJob,
+    Cause, Content, Findings, Id, Module, Place, Program, Record, Run, RunHalt, StatePath, StepJob,
     Timestamp,
 };
 use trimtab_sdk::{
@@ -29,7 +30,7 @@ use crate::error::Result;
 use crate::inputs;
 use crate::process_limiter::ProcessPermit;
 
-/// They lie in the record.
+/// The most gauges that one run may report, because they are stored in the record.
 const MOST_GAUGES: usize = 60;
 
 pub(crate) struct HandlerRunner {
@@ -45,22 +46,22 @@ pub(crate) struct HandlerRunner {
     pub(crate) stale_watches: StaleWatches,
 }
 
-/// A handler's answer. Its texts are masked.
+/// What a handler returned from one step. Secret values are masked in its label, cause and log.
 struct Answer {
     outcome: Result<StepOutcome, Failed>,
     log: String,
-    /// If it has changed.
+    /// The handler's new memory, or `None` if the step did not change it.
     memory: Option<Value>,
     secrets: Vec<String>,
     held_plan: Option<Findings>,
 }
 
-/// One look at one run.
+/// The state of one call to [`Runner::advance`] for a built-in type's run.
 struct RunVisit<'a> {
     runner: &'a HandlerRunner,
     record: &'a Record,
     run: &'a Run,
-    /// The run's, less the time that it has only waited.
+    /// The run's deadline, put off by the time that the run has spent only waiting.
     deadline: Timestamp,
     log: String,
     memory: Option<Content>,
@@ -139,7 +140,8 @@ impl RunVisit<'_> {
                 // Even a first step may have been taken before, by a worker that could not commit it.
                 Err(cause) => return Ok(self.fail(Failed::new(cause))),
             };
-        // A run that a watch asked for has been listed already.
+        // List the resource as watched. A requested run after a success skips this: a watch may
+        // have asked for it, and the resource is listed already.
         if self
             .runner
             .registry
@@ -186,7 +188,8 @@ impl RunVisit<'_> {
         }
     }
 
-    /// If the handler cannot undo its part now, the next run does.
+    /// Ends a run whose declaration has changed, after letting the handler undo its part. If the
+    /// handler cannot do that now, the next run does.
     async fn withdraw(mut self) -> Result<Progress> {
         let (backends, desired) = (&self.runner.backends, &self.record.desired);
         let invocation = inputs::invocation_to_mask(backends, self.record, self.run)
@@ -216,7 +219,7 @@ impl RunVisit<'_> {
         let label = self.run.step.as_ref().map_or("", |step| &step.label);
         let changed = Failed::new(format!("its declaration changed at the step: {label}"));
         Ok(self.fail(Failed {
-            halt: Some(Halt::Superseded),
+            halt: Some(RunHalt::Superseded),
             ..changed
         }))
     }
@@ -234,6 +237,7 @@ impl RunVisit<'_> {
         }
     }
 
+    /// Returns the step to commit for a run that has more steps to take.
     fn go_on(self, next: Next, job: Option<StepJob>) -> Progress {
         let now = self.runner.backends.clock.now();
         let since = self
@@ -253,7 +257,7 @@ impl RunVisit<'_> {
             time_left,
             lock: next.lock,
             job,
-            log: mask::for_the_record(&self.log),
+            log: mask::log_tail_for_record(&self.log),
         };
         Progress::Stepped(Box::new(Stepped {
             step,
@@ -281,8 +285,10 @@ impl HandlerRunner {
         })
     }
 
-    /// Asks the handler of a record that is not running what it has seen. It may take minutes.
-    pub(crate) async fn news(
+    /// Asks the handler whether what it watches for an idle record has changed. Returns an id for
+    /// the new state if that calls for a run and differs from `answered`. The call may take
+    /// minutes.
+    pub(crate) async fn poll_for_change(
         &self,
         record: &Record,
         answered: &str,
@@ -300,7 +306,7 @@ impl HandlerRunner {
             .step_for(record, invocation, self.backends.clock.now())
             .await?;
         handler
-            .news(&step, answered)
+            .poll_for_change(&step, answered)
             .await
             .map_err(|failed| Failed::new(step.masked(&failed.cause)))
     }
@@ -361,6 +367,7 @@ impl HandlerRunner {
         })
     }
 
+    /// Has the record's handler take one step, which must end by `ends_by`.
     async fn ask(
         &self,
         record: &Record,

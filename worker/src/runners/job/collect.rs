@@ -11,7 +11,8 @@ use super::frame::{INPUT_SECRET, MASKS, MODULE_CONTAINER, Masks};
 use super::namespace::Namespace;
 use super::{outputs_secret, status};
 
-/// Those that the Job was started with, which the secret store may no longer have.
+/// Reads the texts to mask from the Job's input Secret. They are the values that the Job was
+/// started with, which the secret store may no longer have.
 pub(super) async fn stored_masks(
     namespace: &Namespace,
     job: &Job,
@@ -23,13 +24,14 @@ pub(super) async fn stored_masks(
     Ok(secret.and_then(|secret| serde_json::from_slice(&secret.data?.get(MASKS)?.0).ok()))
 }
 
-/// The one that succeeded, or else the latest.
+/// Returns the Pod that succeeded, or else the latest Pod.
 pub(super) fn deciding_pod(pods: &[Pod]) -> Option<&Pod> {
     pods.iter()
         .max_by_key(|pod| (status::pod_succeeded(pod), pod.creation_timestamp()))
 }
 
-/// With no `secrets` nothing could be masked, so nothing is kept.
+/// Returns the masked log of the module's container and of any other that failed. If `secrets` is
+/// `None` the log cannot be masked, so a notice replaces it.
 pub(super) async fn log(
     namespace: &Namespace,
     pod: Option<&Pod>,
@@ -46,7 +48,7 @@ pub(super) async fn log(
     mask::masked_log(&log, secrets)
 }
 
-/// Outputs count only if they are certainly from a Pod that succeeded.
+/// Decodes the outputs Secret. Fails if a Pod that did not succeed may have written it.
 pub(super) fn outputs(secret: &Secret, pods: &[Pod]) -> Result<Outputs, RunError> {
     let (winners, losers): (Vec<&Pod>, Vec<&Pod>) =
         pods.iter().partition(|pod| status::pod_succeeded(pod));
@@ -66,7 +68,8 @@ pub(super) fn outputs(secret: &Secret, pods: &[Pod]) -> Result<Outputs, RunError
     outputs_secret::decode(secret)
 }
 
-/// Why a Job that is not getting anywhere should be given up, with what the cluster says of it.
+/// Returns why a Job that makes no progress should be given up, with the cluster's latest warning
+/// about it.
 pub(super) async fn stuck(
     namespace: &Namespace,
     job: &Job,

@@ -1,4 +1,5 @@
-//! A dry run's Job. It has a name of its own and no outputs container, so it disturbs no real run.
+//! Runs a dry run as a Job. The Job has a name of its own and no outputs container, so it disturbs
+//! no real run.
 
 use std::time::Duration;
 
@@ -14,10 +15,11 @@ use super::frame::Launch;
 use super::namespace::Namespace;
 use super::{JobRunner, collect, manifest, random_name, status};
 
-const LOOK_PAUSE: Duration = Duration::from_secs(1);
+const POLL_PAUSE: Duration = Duration::from_secs(1);
 
 impl JobRunner {
-    /// The Job, and with it its input Secret, is deleted when it ends or at `stop`.
+    /// Creates the Job and waits for its result. The Job and its input Secret are deleted when the
+    /// Job ends or `stop` is cancelled.
     pub(crate) async fn run_attached(
         &self,
         invocation: Invocation,
@@ -33,13 +35,13 @@ impl JobRunner {
         let launch = manifest::launch(invocation, path, name, &self.settings.outputs_image);
         let job = namespace.create_job(&launch, &*self.backends.clock).await?;
         let report = stop
-            .run_until_cancelled(self.see_through(&namespace, &job, &launch))
+            .run_until_cancelled(self.start_and_wait(&namespace, &job, &launch))
             .await;
         cluster::delete(&namespace.jobs, &job, PropagationPolicy::Background).await?;
         report.unwrap_or_else(|| Ok(Report::failure("interrupted")))
     }
 
-    async fn see_through(
+    async fn start_and_wait(
         &self,
         namespace: &Namespace,
         job: &Job,
@@ -50,7 +52,7 @@ impl JobRunner {
         let clock = &self.backends.clock;
         let deadline = clock.now() + launch.frame.timeout;
         loop {
-            tokio::time::sleep(LOOK_PAUSE).await;
+            tokio::time::sleep(POLL_PAUSE).await;
             let Some(job) = namespace.job(&job.name_any()).await? else {
                 return Ok(Report::failure("its Job was deleted"));
             };

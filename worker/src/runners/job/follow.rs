@@ -1,4 +1,5 @@
-//! A run whose Job's uid is committed. It ends only when that Job is finished or gone, and no Pod lives.
+//! Follows a run whose Job's uid is committed. The run ends only when that Job is finished or gone,
+//! and none of its Pods is alive.
 
 use k8s_openapi::api::batch::v1::Job;
 use k8s_openapi::api::core::v1::Pod;
@@ -25,7 +26,8 @@ impl JobRun<'_> {
             .job(&self.place.name)
             .await?
             .filter(|job| job.uid().as_deref() == Some(uid));
-        // Listed after the Job was read, so that a Job seen finished or gone can make no more.
+        // List the Pods after reading the Job: a Job that was seen finished or gone creates no
+        // more, so the list is complete.
         let pods = self.namespace.pods_of(uid).await?;
         let Some(job) = job else {
             return self.wait_for_orphan_pods(&pods).await;
@@ -59,7 +61,7 @@ impl JobRun<'_> {
                 .namespace
                 .unsuspend(&job, time_left)
                 .await
-                .map(|()| Progress::Going)?);
+                .map(|()| Progress::Running)?);
         } else if status::is_suspended(&job) {
             "interrupted: its Job was suspended".to_owned()
         } else {
@@ -67,13 +69,15 @@ impl JobRun<'_> {
             let Some(cause) =
                 collect::stuck(&self.namespace, &job, &pods, now, self.start_timeout).await
             else {
-                return Ok(Progress::Going);
+                return Ok(Progress::Running);
             };
             cause
         };
         self.abort(cause, Some(&job), &pods).await
     }
 
+    /// Begins to give the Job up: returns the cause and the log to be committed. The Job is deleted
+    /// only after that commit, because its log goes with it.
     async fn abort(&self, cause: String, job: Option<&Job>, pods: &[Pod]) -> Result<Progress> {
         let secrets = self
             .masks(job)
@@ -85,7 +89,7 @@ impl JobRun<'_> {
             secrets.as_deref(),
         )
         .await;
-        let log = mask::for_the_record(&log);
+        let log = mask::log_tail_for_record(&log);
         let cause = mask::masked_log(cause.as_bytes(), secrets.as_deref().unwrap_or_default());
         let was_stuck = job.is_some_and(|job| status::never_started(job, pods));
         Ok(self.moved(JobPlace {
@@ -98,7 +102,8 @@ impl JobRun<'_> {
         }))
     }
 
-    /// The Job is gone, but its Pods may not be.
+    /// Handles a run whose Job is gone: deletes the Pods that remain, and ends the run once none is
+    /// alive.
     async fn wait_for_orphan_pods(&self, pods: &[Pod]) -> Result<Progress> {
         let living: Vec<&Pod> = pods.iter().filter(|pod| status::lives(pod)).collect();
         let Some(abort) = &self.place.abort else {
@@ -116,8 +121,9 @@ impl JobRun<'_> {
             .filter(|pod| pod.metadata.deletion_timestamp.is_none())
             .collect();
         if !self.is_overdue() && orphans.iter().any(|pod| pod.owner_references().is_empty()) {
-            // Someone chose to let them run on.
-            return Ok(Progress::Going);
+            // Someone deleted the Job and chose to keep its Pods, so let them run until the
+            // deadline.
+            return Ok(Progress::Running);
         }
         for pod in orphans {
             cluster::delete(&self.namespace.pods, pod, PropagationPolicy::Background).await?;
@@ -125,20 +131,24 @@ impl JobRun<'_> {
         Ok(Progress::Ending)
     }
 
+    /// Returns the texts to mask in the Job's log, or `None` if they cannot be known for sure.
     async fn masks(&self, job: Option<&Job>) -> Result<Option<Masks>> {
         if let Some(job) = job
             && let Some(masks) = collect::stored_masks(&self.namespace, job).await?
         {
             return Ok(Some(masks));
         }
-        // A step's token is nowhere else, and values may have changed since qontract-reconcile started a Job.
+        // The masks cannot be rebuilt for a step's Job, whose token was only in the input Secret.
+        // Nor can they for a Job that qontract-reconcile started, whose secrets may have changed
+        // since.
         if !self.is_module
             || (self.place.is_adopted() && self.record.desired.declared.secrets_digest.is_some())
         {
             return Ok(None);
         }
         let invocation = inputs::invocation_to_mask(self.backends, self.record, self.run).await?;
-        // A secret may have been changed since the Job was given it, and today's value would mask nothing.
+        // A secret may have been changed since the Job was given it, and today's value would mask
+        // nothing.
         let resolved = invocation.ok().map(|invocation| invocation.resolved);
         let is_sure = |resolved: &Resolved| resolved.secrets.is_empty() || self.place.is_adopted();
         Ok(resolved
@@ -182,7 +192,7 @@ impl JobRun<'_> {
         }
         let made = outputs
             .as_ref()
-            .map(mask::telling_outputs)
+            .map(mask::maskable_outputs)
             .unwrap_or_else(|_| {
                 let values = secret
                     .iter()
@@ -195,9 +205,10 @@ impl JobRun<'_> {
             });
         let secrets = masks.map(|(inputs, former)| [inputs, former, made].concat());
         let log = collect::log(&self.namespace, pod, secrets.as_deref()).await;
-        // After a long freeze those outputs may be a later run's, and must not even be saved as this one's.
+        // If this worker was frozen for long, the outputs Secret may be a later run's. Its values
+        // must not be saved as this run's, so check that the run is still current.
         if !is_current(&*self.backends.store, path, self.run).await? {
-            return Ok(Progress::Going);
+            return Ok(Progress::Running);
         }
         let result = if status::has_succeeded(job) {
             outputs

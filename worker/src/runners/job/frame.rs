@@ -1,4 +1,5 @@
-//! What every Job has, whatever runs in it: the marks that fencing rests on, and its input Secret.
+//! The parts that every Job has, whatever runs in it: the annotations that fencing relies on, and
+//! the input Secret.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -22,17 +23,20 @@ pub(super) const SEGMENTS: [&str; 4] = [
 ];
 pub(super) const RUN_ID: &str = "trimtab/run-id";
 pub(super) const INPUT_SECRET: &str = "trimtab/input-secret";
-/// Set as the Job is unsuspended, which tells a Job that has not begun from one that was stopped.
+/// The annotation that is set when the Job is unsuspended. It tells a Job that has not begun from
+/// one that someone suspended later.
 pub(super) const STARTED: &str = "trimtab/started";
 pub(super) const DRY_RUN: &str = "trimtab/dry-run";
 /// The key in the input Secret with the texts to mask in the log. It is not mounted.
 pub(super) const MASKS: &str = "masks.json";
-/// For a dry run whose `plan` was interrupted. A real run's Job stays until its result is recorded.
+/// How long a finished dry run's Job stays if `plan` was interrupted before deleting it. A real
+/// run's Job has no time to live: it stays until its result is recorded.
 const DRY_RUN_TTL_SECONDS: u32 = 600;
 
-/// A run's secret inputs, and its predecessor's sensitive outputs.
+/// The texts to mask: a run's secret inputs, and the previous run's sensitive outputs.
 pub(super) type Masks = (Vec<String>, Vec<String>);
 
+/// A Job's name and timeout, and the run that it belongs to.
 pub(crate) struct Frame<'a> {
     pub(crate) name: &'a str,
     pub(crate) path: &'a StatePath,
@@ -41,10 +45,11 @@ pub(crate) struct Frame<'a> {
     pub(crate) dry_run: bool,
 }
 
-/// It has no `Debug`, since it holds secrets.
+/// All that is needed to create a Job and its input Secret. This type has no `Debug`, because it
+/// holds secrets.
 pub(crate) struct Launch<'a> {
     pub(crate) frame: Frame<'a>,
-    /// Gives the Pod's spec, from the name of the input Secret.
+    /// Builds the Pod's spec, given the name of the input Secret.
     pub(crate) pod: Box<dyn Fn(&str) -> Value + Send + Sync + 'a>,
     pub(crate) input: BTreeMap<String, String>,
     pub(crate) masks: Masks,
@@ -62,7 +67,7 @@ impl Launch<'_> {
         [&self.masks.0[..], &self.masks.1].concat()
     }
 
-    /// It is suspended.
+    /// Builds the Job, suspended.
     pub(super) fn job(&self, input_secret: &str, is_restricted: bool) -> serde_json::Result<Job> {
         let Frame {
             name,
@@ -97,7 +102,7 @@ impl Launch<'_> {
         }))
     }
 
-    /// It goes when `job` goes.
+    /// Builds the input Secret. `job` owns it, so the cluster deletes it with the Job.
     pub(super) fn input_secret(&self, job: &Job) -> Secret {
         let data = self
             .input

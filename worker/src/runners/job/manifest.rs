@@ -1,4 +1,5 @@
-//! The Pod that runs a module. A tree's is the one that qontract-reconcile would make.
+//! Builds the Pod that runs a module. A tree's module gets the Pod that qontract-reconcile would
+//! build.
 
 use serde_json::{Value, json};
 use trimtab_cluster::pod::literal;
@@ -11,7 +12,7 @@ use super::frame::{Frame, Launch, MODULE_CONTAINER};
 use super::outputs_secret::{POD_VARIABLE, SECRET_VARIABLE, WRITE_OUTPUTS_ARGUMENT};
 
 pub(super) const OUTPUTS_CONTAINER: &str = "outputs";
-/// For it to finish its calls and save its state.
+/// How long a driver has, once its Pod is told to stop, to finish its calls and save its state.
 const DRIVER_GRACE_SECONDS: u32 = 120;
 const INPUT: &str = "input.json";
 
@@ -31,7 +32,8 @@ fn variable_key(name: &str) -> String {
     format!("env.{name}")
 }
 
-/// `outputs_image` is for a native module.
+/// Builds the launch of a module's Job. `outputs_image` runs the outputs container of a native
+/// module.
 pub(super) fn launch<'a>(
     invocation: Invocation,
     path: &'a StatePath,
@@ -89,13 +91,15 @@ impl Manifest<'_> {
         &self.invocation.module
     }
 
-    /// A driver's image holds trimtab, so the same image returns its outputs.
+    /// Returns the module's image if it has a driver. Such an image holds trimtab, so it can run
+    /// the outputs container too.
     fn driver_image(&self) -> Option<String> {
         let program = &self.module().program;
         program.image().filter(|_| program.has_driver())
     }
 
-    /// A Secret of the account's, unless Kubernetes could have none of that name.
+    /// Returns the name of the account's Secret of this `kind`, or `None` if that would not be a
+    /// valid Kubernetes name.
     fn of_account(&self, kind: &str) -> Option<String> {
         let [provider, account, ..] = self.invocation.path.segments();
         Some(format!("{kind}-{provider}-{account}")).filter(|name| is_kubernetes_name(name, true))
@@ -154,7 +158,7 @@ impl Manifest<'_> {
         let module = self.module();
         let [action, dry_run, rest @ ..] = self
             .invocation
-            .contract()
+            .contract_variables()
             .map(|(name, value)| variable(name, &value));
         let mut env = vec![dry_run, action];
         if module.tree.is_none() {
@@ -182,7 +186,7 @@ impl Manifest<'_> {
     fn outputs_container(&self) -> Value {
         let [action, dry_run, ..] = self
             .invocation
-            .contract()
+            .contract_variables()
             .map(|(name, value)| variable(name, &value));
         let namespace = from_field("NAMESPACE", "metadata.namespace");
         let mut container = match &self.module().tree {
@@ -208,7 +212,8 @@ impl Manifest<'_> {
         container["imagePullPolicy"] = json!(self.module().job.pull_policy);
         container["resources"] =
             json!({"requests": {"memory": "128Mi"}, "limits": {"memory": "128Mi"}});
-        // A CPU quota needs every container to name its CPU. The two never run at once, so this takes no more of it.
+        // A CPU quota needs every container to declare its CPU. This container and the module's
+        // never run at once, so copying the module's amounts uses no more of the quota.
         let resources = &self.module().job.resources;
         for (kind, amounts) in [
             ("requests", &resources.requests),

@@ -1,7 +1,8 @@
 //! Runs an `image:` module as a Kubernetes Job.
 //!
-//! The Job's name is a function of the path, so the API server admits one. It is created suspended, its
-//! uid is committed, and only that uid is unsuspended: whatever a late worker creates never runs.
+//! The Job's name is a function of the path, so the API server admits only one Job for a resource.
+//! The Job is created suspended, its uid is committed to the record, and only the Job with that uid
+//! is unsuspended. So a Job that a late worker creates never runs.
 
 mod collect;
 mod dry;
@@ -40,10 +41,10 @@ use crate::process_limiter::ProcessPermit;
 
 #[derive(Clone, Debug)]
 pub struct JobsSettings {
-    /// In the kubeconfig. `None` is the cluster that this process runs in.
+    /// The kubeconfig context to use. `None` means the cluster that this process runs in.
     pub context: Option<String>,
     pub namespace: String,
-    /// trimtab's own image, which returns native modules' outputs.
+    /// trimtab's own image, which runs the container that returns a native module's outputs.
     pub outputs_image: String,
 }
 
@@ -55,7 +56,7 @@ pub(crate) struct JobRunner {
     registry: Arc<Registry>,
 }
 
-/// One look at one Job.
+/// A run and its Job, with all that is needed to start, follow or remove that Job.
 pub(crate) struct JobRun<'a> {
     pub(crate) backends: &'a Backends,
     pub(crate) namespace: Namespace,
@@ -64,7 +65,8 @@ pub(crate) struct JobRun<'a> {
     pub(crate) run: &'a Run,
     pub(crate) deadline: Timestamp,
     pub(crate) place: &'a JobPlace,
-    /// If not, it is a step of a built-in type's run, and has no outputs.
+    /// Whether the Job runs a module. If not, it belongs to a step of a built-in type, and has no
+    /// outputs.
     pub(crate) is_module: bool,
 }
 
@@ -81,7 +83,7 @@ impl JobRun<'_> {
         }
     }
 
-    /// For a Job whose result is committed.
+    /// Deletes the Job. Call it only once the Job's result is committed.
     pub(crate) async fn remove_job(&self) -> Result<()> {
         remove_job(&self.namespace, self.run, self.place).await
     }
@@ -91,7 +93,7 @@ impl JobRun<'_> {
     }
 }
 
-/// A DNS label that nothing else has.
+/// Returns a unique name that is a valid DNS label.
 fn random_name(job: &str, purpose: &str, clock: &dyn trimtab_backends::Clock) -> String {
     let random = canonical::sha256_hex(clock.fresh_id().to_string().as_bytes());
     format!("{job:.36}-{purpose}-{random:.20}")
@@ -124,7 +126,7 @@ impl JobRunner {
         })
     }
 
-    /// A run stays in the namespace where it began.
+    /// Returns the namespace in which the run at `place` began, or else the configured one.
     fn namespace(&self, place: Option<&JobPlace>) -> Namespace {
         Namespace::new(
             &self.client,
@@ -138,7 +140,8 @@ impl JobRunner {
         watch::announce_ends(self.namespace(None).jobs, ended).await;
     }
 
-    /// The outputs of a Job that ended under qontract-reconcile, which had not yet delivered them.
+    /// Reads the outputs that a Job left under qontract-reconcile, which had not yet delivered
+    /// them.
     pub(crate) async fn outputs_left_for(&self, path: &StatePath) -> Result<Outputs, Failed> {
         let name = outputs_secret_name(path);
         let missing = || {
@@ -157,8 +160,11 @@ impl JobRunner {
     }
 }
 
-/// Every run's outputs have one name. The record is read after the Secret was seen: if no run can have
-/// a Pod by then, the Secret is an ended run's.
+/// Deletes the outputs Secret that an earlier run left.
+///
+/// All runs of a path use the same Secret name, so the order matters: the Secret is read first and
+/// the record second. If the record then has no run that could have a Pod, the Secret belongs to a
+/// run that has ended. It is deleted by uid, so a later run's Secret is safe.
 async fn remove_old_outputs(
     namespace: &Namespace,
     backends: &Backends,
@@ -213,7 +219,7 @@ impl Runner for JobRunner {
             self.namespace(Some(place)),
             self.start_timeout,
         );
-        let look = JobRun {
+        let job_run = JobRun {
             backends,
             namespace,
             start_timeout,
@@ -236,9 +242,9 @@ impl Runner for JobRunner {
             }))
         };
         match &place.uid {
-            Some(uid) => look.follow(uid).await,
-            None if place.is_adopted() => look.take_over().await,
-            None => look.prepare(launch).await,
+            Some(uid) => job_run.follow(uid).await,
+            None if place.is_adopted() => job_run.take_over().await,
+            None => job_run.prepare(launch).await,
         }
     }
 

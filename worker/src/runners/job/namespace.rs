@@ -1,4 +1,4 @@
-//! The calls that Jobs need, in one namespace.
+//! The Kubernetes API calls that Jobs need, within one namespace.
 
 use std::collections::VecDeque;
 use std::time::Duration;
@@ -85,7 +85,9 @@ impl Namespace {
         .await
     }
 
-    /// A dry run, whose warnings are the only way to learn a namespace's standard without a right to read it.
+    /// Returns whether the namespace asks for the `restricted` Pod Security standard. It creates
+    /// the Job as a server-side dry run and reads the warnings, which is the only way to find out
+    /// without the right to read the Namespace.
     async fn asks_for_restricted(&self, job: &Job) -> kube::Result<bool> {
         let params = PostParams {
             dry_run: true,
@@ -108,7 +110,8 @@ impl Namespace {
             .any(trimtab_cluster::security::asks_for_restricted))
     }
 
-    /// One that exists is this Job's, since its name is random.
+    /// Creates the Job's input Secret. Its name is random, so a Secret that already has the name
+    /// belongs to this Job, and is no error.
     pub(super) async fn create_input(
         &self,
         job: &Job,
@@ -126,7 +129,8 @@ impl Namespace {
         }
     }
 
-    /// The server refuses it if the name has since gone to another Job.
+    /// Starts the Job. The patch names the Job's uid, so the server refuses it if another Job has
+    /// since taken the name.
     pub(super) async fn unsuspend(
         &self,
         job: &Job,
@@ -153,7 +157,8 @@ impl Namespace {
         .map(drop)
     }
 
-    /// The end of a container's log. A run's result does not wait for a log that cannot be had.
+    /// Returns the end of a container's log, or nothing if it cannot be read: a run's result does
+    /// not wait for its log.
     pub(super) async fn log(&self, pod: &Pod, container: &str, secrets: &[String]) -> Vec<u8> {
         let params = LogParams {
             container: Some(container.to_owned()),
@@ -174,7 +179,7 @@ impl Namespace {
             Ok(tail.into())
         };
         call("read its log", read).await.unwrap_or_else(|error| {
-            // 400 is a container that never started.
+            // Status 400 means that the container never started.
             if !error.has_code(&[400]) {
                 warn!("{}", error.masked(secrets));
             }
@@ -182,7 +187,8 @@ impl Namespace {
         })
     }
 
-    /// The cluster's latest complaint about an object, which for a missing Secret or quota is the only word.
+    /// Returns the latest warning event of the object with this `uid`. A missing Secret or an
+    /// exceeded quota is reported nowhere else.
     pub(super) async fn last_warning(&self, uid: &str) -> Option<String> {
         let params =
             ListParams::default().fields(&format!("involvedObject.uid={uid},type=Warning"));

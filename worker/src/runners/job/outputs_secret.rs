@@ -1,4 +1,5 @@
-//! The Secret that carries outputs out of a Job, and the container that writes it for native modules.
+//! The Secret that carries outputs out of a Job, and the container that writes it for native
+//! modules.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -23,14 +24,16 @@ pub(super) const POD_VARIABLE: &str = "TRIMTAB_POD_UID";
 pub(super) const POD: &str = "trimtab/pod-uid";
 const FORMS: &str = "trimtab/outputs";
 
-/// What a Secret's bytes do not say.
+/// How to read one output back from a Secret's bytes: whether it is sensitive, and whether it is
+/// JSON or plain text.
 #[derive(Serialize, Deserialize)]
 struct Form {
     sensitive: bool,
     json: bool,
 }
 
-/// Another writer says nothing of its outputs' forms, so each is then sensitive text.
+/// Reads the outputs from the Secret. A writer other than trimtab stores no [`Form`]s, so each of
+/// its outputs is read as sensitive text.
 pub(super) fn decode(secret: &Secret) -> Result<Outputs, RunError> {
     let forms: BTreeMap<String, Form> = annotation(secret, FORMS)
         .and_then(|text| serde_json::from_str(text).ok())
@@ -89,7 +92,8 @@ fn encode(name: String, pod: String, outputs: Outputs) -> Result<Secret, RunErro
     })
 }
 
-/// Runs in a Job's Pod, after its module. With no output file it writes nothing.
+/// Copies the module's output file into the outputs Secret. It runs in a Job's Pod, after the
+/// module, and writes nothing if there is no output file.
 pub async fn write_outputs() -> Result<(), ClusterError> {
     let failed = |cause| ClusterError::new("return the outputs", cause);
     let variable = |name| {

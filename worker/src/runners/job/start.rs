@@ -1,4 +1,5 @@
-//! A run that has no Job yet. Nothing here starts a Pod: it ends with a uid to commit.
+//! Creates or adopts the Job of a run that has none yet. Nothing here starts a Pod: the result is a
+//! uid for the engine to commit.
 
 use k8s_openapi::api::batch::v1::Job;
 use kube::ResourceExt;
@@ -14,7 +15,8 @@ use crate::error::{Result, WorkerError};
 use crate::runners::runner::{Progress, is_current};
 
 impl JobRun<'_> {
-    /// `launch` is awaited only if there is a Job to make. It may say why the run cannot have its input.
+    /// Creates the run's Job, suspended, and its input Secret. `launch` is awaited only if they are
+    /// needed. Its inner error says why the run cannot have its input.
     pub(crate) async fn prepare<'a>(
         &self,
         launch: impl Future<Output = Result<Result<Launch<'a>, RunError>>>,
@@ -62,7 +64,7 @@ impl JobRun<'_> {
         };
         self.namespace.create_input(&job, &launch).await?;
         if self.is_module {
-            // If they were not removed, this run has moved on and the commit that follows will fail.
+            // If the old outputs stay, this run has moved on and the next commit will fail.
             super::remove_old_outputs(&self.namespace, self.backends, &self.record.path).await?;
         }
         Ok(self.moved(JobPlace {
@@ -71,7 +73,11 @@ impl JobRun<'_> {
         }))
     }
 
-    /// The record is read after the Job was seen, so a frozen worker cannot delete a later run's Job.
+    /// Deletes `other`, which holds the name that this run's Job needs. An unfinished Job that
+    /// trimtab did not create is waited for instead.
+    ///
+    /// The record is read after the Job was seen, and must still name this run. So a worker that
+    /// was frozen cannot delete a later run's Job.
     async fn delete_stale_job(&self, other: &Job) -> Result<Progress> {
         let name = &self.place.name;
         if annotation(other, RUN_ID).is_none() && !status::is_finished(other) {
@@ -84,13 +90,14 @@ impl JobRun<'_> {
             && is_current(&*self.backends.store, &self.record.path, self.run).await?
         {
             info!("deleting Job {name}, which an earlier run left");
-            // In the foreground, its name stays taken for as long as it has a Pod.
+            // Foreground deletion keeps the name taken for as long as the Job has a Pod.
             cluster::delete(&self.namespace.jobs, other, PropagationPolicy::Foreground).await?;
         }
         Ok(Progress::Ending)
     }
 
-    /// For a run that qontract-reconcile started.
+    /// Finds the Job of a run that qontract-reconcile started, and returns its uid to be committed.
+    /// If that Job is gone, the run fails once none of its Pods is alive.
     pub(super) async fn take_over(&self) -> Result<Progress> {
         let is_the_runs = |job: &Job| {
             annotation(job, RUN_ID).is_none()
@@ -115,7 +122,7 @@ impl JobRun<'_> {
                 .iter()
                 .any(status::lives)
             {
-                Progress::Going
+                Progress::Running
             } else {
                 Progress::Ended(Report::failure(
                     "interrupted: the Job that qontract-reconcile started is gone",

@@ -11,7 +11,7 @@ use trimtab_sdk::timed_out;
 use super::frame::MODULE_CONTAINER;
 use super::manifest::OUTPUTS_CONTAINER;
 
-/// Waiting does not mend these.
+/// A container's waiting reasons that will not go away with time.
 const HOPELESS: [&str; 2] = ["InvalidImageName", "ErrImageNeverPull"];
 
 fn condition<'a>(job: &'a Job, kind: &str) -> Option<&'a JobCondition> {
@@ -31,7 +31,8 @@ pub(super) fn is_finished(job: &Job) -> bool {
     has_succeeded(job) || condition(job, "Failed").is_some()
 }
 
-/// The cluster says so as it begins to delete the Pods, which is the last chance to read their logs.
+/// Whether the Job has exceeded its deadline. The cluster sets the condition as it begins to delete
+/// the Pods, which is the last chance to read their logs.
 pub(super) fn is_past_deadline(job: &Job) -> bool {
     let mut failures = ["FailureTarget", "Failed"]
         .into_iter()
@@ -47,7 +48,7 @@ pub(super) fn is_being_deleted(job: &Job) -> bool {
     job.metadata.deletion_timestamp.is_some()
 }
 
-/// The `ACTION` that its module was given.
+/// Returns the `ACTION` variable that the Job's module was given.
 pub(super) fn action_of(job: &Job) -> Option<&str> {
     let pod = job.spec.as_ref()?.template.spec.as_ref()?;
     let variables = pod
@@ -69,7 +70,8 @@ pub(super) fn pod_succeeded(pod: &Pod) -> bool {
     phase(pod) == Some("Succeeded")
 }
 
-/// Whether the Job is whole, has lost no Pod, and has started no container.
+/// Whether the Job has started no container, has lost no Pod, and is neither suspended nor being
+/// deleted.
 pub(super) fn never_started(job: &Job, pods: &[Pod]) -> bool {
     let has_started = |pod: &Pod| {
         let statuses = pod
@@ -112,7 +114,7 @@ pub(super) fn began_outputs(pod: &Pod) -> bool {
     })
 }
 
-/// Besides the module's.
+/// Returns the names of the containers that failed, other than the module's.
 pub(super) fn failed_containers(pod: &Pod) -> Vec<&str> {
     let has_failed = |(name, state): &(&str, &ContainerState)| {
         *name != MODULE_CONTAINER
@@ -189,7 +191,8 @@ pub(super) fn failure(job: &Job, pod: Option<&Pod>, timeout: Duration) -> String
     }
 }
 
-/// Why an unfinished Job should be given up: nothing of it has run for `patience`, or ever will.
+/// Returns why an unfinished Job should be given up: none of its containers has run for `patience`,
+/// or its image can never be pulled. Returns `None` to keep waiting.
 pub(super) fn stuck(job: &Job, pods: &[Pod], now: Timestamp, patience: Duration) -> Option<String> {
     let states = || pods.iter().flat_map(containers).map(|(_, state)| state);
     if states().any(|state| state.running.is_some())

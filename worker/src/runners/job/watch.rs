@@ -1,4 +1,5 @@
-//! Announces the ends of Jobs. What it misses, a run's own timer finds.
+//! Watches Jobs, and tells the worker when one ends. If the watch misses an end, the run's own
+//! timer finds it.
 
 use futures::StreamExt;
 use k8s_openapi::api::batch::v1::Job;
@@ -16,7 +17,8 @@ use crate::health::RECONNECT;
 
 const JOBS_PER_PAGE: u32 = 100;
 
-/// It keeps no Job in memory. It ends when `ended` is closed.
+/// Sends a resource's path to `ended` when its Job ends or is interrupted. Keeps no Job in memory,
+/// and returns when `ended` is closed.
 pub(super) async fn announce_ends(jobs: Api<Job>, ended: mpsc::Sender<StatePath>) {
     let mut events = std::pin::pin!(watcher::watcher(
         jobs,
@@ -45,7 +47,8 @@ pub(super) async fn announce_ends(jobs: Api<Job>, ended: mpsc::Sender<StatePath>
     }
 }
 
-/// Deleting a finished Job is our own tidying up.
+/// Whether the Job has ended, is being deleted, or was suspended after it started. The deletion of
+/// a Job that has ended is no news, because that is trimtab's own clean-up.
 fn has_news(job: &Job) -> bool {
     (status::is_finished(job) || status::is_past_deadline(job)) != status::is_being_deleted(job)
         || (status::is_suspended(job) && annotation(job, STARTED).is_some())

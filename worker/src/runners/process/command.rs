@@ -29,7 +29,7 @@ impl Prepared {
                 vec![own_program()?.display().to_string(), command.clone()],
                 PathBuf::from("/"),
             ),
-            _ => return Err(io::Error::other("it is not a command")),
+            _ => return Err(io::Error::other("its Module has no command to run")),
         };
         if !dir.is_dir() {
             return Err(io::Error::other(format!(
@@ -66,7 +66,7 @@ impl Prepared {
         );
         env.extend(
             invocation
-                .contract()
+                .contract_variables()
                 .map(|(name, value)| (name.into(), value.into())),
         );
         env.extend([
@@ -81,10 +81,11 @@ impl Prepared {
         })
     }
 
-    /// It leads a new process group. The pipe has all that it prints.
+    /// Starts the module as the leader of a new process group. The pipe carries its standard output
+    /// and standard error.
     pub(super) fn start(&self) -> io::Result<(Child, PipeReader)> {
         match self.spawn(&mut Command::new(&self.program)) {
-            // A script with no `#!` line, which a shell would run too.
+            // The file is a script with no `#!` line. Run it with `sh`, as a shell would.
             Err(error)
                 if Errno::from_io_error(&error) == Some(Errno::NOEXEC)
                     && is_text(&self.program) =>
@@ -141,7 +142,7 @@ pub(super) fn own_program() -> io::Result<PathBuf> {
     }
 }
 
-/// The file that a shell in `dir` would run.
+/// Returns the file that a shell in `dir` would run for `program`, with `search` as its `PATH`.
 fn find(program: &str, dir: &Path, search: Option<OsString>) -> io::Result<PathBuf> {
     let search = search.unwrap_or_else(|| "/usr/local/bin:/usr/bin:/bin".into());
     let mut found: Vec<PathBuf> = match program.contains('/') {

@@ -1,7 +1,9 @@
-//! A dry run's process. Unlike a real run, it must not outlive the command that asked for it.
+//! Runs a dry run as a process. Unlike a real run, it must not outlive the command that asked for
+//! it.
 //!
-//! It has a supervisor of its own, whose standard input is a pipe from that command. When the pipe closes, as it does
-//! even at SIGKILL, the supervisor kills all that the module started and removes the run's folder.
+//! Each dry run has its own supervisor, whose standard input is a pipe from that command. The pipe
+//! closes when the command ends, even by SIGKILL. The supervisor then kills all that the module
+//! started, and removes the run's folder.
 
 use std::fs::{self, File, Permissions};
 use std::io::{self, BufRead, Write};
@@ -24,14 +26,17 @@ use super::remove::remove_tree;
 use super::{SUPERVISE_ARGUMENT, command, orphans, protocol};
 use crate::error::WorkerError;
 
-/// Follows [`SUPERVISE_ARGUMENT`] for the supervisor of a dry run.
+/// The argument after [`SUPERVISE_ARGUMENT`] that selects a dry run's supervisor.
 pub(super) const ARGUMENT: &str = "dry-run";
-/// Starts the name of each dry run's folder in the temporary directory. Its supervisor holds a lock on it.
+/// The prefix of each dry run's folder in the temporary directory. The run's supervisor holds a
+/// lock on the folder.
 const FOLDER_PREFIX: &str = "trimtab-dry-run-";
-/// In that folder, it holds the input file and `$WORK`. It is made after the lock is taken.
+/// The subfolder for the input file and `$WORK`. It is created after the lock is taken, so an
+/// unlocked folder that has it is abandoned.
 const SCRATCH: &str = "run";
 
-/// Runs a module outside any record. It returns once the module's processes and files are gone, also after `stop`.
+/// Runs a module without any record. Returns once the module's processes and files are gone, even
+/// if `stop` was cancelled.
 pub(crate) async fn run_attached(
     invocation: Invocation,
     stop: CancellationToken,
@@ -60,7 +65,7 @@ async fn ask_supervisor(invocation: &Invocation, stop: &CancellationToken) -> io
         input.write_all(&order).await?;
         output.read_to_end(&mut answer).await
     };
-    // Only the answer tells how the run went.
+    // Ignore I/O errors: only the supervisor's answer tells how the run went.
     let _ = stop.run_until_cancelled(exchange).await;
     drop((input, output));
     if !child.wait().await?.success() {
@@ -106,9 +111,10 @@ fn lock(folder: &Path) -> io::Result<File> {
     Ok(folder)
 }
 
-/// The supervisor's side. It reads one invocation, and answers with its report or an error.
+/// The main function of a dry run's supervisor: reads one invocation, runs it, and answers with its
+/// report or an error.
 pub(super) fn supervise() -> ExitCode {
-    let answer = see_through().map_err(|error| error.to_string());
+    let answer = run_and_clean_up().map_err(|error| error.to_string());
     let _ = protocol::line(&answer).and_then(|line| io::stdout().write_all(&line));
     if answer.is_ok() {
         ExitCode::SUCCESS
@@ -117,13 +123,13 @@ pub(super) fn supervise() -> ExitCode {
     }
 }
 
-fn see_through() -> io::Result<Report> {
+fn run_and_clean_up() -> io::Result<Report> {
     let (stop, stopped) = mpsc::channel();
     stop_at_signals(stop.clone())?;
     let mut line = String::new();
     io::stdin().lock().read_line(&mut line)?;
-    let invocation: Invocation =
-        serde_json::from_str(&line).map_err(|_| io::Error::other("it got no order"))?;
+    let invocation: Invocation = serde_json::from_str(&line)
+        .map_err(|_| io::Error::other("its supervisor could not read what to run"))?;
 
     let private = Permissions::from_mode(0o700);
     let folder = tempfile::Builder::new()
@@ -133,7 +139,8 @@ fn see_through() -> io::Result<Report> {
         .keep();
     // The module runs in another folder, so a relative TMPDIR would mislead it.
     let folder = std::path::absolute(folder)?;
-    // Where folders cannot be locked, no other command takes this one for abandoned either.
+    // Failing to lock is safe: on a file system without such locks, no other command can take this
+    // folder for abandoned either.
     let _lock = lock(&folder);
     let at_end_of_input = stop.clone();
     std::thread::spawn(move || {
@@ -148,7 +155,8 @@ fn see_through() -> io::Result<Report> {
             .and_then(|()| execute(&invocation, &scratch, || Ok(()), note_start));
         let _ = stop.send(Some(report));
     });
-    // Cleaning up must wait until the input is written and the module is started, or both could follow it.
+    // Wait until the input is written and the module is started. Otherwise both could happen after
+    // the clean-up below.
     let _ = started.recv();
     let report = stopped
         .recv()
@@ -166,7 +174,8 @@ fn see_through() -> io::Result<Report> {
     killed.and(report)
 }
 
-/// A dry run must change nothing, so not even a daemon that left the session may stay.
+/// Kills all that the module started. A dry run must change nothing, so not even a daemon that left
+/// the session may stay.
 fn kill_all() -> io::Result<()> {
     if orphans::are_adopted() {
         group::kill_descendants()
@@ -175,7 +184,8 @@ fn kill_all() -> io::Result<()> {
     }
 }
 
-/// A service manager or a CI system may signal every process at once, and the supervisor must still clean up.
+/// Sends to `stop` on SIGTERM, SIGINT or SIGHUP. A service manager or a CI system may signal every
+/// process at once, and the supervisor must still clean up.
 fn stop_at_signals(stop: mpsc::Sender<Option<io::Result<Report>>>) -> io::Result<()> {
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_io()

@@ -19,15 +19,19 @@ use super::ledger::is_disk_full;
 use super::orphans;
 use crate::runners::output_file;
 
-/// Between SIGTERM and SIGKILL at the timeout.
+/// The time between SIGTERM and SIGKILL when a module times out.
 const STOP_GRACE: Duration = Duration::from_secs(10);
-/// Time for a driver's tool to finish its calls and save its state. A supervisor is given longer.
+/// The same for a driver, whose tool must finish its calls and save its state. It is shorter than
+/// the ledger's `SUPERVISOR_GRACE`, after which a worker kills the supervisor.
 const DRIVER_GRACE: Duration = Duration::from_secs(100);
-/// A process that escaped can hold the log's pipe open for ever.
+/// How long to wait for the log's pipe to close. A process that escaped can hold it open for ever.
 const LOG_WAIT: Duration = Duration::from_secs(1);
 
-/// `before_start` is called once nothing is left to do but start it, and `started` right after. After an error no
-/// end must be recorded: the module may still be alive, or is yet to be started.
+/// Runs the module to its end. Calls `before_start` just before starting it, and `started` just
+/// after.
+///
+/// After an error the caller must not record an end: the module may still be alive, or may not have
+/// been started yet.
 pub(super) fn execute(
     invocation: &Invocation,
     scratch: &Path,
@@ -41,7 +45,8 @@ pub(super) fn execute(
     };
     let module = match Prepared::new(invocation, scratch) {
         Ok(module) => module,
-        // The host's trouble must not spend the resource's attempts. The run stays unstarted.
+        // A full disk is the host's fault and must not use up an attempt, so the run stays
+        // unstarted.
         Err(error) if is_disk_full(&error) => return Err(error),
         Err(error) => return not_started(error),
     };
@@ -82,7 +87,8 @@ fn describe(status: ExitStatus) -> String {
     }
 }
 
-/// `None` if the time ran out. Whatever it left behind is killed, since that would overlap the next run.
+/// Waits for the module, and returns its exit status, or `None` if it timed out. Any process that
+/// the module left behind is killed, because it would overlap the next run.
 fn wait(
     mut child: Child,
     group: &Group,
@@ -103,7 +109,8 @@ fn wait(
         }
         return status.map(Some);
     }
-    // A signal to the whole group would end the plugins of a driver's tool while the tool still needs them.
+    // A signal to the whole group would end the plugins of a driver's tool while the tool still
+    // needs them.
     let has_driver = invocation.module.program.has_driver();
     if has_driver {
         group.ask_leader_to_stop()
@@ -112,12 +119,12 @@ fn wait(
     }
     let _ = exit.recv_timeout(if has_driver { DRIVER_GRACE } else { STOP_GRACE });
     group.kill()?;
-    // The thread must not be there to take the next run's status.
+    // Let the waiting thread finish, or it could reap the next run's module and take its status.
     let _ = exit.recv_timeout(STOP_GRACE);
     Ok(None)
 }
 
-/// The end of what the module prints, however much that is.
+/// Keeps the last [`CAPTURED_BYTES`] of what the module prints.
 struct Capture {
     tail: Arc<Mutex<VecDeque<u8>>>,
     closed: mpsc::Receiver<()>,

@@ -1,4 +1,5 @@
-//! A module's processes, described well enough that later ones with their numbers are left alone.
+//! Finds and kills a module's processes. Each is known by its id and its start time, so that a
+//! later process which reuses the id is left alone.
 
 use std::collections::BTreeSet;
 use std::fs;
@@ -13,7 +14,8 @@ use serde::{Deserialize, Serialize};
 const KILL_TRIES: u32 = 1000;
 const KILL_PAUSE: Duration = Duration::from_millis(20);
 
-static WORLD: LazyLock<String> = LazyLock::new(|| {
+/// Names this boot and PID namespace.
+static PID_SCOPE: LazyLock<String> = LazyLock::new(|| {
     let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default();
     format!(
         "{} {}",
@@ -23,7 +25,8 @@ static WORLD: LazyLock<String> = LazyLock::new(|| {
             .display()
     )
 });
-/// A supervisor makes its session before all else.
+/// This process, if it leads a session. Caching that is safe, because a supervisor creates its
+/// session before it does anything else.
 static OWN_SESSION: LazyLock<Option<Leader>> = LazyLock::new(|| {
     let own = std::process::id();
     process(own)
@@ -31,12 +34,14 @@ static OWN_SESSION: LazyLock<Option<Leader>> = LazyLock::new(|| {
         .map(|_| Leader::of(own))
 });
 
+/// A set of processes to kill together: a process group, a supervisor's session, or both.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) struct Group {
     leader: Option<Leader>,
-    /// The supervisor. Tools such as `timeout` leave the group, but they stay in its session.
+    /// The supervisor, which leads the session. Tools such as `timeout` leave the module's process
+    /// group, but stay in this session.
     session: Option<Leader>,
-    /// The boot and the PID namespace, outside which the numbers mean nothing.
+    /// The boot and the PID namespace, outside which the process ids mean nothing.
     world: String,
 }
 
@@ -68,8 +73,8 @@ impl Leader {
         }
     }
 
-    /// `None` once the number is another's. It cannot be given out again while its group or session
-    /// has a member, so then they are all gone.
+    /// Returns the process id, or `None` if another process now has it. An id is not reused while
+    /// its group or session has a member, so `None` means that all the members are gone.
     fn id(&self) -> Option<u32> {
         Some(self.pid)
             .filter(|_| process(self.pid).is_none_or(|found| Some(found.started) == self.started))
@@ -81,32 +86,34 @@ impl Group {
         Self {
             leader: Some(Leader::of(pid)),
             session: None,
-            world: WORLD.clone(),
+            world: PID_SCOPE.clone(),
         }
     }
 
-    /// All that this process will start. It can be named before any of it exists.
+    /// Returns the group of all processes that this one will start. It can be recorded before any
+    /// of them exists.
     pub(super) fn own_session() -> io::Result<Self> {
         let session = OWN_SESSION
             .clone()
-            .ok_or_else(|| io::Error::other("it leads no session"))?;
+            .ok_or_else(|| io::Error::other("the supervisor leads no session"))?;
         Ok(Self {
             leader: None,
             session: Some(session),
-            world: WORLD.clone(),
+            world: PID_SCOPE.clone(),
         })
     }
 
-    /// All that the supervisor with this id will start.
+    /// Returns the group of all processes that the supervisor with this id will start.
     pub(super) fn of_supervisor(pid: u32) -> Self {
         Self {
             leader: None,
             session: Some(Leader::of(pid)),
-            world: WORLD.clone(),
+            world: PID_SCOPE.clone(),
         }
     }
 
-    /// The module with this process id, and all else in this supervisor's session.
+    /// Returns the group of the module with this process id, and of all else in this supervisor's
+    /// session.
     pub(super) fn of_module(pid: u32) -> io::Result<Self> {
         Ok(Self {
             leader: Some(Leader::of(pid)),
@@ -114,10 +121,10 @@ impl Group {
         })
     }
 
-    /// The process groups that have a living member. Zombies count as dead, since a container may have
-    /// no reaper.
+    /// The process groups that have a living member. Zombies count as dead, since a container may
+    /// have no reaper.
     fn living(&self) -> io::Result<Vec<Pid>> {
-        if self.world != *WORLD {
+        if self.world != *PID_SCOPE {
             return Ok(Vec::new());
         }
         let [own, session] = [&self.leader, &self.session].map(|leader| leader.as_ref()?.id());
@@ -149,7 +156,7 @@ impl Group {
             .map(|leader| rustix::process::kill_process(leader, Signal::TERM));
     }
 
-    /// Returns once no member is alive.
+    /// Sends SIGKILL to every member, and returns once none is alive.
     pub(super) fn kill(&self) -> io::Result<()> {
         for _ in 0..KILL_TRIES {
             let groups = self.living()?;
@@ -168,8 +175,8 @@ impl Group {
     }
 }
 
-/// Kills all that descends from this process, in whatever session, and returns once none of it is alive. This process
-/// must adopt orphans: the children of each child that it kills then become its own.
+/// Kills every descendant of this process, in any session, and returns once none is alive. This
+/// process must adopt orphans, so that the children of each child that it kills become its own.
 pub(super) fn kill_descendants() -> io::Result<()> {
     for _ in 0..KILL_TRIES {
         if super::orphans::none_lives() {
@@ -209,7 +216,8 @@ fn processes() -> io::Result<Vec<Process>> {
         .collect())
 }
 
-/// See proc_pid_stat(5). The command's name comes first and may hold anything.
+/// Parses `/proc/PID/stat`; see proc_pid_stat(5). The command's name comes before the other fields
+/// and may hold any character, so fields are counted from the last `)`.
 fn from_proc(pid: u32) -> Option<Process> {
     let stat = fs::read(format!("/proc/{pid}/stat")).ok()?;
     let stat = String::from_utf8_lossy(&stat);

@@ -1,4 +1,4 @@
-//! What this host knows about a path's runs.
+//! The ledger: the files in which this host records a path's runs.
 //!
 //! ```text
 //! runs/id                       tells this directory from any other
@@ -26,7 +26,8 @@ use crate::runners::runner::Progress;
 
 const LOCK_TRIES: u32 = 400;
 const LOCK_PAUSE: Duration = Duration::from_millis(5);
-/// By this long after the timeout, a working supervisor has ended its run.
+/// How long after a run's timeout a healthy supervisor has surely ended the run. After that, a
+/// worker kills the supervisor.
 const SUPERVISOR_GRACE: Duration = Duration::from_secs(120);
 
 pub(super) fn is_disk_full(error: &io::Error) -> bool {
@@ -44,7 +45,8 @@ pub(super) fn dir_id(runs_dir: &Path) -> Option<Id> {
         .ok()
 }
 
-/// The directory's id, which becomes `fresh` if it has none. Workers may race here.
+/// Creates the directory if need be, and returns its id, which becomes `fresh` if it has none. If
+/// workers race here, the first id to be written wins.
 pub(super) fn claim_dir(runs_dir: &Path, fresh: Id) -> io::Result<Id> {
     files::create_private_dir(runs_dir)?;
     if dir_id(runs_dir).is_none() {
@@ -66,7 +68,7 @@ struct Started {
     kind: ProcessKind,
 }
 
-/// Returns the runs that are going. On its way it removes the folders of paths that have no run.
+/// Returns the runs that are going. It also removes the folders of paths that have no run.
 pub(super) fn live_runs(runs_dir: &Path) -> io::Result<Vec<(Ledger, ProcessKind)>> {
     let mut found = Vec::new();
     for dir in fs::read_dir(runs_dir)?
@@ -91,7 +93,7 @@ pub(super) fn live_runs(runs_dir: &Path) -> io::Result<Vec<(Ledger, ProcessKind)
             };
             found.extend(ledger.live_kind().map(|kind| (ledger, kind)));
         }
-        // What stays does no harm.
+        // Ignore a failure: a folder that stays does no harm.
         let _ = Ledger {
             dir,
             run: String::new(),
@@ -101,7 +103,8 @@ pub(super) fn live_runs(runs_dir: &Path) -> io::Result<Vec<(Ledger, ProcessKind)
     Ok(found)
 }
 
-/// Unlocks by hand: a child that is being spawned holds a copy of the descriptor for a moment.
+/// A held lock on a path. Dropping it unlocks explicitly, because closing is not enough: a child
+/// that is being spawned holds a copy of the descriptor for a moment.
 pub(super) struct Lock(File);
 
 impl Drop for Lock {
@@ -110,6 +113,7 @@ impl Drop for Lock {
     }
 }
 
+/// The files of one run.
 pub(super) struct Ledger {
     dir: PathBuf,
     run: String,
@@ -135,7 +139,8 @@ impl Ledger {
         &self.dir
     }
 
-    /// A lock file that was removed meanwhile locks nothing.
+    /// Takes the path's lock. Returns `None` if someone else holds it, or if the lock file has been
+    /// removed meanwhile and so locks nothing.
     fn try_lock(&self) -> io::Result<Option<Lock>> {
         let file = match files::open_private(&self.dir.join("lock")) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
@@ -148,7 +153,7 @@ impl Ledger {
         }
     }
 
-    /// Removes the path's folder if it holds only a lock that no one has.
+    /// Removes the path's folder if it holds only the lock file, and no one holds that lock.
     pub(super) fn remove_if_idle(&self) -> io::Result<()> {
         if let Some(_lock) = self.try_lock()?
             && fs::read_dir(&self.dir)?.count() == 1
@@ -160,13 +165,15 @@ impl Ledger {
         Ok(())
     }
 
-    /// What kind of process the run is, while its supervisor is seeing it through.
+    /// Returns the run's kind of process, or `None` unless the run is going under a live
+    /// supervisor.
     pub(super) fn live_kind(&self) -> Option<ProcessKind> {
         let started = self.unended().ok()??;
         self.try_lock().ok()?.is_none().then_some(started.kind)
     }
 
-    /// The path's lock, unless the run has been started or someone else keeps the lock.
+    /// Takes the path's lock in order to start the run. Returns `None` if the run has already been
+    /// started, or if someone else keeps holding the lock.
     pub(super) fn lock_unstarted(&self) -> io::Result<Option<Lock>> {
         for _ in 0..LOCK_TRIES {
             if !self.dir.try_exists()? {
@@ -184,7 +191,9 @@ impl Ledger {
         Ok(None)
     }
 
-    /// For the lock holder whose run is current. A run that was forgotten by force may still be alive.
+    /// Removes the files of the path's other runs, and kills their processes: a run that was
+    /// forgotten by force may still be alive. The caller must hold the lock, and its run must be
+    /// current.
     pub(super) fn clear_other_runs(&self) -> io::Result<()> {
         for entry in fs::read_dir(&self.dir)? {
             let file = entry?.path();
@@ -207,7 +216,10 @@ impl Ledger {
         Ok(())
     }
 
-    /// A child keeps its copy of the lock until it executes, so whoever gets the lock next finds it in the session.
+    /// Records the supervisor's session, before the module is spawned.
+    ///
+    /// A child keeps its copy of the lock until it calls `exec`. So even if the supervisor dies
+    /// while spawning, whoever gets the lock next finds the child in the recorded session.
     pub(super) fn record_start(&self, deadline: Timestamp, kind: ProcessKind) -> io::Result<()> {
         let started = Started {
             module: Group::own_session()?,
@@ -219,7 +231,8 @@ impl Ledger {
     }
 
     pub(super) fn record_end(&self, report: &Report) -> io::Result<()> {
-        // The input holds secrets, so it goes first. The worker tries again, and reports a failure.
+        // The input holds secrets, so remove it first. If that fails, the worker's clean-up tries
+        // again and logs the failure.
         let _ = remove_tree(&self.scratch());
         files::write_durably(&self.file("ended"), &serde_json::to_vec(report)?)
     }
@@ -238,8 +251,11 @@ impl Ledger {
         Ok(files::read_if_present(&self.file("ended"))?.map(read))
     }
 
-    /// Only then may its processes be killed, since after its end its supervisor takes other runs. The files are read
-    /// in the reverse of the order in which they are removed, so a run that is being cleaned up is not mistaken.
+    /// Returns the start record of a run that has started and not ended. Only such a run's
+    /// processes may be killed, because after the end its supervisor takes other runs.
+    ///
+    /// Clean-up removes `started` and then `ended`. Reading them in the opposite order means that a
+    /// run which is being cleaned up is never taken for an unended one.
     fn unended(&self) -> io::Result<Option<Started>> {
         if self.file("ended").try_exists()? {
             Ok(None)
@@ -248,7 +264,8 @@ impl Ledger {
         }
     }
 
-    /// `None` if it has not been started.
+    /// Returns how the run stands, or `None` if it has not been started. If its supervisor has
+    /// died, this kills the module and records the run as interrupted.
     pub(super) fn progress(&self) -> io::Result<Option<Progress>> {
         if let Some(report) = self.ended()? {
             return Ok(Some(Progress::Ended(report)));
@@ -257,15 +274,18 @@ impl Ledger {
             return Ok(None);
         };
         let Some(_lock) = self.try_lock()? else {
-            // A supervisor that is this late takes no other run.
+            // Kill a supervisor that is long overdue. That hits no other run, because a supervisor
+            // takes no further order after its run's deadline.
             if SystemClock.now() > started.deadline + SUPERVISOR_GRACE && self.unended()?.is_some()
             {
                 started.supervisor.kill()?;
             }
-            return Ok(Some(Progress::Going));
+            return Ok(Some(Progress::Running));
         };
         if self.unended()?.is_none() {
-            return Ok(Some(self.ended()?.map_or(Progress::Going, Progress::Ended)));
+            return Ok(Some(
+                self.ended()?.map_or(Progress::Running, Progress::Ended),
+            ));
         }
         started.module.kill()?;
         let report = Report::failure("interrupted: its supervisor died");
@@ -273,7 +293,8 @@ impl Ledger {
         Ok(Some(Progress::Ended(report)))
     }
 
-    /// `started` goes before `ended`, so that the run never looks interrupted.
+    /// Removes the run's files. `started` goes before `ended`, so that the run never looks
+    /// interrupted.
     pub(super) fn remove(&self) -> io::Result<()> {
         if let Err(error) = remove_tree(&self.scratch()) {
             tracing::warn!(
@@ -330,7 +351,10 @@ mod tests {
         fs::write(&file, serde_json::to_vec(&started).unwrap()).unwrap();
         fs::remove_file(&file).unwrap();
         let _reader = File::open(lock).unwrap();
-        assert!(matches!(worker.join().unwrap(), Ok(Some(Progress::Going))));
+        assert!(matches!(
+            worker.join().unwrap(),
+            Ok(Some(Progress::Running))
+        ));
         assert!(next_run.try_wait().unwrap().is_none());
         next_run.kill().unwrap();
         next_run.wait().unwrap();

@@ -53,7 +53,8 @@ pub struct ProcessSettings {
     pub queue: QueueAddress,
 }
 
-/// Whether this machine has the folder in which a process run keeps its files. A worker here then knows how it ends.
+/// Whether this machine has the folder in which the process run at `place` keeps its files. If so,
+/// a worker here can tell how the run ends.
 pub fn has_files_here(place: &Place) -> bool {
     matches!(place, Place::Process { dir, dir_id, .. } if ledger::dir_id(dir) == Some(*dir_id))
 }
@@ -64,7 +65,7 @@ pub(crate) struct ProcessRunner {
     supervisors: Supervisors,
     backends: Backends,
     registry: Arc<Registry>,
-    /// By lane.
+    /// Where the path of each run that ends is sent, indexed by lane.
     ended: [mpsc::Sender<StatePath>; 2],
 }
 
@@ -101,11 +102,13 @@ impl ProcessRunner {
             .map_err(WorkerError::host(format!("use {}", dir.display())))
     }
 
-    /// Has the worker be unready for as long as it could start no process.
-    pub(crate) async fn keep_home(&self, telemetry: &Telemetry) {
+    /// Keeps checking that the directory for runs can be written, and marks the worker as unready
+    /// while it cannot. Never returns.
+    pub(crate) async fn monitor_home(&self, telemetry: &Telemetry) {
         loop {
             tokio::time::sleep(HOME_CHECK_INTERVAL).await;
-            // One that is merely missing is made again by the next run. Making it now would undo a person's `rm`.
+            // A missing directory is fine if it can be created, which the next run does. Creating
+            // it now would undo a person's `rm`.
             let dir = &self.settings.runs_dir;
             let nearest = dir
                 .ancestors()
@@ -122,7 +125,7 @@ impl ProcessRunner {
         }
     }
 
-    /// Takes room for the runs that were going before this worker started.
+    /// Takes process permits for the runs that were going before this worker started.
     pub(crate) async fn survivors(&self, limiter: &ProcessLimiter) -> Result<Survivors> {
         let dir = self.settings.runs_dir.clone();
         let failed = WorkerError::host(format!("read {}", dir.display()));
@@ -135,7 +138,8 @@ impl ProcessRunner {
         ))
     }
 
-    /// The run's directory and its id. If that is this worker's own, it may have been moved since.
+    /// Returns the run's directory and its id. If the recorded directory is gone and this worker's
+    /// has the same id, the directory was moved, and this worker's is returned.
     fn dir_of(&self, run: &Run) -> Option<(PathBuf, Id)> {
         let Place::Process {
             host, dir, dir_id, ..
@@ -148,7 +152,9 @@ impl ProcessRunner {
         Some((if has_moved { own } else { dir }.clone(), *dir_id))
     }
 
-    /// For a run whose directory is not to be found. Only a worker that sees its processes can say that it has ended.
+    /// Returns how a run stands whose directory cannot be found, by searching `/proc`. Only a
+    /// worker that could see the run's processes can say that it has ended; for any other it is out
+    /// of sight.
     async fn without_ledger(&self, path: &StatePath, run: &Run) -> Result<Progress> {
         let own = &self.settings.runs_dir;
         if !matches!(&run.place, Place::Process { dir, system: Some(system), .. }
@@ -171,7 +177,8 @@ impl ProcessRunner {
         }
     }
 
-    /// `None` if the run's directory is not on this host.
+    /// Calls `work` with the run's ledger, on a blocking thread. Returns `None` if the run's
+    /// directory is not on this host.
     async fn with_ledger<T: Send + 'static>(
         &self,
         path: &StatePath,
@@ -195,7 +202,8 @@ impl ProcessRunner {
             .map_err(WorkerError::host(action))
     }
 
-    /// An unresolvable input ends the run with that cause, behind the same fence.
+    /// Has a supervisor start the run. If the input cannot be resolved, the supervisor records that
+    /// cause as the run's end, behind the same fence as a start.
     async fn start(
         &self,
         record: &Record,
@@ -206,7 +214,8 @@ impl ProcessRunner {
         let Some((runs_dir, dir_id)) = self.dir_of(run) else {
             return Ok(());
         };
-        // Other hosts rely on its having stopped soon after its deadline.
+        // Cap the timeout: workers on other hosts rely on the module stopping soon after the
+        // deadline.
         let time_left = (run.deadline + LATE_START).since(self.backends.clock.now());
         let invocation = match time_left.is_zero() {
             true => Ok(Err(format!(
@@ -221,9 +230,10 @@ impl ProcessRunner {
                 invocation.timeout = invocation.timeout.min(time_left);
                 Box::new(invocation)
             })),
-            // It can give its slot back only once it is certain that no other worker has started it.
+            // The run may give its slots back only once it is certain that no other worker has
+            // started it, so the supervisor must record the postponement.
             Err(error) if !record.slots.is_empty() => ToSupervisor::Postpone(error.to_string()),
-            Err(error) => return Err(error.into()),
+            Err(error) => return Err(error),
         };
         let order = Order {
             runs_dir,
@@ -233,10 +243,11 @@ impl ProcessRunner {
             queue: self.settings.queue.clone(),
         };
         let Some(mut supervisor) = self.supervisors.lock(order).await.map_err(failed())? else {
-            debug!(run_id = %run.id, "another supervisor has the path");
+            debug!(run_id = %run.id, "another supervisor has this run or its lock");
             return Ok(());
         };
-        // The supervisor holds the lock during this read, and starts nothing without the answer.
+        // The fence: the supervisor holds the path's lock during this read, and starts nothing
+        // until this worker tells it to.
         if !is_current(&*self.backends.store, path, run).await? {
             return Ok(());
         }
@@ -280,7 +291,7 @@ impl Runner for ProcessRunner {
             Some(None) => self
                 .start(record, run, process_permit)
                 .await
-                .map(|()| Progress::Going),
+                .map(|()| Progress::Running),
         }
     }
 

@@ -1,5 +1,8 @@
-//! On Linux a supervisor becomes the parent of all that its module leaves behind. So having no child shows that
-//! nothing is left, without reading every process's status, which costs more than a short run.
+//! Adopts and reaps orphaned processes.
+//!
+//! On Linux a supervisor becomes the parent of every process that its module leaves behind. If it
+//! has no child, nothing is left. That check avoids reading every process's status, which costs
+//! more than a short run.
 
 use std::io;
 use std::os::unix::process::ExitStatusExt;
@@ -20,7 +23,8 @@ pub(super) fn are_adopted() -> bool {
     false
 }
 
-/// It also reaps the orphans that end meanwhile, so only a process with no other children may call it.
+/// Waits for `child` to exit. This also reaps the orphans that end meanwhile, so only a process
+/// with no other children of its own may call it.
 pub(super) fn wait_for(child: &Child) -> io::Result<ExitStatus> {
     loop {
         match wait(WaitOptions::empty()) {
@@ -33,6 +37,7 @@ pub(super) fn wait_for(child: &Child) -> io::Result<ExitStatus> {
     }
 }
 
+/// Reaps the children that have ended, and returns whether no child is left.
 pub(super) fn none_lives() -> bool {
     std::iter::repeat_with(|| wait(WaitOptions::NOHANG))
         .find(|found| !matches!(found, Ok(Some(_))))

@@ -18,13 +18,14 @@ use super::protocol::{self, FromSupervisor, Order, ToSupervisor};
 use crate::process_limiter::ProcessPermit;
 
 const HANDSHAKE_WAIT: Duration = Duration::from_secs(30);
-/// Well under the time that a supervisor waits for an order.
+/// How long an idle supervisor is kept: well under the time that it waits for an order.
 const IDLE_TIME: Duration = Duration::from_secs(3);
 
 #[derive(Clone)]
 pub(super) struct Supervisors {
     program: Arc<Path>,
-    /// Each with when it is to go. There are no more than have been busy at once.
+    /// The idle supervisors, each with the time at which to drop it. There are never more than have
+    /// been busy at once.
     idle: Arc<Mutex<Vec<(Instant, Supervisor)>>>,
 }
 
@@ -40,10 +41,11 @@ impl Supervisors {
         self.idle.lock()
     }
 
-    /// One that holds the path's lock, or `None` if the run is another's.
+    /// Gives `order` to an idle or new supervisor, and returns that supervisor once it holds the
+    /// path's lock. Returns `None` if it declines, as when another supervisor has the run.
     pub(super) async fn lock(&self, order: Order) -> io::Result<Option<Supervisor>> {
         let (order, idle) = (ToSupervisor::Order(order), self.idle().pop());
-        // An idle one may have ended meanwhile.
+        // An idle supervisor may have exited meanwhile. If it does not answer, spawn a new one.
         if let Some((_, mut supervisor)) = idle
             && let Ok(reply) = supervisor.ask(&order).await
         {
@@ -53,7 +55,8 @@ impl Supervisors {
         Ok((supervisor.ask(&order).await? == FromSupervisor::Locked).then_some(supervisor))
     }
 
-    /// Passes on the run's end, or the supervisor's death.
+    /// Spawns a task that sends `path` to `ended` when the run ends or its supervisor dies. `last`
+    /// is the supervisor's latest message.
     pub(super) fn follow(
         &self,
         mut supervisor: Supervisor,
@@ -71,10 +74,11 @@ impl Supervisors {
             };
             if let Err(error) = &last {
                 tracing::warn!(path = path.as_str(), "a supervisor failed: {error}");
-                // Its lock is free only once it has gone.
+                // The path's lock is free only once the supervisor has exited.
                 let _ = tokio::time::timeout(HANDSHAKE_WAIT, supervisor.child.wait()).await;
             }
-            // The slot is kept until then, or the next run would find no supervisor idle.
+            // Keep the process permit until the supervisor is listed as idle, or the next run would
+            // have to spawn a new supervisor.
             let is_heard = ended.send(path).await.is_ok()
                 && supervisor.tell(&ToSupervisor::Heard).await.is_ok();
             if is_heard && matches!(last, Ok(FromSupervisor::Ended)) {
@@ -87,7 +91,8 @@ impl Supervisors {
     }
 }
 
-/// The worker's end of the conversation. Dropping it closes the pipes and leaves the supervisor be.
+/// The worker's handle on one supervisor. Dropping it closes the pipes and leaves the supervisor
+/// running.
 pub(super) struct Supervisor {
     child: Child,
     input: ChildStdin,
@@ -109,7 +114,7 @@ impl Supervisor {
             .stdin
             .take()
             .zip(child.stdout.take())
-            .ok_or_else(|| io::Error::other("it has no pipes"))?;
+            .ok_or_else(|| io::Error::other("the supervisor has no pipes"))?;
         Ok(Self {
             child,
             input,
@@ -127,7 +132,7 @@ impl Supervisor {
         match serde_json::from_str(&line) {
             Ok(FromSupervisor::Failed(cause)) => Err(io::Error::other(cause)),
             Ok(message) => Ok(message),
-            Err(_) => Err(io::Error::other("it ended without a word")),
+            Err(_) => Err(io::Error::other("the supervisor exited without answering")),
         }
     }
 

@@ -1,8 +1,8 @@
 //! What a worker and its supervisor say to each other, a line of JSON at a time.
 //!
-//! Secrets and the broker's password travel here, and so stay out of process listings. While the worker
-//! lives it also reads the store and takes the wake-up for the supervisor, which saves each run a
-//! connection of its own to both.
+//! Secrets and the broker's password travel through these pipes, and so stay out of process
+//! listings. While the worker lives, it reads the store for the supervisor and hears of the run's
+//! end directly. So a run needs no connection of its own to the store or the queue.
 
 use std::path::PathBuf;
 
@@ -11,6 +11,7 @@ use trimtab_backends::QueueAddress;
 use trimtab_schemas::{Id, RunError, StatePath};
 use trimtab_sdk::Invocation;
 
+/// Asks a supervisor to lock a path for one run.
 #[derive(Serialize, Deserialize)]
 pub(super) struct Order {
     pub(super) runs_dir: PathBuf,
@@ -23,21 +24,24 @@ pub(super) struct Order {
 #[derive(Serialize, Deserialize)]
 pub(super) enum ToSupervisor {
     Order(Order),
-    /// A read made after `Locked` found the run current.
+    /// The worker read the record after `Locked`, and the run is current. Holds the invocation to
+    /// start, or the error with which the run must end.
     Start(Result<Box<Invocation>, RunError>),
-    /// In place of `Start`: the run's input cannot be read now, for this cause, so it is never to start under this id.
+    /// Sent instead of `Start` if the run's input cannot be read now, with the cause. The run must
+    /// then never start under this id.
     Postpone(String),
-    /// The worker will record the end.
+    /// The answer to `Ended`: the worker will record the end, so the supervisor need send no
+    /// wake-up.
     Heard,
 }
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
 pub(super) enum FromSupervisor {
-    /// It holds the path's lock, and the run has not been started.
+    /// The supervisor holds the path's lock, and the run has not been started.
     Locked,
     Declined,
     Started,
-    /// It comes without `Started` if the module could not be started.
+    /// The result is saved. This comes without `Started` if the module could not be started.
     Ended,
     Failed(String),
 }

@@ -7,7 +7,8 @@ use std::path::{Path, PathBuf};
 
 use trimtab_backends::{Clock, SystemClock};
 
-/// A folder that is deeper than this is first moved to the top, so that no path grows too long for the system.
+/// A folder that is deeper than this is first moved to the top, so that no path grows too long for
+/// the system.
 const MOST_DEPTH: usize = 8;
 
 enum Task {
@@ -16,8 +17,9 @@ enum Task {
     RemoveEmptied(PathBuf),
 }
 
-/// Unlike `fs::remove_dir_all`, it opens up folders that are read-only or unreadable, needs no stack for deep ones, and
-/// goes on past what it cannot remove. It follows no symbolic link. It returns the first error.
+/// Removes `root` and all that is in it, and returns the first error. Unlike `fs::remove_dir_all`,
+/// it makes read-only or unreadable folders accessible, does not recurse, and continues past what
+/// it cannot remove. It follows no symbolic link.
 pub(super) fn remove_tree(root: &Path) -> io::Result<()> {
     let (mut tasks, mut result) = (vec![Task::Clear(root.to_owned(), 0)], Ok(()));
     while let Some(task) = tasks.pop() {

@@ -1,5 +1,6 @@
-//! The process that sees a run through, whatever becomes of the worker. Starting one costs more than a short run,
-//! so it takes another order if one comes soon.
+//! The supervisor: a process that runs a module and saves its result, whatever becomes of the
+//! worker. Starting a supervisor costs more than a short run, so it takes another order if one
+//! comes soon.
 
 use std::io::{self, BufRead, Write};
 use std::process::ExitCode;
@@ -15,19 +16,23 @@ use super::ledger::{Ledger, dir_id, is_disk_full};
 use super::protocol::{self, FromSupervisor, Order, ToSupervisor};
 use crate::process_limiter::ProcessKind;
 
-/// How long a frozen worker can keep the path locked.
+/// How long the supervisor waits for an order or an answer, and so how long a frozen worker can
+/// keep the path locked.
 const ANSWER_WAIT: Duration = Duration::from_secs(10);
-/// A process that escapes a run and keeps its log open keeps a thread too.
+/// The most runs that one supervisor takes. Each process that escapes a run and keeps its log open
+/// costs the supervisor a thread.
 const MOST_RUNS: u32 = 200;
 const HEARD_WAIT: Duration = Duration::from_secs(2);
-/// A wake-up that is not sent by then is left to the sweep.
+/// How long to try to send a wake-up. After that, a sweep finds the ended run.
 const WAKE_WAIT: Duration = Duration::from_secs(20);
-/// A day's worth. A worker ends the wait sooner if the run's deadline passes.
+/// How often to try saving a result on a full disk: a day's worth. A worker kills the supervisor
+/// sooner if the run is well past its deadline.
 const SAVE_TRIES: u32 = 86_400;
 const SAVE_PAUSE: Duration = Duration::from_secs(1);
 
+/// The main function of a supervisor process.
 pub fn supervise() -> ExitCode {
-    // Its own session puts it beyond the reach of Ctrl-C and of signals to the worker's group.
+    // A session of its own keeps the supervisor from Ctrl-C and from signals to the worker's group.
     let _ = rustix::process::setsid();
     super::orphans::adopt();
     if std::env::args_os()
@@ -57,22 +62,24 @@ pub fn supervise() -> ExitCode {
             send_wake_up(&order);
             break;
         } else if SystemClock.now() > deadline {
-            // A worker may have decided to kill it.
+            // Take no other run: a worker may have decided to kill this supervisor as overdue.
             break;
         }
     }
     ExitCode::SUCCESS
 }
 
-/// Gives the run's deadline, if it was this supervisor's to end.
+/// Carries out one order and saves the run's result. Returns the run's deadline, or `None` if this
+/// supervisor declined the run.
 fn run(order: &Order, worker: &Receiver<ToSupervisor>) -> io::Result<Option<Timestamp>> {
     let ledger = Ledger::new(&order.runs_dir, &order.path, order.run_id);
-    // "Not started" is checked before "current". The other way round, the run could finish and be
-    // cleaned up in between, and then look new.
+    // Check that the run is unstarted first, and have the worker check that it is current second.
+    // In the other order, the run could finish and be cleaned up between the checks, and then look
+    // new.
     let Some(_lock) = ledger.lock_unstarted()? else {
         return Ok(None);
     };
-    // The directory that knew whether the run has been started may have been removed.
+    // If the directory has been removed or replaced, the record of an earlier start went with it.
     if dir_id(&order.runs_dir) != Some(order.dir_id) {
         return Ok(None);
     }
@@ -106,7 +113,8 @@ fn run(order: &Order, worker: &Receiver<ToSupervisor>) -> io::Result<Option<Time
     Ok(Some(deadline))
 }
 
-/// Waits out a full disk, since only this process knows the result, and without it the run is repeated.
+/// Saves the result, and waits out a full disk if the module was executed. Only this process knows
+/// the result, and without it the run would be repeated.
 fn save(ledger: &Ledger, report: &Report) -> io::Result<()> {
     for _ in 1..SAVE_TRIES {
         match ledger.record_end(report) {
@@ -129,7 +137,7 @@ fn listen() -> Receiver<ToSupervisor> {
     receiver
 }
 
-/// The worker may be gone, and that changes nothing.
+/// Sends `message` to the worker. Errors are ignored, because the run goes on without a worker.
 fn say(message: &FromSupervisor) {
     let _ = protocol::line(message).and_then(|line| io::stdout().write_all(&line));
 }

@@ -1,13 +1,14 @@
-//! Counts the processes that outlived an earlier worker against this one's limits.
+//! Counts the processes that outlived an earlier worker against this worker's limits.
 
 use std::time::Duration;
 
 use super::ledger::Ledger;
 use crate::process_limiter::{ProcessKind, ProcessLimiter, ProcessPermit};
 
-const LOOK_INTERVAL: Duration = Duration::from_millis(250);
+const POLL_INTERVAL: Duration = Duration::from_millis(250);
 
-/// Each run that was going when the worker started, with room for it unless there were more than the limit.
+/// The runs that were going when the worker started. Each holds a process permit, unless there were
+/// more runs than permits.
 #[derive(Default)]
 pub(crate) struct Survivors(Vec<(Ledger, Option<ProcessPermit>)>);
 
@@ -28,7 +29,7 @@ impl Survivors {
     pub(crate) async fn release_as_they_end(self) {
         let mut runs = self.0;
         while !runs.is_empty() {
-            tokio::time::sleep(LOOK_INTERVAL).await;
+            tokio::time::sleep(POLL_INTERVAL).await;
             let ended = runs.extract_if(.., |(ledger, _)| ledger.live_kind().is_none());
             let mut freed = Vec::from_iter(ended.filter_map(|(_, process_permit)| process_permit));
             runs.iter_mut()

@@ -7,7 +7,8 @@ use std::{fs, io};
 use rustix::process::{Pid, getsid};
 use trimtab_schemas::{Id, canonical};
 
-/// Names the boot, and the namespaces of processes and files. `None` where there is no `/proc` to search.
+/// Names the boot, and the namespaces of processes and files. `None` where there is no `/proc` to
+/// search.
 pub(super) fn this_system() -> Option<String> {
     static NAME: LazyLock<Option<String>> = LazyLock::new(|| {
         let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id").ok()?;
@@ -22,11 +23,11 @@ pub(super) fn this_system() -> Option<String> {
     NAME.clone()
 }
 
-/// What is left of a run.
+/// Which of a run's processes is still alive.
 pub(super) enum Trace {
-    /// It has a file of the run open, from before the start until after the end.
+    /// The supervisor, which has a file of the run open from before the start until after the end.
     Supervisor,
-    /// It has the run's id among its variables, and no supervisor.
+    /// A process with the run's id in its environment, and no supervisor.
     Process(Pid),
     None,
 }
@@ -54,7 +55,8 @@ pub(super) fn of_run(run: Id, ledger_dir: &Path) -> io::Result<Trace> {
             return Ok(Trace::Supervisor);
         }
     }
-    // A module runs in its supervisor's session. A session that one of its own processes leads is a daemon's.
+    // A module runs in its supervisor's session. If one of the module's own processes leads the
+    // session, that is a daemon, which does not count.
     let is_daemon = |pid: Pid| getsid(Some(pid)).is_ok_and(|leader| of_module.contains(&leader));
     Ok(of_module
         .iter()
