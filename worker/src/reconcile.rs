@@ -148,6 +148,7 @@ impl Reconciliation {
         let (store, clock) = (&*worker.backends.store, &*worker.backends.clock);
         let mut conflicts = Conflicts::new(store, clock, path.as_str());
         for _ in 0..MOST_STEPS {
+            let mut keeps_step = false;
             let (written, is_last) =
                 match decide(&self.record, &self.seen, clock.now(), clock.fresh_id()) {
                     Decision::Need(Need::CallPermit(callee, lane)) => {
@@ -171,6 +172,7 @@ impl Reconciliation {
                     Decision::Remove => (self.remove().await, true),
                     Decision::Commit(commit) => {
                         let is_last = commit.is_last;
+                        keeps_step = commit.is_outbox_progress;
                         (Box::pin(self.commit(*commit)).await, is_last)
                     }
                 };
@@ -179,7 +181,10 @@ impl Reconciliation {
                 Ok(WriteOutcome::Written) if is_last => return Ok(()),
                 Ok(WriteOutcome::Written) => {
                     conflicts.reset();
-                    self.take_observations();
+                    let seen = self.take_observations();
+                    if keeps_step {
+                        (self.seen.run, self.seen.delivered) = (seen.run, seen.delivered);
+                    }
                 }
                 Ok(WriteOutcome::Conflict) => {
                     conflicts.wait().await?;

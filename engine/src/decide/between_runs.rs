@@ -90,6 +90,7 @@ impl Decider<'_> {
                 pool: None,
                 rollout: None,
                 is_last: false,
+                is_outbox_progress: false,
             };
             return Ok(Decision::Commit(Box::new(commit)));
         }

@@ -51,6 +51,9 @@ pub struct Commit {
     pub rollout: Option<RolloutState>,
     /// Whether the worker can stop once this is written. If not, it calls `decide` again.
     pub is_last: bool,
+    /// Whether this only records how far the outbox has got. The run and the delivery are then
+    /// unchanged, so the worker keeps the result of any step that it has taken and not committed.
+    pub is_outbox_progress: bool,
 }
 
 /// What the worker is to do next for a record.

@@ -60,7 +60,10 @@ impl Decider<'_> {
             return self.stall(setback);
         } else if has_more_dependants {
             self.stay_due(Lane::Foreground);
-            return Ok(self.commit(None));
+            return Ok(Decision::Commit(Box::new(Commit {
+                is_outbox_progress: true,
+                ..self.transaction()
+            })));
         }
         match self.next.run.clone() {
             Some(run) => self.follow(run),
@@ -318,15 +321,24 @@ impl Decider<'_> {
     }
 
     fn write(self, history: Option<HistoryEntry>, is_last: bool) -> Decision {
-        let (edges_added, edges_removed) = (Vec::new(), Vec::new());
         Decision::Commit(Box::new(Commit {
-            record: self.next,
-            edges_added,
-            edges_removed,
             history,
+            is_last,
+            ..self.transaction()
+        }))
+    }
+
+    /// Returns the transaction that writes `next`, with any change to a pool or a rollout.
+    fn transaction(self) -> Commit {
+        Commit {
+            record: self.next,
+            edges_added: Vec::new(),
+            edges_removed: Vec::new(),
+            history: None,
             pool: self.pool,
             rollout: self.rollout,
-            is_last,
-        }))
+            is_last: false,
+            is_outbox_progress: false,
+        }
     }
 }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use serde_json::{Value, json};
 use trimtab_backends::store::{Expect, Item, ItemKey, Write, WriteOutcome};
-use trimtab_schemas::{Action, Fault, Id, Output, Outputs, StatePath};
+use trimtab_schemas::{Action, Fanout, Fault, Id, Lane, Output, Outputs, StatePath};
 use trimtab_sdk::{
     BuiltinType, CheckedSpec, Done, Failed, Handler, Next, Registry, StepContext, StepOutcome,
 };
@@ -218,10 +218,16 @@ impl World {
         // As a pause or a neighbour's news does. It sets no timer, which might hide one that was lost.
         if self.befalls("write in mid-step", 0.3) {
             let id = self.fresh_id();
-            self.tables
-                .records
-                .entry(step.path.clone())
-                .and_modify(|record| record.write_id = id);
+            let record = self.tables.records.get_mut(step.path).unwrap();
+            record.write_id = id;
+            // Some writes also leave dependants to be woken, which takes commits of its own.
+            if self.is_calm && number == 1 {
+                record.outbox.dependants = Some(Fanout {
+                    lane: Lane::Foreground,
+                    after: None,
+                    relay: Some(id),
+                });
+            }
         }
         if self.befalls("missing secret", self.faults.failure / 2.0) {
             self.take_token_away();
