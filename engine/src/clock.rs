@@ -6,7 +6,8 @@ use trimtab_schemas::{Lane, Place, Record, Timestamp};
 
 use crate::{due, lease};
 
-/// Clocks may differ by this much without either being wrong.
+/// A stored time may be this far ahead before it is corrected. Leases need clocks that are much
+/// closer than this: see `lease::MARGIN`.
 pub const TOLERANCE: Duration = Duration::from_secs(60);
 
 /// Whether the record was written at a time that is still in the future. If so, its timer may fire

@@ -20,10 +20,11 @@ pub struct Revision {
     pub origin: Origin,
 }
 
-/// Whether going from `old` to `new` calls for a run.
+/// Whether going from `old` to `new` makes a new generation, and so a run. [`declare`] also
+/// requests a run for a few changes that make no generation.
 pub fn needs_new_generation(old: &Declared, new: &Declared) -> bool {
     if old.delete || new.delete {
-        // A Destroy uses the input of the last Apply, so an edit of the spec needs no new run.
+        // A Destroy uses the input of the last Apply, so an edit of the spec makes no generation.
         let has_new_job_settings = old.module.tree.is_none() && old.module.job != new.module.job;
         return old.delete != new.delete
             || has_new_job_settings

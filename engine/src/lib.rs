@@ -11,6 +11,18 @@
 //! - `declare`, `moves`, `adopt`, `consent` and `signal` are the changes that come from outside
 //!   that loop: from the producer, an operator or another resource.
 //! - `status` derives the phase and the reason that users see.
+//!
+//! `docs/glossary.md` has the users' terms. These are the engine's own:
+//!
+//! - The *outbox* is the work that must follow a commit, such as waking dependants. It is stored in
+//!   the record by that commit, and cleared once it is done.
+//! - The *snapshot* is the input and module of the last Apply. A record without one has nothing to
+//!   destroy.
+//! - An attempt *covers* the generation, requests and parents' successes that existed at its start.
+//!   Any that are not covered call for a run.
+//! - A *boosted* record does its background work in the foreground lane, because a change waits
+//!   for that work.
+//! - A *delivery* is always of outputs here, and never of a queue's message.
 
 mod adopt;
 pub mod clock;

@@ -2,8 +2,8 @@
 //!
 //! Runs, slots and rollout memberships are stored under the record's path or its source's name. So
 //! a record moves only while it has none of them, in one transaction that deletes the old row. A
-//! worker that read the old row then can neither commit a run nor start one, because it checks that
-//! row for both.
+//! worker that read the old row then can neither commit a run nor start one: a commit is
+//! conditional on that row, and a runner reads the row again before it starts anything.
 
 use trimtab_schemas::terraform::Memory;
 use trimtab_schemas::{

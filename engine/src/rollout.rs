@@ -61,7 +61,8 @@ pub(crate) fn enlist(next: &mut Record, stored: Option<&Record>) {
     });
 }
 
-/// Adds `call` to the outbox. Of two calls, the one that wakes members in more cases is kept.
+/// Adds a *call*, which is a wake-up for the rollout's members, to the outbox. The outbox holds one
+/// call, so of two it keeps the one that wakes members in more cases.
 fn call(record: &mut Record, call: WakeWave) {
     record.outbox.wave = Some(record.outbox.wave.map_or(call, |earlier| earlier.min(call)));
 }

@@ -109,8 +109,8 @@ pub(crate) struct Start {
     pub(crate) id: Id,
     pub(crate) wanted: Wanted,
     pub(crate) place: Place,
-    /// The parents' outputs that the spec reads. `None` for a Destroy, which reuses those of the
-    /// last Apply.
+    /// The parents' outputs that the spec reads. `None` for a Destroy or a run of the old version,
+    /// which reuse those of the last Apply.
     pub(crate) parent_outputs: Option<Content>,
 }
 
@@ -387,8 +387,8 @@ fn failure_digest(ending: &Ending) -> Option<String> {
 }
 
 /// Whether a failed Destroy shows that the module rejects its input, which is that of an Apply that
-/// also failed. It does if the Destroy was refused, or if its last attempt failed exactly as the
-/// Apply did.
+/// also failed. It does if the module ran and ended with [`RunHalt::Refused`], or if the Destroy's
+/// last attempt failed exactly as the Apply did.
 ///
 /// Only then is the last good input tried. Trying it after a failure that may pass would miss
 /// whatever the failed Apply had created.

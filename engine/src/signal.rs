@@ -80,7 +80,8 @@ pub fn hurry(record: &Record, now: Timestamp) -> Option<Record> {
 }
 
 /// Marks a record as deleted with nothing to destroy, for `trimtab forget`. A worker then removes
-/// the record, and runs no Destroy.
+/// the record, and runs no Destroy. A run that is under way is dropped from the record, but is not
+/// stopped.
 pub fn forget(record: &Record, now: Timestamp) -> Record {
     let mut next = record.clone();
     next.desired.declared.delete = true;

@@ -268,8 +268,8 @@ impl Decider<'_> {
         }
     }
 
-    /// Rests with no timer but the delivery's. The wait itself needs none, because whatever ends it
-    /// also wakes this record.
+    /// Gives back every slot, and rests with a timer only for a delivery or a backlog. The wait
+    /// itself needs none, because whatever ends it also wakes this record.
     fn wait(self) -> Result<Decision, Need> {
         let timer = delivery::timer(&self.next);
         self.rest_with(timer)

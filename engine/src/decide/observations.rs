@@ -11,7 +11,8 @@ use crate::run::Ending;
 
 /// What the worker has learned since it read the record. Most fields answer a
 /// [`Need`](super::Need), and are empty until then. The worker discards the answers whenever the
-/// record is written.
+/// record is written. The exception is a finished step or delivery, whose result it keeps across
+/// someone else's write if that left the run or the delivery as it was.
 #[derive(Debug, Default)]
 pub struct Observations {
     /// This worker's id, which names it in leases.
@@ -116,7 +117,7 @@ pub struct Stepped {
 #[derive(Debug)]
 pub enum Placement {
     At(Place),
-    /// This worker has no room for another process now.
+    /// This worker has no room for another process now. The record stays due, and keeps its slots.
     Full,
     /// This worker cannot run the module at all, for this reason.
     Refused(String),

@@ -27,7 +27,7 @@ pub enum ReasonCode {
     DriftCheckDue,
     /// A renewal waits for a worker.
     RenewalDue,
-    /// The first run after `adopt` waits for a worker.
+    /// Not given at present: only a run that is already going has [`Cause::Adopted`].
     Adopted,
     /// An Apply is running.
     Applying,
