@@ -47,7 +47,7 @@ fn main() -> ExitCode {
         Ok(Exit::Success) => ExitCode::SUCCESS,
         Ok(Exit::Failure) => ExitCode::FAILURE,
         Err(error) => {
-            output::error(format_args!("{error:#}"));
+            output::error(trimtab_backends::chain(&*error));
             if error.is::<UsageError>() {
                 ExitCode::from(2)
             } else {

@@ -4,9 +4,9 @@ use axum::Json;
 use axum::extract::State;
 use axum::response::{AppendHeaders, IntoResponse, Response};
 use serde::Deserialize;
-use trimtab_engine::Phase;
+use trimtab_engine::{Phase, ReasonCode};
 use trimtab_fleet::causes;
-use trimtab_fleet::rows::{PhaseName, StatusRow};
+use trimtab_fleet::rows::{PhaseName, ReasonCodeName, StatusRow};
 use trimtab_fleet::view::Entry;
 use trimtab_schemas::{Glob, StatePath};
 use utoipa::IntoParams;
@@ -31,6 +31,9 @@ pub(crate) struct Filter {
     phase: Vec<Phase>,
     /// Only the resources with exactly this reason, or in the overview's problem with this reason.
     reason: Option<String>,
+    /// Only the resources with this reason code.
+    #[param(value_type = Option<ReasonCodeName>)]
+    reason_code: Option<ReasonCode>,
     /// Words that must all appear in the path, phase or reason, ignoring case.
     #[serde(default)]
     #[param(required = false, max_length = 1000)]
@@ -74,6 +77,9 @@ pub(crate) async fn resources(
         .map(|reason| causes::with_reason(&view.entries, reason));
     let is_wanted = |entry: &&Entry| {
         (filter.phase.is_empty() || filter.phase.contains(&entry.status.phase))
+            && filter
+                .reason_code
+                .is_none_or(|code| code == entry.status.code)
             && with_reason
                 .as_ref()
                 .is_none_or(|paths| paths.contains(&entry.record.path))

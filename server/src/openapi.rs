@@ -5,8 +5,9 @@ use std::sync::Arc;
 
 use axum::{Extension, Json};
 use utoipa::ToSchema;
+use utoipa::openapi::schema::AnyOf;
 use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityScheme};
-use utoipa::openapi::{ContentBuilder, OpenApi, Ref, ResponseBuilder};
+use utoipa::openapi::{ContentBuilder, OpenApi, Ref, RefOr, ResponseBuilder, Schema};
 
 use crate::error::ErrorBody;
 
@@ -39,7 +40,8 @@ pub(crate) fn frame() -> OpenApi {
     frame
 }
 
-/// Adds the error response, which all routes share.
+/// Finishes the document once the routes are in it. That adds the error response, which all routes
+/// share.
 pub(crate) fn complete(mut document: OpenApi) -> OpenApi {
     let error_body = ContentBuilder::new()
         .schema(Some(Ref::from_schema_name(ErrorBody::name())))
@@ -56,7 +58,21 @@ pub(crate) fn complete(mut document: OpenApi) -> OpenApi {
                 .insert("default".to_owned(), error.clone().into());
         }
     }
+    let schemas = &mut document.components.get_or_insert_default().schemas;
+    schemas
+        .entry("HistoryDetails".to_owned())
+        .and_modify(allow_overlap);
     document
+}
+
+/// Turns the `oneOf` that `utoipa` gives an untagged enum into `anyOf`. The variants share fields,
+/// so a value may fit several, which `oneOf` forbids.
+fn allow_overlap(schema: &mut RefOr<Schema>) {
+    if let RefOr::T(Schema::OneOf(variants)) = schema {
+        let mut any = AnyOf::new();
+        any.items = std::mem::take(&mut variants.items);
+        *schema = Schema::AnyOf(any).into();
+    }
 }
 
 /// This document

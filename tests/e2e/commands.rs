@@ -29,6 +29,14 @@ fn wrong_usage_exits_2_and_never_shows_a_password() {
 }
 
 #[test]
+fn an_error_gives_its_cause_once() {
+    let sandbox = Sandbox::local();
+    sandbox.write("notes.db", &"This file is text. ".repeat(100));
+    let ran = sandbox.exits(1, "status --store sqlite://notes.db");
+    assert_eq!(ran.err.matches("Error code 26").count(), 1, "{}", ran.err);
+}
+
+#[test]
 fn asking_about_an_unknown_resource_fails() {
     let sandbox = Sandbox::local();
     for command in ["why", "history", "logs", "outputs", "forget", "request"] {

@@ -150,7 +150,8 @@ fn conforms(document: &Value, schema: &Value, value: &Value) -> bool {
             || schema["type"] == kind
             || each("type").any(|one| *one == kind))
         && (schema["enum"].is_null() || each("enum").any(|one| one == value))
-        && (schema["oneOf"].is_null() || each("oneOf").any(|one| fits(one, value)))
+        && (schema["oneOf"].is_null() || each("oneOf").filter(|one| fits(one, value)).count() == 1)
+        && (schema["anyOf"].is_null() || each("anyOf").any(|one| fits(one, value)))
         && each("allOf").all(|one| fits(one, value))
         && value
             .as_array()
@@ -241,6 +242,8 @@ fn the_list_is_filtered_and_paged() {
     assert_eq!(server.names("resources?glob=**/n*"), ["net"]);
     assert_eq!(server.names("resources?search=QUOTA+thing"), ["db"]);
     assert_eq!(server.names("resources?reason=up+to+date"), ["net"]);
+    assert_eq!(server.names("resources?reason_code=up_to_date"), ["net"]);
+    assert_eq!(server.status("resources?reason_code=fine", &[]), 400);
 
     let first = server
         .call(Method::GET, "resources?limit=2")

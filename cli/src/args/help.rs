@@ -16,14 +16,21 @@ fn shows(command: &str, setting: &str) -> bool {
         "status" | "wait" | "why" | "history" | "logs" | "outputs" | "plan" | "adopt"
     );
     match setting {
-        "home" => reads_store || command == "render",
+        "home" => command != "completions",
         "store" => reads_store,
         "queue" => reads_store && !only_reads,
         "secrets" => {
             is_worker
                 || matches!(
                     command,
-                    "init" | "render" | "plan" | "apply" | "outputs" | "adopt" | "forget"
+                    "init"
+                        | "validate"
+                        | "render"
+                        | "plan"
+                        | "apply"
+                        | "outputs"
+                        | "adopt"
+                        | "forget"
                 )
         }
         "output" => !matches!(command, "worker" | "serve" | "completions"),

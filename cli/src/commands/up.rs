@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use anyhow::Result;
 use tokio::sync::oneshot;
-use trimtab_backends::{Backends, IfMissing};
+use trimtab_backends::{Backends, IfMissing, chain};
 use trimtab_fleet::view::Scope;
 use trimtab_producer::{ApplyError, Checkout, Source};
 use trimtab_schemas::RetryPolicy;
@@ -135,7 +135,7 @@ async fn apply_edits(
         {
             Some(Ok(source)) => source,
             Some(Err(error)) => {
-                output::error(format_args!("{error:#}"));
+                output::error(chain(&*error));
                 continue;
             }
             None => continue,
@@ -146,12 +146,13 @@ async fn apply_edits(
                 failures = failures.saturating_add(1);
                 let delay = APPLY_RETRY.delay(failures, 0);
                 output::error(format_args!(
-                    "{error:#}; trying again in {}",
+                    "{}; trying again in {}",
+                    chain(&*error),
                     output::length(delay)
                 ));
                 retry_at = Some(Instant::now() + delay);
             }
-            Err(error) => output::error(format_args!("{error:#}")),
+            Err(error) => output::error(chain(&*error)),
         }
     }
 }

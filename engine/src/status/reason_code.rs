@@ -1,12 +1,14 @@
 //! The stable name of each reason that a status can give.
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use strum::VariantArray;
 use trimtab_schemas::Cause;
 
 /// Why a resource is in its phase. Programs may rely on these names, whereas the sentence in
 /// `Status::reason` may be reworded in any release.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, VariantArray)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, VariantArray,
+)]
 #[serde(rename_all = "snake_case")]
 pub enum ReasonCode {
     /// The last run succeeded, and nothing has changed since.
@@ -27,8 +29,6 @@ pub enum ReasonCode {
     DriftCheckDue,
     /// A renewal waits for a worker.
     RenewalDue,
-    /// Not given at present: only a run that is already going has [`Cause::Adopted`].
-    Adopted,
     /// An Apply is running.
     Applying,
     /// A Destroy is running.
@@ -93,7 +93,7 @@ impl ReasonCode {
     /// Returns the code for a resource whose next run is due for `cause`.
     pub(super) fn of_due_run(cause: &Cause) -> Self {
         match cause {
-            Cause::Created => Self::NewlyDeclared,
+            Cause::Created | Cause::Adopted => Self::NewlyDeclared,
             Cause::Changed => Self::DeclarationChanged,
             Cause::Deleted => Self::MarkedForDeletion,
             Cause::Requested(_) => Self::Requested,
@@ -101,7 +101,6 @@ impl ReasonCode {
             Cause::Retry => Self::RunFailed,
             Cause::Drift => Self::DriftCheckDue,
             Cause::Renewal => Self::RenewalDue,
-            Cause::Adopted => Self::Adopted,
         }
     }
 }
