@@ -6,8 +6,9 @@ import tempfile
 import unittest
 from pathlib import Path
 
-from fleet import DATABASE, MARKUP, NETWORK, NOISY, PASSWORD, RELEASE, TOKEN, Fleet, eventually
 from playwright.sync_api import Browser, Locator, expect, sync_playwright
+
+from fleet import DATABASE, MARKUP, NETWORK, NOISY, PASSWORD, RELEASE, TOKEN, Fleet, eventually
 
 # The bound only turns a hang into a failure.
 PATIENCE_MS = 60_000
