@@ -1,5 +1,5 @@
 //! Refuses a new resource that looks like one that exists already, since running it would make a
-//! second copy.
+//! second copy. Also refuses a deletion that would miss its resource, because that has moved.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
@@ -19,7 +19,7 @@ enum Likeness {
     Type,
 }
 
-/// The new resources among `chosen` that are refused, each with the cause.
+/// The resources among `chosen` that have no record and are refused, each with the cause.
 pub(crate) fn refusals<'a>(
     source: &Source,
     chosen: &[&'a Resource],
@@ -105,10 +105,24 @@ pub(crate) fn refusals<'a>(
             "{path} {how} the orphan {orphan}, and might be a second copy of it. If it is that one renamed, give it `moved_from: {orphan}`. If not, declare the orphan with `delete: true`, or `trimtab forget` it"
         ))
     };
-    let new = chosen
+    let missed_deletion = |path: &StatePath| {
+        let holder = moved_away.get(path)?;
+        let now = &holder.path;
+        is_orphan(holder, source, &declared).then(|| format!(
+            "{path} was moved to {now}, so deleting it here would destroy nothing. Declare {now} with `delete: true` instead, or remove this declaration"
+        ))
+    };
+    chosen
         .iter()
-        .filter(|resource| !resource.delete && !stored.contains_key(&resource.path));
-    new.filter_map(|resource| Some((*resource, refusal(resource)?)))
+        .filter(|resource| !stored.contains_key(&resource.path))
+        .filter_map(|resource| {
+            let cause = if resource.delete {
+                missed_deletion(&resource.path)
+            } else {
+                refusal(resource)
+            };
+            Some((*resource, cause?))
+        })
         .collect()
 }
 

@@ -127,6 +127,21 @@ fn reverting_a_move_is_refused_and_moving_back_is_not() {
 }
 
 #[test]
+fn a_deletion_under_a_former_path_is_refused_since_it_would_destroy_nothing() {
+    let sandbox = running(&[resource("old", "")]);
+    sandbox.declare(&[moved("new", "old", "")]);
+    sandbox.up(0);
+
+    sandbox.declare(&[resource("old", "delete: true")]);
+    sandbox
+        .up(1)
+        .says(&format!("Declare {} with `delete: true`", path("new")));
+    sandbox.declare(&[resource("new", "delete: true")]);
+    sandbox.up(0);
+    assert_eq!(sandbox.runs(), ["old Apply 1", "old Destroy 2"]);
+}
+
+#[test]
 fn a_move_that_is_unclear_or_would_escape_a_pause_is_refused() {
     let sandbox = running(&[resource("old", "")]);
     for (resources, cause) in [
