@@ -4,6 +4,8 @@ mod search;
 mod spelling;
 mod view;
 
+use std::cell::LazyCell;
+
 use serde_json::Value;
 use trimtab_schemas::{Outputs, limits};
 
@@ -73,7 +75,8 @@ pub fn protect_outputs(outputs: &mut Outputs, secrets: &[String]) -> Vec<String>
         .iter()
         .map(String::as_str)
         .partition(|secret| secret.len() >= SHORTEST_CONTAINED);
-    let search = Search::new(&long, &[]);
+    // A search is costly to build, and is not needed if every output is sensitive already.
+    let search = LazyCell::new(|| Search::new(&long, &[]));
     for output in outputs.values_mut().filter(|output| !output.sensitive) {
         let texts = texts_of(&output.value);
         output.sensitive = search.as_ref().is_none_or(|search| {
@@ -106,6 +109,9 @@ pub fn masked_log(log: &[u8], secrets: &[String]) -> String {
 /// Returns the last `keep` bytes of `log`, masked. Secrets are found before the log is cut, so no
 /// half of a secret is left showing.
 fn masked_tail(log: &[u8], keep: usize, secrets: &[String]) -> String {
+    if log.is_empty() {
+        return String::new();
+    }
     let lines = secrets
         .iter()
         .flat_map(|secret| secret.lines())
