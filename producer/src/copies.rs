@@ -3,17 +3,20 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
+use trimtab_backends::store::UnreadableRow;
 use trimtab_schemas::{Content, ModuleType, Record, StatePath};
 
 use crate::moves::Moves;
 use crate::{Resource, Source};
 
-/// What a new resource has in common with an orphan of its type.
+/// What a new resource has in common with an orphan, or an unreadable row, of its type.
 #[derive(PartialEq, Eq, Hash)]
 enum Likeness {
     /// The same spec, identified by its digest.
     Spec(String),
     Identifier(String),
+    /// The same account. This counts only for a row that cannot be read.
+    Account(String),
     /// Only the type. This counts if `moved_from` names no record, since it may be a typo for any
     /// orphan.
     Type,
@@ -44,6 +47,10 @@ pub(crate) fn refusals<'a>(
                 Likeness::Identifier(record.path.segments()[3].to_owned()),
                 Likeness::Type,
             ];
+            orphans
+                .extend(all.map(|likeness| ((record.path.module_type(), likeness), &record.path)));
+        }
+        if is_undeclared(record, source, &declared) {
             // This catches a revert of the commit that added `moved_from`, in a store that never
             // had the former path.
             moved_away.extend(
@@ -54,8 +61,6 @@ pub(crate) fn refusals<'a>(
                     .iter()
                     .map(|former| (former, record)),
             );
-            orphans
-                .extend(all.map(|likeness| ((record.path.module_type(), likeness), &record.path)));
         }
         moved_away.extend(record.former_paths.iter().map(|former| (former, record)));
     }
@@ -126,17 +131,74 @@ pub(crate) fn refusals<'a>(
         .collect()
 }
 
-/// Whether `record` is an orphan. A record that this source has stopped declaring counts, even if
-/// this apply cannot mark it as orphaned.
-fn is_orphan(record: &Record, source: &Source, declared: &HashSet<&StatePath>) -> bool {
-    let desired = &record.desired;
-    let is_own = desired.declared.source == source.name;
-    !desired.declared.delete
-        && if is_own {
-            !declared.contains(&record.path)
-        } else {
-            desired.orphaned
+/// The new resources among `chosen` that resemble an unreadable row, each with the cause. Such a row
+/// hides its spec and its former paths, so only its path can be compared.
+pub(crate) fn like_unreadable<'a>(
+    source: &Source,
+    chosen: &[&'a Resource],
+    stored: &BTreeMap<StatePath, Record>,
+    unreadable: &[UnreadableRow],
+) -> Vec<(&'a Resource, String)> {
+    if unreadable.is_empty() {
+        return Vec::new();
+    }
+    let likenesses = |path: &StatePath| {
+        let [_, account, _, identifier] = path.segments();
+        [
+            Likeness::Account(account.to_owned()),
+            Likeness::Identifier(identifier.to_owned()),
+        ]
+        .map(|likeness| (path.module_type(), likeness))
+    };
+    // A row that the source declares, or moves, is known to be another resource.
+    let mut known = source.declared_paths();
+    known.extend(
+        source
+            .resources
+            .iter()
+            .filter_map(|resource| resource.moved_from.as_ref()),
+    );
+    let mut rows = HashMap::new();
+    for row in unreadable {
+        if let Ok(path) = row.key.parse()
+            && !known.contains(&path)
+            && !stored.contains_key(&path)
+        {
+            rows.extend(likenesses(&path).map(|likeness| (likeness, row)));
         }
+    }
+    let refusal = |resource: &&'a Resource| {
+        let path = &resource.path;
+        let UnreadableRow { key, cause } = likenesses(path)
+            .iter()
+            .find_map(|likeness| rows.get(likeness))?;
+        Some((
+            *resource,
+            format!(
+                "{path} might be a second copy of {key}, whose row cannot be read ({cause}). Make that row readable, or delete it from the table"
+            ),
+        ))
+    };
+    chosen
+        .iter()
+        .filter(|resource| !resource.delete && !stored.contains_key(&resource.path))
+        .filter_map(refusal)
+        .collect()
+}
+
+/// Whether `record` is an orphan: it is undeclared, and is not being deleted.
+fn is_orphan(record: &Record, source: &Source, declared: &HashSet<&StatePath>) -> bool {
+    !record.desired.declared.delete && is_undeclared(record, source, declared)
+}
+
+/// Whether the source of `record` has stopped declaring it. For this source, that counts even if
+/// this apply cannot mark the record as orphaned.
+fn is_undeclared(record: &Record, source: &Source, declared: &HashSet<&StatePath>) -> bool {
+    if record.desired.declared.source == source.name {
+        !declared.contains(&record.path)
+    } else {
+        record.desired.orphaned
+    }
 }
 
 /// The resource's spec, with each `$output` of a moved parent naming that parent's former path.
@@ -176,5 +238,5 @@ fn has_left(
             .all(|outbox| outbox.input_copy_from.is_none())
         && held.input.digest() != spec
         && !is_stale_declaration
-        && !is_orphan(holder, source, declared)
+        && !is_undeclared(holder, source, declared)
 }

@@ -154,7 +154,7 @@ pub async fn plan<'a>(
         .for_each(|(resource, cause)| plan.refuse(resource, cause));
     let settled = terraform::settle(&chosen, &stored, store.shared().is_none(), store).await?;
     plan.check_each(source, &chosen, &stored, &table.unreadable, &entries);
-    plan.check_for_copies(source, &chosen, &stored, &settled);
+    plan.check_for_copies(source, &chosen, &stored, &table.unreadable, &settled);
     // Key old digests only if some declared secret was found. A secret store that has none is
     // probably the wrong one, and a key that was created there would be lost.
     if live
@@ -394,6 +394,7 @@ impl<'a> Plan<'a> {
         source: &Source,
         chosen: &[&Resource],
         stored: &BTreeMap<StatePath, Record>,
+        unreadable: &[UnreadableRow],
         settled: &HashMap<&StatePath, Settled>,
     ) {
         let (mut refusals, mut states) = (Vec::new(), Vec::new());
@@ -415,6 +416,7 @@ impl<'a> Plan<'a> {
             .map(|(resource, cause)| (resource, format!("{}: {cause}", resource.path)));
         for (resource, cause) in copies::refusals(source, chosen, stored, &self.moves)
             .into_iter()
+            .chain(copies::like_unreadable(source, chosen, stored, unreadable))
             .chain(of_states)
         {
             if !self.left_out.contains(&resource.path) {

@@ -127,6 +127,35 @@ fn reverting_a_move_is_refused_and_moving_back_is_not() {
 }
 
 #[test]
+fn reverting_a_move_is_refused_while_the_moved_row_cannot_be_read() {
+    let sandbox = running(&[resource("old", "")]);
+    sandbox.declare(&[moved("new", "old", "")]);
+    sandbox.up(0);
+    rusqlite::Connection::open(sandbox.file(".trimtab/trimtab.db"))
+        .unwrap()
+        .execute_batch(r#"UPDATE records SET body = '{"format": 99}'"#)
+        .unwrap();
+
+    sandbox.declare(&[resource("old", "")]);
+    sandbox
+        .exits(1, "apply source")
+        .says(&format!("second copy of {}", path("new")));
+    sandbox.declare(&[resource("new", ""), resource("other", "")]);
+    sandbox.exits(1, "apply source").says("1 created");
+}
+
+#[test]
+fn reverting_a_rename_is_refused_while_the_renamed_resource_awaits_its_destroy() {
+    let sandbox = running(&[moved("new", "old", "")]);
+    sandbox.declare(&[moved("new", "old", "delete: true")]);
+    sandbox.ok("apply source");
+    sandbox.declare(&[resource("old", "spec: {size: 2}")]);
+    sandbox
+        .exits(1, "apply source")
+        .says(&format!("was moved to {}", path("new")));
+}
+
+#[test]
 fn a_deletion_under_a_former_path_is_refused_since_it_would_destroy_nothing() {
     let sandbox = running(&[resource("old", "")]);
     sandbox.declare(&[moved("new", "old", "")]);
