@@ -49,9 +49,11 @@ pub async fn flush(backends: &Backends, record: &Record, outbox: &Outbox) -> Flu
         keep_if_failed(&mut flushed, told.await, |left| left.hurry = true);
     }
     for name in &outbox.pools {
-        keep_if_failed(&mut flushed, wake_waiters(backends, name).await, |left| {
-            _ = left.pools.insert(name.clone())
-        });
+        keep_if_failed(
+            &mut flushed,
+            wake_waiters(backends, record, name).await,
+            |left| _ = left.pools.insert(name.clone()),
+        );
     }
     if let Some(call) = outbox.wave {
         keep_if_failed(
@@ -169,14 +171,14 @@ async fn do_housekeeping(
 }
 
 /// Wakes as many of a pool's waiters as the pool has free slots.
-async fn wake_waiters(backends: &Backends, pool: &str) -> Result<()> {
+async fn wake_waiters(backends: &Backends, caller: &Record, pool: &str) -> Result<()> {
     let (line, mut result) = (pools::get(&*backends.store, pool, None).await?.line, Ok(()));
     for lane in Lane::ALL {
         let waiters = line
             .iter()
             .filter_map(|key| Pool::waiter(key))
             .filter(|(own, _)| *own == lane);
-        let paths = Vec::from_iter(waiters.map(|(_, path)| path));
+        let paths = other_than(caller, waiters.map(|(_, path)| path));
         let make_due =
             |waiter: &Record| Some(engine::make_due(waiter, lane, None, backends.clock.now()));
         result =
@@ -196,13 +198,7 @@ async fn wake_wave(backends: &Backends, caller: &Record, call: WakeWave) -> Resu
     while call < WakeWave::IfAfter(wave) {
         let mut page = rollouts::members(store, name, after.as_ref(), size).await?;
         page.retain(|(own, _)| *own <= wave);
-        // Skip the calling record. Its worker decides again anyway, and a write here would fail
-        // that worker's commit.
-        let paths = Vec::from_iter(
-            page.iter()
-                .map(|(_, path)| path.clone())
-                .filter(|path| *path != caller.path),
-        );
+        let paths = other_than(caller, page.iter().map(|(_, path)| path.clone()));
         let make_due = |member: &Record| {
             Some(engine::make_due(
                 member,
@@ -227,6 +223,12 @@ async fn wake_wave(backends: &Backends, caller: &Record, call: WakeWave) -> Resu
         after = page.pop();
     }
     result
+}
+
+/// Leaves the record whose outbox is being flushed out of those to wake. Its worker decides again
+/// anyway. A write would fail that worker's commit, and so have the outbox flushed again for ever.
+fn other_than(caller: &Record, paths: impl Iterator<Item = StatePath>) -> Vec<StatePath> {
+    paths.filter(|path| *path != caller.path).collect()
 }
 
 /// Applies `change` to the record at each of `paths`, and then sends it a wake-up. The wake-up goes

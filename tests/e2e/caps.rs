@@ -1,6 +1,6 @@
 //! An account's cap on concurrent runs.
 
-use crate::support::{Sandbox, Setup, eventually, resource};
+use crate::support::{Sandbox, Setup, eventually, path, resource};
 
 on_every_setup!(a_cap_holds_across_workers_that_are_being_killed_and_delays_no_other_account);
 
@@ -44,4 +44,27 @@ fn a_cap_holds_across_workers_that_are_being_killed_and_delays_no_other_account(
         Some(*running)
     });
     assert_eq!((running.max(), sandbox.runs().len()), (Some(2), 9));
+}
+
+#[test]
+fn a_waiter_that_still_has_to_wake_its_own_line_gets_the_slot() {
+    let sandbox = Sandbox::local();
+    let account = "kind: Account\nname: test/dev\nmax_concurrent_runs: 1\n---\n".to_owned();
+    sandbox.switch("hold-first", true);
+    sandbox.declare(&[account.clone(), resource("first", "")]);
+    let _worker = sandbox.worker();
+    sandbox.ok("apply source");
+    sandbox.await_runs(1);
+    sandbox.declare(&[account, resource("first", ""), resource("second", "")]);
+    sandbox.ok("apply source");
+    sandbox.await_phase(&path("second"), "waiting");
+    // This is left over if it gave a slot back, failed to wake the line, and joined the line again.
+    sandbox.age(&path("second"), |record| {
+        record.outbox.pools.insert("account test/dev".to_owned());
+        Some(())
+    });
+
+    sandbox.switch("hold-first", false);
+    sandbox.wait(0);
+    assert_eq!(sandbox.runs(), ["first Apply 1", "second Apply 1"]);
 }
