@@ -32,7 +32,7 @@ use super::world::Shared;
 const LONGEST_PAUSE: Duration = Duration::from_secs(150);
 const LONGEST_RESTART: Duration = Duration::from_secs(30);
 /// A refusal or a halt may stand behind another.
-const MENDING_ROUNDS: usize = 4;
+const MENDING_ROUNDS: usize = 8;
 
 /// What the commands that have returned were told.
 #[derive(Default)]
@@ -453,13 +453,26 @@ impl Scenario {
             ));
         }
         let mut converged = Ok(());
-        for _ in 0..MENDING_ROUNDS {
+        for round in 0..MENDING_ROUNDS {
             // A resource cannot be moved and deleted in one step, nor moved while it is being destroyed.
             for (path, wish) in &mut self.declarations.wishes {
                 let world = self.shared.lock();
                 let unmoved = world.tables.records.get(path);
                 wish.is_renamed &=
                     !unmoved.is_some_and(|record| wish.delete || record.desired.declared.delete);
+                // A spec that was edited for a Destroy may read a parent that has gone. The manual
+                // says to edit the reference out.
+                let is_stuck = |record: &Record| {
+                    record.desired.destroy_with_declared_spec && record.observed.parked
+                };
+                let record = world.records_as_judged().remove(path);
+                if wish.delete && record.as_ref().is_some_and(is_stuck) {
+                    wish.parents.clear();
+                }
+                // Specs are so alike here that two sources can each be refused for the other's orphan.
+                if round == MENDING_ROUNDS / 2 && !wish.delete && record.is_none() {
+                    wish.edit += 100;
+                }
             }
             self.apply();
             self.until_commands_end().await;
@@ -489,7 +502,14 @@ impl Scenario {
             let mut world = self.shared.lock();
             (self.declarations.any_path(&mut world.rng), world.now())
         };
-        if self.shared.lock().rules.has_drift || self.declarations.wishes[&path].delete {
+        // A rename that the next apply completes would change the specs of its dependants too.
+        let is_rename_pending = self.declarations.wishes.iter().any(|(path, wish)| {
+            wish.is_renamed && self.shared.lock().tables.records.contains_key(path)
+        });
+        if self.shared.lock().rules.has_drift
+            || self.declarations.wishes[&path].delete
+            || is_rename_pending
+        {
             return Ok(());
         }
         self.declarations
