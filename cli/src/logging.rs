@@ -13,9 +13,12 @@ pub(crate) fn init(cli: &Cli) {
     let asked = ["TRIMTAB_LOG", "RUST_LOG"]
         .into_iter()
         .find_map(|name| std::env::var(name).ok());
-    // Only `worker` and `serve` log at `info`. The other commands print their own progress.
+    // Only `worker`, `serve` and `follow` log at `info`. The other commands print their own progress.
     let level = asked.unwrap_or_else(|| {
-        if matches!(cli.command, Command::Worker(_) | Command::Serve(_)) {
+        if matches!(
+            cli.command,
+            Command::Worker(_) | Command::Serve(_) | Command::Follow(_)
+        ) {
             "info"
         } else {
             "warn"

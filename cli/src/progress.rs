@@ -48,7 +48,7 @@ pub(crate) struct Tally {
 }
 
 /// Polls the store for the resources in one scope, and prints what changes.
-pub(crate) struct Follower {
+pub(crate) struct Progress {
     store: Arc<dyn Store>,
     scope: Scope,
     pause: Duration,
@@ -58,7 +58,7 @@ pub(crate) struct Follower {
     pub(crate) tally: Tally,
 }
 
-impl Follower {
+impl Progress {
     pub(crate) async fn start(
         store: Arc<dyn Store>,
         scope: Scope,
@@ -198,7 +198,7 @@ impl Follower {
     }
 }
 
-impl Drop for Follower {
+impl Drop for Progress {
     fn drop(&mut self) {
         self.clear();
     }

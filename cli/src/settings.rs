@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use trimtab_backends::queue::NoQueue;
 use trimtab_backends::secrets::VaultSettings;
 use trimtab_backends::{
     AddressError, Backends, IfMissing, QueueAddress, Secrets, SecretsAddress, Store, StoreAddress,
@@ -17,7 +18,7 @@ use trimtab_worker::{
     JobsSettings, ProcessLimits, ProcessSettings, Telemetry, Tracer, WorkerSettings,
 };
 
-use crate::args::{Command, Format, Global, Rosa, Work};
+use crate::args::{Command, Format, Global, OutputForm, Rosa, Work};
 use crate::exit::UsageError;
 use crate::home::{self, DATABASE};
 use crate::output;
@@ -37,6 +38,8 @@ pub(crate) struct Settings {
     pub(crate) job_start_timeout: Duration,
     rosa: Rosa,
     pub(crate) format: Format,
+    /// For the commands that have more forms than `format`.
+    pub(crate) form: OutputForm,
     pub(crate) qontract_metrics: bool,
 }
 
@@ -53,6 +56,9 @@ impl Settings {
                 parse(&text, here).map_err(|error| UsageError(format!("{flag}: {error}")))
             })
             .transpose()
+        }
+        if !command.can_print(global.output) {
+            return Err(UsageError("this command's --output is `table` or `json`; `markdown` is for `plan`, and `mermaid` and `dot` are for `graph`".to_owned()).into());
         }
         let store = given("--store", global.store, &here, StoreAddress::parse)?;
         let is_default = global.home.is_none() && store.is_none();
@@ -91,7 +97,12 @@ impl Settings {
             }),
             job_start_timeout: global.job_start_timeout.duration(),
             rosa,
-            format: global.output,
+            form: global.output,
+            format: if global.output == OutputForm::Json {
+                Format::Json
+            } else {
+                Format::Table
+            },
             qontract_metrics: global.qontract_metrics,
             may_create_store: command.may_create_store(),
             applied_by_default,
@@ -103,6 +114,12 @@ impl Settings {
 
     fn terraform_home(&self) -> PathBuf {
         self.home.join("terraform")
+    }
+
+    /// Creates the home, and returns the folder in it for the clone of the follower `id`.
+    pub(crate) fn clone_dir(&self, id: &str) -> Result<PathBuf> {
+        self.create_home()?;
+        Ok(self.home.join("follow").join(id))
     }
 
     fn runs_dir(&self) -> PathBuf {
@@ -180,6 +197,17 @@ impl Settings {
         Ok(Backends {
             store,
             queue,
+            secrets: self.secrets()?,
+            clock: Arc::new(SystemClock),
+        })
+    }
+
+    /// Opens the store and the secret store for a preview, which must change nothing and so gets no
+    /// queue.
+    pub(crate) async fn backends_without_queue(&self) -> Result<Backends> {
+        Ok(Backends {
+            store: self.store().await?,
+            queue: Arc::new(NoQueue),
             secrets: self.secrets()?,
             clock: Arc::new(SystemClock),
         })

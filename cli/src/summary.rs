@@ -9,24 +9,24 @@ use trimtab_fleet::view::Entry;
 
 use crate::args::Format;
 use crate::output::{self, coloured, plain};
-use crate::progress::Follower;
+use crate::progress::Progress;
 
 /// The most unready resources that the summary explains. For more, it points to `status`.
 const MOST_EXPLAINED: usize = 50;
 
 /// Whether every followed resource is ready or deleted.
-pub(crate) fn all_ready(follower: &Follower) -> bool {
-    follower.view.unreadable.is_empty()
-        && follower
+pub(crate) fn all_ready(progress: &Progress) -> bool {
+    progress.view.unreadable.is_empty()
+        && progress
             .view
             .entries
             .iter()
             .all(|entry| entry.status.phase == Phase::Ready)
 }
 
-pub(crate) fn print(follower: &mut Follower, format: Format) {
-    follower.clear();
-    let entries = &follower.view.entries;
+pub(crate) fn print(progress: &mut Progress, format: Format) {
+    progress.clear();
+    let entries = &progress.view.entries;
     if format == Format::Json {
         return output::json(&entries.iter().map(StatusRow::from).collect::<Vec<_>>());
     }
@@ -66,14 +66,14 @@ pub(crate) fn print(follower: &mut Follower, format: Format) {
     entries
         .iter()
         .for_each(|entry| *counts.entry(entry.status.phase).or_default() += 1);
-    let tally = std::mem::take(&mut follower.tally);
+    let tally = std::mem::take(&mut progress.tally);
     let mut parts: Vec<String> = counts
         .iter()
         .map(|(phase, count)| format!("{count} {}", coloured(*phase)))
         .collect();
     parts.extend((tally.deleted > 0).then(|| format!("{} deleted", tally.deleted)));
     let ran = match tally.ran.len() {
-        0 if tally.deleted == 0 && follower.view.is_settled() => "; nothing ran".to_owned(),
+        0 if tally.deleted == 0 && progress.view.is_settled() => "; nothing ran".to_owned(),
         0 => String::new(),
         count => format!("; {count} ran"),
     };

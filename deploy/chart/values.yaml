@@ -58,15 +58,18 @@ keda:
 producer:
   # The git URL to follow. With none there is no producer, and you run `trimtab apply` yourself.
   repository: ""
+  # A branch, or refs/tags/NAME.
   ref: main
   # The source's folder in the repository.
   path: .
   # A Secret with `username` and `password`, or with `ssh-privatekey` and `known_hosts`.
   credentialsSecret: ""
+  # A Secret whose key `secret` signs webhooks. With it, the producer gets a Service, and /webhook on the page's Ingress.
+  webhookSecret: ""
   fetchSeconds: 30
   # An unchanged commit is applied again this often, which finds secrets that have changed.
   reapplySeconds: 600
-  # More for `trimtab apply`, such as [--max-deletes, "25"].
+  # More for `trimtab follow`, such as [--max-deletes, "25"].
   args: []
   serviceAccountAnnotations: {}
   resources:

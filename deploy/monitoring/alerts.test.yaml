@@ -179,3 +179,19 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, namespace: a, trouble: stalled}
             exp_annotations: {summary: Workers keep failing for 2 resources (stalled)., runbook: a-stuck-run}
+
+  - name: a follower keeps failing, or fails for a moment
+    interval: 1m
+    input_series:
+      - {series: 'trimtab_followers{namespace="a", health="failing"}', values: 0x4 1x20}
+      - {series: 'trimtab_followers{namespace="b", health="failing"}', values: 0x9 1 1 0x10}
+      - {series: 'trimtab_followers{namespace="b", health="ok"}', values: 1x25}
+    alert_rule_test:
+      - {eval_time: 8m, alertname: TrimtabNotFollowing}
+      - eval_time: 11m
+        alertname: TrimtabNotFollowing
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: a, health: failing}
+            exp_annotations:
+              summary: Merged changes may not be applied, since a follower of a repository is failing.
+              runbook: a-branch-is-not-applied

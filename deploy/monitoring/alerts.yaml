@@ -117,3 +117,11 @@ groups:
         annotations:
           summary: Resources have been {{ $labels.phase }} for a day.
           runbook: held-and-paused-resources
+
+      - alert: TrimtabNotFollowing
+        expr: max by (namespace, health) (trimtab_followers{health!="ok"}) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: Merged changes may not be applied, since a follower of a repository is {{ $labels.health }}.
+          runbook: a-branch-is-not-applied

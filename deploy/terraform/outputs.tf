@@ -14,6 +14,6 @@ output "queue_url" {
 }
 
 output "policy_arns" {
-  description = "By who needs it: worker, producer, page and, with SQS, publisher and scaler."
+  description = "By who needs it: worker, producer, page, preview, cutover and, with SQS, publisher and scaler."
   value       = { for who, policy in aws_iam_policy.this : who => policy.arn }
 }

@@ -46,6 +46,11 @@ locals {
       foreground   = local.send
       dead_letters = concat(local.consume, ["sqs:GetQueueAttributes"])
     }
+    # For `plan`, with or without --run.
+    preview = {
+      state = local.read_state
+      aux   = local.read_aux
+    }
     # For `init`, `adopt` and `release`.
     cutover = {
       state        = concat(local.read_state, local.put, local.delete, local.set_up_table)
@@ -60,7 +65,7 @@ locals {
 }
 
 resource "aws_iam_policy" "this" {
-  for_each = toset(local.has_queues ? keys(local.grants) : ["worker", "producer", "page", "cutover"])
+  for_each = toset(local.has_queues ? keys(local.grants) : ["worker", "producer", "page", "preview", "cutover"])
 
   name = "${var.name}-${each.key}"
   tags = var.tags

@@ -29,6 +29,7 @@ pub fn adopt(
         declared,
         generation: 1,
         revision: None,
+        commit_note: None,
         changed_at: now,
         orphaned: false,
         destroy_with_declared_module: false,
@@ -152,6 +153,7 @@ fn in_flight(record: &mut Record, row: &QontractRow, action: Action, now: Timest
         attempt: 1,
         cause: Cause::Adopted,
         revision: None,
+        commit_note: None,
         lane: Lane::Foreground,
         started_at: now,
         // Count the whole timeout from now. The Job still has its own deadline, and trimtab's must

@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 
 use trimtab_schemas::{
-    Action, Declared, Desired, FORMAT_VERSION, Fanout, Id, Lane, Origin, Record, StatePath,
-    Timestamp, limits,
+    Action, CommitNote, Declared, Desired, FORMAT_VERSION, Fanout, Id, Lane, Origin, Record,
+    StatePath, Timestamp, limits,
 };
 
 use crate::{delivery, due, rollout};
@@ -17,6 +17,7 @@ const FIELD_BYTES: usize = 120;
 #[derive(Clone, Debug, Default)]
 pub struct Revision {
     pub commit: Option<String>,
+    pub note: Option<CommitNote>,
     pub origin: Origin,
 }
 
@@ -74,6 +75,7 @@ pub fn declare(
         declared: declared.clone(),
         generation,
         revision: revision.commit.clone(),
+        commit_note: revision.note.clone().map(Box::new),
         changed_at: now,
         orphaned: false,
         destroy_with_declared_module: false,

@@ -10,7 +10,8 @@
 //! - `delivery` delivers a run's outputs, and `trouble` retries failures outside the module.
 //! - `declare`, `moves`, `adopt`, `consent` and `signal` are the changes that come from outside
 //!   that loop: from the producer, an operator or another resource.
-//! - `status` derives the phase and the reason that users see.
+//! - `status` derives the phase and the reason that users see, and [`diff`] the fields that a
+//!   change alters.
 //!
 //! `docs/glossary.md` has the users' terms. These are the engine's own:
 //!
@@ -30,6 +31,7 @@ mod consent;
 mod decide;
 mod declare;
 mod delivery;
+pub mod diff;
 mod due;
 mod graph;
 pub mod lease;

@@ -143,6 +143,7 @@ fn origin(record: &Record, cause: &Cause, known: &Known) -> Origin {
 /// Starts an Apply of the snapshot, while a rollout holds the change back. This does not call
 /// [`cover`], so the change still needs its own run.
 pub(crate) fn start_old_version(record: &mut Record, start: Start, now: Timestamp) {
+    let last = record.observed.last_run.as_ref();
     let run = Run {
         id: start.id,
         action: Action::Apply,
@@ -150,11 +151,8 @@ pub(crate) fn start_old_version(record: &mut Record, start: Start, now: Timestam
         attempt: 1,
         cause: start.wanted.cause,
         origin: Origin::default(),
-        revision: record
-            .observed
-            .last_run
-            .as_ref()
-            .and_then(|run| run.revision.clone()),
+        revision: last.and_then(|run| run.revision.clone()),
+        commit_note: last.and_then(|run| run.commit_note.clone()),
         lane: start.wanted.lane,
         started_at: now,
         deadline: now + record.desired.declared.policy.timeout.duration(),
@@ -208,6 +206,7 @@ pub(crate) fn start(record: &mut Record, start: Start, known: &Known, now: Times
         origin: origin(record, &start.wanted.cause, known),
         cause: start.wanted.cause,
         revision: record.desired.revision.clone(),
+        commit_note: record.desired.commit_note.clone(),
         lane: start.wanted.lane,
         started_at: now,
         deadline: now + declared.policy.timeout.duration(),

@@ -9,6 +9,7 @@ use trimtab_schemas::{
 };
 
 use crate::error::Result;
+use crate::review::{Review, review};
 use crate::view::{Entry, Scope, View};
 
 /// How many entries of a parent's history are searched for the run that caused a dependant's.
@@ -23,6 +24,7 @@ pub struct Explanation {
     pub lock: Option<(StateLock, Option<Id>)>,
     /// The pauses that hold the resource, oldest first.
     pub pauses: Vec<PauseRule>,
+    pub review: Review,
     pub now: Timestamp,
 }
 
@@ -53,6 +55,7 @@ pub async fn explain(store: &dyn Store, path: &StatePath) -> Result<Option<Expla
     }
     Ok(Some(Explanation {
         lock: crate::state_lock::lock_of(store, &entry.record).await?,
+        review: review(store, &entry.record).await?,
         entry,
         chain,
         pauses: view.pauses.holding(path).cloned().collect(),

@@ -4,7 +4,7 @@
 //! Start at [`view::View::load`], which reads records and works out their statuses.
 //!
 //! - [`causes`] groups resources by the reason for their phase.
-//! - [`explain`], [`history`] and [`outputs`] answer questions about one resource.
+//! - [`explain`], [`review`], [`history`] and [`outputs`] answer questions about one resource.
 //! - [`actions`] has a function for each change that an operator can make. [`pause`] has the store
 //!   writes behind pausing and resuming.
 //! - [`rows`] has the JSON that commands and API routes share.
@@ -16,6 +16,7 @@ pub mod explain;
 pub mod history;
 pub mod outputs;
 pub mod pause;
+pub mod review;
 pub mod rows;
 mod state_lock;
 pub mod view;

@@ -3,9 +3,10 @@
 use std::collections::BTreeSet;
 
 use trimtab_backends::store::records::{self, Table};
-use trimtab_backends::store::{UnreadableRow, edges, pauses, rollouts};
+use trimtab_backends::store::{UnreadableRow, edges, followers, pauses, rollouts};
 use trimtab_backends::{Clock, Store, SystemClock};
 use trimtab_engine::{Controls, Fleet, Known, Status};
+use trimtab_schemas::follower::Follower;
 use trimtab_schemas::{Glob, Pauses, Record, RecordError, StatePath, Timestamp};
 
 use crate::error::Result;
@@ -60,6 +61,8 @@ pub struct View {
     /// trimtab's rows in the scope that this version cannot read.
     pub unreadable: Vec<UnreadableRow>,
     pub pauses: Pauses,
+    /// Read only for [`Scope::All`].
+    pub followers: Vec<Follower>,
     pub now: Timestamp,
 }
 
@@ -83,6 +86,10 @@ impl View {
             row.cause != RecordError::Foreign
                 && row.key.parse().is_ok_and(|path| scope.holds_path(&path))
         });
+        let followers = match scope {
+            Scope::All => followers::list(store).await?,
+            _ => Vec::new(),
+        };
         let now = SystemClock.now();
         let mut known: Known = records
             .into_iter()
@@ -107,6 +114,7 @@ impl View {
             entries: statuses.into_iter().filter_map(entry).collect(),
             unreadable,
             pauses: controls.pauses,
+            followers,
             now,
         })
     }

@@ -14,8 +14,9 @@ use trimtab_backends::{BackendError, Backends, queue};
 use trimtab_engine as engine;
 use trimtab_schemas::{Glob, Id, Lane, Origin, Record, TraceParent};
 
+use crate::diff::changed_fields;
 use crate::git::StaleCheckout;
-use crate::{Change, ChangeKind, Checkout, Plan, Source, changed_fields, plan};
+use crate::{Change, ChangeKind, Checkout, Plan, Source, plan};
 
 // Transactions that check the same epoch would conflict with each other, so they go one at a time,
 // each with many records. DynamoDB allows 4 MB in a transaction, and a row is less than twice the
@@ -141,7 +142,7 @@ pub async fn apply<'a>(
     let plan = guarded_plan().await?;
     let writer = Writer {
         source: &source.name,
-        revision: options.checkout.as_ref().map(Checkout::revision),
+        checkout: options.checkout.as_ref(),
         trace: options.trace,
         epoch,
         backends,
@@ -235,7 +236,7 @@ async fn raise_epoch(
 /// Writes the records of one apply, on condition that its epoch is still current.
 struct Writer<'a> {
     source: &'a str,
-    revision: Option<String>,
+    checkout: Option<&'a Checkout>,
     trace: Option<TraceParent>,
     epoch: Id,
     backends: &'a Backends,
@@ -329,7 +330,8 @@ impl Writer<'_> {
                 .collect();
         }
         let revision = engine::Revision {
-            commit: self.revision.clone(),
+            commit: self.checkout.map(Checkout::revision),
+            note: self.checkout.and_then(Checkout::note).cloned(),
             origin,
         };
         Ok(engine::declare(

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use tokio::process::Command;
 use trimtab_backends::store::sources::GitCommit;
+use trimtab_schemas::CommitNote;
 
 const GIT_TIMEOUT: Duration = Duration::from_secs(60);
 
@@ -14,6 +15,7 @@ const GIT_TIMEOUT: Duration = Duration::from_secs(60);
 pub struct Checkout {
     dir: PathBuf,
     head: GitCommit,
+    note: CommitNote,
     is_clean: bool,
 }
 
@@ -66,10 +68,18 @@ impl Checkout {
             .filter(|files| !files.is_empty())?;
         let head = git(
             dir,
-            &["log", "-1", "--no-show-signature", "--format=%H %ct"],
+            &[
+                "log",
+                "-1",
+                "--no-show-signature",
+                "--encoding=UTF-8",
+                "--format=%H%x00%ct%x00%an <%ae>%x00%s",
+            ],
         )
         .await?;
-        let (id, time) = head.split_once(' ')?;
+        let [id, time, author, subject] = head.split('\0').collect::<Vec<_>>()[..] else {
+            return None;
+        };
         let is_clean = git(dir, &["status", "--porcelain", "--", "."])
             .await?
             .is_empty();
@@ -79,16 +89,22 @@ impl Checkout {
                 id: id.to_owned(),
                 time: time.parse().ok()?,
             },
+            note: CommitNote::new(author, subject),
             is_clean,
         })
     }
 
-    pub(crate) fn revision(&self) -> String {
+    pub fn revision(&self) -> String {
         format!(
             "{}{}",
             self.head.id,
             if self.is_clean { "" } else { "-dirty" }
         )
+    }
+
+    /// The commit's author and subject, if the files are exactly that commit's.
+    pub fn note(&self) -> Option<&CommitNote> {
+        self.is_clean.then_some(&self.note)
     }
 
     /// The commit, if the files are exactly that commit's.

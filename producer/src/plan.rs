@@ -75,11 +75,33 @@ impl Change<'_> {
     }
 }
 
+/// A resource with parents whose record a plan leaves as it is. It still runs again after a parent.
+#[derive(Debug)]
+pub struct Dependant {
+    pub path: StatePath,
+    pub parents: BTreeSet<StatePath>,
+    pub reads_remote_state: bool,
+    /// Whether it counts among [`Plan::unchanged`]. If not, it is left out or not chosen.
+    pub is_unchanged: bool,
+}
+
+impl Dependant {
+    fn of(path: &StatePath, declared: Declared, is_unchanged: bool) -> Option<Self> {
+        (!declared.parents.is_empty() && !declared.delete).then(|| Self {
+            path: path.clone(),
+            reads_remote_state: declared.module.program.reads_remote_state(),
+            parents: declared.parents,
+            is_unchanged,
+        })
+    }
+}
+
 #[derive(Debug, Default)]
 pub struct Plan<'a> {
     /// Parents first, orphans last.
     pub changes: Vec<Change<'a>>,
     pub unchanged: usize,
+    pub dependants: Vec<Dependant>,
     /// The resources that an earlier apply orphaned.
     pub earlier_orphans: Vec<StatePath>,
     /// The source's conflicts, and the errors that were found by reading the store or the secret
@@ -278,20 +300,22 @@ fn compare<'a>(
     let declared_paths = source.declared_paths();
     for (path, record) in stored {
         let desired = &record.desired;
-        if desired.declared.source != source.name
-            || !is_chosen(&path)
-            || declared_paths.contains(&path)
-        {
+        if desired.declared.source != source.name {
             continue;
-        } else if desired.orphaned {
-            plan.earlier_orphans.push(path);
-        } else if source.is_complete && !desired.declared.delete {
+        }
+        let is_dropped = is_chosen(&path) && !declared_paths.contains(&path);
+        if desired.orphaned {
+            plan.earlier_orphans.extend(is_dropped.then_some(path));
+        } else if is_dropped && source.is_complete && !desired.declared.delete {
             plan.changes.push(Change {
                 path,
                 kind: ChangeKind::Orphan,
                 stored: Some(record),
                 wanted: None,
             });
+        } else {
+            plan.dependants
+                .extend(Dependant::of(&path, record.desired.declared, false));
         }
     }
     plan
@@ -528,7 +552,11 @@ impl<'a> Plan<'a> {
             Some(_) if self.moves.paths.contains_key(&resource.path) && !new.delete => {
                 ChangeKind::Move
             }
-            Some(old) if old.declared == new && !old.orphaned => return self.unchanged += 1,
+            Some(old) if old.declared == new && !old.orphaned => {
+                self.dependants
+                    .extend(Dependant::of(&resource.path, new, true));
+                return self.unchanged += 1;
+            }
             Some(old) if new.delete && !old.declared.delete => ChangeKind::Delete,
             Some(_) => ChangeKind::Update,
         };

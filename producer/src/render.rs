@@ -57,7 +57,8 @@ pub async fn render(
             data = secret_needs::revealed(&data.parse().unwrap_or_default(), entries);
         } else if data.contains(r#""kind": "Secret""#) {
             let mut spec = data.parse().unwrap_or_default();
-            secret_needs::hide_literal_data(&mut spec, |_| "(hidden)".into());
+            trimtab_engine::diff::literal_secret_data(&mut spec)
+                .for_each(|value| *value = "(hidden)".into());
             data = canonical::to_string(&spec);
         }
         rows.push(Rendered {

@@ -66,22 +66,3 @@ pub fn revealed(data: &Value, entries: &Entries) -> String {
     };
     canonical::to_string(&resolve_references(data, &secret_of))
 }
-
-/// Replaces each literal value of a Secret manifest in `spec` with what `hidden` returns for it.
-pub(crate) fn hide_literal_data(spec: &mut Value, hidden: impl Fn(&Value) -> Value) {
-    let objects = spec
-        .get_mut("objects")
-        .and_then(Value::as_object_mut)
-        .into_iter()
-        .flat_map(|objects| objects.values_mut());
-    let fields = objects
-        .filter(|object| object["kind"] == "Secret")
-        .filter_map(Value::as_object_mut)
-        .flatten();
-    let data = fields
-        .filter(|(name, _)| ["data", "stringData"].contains(&name.as_str()))
-        .filter_map(|(_, data)| data.as_object_mut());
-    data.flat_map(|data| data.values_mut())
-        .filter(|value| !value.is_object())
-        .for_each(|value| *value = hidden(value));
-}

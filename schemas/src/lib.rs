@@ -7,19 +7,22 @@
 //!   values, [`typed`] to read it, and [`limits`] to bound it.
 //! - What runs a resource: `module`, [`job`], [`terraform`], [`aws`] and `step`.
 //! - The parts of a record: `record`, `content`, `origin`, `outbox` and `delivery`.
-//! - What is stored beside the records: `history`, `pause`, `pool`, `rollout` and [`objects`].
+//! - What is stored beside the records: `history`, `pause`, `pool`, `rollout`, [`objects`], the
+//!   [`changes`] of a held plan, and each [`follower`] of a repository.
 //! - What travels on the queue: [`Message`].
 //! - Compatibility: [`canonical`] and `qontract_row` for qontract-reconcile, and `format_1` for
 //!   records in trimtab's older format.
 
 pub mod aws;
 pub mod canonical;
+pub mod changes;
 mod compact;
 mod content;
 pub mod declaration;
 mod delivery;
 mod error;
 mod fault;
+pub mod follower;
 mod format_1;
 mod glob;
 mod history;
@@ -57,7 +60,7 @@ pub use message::{Lane, Message, MessageError};
 pub use module::{
     Action, EnvValue, Module, Output, Outputs, Policy, Program, Provision, input_document,
 };
-pub use origin::{Origin, TraceParent};
+pub use origin::{CommitNote, Origin, TraceParent};
 pub use outbox::{Backlog, Fanout, Outbox, ParkedNotice, Trouble, outputs_entry};
 pub use path::{AccountName, ModuleType, PathError, StatePath};
 pub use pause::{Author, Lift, PauseRule, Pauses, ResumeTarget};

@@ -29,6 +29,8 @@ pub const PROBLEMS: usize = 1000;
 pub const REPLY_BYTES: usize = 16 * MIB;
 pub const OUTPUT_BYTES: usize = MIB;
 pub const LOG_BYTES: usize = 64 * KIB;
+/// What is kept of one plan, besides the addresses of the objects that it destroys.
+pub const PLAN_BYTES: usize = 256 * KIB;
 pub const MESSAGE_BYTES: usize = MIB;
 /// The largest cap of an Account, and the largest `max_concurrent` of a rollout.
 pub const CAP: usize = 1000;

@@ -66,6 +66,12 @@ impl Program {
         }
     }
 
+    /// Whether the program may read its ancestors' outputs from their Terraform states.
+    pub fn reads_remote_state(&self) -> bool {
+        self.terraform()
+            .is_some_and(|terraform| terraform.reads_remote_state)
+    }
+
     /// Whether the module is trimtab's own binary, driving a tool such as Terraform. Such a tool
     /// needs more time to stop, and more of the host's resources, than other modules.
     pub fn has_driver(&self) -> bool {
@@ -134,10 +140,10 @@ pub struct Module {
     pub job: JobSettings,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub tree: Option<TreeModule>,
-    /// A digest of the scripts that a command names. `None` for any other program, and in a record
+    /// A digest of each script that a command names. `None` for any other program, and in a record
     /// of format 1.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub scripts: Option<String>,
+    pub scripts: Option<BTreeMap<String, String>>,
 }
 
 impl Module {
@@ -162,6 +168,11 @@ impl Module {
             }
             _ => false,
         }
+    }
+
+    /// Whether the outputs of a run are read. A driver reports through its outputs, even in a Destroy.
+    pub fn returns_outputs(&self, action: Action) -> bool {
+        action == Action::Apply || self.program.has_driver()
     }
 
     pub fn secrets(&self) -> Vec<SecretRef> {

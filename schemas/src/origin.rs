@@ -29,6 +29,30 @@ impl Origin {
     }
 }
 
+/// Who wrote a git commit, and the first line of its message.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct CommitNote {
+    pub author: String,
+    pub subject: String,
+}
+
+impl CommitNote {
+    /// Shortens both texts, since a record holds up to three notes.
+    pub fn new(author: &str, subject: &str) -> Self {
+        let short = |text: &str| crate::limits::clip(&text.replace(char::is_control, " "), 200);
+        Self {
+            author: short(author),
+            subject: short(subject),
+        }
+    }
+}
+
+impl fmt::Display for CommitNote {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "by {}: {}", self.author, self.subject)
+    }
+}
+
 /// A span, as the W3C's `traceparent` names one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(into = "String", try_from = "String")]

@@ -9,9 +9,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::terraform::{Consent, Findings, Guard};
 use crate::{
-    Action, Adopted, Backlog, Content, DeliveryState, Id, Lane, Member, Module, Origin, Outbox,
-    OutputDelivery, Pace, Policy, Provision, RunStep, Slot, StatePath, Timestamp, TraceParent,
-    Trouble, limits,
+    Action, Adopted, Backlog, CommitNote, Content, DeliveryState, Id, Lane, Member, Module, Origin,
+    Outbox, OutputDelivery, Pace, Policy, Provision, RunStep, Slot, StatePath, Timestamp,
+    TraceParent, Trouble, limits,
 };
 
 pub const FORMAT_VERSION: u32 = 2;
@@ -110,6 +110,9 @@ pub struct Desired {
     /// The git commit that made this generation.
     #[serde(default, skip_serializing_if = "is_default")]
     pub revision: Option<String>,
+    /// The author and subject of `revision`. `None` if the checkout had uncommitted changes.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub commit_note: Option<Box<CommitNote>>,
     /// When this generation was stored.
     pub changed_at: Timestamp,
     /// Where this generation came from. Its `fields` cover all the generations since the last one
@@ -293,6 +296,9 @@ pub struct Run {
     pub origin: Origin,
     #[serde(default, skip_serializing_if = "is_default")]
     pub revision: Option<String>,
+    /// The author and subject of `revision`. `None` if the checkout had uncommitted changes.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub commit_note: Option<Box<CommitNote>>,
     pub lane: Lane,
     pub started_at: Timestamp,
     pub deadline: Timestamp,
@@ -487,6 +493,21 @@ impl Record {
             self.path.module_type(),
             self.desired.declared.source
         )
+    }
+
+    /// Returns the snapshot of the last Apply that succeeded.
+    pub fn applied_snapshot(&self) -> Option<&Snapshot> {
+        let is_applying = self
+            .run
+            .as_ref()
+            .is_some_and(|run| run.action == Action::Apply);
+        let last_ended = if is_applying {
+            &self.snapshot_before_run
+        } else {
+            &self.snapshot
+        };
+        let mut snapshots = last_ended.iter().chain(self.spare_snapshot.as_deref());
+        snapshots.find(|snapshot| snapshot.failed_with.is_none() && self.observed.success.is_some())
     }
 
     /// Returns the outbox, and then the backlog's outbox if there is one.

@@ -1,5 +1,6 @@
 //! `terraform:` modules: their code, where their state is, and what their plans may do.
 
+mod files;
 mod location;
 
 use std::collections::BTreeMap;
@@ -7,7 +8,8 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize, de};
 
-pub use self::location::{Backend, StateLocation};
+pub use self::files::{files_in_order, is_automatic_var_file, is_config};
+pub use self::location::{ADDRESS_SETTINGS, Backend, StateLocation};
 use crate::compact::is_default;
 use crate::{Content, Timestamp};
 
@@ -21,11 +23,8 @@ pub struct CodeFile {
     pub is_executable: bool,
 }
 
-/// Whether Terraform reads a file of this name in the root without being told to.
-pub fn is_automatic_var_file(name: &str) -> bool {
-    let name = name.strip_suffix(".json").unwrap_or(name);
-    name == "terraform.tfvars" || name.ends_with(".auto.tfvars")
-}
+/// The type of data source with which code reads the outputs of another root's state.
+pub const REMOTE_STATE: &str = "terraform_remote_state";
 
 /// A `terraform:` Module's settings as they apply to one resource.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -61,6 +60,9 @@ pub struct Terraform {
     /// still there is a stale copy.
     #[serde(skip_serializing_if = "is_default")]
     pub former_owner_of_state: Option<crate::StatePath>,
+    /// Whether the code mentions [`REMOTE_STATE`], and so may read outputs that no `$output` names.
+    #[serde(skip_serializing_if = "is_default")]
+    pub reads_remote_state: bool,
     pub work_folder: WorkFolder,
     #[serde(skip_serializing_if = "is_default")]
     pub inherited: Option<Inherited>,
@@ -139,6 +141,33 @@ pub struct Memory {
     /// The latest stale copies of the state, each as its [`StateLocation::digest`] and its serial.
     #[serde(skip_serializing_if = "is_default")]
     pub left_behind: Vec<(String, u64)>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub secrets_in_state: SecretsInState,
+}
+
+/// Which values in a resource's state hold a secret, so that a plan still hides them after the
+/// secret has been rotated or its reference removed.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct SecretsInState {
+    /// A short keyed digest of each such value, all in one text.
+    pub marks: String,
+    /// A digest that tells whether a key is the one with which `marks` were made.
+    pub key_check: String,
+    pub extent: MarkExtent,
+}
+
+/// Whether [`SecretsInState::marks`] covers all the secrets in the state.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum MarkExtent {
+    /// The last apply made no marks: it was killed, or an earlier version ran it. What follows
+    /// depends on whether that apply had any secret.
+    #[default]
+    Unchecked,
+    All,
+    /// The state may hold a secret that has no mark, so a plan hides all old values.
+    Partial,
 }
 
 const MOST_LEFT_BEHIND: usize = 16;
@@ -264,14 +293,16 @@ impl DeletionApproval {
     }
 }
 
-/// What a resource's last run found out, besides whether it succeeded. No value from a plan is kept
-/// here.
+/// What a resource's last run found out, besides whether it succeeded.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Findings {
     /// A digest of the held plan, with the inputs, code and state that it was made from.
     pub plan_id: Option<String>,
-    /// A line for each change of the plan that is held, or was only reported.
+    /// The first changes of the plan that is held or was only reported, a line each, without values.
     pub summary: Vec<String>,
+    /// That plan's [`PlanChanges`](crate::changes::PlanChanges).
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub changes: Option<Content>,
     /// A short description of drift that a drift check reported and did not mend.
     pub drift: Option<String>,
     pub lock: Option<StateLock>,

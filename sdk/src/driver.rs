@@ -4,7 +4,7 @@ use async_trait::async_trait;
 use trimtab_backends::{Backends, Result};
 use trimtab_schemas::{Action, Program, Record};
 
-use crate::{Invocation, Report};
+use crate::{Invocation, Report, Upstream};
 
 /// Runs a tool such as Terraform as a process or a Job. The worker starts and watches it like any
 /// other module.
@@ -15,18 +15,26 @@ pub trait Driver: Send + Sync {
 
     /// Completes `invocation` before the run starts, which includes setting its `driver_command`.
     ///
-    /// `unstored_code` is the code for a dry run, if `apply` has not stored that code yet.
+    /// `dry` is empty for a real run.
     async fn prepare(
         &self,
         backends: &Backends,
         record: &Record,
         invocation: &mut Invocation,
-        unstored_code: Option<&str>,
+        dry: DryRunInput<'_>,
     ) -> Result<()>;
 
     /// Reads what the driver wrote to an ended run's outputs and log, and moves it into the other
     /// fields of `report`.
     fn read_report(&self, report: &mut Report, record: &Record, ended: EndedRun);
+}
+
+/// What a dry run needs that the store does not hold.
+#[derive(Debug, Default)]
+pub struct DryRunInput<'a> {
+    /// The module's code, if `apply` has not stored it yet.
+    pub unstored_code: Option<&'a str>,
+    pub upstream: Upstream,
 }
 
 /// The kind of run that a [`Report`] is of.

@@ -6,7 +6,7 @@
 //! - A [`Handler`] runs inside the worker. Each step gets a [`StepContext`], and returns a
 //!   [`StepOutcome`] or a [`Failed`].
 //! - A [`Driver`] runs as a process or a Job. It prepares the run's [`Invocation`], and reads its
-//!   [`Report`].
+//!   [`Report`]. In a preview, it is also told what is [`Upstream`], and answers with [`Foresight`].
 //!
 //! A type's crate adds the type to the [`Registry`], which also holds the [`Deliverer`] of outputs.
 //! [`mask`] keeps secret values out of logs and errors.
@@ -15,6 +15,7 @@ mod builtin;
 mod deliverer;
 mod driver;
 mod failed;
+mod foresight;
 mod handler;
 mod invocation;
 pub mod mask;
@@ -26,12 +27,13 @@ mod values;
 
 pub use builtin::{BuiltinType, CheckedSpec, Review};
 pub use deliverer::{Deliverer, DeliveryContext};
-pub use driver::{Driver, EndedRun};
+pub use driver::{Driver, DryRunInput, EndedRun};
 pub use failed::Failed;
+pub use foresight::{Foresight, PlannedState, Upstream};
 pub use handler::Handler;
 pub use invocation::{Invocation, Resolved};
 pub use registry::Registry;
 pub use report::{Report, timed_out};
 pub use services::{Services, check_url};
-pub use step::{Deletion, Done, JobOrder, Next, StepContext, StepOutcome, StepWait};
+pub use step::{Deletion, Done, HeldPlan, JobOrder, Next, StepContext, StepOutcome, StepWait};
 pub use values::{resolve_secrets, text_of};

@@ -106,44 +106,73 @@ pub fn masked_log(log: &[u8], secrets: &[String]) -> String {
     notice.to_owned() + &masked_tail(log, limits::LOG_BYTES, secrets)
 }
 
-/// Returns the last `keep` bytes of `log`, masked. Secrets are found before the log is cut, so no
-/// half of a secret is left showing.
+/// Returns the last `keep` bytes of `log`, masked.
 fn masked_tail(log: &[u8], keep: usize, secrets: &[String]) -> String {
     if log.is_empty() {
         return String::new();
     }
-    let lines = secrets
-        .iter()
-        .flat_map(|secret| secret.lines())
-        .map(str::trim)
-        .filter(|line| line.len() >= SHORTEST_LINE);
-    let whole = Vec::from_iter(secrets.iter().map(String::as_str));
-    let Some(search) = Search::new(&whole, &Vec::from_iter(lines)) else {
-        return UNMASKABLE.to_owned();
-    };
-    let mut hidden = vec![false; log.len()];
-    search
-        .find(log)
-        .into_iter()
-        .for_each(|found| hidden[found].fill(true));
+    Masker::new(secrets).tail(log, keep)
+}
 
-    let (plain, start) = (
-        View::of(log).without_colours(),
-        log.len().saturating_sub(keep),
-    );
-    let (mut shown, mut is_in_mask) = (Vec::new(), false);
-    for (index, byte) in plain.bytes.iter().enumerate() {
-        let place = plain.origin(index..index + 1).start;
-        if place < start {
-            continue;
-        } else if !hidden[place] {
-            shown.push(*byte);
-        } else if !is_in_mask {
-            shown.extend(MASK);
+/// Finds one set of secrets in many texts. It is costly to build, and cheap to use.
+pub struct Masker {
+    /// `None` if the secrets are too large to search for. Every text then counts as a secret.
+    search: Option<Search>,
+}
+
+impl Masker {
+    pub fn new(secrets: &[String]) -> Self {
+        let lines = secrets
+            .iter()
+            .flat_map(|secret| secret.lines())
+            .map(str::trim)
+            .filter(|line| line.len() >= SHORTEST_LINE);
+        let whole = Vec::from_iter(secrets.iter().map(String::as_str));
+        Self {
+            search: Search::new(&whole, &Vec::from_iter(lines)),
         }
-        is_in_mask = hidden[place];
     }
-    String::from_utf8_lossy(&shown).into_owned()
+
+    pub fn finds_any(&self, text: &str) -> bool {
+        self.search
+            .as_ref()
+            .is_none_or(|search| !search.find(text.as_bytes()).is_empty())
+    }
+
+    /// Returns all of `text`, masked and without colour codes.
+    pub fn masked(&self, text: &str) -> String {
+        self.tail(text.as_bytes(), text.len())
+    }
+
+    /// Secrets are found before the log is cut, so no half of a secret is left showing.
+    fn tail(&self, log: &[u8], keep: usize) -> String {
+        let Some(search) = &self.search else {
+            return UNMASKABLE.to_owned();
+        };
+        let mut hidden = vec![false; log.len()];
+        search
+            .find(log)
+            .into_iter()
+            .for_each(|found| hidden[found].fill(true));
+
+        let (plain, start) = (
+            View::of(log).without_colours(),
+            log.len().saturating_sub(keep),
+        );
+        let (mut shown, mut is_in_mask) = (Vec::new(), false);
+        for (index, byte) in plain.bytes.iter().enumerate() {
+            let place = plain.origin(index..index + 1).start;
+            if place < start {
+                continue;
+            } else if !hidden[place] {
+                shown.push(*byte);
+            } else if !is_in_mask {
+                shown.extend(MASK);
+            }
+            is_in_mask = hidden[place];
+        }
+        String::from_utf8_lossy(&shown).into_owned()
+    }
 }
 
 #[cfg(test)]

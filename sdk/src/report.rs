@@ -3,7 +3,10 @@
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
+use trimtab_schemas::changes::PlanChanges;
 use trimtab_schemas::{Content, Findings, Gauge, Interval, Outputs, RunError, RunHalt, Timestamp};
+
+use crate::Foresight;
 
 /// How a run ended. The log is masked; the outputs still hold their sensitive values.
 #[derive(Debug, Serialize, Deserialize)]
@@ -32,6 +35,12 @@ pub struct Report {
     /// What the run found: a plan that needs approval, drift, or a lock.
     #[serde(default)]
     pub findings: Option<Box<Findings>>,
+    /// The changes of a dry run, or of the plan in `findings`, with secrets hidden. `None` for a
+    /// module that cannot list its changes.
+    #[serde(default)]
+    pub changes: Option<PlanChanges>,
+    #[serde(default)]
+    pub foresight: Option<Box<Foresight>>,
     /// When the run began to lock its Terraform state, if it never saw that lock released.
     #[serde(default)]
     pub locked_since: Option<Timestamp>,
@@ -51,6 +60,8 @@ impl Report {
             gauges: Vec::new(),
             renew_at: None,
             findings: None,
+            changes: None,
+            foresight: None,
             locked_since: None,
         }
     }

@@ -7,6 +7,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use trimtab_backends::Backends;
+use trimtab_schemas::changes::ObjectChange;
 use trimtab_schemas::{
     Action, Findings, Gauge, Output, Outputs, StatePath, Timestamp, canonical, limits,
 };
@@ -52,10 +53,19 @@ pub struct StepContext<'a> {
     /// The id of the plan that a person has approved.
     pub approved_plan: Option<&'a str>,
     /// Set by [`require_approval`](Self::require_approval) when it holds the run.
-    pub held_plan: Option<Findings>,
+    pub held_plan: Option<HeldPlan>,
+    /// What the step would change, if its handler lists that. The worker masks the addresses, but
+    /// the handler must mask each value before it is cut short.
+    pub changes: Option<Vec<ObjectChange>>,
 }
 
 static_assertions::assert_not_impl_any!(StepContext<'static>: std::fmt::Debug);
+
+/// A plan that waits for approval.
+pub struct HeldPlan {
+    pub cause: String,
+    pub findings: Findings,
+}
 
 /// One line of a plan that may need approval.
 pub struct Deletion {
@@ -66,16 +76,22 @@ pub struct Deletion {
     /// Why a person must approve the deletion. `None` for an object that needs no approval itself,
     /// but is deleted along with one that does.
     pub risk: Option<String>,
+    /// The deletion as a plan shows it.
+    pub change: ObjectChange,
 }
 
 impl Deletion {
-    pub fn of(live: &Value, what: String, risk: Option<String>) -> Self {
+    pub fn of(live: &Value, verb: &str, change: ObjectChange, risk: Option<String>) -> Self {
         Self {
             uid: live["metadata"]["uid"]
                 .as_str()
                 .unwrap_or_default()
                 .to_owned(),
-            what,
+            what: format!("{verb} {}", change.address),
+            change: ObjectChange {
+                note: risk.clone(),
+                ..change
+            },
             risk,
         }
     }
@@ -137,7 +153,8 @@ impl StepContext<'_> {
         !self.dry_run && self.now() + TIME_FOR_A_CALL > self.ends_by
     }
 
-    /// Holds the run for `trimtab approve`, unless a person has approved exactly these deletions.
+    /// Holds the run for `trimtab approve`, unless a person has approved exactly these deletions. A
+    /// dry run goes on, so that it shows all that would follow, and counts as held at its end.
     pub fn require_approval(&mut self, deletions: &[Deletion]) -> Result<(), Failed> {
         let mut deletions = Vec::from_iter(deletions);
         deletions.sort_by_key(|deletion| (deletion.risk.is_none(), &deletion.what, &deletion.uid));
@@ -166,20 +183,31 @@ impl StepContext<'_> {
                 .iter()
                 .map(|line| format!("with approval, it would {line}")),
         );
-        self.held_plan = Some(Findings {
-            plan_id: Some(id),
-            summary,
-            ..Findings::default()
-        });
         let outdated = if self.approved_plan.is_some() {
             "the approved plan is not this one; "
         } else {
             ""
         };
         let first = lines.first().map_or("", String::as_str);
-        Err(Failed::held(format!(
-            "{outdated}it needs approval to {first}"
-        )))
+        let cause = format!("{outdated}it needs approval to {first}");
+        self.held_plan.get_or_insert(HeldPlan {
+            cause: cause.clone(),
+            findings: Findings {
+                plan_id: Some(id),
+                summary,
+                ..Findings::default()
+            },
+        });
+        if self.dry_run {
+            return Ok(());
+        }
+        self.changes = Some(
+            deletions
+                .iter()
+                .map(|deletion| deletion.change.clone())
+                .collect(),
+        );
+        Err(Failed::held(cause))
     }
 
     /// Whether this step holds `lock`, which the previous step must have asked for.

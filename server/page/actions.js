@@ -1,6 +1,7 @@
 // Each action asks who and why, and says what it will do, before it does it.
 
 import { json, messageOf } from "./api.js";
+import { planChanges } from "./changes.js";
 import { byId, html } from "./dom.js";
 import { button, counted, log } from "./parts.js";
 
@@ -124,9 +125,10 @@ export function resumeRollout(glob) {
 }
 
 /** @param {Plan} plan */
-export function approve({ path, plan_id, plan }) {
+export function approve(plan) {
+  const { path, plan_id } = plan;
   const text = html("p", {}, "The next run of ", html("code", {}, path), " applies this, if it plans the same again.");
-  confirm("Approve", [text, log(plan.join("\n"))], async (signature) => {
+  confirm("Approve", [text, planChanges(plan)], async (signature) => {
     await json(`resources/${path}/approve`, { plan_id, ...signature });
     return `Approved the plan of ${path}.`;
   });

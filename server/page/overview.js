@@ -1,7 +1,7 @@
 // The fleet by phase, by problem and by account.
 
 import { html, svg } from "./dom.js";
-import { PHASES, badge, card, counted, heading, listHref, number, quiet, resourceHref, table } from "./parts.js";
+import { PHASES, badge, card, counted, heading, listHref, moment, number, quiet, resourceHref, table } from "./parts.js";
 
 const PROBLEMS_SHOWN = 8;
 
@@ -11,6 +11,7 @@ export function overviewView({ overview, query }) {
   return [
     heading(title, html("span", { class: "quiet path" }, overview.store)),
     html("div", { class: "tiles" }, Object.entries(PHASES).map(([phase, meaning]) => tile(phase, meaning, overview))),
+    html("div", {}, overview.followers.length > 0 && followers(overview.followers)),
     overview.unreadable.length > 0 && card("Rows that cannot be read", overview.unreadable.map((row) => html("p", {}, row))),
     overview.total === 0
       ? card("Nothing is declared yet", quiet("Resources appear here after ", html("code", {}, "trimtab apply"), "."))
@@ -50,6 +51,21 @@ function problems(overview, all) {
     table("problems", ["Phase", "What", "Reason"], rows),
     more > 0 && quiet(html("a", { href: rest }, counted(more, "more reason"))),
   );
+}
+
+/** @param {Follower[]} all */
+function followers(all) {
+  const rows = all.map(({ source, url, branch, health, revision, author, subject, applied_at, checked_at, error }) => [
+    html("span", { class: `badge ${health === "ok" ? "ready" : "parked"}` }, health),
+    [html("div", {}, source ?? "not read yet"), html("div", { class: "quiet path" }, `${branch} of ${url}`)],
+    [
+      revision && html("div", {}, html("code", {}, revision.slice(0, 10)), ` ${subject ?? ""}`),
+      applied_at && html("div", { class: "quiet" }, author && `${author}, `, "applied ", moment(applied_at)),
+      error && html("div", { class: "failure" }, error),
+    ],
+    moment(checked_at),
+  ]);
+  return card("Followed repositories", table("followers", ["Health", "Source", "Last commit", "Fetched"], rows));
 }
 
 /** @param {Overview} overview */

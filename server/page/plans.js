@@ -2,8 +2,9 @@
 
 import { approve } from "./actions.js";
 import { json } from "./api.js";
+import { planChanges, sinceApplied } from "./changes.js";
 import { html } from "./dom.js";
-import { button, card, counted, heading, log, moment, number, quiet, resourceLink } from "./parts.js";
+import { button, card, counted, heading, moment, number, quiet, resourceHref, resourceLink } from "./parts.js";
 
 /** @param {Context} context */
 export async function plansView({ overview }) {
@@ -22,10 +23,14 @@ export async function plansView({ overview }) {
  * @param {Node | string} title
  */
 export function planCard(plan, title) {
+  // The list of plans leaves out the values of its later ones, and no one should approve those unseen.
+  const isWhole = plan.changes !== undefined;
+  const edits = sinceApplied(plan);
   return card(
-    [title, button("Approve", () => approve(plan), "primary")],
+    [title, isWhole ? button("Approve", () => approve(plan), "primary") : html("a", { href: resourceHref(plan.path) }, "Review")],
     html("p", {}, plan.reason),
-    log(plan.plan.join("\n")),
+    planChanges(plan),
+    edits && html("div", {}, quiet("Changed since it was last applied:"), edits),
     quiet("Plan ", html("code", {}, plan.plan_id), plan.held_at ? [", held ", moment(plan.held_at)] : null),
   );
 }

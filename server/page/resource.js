@@ -2,6 +2,7 @@
 
 import { pause, request, resumeRollout } from "./actions.js";
 import { json, optional } from "./api.js";
+import { planChanges, sinceApplied } from "./changes.js";
 import { html } from "./dom.js";
 import { graph } from "./graph.js";
 import { badge, button, card, heading, log, moment, quiet, resourceLink, table } from "./parts.js";
@@ -86,9 +87,11 @@ function summary(detail) {
     ["Generation", `${detail.generation} (applied: ${detail.applied_generation})`],
     ["Failures in a row", detail.attempts],
     ["Source", `${detail.source}${detail.revision ? `, commit ${detail.revision}` : ""}`],
+    ["Commit", detail.author && `${detail.subject} (${detail.author})`],
     ["Formerly", detail.former_paths.join(", ")],
     ["Terraform state", detail.terraform_state],
-    ["Plan", !detail.plan_id && detail.plan.length > 0 && log(detail.plan.join("\n"))],
+    ["Since applied", !detail.plan_id && sinceApplied(detail)],
+    ["Plan", !detail.plan_id && detail.plan.length > 0 && planChanges(detail)],
   ];
   const rows = facts.filter(([, value]) => value).flatMap(([name, value]) => [html("dt", {}, name), html("dd", {}, value)]);
   return html("section", { class: `card summary ${detail.phase}` }, html("p", { class: "reason" }, detail.reason), html("dl", {}, rows));

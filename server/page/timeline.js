@@ -10,9 +10,10 @@ import { length, moment, quiet, resourceHref } from "./parts.js";
 const COLOURS = { succeeded: "ready", delivered: "ready", failed: "parked", refused: "parked", undelivered: "parked", held: "held" };
 
 /** @param {Partial<Run>} run */
-function describe({ action, generation, attempt, revision }) {
+function describe({ action, generation, attempt, revision, author, subject }) {
   const again = attempt && attempt > 1 ? `, attempt ${attempt}` : "";
-  return `${action} of generation ${generation}${again}${revision ? `, commit ${revision.slice(0, 10)}` : ""}`;
+  const commit = revision ? `, commit ${revision.slice(0, 10)}${author ? ` by ${author}: ${subject}` : ""}` : "";
+  return `${action} of generation ${generation}${again}${commit}`;
 }
 
 /** @param {Partial<Run>} run */

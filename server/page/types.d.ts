@@ -12,6 +12,42 @@ interface Overview {
   more_problems: number;
   held_plans: number;
   unreadable: string[];
+  followers: Follower[];
+}
+
+interface Follower {
+  source: string | null;
+  url: string;
+  branch: string;
+  health: string;
+  revision: string | null;
+  author: string | null;
+  subject: string | null;
+  applied_at: string | null;
+  checked_at: string;
+  error: string | null;
+}
+
+interface Attribute {
+  name: string;
+  old: string | null;
+  new: string | null;
+  forces_replacement: boolean;
+}
+
+interface ChangedObject {
+  action: string;
+  address: string;
+  destructive: boolean;
+  note: string | null;
+  attributes: Attribute[];
+  attributes_left_out: number;
+}
+
+interface Review {
+  plan: string[];
+  changes?: { objects: ChangedObject[]; objects_left_out: number } | null;
+  since_applied?: { lines: string[] }[];
 }
 
 interface Row {
@@ -32,21 +68,24 @@ interface Run {
   first_cause: string;
   fields: string[];
   revision: string | null;
+  author: string | null;
+  subject: string | null;
   started_at: string;
 }
 
-interface Detail extends Row {
+interface Detail extends Row, Review {
   source: string;
   former_paths: string[];
   terraform_state: string | null;
   revision: string | null;
+  author: string | null;
+  subject: string | null;
   run: Run | null;
   last_run: Run | null;
   chain: (Run & { path: string })[];
   wave: number | null;
   step: string | null;
   plan_id: string | null;
-  plan: string[];
   pauses: Pause[];
   waiting_on: string | null;
   next: string;
@@ -71,11 +110,10 @@ interface GraphNode {
   more: number;
 }
 
-interface Plan {
+interface Plan extends Review {
   path: string;
   reason: string;
   plan_id: string;
-  plan: string[];
   held_at?: string | null;
 }
 

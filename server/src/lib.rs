@@ -6,6 +6,7 @@
 //! - `overview`, `list`, `resource`, `graph`, `operate` and `dead_letters` are the API's routes.
 //!   They leave most of the work to `trimtab_fleet`, and `openapi` describes them.
 //! - `monitoring` and `metrics` answer `/readyz` and `/metrics`, and `assets` serves the page.
+//! - [`follower`] is the server of `trimtab follow`, and `webhook` checks its signatures.
 //! - `access`, `actor` and `input` check a request, and `error` turns a failure into a response.
 //! - `shared_reading`, `fleet_cache` and `dead_letter_desk` let many requests share one read of the
 //!   store or the dead-letter queue.
@@ -19,6 +20,7 @@ mod dead_letter_summary;
 mod dead_letters;
 mod error;
 mod fleet_cache;
+pub mod follower;
 mod graph;
 mod http;
 mod input;
@@ -33,6 +35,7 @@ mod resource;
 mod routes;
 mod serve;
 mod shared_reading;
+mod webhook;
 
 pub use error::{ListenError, SettingError};
 pub use serve::Server;

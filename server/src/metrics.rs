@@ -12,6 +12,7 @@ use prometheus_client::registry::Registry;
 use trimtab_backends::Queue;
 use trimtab_engine::Phase;
 use trimtab_fleet::view::View;
+use trimtab_schemas::follower::FollowerHealth;
 use trimtab_schemas::job::job_name;
 use trimtab_schemas::{Program, QontractStatus};
 
@@ -51,6 +52,14 @@ fn of_records(view: &View) -> Registry {
                 .filter(|entry| entry.status.phase == phase)
                 .count() as i64,
         );
+    }
+    for health in FollowerHealth::ALL {
+        let count = view
+            .followers
+            .iter()
+            .filter(|follower| follower.health(view.now) == health)
+            .count();
+        add("followers", vec![("health", health.as_str())], count as i64);
     }
     let records = || view.entries.iter().map(|entry| &entry.record);
     let stalled = records().filter(|record| record.stall.is_some()).count();

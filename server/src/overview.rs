@@ -4,10 +4,12 @@ use std::collections::BTreeMap;
 
 use axum::Json;
 use axum::extract::State;
+use axum::response::{IntoResponse, Response};
 use serde::Serialize;
 use trimtab_engine::Phase;
 use trimtab_fleet::causes::{self, Group};
-use trimtab_fleet::rows::{PhaseName, ReasonCodeName};
+use trimtab_fleet::review::review;
+use trimtab_fleet::rows::{FollowerRow, PhaseName, ReasonCodeName, ReviewRow};
 use trimtab_fleet::view::Entry;
 use trimtab_schemas::{StatePath, Timestamp};
 use utoipa::ToSchema;
@@ -18,6 +20,9 @@ use crate::error::ApiError;
 const MOST_PROBLEMS: usize = 20;
 const MOST_UNREADABLE: usize = 20;
 const MOST_PLANS: usize = 200;
+/// Only this many held plans are listed with their values, and only until those reach this size.
+const MOST_REVIEWS: usize = 50;
+const REVIEW_BYTES: usize = 2 << 20;
 
 /// The phases that may need a person, causes before their effects.
 pub(crate) const TROUBLE: [Phase; 5] = [
@@ -41,6 +46,7 @@ pub(crate) struct Overview {
     /// The number of groups that `problems` leaves out.
     more_problems: usize,
     held_plans: usize,
+    followers: Vec<FollowerRow>,
     /// The first 20 rows that this version cannot read.
     unreadable: Vec<String>,
 }
@@ -70,12 +76,16 @@ struct Problem {
 }
 
 #[derive(Debug, Serialize, ToSchema)]
-pub(crate) struct HeldPlan {
+pub(crate) struct HeldPlan<'a> {
     #[schema(value_type = String)]
     path: StatePath,
     reason: String,
     plan_id: String,
+    /// The first changes of the plan, a line each, without values.
     plan: Vec<String>,
+    /// Left out once the answer is large. The resource's own route always has it.
+    #[serde(flatten)]
+    review: Option<ReviewRow<'a>>,
     #[schema(value_type = Option<String>, format = DateTime)]
     held_at: Option<Timestamp>,
 }
@@ -116,6 +126,11 @@ pub(crate) async fn overview(State(app): State<App>) -> Result<Json<Overview>, A
         problems,
         more_problems,
         held_plans: held(&view.entries).count(),
+        followers: view
+            .followers
+            .iter()
+            .map(|follower| FollowerRow::new(follower, view.now))
+            .collect(),
         unreadable: unreadable.collect(),
     }))
 }
@@ -169,16 +184,26 @@ fn held(entries: &[Entry]) -> impl Iterator<Item = (&Entry, &str)> {
     operation_id = "listPlans",
     responses((status = 200, description = "OK", body = Vec<HeldPlan>)),
 )]
-pub(crate) async fn plans(State(app): State<App>) -> Result<Json<Vec<HeldPlan>>, ApiError> {
+pub(crate) async fn plans(State(app): State<App>) -> Result<Response, ApiError> {
     let view = app.fleet.view().await?;
-    let row = |(Entry { record, status }, id): (&Entry, &str)| HeldPlan {
+    let (mut reviews, mut bytes) = (Vec::new(), 0);
+    for (entry, _) in held(&view.entries).take(MOST_REVIEWS) {
+        if bytes < REVIEW_BYTES {
+            let review = review(&*app.backends.store, &entry.record).await?;
+            bytes += serde_json::json!(ReviewRow::from(&review))
+                .to_string()
+                .len();
+            reviews.push(review);
+        }
+    }
+    let plans = held(&view.entries).take(MOST_PLANS).enumerate();
+    let rows = plans.map(|(place, (Entry { record, status }, id))| HeldPlan {
         path: record.path.clone(),
         reason: status.reason.clone(),
         plan_id: id.to_owned(),
         plan: trimtab_fleet::explain::plan_summary(record).to_vec(),
+        review: reviews.get(place).map(ReviewRow::from),
         held_at: record.observed.ended_at,
-    };
-    Ok(Json(
-        held(&view.entries).take(MOST_PLANS).map(row).collect(),
-    ))
+    });
+    Ok(Json(Vec::from_iter(rows)).into_response())
 }

@@ -1,6 +1,7 @@
 //! What is in `deploy/`, but for its Terraform module.
 
 mod chart;
+mod comments;
 mod monitoring;
 #[cfg(feature = "node")]
 mod node;

@@ -184,8 +184,9 @@ fn it_makes_what_init_does_and_each_part_works_with_only_its_policy() {
     ));
 
     let iam = Iam::default();
-    let [worker, producer, page, publisher] = ["worker", "producer", "page", "publisher"]
-        .map(|who| iam.endpoint(granted(&sandbox, &outputs["policy_arns"]["value"][who])));
+    let [worker, producer, page, publisher, preview] =
+        ["worker", "producer", "page", "publisher", "preview"]
+            .map(|who| iam.endpoint(granted(&sandbox, &outputs["policy_arns"]["value"][who])));
     sandbox.set("TRIMTAB_STORE", outputs["store"]["value"].as_str().unwrap());
     sandbox.set("TRIMTAB_QUEUE", outputs["queue"]["value"].as_str().unwrap());
     sandbox.set("AWS_ENDPOINT_URL", worker);
@@ -219,6 +220,10 @@ fn it_makes_what_init_does_and_each_part_works_with_only_its_policy() {
         sandbox.ok(&format!("{verb} {}", path("a")));
     }
     sandbox.wait(0);
+
+    sandbox.set("AWS_ENDPOINT_URL", &preview);
+    sandbox.edit("source/resources.yaml", "xxx", "yyy");
+    sandbox.ok("plan source --run").says("1 affected");
 
     sandbox.set("AWS_ENDPOINT_URL", &publisher);
     let (runs, message) = (

@@ -380,14 +380,11 @@ fn a_dry_run_has_its_own_job_and_disturbs_no_real_one() {
         .find(|pod| name(pod) != name(&real))
         .unwrap();
     assert_eq!(
-        dry["spec"]["containers"][0]["env"][0],
+        dry["spec"]["initContainers"][0]["env"][0],
         json!({"name": "DRY_RUN", "value": "True"})
     );
     assert_eq!(cluster.input_of(&dry)["data"], json!({"size": 2}));
-    cluster.set_status(
-        &dry,
-        json!({"phase": "Failed", "containerStatuses": ended(2, "Error")["initContainerStatuses"]}),
-    );
+    cluster.set_status(&dry, ended(2, "Error"));
 
     assert_eq!(plan.exit_code(), Some(1));
     assert!(plan.log().contains("dry run failed: exit code 2"));

@@ -26,6 +26,7 @@ mod deploy_aws;
 #[cfg(feature = "servers")]
 mod faults;
 mod fleet;
+mod follow;
 #[cfg(feature = "servers")]
 mod gardener;
 #[cfg(feature = "servers")]
@@ -50,6 +51,7 @@ mod moves;
 mod node;
 #[cfg(feature = "servers")]
 mod outages;
+mod previews;
 mod producer;
 mod quickstart;
 mod reasons;

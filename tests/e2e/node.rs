@@ -139,6 +139,22 @@ fn native_outputs_keep_their_types_and_reach_a_dependant_and_a_secret_but_no_log
     sandbox
         .ok(&format!("logs {replica}"))
         .says(r#"{"password": "***", "port": 5432}"#);
+
+    // A dry run's outputs come back too, in a Secret that does not stay.
+    sandbox.edit(
+        "source/resources.yaml",
+        &format!("path: {primary}\n"),
+        &format!("path: {primary}\nspec: {{size: 2}}\n"),
+    );
+    sandbox
+        .ok("plan source --run")
+        .says("made ***")
+        .says("1 to update, 2 to run again");
+    assert!(
+        !json!(cluster.list("secrets"))
+            .to_string()
+            .contains("-outputs\"")
+    );
 }
 
 #[test]
@@ -192,6 +208,7 @@ fn a_terraform_module_runs_as_a_job_with_its_state_in_s3() {
     terraform::declare(&sandbox, "name: one, key: a", "");
     sandbox.up(0);
     terraform::declare(&sandbox, "name: one, key: b", "");
+    sandbox.ok("plan source --run").says("# forces replacement");
     sandbox
         .up(1)
         .says("its plan would replace terraform_data.thing");
@@ -201,4 +218,6 @@ fn a_terraform_module_runs_as_a_job_with_its_state_in_s3() {
         sandbox.json(&format!("outputs {}", terraform::PATH))["key"],
         "b"
     );
+    terraform::declare(&sandbox, "name: one, key: b", "delete: true");
+    sandbox.up(0).says("deleted");
 }

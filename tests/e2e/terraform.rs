@@ -2,8 +2,10 @@
 
 mod estate;
 mod folders;
+mod previews;
 mod states;
 mod upgrade;
+mod values;
 
 use rustix::process::Signal;
 use serde_json::{Value, json};

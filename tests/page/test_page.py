@@ -165,11 +165,21 @@ class PageTest(unittest.TestCase):
 
     def test_an_approved_plan_is_applied(self) -> None:
         self.open("plans")
-        expect(self.view.locator(".log")).to_contain_text("terraform_data.release")
+        expect(self.view.locator(".changes li").first).to_contain_text("replace terraform_data.release")
+        forcing = self.view.get_by_role("row", name="forces replacement")
+        expect(forcing).to_contain_text(re.compile("north.*south"))
+        expect(self.view.locator(".edits")).to_contain_text('spec.zone: "north" → "south"')
         self.picture("plans")
         self.confirm("Approve")
         expect(self.view).to_contain_text("No plan waits")
         eventually("it is applied", lambda: self.fleet.phase(RELEASE) == "ready")
+
+    def test_a_followers_error_is_on_the_overview(self) -> None:
+        with self.fleet.process("follow", "absent.git", "--branch", MARKUP[:4]):
+            self.open("")
+            expect(self.view.get_by_role("row", name="failing")).to_contain_text("git fetch failed")
+            expect(self.view.locator(".followers")).to_contain_text("<img of absent.git")
+            self.picture("followers")
 
     def test_redriving_a_group_runs_its_resources_again(self) -> None:
         self.open("dead-letters")

@@ -3,16 +3,15 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use serde_json::Value;
 use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use trimtab_backends::Backends;
-use trimtab_backends::store::records;
+
 use trimtab_effects::snapshot_input::Input;
 use trimtab_engine as engine;
 use trimtab_schemas::{Action, Program, Record};
-use trimtab_sdk::{EndedRun, Invocation, Registry, Report, Services};
+use trimtab_sdk::{DryRunInput, EndedRun, Invocation, Registry, Report, Services};
 
 use crate::ProcessLimits;
 use crate::error::{Result, WorkerError};
@@ -24,29 +23,25 @@ use crate::runners::process;
 /// How long stopping waits for processes to die and for Jobs to be deleted.
 const STOP_WAIT: Duration = Duration::from_secs(25);
 
-#[derive(Debug)]
-pub enum DryRun {
-    Passed {
-        log: String,
-    },
-    Failed {
-        cause: String,
-        log: String,
-    },
-    /// The real run would wait for a person.
-    Held {
-        cause: String,
-        log: String,
-    },
-    Skipped {
-        cause: String,
-    },
+const NO_JOBS: &str = "it runs as a Job, and --jobs is not set";
+
+/// One dry run to do.
+pub struct DryRunOrder<'a> {
+    /// The resource as `apply` would leave it.
+    pub record: &'a Record,
+    pub action: Action,
+    pub input: Input,
+    /// The secret values that `input.plain` holds. A preview puts sensitive outputs there too, since
+    /// planned ones are in no store.
+    pub secrets: Vec<String>,
+    pub for_driver: DryRunInput<'a>,
 }
 
 pub struct DryRunner {
     backends: Backends,
     jobs: Option<Arc<JobRunner>>,
     handlers: HandlerRunner,
+    allows_processes: bool,
     process_slots: Semaphore,
     driver_slots: Semaphore,
     /// The tasks that follow processes and Jobs. They clean up even if the future of [`Self::run`]
@@ -56,12 +51,13 @@ pub struct DryRunner {
 }
 
 impl DryRunner {
+    /// Without `limits`, no module may run as a process.
     pub async fn new(
         backends: &Backends,
         jobs: Option<JobsSettings>,
         job_start_timeout: Duration,
         registry: Arc<Registry>,
-        limits: ProcessLimits,
+        limits: Option<ProcessLimits>,
         objects: trimtab_schemas::objects::DeclaredObjects,
     ) -> Result<Self> {
         process::remove_abandoned_dry_runs();
@@ -85,8 +81,9 @@ impl DryRunner {
             backends: backends.clone(),
             jobs: jobs.map(Arc::new),
             handlers,
-            process_slots: Semaphore::new(limits.all),
-            driver_slots: Semaphore::new(limits.drivers),
+            allows_processes: limits.is_some(),
+            process_slots: Semaphore::new(limits.as_ref().map_or(0, |limits| limits.all)),
+            driver_slots: Semaphore::new(limits.map_or(0, |limits| limits.drivers)),
             tasks: TaskTracker::new(),
             stop: CancellationToken::new(),
         })
@@ -118,54 +115,26 @@ impl DryRunner {
             .map_err(|error| WorkerError::host("follow a dry run")(error.into()))
     }
 
-    /// Does one dry run. `record` is the resource as `apply` would leave it. Its `spec` and its
-    /// driver's `code` are passed separately, because they may not be stored yet.
-    pub async fn run(&self, record: &Record, spec: Value, code: Option<&str>) -> Result<DryRun> {
-        let (store, declared) = (&*self.backends.store, &record.desired.declared);
-        let skipped = |cause: &str| {
-            Ok(DryRun::Skipped {
-                cause: cause.to_owned(),
-            })
-        };
-        let parents =
-            records::get_each(store, &Vec::from_iter(declared.parents.iter().cloned())).await?;
-        let (action, input) = match &record.snapshot {
-            None if declared.delete => {
-                return skipped("it never ran, so there is nothing to destroy");
-            }
-            Some(last) if declared.delete => (Action::Destroy, Input::of(store, last).await?),
-            _ => match inputs::parent_outputs(store, &spec, &parents).await? {
-                Ok(plain) => (
-                    Action::Apply,
-                    Input {
-                        spec,
-                        plain,
-                        provision: declared.provision.clone(),
-                    },
-                ),
-                Err(error) => return skipped(&error.cause),
-            },
-        };
-        let module = engine::next_module(record);
-        // A tree's module, and a built-in type with `from`, read what their parents made without
-        // naming it as an `$output`.
-        let reads_parents = module.tree.is_some()
-            || input
-                .spec
-                .get("from")
-                .is_some_and(|_| matches!(module.program, Program::Builtin { .. }));
-        let has_run = |parent| {
-            parents
-                .get(parent)
-                .and_then(Option::as_ref)
-                .is_some_and(|parent: &Record| parent.observed.success.is_some())
-        };
-        if let Some(parent) = declared
-            .parents
-            .iter()
-            .find(|parent| reads_parents && !declared.delete && !has_run(*parent))
-        {
-            return skipped(&format!("{parent} does not exist yet"));
+    /// Says why this runner cannot run `program`, if it cannot.
+    pub fn lack_for(&self, program: &Program) -> Option<&'static str> {
+        if program.is_process() && !self.allows_processes {
+            Some("it runs as a process, and --allow-commands is not set")
+        } else {
+            (program.image().is_some() && self.jobs.is_none()).then_some(NO_JOBS)
+        }
+    }
+
+    /// Does one dry run, and returns how it ended.
+    pub async fn run(&self, order: DryRunOrder<'_>) -> Result<Report> {
+        let DryRunOrder {
+            record,
+            action,
+            input,
+            ..
+        } = order;
+        let (declared, module) = (&record.desired.declared, engine::next_module(record));
+        if let Some(lack) = self.lack_for(&module.program) {
+            return Ok(Report::not_started(lack));
         }
         let mut invocation = match inputs::resolve(
             &self.backends,
@@ -176,12 +145,7 @@ impl DryRunner {
         )
         .await?
         {
-            Err(cause) => {
-                return Ok(DryRun::Failed {
-                    cause: cause.into(),
-                    log: String::new(),
-                });
-            }
+            Err(cause) => return Ok(Report::not_started(cause)),
             Ok(resolved) => Invocation {
                 path: record.path.clone(),
                 original_path: record.original_path().clone(),
@@ -195,10 +159,11 @@ impl DryRunner {
                 driver_command: None,
             },
         };
+        invocation.resolved.secrets.extend(order.secrets);
         let driver = self.handlers.registry.driver_of(&invocation.module.program);
         if let Some(driver) = driver {
             driver
-                .prepare(&self.backends, record, &mut invocation, code)
+                .prepare(&self.backends, record, &mut invocation, order.for_driver)
                 .await?;
         }
         let mut report = match (&invocation.module.program, &self.jobs) {
@@ -213,7 +178,7 @@ impl DryRunner {
                     .await??
             }
             (Program::Builtin { .. }, _) => self.handlers.dry_run(record, invocation).await?,
-            (_, None) => return skipped("it runs as a Job, and --jobs is not set"),
+            (_, None) => Report::not_started(NO_JOBS),
             (_, Some(jobs)) => {
                 let (jobs, stop) = (jobs.clone(), self.stop.clone());
                 let report = self
@@ -225,16 +190,6 @@ impl DryRunner {
         if let Some(driver) = driver {
             driver.read_report(&mut report, record, EndedRun::Dry);
         }
-        Ok(match report.result {
-            Ok(_) => DryRun::Passed { log: report.log },
-            Err(cause) if report.halt == Some(trimtab_schemas::RunHalt::Held) => DryRun::Held {
-                cause: cause.into(),
-                log: report.log,
-            },
-            Err(cause) => DryRun::Failed {
-                cause: cause.into(),
-                log: report.log,
-            },
-        })
+        Ok(report)
     }
 }

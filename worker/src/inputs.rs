@@ -98,7 +98,9 @@ pub(crate) async fn invocation(
         if let Ok(invocation) = &mut invocation
             && let Some(driver) = registry.driver_of(&invocation.module.program)
         {
-            driver.prepare(backends, record, invocation, None).await?;
+            driver
+                .prepare(backends, record, invocation, Default::default())
+                .await?;
         }
         Ok(invocation)
     };

@@ -1,5 +1,7 @@
 //! Advances a record's run, and tells the engine how the run stands.
 
+use serde_json::json;
+use trimtab_backends::store::contents;
 use trimtab_effects::outputs;
 use trimtab_engine::{self as engine, Ending, Liveness, Produced, RunState, Setback};
 use trimtab_schemas::{ErrorClass, Place, Record, Run, RunError};
@@ -57,10 +59,22 @@ pub(crate) async fn of(
     {
         driver.read_report(&mut report, record, EndedRun::Real(run.action));
     }
-    let findings = report.findings.map(|findings| *findings);
+    let mut findings = report.findings.map(|findings| *findings);
     // A process or a Job keeps its result until the outputs can be saved. A built-in type would
     // have to repeat its step to produce them again.
     let keeps_result = !matches!(run.place, Place::Worker(_));
+    let liveness_once_ended = || {
+        if keeps_result {
+            Liveness::Ended
+        } else {
+            liveness(run)
+        }
+    };
+    if let (Some(findings), Some(changes)) = (&mut findings, &report.changes) {
+        let saved = contents::save(&*worker.backends.store, &json!(changes).to_string()).await;
+        let saved = saved.map_err(|error| WorkerError::from(error).setback(liveness_once_ended()));
+        findings.changes = Some(saved?);
+    }
     let result = match report.result {
         Ok(outputs) => match outputs::save(&worker.backends, &record.path, run.id, outputs).await {
             Ok(saved) => Ok(Produced {
@@ -74,12 +88,11 @@ pub(crate) async fn of(
                     RunError::of(&error).within("its outputs cannot be saved"),
                 );
                 if !is_given_up() && (keeps_result || class != ErrorClass::NeedsPerson) {
-                    let run = if keeps_result {
-                        Liveness::Ended
-                    } else {
-                        liveness(run)
-                    };
-                    return Err(Setback { error, class, run });
+                    return Err(Setback {
+                        error,
+                        class,
+                        run: liveness_once_ended(),
+                    });
                 }
                 Err(error)
             }

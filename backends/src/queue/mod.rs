@@ -1,5 +1,6 @@
 //! The queue: two lanes of wake-ups, and their dead letters.
 
+mod none;
 mod rabbitmq;
 mod sqlite;
 mod sqs;
@@ -9,6 +10,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use trimtab_schemas::{Lane, Message, StatePath, TraceParent};
 
+pub use self::none::NoQueue;
 pub use self::rabbitmq::RabbitAddress;
 pub(crate) use self::rabbitmq::RabbitQueue;
 pub(crate) use self::sqlite::SqliteQueue;

@@ -5,7 +5,8 @@ use std::io::{self, Read};
 use flate2::Compression;
 use flate2::read::{GzDecoder, GzEncoder};
 use serde::de::DeserializeOwned;
-use trimtab_schemas::Content;
+use trimtab_schemas::terraform::Code;
+use trimtab_schemas::{Content, Module};
 
 use super::conflicts::CONFLICT_RETRY;
 use super::{Expect, Item, ItemKey, Order, Store, Write, WriteOutcome};
@@ -81,4 +82,16 @@ pub async fn load<T: DeserializeOwned>(store: &dyn Store, content: &Content) -> 
         )));
     }
     serde_json::from_slice(&bytes).map_err(|error| failed(error.into()))
+}
+
+/// Loads the module's Terraform code, which is empty for any other kind of module.
+pub async fn load_code(store: &dyn Store, module: &Module) -> Result<Code> {
+    match module
+        .program
+        .terraform()
+        .and_then(|terraform| terraform.code.as_ref())
+    {
+        Some(code) => load(store, code).await,
+        None => Ok(Code::new()),
+    }
 }

@@ -4,6 +4,7 @@ mod conflicts;
 pub mod contents;
 mod dynamodb;
 pub mod edges;
+pub mod followers;
 pub mod history;
 pub mod objects;
 pub mod pauses;

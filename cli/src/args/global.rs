@@ -63,7 +63,7 @@ pub(crate) struct Global {
     /// /metrics
     #[arg(long, global = true, env = "TRIMTAB_QONTRACT_METRICS", value_parser = BoolishValueParser::new())]
     pub(crate) qontract_metrics: bool,
-    /// The format of results
+    /// The format of results; `markdown` is for `plan`, and `mermaid` and `dot` are for `graph`
     #[arg(
         short,
         long,
@@ -72,7 +72,7 @@ pub(crate) struct Global {
         default_value = "table",
         value_name = "FORM"
     )]
-    pub(crate) output: Format,
+    pub(crate) output: OutputForm,
     /// The format of logs; TRIMTAB_LOG sets their level
     #[arg(
         long,
@@ -103,7 +103,18 @@ fn jobs_place(text: &str) -> Result<JobsPlace, Invalid> {
     })
 }
 
+/// The values of `--output`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+pub(crate) enum OutputForm {
+    Table,
+    Json,
+    Markdown,
+    Mermaid,
+    Dot,
+}
+
+/// The forms that every command has.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Format {
     Table,
     Json,

@@ -10,7 +10,7 @@ use super::Cli;
 /// `setting`.
 fn shows(command: &str, setting: &str) -> bool {
     let is_worker = matches!(command, "worker" | "up");
-    let reads_store = !matches!(command, "validate" | "render" | "completions");
+    let reads_store = !matches!(command, "validate" | "render" | "graph" | "completions");
     let only_reads = matches!(
         command,
         "status" | "wait" | "why" | "history" | "logs" | "outputs" | "plan" | "adopt"
@@ -28,12 +28,14 @@ fn shows(command: &str, setting: &str) -> bool {
                         | "render"
                         | "plan"
                         | "apply"
+                        | "follow"
                         | "outputs"
                         | "adopt"
                         | "forget"
                 )
         }
-        "output" => !matches!(command, "worker" | "serve" | "completions"),
+        "output" => !matches!(command, "worker" | "serve" | "follow" | "completions"),
+        "log_format" if command == "follow" => true,
         "log_format" | "qontract_metrics" => is_worker || command == "serve",
         // The remaining settings say how modules and built-in types run.
         _ => is_worker || command == "plan",

@@ -1,7 +1,9 @@
 //! The command line. Doc comments here are the help text.
 
+mod follow;
 mod global;
 mod help;
+mod plan;
 mod rosa;
 
 use std::path::{Path, PathBuf};
@@ -9,11 +11,12 @@ use std::path::{Path, PathBuf};
 use clap::builder::RangedU64ValueParser;
 use clap::{ArgGroup, Args, Parser, Subcommand, ValueEnum};
 use trimtab_engine::Phase;
-use trimtab_producer::ChangeKind;
-use trimtab_schemas::{Glob, Id, Interval, Invalid, StatePath};
+use trimtab_schemas::{Glob, Id, Interval, StatePath};
 
-pub(crate) use self::global::{Format, Global, LogFormat};
+pub(crate) use self::follow::Follow;
+pub(crate) use self::global::{Format, Global, LogFormat, OutputForm};
 pub(crate) use self::help::{command_line, parse};
+pub(crate) use self::plan::{FailOn, Plan};
 pub(crate) use self::rosa::Rosa;
 
 /// Keeps declared infrastructure in its desired state.
@@ -41,10 +44,19 @@ pub(crate) enum Command {
     },
     /// Show the input that each resource's module would get
     Render(Render),
-    /// Show what `apply` would change; writes nothing
+    /// Draw the declared resources and their dependencies, as Mermaid or, with `-o dot`, as DOT
+    Graph {
+        /// The folder of declarations
+        dir: PathBuf,
+        /// Only the resources whose state path matches, with their direct parents and dependants
+        glob: Option<Glob>,
+    },
+    /// Show what `apply` would change, and which dependants would run again; writes nothing
     Plan(Plan),
     /// Store declarations and wake the workers
     Apply(Apply),
+    /// Apply each new commit of a git branch, until SIGTERM
+    Follow(Follow),
     /// Run a worker, which starts runs and records their results, until SIGTERM
     Worker(Work),
     /// List resources and their phases
@@ -166,6 +178,7 @@ impl Command {
     pub(crate) fn needs_home(&self) -> bool {
         match self {
             Self::Validate { .. }
+            | Self::Graph { .. }
             | Self::Completions { .. }
             | Self::RunTerraform
             | Self::WriteOutputs => false,
@@ -179,8 +192,21 @@ impl Command {
     pub(crate) fn may_create_store(&self) -> bool {
         matches!(
             self,
-            Self::Up(_) | Self::Apply(_) | Self::Init | Self::Worker(_)
+            Self::Up(_)
+                | Self::Apply(_)
+                | Self::Init
+                | Self::Worker(_)
+                | Self::Follow(Follow { forget: false, .. })
         )
+    }
+
+    /// Whether the command can print its result in `form`.
+    pub(crate) fn can_print(&self, form: OutputForm) -> bool {
+        match form {
+            OutputForm::Table | OutputForm::Json => true,
+            OutputForm::Markdown => matches!(self, Self::Plan(_)),
+            OutputForm::Mermaid | OutputForm::Dot => matches!(self, Self::Graph { .. }),
+        }
     }
 
     /// The folder of declarations that the command reads, if any.
@@ -191,6 +217,7 @@ impl Command {
             | Self::Plan(Plan { dir, .. })
             | Self::Render(Render { dir, .. })
             | Self::Validate { dir }
+            | Self::Graph { dir, .. }
             | Self::Adopt { dir, .. } => Some(dir),
             _ => None,
         }
@@ -263,36 +290,6 @@ pub(crate) struct Render {
 }
 
 #[derive(Debug, Args)]
-pub(crate) struct Plan {
-    /// The folder of declarations
-    pub(crate) dir: PathBuf,
-    /// Only the resources whose state path matches, such as 'aws/prod/**'
-    #[arg(long, value_name = "GLOB")]
-    pub(crate) only: Option<Glob>,
-    /// Exit 1 if the plan has a change of these kinds: create, update, delete, orphan, move
-    #[arg(long, value_delimiter = ',', value_name = "KINDS", value_parser = change_kind)]
-    pub(crate) fail_on: Vec<ChangeKind>,
-    /// Also run the changed resources' modules with DRY_RUN=True
-    #[arg(long)]
-    pub(crate) run: bool,
-    #[command(flatten)]
-    pub(crate) processes: Processes,
-}
-
-fn change_kind(text: &str) -> Result<ChangeKind, Invalid> {
-    let found = ChangeKind::ALL
-        .into_iter()
-        .find(|kind| kind.as_str() == text);
-    found.ok_or_else(|| {
-        format!(
-            "the kinds are {}",
-            ChangeKind::ALL.map(ChangeKind::as_str).join(", ")
-        )
-        .into()
-    })
-}
-
-#[derive(Debug, Args)]
 pub(crate) struct Apply {
     /// The folder of declarations
     pub(crate) dir: PathBuf,
@@ -319,6 +316,9 @@ pub(crate) struct Status {
     /// Count resources by this field instead of listing them
     #[arg(long, value_name = "FIELD")]
     pub(crate) group_by: Option<GroupBy>,
+    /// List the `trimtab follow` processes instead, each with its last commit and any error
+    #[arg(long, conflicts_with_all = ["glob", "phase", "group_by"])]
+    pub(crate) followers: bool,
 }
 
 #[derive(Clone, Copy, Debug, ValueEnum)]

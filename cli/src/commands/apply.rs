@@ -1,4 +1,4 @@
-//! The `apply` command, and the loading and writing that `up` shares with it.
+//! The `apply` command, and the loading and writing that `up` and `follow` share with it.
 
 use std::collections::BTreeSet;
 use std::path::Path;
@@ -10,22 +10,13 @@ use trimtab_producer::{ApplyOptions, ChangeKind, Checkout, Plan, Source};
 use trimtab_schemas::{Glob, StatePath, TraceParent};
 use trimtab_worker::{Span, Tracer};
 
+use super::changes::{applied_totals, change_json, headline, report_problems};
 use super::declarations::load;
-use super::plan::{change_json, headline, report_problems, totals};
 use crate::args::{Apply, Format, Guards};
 use crate::exit::Exit;
-use crate::progress::Follower;
+use crate::progress::Progress;
 use crate::settings::Settings;
 use crate::{output, summary};
-
-/// How `totals` words each kind of change once it has been applied.
-pub(super) const DONE: [&str; 5] = [
-    "created",
-    "updated",
-    "marked for deletion",
-    "orphaned",
-    "moved",
-];
 
 pub(super) async fn apply(settings: &Settings, args: Apply) -> Result<Exit> {
     let (source, checkout) = load_checkout(settings, &args.dir).await?;
@@ -38,22 +29,22 @@ pub(super) async fn apply(settings: &Settings, args: Apply) -> Result<Exit> {
             plan.changes
                 .iter()
                 .for_each(|change| output::line(headline(change)));
-            output::line(totals(&plan, DONE));
+            output::line(applied_totals(&plan));
         }
     }
     if args.wait && !plan.changes.is_empty() {
-        let mut follower = Follower::start(
+        let mut progress = Progress::start(
             backends.store,
             Scope::Paths(affected(&source, &plan)),
             settings,
         )
         .await?;
-        follower.until_settled(args.timeout).await;
+        progress.until_settled(args.timeout).await;
         // Standard output holds one JSON document, and that has been printed.
         if settings.format == Format::Table {
-            summary::print(&mut follower, settings.format);
+            summary::print(&mut progress, settings.format);
         }
-        all_well &= summary::all_ready(&follower);
+        all_well &= summary::all_ready(&progress);
     }
     Ok(Exit::success_if(all_well))
 }

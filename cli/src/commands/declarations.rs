@@ -1,13 +1,15 @@
-//! `validate` and `render`, and the loading that other commands share.
+//! `validate`, `render` and `graph`, and the loading that other commands share.
 
 use std::path::Path;
 
 use anyhow::Result;
 use console::style;
 use serde_json::{Value, json};
+use trimtab_preview::graph::Graph;
 use trimtab_producer::{Problem, Source};
+use trimtab_schemas::Glob;
 
-use crate::args::{Format, Render};
+use crate::args::{Format, OutputForm, Render};
 use crate::exit::Exit;
 use crate::output::{self, counted};
 use crate::settings::Settings;
@@ -94,9 +96,7 @@ pub(super) async fn render(settings: &Settings, args: Render) -> Result<Exit> {
         .conflicts
         .iter()
         .for_each(|conflict| output::warning(&conflict.problem));
-    if let Some(glob) = args.glob.as_ref().filter(|glob| !source.declares_any(glob)) {
-        output::warning(format_args!("{glob} matches nothing that is declared"));
-    }
+    warn_if_unmatched(&source, args.glob.as_ref());
     let secrets = args.show_secrets.then(|| settings.secrets()).transpose()?;
     let (rows, errors) =
         trimtab_producer::render(&source, args.glob.as_ref(), secrets.as_deref()).await?;
@@ -129,4 +129,31 @@ pub(super) async fn render(settings: &Settings, args: Render) -> Result<Exit> {
     Ok(Exit::success_if(
         source.errors.is_empty() && errors.is_empty(),
     ))
+}
+
+fn warn_if_unmatched(source: &Source, glob: Option<&Glob>) {
+    if let Some(glob) = glob.filter(|glob| !source.declares_any(glob)) {
+        output::warning(format_args!("{glob} matches nothing that is declared"));
+    }
+}
+
+pub(super) fn graph(settings: &Settings, dir: &Path, glob: Option<Glob>) -> Result<Exit> {
+    let source = load(settings, dir)?;
+    warn_if_unmatched(&source, glob.as_ref());
+    let graph = Graph::of_source(&source, glob.as_ref());
+    match settings.form {
+        OutputForm::Dot => output::line(graph.dot()),
+        OutputForm::Json => {
+            let edges = graph
+                .edges
+                .iter()
+                .map(|(parent, dependant)| json!({"parent": parent, "dependant": dependant}));
+            let paths = graph.vertices.iter().map(|vertex| vertex.path);
+            output::json(
+                &json!({"resources": Vec::from_iter(paths), "edges": Vec::from_iter(edges)}),
+            );
+        }
+        _ => output::line(graph.mermaid()),
+    }
+    Ok(Exit::success_if(source.errors.is_empty()))
 }

@@ -1,8 +1,10 @@
 //! One module for each command, or family of commands.
 
 mod apply;
+mod changes;
 mod declarations;
 mod dlq;
+mod follow;
 mod operate;
 mod plan;
 mod resource;
@@ -27,6 +29,8 @@ pub(crate) async fn dispatch(cli: Cli) -> Result<Exit> {
         Command::Init => worker::init(settings).await,
         Command::Validate { dir } => declarations::validate(settings, &dir),
         Command::Render(args) => declarations::render(settings, args).await,
+        Command::Graph { dir, glob } => declarations::graph(settings, &dir, glob),
+        Command::Follow(args) => follow::follow(settings, args).await,
         Command::Plan(args) => plan::plan(settings, args).await,
         Command::Apply(args) => apply::apply(settings, args).await,
         Command::Worker(args) => worker::worker(settings, args).await,
@@ -49,7 +53,7 @@ pub(crate) async fn dispatch(cli: Cli) -> Result<Exit> {
         Command::Unlock { path, reason } => operate::consent(settings, &path, None, reason).await,
         Command::RunTerraform => trimtab_terraform::run_terraform()
             .await
-            .map(Exit::success_if)
+            .map(|()| Exit::Success)
             .map_err(anyhow::Error::msg),
         Command::Dlq(command) => dlq::dlq(settings, command).await,
         Command::Adopt { dir, only, dry_run } => {

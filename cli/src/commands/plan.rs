@@ -1,31 +1,34 @@
-//! The `plan` command, and the printing of changes that `apply` and `up` share with it.
+//! The `plan` command.
 
 use anyhow::{Result, anyhow, bail};
+use clap::ValueEnum;
 use console::style;
-use futures::{StreamExt, TryStreamExt, stream};
 use serde_json::{Value, json};
-use trimtab_backends::{Backends, IfMissing};
-use trimtab_producer::{Change, ChangeKind, FieldChange, Plan, Source};
-use trimtab_schemas::{canonical, limits};
-use trimtab_worker::{DryRun, DryRunner, ProcessLimits};
+use trimtab_backends::Backends;
+use trimtab_fleet::rows::ChangesRow;
+use trimtab_preview::{DryResult, DryRun, DryRuns, Preview, Row, markdown};
+use trimtab_producer::{ChangeKind, Plan, Source};
+use trimtab_schemas::changes::ObjectAction;
+use trimtab_worker::{DryRunner, ProcessLimits};
 
+use super::changes::{change_json, headline, report_problems, require_commands};
 use super::declarations::load;
-use crate::args::{self, Format};
+use crate::args::{self, FailOn, OutputForm};
 use crate::exit::{Exit, UsageError};
 use crate::output::{self, counted, plain};
 use crate::settings::Settings;
 use crate::signals;
 
-const ROWS_AT_ONCE: usize = 8;
-const SHOWN_VALUE_BYTES: usize = 200;
-
-struct Row<'a> {
-    change: &'a Change<'a>,
-    fields: Vec<FieldChange>,
-    dry_run: Option<DryRun>,
-}
+const DRY_RUNS_AT_ONCE: usize = 8;
+/// The most dependants that the table names under one change.
+const MOST_NAMED: usize = 20;
 
 pub(super) async fn plan(settings: &Settings, args: args::Plan) -> Result<Exit> {
+    if !args.run && args.fail_on.iter().any(|kind| needs_dry_runs(*kind)) {
+        return Err(
+            UsageError("--fail-on replace and --fail-on held need --run".to_owned()).into(),
+        );
+    }
     let source = load(settings, &args.dir)?;
     source.check_store(&settings.store)?;
     if !source.is_identified {
@@ -36,7 +39,7 @@ pub(super) async fn plan(settings: &Settings, args: args::Plan) -> Result<Exit> 
     if args.run {
         require_commands(settings, &source)?;
     }
-    let backends = settings.backends(IfMissing::TreatAsEmpty).await?;
+    let backends = settings.backends_without_queue().await?;
     let plan = trimtab_producer::plan(
         &source,
         args.only.as_ref(),
@@ -55,247 +58,162 @@ pub(super) async fn plan(settings: &Settings, args: args::Plan) -> Result<Exit> 
         ));
     }
 
-    let stop = signals::stop_or_hang_up()?;
-    let max_processes = args.processes.max_processes;
-    let runner = if args.run {
-        Some(
-            DryRunner::new(
-                &backends,
-                settings.jobs.clone(),
-                settings.job_start_timeout,
-                settings.registry()?,
-                ProcessLimits::new(max_processes),
-                trimtab_producer::declared_objects(&source),
-            )
-            .await?,
-        )
+    let preview = if args.run {
+        with_dry_runs(settings, &args, &source, &plan, &backends).await?
     } else {
-        None
+        trimtab_preview::preview(&plan, &backends, None).await?
     };
-    let rows: Vec<_> = plan
-        .changes
-        .iter()
-        .map(|change| row(&backends, change, runner.as_ref()))
-        .collect();
-    let at_once = ROWS_AT_ONCE.max(max_processes.unwrap_or(0));
-    let rows: Result<Vec<Row<'_>>> = tokio::select! {
-        rows = stream::iter(rows).buffered(at_once).try_collect() => rows,
-        () = stop => Err(anyhow!("interrupted")),
-    };
-    if let Some(runner) = &runner {
-        runner.stop().await;
-    }
-    let rows = rows?;
-    match settings.format {
-        Format::Json => output::json(&rows.iter().map(json_of).collect::<Vec<_>>()),
-        Format::Table => {
-            rows.iter().for_each(print);
-            output::line(totals(
-                &plan,
-                [
-                    "to create",
-                    "to update",
-                    "to delete",
-                    "to orphan",
-                    "to move",
-                ],
-            ));
+    match settings.form {
+        OutputForm::Json => output::json(&Vec::from_iter(preview.rows.iter().map(json_of))),
+        OutputForm::Markdown => output::raw(markdown::comment(&source, &preview).as_bytes()),
+        _ => {
+            preview.rows.iter().for_each(print);
+            preview.findings().iter().for_each(output::line);
+            output::line(preview.totals());
         }
     }
-    let refused: Vec<_> = args
-        .fail_on
-        .iter()
-        .filter(|kind| plan.count_with_deleted_parts(**kind) > 0)
-        .collect();
-    for kind in &refused {
-        output::error(format_args!(
-            "--fail-on {}: the plan has {} of that kind",
-            kind.as_str(),
-            plan.count_with_deleted_parts(**kind)
-        ));
-    }
-    let dry_run_failed = rows
-        .iter()
-        .any(|row| matches!(row.dry_run, Some(DryRun::Failed { .. })));
-    Ok(Exit::success_if(
-        source.errors.is_empty() && plan.errors.is_empty() && refused.is_empty() && !dry_run_failed,
+    let refusals = Vec::from_iter(
+        args.fail_on
+            .iter()
+            .filter_map(|kind| refusal(*kind, &preview)),
+    );
+    refusals.iter().for_each(output::error);
+    let has_errors = !source.errors.is_empty()
+        || !plan.errors.is_empty()
+        || preview.count(DryResult::Failed) > 0;
+    Ok(Exit::success_if(!has_errors && refusals.is_empty()))
+}
+
+async fn with_dry_runs<'a>(
+    settings: &Settings,
+    args: &args::Plan,
+    source: &Source,
+    plan: &'a Plan<'a>,
+    backends: &Backends,
+) -> Result<Preview<'a>> {
+    let (stop, max_processes) = (signals::stop_or_hang_up()?, args.processes.max_processes);
+    let runner = DryRunner::new(
+        backends,
+        settings.jobs.clone(),
+        settings.job_start_timeout,
+        settings.registry()?,
+        settings
+            .allow_commands
+            .then(|| ProcessLimits::new(max_processes)),
+        trimtab_producer::declared_objects(source),
+    )
+    .await?;
+    let dry_runs = DryRuns {
+        runner: &runner,
+        at_once: DRY_RUNS_AT_ONCE.max(max_processes.unwrap_or(0)),
+        most: args.max_dry_runs,
+    };
+    let preview = tokio::select! {
+        preview = trimtab_preview::preview(plan, backends, Some(dry_runs)) => preview.map_err(Into::into),
+        () = stop => Err(anyhow!("interrupted")),
+    };
+    runner.stop().await;
+    preview
+}
+
+fn needs_dry_runs(kind: FailOn) -> bool {
+    matches!(kind, FailOn::Replace | FailOn::Held)
+}
+
+/// Says why `--fail-on kind` refuses the preview, if it does. A dry run that was not done may hide a
+/// replacement or a hold, so it fails those kinds too.
+fn refusal(kind: FailOn, preview: &Preview<'_>) -> Option<String> {
+    let changes = |kind| preview.plan.count_with_deleted_parts(kind);
+    let count = match kind {
+        FailOn::Create => changes(ChangeKind::Create),
+        FailOn::Update => changes(ChangeKind::Update),
+        FailOn::Delete => changes(ChangeKind::Delete),
+        FailOn::Orphan => changes(ChangeKind::Orphan),
+        FailOn::Move => changes(ChangeKind::Move),
+        FailOn::Replace => preview.count_objects(ObjectAction::Replace),
+        FailOn::Held => preview.count(DryResult::Held),
+    };
+    let unseen = preview.count(DryResult::Skipped) + preview.count(DryResult::LeftOut);
+    let cause = if count > 0 {
+        format!("the plan has {count} of that kind")
+    } else if unseen > 0 && needs_dry_runs(kind) {
+        format!(
+            "that cannot be ruled out, with {} skipped",
+            counted(unseen, "dry run")
+        )
+    } else {
+        return None;
+    };
+    Some(format!(
+        "--fail-on {}: {cause}",
+        kind.to_possible_value()?.get_name()
     ))
 }
 
-/// Fails if the source has modules that run as local processes and `--allow-commands` is off.
-pub(super) fn require_commands(settings: &Settings, source: &Source) -> Result<(), UsageError> {
-    let is_command = |resource: &trimtab_producer::Resource| resource.module.program.is_process();
-    if !settings.allow_commands && source.resources.iter().any(is_command) {
-        return Err(UsageError(
-            "this would run `command:` or `terraform:` modules here; allow that with --allow-commands"
-                .to_owned(),
-        ));
-    }
-    Ok(())
-}
-
-pub(super) fn report_problems(source: &Source, plan: &Plan<'_>) {
-    plan.warnings.iter().for_each(output::warning);
-    plan.errors.iter().for_each(output::error);
-    if let Some((former, count)) = plan.former_source() {
-        output::note(format_args!(
-            "source `{}` takes over {} from its former name `{former}`",
-            source.name,
-            counted(count, "resource")
-        ));
-    }
-    let left_out = source.left_out.len() + plan.left_out.len();
-    if left_out > 0 {
-        output::note(format_args!(
-            "{} left out, keeping any stored state",
-            counted(left_out, "resource")
-        ));
-    }
-    let orphans = plan.count(ChangeKind::Orphan);
-    if orphans > 0
-        && plan.unchanged == 0
-        && plan
-            .changes
-            .iter()
-            .all(|change| change.stored.is_none() || change.wanted.is_none())
-    {
-        output::warning(format_args!(
-            "this folder declares nothing that source `{}` had; if it is a different source, give it a `kind: Source` with a name of its own",
-            source.name
-        ));
-    }
-    if !plan.earlier_orphans.is_empty() {
-        let count = counted(plan.earlier_orphans.len(), "resource");
-        output::warning(format_args!(
-            "{count} orphaned earlier; see `trimtab status --phase orphaned`"
-        ));
-    }
-}
-
-/// The summary line, such as `2 to create, 1 unchanged`. `words` has the wording for each kind of
-/// change, in the order of [`ChangeKind::ALL`].
-pub(super) fn totals(plan: &Plan<'_>, words: [&str; 5]) -> String {
-    let counts = ChangeKind::ALL
-        .into_iter()
-        .map(|kind| plan.count(kind))
-        .zip(words);
-    let parts = counts
-        .chain([(plan.unchanged, "unchanged")])
-        .filter(|(count, _)| *count > 0);
-    let parts: Vec<String> = parts
-        .map(|(count, word)| format!("{count} {word}"))
-        .collect();
-    if parts.is_empty() {
-        "no changes".to_owned()
-    } else {
-        parts.join(", ")
-    }
-}
-
-pub(super) fn headline(change: &Change<'_>) -> String {
-    let kind = style(change.kind.as_str());
-    let kind = match change.kind {
-        ChangeKind::Create => kind.green(),
-        ChangeKind::Update | ChangeKind::Orphan | ChangeKind::Move => kind.yellow(),
-        ChangeKind::Delete => kind.red(),
-    };
-    let idle = if change.kind == ChangeKind::Update && !change.makes_generation() {
-        " (starts no run)"
-    } else {
-        ""
-    };
-    let from = match change.moved_from() {
-        Some(from) if *from == change.path => " from another source".to_owned(),
-        Some(from) => format!(" from {from}"),
-        None => String::new(),
-    };
-    format!("{kind} {}{from}{idle}", change.path)
-}
-
-async fn row<'a>(
-    backends: &Backends,
-    change: &'a Change<'a>,
-    runner: Option<&DryRunner>,
-) -> Result<Row<'a>> {
-    let fields = trimtab_producer::changed_fields(change, &*backends.store).await?;
-    let mut dry_run = None;
-    if let (Some((resource, declared)), Some(runner), true) =
-        (&change.wanted, runner, change.makes_generation())
-    {
-        let clock = &backends.clock;
-        let record = trimtab_engine::declare(
-            &change.path,
-            change.stored.as_ref(),
-            declared,
-            &Default::default(),
-            clock.now(),
-            clock.fresh_id(),
-        );
-        if let Some(record) = record {
-            dry_run = Some(
-                runner
-                    .run(
-                        &record,
-                        resource.data.parse()?,
-                        resource.code().map(|code| &**code),
-                    )
-                    .await?,
-            );
-        }
-    }
-    Ok(Row {
-        change,
-        fields,
-        dry_run,
-    })
-}
-
-/// A dry run's result as one word, its cause and its log.
-fn outcome(dry_run: &DryRun) -> (&'static str, Option<&str>, &str) {
-    match dry_run {
-        DryRun::Passed { log } => ("passed", None, log),
-        DryRun::Failed { cause, log } => ("failed", Some(cause), log),
-        DryRun::Held { cause, log } => ("held", Some(cause), log),
-        DryRun::Skipped { cause } => ("skipped", Some(cause), ""),
-    }
-}
-
-pub(super) fn change_json(change: &Change<'_>) -> Value {
-    let mut value = json!({"path": change.path, "change": change.kind.as_str()});
-    if let Some(from) = change.moved_from() {
-        value["moved_from"] = json!(from);
-    }
-    value
-}
-
 fn json_of(row: &Row<'_>) -> Value {
-    let mut value = change_json(row.change);
+    let mut value = row.change.map_or_else(
+        || json!({"path": row.path, "change": row.kind()}),
+        change_json,
+    );
     value["fields"] = json!(row.fields);
-    if let Some((result, cause, log)) = row.dry_run.as_ref().map(outcome) {
-        value["dry_run"] = json!({"result": result, "cause": cause, "log": log});
+    if row.change.is_some() {
+        value["dependants"] = json!(row.dependants);
+        value["more_dependants"] = json!(row.has_more_dependants);
+    }
+    if let Some(dry_run) = &row.dry_run {
+        value["dry_run"] = json!({
+            "result": dry_run.result.as_str(),
+            "cause": dry_run.cause,
+            "log": dry_run.log,
+            "changes": dry_run.changes.as_ref().map(ChangesRow::from),
+            "forecast": row.is_forecast(),
+            "forecast_reasons": dry_run.forecast,
+        });
     }
     value
 }
 
 fn print(row: &Row<'_>) {
-    output::line(headline(row.change));
-    let shown = |value: &Value| limits::clip(&canonical::to_string(value), SHOWN_VALUE_BYTES);
-    for FieldChange { field, old, new } in &row.fields {
-        let (mark, values) = match (old, new) {
-            (Some(old), Some(new)) => ('~', format!("{} → {}", shown(old), shown(new))),
-            (Some(old), None) => ('-', shown(old)),
-            (None, new) => ('+', new.as_ref().map(shown).unwrap_or_default()),
-        };
-        output::line(format_args!("  {mark} {}: {values}", plain(field)));
+    output::line(row.change.map_or_else(
+        || format!("{} {}", style(row.kind()).cyan(), row.path),
+        headline,
+    ));
+    for line in row.fields.iter().flat_map(|field| field.lines()) {
+        output::line(format_args!("  {}", plain(line)));
     }
-    if let Some((result, cause, log)) = row.dry_run.as_ref().map(outcome) {
+    row.dry_run.iter().for_each(print_dry_run);
+    for path in row.dependants.iter().take(MOST_NAMED) {
+        output::line(format_args!("  runs again: {path}"));
+    }
+    if let Some(rest @ 1..) = row.dependants.len().checked_sub(MOST_NAMED) {
+        let over = if row.has_more_dependants { "over " } else { "" };
         output::line(format_args!(
-            "  dry run {result}{}",
-            cause
-                .map(|cause| format!(": {}", plain(cause)))
-                .unwrap_or_default()
+            "  runs again: {over}{rest} more, which `-o json` lists"
         ));
-        log.lines()
-            .for_each(|line| output::line(format_args!("  {} {}", style("|").dim(), plain(line))));
+    }
+}
+
+fn print_dry_run(dry_run: &DryRun) {
+    let cause = dry_run
+        .cause
+        .as_ref()
+        .map(|cause| format!(": {}", plain(cause)));
+    output::line(format_args!(
+        "  dry run {}{}",
+        dry_run.result.as_str(),
+        cause.unwrap_or_default()
+    ));
+    for reason in &dry_run.forecast {
+        output::line(format_args!(
+            "  {} {}",
+            style("forecast:").yellow(),
+            plain(reason)
+        ));
+    }
+    for line in dry_run.changes.iter().flat_map(|changes| changes.lines()) {
+        output::line(format_args!("    {}", plain(line)));
+    }
+    for line in dry_run.log_lines() {
+        output::line(format_args!("  {} {}", style("|").dim(), plain(line)));
     }
 }

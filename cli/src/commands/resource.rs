@@ -42,11 +42,36 @@ pub(super) async fn history(settings: &Settings, path: &StatePath, limit: usize)
                 "TOOK",
                 "CAUSE",
                 "RESULT",
+                "COMMIT",
             ],
-            entries.iter().map(table_row),
+            entries.iter().map(|entry| {
+                let [at, run, action, generation, took, cause, result] = table_row(entry);
+                [
+                    at,
+                    run,
+                    action,
+                    generation,
+                    took,
+                    cause,
+                    result,
+                    commit_of(entry),
+                ]
+            }),
         ),
     }
     Ok(Exit::Success)
+}
+
+/// The commit of a run's generation, with its author and subject.
+fn commit_of(entry: &HistoryEntry) -> String {
+    let HistoryEvent::Ran { run, .. } = &entry.event else {
+        return String::new();
+    };
+    match (&run.revision, &run.commit_note) {
+        (Some(revision), Some(note)) => plain(format!("{revision:.12} {note}")),
+        (Some(revision), None) if revision.ends_with("-dirty") => format!("{revision:.12}-dirty"),
+        (revision, _) => format!("{:.12}", revision.as_deref().unwrap_or_default()),
+    }
 }
 
 fn table_row(entry: &HistoryEntry) -> [String; 7] {

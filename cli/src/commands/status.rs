@@ -2,18 +2,19 @@
 
 use anyhow::{Result, bail};
 use serde_json::json;
-use trimtab_backends::store::history;
-use trimtab_backends::{Store, StoreAddress};
+use trimtab_backends::store::{followers, history};
+use trimtab_backends::{Clock, Store, StoreAddress, SystemClock};
 use trimtab_engine::Phase;
 use trimtab_fleet::causes::{self, Group};
-use trimtab_fleet::rows::StatusRow;
+use trimtab_fleet::rows::{FollowerRow, StatusRow};
 use trimtab_fleet::view::{Entry, Scope, View};
-use trimtab_schemas::{Glob, Interval};
+use trimtab_schemas::follower::{Followed, Follower, FollowerHealth};
+use trimtab_schemas::{Glob, Interval, Timestamp};
 
 use crate::args::{Format, GroupBy, Status};
 use crate::exit::Exit;
-use crate::output::{self, coloured, plain};
-use crate::progress::Follower;
+use crate::output::{self, coloured, moment, plain};
+use crate::progress::Progress;
 use crate::settings::Settings;
 use crate::summary;
 
@@ -28,7 +29,24 @@ async fn select(store: &dyn Store, glob: Option<Glob>, phases: &[Phase]) -> Resu
 }
 
 pub(super) async fn status(settings: &Settings, args: Status) -> Result<Exit> {
-    let entries = select(&*settings.store().await?, args.glob, &args.phase).await?;
+    let store = settings.store().await?;
+    let (followers, now) = (followers::list(&*store).await?, SystemClock.now());
+    if args.followers {
+        match settings.format {
+            Format::Json => output::json(&Vec::from_iter(
+                followers
+                    .iter()
+                    .map(|follower| FollowerRow::new(follower, now)),
+            )),
+            Format::Table if followers.is_empty() => output::note("nothing follows a repository"),
+            Format::Table => followers
+                .iter()
+                .flat_map(|follower| describe(follower, now))
+                .for_each(output::line),
+        }
+        return Ok(Exit::Success);
+    }
+    let entries = select(&*store, args.glob, &args.phase).await?;
     match (settings.format, args.group_by) {
         (Format::Table, _) if entries.is_empty() => {
             output::note(format_args!("nothing to list in {}", settings.store))
@@ -58,7 +76,50 @@ pub(super) async fn status(settings: &Settings, args: Status) -> Result<Exit> {
             }),
         ),
     }
+    for follower in &followers {
+        match settings.format {
+            Format::Table => output::line(format_args!("\n{}", describe(follower, now).join("\n"))),
+            Format::Json if follower.health(now) != FollowerHealth::Ok => {
+                output::warning(describe(follower, now).join(";"))
+            }
+            Format::Json => {}
+        }
+    }
     Ok(Exit::Success)
+}
+
+/// Says what a follower follows, which commit it applied last, and what is wrong, a line each.
+fn describe(follower: &Follower, now: Timestamp) -> Vec<String> {
+    let Followed { url, branch, path } = &follower.followed;
+    let source = follower
+        .source
+        .as_ref()
+        .map_or("a new source".to_owned(), |name| format!("source `{name}`"));
+    let mut lines = vec![format!(
+        "{source} follows branch {branch} of {url}, path {path}"
+    )];
+    lines.extend(follower.applied.iter().map(|applied| {
+        let note = applied
+            .note
+            .as_ref()
+            .map(|note| format!(", {note}"))
+            .unwrap_or_default();
+        format!(
+            "  applied {:.12} at {}{note}",
+            applied.id,
+            moment(applied.at, now)
+        )
+    }));
+    if let Some((error, since)) = follower.error.as_ref().zip(follower.failing_since) {
+        lines.push(format!("  failing since {}: {error}", moment(since, now)));
+    }
+    if follower.health(now) == FollowerHealth::Silent {
+        lines.push(format!(
+            "  silent since {}: is `trimtab follow` running?",
+            moment(follower.checked_at, now)
+        ));
+    }
+    lines.iter().map(plain).collect()
 }
 
 fn print_groups(entries: &[Entry], format: Format) {
@@ -103,8 +164,8 @@ pub(super) async fn wait(
         );
     }
     let store = settings.store().await?;
-    let mut follower = Follower::start(store.clone(), Scope::of(glob.clone()), settings).await?;
-    let is_empty = follower.view.entries.is_empty() && follower.view.unreadable.is_empty();
+    let mut progress = Progress::start(store.clone(), Scope::of(glob.clone()), settings).await?;
+    let is_empty = progress.view.entries.is_empty() && progress.view.unreadable.is_empty();
     if let Some(glob) = glob.filter(|_| is_empty)
         && !history::remembers_any(&*store, &glob).await?
     {
@@ -113,7 +174,7 @@ pub(super) async fn wait(
             settings.store
         );
     }
-    follower.until_settled(Some(timeout)).await;
-    summary::print(&mut follower, settings.format);
-    Ok(Exit::success_if(summary::all_ready(&follower)))
+    progress.until_settled(Some(timeout)).await;
+    summary::print(&mut progress, settings.format);
+    Ok(Exit::success_if(summary::all_ready(&progress)))
 }

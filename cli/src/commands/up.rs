@@ -11,11 +11,11 @@ use trimtab_fleet::view::Scope;
 use trimtab_producer::{ApplyError, Checkout, Source};
 use trimtab_schemas::RetryPolicy;
 
-use super::apply::{DONE, load_checkout, write};
-use super::plan::{require_commands, totals};
+use super::apply::{load_checkout, write};
+use super::changes::{applied_totals, require_commands};
 use crate::args::Up;
 use crate::exit::Exit;
-use crate::progress::Follower;
+use crate::progress::Progress;
 use crate::settings::Settings;
 use crate::watch::{self, Watcher};
 use crate::{output, signals, summary};
@@ -34,7 +34,7 @@ pub(super) async fn up(settings: &Settings, args: Up) -> Result<Exit> {
     };
     let backends = settings.backends(IfMissing::Create).await?;
     let worker_settings = settings.worker(&args.work, &backends).await?;
-    let (mut follower, applied_well) = apply_and_follow(settings, &args, source, &backends).await?;
+    let (mut progress, applied_well) = apply_and_follow(settings, &args, source, &backends).await?;
 
     let (finish, finished) = oneshot::channel::<()>();
     let work = trimtab_worker::run(backends.clone(), worker_settings, async {
@@ -44,9 +44,9 @@ pub(super) async fn up(settings: &Settings, args: Up) -> Result<Exit> {
         let _finish_on_drop = finish;
         let until_done = async {
             if let Some(watcher) = &mut watcher {
-                apply_edits(settings, &args, &backends, &mut follower, watcher).await;
+                apply_edits(settings, &args, &backends, &mut progress, watcher).await;
             } else {
-                follower.until_settled(args.timeout).await;
+                progress.until_settled(args.timeout).await;
             }
         };
         tokio::select! {
@@ -60,9 +60,9 @@ pub(super) async fn up(settings: &Settings, args: Up) -> Result<Exit> {
     if args.watch {
         return Ok(Exit::Success);
     }
-    summary::print(&mut follower, settings.format);
+    summary::print(&mut progress, settings.format);
     Ok(Exit::success_if(
-        applied_well && summary::all_ready(&follower),
+        applied_well && summary::all_ready(&progress),
     ))
 }
 
@@ -77,11 +77,11 @@ async fn apply_and_follow(
     args: &Up,
     (source, checkout): (Source, Option<Checkout>),
     backends: &Backends,
-) -> Result<(Follower, bool)> {
+) -> Result<(Progress, bool)> {
     let (plan, all_well) = write(&source, checkout, None, &args.guards, backends).await?;
-    output::note(totals(&plan, DONE));
+    output::note(applied_totals(&plan));
     Ok((
-        Follower::start(
+        Progress::start(
             backends.store.clone(),
             Scope::Source(source.name.clone()),
             settings,
@@ -114,18 +114,18 @@ async fn apply_edits(
     settings: &Settings,
     args: &Up,
     backends: &Backends,
-    follower: &mut Follower,
+    progress: &mut Progress,
     watcher: &mut Watcher<'_>,
 ) {
     let (mut owes_summary, mut failures, mut retry_at) = (true, 0u32, None);
     loop {
-        owes_summary |= !follower.view.is_settled() || !follower.tally.ran.is_empty();
-        if owes_summary && follower.view.is_settled() {
-            summary::print(follower, settings.format);
+        owes_summary |= !progress.view.is_settled() || !progress.tally.ran.is_empty();
+        if owes_summary && progress.view.is_settled() {
+            summary::print(progress, settings.format);
             output::note(format_args!("watching {}", args.dir.display()));
             owes_summary = false;
         }
-        tokio::join!(follower.look_again(), tokio::time::sleep(watch::PAUSE));
+        tokio::join!(progress.look_again(), tokio::time::sleep(watch::PAUSE));
         if retry_at.take_if(|at| *at <= Instant::now()).is_some() {
             watcher.read_again();
         }
@@ -141,7 +141,7 @@ async fn apply_edits(
             None => continue,
         };
         match apply_and_follow(settings, args, source, backends).await {
-            Ok((next, _)) => (*follower, owes_summary, failures, retry_at) = (next, true, 0, None),
+            Ok((next, _)) => (*progress, owes_summary, failures, retry_at) = (next, true, 0, None),
             Err(error) if may_be_temporary(&error) => {
                 failures = failures.saturating_add(1);
                 let delay = APPLY_RETRY.delay(failures, 0);

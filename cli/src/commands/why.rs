@@ -56,6 +56,7 @@ fn print(
         chain,
         lock,
         pauses,
+        review,
         now,
     }: &Explanation,
 ) {
@@ -90,6 +91,12 @@ fn print(
             desired.generation, observed.applied_generation, desired.declared.source
         ),
     )];
+    rows.extend(
+        desired
+            .commit_note
+            .iter()
+            .map(|note| ("commit", note.to_string())),
+    );
     rows.extend(
         record
             .former_paths
@@ -187,10 +194,17 @@ fn print(
         ),
     }));
     rows.extend(trimtab_engine::held_plan(record).map(|id| ("plan", id.to_owned())));
+    let lines = review.changes.as_ref().map_or_else(
+        || plan_summary(record).to_vec(),
+        |changes| changes.lines().collect(),
+    );
+    rows.extend(lines.iter().map(|line| ("", format!("| {line}"))));
+    let edits = review.since_applied.iter().flat_map(|field| field.lines());
     rows.extend(
-        plan_summary(record)
-            .iter()
-            .map(|line| ("", format!("| {line}"))),
+        ["since applied"]
+            .into_iter()
+            .chain(std::iter::repeat(""))
+            .zip(edits),
     );
     rows.extend(
         status

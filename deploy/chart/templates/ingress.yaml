@@ -19,6 +19,11 @@ spec:
     - host: {{ toJson . }}
       http:
         paths:
+          {{- if and $.Values.producer.repository $.Values.producer.webhookSecret }}
+          - path: /webhook
+            pathType: Exact
+            backend: {service: {name: {{ include "trimtab.name" (dict "root" $ "name" "producer") | quote }}, port: {name: http}}}
+          {{- end }}
           - path: /
             pathType: Prefix
             backend: {service: {name: {{ include "trimtab.name" $part | quote }}, port: {name: http}}}

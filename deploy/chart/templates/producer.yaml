@@ -1,31 +1,17 @@
 {{- if .Values.producer.repository }}
 {{- $own := .Values.producer }}
-{{- $script := .Files.Get "files/follow.sh" }}
-{{- $env := dict
-  "TRIMTAB_SECRETS" .Values.secrets
-  "FOLLOW_REPOSITORY" $own.repository
-  "FOLLOW_REF" $own.ref
-  "FOLLOW_PATH" $own.path
-  "FOLLOW_FETCH_SECONDS" (int $own.fetchSeconds)
-  "FOLLOW_REAPPLY_SECONDS" (int $own.reapplySeconds) }}
-{{- $part := dict "root" . "name" "producer" "env" $env }}
-{{- $volumes := list (dict "name" "script" "configMap" (dict "name" (include "trimtab.name" $part))) }}
-{{- $mounts := list (dict "name" "script" "mountPath" "/etc/trimtab/script") }}
+{{- $part := dict "root" . "name" "producer" "env" (dict "TRIMTAB_SECRETS" .Values.secrets) }}
+{{- $args := list "follow" $own.repository "--branch" $own.ref "--path" $own.path "--listen" "0.0.0.0:8080" }}
+{{- $args = concat $args (list "--interval" (print (int $own.fetchSeconds) "s") "--reapply" (print (int $own.reapplySeconds) "s")) }}
 {{- with $own.credentialsSecret }}
-{{- $volumes = append $volumes (dict "name" "git" "secret" (dict "secretName" .)) }}
-{{- $mounts = append $mounts (dict "name" "git" "mountPath" "/etc/trimtab/git") }}
-{{- $_ := set $env "FOLLOW_CREDENTIALS" "/etc/trimtab/git" }}
+{{- $_ := set $part "volumes" (list (dict "name" "git" "secret" (dict "secretName" .))) }}
+{{- $_ := set $part "volumeMounts" (list (dict "name" "git" "mountPath" "/etc/trimtab/git")) }}
+{{- $args = concat $args (list "--credentials" "/etc/trimtab/git") }}
 {{- end }}
-{{- $part = merge $part (dict "volumes" $volumes "volumeMounts" $mounts) }}
+{{- with $own.webhookSecret }}
+{{- $_ := set $part "secretEnv" (dict "TRIMTAB_WEBHOOK_SECRET" (dict "name" . "key" "secret")) }}
+{{- end }}
 {{- include "trimtab.serviceAccount" $part }}
----
-apiVersion: v1
-kind: ConfigMap
-metadata:
-  {{- include "trimtab.metadata" $part | nindent 2 }}
-data:
-  follow.sh: |
-    {{- $script | trim | nindent 4 }}
 ---
 apiVersion: apps/v1
 kind: Deployment
@@ -42,16 +28,28 @@ spec:
     metadata:
       labels:
         {{- include "trimtab.selector" $part | nindent 8 }}
-      annotations: {{ merge (dict "trimtab/script" (sha256sum $script)) .Values.podAnnotations | toJson }}
+      annotations: {{ toJson .Values.podAnnotations }}
     spec:
       {{- include "trimtab.pod" $part | nindent 6 }}
       containers:
-        - command:
-            - bash
-            - /etc/trimtab/script/follow.sh
-            {{- range $own.args }}
+        - args:
+            {{- range concat $args $own.args }}
             - {{ include "trimtab.text" . }}
             {{- end }}
           {{- include "trimtab.container" $part | nindent 10 }}
-          readinessProbe: {exec: {command: [test, -e, /tmp/follow/applied]}}
+          ports: [{name: http, containerPort: 8080}]
+          readinessProbe: {httpGet: {path: /readyz, port: http}, timeoutSeconds: 5}
+{{- if $own.webhookSecret }}
+---
+apiVersion: v1
+kind: Service
+metadata:
+  {{- include "trimtab.metadata" $part | nindent 2 }}
+spec:
+  # The Pod is unready while the branch is broken, and must still hear of the commit that mends it.
+  publishNotReadyAddresses: true
+  ports: [{name: http, port: 8080, targetPort: http}]
+  selector:
+    {{- include "trimtab.selector" $part | nindent 4 }}
+{{- end }}
 {{- end }}

@@ -24,6 +24,10 @@ pub(super) struct RunRow {
     fields: Vec<String>,
     /// The git revision of the declaration.
     revision: Option<String>,
+    /// The author of `revision`.
+    author: Option<String>,
+    /// The first line of the message of `revision`.
+    subject: Option<String>,
     #[schema(value_type = String)]
     lane: Lane,
     #[schema(value_type = String, format = DateTime)]
@@ -41,6 +45,8 @@ impl From<&Run> for RunRow {
             first_cause: run.first_cause().to_string(),
             fields: run.origin.fields.clone(),
             revision: run.revision.clone(),
+            author: run.commit_note.as_ref().map(|note| note.author.clone()),
+            subject: run.commit_note.as_ref().map(|note| note.subject.clone()),
             lane: run.lane,
             started_at: run.started_at,
         }

@@ -3,14 +3,18 @@
 //! Users' programs read these, so a field may be added but never renamed or removed. Doc comments
 //! on the fields become descriptions in the API's OpenAPI document.
 
+mod follower;
 mod history;
 mod names;
 mod pause;
+mod review;
 mod status;
 mod why;
 
+pub use self::follower::FollowerRow;
 pub use self::history::HistoryRow;
 pub use self::names::{PhaseName, ReasonCodeName};
 pub use self::pause::PauseRow;
+pub use self::review::{ChangesRow, ReviewRow};
 pub use self::status::StatusRow;
 pub use self::why::WhyRow;

@@ -8,6 +8,7 @@ use utoipa::ToSchema;
 
 use super::history::RunRow;
 use super::pause::PauseRow;
+use super::review::ReviewRow;
 use super::status::StatusRow;
 use crate::explain::{self, Explanation};
 
@@ -23,6 +24,10 @@ pub struct WhyRow<'a> {
     /// Where the resource's Terraform state is, in words.
     terraform_state: Option<String>,
     revision: Option<&'a str>,
+    /// The author of `revision`.
+    author: Option<&'a str>,
+    /// The first line of the message of `revision`.
+    subject: Option<&'a str>,
     #[schema(value_type = Vec<String>)]
     parents: &'a BTreeSet<StatePath>,
     /// The resource's wave in its rollout, counted from 1.
@@ -37,7 +42,10 @@ pub struct WhyRow<'a> {
     step: Option<&'a str>,
     /// The id of the plan that waits for approval.
     plan_id: Option<&'a str>,
+    /// The first changes of the plan, a line each, without values.
     plan: &'a [String],
+    #[serde(flatten)]
+    review: ReviewRow<'a>,
     lock: Option<LockRow<'a>>,
     /// The pauses that hold the resource, oldest first.
     pauses: Vec<PauseRow>,
@@ -85,6 +93,7 @@ impl<'a> From<&'a Explanation> for WhyRow<'a> {
             ..
         } = explanation;
         let (record, declared) = (&entry.record, &entry.record.desired.declared);
+        let note = record.desired.commit_note.as_ref();
         let step = record.run.as_ref().and_then(|run| run.step.as_ref());
         Self {
             status: entry.into(),
@@ -92,6 +101,8 @@ impl<'a> From<&'a Explanation> for WhyRow<'a> {
             former_paths: &record.former_paths,
             terraform_state: explain::terraform_state(record),
             revision: record.desired.revision.as_deref(),
+            author: note.map(|note| &*note.author),
+            subject: note.map(|note| &*note.subject),
             parents: &declared.parents,
             wave: declared.pace.map(|pace| pace.wave + 1),
             run: record.run.as_ref().map(RunRow::from),
@@ -111,6 +122,7 @@ impl<'a> From<&'a Explanation> for WhyRow<'a> {
             step: step.map(|step| step.label.as_str()),
             plan_id: trimtab_engine::held_plan(record),
             plan: explain::plan_summary(record),
+            review: (&explanation.review).into(),
             lock: lock.as_ref().map(|(lock, run_id)| LockRow {
                 id: &lock.id,
                 who: &lock.who,

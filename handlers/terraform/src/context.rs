@@ -1,5 +1,4 @@
-//! What every part of a run knows. `driver`, `prepare`, `state` and `relocate` each add methods to
-//! [`Driver`].
+//! What every part of a run knows. Several of the other modules add methods to [`Driver`].
 
 use std::path::PathBuf;
 

@@ -2,31 +2,38 @@
 //! an outputs file, and what it prints is the run's log.
 
 use std::fs;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
 use serde_json::{Value, json};
 use trimtab_backends::{Clock, SystemClock};
-use trimtab_schemas::terraform::{Approval, Findings, Memory};
-use trimtab_schemas::{Invalid, RunHalt, canonical};
+use trimtab_schemas::terraform::{
+    Approval, Backend, Findings, MarkExtent, Memory, SecretsInState, StateLocation,
+};
+use trimtab_schemas::{Invalid, RunHalt};
 
+use super::approval::{Objection, digest};
 use super::context::Driver;
 use super::copies::Circumstances;
 use super::order::{
-    CREATING, HOME_VARIABLE, Mending, ORDER, Order, STARTED, VERDICT, Verdict, refused,
+    CREATING, DETAILS, Details, HOME_VARIABLE, Mending, ORDER, Order, STARTED, VERDICT, Verdict,
+    refused,
 };
-use super::plan::{Changes, Plan};
+use super::plan::Plan;
 use super::prepare::Clients;
+use super::preview::{self, Untyped};
+use super::secrets_in_state::{mark_values, marked_values};
+use super::shown::Hider;
 use super::state::State;
 use super::tool::Tool;
 use super::work_folder::FixedName;
 use super::{guard, rds, tgw};
 
-/// Runs the driver in this process, and returns whether to exit 0.
-///
-/// An Apply exits 0 even if it fails, and puts its verdict in its outputs. A Destroy or a dry run
-/// has no outputs, so if it fails, it logs its verdict and returns `false`.
-pub async fn run_terraform() -> Result<bool, Invalid> {
+const PLAN_FILE: &str = "trimtab.plan";
+
+/// Runs the driver in this process. It succeeds even if the run fails, and puts its verdict in its
+/// outputs.
+pub async fn run_terraform() -> Result<(), Invalid> {
     let variable = |name| {
         std::env::var(name)
             .map_err(|_| format!("{name} is not set; this command is for trimtab's own runs"))
@@ -35,7 +42,10 @@ pub async fn run_terraform() -> Result<bool, Invalid> {
         PathBuf::from(variable("WORK")?),
         fs::read(variable("INPUT_FILE")?).map_err(|error| error.to_string())?,
     );
-    println!("{STARTED}");
+    let dry_run = variable("DRY_RUN")? == "True";
+    if !dry_run {
+        println!("{STARTED}");
+    }
     let mut input = parsed(&text);
     let order = Order::deserialize(&input[ORDER]).map_err(
         |_| "this version of trimtab cannot read the run's input; use the workers' version in the image",
@@ -47,32 +57,44 @@ pub async fn run_terraform() -> Result<bool, Invalid> {
             .map_err(|error| format!("{error}"))?,
         original_path: variable("TRIMTAB_PATH")?,
         is_destroy: variable("ACTION")? == "Destroy",
-        dry_run: variable("DRY_RUN")? == "True",
+        dry_run,
         home: std::env::var_os(HOME_VARIABLE).map(PathBuf::from),
         dir: work.join(&order.settings.work_folder.root),
         work,
         order,
     };
-    let (mut outputs, verdict) = driver
-        .run()
+    let mut details = Details::default();
+    let (mut outputs, mut verdict) = driver
+        .run(&mut details)
         .await
         .unwrap_or_else(|verdict| (json!({}), verdict));
-    if let Some(cause) = &verdict.cause {
+    if driver.dry_run || driver.is_destroy {
+        let planned = details.foresight.outputs.as_mut().map(std::mem::take);
+        outputs = json!(planned.unwrap_or_default());
+    }
+    details.foresight.is_failure_certain = verdict.is_certain || details.changes.is_some();
+    if driver.dry_run || !verdict.findings.summary.is_empty() {
+        match details.pack() {
+            Some(packed) => outputs[DETAILS] = json!({"value": packed}),
+            // No one could review such a plan, so no one may approve it.
+            None => {
+                verdict = Verdict {
+                    memory: verdict.memory,
+                    ..refused(
+                        "its plan destroys too many objects to list. Make the change in parts, or name their types in `deletion.allow_types`",
+                    )
+                }
+            }
+        }
+    }
+    if let Some(cause) = verdict.cause.as_ref().filter(|_| !driver.dry_run) {
         println!("{}: {cause}", RunHalt::result(verdict.halt, true));
-        if driver.is_destroy || driver.dry_run {
+        if verdict.was_stopped {
+            let memory = verdict.memory.clone();
             println!(
                 "{VERDICT} {}",
                 json!(Verdict {
-                    memory: None,
-                    ..verdict
-                })
-            );
-            return Ok(false);
-        } else if verdict.was_stopped {
-            println!(
-                "{VERDICT} {}",
-                json!(Verdict {
-                    memory: verdict.memory.clone(),
+                    memory,
                     ..Verdict::default()
                 })
             );
@@ -80,20 +102,15 @@ pub async fn run_terraform() -> Result<bool, Invalid> {
     }
     outputs[VERDICT] = json!({"value": json!(verdict).to_string()});
     fs::write(driver.work.join("output.json"), outputs.to_string())
-        .map_err(|error| error.to_string())?;
-    Ok(true)
+        .map_err(|error| error.to_string().into())
 }
 
 fn parsed(json: &[u8]) -> Value {
     serde_json::from_slice(json).unwrap_or_default()
 }
 
-fn digest(value: &Value) -> String {
-    canonical::sha256_hex(canonical::to_string(value).as_bytes())
-}
-
 impl Driver {
-    async fn run(&self) -> Result<(Value, Verdict), Verdict> {
+    async fn run(&self, details: &mut Details) -> Result<(Value, Verdict), Verdict> {
         let folder = &self.order.settings.work_folder;
         // A Job's scratch folder has a fixed name already, and a built-in type's code does not
         // depend on the folder's name.
@@ -108,13 +125,17 @@ impl Driver {
 
         let ((mut tool, clients), mut memory) =
             (self.prepare(&seen_as).await?, self.order.memory.clone());
-        let mut result = self.plan_and_apply(&mut tool, &clients, &mut memory).await;
+        let mut result = self
+            .plan_and_apply(&mut tool, &clients, &mut memory, details)
+            .await;
         let cause = result
             .as_ref()
             .err()
             .and_then(|verdict| verdict.cause.as_deref());
         if self.order.code.is_none() && cause.is_some_and(tgw::needs_second_pass) {
-            result = self.plan_and_apply(&mut tool, &clients, &mut memory).await;
+            result = self
+                .plan_and_apply(&mut tool, &clients, &mut memory, details)
+                .await;
         }
         let (outputs, verdict) = result.unwrap_or_else(|verdict| (json!({}), verdict));
         Ok((
@@ -127,12 +148,8 @@ impl Driver {
         ))
     }
 
-    async fn plan_and_apply(
-        &self,
-        tool: &mut Tool,
-        clients: &Clients,
-        memory: &mut Memory,
-    ) -> Result<(Value, Verdict), Verdict> {
+    /// Finds the state, and leaves the tool initialised for it.
+    async fn open_state(&self, tool: &mut Tool, memory: &mut Memory) -> Result<State, Verdict> {
         let order = &self.order;
         // `force-unlock` frees only the lock with this id, and its failure is ignored since that
         // lock may be gone already.
@@ -153,24 +170,47 @@ impl Driver {
         let state = self.find_state(tool, memory).await?;
         if let Some(location) = memory.location.as_ref().filter(|_| !state.has_resources()) {
             println!("its state holds nothing; trimtab looked in {location}");
-            // A plan would create the missing workspace, and a dry run must change nothing.
+            // A plan would create the missing workspace, and a dry run must change nothing. So it
+            // plans with an empty state in its scratch folder.
             if let Some(name) = location.workspace.as_ref().filter(|_| self.dry_run)
                 && !tool.workspaces().await?.contains(name)
             {
-                return Err(Verdict {
-                    halt: Some(RunHalt::Held),
-                    ..format!("there is no workspace `{name}`").into()
-                });
+                println!("there is no workspace `{name}`");
+                let settings = [(
+                    "workspace_dir".to_owned(),
+                    json!(self.work.join("workspaces")),
+                )];
+                let backend = Backend {
+                    kind: "local".to_owned(),
+                    settings: settings.into_iter().collect(),
+                };
+                let scratch = StateLocation {
+                    backend: Some(backend),
+                    workspace: Some(name.clone()),
+                    named_after: None,
+                };
+                self.open(tool, &scratch).await?;
             }
         }
-        if order.code.is_none() {
-            self.write_built_in(clients, &state).await?;
-        } else if self.is_destroy && !state.has_resources() {
-            // Skip the plan: the code may reject the resource's variables, and with nothing to
-            // destroy they do not matter.
-            println!("no changes");
-            return Ok((json!({}), Verdict::default()));
-        }
+        let key = order.mark_key.as_deref();
+        tool.former_secrets = marked_values(&mut memory.secrets_in_state, key, &state);
+        mark_values(
+            &mut memory.secrets_in_state,
+            key,
+            &state,
+            &self.secrets(tool),
+        );
+        Ok(state)
+    }
+
+    /// The run's secrets, with the former ones that its state still holds.
+    fn secrets(&self, tool: &Tool) -> Vec<String> {
+        [&self.order.secrets[..], &tool.former_secrets].concat()
+    }
+
+    /// Returns the digest of the run's variables that the record is to remember.
+    fn inputs_digest(&self, memory: &mut Memory) -> Option<String> {
+        let order = &self.order;
         let unkeyed = digest(&json!([self.original_path, self.data]));
         let inputs = Some(
             order
@@ -183,15 +223,21 @@ impl Driver {
         if memory.inputs == Some(unkeyed) {
             memory.inputs.clone_from(&inputs);
         }
-        let plan_file = self
-            .work
-            .join("trimtab.plan")
-            .to_string_lossy()
-            .into_owned();
-        let out = format!("-out={plan_file}");
+        inputs
+    }
+
+    /// Makes a plan, and saves it in `file`.
+    pub(super) async fn make_plan(
+        &self,
+        tool: &mut Tool,
+        file: &Path,
+        locks: bool,
+    ) -> Result<Plan, Verdict> {
+        let file = file.to_string_lossy();
+        let out = format!("-out={file}");
         let modes = [
             self.is_destroy.then_some("-destroy"),
-            self.dry_run.then_some("-lock=false"),
+            (!locks).then_some("-lock=false"),
         ];
         let arguments = Vec::from_iter(
             ["plan", "-no-color", &out]
@@ -204,14 +250,65 @@ impl Driver {
                 && tool.finds_code_invalid().await;
             return Err(Verdict {
                 halt: verdict.halt.or(is_invalid.then_some(RunHalt::Refused)),
+                is_certain: verdict.is_certain || is_invalid,
                 ..verdict
             });
         }
-        let mut plan =
-            Plan::parse(&tool.run(&["show", "-json", &plan_file]).await?).map_err(refused)?;
+        Plan::parse(&tool.run(&["show", "-json", &file]).await?).map_err(refused)
+    }
+
+    /// Makes a dry run's plan, with what the ancestors would output.
+    async fn make_dry_plan(&self, tool: &mut Tool, details: &mut Details) -> Result<Plan, Verdict> {
+        let (file, mut untyped) = (self.work.join(PLAN_FILE), Untyped::AsText);
+        self.redirect_remote_states(tool, untyped)?;
+        let mut plan = self.make_plan(tool, &file, false).await;
+        if plan.as_ref().is_err_and(|verdict| !verdict.is_certain) && self.reads_untyped_state() {
+            println!("planning again, with unknown values in the place of the stand-ins");
+            untyped = Untyped::Unread;
+            self.redirect_remote_states(tool, untyped)?;
+            plan = self.make_plan(tool, &file, false).await;
+        }
+        self.note_states_read(plan.as_ref().ok(), untyped, &mut details.foresight);
+        plan
+    }
+
+    async fn plan_and_apply(
+        &self,
+        tool: &mut Tool,
+        clients: &Clients,
+        memory: &mut Memory,
+        details: &mut Details,
+    ) -> Result<(Value, Verdict), Verdict> {
+        let order = &self.order;
+        let state = self.open_state(tool, memory).await?;
+        if order.code.is_none() {
+            self.write_built_in(clients, &state).await?;
+        } else if self.is_destroy && !state.has_resources() {
+            // Skip the plan: the code may reject the resource's variables, and with nothing to
+            // destroy they do not matter.
+            println!("no changes");
+            return Ok((json!({}), Verdict::default()));
+        }
+        let inputs = self.inputs_digest(memory);
+        let mut plan = if self.dry_run {
+            self.make_dry_plan(tool, details).await?
+        } else {
+            self.make_plan(tool, &self.work.join(PLAN_FILE), true)
+                .await?
+        };
         let outputs = parsed(&tool.run(&["output", "-json"]).await?);
         let reviewed = rds::review(&mut plan, clients.own.as_ref()).await;
-        let changes = plan.changes(&outputs);
+        let hides_all_old = memory.secrets_in_state.extent != MarkExtent::All;
+        let hider = Hider::new(&plan, &outputs, &self.secrets(tool), hides_all_old);
+        let mut changes = plan.changes(&outputs);
+        changes
+            .lines
+            .iter_mut()
+            .for_each(|(_, line)| *line = hider.masked(line));
+        details.changes = Some(hider.changes(&plan, &outputs));
+        if self.dry_run && !self.is_destroy {
+            preview::foresee(&plan, &outputs, &mut details.foresight);
+        }
         changes
             .lines
             .iter()
@@ -242,18 +339,27 @@ impl Driver {
             ));
         }
         let notes = if is_empty { Vec::new() } else { reviewed? };
-        guard::protected(&plan).map(refused).map_or(Ok(()), Err)?;
+        if let Some(refusal) = guard::protected(&plan) {
+            return Err(refused(hider.masked(&refusal)));
+        }
         let mut is_creating_approved = false;
         if let Some(objection) = doubt.or_else(|| self.objection(&plan).filter(|_| !is_empty)) {
-            self.require_approval(&objection, &state, &changes, notes)?;
+            let objection = Objection {
+                cause: hider.masked(&objection),
+                plan: &plan,
+                changes: &changes,
+                notes,
+            };
+            self.require_approval(tool, &state, objection).await?;
             is_creating_approved = plan.created().next().is_some();
         }
 
         if is_empty {
             println!("no changes");
+            self.mark_applied(tool, memory, &state);
         } else if !self.dry_run {
             memory.scope = Some(order.scope.clone());
-            self.apply(tool, memory, &plan, &plan_file).await?;
+            self.apply(tool, memory, &plan).await?;
             println!("applied: {}", changes.totals());
         }
         (memory.inputs, memory.scope, memory.is_unsaved) =
@@ -315,66 +421,13 @@ impl Driver {
         }
     }
 
-    /// Holds the run, unless a person has approved this very plan.
-    fn require_approval(
-        &self,
-        objection: &str,
-        state: &State,
-        changes: &Changes,
-        notes: Vec<String>,
-    ) -> Result<(), Verdict> {
-        let order = &self.order;
-        let version = state.lineage.as_ref().map(|_| state.serial);
-        let basis = json!([
-            order.digest_key,
-            self.original_path,
-            self.data,
-            order.code,
-            order.scope,
-            state.lineage,
-            version,
-            order.memory.unsaved_applies,
-            changes.whole
-        ]);
-        let id = digest(&basis)[..16].to_owned();
-        if order.consent.plan_id.as_ref() == Some(&id) {
-            println!("plan {id} is approved");
-            return Ok(());
-        }
-        let stale = if order.consent.plan_id.is_some() {
-            "the approved plan is out of date; "
-        } else {
-            ""
-        };
-        let totals = if changes.lines.is_empty() {
-            "no changes".to_owned()
-        } else {
-            changes.totals()
-        };
-        let summary = changes
-            .summary()
-            .into_iter()
-            .chain(notes.into_iter().take(5))
-            .collect();
-        Err(Verdict {
-            cause: Some(format!("{stale}{objection} ({totals})")),
-            halt: Some(RunHalt::Held),
-            findings: Box::new(Findings {
-                plan_id: Some(id),
-                summary,
-                ..Findings::default()
-            }),
-            ..Verdict::default()
-        })
-    }
-
     async fn apply(
         &self,
         tool: &mut Tool,
         memory: &mut Memory,
         plan: &Plan,
-        plan_file: &str,
     ) -> Result<(), Verdict> {
+        let plan_file = self.work.join(PLAN_FILE).to_string_lossy().into_owned();
         let creates = plan.created().next().is_some();
         if creates {
             println!("{CREATING}");
@@ -392,12 +445,44 @@ impl Driver {
         let arguments = ["apply", "-no-color"]
             .into_iter()
             .chain(has_flag.then_some(flag))
-            .chain([plan_file]);
+            .chain([&*plan_file]);
         let applied = tool.run(&Vec::from_iter(arguments)).await;
         if creates && tool.has_crashed {
             memory.note_unsaved_apply();
         }
-        self.save_state(tool, memory).await?;
-        applied.map(drop)
+        let saved = self.save_state(tool, memory).await;
+        // Without a key there is nothing to mark, so the state need not be read.
+        let state = match self.order.mark_key {
+            Some(_) => State::pull(tool).await,
+            None => Ok(State::default()),
+        };
+        match state {
+            Ok(state) if saved.is_ok() && applied.is_ok() => {
+                self.mark_applied(tool, memory, &state)
+            }
+            Ok(state) if saved.is_ok() => mark_values(
+                &mut memory.secrets_in_state,
+                self.order.mark_key.as_deref(),
+                &state,
+                &self.secrets(tool),
+            ),
+            _ => memory.secrets_in_state.extent = MarkExtent::Partial,
+        }
+        saved.and(applied.map(drop))
+    }
+
+    /// Marks the secrets in a `state` that matches the run's inputs. Whatever earlier inputs left
+    /// without a mark has been overwritten by now.
+    fn mark_applied(&self, tool: &Tool, memory: &mut Memory, state: &State) {
+        memory.secrets_in_state = SecretsInState {
+            extent: MarkExtent::All,
+            ..SecretsInState::default()
+        };
+        mark_values(
+            &mut memory.secrets_in_state,
+            self.order.mark_key.as_deref(),
+            state,
+            &self.secrets(tool),
+        );
     }
 }

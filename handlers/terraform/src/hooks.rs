@@ -5,17 +5,18 @@ use std::path::PathBuf;
 
 use async_trait::async_trait;
 use serde_json::{Value, json};
-use trimtab_backends::secrets::DigestKey;
+
 use trimtab_backends::store::contents;
 use trimtab_backends::{Backends, Result};
-use trimtab_schemas::terraform::{DriftMode, Memory, Scope};
+use trimtab_schemas::terraform::{DriftMode, MarkExtent, Memory, Scope};
 use trimtab_schemas::{Action, Cause, Content, Findings, Program, Record, Run, Timestamp};
-use trimtab_sdk::{Driver, EndedRun, Invocation, Report};
+use trimtab_sdk::{Driver, DryRunInput, EndedRun, Invocation, Report, mask};
 
 use crate::order::{
-    CREATING, HOME_VARIABLE, LOCKING, Mending, ORDER, Order, STARTED, TERRAFORM_ARGUMENT, UNLOCKED,
-    VERDICT, Verdict,
+    CREATING, DETAILS, Details, HOME_VARIABLE, LOCKING, Mending, ORDER, Order, STARTED,
+    TERRAFORM_ARGUMENT, UNLOCKED, VERDICT, Verdict,
 };
+use crate::run_secrets;
 
 pub(crate) struct Hooks {
     pub(crate) home: PathBuf,
@@ -32,7 +33,7 @@ impl Driver for Hooks {
         backends: &Backends,
         record: &Record,
         invocation: &mut Invocation,
-        unstored_code: Option<&str>,
+        dry: DryRunInput<'_>,
     ) -> Result<()> {
         invocation.driver_command = Some(TERRAFORM_ARGUMENT.to_owned());
         if invocation.module.program.is_process() {
@@ -51,14 +52,12 @@ impl Driver for Hooks {
                 self.home.to_string_lossy().into_owned(),
             );
         }
-        add_order(backends, record, invocation, unstored_code).await
+        add_order(backends, record, invocation, dry).await
     }
 
     fn read_report(&self, report: &mut Report, record: &Record, ended: EndedRun) {
-        let findings = match ended {
-            EndedRun::Real(Action::Apply) => read_verdict(report, record),
-            EndedRun::Real(Action::Destroy) | EndedRun::Dry => read_logged_verdict(report),
-        };
+        read_details(report, ended);
+        let findings = read_verdict(report, record, ended);
         report.findings = findings.map(Box::new);
         report.locked_since = locked_since(&report.log);
     }
@@ -76,23 +75,18 @@ fn is_passed_on(name: &str) -> bool {
         || name.starts_with("AWS_ENDPOINT_URL")
 }
 
-/// Adds the [`Order`] to the invocation's input. `unstored` is Terraform code that `apply` has yet
-/// to store.
+/// Adds the [`Order`] to the invocation's input.
 async fn add_order(
-    Backends {
-        store,
-        secrets,
-        clock,
-        ..
-    }: &Backends,
+    backends: &Backends,
     record: &Record,
     invocation: &mut Invocation,
-    unstored: Option<&str>,
+    dry: DryRunInput<'_>,
 ) -> Result<()> {
+    let store = &backends.store;
     let Program::Terraform(terraform) = &invocation.module.program else {
         return Ok(());
     };
-    let code = match (&terraform.code, unstored) {
+    let code = match (&terraform.code, dry.unstored_code) {
         (Some(code), Some(text)) if *code == Content::of(text) => serde_json::from_str(text).ok(),
         (Some(code), _) => Some(contents::load(&**store, code).await?),
         (None, _) => None,
@@ -117,18 +111,33 @@ async fn add_order(
         }
         _ => Mending::Always,
     };
-    let (settings, memory) = (
+    let (settings, scope) = (
         (**terraform).clone(),
-        Memory::of(record).unwrap_or_default(),
+        Scope::of(&record.path, &invocation.module),
     );
-    let scope = Scope::of(&record.path, &invocation.module);
-    // The key protects stored digests of secrets, and a dry run stores nothing.
-    let needs_key = !invocation.dry_run && !invocation.resolved.secrets.is_empty();
-    let key = if needs_key {
-        Some(DigestKey::obtain(&**store, &**secrets, &**clock).await?)
-    } else {
-        None
-    };
+    let memory = run_secrets::checked_memory(&**store, record).await?;
+    let resolved = &mut invocation.resolved;
+    let mut of_states = run_secrets::of_ancestors(backends, record, &settings).await?;
+    of_states.extend(
+        dry.upstream
+            .states
+            .iter()
+            .flat_map(|state| mask::maskable_outputs(&state.outputs)),
+    );
+    let has_secret_inputs = !resolved.secrets.is_empty();
+    resolved.secrets.extend(of_states);
+    let all_secrets = resolved.secrets.clone();
+    let key = run_secrets::key(
+        backends,
+        &memory,
+        !invocation.dry_run && !all_secrets.is_empty(),
+    )
+    .await?;
+    let mark_key = key
+        .as_ref()
+        .map(|key| key.mac(&format!("marks {}", record.original_path())));
+    // This key protects stored digests of the variables, and a dry run stores nothing.
+    let key = key.filter(|_| !invocation.dry_run && has_secret_inputs);
     let digest_key = key.map(|key| key.mac(&format!("terraform {}", record.original_path())));
     let mut input: Value = invocation.resolved.input.parse().unwrap_or_default();
     input[ORDER] = json!(Order {
@@ -136,6 +145,9 @@ async fn add_order(
         settings,
         scope,
         digest_key,
+        mark_key,
+        secrets: all_secrets,
+        upstream: dry.upstream,
         guard,
         consent,
         mending,
@@ -156,17 +168,31 @@ fn take_from_log(log: &mut String) -> Option<Verdict> {
     Some(verdict)
 }
 
-/// Moves the verdict from the log into the report, and returns its findings. This is for a Destroy
-/// or a dry run, which have no outputs.
-fn read_logged_verdict(report: &mut Report) -> Option<Findings> {
-    let verdict = take_from_log(&mut report.log).filter(|_| report.exit_code == Some(1))?;
-    (report.result, report.halt, report.exit_code) =
-        (Err(verdict.cause?.into()), verdict.halt, None);
-    Some(*verdict.findings).filter(|findings| *findings != Findings::default())
+/// Moves the [`Details`] from the run's outputs into the report. The outputs that remain of a dry run
+/// are its planned ones.
+fn read_details(report: &mut Report, ended: EndedRun) {
+    let Ok(outputs) = &mut report.result else {
+        return;
+    };
+    let packed = outputs.remove(DETAILS);
+    let Some(Details {
+        changes,
+        mut foresight,
+    }) = packed.and_then(|packed| Details::unpack(packed.value.as_str()?))
+    else {
+        return;
+    };
+    report.changes = changes;
+    if ended == EndedRun::Dry {
+        if let Some(planned) = &mut foresight.outputs {
+            planned.extend(outputs.extract_if(.., |name, _| name != VERDICT));
+        }
+        report.foresight = Some(Box::new(foresight));
+    }
 }
 
 /// Returns the memory to store after an Apply that ended with no verdict, as when it was killed.
-/// `None` if the Apply cannot have created anything.
+/// `None` if there is nothing to remember.
 fn memory_after_cut_off(report: &Report, record: &Record) -> Option<Content> {
     let module = &record.snapshot.as_ref()?.module;
     let has_line = |wanted| report.log.lines().any(|line| line == wanted);
@@ -174,18 +200,24 @@ fn memory_after_cut_off(report: &Report, record: &Record) -> Option<Content> {
     // is there. A run that never began has no log, and created nothing either.
     let may_have_created =
         has_line(CREATING) || (!has_line(STARTED) && report.executed && !report.was_stuck);
-    let mut memory = Memory::of(record).unwrap_or_default();
+    let stored = Memory::of(record).filter(|_| report.executed || may_have_created);
+    let mut memory = stored.or(may_have_created.then(Memory::default))?;
+    // The Apply may have put its secrets in the state, and has not marked them.
+    if memory.secrets_in_state.extent == MarkExtent::All {
+        memory.secrets_in_state.extent = MarkExtent::Unchecked;
+    }
     if may_have_created {
         memory.note_unsaved_apply();
         memory
             .location
             .get_or_insert(module.program.terraform()?.state.clone());
     }
-    may_have_created.then(|| memory.to_content())
+    Some(memory.to_content())
 }
 
-/// Moves an Apply's verdict from its outputs into the report, and returns its findings.
-fn read_verdict(report: &mut Report, record: &Record) -> Option<Findings> {
+/// Moves the verdict from the run's outputs into the report, and returns its findings.
+fn read_verdict(report: &mut Report, record: &Record, ended: EndedRun) -> Option<Findings> {
+    let is_apply = ended == EndedRun::Real(Action::Apply);
     let memory_when_stopped = take_from_log(&mut report.log).and_then(|verdict| verdict.memory);
     let output = report
         .result
@@ -196,19 +228,20 @@ fn read_verdict(report: &mut Report, record: &Record) -> Option<Findings> {
         .as_ref()
         .and_then(|output| serde_json::from_str::<Verdict>(output.value.as_str()?).ok());
     let (Some(output), Some(mut verdict)) = (output, read) else {
-        // The driver exits 0 even when an Apply fails, so without a verdict the run is no success.
+        // The driver exits 0 even when a run fails, so without a verdict the run is no success.
         if report.result.is_ok() {
             report.result = Err("the run ended, but its outputs did not arrive".into());
         }
         report.memory = memory_when_stopped
             .map(|memory| memory.to_content())
-            .or_else(|| memory_after_cut_off(report, record));
+            .or_else(|| memory_after_cut_off(report, record))
+            .filter(|_| is_apply);
         return None;
     };
     // A driver of an earlier trimtab version reports neither location nor scope, so keep the stored
     // ones.
     let before = Memory::of(record).unwrap_or_default();
-    report.memory = verdict.memory.map(|memory| {
+    report.memory = verdict.memory.filter(|_| is_apply).map(|memory| {
         Memory {
             location: memory.location.or(before.location),
             scope: memory.scope.or(before.scope),

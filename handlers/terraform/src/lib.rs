@@ -8,10 +8,16 @@
 //!
 //! - `hooks` is the worker's side, and `order` holds what worker and driver tell each other.
 //! - `prepare`, `work_folder` and `tool` set up the scratch folder and run the tool.
-//! - `plan` reads a plan. `guard`, `copies` and `rds` decide whether it may be applied.
+//! - `plan` reads a plan. `guard`, `copies` and `rds` decide whether it may be applied, and
+//!   `approval` holds it for a person.
+//! - `attributes` and `shown` list a plan's values. `run_secrets` and `secrets_in_state` find the
+//!   secrets to hide among them.
+//! - `preview` joins a dry run to those of its ancestors and dependants.
 //! - `state` and `relocate` find, check, move and save the Terraform state.
 //! - `aws` holds credentials and calls to AWS. `tgw` writes the code for transit gateways.
 
+mod approval;
+mod attributes;
 mod aws;
 mod context;
 mod copies;
@@ -21,8 +27,12 @@ mod hooks;
 mod order;
 mod plan;
 mod prepare;
+mod preview;
 mod rds;
 mod relocate;
+mod run_secrets;
+mod secrets_in_state;
+mod shown;
 mod state;
 mod tgw;
 mod tool;

@@ -1,21 +1,29 @@
 //! Reads a plan as `show -json` prints it. A plan holds secrets, so the descriptions made here hold
-//! names and no values.
+//! names and no values. `shown` adds the values that may be seen.
 
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 use trimtab_schemas::Invalid;
+use trimtab_schemas::changes::ObjectAction;
+
+use super::attributes::{Attribute, Sides};
 
 const MOST_LINES: usize = 30;
 const LINE_BYTES: usize = 200;
+const FORGOTTEN: &str = "the old one is forgotten, not deleted";
 
 #[derive(Deserialize)]
 pub(super) struct Plan {
     #[serde(default)]
     pub(super) resource_changes: Vec<Entry>,
     #[serde(default)]
-    output_changes: Map<String, Value>,
+    pub(super) output_changes: Map<String, Value>,
+    #[serde(default)]
+    pub(super) planned_values: Value,
     #[serde(default)]
     prior_state: Value,
+    #[serde(default)]
+    variables: Map<String, Value>,
     #[serde(default)]
     configuration: Value,
 }
@@ -24,7 +32,8 @@ pub(super) struct Plan {
 #[derive(Deserialize)]
 pub(super) struct Entry {
     pub(super) address: String,
-    previous_address: Option<String>,
+    pub(super) previous_address: Option<String>,
+    action_reason: Option<String>,
     #[serde(rename = "type")]
     pub(super) kind: String,
     pub(super) name: String,
@@ -76,16 +85,46 @@ impl Entry {
         ))
     }
 
-    pub(super) fn verb(&self) -> &'static str {
-        let known = ["delete", "create", "update", "read", "forget"]
+    /// Returns the changed attributes, with their secrets.
+    pub(super) fn attributes(&self) -> Vec<Attribute<'_>> {
+        Sides::of(&self.change).changed(&self.change["replace_paths"])
+    }
+
+    pub(super) fn action(&self) -> ObjectAction {
+        use ObjectAction::{Create, Delete, Forget, Import, Move, Read, Replace, Update};
+        let named = [Delete, Create, Update, Read, Forget]
             .into_iter()
-            .find(|action| self.does(action));
-        match known {
-            _ if self.is_replacement() => "replace",
-            Some(verb) => verb,
-            None if self.previous_address.is_some() => "move",
-            None => "import",
+            .find(|action| self.does(action.as_str()));
+        match named {
+            _ if self.is_replacement() => Replace,
+            Some(action) => action,
+            None if self.previous_address.is_some() => Move,
+            None => Import,
         }
+    }
+
+    pub(super) fn verb(&self) -> &'static str {
+        self.action().as_str()
+    }
+
+    /// Returns what the action and the attributes do not tell, such as a former address.
+    pub(super) fn note(&self) -> Option<String> {
+        let reason = match self.action_reason.as_deref() {
+            Some("replace_because_tainted") => Some("it is tainted"),
+            Some("replace_by_triggers") => Some("forced by `replace_triggered_by`"),
+            _ => None,
+        };
+        let left = (self.is_replacement() && self.does("forget")).then_some(FORGOTTEN);
+        let imported = self
+            .change
+            .get("importing")
+            .filter(|_| self.action() != ObjectAction::Import);
+        let fixed = [reason, left, imported.map(|_| "imported first")]
+            .into_iter()
+            .flatten()
+            .map(str::to_owned);
+        let moved = self.previous_address.iter().map(|old| format!("was {old}"));
+        Some(Vec::from_iter(moved.chain(fixed)).join("; ")).filter(|note| !note.is_empty())
     }
 
     fn line(&self) -> String {
@@ -100,11 +139,9 @@ impl Entry {
             String::new()
         };
         let is_left = self.is_replacement() && self.does("forget");
-        let left = if is_left {
-            " (the old one is forgotten, not deleted)"
-        } else {
-            ""
-        };
+        let left = is_left
+            .then(|| format!(" ({FORGOTTEN})"))
+            .unwrap_or_default();
         format!("{} {}{moved}{fields}{left}", self.verb(), self.address)
     }
 }
@@ -130,17 +167,18 @@ impl Plan {
         })
     }
 
+    pub(super) fn declared_outputs(&self) -> impl Iterator<Item = &String> {
+        let outputs = self.configuration["root_module"]["outputs"].as_object();
+        outputs.into_iter().flat_map(Map::keys)
+    }
+
     /// Adds a null for each declared output that `outputs` lacks. The state leaves out an output
     /// that is null, but a dependant may read it.
     pub(super) fn with_null_outputs(&self, outputs: Value) -> Value {
         let Value::Object(mut outputs) = outputs else {
             return outputs;
         };
-        for name in self.configuration["root_module"]["outputs"]
-            .as_object()
-            .into_iter()
-            .flat_map(Map::keys)
-        {
+        for name in self.declared_outputs() {
             outputs.entry(name).or_insert(json!({"value": null}));
         }
         outputs.into()
@@ -153,21 +191,65 @@ impl Plan {
             .filter(|entry| entry.does("create"))
     }
 
-    /// Returns the names of the outputs that change. They are compared with `current`, the state's
+    /// Whether the code has read the local state in `file`, or will read it during the apply.
+    pub(super) fn reads_state_file(&self, file: &str) -> bool {
+        fn names(value: &Value, file: &str) -> bool {
+            match value {
+                Value::Array(items) => items.iter().any(|item| names(item, file)),
+                Value::Object(map) => map.values().any(|item| names(item, file)),
+                text => text == file,
+            }
+        }
+        names(&self.prior_state, file)
+            || self
+                .resource_changes
+                .iter()
+                .any(|entry| names(&entry.change, file))
+    }
+
+    /// Returns the values of the root's variables that are declared as sensitive.
+    pub(super) fn sensitive_variables(&self) -> impl Iterator<Item = &Value> {
+        let declared = &self.configuration["root_module"]["variables"];
+        let marked = self
+            .variables
+            .iter()
+            .filter(|(name, _)| declared[name]["sensitive"] == true);
+        marked.map(|(_, variable)| &variable["value"])
+    }
+
+    /// Returns each output, present or former. Its old value is that in `current`, the state's
     /// outputs, because the plan's own `before` is not reliable.
-    fn changed_outputs<'a>(&'a self, current: &'a Value) -> impl Iterator<Item = &'a String> {
-        let is_changed = |(name, change): &(&String, &Value)| {
-            change["actions"][0] != "no-op" || change["after"] != current[name]["value"]
-        };
+    pub(super) fn output_sides<'a>(
+        &'a self,
+        current: &'a Value,
+    ) -> impl Iterator<Item = (&'a String, Sides<'a>)> {
         let former = self.prior_state["values"]["outputs"]
             .as_object()
             .into_iter()
             .flat_map(Map::keys);
-        self.output_changes
-            .iter()
-            .filter(is_changed)
-            .map(|(name, _)| name)
-            .chain(former.filter(|name| !self.output_changes.contains_key(*name)))
+        let former = former.filter(|name| !self.output_changes.contains_key(*name));
+        self.output_changes.keys().chain(former).map(|name| {
+            let planned = Sides::of(self.output_changes.get(name).unwrap_or(&Value::Null));
+            let sides = Sides {
+                old: &current[name]["value"],
+                sensitive: [&current[name]["sensitive"], planned.sensitive[1]],
+                ..planned
+            };
+            (name, sides)
+        })
+    }
+
+    pub(super) fn changed_outputs<'a>(
+        &'a self,
+        current: &'a Value,
+    ) -> impl Iterator<Item = (&'a String, Sides<'a>)> {
+        self.output_sides(current).filter(|(name, sides)| {
+            let is_idle = self
+                .output_changes
+                .get(*name)
+                .is_some_and(|change| change["actions"][0] == "no-op");
+            !is_idle || sides.old != sides.new
+        })
     }
 
     pub(super) fn changes(&self, outputs: &Value) -> Changes {
@@ -180,21 +262,13 @@ impl Plan {
         entries.sort_by_key(|entry| !entry.is_destructive());
         let of_outputs = self
             .changed_outputs(outputs)
-            .map(|name| ("output", format!("output {name}")));
+            .map(|(name, _)| ("output", format!("output {name}")));
         Changes {
             lines: entries
                 .iter()
                 .map(|entry| (entry.verb(), entry.line()))
                 .chain(of_outputs)
                 .collect(),
-            whole: json!([
-                Vec::from_iter(entries.iter().map(|entry| json!([
-                    entry.address,
-                    entry.previous_address,
-                    entry.change
-                ]))),
-                self.output_changes
-            ]),
         }
     }
 }
@@ -202,8 +276,6 @@ impl Plan {
 pub(super) struct Changes {
     /// A verb and a line of description for each change.
     pub(super) lines: Vec<(&'static str, String)>,
-    /// The changes with their values, which may be secret. They are hashed into the plan's id.
-    pub(super) whole: Value,
 }
 
 impl Changes {

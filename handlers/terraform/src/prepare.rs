@@ -51,7 +51,7 @@ async fn check_account(aws: Option<&Aws>, prefix: &str) -> Result<(), Verdict> {
 
 impl Driver {
     /// Writes a file whose name is relative to the root.
-    fn write(&self, name: &str, content: &[u8], mode: u32) -> std::io::Result<()> {
+    pub(super) fn write(&self, name: &str, content: &[u8], mode: u32) -> std::io::Result<()> {
         let mut file = self.dir.clone();
         for part in Path::new(name).components() {
             match part {
@@ -71,7 +71,7 @@ impl Driver {
 
     /// Returns a file name that ends in `end` and sorts after all of the root's files. The tool
     /// reads files in the order of their names, and later ones win.
-    fn name_sorting_last(&self, end: &str) -> String {
+    pub(super) fn name_sorting_last(&self, end: &str) -> String {
         let own = self
             .order
             .code
@@ -93,7 +93,7 @@ impl Driver {
 
     /// Writes the `var_files` and the spec as `*.auto.tfvars` files, because `init`, `plan` and
     /// `apply` read those in every version of the tool.
-    fn write_variables(&self) -> std::io::Result<()> {
+    fn write_variables(&self, tool: &Tool) -> std::io::Result<()> {
         for (index, name) in self.order.settings.var_files.iter().enumerate() {
             let syntax = if name.ends_with(".json") { ".json" } else { "" };
             let copy = self.name_sorting_last(&format!("-{index:04}.auto.tfvars{syntax}"));
@@ -101,7 +101,7 @@ impl Driver {
         }
         self.write(
             &self.name_sorting_last("-spec.auto.tfvars.json"),
-            self.data.to_string().as_bytes(),
+            self.variables(tool.name).to_string().as_bytes(),
             0o600,
         )
     }
@@ -133,7 +133,6 @@ impl Driver {
                     if file.is_executable { 0o700 } else { 0o600 },
                 )?;
             }
-            self.write_variables()?;
         } else {
             check_account(other.as_ref().or(aws.as_ref()), OTHER).await?;
             self.write(
@@ -155,10 +154,11 @@ impl Driver {
                 )
             }));
         }
-        Ok((
-            Tool::find(order.settings.tool, self.dir.clone(), env)?,
-            Clients { own: aws, other },
-        ))
+        let tool = Tool::find(order.settings.tool, self.dir.clone(), env)?;
+        if order.code.is_some() {
+            self.write_variables(&tool)?;
+        }
+        Ok((tool, Clients { own: aws, other }))
     }
 
     /// Writes a built-in type's full configuration, which depends on what AWS and `state` hold now.
@@ -216,6 +216,7 @@ impl Driver {
             self.name_sorting_last("_override.tf.json"),
         );
         let mut arguments = vec!["init".to_owned(), "-no-color".to_owned()];
+        arguments.extend(self.dry_run.then(|| "-lock=false".to_owned()));
         // Remove the traces of the last backend, so that the tool does not ask about migrating the
         // state.
         for file in [&override_name, ".terraform/terraform.tfstate"] {
@@ -245,7 +246,7 @@ impl Driver {
             let block = self.backend_block(location)?;
             if let Some(file) = block["local"]["path"]
                 .as_str()
-                .filter(|_| location.backend.is_none())
+                .filter(|_| location.backend.is_none() && !self.dry_run)
             {
                 files::create_private_dir(files::parent_of(Path::new(file)))?;
             }

@@ -12,12 +12,15 @@ use tokio::signal::unix::{self, SignalKind};
 use trimtab_backends::{Clock, SystemClock};
 use trimtab_schemas::terraform::{Findings, StateLock, ToolName};
 
+use trimtab_sdk::mask;
+
 use super::order::{LOCKING, UNLOCKED, Verdict};
 
 const MOST_OUTPUT_BYTES: u64 = 256 << 20;
 const MOST_ERROR_BYTES: u64 = 1 << 20;
 
 pub(super) struct Tool {
+    pub(super) name: ToolName,
     program: PathBuf,
     dir: PathBuf,
     env: Vec<(&'static str, OsString)>,
@@ -29,6 +32,9 @@ pub(super) struct Tool {
     pub(super) has_crashed: bool,
     /// Whether an error of the last command points at a line of the code.
     has_blamed_code: bool,
+    /// Secrets that only the state still holds. The worker does not know them, so they are masked here
+    /// in the tool's errors.
+    pub(super) former_secrets: Vec<String>,
 }
 
 /// Reads at most `most` bytes of `stream`. The rest is read and dropped, so that the tool never
@@ -76,11 +82,13 @@ pub(super) fn locked_out(errors: &str) -> Option<Verdict> {
     })
 }
 
-/// The beginnings of errors that follow from the code and its variables alone, so that a retry
-/// would not help.
-const PERMANENT_ERRORS: [&str; 7] = [
+/// The beginnings of errors that reject a variable's value. A retry would not help.
+const VARIABLE_ERRORS: [&str; 2] = [
     "Invalid value for variable",
     "Invalid value for input variable",
+];
+/// The beginnings of other errors that follow from the code and its variables alone.
+const CODE_ERRORS: [&str; 5] = [
     "No value for required variable",
     "Required variable not set",
     "Unsupported OpenTofu Core version",
@@ -92,8 +100,9 @@ const PERMANENT_ERRORS: [&str; 7] = [
 /// the tool's whole standard error, where `init` puts the same preface before any error about
 /// invalid code.
 fn is_permanent(first: &str, all: &str) -> bool {
-    PERMANENT_ERRORS
+    VARIABLE_ERRORS
         .iter()
+        .chain(&CODE_ERRORS)
         .any(|start| first.starts_with(start))
         || all.contains("configuration must be valid before")
 }
@@ -137,6 +146,12 @@ impl Tool {
             .find(|file| file.is_file())
             .ok_or(absence.to_owned())?;
         Ok(Self {
+            name: if program.ends_with("tofu") {
+                ToolName::Tofu
+            } else {
+                ToolName::Terraform
+            },
+            former_secrets: Vec::new(),
             program,
             dir,
             env,
@@ -225,6 +240,11 @@ impl Tool {
         if status.success() && !was_stopped {
             return Ok(output);
         }
+        let long = self
+            .former_secrets
+            .iter()
+            .filter_map(|text| mask::maskable_value(text));
+        let errors = mask::Masker::new(&Vec::from_iter(long)).masked(&errors);
         println!("{}", errors.trim());
         Err(
             match (
@@ -237,7 +257,10 @@ impl Tool {
                     format!("{} ended with {status}", arguments[0]).into()
                 }
                 (None, Some(error)) if arguments[0] != "apply" && is_permanent(error, &errors) => {
-                    super::order::refused(format!("{} failed: {error}{place}", arguments[0]))
+                    Verdict {
+                        is_certain: !VARIABLE_ERRORS.iter().any(|start| error.starts_with(start)),
+                        ..super::order::refused(format!("{} failed: {error}{place}", arguments[0]))
+                    }
                 }
                 (None, error) => format!(
                     "{} failed: {}{place}",

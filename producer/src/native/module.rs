@@ -175,20 +175,20 @@ pub(super) fn check(
         job,
         ..Module::new(program)
     };
+    if let Program::Command { argv, dir } = &module.program {
+        let digest = scripts::digests(argv, dir);
+        module.scripts = Some(
+            digest
+                .map_err(|cause| errors.push(file.at(node.line_of("command")).problem(cause)))
+                .ok()?,
+        );
+    }
     if serde_json::to_string(&module).map_or(true, |text| text.len() > limits::MODULE_BYTES) {
         let cause = format!(
             "a Module's command and env are limited to {} KiB",
             limits::MODULE_BYTES >> 10
         );
         errors.push(file.at(node.line).problem(cause));
-    }
-    if let Program::Command { argv, dir } = &module.program {
-        let digest = scripts::digest(argv, dir);
-        module.scripts = Some(
-            digest
-                .map_err(|cause| errors.push(file.at(node.line_of("command")).problem(cause)))
-                .ok()?,
-        );
     }
     Some(Serving::Program(Served {
         module: Arc::new(module),

@@ -9,7 +9,7 @@ use hcl::edit::template::Element;
 use hcl::edit::visit::{self, Visit};
 use hcl::eval::{Context, Evaluate};
 use serde_json::{Map, Value};
-use trimtab_schemas::terraform::{Backend, ToolName};
+use trimtab_schemas::terraform::Backend;
 
 use crate::{Location, Problem};
 
@@ -36,43 +36,6 @@ pub(super) struct Config {
 pub(super) enum PathRead {
     FromModule(String),
     FromRoot(String),
-}
-
-/// The name less its extension, if `tool` reads the file as configuration.
-fn config_stem(name: &str, tool: Option<ToolName>) -> Option<&str> {
-    let name = name.strip_suffix(".json").unwrap_or(name);
-    let of_tofu = || {
-        name.strip_suffix(".tofu")
-            .filter(|_| tool != Some(ToolName::Terraform))
-    };
-    name.strip_suffix(".tf")
-        .or_else(of_tofu)
-        .filter(|_| !name.starts_with('.'))
-}
-
-pub(super) fn is_config(name: &str) -> bool {
-    config_stem(name, None).is_some()
-}
-
-/// The configuration files among `names`, in the order in which later ones override earlier ones.
-pub(super) fn files_in_order(names: &[String], tool: Option<ToolName>) -> Vec<&String> {
-    let is_shadowed = |name: &str| {
-        let twin = name.replace(".tf", ".tofu");
-        tool != Some(ToolName::Terraform) && twin != name && names.contains(&twin)
-    };
-    let mut files = Vec::from_iter(
-        names
-            .iter()
-            .filter(|name| config_stem(name, tool).is_some() && !is_shadowed(name)),
-    );
-    files.sort_by_key(|name| {
-        (
-            config_stem(name, tool)
-                .is_some_and(|stem| stem == "override" || stem.ends_with("_override")),
-            *name,
-        )
-    });
-    files
 }
 
 /// Decodes a file as leniently as Terraform, which accepts any bytes in a comment, such as a
@@ -144,7 +107,7 @@ fn entry<'a>(value: &'a Value, name: &'a str) -> impl Iterator<Item = &'a Value>
 }
 
 impl Config {
-    /// Adds one file's blocks. Add files in the order of [`files_in_order`].
+    /// Adds one file's blocks. Add files in the order of [`files_in_order`](trimtab_schemas::terraform::files_in_order).
     pub(super) fn add(&mut self, file: &Path, content: &[u8]) -> Result<(), Problem> {
         let text = decode(file, content)?;
         let document = if is_json(file) {
@@ -271,6 +234,8 @@ fn fixed_path(argument: &Expression) -> Option<PathRead> {
 
 #[cfg(test)]
 mod tests {
+    use trimtab_schemas::terraform::{ToolName, files_in_order};
+
     use serde_json::json;
 
     use super::*;

@@ -8,10 +8,10 @@ use std::sync::LazyLock;
 use regex_lite::Regex;
 use trimtab_schemas::declaration::KINDS;
 use trimtab_schemas::limits;
+use trimtab_schemas::terraform::is_config;
 use trimtab_schemas::typed::suggestion;
 use walkdir::WalkDir;
 
-use super::config::is_config;
 use super::ignored::IgnoreRules;
 use crate::{Location, Problem, text, walk};
 

@@ -11,7 +11,9 @@ use serde_json::{Map, Value};
 use trimtab_backends::files::parent_of;
 use trimtab_schemas::Content;
 use trimtab_schemas::declaration::ModuleDeclaration;
-use trimtab_schemas::terraform::{Code, CodeFile, ToolName, is_automatic_var_file};
+use trimtab_schemas::terraform::{
+    Code, CodeFile, REMOTE_STATE, ToolName, files_in_order, is_automatic_var_file, is_config,
+};
 use trimtab_schemas::typed::suggestion;
 
 use super::config::{self, Config, PathRead};
@@ -35,6 +37,7 @@ pub struct Root {
     /// The Module's `var_files`, as paths relative to the root.
     pub(super) var_files: Vec<String>,
     pub(super) config: Config,
+    pub(super) reads_remote_state: bool,
     /// The variables that the root's tfvars files and the Module's `var_files` set.
     pub(super) variables: Map<String, Value>,
     /// The folder that holds a local state, if any: the root, or the same folder in another of the
@@ -133,7 +136,12 @@ impl Root {
         let after_climbs = contents
             .chain(code.keys().map(String::as_str))
             .flat_map(|text| text.split("../").skip(1));
+        let reads_remote_state = reader.gathering.files.iter().any(|(place, file)| {
+            is_config(&place.file_name().unwrap_or_default().to_string_lossy())
+                && String::from_utf8_lossy(&file.content).contains(REMOTE_STATE)
+        });
         Ok(Self {
+            reads_remote_state,
             folders_entered: after_climbs
                 .filter_map(|rest| rest.split(['/', '"', '\n']).next())
                 .map(str::to_owned)
@@ -202,7 +210,7 @@ impl Reader<'_> {
     fn read_module(&mut self, folder: &Placed) -> Result<Config, Problem> {
         let names = self.gathering.add_module(folder, false)?;
         let (mut config, mut text) = (Config::default(), String::new());
-        for name in config::files_in_order(&names, self.tool) {
+        for name in files_in_order(&names, self.tool) {
             if let Some(file) = self.gathering.files.get(&folder.place.join(name)) {
                 config.add(&folder.real.join(name), &file.content)?;
                 text.push_str(&String::from_utf8_lossy(&file.content));

@@ -82,6 +82,7 @@ pub(crate) fn locate(
     if let Some(root) = root {
         (terraform.code, terraform.var_files) =
             (Some(root.content.clone()), root.var_files.clone());
+        terraform.reads_remote_state = root.reads_remote_state;
         let in_root = StateLocation {
             backend: Some(Backend {
                 kind: "local".to_owned(),

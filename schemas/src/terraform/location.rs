@@ -11,7 +11,7 @@ use crate::compact::is_default;
 use crate::{StatePath, canonical};
 
 /// The settings that, in any type of backend, choose one state among many.
-const ADDRESS_SETTINGS: [&str; 14] = [
+pub const ADDRESS_SETTINGS: [&str; 14] = [
     "hostname",
     "organization",
     "address",

@@ -427,7 +427,11 @@ async fn the_largest_record_allowed_fits(store: &dyn Store) {
         given_up_by: None,
         is_postponed: true,
         cause: Cause::Parent(long(0)),
-        revision: None,
+        revision: Some("x".repeat(70)),
+        commit_note: Some(Box::new(trimtab_schemas::CommitNote::new(
+            &"\\".repeat(999),
+            &"\\".repeat(999),
+        ))),
         lane: Lane::Foreground,
         started_at: Timestamp::default(),
         deadline: Timestamp::default(),
@@ -446,6 +450,10 @@ async fn the_largest_record_allowed_fits(store: &dyn Store) {
         ..run
     });
     big.observed.memory = Some(content.clone());
+    big.observed.findings = Some(trimtab_schemas::Findings {
+        changes: Some(content.clone()),
+        ..Default::default()
+    });
     big.requests.recent = vec!["\u{1}".repeat(64); 32].into();
     big.observed.success = Some(Success {
         run_id: Id::default(),

@@ -34,7 +34,7 @@ fn every_part_installs_under_the_restricted_standard_and_values_stay_text() {
         "queueSecret": "0123",
         "env": {"ODD": odd, "TRIMTAB_LOG": "info"},
         "worker": {"env": {"TRIMTAB_LOG": "debug"}},
-        "producer": {"repository": odd, "ref": "1.10", "args": [odd], "credentialsSecret": "git", "reapplySeconds": 1_000_000},
+        "producer": {"repository": odd, "ref": "1.10", "args": [odd], "credentialsSecret": "git", "webhookSecret": "hook", "reapplySeconds": 1_000_000},
         "page": {"tokenSecret": "true", "hosts": ["trimtab.example.test"], "ingress": {"enabled": true, "tlsSecret": "tls"}},
     });
     let release = Release::install(&mut sandbox, values);
@@ -56,22 +56,18 @@ fn every_part_installs_under_the_restricted_standard_and_values_stay_text() {
         [&worker, &producer].map(|part| variables(part)["TRIMTAB_LOG"].clone()),
         ["debug", "info"]
     );
-    let following = variables(&producer);
+    let arguments = Vec::from_iter(producer["args"].as_array().unwrap().iter().map(expanded));
     assert_eq!(
         [
-            &following["ODD"],
-            &following["FOLLOW_REPOSITORY"],
-            &expanded(&producer["command"][2])
+            &variables(&producer)["ODD"],
+            &arguments[1],
+            arguments.last().unwrap()
         ],
         [odd; 3]
     );
-    assert_eq!(
-        [
-            &following["FOLLOW_REF"],
-            &following["FOLLOW_REAPPLY_SECONDS"]
-        ],
-        ["1.10", "1000000"]
-    );
+    assert_eq!([&arguments[3], &arguments[11]], ["1.10", "1000000s"]);
+    let webhooks = release.own.get("services/trimtab-producer");
+    assert_eq!(webhooks["spec"]["publishNotReadyAddresses"], true);
     assert!(
         variables(&page)["TRIMTAB_ALLOWED_HOSTS"].starts_with("trimtab.example.test,localhost,")
     );

@@ -1,125 +1,70 @@
-//! The chart's producer: its installed script, arguments and variables, run on this machine.
+//! The chart's producer: its installed arguments, run on this machine.
 
-use std::fs::{self, File};
+use std::fs;
 use std::io::Write;
-use std::path::{Path, PathBuf};
-use std::process::Child;
+use std::path::PathBuf;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use rustix::process::Signal;
 use serde_json::{Value, json};
 
-use super::release::{Release, expanded, variables};
-use super::succeeds;
+use super::release::{Release, expanded};
+use crate::support::git::{commit_source, git};
 use crate::support::proxy::{listen, read_http};
-use crate::support::{Sandbox, eventually, path, resource, signal};
+use crate::support::{Process, Sandbox, eventually, resource};
 
-struct Producer(Child);
-
-impl Drop for Producer {
-    fn drop(&mut self) {
-        let _ = self.0.kill();
-        let _ = self.0.wait();
-    }
-}
-
-fn start(sandbox: &mut Sandbox, mut values: Value) -> Producer {
+/// Returns the process, and the URL of its readiness probe.
+fn start(sandbox: &mut Sandbox, mut values: Value) -> (Process, String) {
     (values["path"], values["fetchSeconds"]) = (json!("source"), json!(1));
-    let release = Release::install(sandbox, json!({"producer": values}));
-    let script = release.own.get("configmaps/trimtab-producer")["data"]["follow.sh"].take();
-    sandbox.write("pod/etc/trimtab/script/follow.sh", script.as_str().unwrap());
-    let in_pod =
-        |text: String| text.replace("/etc/", &format!("{}/", sandbox.file("pod/etc").display()));
-    let container = release.container("producer");
-    let mut words = container["command"]
-        .as_array()
-        .unwrap()
-        .iter()
-        .map(expanded)
-        .map(in_pod);
-    let own = variables(&container)
-        .into_iter()
-        .filter(|(name, _)| name.starts_with("FOLLOW_"));
-    let bin = Path::new(env!("CARGO_BIN_EXE_trimtab")).parent().unwrap();
-    let log = File::create(sandbox.file("producer.log")).unwrap();
-    let mut command = sandbox.program(words.next().unwrap());
-    command
-        .args(words)
-        .envs(own.map(|(name, value)| (name, in_pod(value))));
-    command
-        .env("PATH", format!("{}:{}", bin.display(), sandbox.env["PATH"]))
-        .env("TMPDIR", sandbox.file("pod/tmp"));
-    assert_eq!(
-        container["readinessProbe"]["exec"]["command"],
-        json!(["test", "-e", "/tmp/follow/applied"])
+    let container = Release::install(sandbox, json!({"producer": values})).container("producer");
+    let on_this_machine = |word: String| {
+        word.replace("/etc/", &format!("{}/", sandbox.file("pod/etc").display()))
+            .replace("0.0.0.0:8080", "127.0.0.1:0")
+    };
+    let mut command = sandbox.program(env!("CARGO_BIN_EXE_trimtab"));
+    command.args(
+        container["args"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(expanded)
+            .map(on_this_machine),
     );
-    Producer(
-        command
-            .stdout(log.try_clone().unwrap())
-            .stderr(log)
-            .spawn()
-            .unwrap(),
-    )
+    let producer = sandbox.start(command);
+    let probe = producer.url()
+        + container["readinessProbe"]["httpGet"]["path"]
+            .as_str()
+            .unwrap();
+    (producer, probe)
 }
 
 #[track_caller]
-fn await_readiness(sandbox: &Sandbox, is_ready: bool, said: &str) {
+fn await_readiness((producer, probe): &(Process, String), is_ready: bool, said: &str) {
+    producer.await_log(said);
     eventually(said, || {
-        sandbox.read("producer.log").contains(said)
-            && sandbox.file("pod/tmp/follow/applied").exists() == is_ready
+        reqwest::blocking::get(probe).unwrap().status().is_success() == is_ready
     });
-}
-
-fn git(sandbox: &Sandbox, line: &str) -> String {
-    let identity = ["-c", "user.name=test", "-c", "user.email=test@example.test"];
-    succeeds(sandbox.program("git").args(identity).args(line.split(' ')))
-        .trim()
-        .to_owned()
 }
 
 fn commit(sandbox: &Sandbox, resources: &[String]) -> String {
     sandbox.declare(resources);
-    for line in [
-        "init --initial-branch main",
-        "add source",
-        "commit --message change",
-        "update-server-info",
-    ] {
-        git(sandbox, line);
-    }
-    git(sandbox, "rev-parse HEAD")
+    let commit = commit_source(sandbox, "Change");
+    git(sandbox, "", "update-server-info");
+    commit
 }
 
 #[test]
-fn it_applies_each_commit_and_is_unready_while_one_is_broken_or_older() {
+fn it_applies_each_commit_with_the_charts_arguments_and_is_unready_while_one_is_refused() {
     let mut sandbox = Sandbox::local();
     let first = commit(&sandbox, &[resource("a", "spec: {size: 1}")]);
     let values = json!({"repository": sandbox.file(".git"), "args": ["--max-deletes", "0"]});
-    let mut producer = start(&mut sandbox, values);
-    await_readiness(&sandbox, true, &format!("applied {first}"));
-    assert_eq!(
-        sandbox.json(&format!("why {}", path("a")))["revision"],
-        first
-    );
+    let producer = start(&mut sandbox, values);
+    await_readiness(&producer, true, &format!("applied {first}"));
 
     commit(&sandbox, &[resource("a", "delete: true")]);
-    await_readiness(&sandbox, false, "more than --max-deletes 0");
+    await_readiness(&producer, false, "more than --max-deletes 0");
     let mended = commit(&sandbox, &[resource("a", "spec: {size: 2}")]);
-    await_readiness(&sandbox, true, &format!("applied {mended}"));
-    git(&sandbox, &format!("reset --hard {first}"));
-    await_readiness(&sandbox, false, "is older than the last one applied");
+    await_readiness(&producer, true, &format!("applied {mended}"));
     assert_eq!(sandbox.status("a")["generation"], 2);
-    assert_eq!(
-        sandbox
-            .read("producer.log")
-            .matches(&format!("applied {first}"))
-            .count(),
-        1
-    );
-
-    signal(producer.0.id(), Signal::TERM);
-    eventually("its exit", || producer.0.try_wait().unwrap().is_some());
-    assert!(producer.0.wait().unwrap().success());
 }
 
 /// git's "dumb" HTTP, behind a password.
@@ -161,14 +106,14 @@ fn it_takes_up_a_rotated_password_and_a_changed_secret_with_no_new_commit() {
     );
     let repository = serve(sandbox.file(".git"), &format!("reader:{password}"));
     let values = json!({"repository": repository, "credentialsSecret": "git", "reapplySeconds": 1});
-    let _producer = start(&mut sandbox, values);
-    await_readiness(&sandbox, false, "cannot fetch main");
+    let producer = start(&mut sandbox, values);
+    await_readiness(&producer, false, "git fetch failed");
 
     sandbox.write("pod/etc/trimtab/git/password", password);
-    await_readiness(&sandbox, true, &format!("applied {head}"));
+    await_readiness(&producer, true, &format!("applied {head}"));
     sandbox.edit(".trimtab/secrets.json", "first-value", "second-value");
     eventually("a new generation", || {
         sandbox.status("a")["generation"] == 2
     });
-    assert!(!sandbox.read("producer.log").contains("hunter2"));
+    assert!(!producer.0.log().contains("hunter2"));
 }

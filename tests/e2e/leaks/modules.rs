@@ -132,3 +132,47 @@ fn a_trees_resource_and_its_delivery_leak_nothing() {
         .iter()
         .for_each(|value| seen.assert_lacks(value));
 }
+
+#[test]
+fn a_plans_values_hide_a_secret_after_its_rotation_and_after_its_reference_is_removed() {
+    let search = Search::start(terraform::with_tofu());
+    let sandbox = &search.sandbox;
+    let set_secret = |value: &str| {
+        sandbox.write(".trimtab/secrets.json", &{
+            let mut all: serde_json::Value = sandbox.read(".trimtab/secrets.json").parse().unwrap();
+            all["team"]["name"] = json!(value);
+            all.to_string()
+        })
+    };
+    let code = "resource \"terraform_data\" \"each\" {\n  for_each = toset([var.name])\n  input = {url = \"db://u:${var.name}@h\", encoded = base64encode(var.name)}\n}\n\
+                resource \"terraform_data\" \"stale\" {\n  input = \"first ${var.name}\"\n  triggers_replace = var.key == \"last\"\n  lifecycle { ignore_changes = [input] }\n}";
+    terraform::declare_module(sandbox, "", code);
+    sandbox.edit("source/code/main.tf", "hunter2-", "made-");
+    let secret = "{$secret: team, field: name}";
+    terraform::declare(sandbox, &format!("name: {secret}, key: a"), "");
+    set_secret("hunter2-first");
+    search.reconcile(0);
+
+    set_secret("hunter2-second");
+    for (name, old, new) in [
+        (secret, "a", "b"),
+        ("plain", "b", "c"),
+        ("plain", "c", "last"),
+    ] {
+        terraform::declare(sandbox, &format!("name: {name}, key: {new}"), "");
+        let shown = format!("triggers_replace: \"{old}\" → \"{new}\"");
+        search
+            .run("plan source --run")
+            .says(&shown)
+            .says("(hidden)");
+        search.run("plan source --run -o markdown");
+        search.reconcile(1);
+        search
+            .run(&format!("why {}", terraform::PATH))
+            .says(&shown)
+            .says("(hidden)");
+        terraform::approve(sandbox);
+        search.reconcile(0);
+    }
+    search.assert_no_leak();
+}

@@ -54,9 +54,9 @@ fn a_claim_and_a_volume_are_pruned_only_once_that_very_plan_is_approved() {
     let first = held_plan(&sandbox);
     sandbox
         .ok(&format!("why {PATH}"))
-        .says("prune PersistentVolumeClaim data: its volume may be deleted with it")
-        .says("prune PersistentVolume test-")
-        .says("prune ConfigMap beside")
+        .says("delete PersistentVolumeClaim data (its volume may be deleted with it)")
+        .says("delete PersistentVolume test-")
+        .says("delete ConfigMap beside")
         .says(&format!("trimtab approve {PATH} --plan {first}"));
     sandbox.ok("request **");
     sandbox.up(1);
@@ -134,10 +134,18 @@ fn recreating_a_claim_is_held_and_deleting_its_resource_is_not() {
     sandbox.up(0);
     data["spec"]["storageClassName"] = json!("other");
     declare(&sandbox, &cluster.namespace, more, &[data]);
+    let forced = r#"~ spec.storageClassName: "none" → "other"  # forces replacement"#;
+    sandbox
+        .exits(1, "plan source --run --fail-on replace")
+        .says(forced);
     sandbox
         .up(1)
         .says("it needs approval to delete and create PersistentVolumeClaim data");
     assert_eq!(live()["spec"]["storageClassName"], "none");
+    sandbox
+        .ok(&format!("why {PATH}"))
+        .says("replace PersistentVolumeClaim data")
+        .says(forced);
     sandbox.ok(&format!("approve {PATH} --plan {}", held_plan(&sandbox)));
     sandbox.up(0);
     assert_eq!(live()["spec"]["storageClassName"], "other");

@@ -4,6 +4,9 @@
 pub(crate) mod cluster;
 #[cfg(feature = "servers")]
 pub(crate) mod cluster_proxy;
+pub(crate) mod git;
+#[cfg(feature = "servers")]
+pub(crate) mod gitea;
 #[cfg(feature = "servers")]
 pub(crate) mod ocm;
 #[cfg(feature = "servers")]

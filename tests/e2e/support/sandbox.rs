@@ -296,11 +296,14 @@ impl Sandbox {
     }
 
     pub(crate) fn spawn(&self, line: &str) -> Process {
+        self.start(self.trimtab(line))
+    }
+
+    pub(crate) fn start(&self, mut command: Command) -> Process {
         let log = self.file(&format!("process-{}.log", SystemClock.fresh_id()));
         let file = File::create(&log).unwrap();
         Process {
-            child: self
-                .trimtab(line)
+            child: command
                 .stdout(file.try_clone().unwrap())
                 .stderr(file)
                 .spawn()

@@ -4,13 +4,14 @@ use serde_json::{Value, json};
 use trimtab_cluster::ClusterError;
 use trimtab_cluster::consumers::RESTART_PENDING;
 use trimtab_cluster::objects::Objects;
+use trimtab_schemas::changes::ObjectAction;
 use trimtab_schemas::objects::ObjectId;
 use trimtab_sdk::Failed;
 
 use super::hash::{self, annotation};
 use super::spec::ObjectRef;
 use super::verdict::{self, Ownership, Verdict};
-use super::{Manifests, Verb, keyed_lists, request};
+use super::{Manifests, Verb, differences, keyed_lists, request};
 use crate::ownership::{Mark, Standing};
 
 /// How many times to try a write that meets a conflict. Controllers write a workload's status all
@@ -65,7 +66,7 @@ impl Manifests<'_, '_> {
         declared: &Value,
     ) -> Result<Applied, Failed> {
         let Some((api, _)) = self.discover(object).await? else {
-            return self.unserved(object);
+            return self.unserved(object, declared);
         };
         let mut tries = 1..TRIES;
         loop {
@@ -89,7 +90,7 @@ impl Manifests<'_, '_> {
 
     /// Handles an object whose kind the cluster does not serve. The run waits if one of its own
     /// manifests defines the kind and no object has failed. Otherwise the object fails.
-    fn unserved(&mut self, object: &ObjectRef) -> Result<Applied, Failed> {
+    fn unserved(&mut self, object: &ObjectRef, declared: &Value) -> Result<Applied, Failed> {
         let defines = |manifest: &Value| {
             manifest["spec"]["names"]["kind"] == object.kind
                 && manifest["spec"]["group"] == object.group()
@@ -108,6 +109,9 @@ impl Manifests<'_, '_> {
             )));
         }
         self.note(Verb::Create, object);
+        self.foresee(ObjectAction::Create, object, false, || {
+            differences::between(&Value::Null, declared)
+        });
         Ok(Applied::Done)
     }
 
@@ -130,11 +134,9 @@ impl Manifests<'_, '_> {
                 created => created?,
             };
             self.note(Verb::Create, object);
-            self.step.log.extend(
-                request::differences(&Value::Null, &body, false)
-                    .into_iter()
-                    .filter(|_| dry_run),
-            );
+            self.foresee(ObjectAction::Create, object, false, || {
+                differences::between(&Value::Null, &body)
+            });
             return self.follow_up(object, &created).await;
         };
         if live["metadata"]["deletionTimestamp"].is_string() && !dry_run {
@@ -178,6 +180,9 @@ impl Manifests<'_, '_> {
         if let Some(patch) = request::without_foreign_metadata(declared, &live)
             .filter(|_| !spec.keep_foreign_metadata)
         {
+            self.foresee(ObjectAction::Update, object, hides_old_values, || {
+                differences::removed_by(&patch, &live)
+            });
             live = if dry_run {
                 live
             } else {
@@ -193,6 +198,9 @@ impl Manifests<'_, '_> {
             ));
             if dry_run {
                 self.note(Verb::Apply, object);
+                self.foresee(ObjectAction::Update, object, hides_old_values, || {
+                    differences::in_declared_fields(&live, declared)
+                });
                 return Ok(Applied::Done);
             }
             live = api
@@ -215,7 +223,7 @@ impl Manifests<'_, '_> {
             Verdict::Unsure | Verdict::Drifted => api
                 .apply(&body, true)
                 .await
-                .is_ok_and(|result| request::differences(&live, &result, false).is_empty()),
+                .is_ok_and(|result| differences::between(&live, &result).is_empty()),
             Verdict::Outdated => false,
         };
         if needs_no_write {
@@ -246,16 +254,16 @@ impl Manifests<'_, '_> {
         }
         let result = match self.send(api, &body, Some(&live)).await {
             Err(error) if is_about_an_immutable_field(&error) => {
-                return self.recreate(api, object, body, &live, error).await;
+                return self
+                    .recreate(api, object, body, &live, error, hides_old_values)
+                    .await;
             }
             result => result?,
         };
         self.note(Verb::Apply, object);
-        if dry_run {
-            self.step
-                .log
-                .extend(request::differences(&live, &result, hides_old_values));
-        }
+        self.foresee(ObjectAction::Update, object, hides_old_values, || {
+            differences::between(&live, &result)
+        });
         self.follow_up(object, &result).await
     }
 

@@ -7,6 +7,7 @@
 
 mod apply;
 mod checks;
+mod differences;
 mod hash;
 mod keyed_lists;
 mod moves;
@@ -32,13 +33,16 @@ use trimtab_backends::Backends;
 use trimtab_backends::secrets::DigestKey;
 use trimtab_cluster::objects::Objects;
 use trimtab_cluster::{Clusters, Connection, call};
+use trimtab_schemas::changes::{ObjectAction, ObjectChange};
 use trimtab_schemas::objects::MANIFESTS_TYPE;
 use trimtab_schemas::{Action, Fault, Gauge, Invalid, RunHalt, StatePath, Timestamp};
+use trimtab_sdk::mask::Masker;
 use trimtab_sdk::{
     BuiltinType, CheckedSpec, Done, Failed, Handler, Next, StepContext, StepOutcome,
 };
 
 use self::apply::Applied;
+use self::differences::Difference;
 use self::spec::{ObjectRef, Spec};
 use crate::ownership::Declarations;
 
@@ -120,6 +124,8 @@ struct Manifests<'a, 'b> {
     /// cluster.
     claims: HashMap<Option<String>, volumes::Claims>,
     declarations: Declarations,
+    /// Built when the step first shows a value.
+    masker: Option<Masker>,
 }
 
 impl BuiltinType for ManifestsHandler {
@@ -179,6 +185,7 @@ impl Handler for ManifestsHandler {
             )));
         }
         let client = self.clusters.client(&step.connection).await?;
+        step.changes = step.dry_run.then(Vec::new);
         let mut manifests = Manifests {
             step,
             spec: &spec,
@@ -188,6 +195,7 @@ impl Handler for ManifestsHandler {
             served: HashMap::new(),
             claims: HashMap::new(),
             declarations: Declarations::default(),
+            masker: None,
         };
         let outcome = if manifests.step.action == Action::Apply {
             manifests.apply_all().await
@@ -205,6 +213,37 @@ impl Manifests<'_, '_> {
         self.step
             .log
             .push(format!("{object} {}", verb.past(self.step.dry_run)));
+    }
+
+    /// Describes a change of `object` for a plan, with secrets hidden.
+    fn change(
+        &mut self,
+        action: ObjectAction,
+        object: &ObjectRef,
+        differences: &[Difference],
+        hides_old: bool,
+    ) -> ObjectChange {
+        let masker = self
+            .masker
+            .get_or_insert_with(|| Masker::new(&self.step.secrets));
+        let attributes = differences
+            .iter()
+            .map(|difference| difference.shown(masker, hides_old));
+        ObjectChange::new(action, &object.to_string(), attributes.collect())
+    }
+
+    /// Adds a change to a dry run's plan. `differences` is not called in a real run.
+    fn foresee(
+        &mut self,
+        action: ObjectAction,
+        object: &ObjectRef,
+        hides_old: bool,
+        differences: impl FnOnce() -> Vec<Difference>,
+    ) {
+        if self.step.dry_run {
+            let change = self.change(action, object, &differences(), hides_old);
+            self.step.changes.get_or_insert_default().push(change);
+        }
     }
 
     async fn served_kind(

@@ -6,6 +6,7 @@ use serde_json::Value;
 use trimtab_cluster::call;
 use trimtab_cluster::objects::Objects;
 use trimtab_schemas::Action;
+use trimtab_schemas::changes::{ObjectAction, ObjectChange};
 use trimtab_schemas::objects::ObjectId;
 use trimtab_sdk::{Deletion, Failed, Next};
 
@@ -100,7 +101,8 @@ impl Manifests<'_, '_> {
         );
         Ok(Deletion::of(
             live,
-            format!("{verb} {entry}"),
+            verb,
+            ObjectChange::new(ObjectAction::Delete, &entry.to_string(), Vec::new()),
             (!risks.is_empty()).then(|| risks.join("; ")),
         ))
     }
@@ -131,6 +133,9 @@ impl Manifests<'_, '_> {
             }
         }
         if doomed.len() > most {
+            for (entry, ..) in &doomed {
+                self.foresee(ObjectAction::Delete, entry, false, Vec::new);
+            }
             let names =
                 Vec::from_iter(doomed.iter().map(|(entry, ..)| entry.to_string())).join(", ");
             return Err(Failed::held(format!(

@@ -8,12 +8,13 @@ use serde_json::{Value, json};
 use trimtab_cluster::ClusterError;
 use trimtab_cluster::objects::{Objects, each, name_of};
 use trimtab_cluster::quantity::Quantity;
+use trimtab_schemas::changes::ObjectAction;
 use trimtab_sdk::{Deletion, Failed};
 
 use super::apply::{Applied, ApplyFailure};
 use super::hash::{self, annotation};
 use super::spec::ObjectRef;
-use super::{Manifests, Verb};
+use super::{Manifests, Verb, differences};
 
 /// An annotation on a ReplicaSet that names the Deployment which is to own it once that Deployment
 /// has been recreated.
@@ -30,6 +31,7 @@ impl Manifests<'_, '_> {
         mut body: Value,
         live: &Value,
         error: ClusterError,
+        hides_old_values: bool,
     ) -> Result<Applied, ApplyFailure> {
         if !self.spec.may_recreate(object) {
             let detail = if object.kind == "Secret" {
@@ -61,15 +63,20 @@ impl Manifests<'_, '_> {
             );
             return Err(ApplyFailure::Other(Failed::refused(cause)));
         }
-        // A StatefulSet is deleted without its dependants, so its claims stay.
-        if object.kind != "StatefulSet" {
-            let risk = self.data_loss(live).await?;
-            self.require_approval(&[Deletion::of(
-                live,
-                format!("delete and create {object}"),
-                risk,
-            )])?;
+        let (found, refusal) = (
+            differences::in_declared_fields(live, &body),
+            error.to_string(),
+        );
+        let mut change = self.change(ObjectAction::Replace, object, &found, hides_old_values);
+        for (attribute, difference) in change.attributes.iter_mut().zip(&found) {
+            attribute.forces_replacement = difference.is_named_in(&refusal);
         }
+        // A StatefulSet is deleted without its dependants, so its claims stay.
+        let risk = match object.kind.as_str() {
+            "StatefulSet" => None,
+            _ => self.data_loss(live).await?,
+        };
+        self.require_approval(&[Deletion::of(live, "delete and create", change, risk)])?;
         if self.step.dry_run {
             self.note(Verb::Recreate, object);
             return Ok(Applied::Done);

@@ -1,13 +1,10 @@
-//! Builds the requests that apply one object, and describes how the result differs from the live
-//! object. Nothing here does I/O.
-
-use std::collections::BTreeSet;
+//! Builds the requests that apply one object. Nothing here does I/O.
 
 use serde_json::{Map, Value, json};
 use trimtab_cluster::OWNER;
-use trimtab_cluster::consumers::{RESTART_PENDING, is_restartable};
+use trimtab_cluster::consumers::is_restartable;
 use trimtab_cluster::objects::{MANAGER, each};
-use trimtab_schemas::{Timestamp, limits};
+use trimtab_schemas::Timestamp;
 
 use super::hash::{self, CALLER, HASH, INTEGRATION, LAST_APPLIED, UPDATE, VERSION, annotation};
 use super::spec::Spec;
@@ -163,80 +160,6 @@ pub(super) fn without_foreign_metadata(declared: &Value, live: &Value) -> Option
         }
     }
     (!patch.is_null()).then_some(patch)
-}
-
-/// Returns a log line for each field that differs. A Secret's values are never shown, and with
-/// `hides_old` no old value is.
-pub(super) fn differences(old: &Value, new: &Value, hides_old: bool) -> Vec<String> {
-    let [old, new] = [old, new].map(|object| {
-        let mut object = hash::bare(object);
-        hash::remove(
-            &mut object,
-            "/metadata/annotations",
-            &[OWNER, RESTART_PENDING],
-        );
-        object
-    });
-    let mut lines = Vec::new();
-    compare(
-        "",
-        &old,
-        &new,
-        Hidden {
-            data: new["kind"] == "Secret",
-            old: hides_old,
-        },
-        &mut lines,
-    );
-    lines
-}
-
-#[derive(Clone, Copy)]
-struct Hidden {
-    data: bool,
-    old: bool,
-}
-
-fn compare(field: &str, old: &Value, new: &Value, hidden: Hidden, lines: &mut Vec<String>) {
-    let is_data = hidden.data && field.starts_with(".data");
-    let shown = |value: &Value, is_hidden: bool| {
-        if is_hidden {
-            "(hidden)".to_owned()
-        } else {
-            value.to_string()
-        }
-    };
-    let (before, after) = (|| shown(old, is_data || hidden.old), || shown(new, is_data));
-    match (old, new) {
-        _ if old == new => {}
-        (Value::Object(_) | Value::Null, Value::Object(_) | Value::Null) => {
-            let keys: BTreeSet<&String> = [old, new]
-                .into_iter()
-                .filter_map(Value::as_object)
-                .flat_map(Map::keys)
-                .collect();
-            keys.into_iter().for_each(|key| {
-                compare(
-                    &format!("{field}.{key}"),
-                    &old[key],
-                    &new[key],
-                    hidden,
-                    lines,
-                )
-            });
-        }
-        (Value::Array(olds), Value::Array(news)) => {
-            (0..olds.len().max(news.len()))
-                .for_each(|n| compare(&format!("{field}[{n}]"), &old[n], &new[n], hidden, lines));
-        }
-        // Leave long values out instead of cutting them, since half a secret could not be masked.
-        _ if before().len() + after().len() > limits::INLINE_BYTES / 8 => {
-            lines.push(format!("  ~ {}: (long)", &field[1.min(field.len())..]))
-        }
-        (Value::Null, _) => lines.push(format!("  + {}: {}", &field[1..], after())),
-        (_, Value::Null) => lines.push(format!("  - {}: {}", &field[1..], before())),
-        _ => lines.push(format!("  ~ {}: {} → {}", &field[1..], before(), after())),
-    }
 }
 
 pub(super) fn holds_any(manifest: &Value, secrets: &[String]) -> bool {

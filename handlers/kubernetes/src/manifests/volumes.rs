@@ -105,11 +105,15 @@ impl Manifests<'_, '_> {
         }
     }
 
-    /// Holds the run unless a person has approved `deletions`, or none of them has a risk.
+    /// Holds the run unless a person has approved `deletions`, or none of them has a risk. A dry run
+    /// adds them to its plan.
     ///
     /// The approved objects are remembered for the run, since a later step may find only some of
     /// them left.
     pub(super) fn require_approval(&mut self, deletions: &[Deletion]) -> Result<(), Failed> {
+        if let Some(planned) = &mut self.step.changes {
+            planned.extend(deletions.iter().map(|deletion| deletion.change.clone()));
+        }
         let is_settled = |deletion: &Deletion| {
             deletion.risk.is_none() || self.memory.approved.contains(&deletion.uid)
         };

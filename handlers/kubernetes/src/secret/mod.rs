@@ -15,6 +15,7 @@ use trimtab_cluster::objects::Objects;
 use trimtab_cluster::secret::Wanted;
 use trimtab_cluster::{Clusters, Connection, OWNER};
 use trimtab_effects::outputs::read_outputs;
+use trimtab_schemas::changes::{ObjectAction, ObjectChange};
 use trimtab_schemas::objects::{ObjectId, SECRET_TYPE};
 use trimtab_schemas::{Action, Fault, Outputs, StatePath};
 use trimtab_sdk::{
@@ -123,7 +124,8 @@ async fn destroy(
         && let Some(broken) = declarations.possible_receiver(step, &id).await?
     {
         let risk = ownership::may_have_moved_to(&broken);
-        step.require_approval(&[Deletion::of(&live, format!("delete {what}"), Some(risk))])?;
+        let change = ObjectChange::new(ObjectAction::Delete, &what.to_string(), Vec::new());
+        step.require_approval(&[Deletion::of(&live, "delete", change, Some(risk))])?;
     }
     let written = match &receiver {
         _ if step.dry_run => Ok(()),

@@ -3,7 +3,7 @@
 //! Not every file that a command names is a script. A log that each run appends to would cause runs
 //! without end, and the store must hold no digest of a private key.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 use std::io::{self, Read};
 use std::os::unix::fs::PermissionsExt;
@@ -17,17 +17,16 @@ const SCRIPT_EXTENSIONS: [&str; 24] = [
     "mk", "php", "pl", "ps1", "py", "r", "rb", "sh", "tcl", "ts", "zsh",
 ];
 
-/// A digest of the names and contents of the scripts. `dir` is the folder that the command runs in.
-pub(super) fn digest(argv: &[String], dir: &Path) -> Result<String, Invalid> {
-    let mut all = Sha256::new();
-    for name in named_by(argv, dir) {
+/// A digest of each script, by its name. `dir` is the folder that the command runs in.
+pub(super) fn digests(argv: &[String], dir: &Path) -> Result<BTreeMap<String, String>, Invalid> {
+    let digest = |name: &str| {
         let mut content = Sha256::new();
         File::open(dir.join(name))
             .and_then(|mut file| io::copy(&mut file, &mut content))
             .map_err(|error| format!("command: cannot read {name}: {error}"))?;
-        all.update(format!("{name}\0{:x}", content.finalize()));
-    }
-    Ok(format!("{:x}", all.finalize()))
+        Ok((name.to_owned(), format!("{:.32x}", content.finalize())))
+    };
+    named_by(argv, dir).into_iter().map(digest).collect()
 }
 
 pub(in crate::native) fn named_by<'a>(argv: &'a [String], dir: &Path) -> BTreeSet<&'a str> {

@@ -15,13 +15,13 @@ use trimtab_backends::Backends;
 use trimtab_backends::store::{contents, watched};
 use trimtab_cluster::Clusters;
 use trimtab_engine::{Stepped, is_superseded, lease};
+use trimtab_schemas::changes::{ObjectChange, PlanChanges};
 use trimtab_schemas::{
-    Cause, Content, Findings, Id, Module, Place, Program, Record, Run, RunHalt, StatePath, StepJob,
-    Timestamp,
+    Cause, Content, Id, Module, Place, Program, Record, Run, RunHalt, StatePath, StepJob, Timestamp,
 };
 use trimtab_sdk::{
-    Done, Failed, Invocation, Next, Registry, Report, Services, StepContext, StepOutcome, mask,
-    timed_out,
+    Done, Failed, HeldPlan, Invocation, Next, Registry, Report, Services, StepContext, StepOutcome,
+    mask, timed_out,
 };
 
 use self::stale_watches::StaleWatches;
@@ -53,7 +53,8 @@ struct Answer {
     /// The handler's new memory, or `None` if the step did not change it.
     memory: Option<Value>,
     secrets: Vec<String>,
-    held_plan: Option<Findings>,
+    held_plan: Option<HeldPlan>,
+    changes: Option<PlanChanges>,
 }
 
 /// The state of one call to [`Runner::advance`] for a built-in type's run.
@@ -115,6 +116,15 @@ async fn guarded<T>(
         Ok(Err(_)) => Err(Failed::new("a step panicked; the worker's log says where")),
         Err(_) => Err(Failed::new(format!("a step {}", timed_out(lease::STEP)))),
     }
+}
+
+fn masked_changes(mut objects: Vec<ObjectChange>, secrets: &[String]) -> PlanChanges {
+    let masker = mask::Masker::new(secrets);
+    for object in &mut objects {
+        object.address = masker.masked(&object.address);
+        object.note = object.note.as_ref().map(|note| masker.masked(note));
+    }
+    PlanChanges::bounded(objects)
 }
 
 impl RunVisit<'_> {
@@ -179,9 +189,10 @@ impl RunVisit<'_> {
             Ok(StepOutcome::Next(next)) => Ok(self.go_on(next, None)),
             Ok(StepOutcome::Job(order)) => self.start_job(*order, answer.secrets).await,
             Err(failed) => {
-                let findings = answer.held_plan.map(Box::new);
+                let findings = answer.held_plan.map(|held| Box::new(held.findings));
                 Ok(Progress::Ended(Report {
                     findings,
+                    changes: answer.changes,
                     ..self.report(failed)
                 }))
             }
@@ -271,17 +282,24 @@ impl RunVisit<'_> {
 impl HandlerRunner {
     pub(crate) async fn dry_run(&self, record: &Record, invocation: Invocation) -> Result<Report> {
         let ends_by = self.backends.clock.now() + invocation.timeout;
-        let Answer { outcome, log, .. } = self.ask(record, invocation, ends_by).await?;
-        Ok(match outcome {
-            Ok(_) => Report {
-                log,
-                ..Report::of(Ok(Default::default()))
-            },
-            Err(failed) => Report {
-                log,
-                halt: failed.halt,
-                ..Report::failure(failed.into_error())
-            },
+        let answer = self.ask(record, invocation, ends_by).await?;
+        let outcome = match (answer.outcome, answer.held_plan) {
+            (Err(failed), _) => Err(failed),
+            (Ok(_), Some(held)) => Err(Failed::held(mask::masked_log(
+                held.cause.as_bytes(),
+                &answer.secrets,
+            ))),
+            (Ok(StepOutcome::Done(Done { mut outputs, .. })), None) => {
+                mask::protect_outputs(&mut outputs, &answer.secrets);
+                Ok(outputs)
+            }
+            (Ok(_), None) => Ok(Default::default()),
+        };
+        Ok(Report {
+            log: answer.log,
+            changes: answer.changes,
+            halt: outcome.as_ref().err().and_then(|failed| failed.halt),
+            ..Report::of(outcome.map_err(Failed::into_error))
         })
     }
 
@@ -364,6 +382,7 @@ impl HandlerRunner {
                 .and_then(|consent| consent.plan_id.as_deref())
                 .filter(|_| !dry_run),
             held_plan: None,
+            changes: None,
         })
     }
 
@@ -406,6 +425,9 @@ impl HandlerRunner {
             outcome,
             log,
             memory: (step.memory != memory).then_some(step.memory),
+            changes: step
+                .changes
+                .map(|changes| masked_changes(changes, &step.secrets)),
             secrets: step.secrets,
             held_plan: step.held_plan,
         })

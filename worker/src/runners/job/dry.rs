@@ -1,14 +1,15 @@
-//! Runs a dry run as a Job. The Job has a name of its own and no outputs container, so it disturbs
+//! Runs a dry run as a Job. The Job and its outputs Secret have names of their own, so they disturb
 //! no real run.
 
 use std::time::Duration;
 
 use k8s_openapi::api::batch::v1::Job;
+use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
 use kube::api::PropagationPolicy;
 use tokio_util::sync::CancellationToken;
 use trimtab_cluster::{self as cluster, ClusterError};
-use trimtab_schemas::Outputs;
+use trimtab_schemas::{Outputs, RunError};
 use trimtab_sdk::{Invocation, Report, mask, timed_out};
 
 use super::frame::Launch;
@@ -18,7 +19,7 @@ use super::{JobRunner, collect, manifest, random_name, status};
 const POLL_PAUSE: Duration = Duration::from_secs(1);
 
 impl JobRunner {
-    /// Creates the Job and waits for its result. The Job and its input Secret are deleted when the
+    /// Creates the Job and waits for its result. The Job and its Secrets are deleted when the
     /// Job ends or `stop` is cancelled.
     pub(crate) async fn run_attached(
         &self,
@@ -32,10 +33,11 @@ impl JobRunner {
             &*self.backends.clock,
         );
         let path = &invocation.path.clone();
+        let outputs = manifest::outputs_secret_of(&invocation, name);
         let launch = manifest::launch(invocation, path, name, &self.settings.outputs_image);
         let job = namespace.create_job(&launch, &*self.backends.clock).await?;
         let report = stop
-            .run_until_cancelled(self.start_and_wait(&namespace, &job, &launch))
+            .run_until_cancelled(self.start_and_wait(&namespace, &job, &launch, outputs.as_deref()))
             .await;
         cluster::delete(&namespace.jobs, &job, PropagationPolicy::Background).await?;
         report.unwrap_or_else(|| Ok(Report::failure("interrupted")))
@@ -46,6 +48,7 @@ impl JobRunner {
         namespace: &Namespace,
         job: &Job,
         launch: &Launch<'_>,
+        outputs_secret: Option<&str>,
     ) -> Result<Report, ClusterError> {
         namespace.create_input(job, launch).await?;
         namespace.unsuspend(job, launch.frame.timeout).await?;
@@ -58,8 +61,10 @@ impl JobRunner {
             };
             let pods = namespace.pods_of(&job.uid().unwrap_or_default()).await?;
             let pod = collect::deciding_pod(&pods);
-            let result = if status::has_succeeded(&job) {
-                Ok(Outputs::new())
+            let mut result = if status::has_succeeded(&job) {
+                take_outputs(namespace, outputs_secret, &pods)
+                    .await?
+                    .map_err(|error| error.cause)
             } else if status::is_finished(&job) {
                 Err(status::failure(&job, pod, launch.frame.timeout))
             } else if clock.now() > deadline {
@@ -71,7 +76,11 @@ impl JobRunner {
             } else {
                 continue;
             };
-            let secrets = launch.secrets();
+            let mut secrets = launch.secrets();
+            if let Ok(outputs) = &mut result {
+                mask::protect_outputs(outputs, &launch.masks.0);
+                secrets.extend(mask::maskable_outputs(outputs));
+            }
             let log = collect::log(namespace, pod, Some(&secrets)).await;
             let result =
                 result.map_err(|cause| mask::masked_log(cause.as_bytes(), &secrets).into());
@@ -82,4 +91,21 @@ impl JobRunner {
             });
         }
     }
+}
+
+/// Reads the outputs that a Job which succeeded left in the Secret `name`, and deletes that Secret.
+async fn take_outputs(
+    namespace: &Namespace,
+    name: Option<&str>,
+    pods: &[Pod],
+) -> Result<Result<Outputs, RunError>, ClusterError> {
+    let secret = match name {
+        Some(name) => namespace.secret(name).await?,
+        None => None,
+    };
+    let Some(secret) = secret else {
+        return Ok(Ok(Outputs::new()));
+    };
+    cluster::delete(&namespace.secrets, &secret, PropagationPolicy::Background).await?;
+    Ok(collect::outputs(&secret, pods))
 }

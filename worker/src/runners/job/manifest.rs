@@ -9,7 +9,9 @@ use trimtab_schemas::{Action, EnvValue, Module, StatePath};
 use trimtab_sdk::Invocation;
 
 use super::frame::{Frame, Launch, MODULE_CONTAINER};
-use super::outputs_secret::{POD_VARIABLE, SECRET_VARIABLE, WRITE_OUTPUTS_ARGUMENT};
+use super::outputs_secret::{
+    OWNER_VARIABLE, POD_VARIABLE, SECRET_VARIABLE, WRITE_OUTPUTS_ARGUMENT,
+};
 
 pub(super) const OUTPUTS_CONTAINER: &str = "outputs";
 /// How long a driver has, once its Pod is told to stop, to finish its calls and save its state.
@@ -17,7 +19,21 @@ const DRIVER_GRACE_SECONDS: u32 = 120;
 const INPUT: &str = "input.json";
 
 pub(super) fn has_outputs_container(module: &Module, action: Action) -> bool {
-    action == Action::Apply && !module.job.without_outputs
+    module.returns_outputs(action) && !module.job.without_outputs
+}
+
+/// Returns the name of the Secret in which the Job `job` returns its outputs, if it returns any.
+///
+/// A dry run's Secret is named after its Job, so that it disturbs no real run. A tree's outputs
+/// container chooses the name itself, so a tree's dry run returns nothing.
+pub(super) fn outputs_secret_of(invocation: &Invocation, job: &str) -> Option<String> {
+    let module = &invocation.module;
+    match (invocation.dry_run, &module.tree) {
+        _ if !has_outputs_container(module, invocation.action) => None,
+        (false, _) => Some(outputs_secret_name(&invocation.path)),
+        (true, None) => Some(format!("{job}-outputs")),
+        (true, Some(_)) => None,
+    }
 }
 
 fn variable(name: &str, value: &str) -> Value {
@@ -106,16 +122,13 @@ impl Manifest<'_> {
     }
 
     fn pod(&self) -> Value {
-        let (
-            Invocation {
-                action, dry_run, ..
-            },
-            settings,
-        ) = (self.invocation, &self.module().job);
-        let (first, last) = if has_outputs_container(self.module(), *action) && !dry_run {
-            (vec![self.module_container()], self.outputs_container())
-        } else {
-            (Vec::new(), self.module_container())
+        let settings = &self.module().job;
+        let (first, last) = match outputs_secret_of(self.invocation, self.name) {
+            Some(secret) => (
+                vec![self.module_container()],
+                self.outputs_container(&secret),
+            ),
+            None => (Vec::new(), self.module_container()),
         };
         let is_optional = self.module().tree.is_none().then_some(true);
         let credentials = self.of_account("credentials").map(
@@ -183,7 +196,7 @@ impl Manifest<'_> {
         })
     }
 
-    fn outputs_container(&self) -> Value {
+    fn outputs_container(&self, secret: &str) -> Value {
         let [action, dry_run, ..] = self
             .invocation
             .contract_variables()
@@ -202,12 +215,18 @@ impl Manifest<'_> {
                     namespace,
                     action,
                     dry_run,
-                    variable(SECRET_VARIABLE, &outputs_secret_name(&self.invocation.path)),
+                    variable(SECRET_VARIABLE, secret),
                     from_field(POD_VARIABLE, "metadata.uid"),
                 ],
                 "volumeMounts": [{"name": "workdir", "mountPath": "/work"}],
             }),
         };
+        if let Some(env) = container["env"]
+            .as_array_mut()
+            .filter(|_| self.invocation.dry_run)
+        {
+            env.push(from_field(OWNER_VARIABLE, "metadata.name"));
+        }
         container["name"] = json!(OUTPUTS_CONTAINER);
         container["imagePullPolicy"] = json!(self.module().job.pull_policy);
         container["resources"] =

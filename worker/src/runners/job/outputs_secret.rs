@@ -6,6 +6,7 @@ use std::path::Path;
 
 use k8s_openapi::ByteString;
 use k8s_openapi::api::core::v1::Secret;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::Api;
 use kube::api::{ObjectMeta, PostParams};
 use serde::{Deserialize, Serialize};
@@ -21,6 +22,9 @@ use crate::runners::output_file;
 pub const WRITE_OUTPUTS_ARGUMENT: &str = "write-outputs";
 pub(super) const SECRET_VARIABLE: &str = "TRIMTAB_OUTPUTS_SECRET";
 pub(super) const POD_VARIABLE: &str = "TRIMTAB_POD_UID";
+/// Set in a dry run: the name of the Pod, which then owns the Secret. So the cluster deletes the
+/// Secret even if `plan` is killed.
+pub(super) const OWNER_VARIABLE: &str = "TRIMTAB_OUTPUTS_OWNER";
 pub(super) const POD: &str = "trimtab/pod-uid";
 const FORMS: &str = "trimtab/outputs";
 
@@ -112,10 +116,20 @@ pub async fn write_outputs() -> Result<(), ClusterError> {
     if file.try_exists().is_ok_and(|exists| !exists) {
         return Ok(());
     }
-    let secret = output_file::read(file)
+    let owner = std::env::var(OWNER_VARIABLE)
+        .ok()
+        .map(|name| OwnerReference {
+            api_version: "v1".to_owned(),
+            kind: "Pod".to_owned(),
+            name,
+            uid: pod.clone(),
+            ..OwnerReference::default()
+        });
+    let mut secret = output_file::read(file)
         .0
         .and_then(|outputs| encode(name.clone(), pod, outputs))
         .map_err(|error| failed(error.cause))?;
+    secret.metadata.owner_references = owner.map(|owner| vec![owner]);
     let api = Api::<Secret>::namespaced(Connection::of_context(None).client().await?, &namespace);
     let (action, params) = (format!("write Secret {name}"), PostParams::default());
     match call(&action, api.create(&params, &secret)).await {

@@ -9,7 +9,7 @@ use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use trimtab_schemas::{Action, Outputs};
+use trimtab_schemas::Outputs;
 use trimtab_sdk::mask::{self, CAPTURED_BYTES};
 use trimtab_sdk::{Invocation, Report, timed_out};
 
@@ -70,7 +70,7 @@ pub(super) fn execute(
     let result = match status {
         None => Err(timed_out(invocation.timeout)),
         Some(status) if !status.success() => Err(describe(status)),
-        Some(_) if invocation.action == Action::Destroy => Ok(Outputs::new()),
+        Some(_) if !invocation.module.returns_outputs(invocation.action) => Ok(Outputs::new()),
         Some(_) => outputs.map_err(|error| mask::masked_log(error.cause.as_bytes(), &secrets)),
     };
     Ok(Report {

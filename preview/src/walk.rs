@@ -1,0 +1,556 @@
+//! Builds a preview, and does its dry runs: one level of the graph at a time, and the resources of a
+//! level in parallel.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+
+use aho_corasick::{AhoCorasick, MatchKind};
+use futures::{StreamExt, TryStreamExt, stream};
+use serde_json::Value;
+use trimtab_backends::Backends;
+use trimtab_backends::store::{contents, records};
+use trimtab_effects::outputs::read_outputs;
+use trimtab_effects::snapshot_input::{Input, output_references};
+use trimtab_engine::diff::FieldChange;
+use trimtab_producer::{Plan, changed_fields_and_files};
+use trimtab_schemas::changes::UNKNOWN;
+use trimtab_schemas::{Action, OutputRef, Outputs, Program, Record, RunHalt, StatePath};
+use trimtab_sdk::{DryRunInput, Report, Upstream};
+use trimtab_worker::{DryRunOrder, DryRunner, WorkerError};
+
+use crate::inputs::{Footing, Inputs, Outlooks};
+use crate::outlook::{Outlook, Trust};
+use crate::reach::{Node, Reach};
+use crate::rows::{DryResult, DryRun, Preview, Row};
+use crate::stand_in::StandIns;
+
+type Result<T> = std::result::Result<T, WorkerError>;
+
+/// How many dry runs of dependants a preview does by default, besides those of its changes.
+pub const USUAL_EXTRA_DRY_RUNS: usize = 200;
+const READS_AT_ONCE: usize = 8;
+
+/// How a preview does its dry runs.
+pub struct DryRuns<'a> {
+    pub runner: &'a DryRunner,
+    pub at_once: usize,
+    /// The most dry runs to do. The changed resources have the first claim on them.
+    pub most: Option<usize>,
+}
+
+/// Works out the whole effect of `plan`. Without `dry_runs`, it only names the dependants.
+pub async fn preview<'a>(
+    plan: &'a Plan<'a>,
+    backends: &Backends,
+    dry_runs: Option<DryRuns<'_>>,
+) -> Result<Preview<'a>> {
+    let reach = Reach::of(plan);
+    let mut walk = Walk {
+        reach: &reach,
+        backends,
+        stored: HashMap::new(),
+        outlooks: Outlooks::new(),
+        stand_ins: StandIns::default(),
+    };
+    walk.stored.extend(
+        plan.changes
+            .iter()
+            .map(|change| (&change.path, change.stored.as_ref())),
+    );
+    let has_dry_runs = dry_runs.is_some();
+    let mut visits = match dry_runs {
+        Some(dry_runs) => walk.all(dry_runs).await?,
+        None => HashMap::new(),
+    };
+    let fields = plan
+        .changes
+        .iter()
+        .map(|change| changed_fields_and_files(change, &*backends.store));
+    let fields: Vec<_> = stream::iter(fields)
+        .buffered(READS_AT_ONCE)
+        .try_collect()
+        .await?;
+    let mut fields =
+        HashMap::<_, _>::from_iter(plan.changes.iter().map(|change| &change.path).zip(fields));
+
+    // Dependants come after the changes that reach them. Without dry runs there are no such rows, and
+    // the plan's own order stays.
+    let mut order = if has_dry_runs {
+        reach.levels().concat()
+    } else {
+        reach.reached.clone()
+    };
+    order.sort_by_key(|path| {
+        reach
+            .node(path)
+            .change
+            .is_some_and(|change| change.wanted.is_none())
+    });
+    let (mut rows, mut reruns) = (Vec::new(), Vec::new());
+    for path in order {
+        let (change, visit) = (reach.node(path).change, visits.remove(path));
+        if change.is_none() && visit.is_none() {
+            reruns.push(path);
+            continue;
+        }
+        let (dry_run, inputs) = visit.unzip();
+        let (dependants, has_more_dependants) = reach.dependants_of(path);
+        let fields = [fields.remove(path), inputs]
+            .into_iter()
+            .flatten()
+            .flatten()
+            .collect();
+        rows.push(Row {
+            path,
+            change,
+            fields,
+            dependants,
+            has_more_dependants,
+            dry_run,
+        });
+    }
+    show_as_unknown(&walk.stand_ins, &mut rows);
+    let touched = reach
+        .reached
+        .iter()
+        .filter(|path| reach.node(path).is_unchanged);
+    Ok(Preview {
+        plan,
+        rows,
+        reruns,
+        untouched: plan.unchanged - touched.count(),
+        edges: reach.edges(),
+        has_dry_runs,
+    })
+}
+
+/// Replaces the stand-ins in the rows' plans, which no reviewer should take for real values.
+fn show_as_unknown(stand_ins: &StandIns, rows: &mut [Row<'_>]) {
+    let quoted = stand_ins
+        .texts
+        .iter()
+        .flat_map(|text| [format!("\"{text}\""), text.clone()]);
+    let Ok(search) = AhoCorasick::builder()
+        .match_kind(MatchKind::LeftmostLongest)
+        .build(quoted)
+    else {
+        return;
+    };
+    let words = vec![UNKNOWN; search.patterns_len()];
+    let replace = |text: &mut String| *text = search.replace_all(text, &words);
+    for row in rows.iter_mut().filter(|row| row.is_forecast()) {
+        let Some(dry_run) = &mut row.dry_run else {
+            continue;
+        };
+        dry_run
+            .cause
+            .iter_mut()
+            .chain([&mut dry_run.log])
+            .for_each(replace);
+        for object in dry_run
+            .changes
+            .iter_mut()
+            .flat_map(|changes| &mut changes.objects)
+        {
+            let attributes = object.attributes.iter_mut();
+            let texts = attributes
+                .flat_map(|attribute| attribute.new.iter_mut().chain([&mut attribute.name]));
+            texts.chain([&mut object.address]).for_each(replace);
+        }
+        for field in row.fields.iter_mut().filter(|field| {
+            field
+                .new
+                .as_ref()
+                .is_some_and(|new| search.is_match(&new.to_string()))
+        }) {
+            field.new = Some(UNKNOWN.into());
+        }
+    }
+}
+
+struct Walk<'a, 'b> {
+    reach: &'b Reach<'a>,
+    backends: &'b Backends,
+    /// The records that the plan has read. A moved one is here under its new path.
+    stored: HashMap<&'a StatePath, Option<&'a Record>>,
+    /// What each resource that has had its turn would output.
+    outlooks: Outlooks<'a>,
+    /// All the stand-ins that have been made so far.
+    stand_ins: StandIns,
+}
+
+/// What came of one resource's turn.
+struct Visit {
+    dry_run: DryRun,
+    /// The changed outputs that it reads.
+    fields: Vec<FieldChange>,
+    outlook: Outlook,
+}
+
+impl From<DryRun> for Visit {
+    fn from(dry_run: DryRun) -> Self {
+        let outlook = Outlook::unseen(dry_run.result != DryResult::Failed);
+        Self {
+            dry_run,
+            fields: Vec::new(),
+            outlook,
+        }
+    }
+}
+
+impl<'a> Walk<'a, '_> {
+    async fn all(
+        &mut self,
+        dry_runs: DryRuns<'_>,
+    ) -> Result<HashMap<&'a StatePath, (DryRun, Vec<FieldChange>)>> {
+        let reach = self.reach;
+        let changes = reach
+            .reached
+            .iter()
+            .filter(|path| reach.node(path).starts_run())
+            .count();
+        let most = dry_runs.most.unwrap_or(changes + USUAL_EXTRA_DRY_RUNS);
+        let (mut for_changes, mut for_dependants) =
+            (most.min(changes), most.saturating_sub(changes));
+        let mut done = HashMap::new();
+        for mut level in reach.levels() {
+            level.retain(|path| self.needs_dry_run(reach.node(path)));
+            let turns = level.iter().map(|path| {
+                let (node, walk) = (reach.node(path), &*self);
+                let room = if node.starts_run() {
+                    &mut for_changes
+                } else {
+                    &mut for_dependants
+                };
+                let has_room = room.checked_sub(1).inspect(|left| *room = *left).is_some();
+                async move {
+                    let visit = if has_room {
+                        walk.visit(node, dry_runs.runner).await?
+                    } else {
+                        DryRun::not_done(
+                            DryResult::LeftOut,
+                            format!(
+                                "the preview is limited to {most} dry runs; raise --max-dry-runs"
+                            ),
+                        )
+                        .into()
+                    };
+                    Ok::<_, WorkerError>((node.path, visit))
+                }
+            });
+            let visits: Vec<_> = stream::iter(turns)
+                .buffer_unordered(dry_runs.at_once)
+                .try_collect()
+                .await?;
+            for (path, visit) in visits {
+                self.stand_ins.extend(&visit.outlook.stand_ins);
+                self.outlooks.insert(path, visit.outlook);
+                done.insert(path, (visit.dry_run, visit.fields));
+            }
+        }
+        Ok(done)
+    }
+
+    /// A branch stops where no output would change. Code that reads states may skip generations, so
+    /// for such code any ancestor counts.
+    fn needs_dry_run(&self, node: &Node<'a>) -> bool {
+        let alters = |path: &&StatePath| {
+            self.outlooks
+                .get(*path)
+                .is_some_and(|outlook| outlook.alters_outputs)
+        };
+        node.starts_run()
+            || node.parents.iter().any(alters)
+            || (node.reads_remote_state && self.reach.ancestors(node.path).iter().any(alters))
+    }
+
+    /// Returns the resource's record as it is now, if it has one.
+    async fn record(&self, path: &StatePath) -> Result<Option<Record>> {
+        match self.stored.get(path) {
+            Some(record) => Ok(record.cloned()),
+            None => Ok(records::get(&*self.backends.store, path).await?),
+        }
+    }
+
+    /// Returns the record as `apply` would leave it, and its spec.
+    async fn as_applied(&self, node: &Node<'a>) -> Result<Option<(Record, Value)>> {
+        let (stored, clock) = (self.record(node.path).await?, &self.backends.clock);
+        if let Some((resource, declared)) = node.change.and_then(|change| change.wanted.as_ref()) {
+            let record = trimtab_engine::declare(
+                node.path,
+                stored.as_ref(),
+                declared,
+                &Default::default(),
+                clock.now(),
+                clock.fresh_id(),
+            );
+            return Ok(record.or(stored).zip(resource.data.parse().ok()));
+        }
+        let Some(record) = stored else {
+            return Ok(None);
+        };
+        let spec = contents::load(&*self.backends.store, &record.desired.declared.input).await?;
+        Ok(Some((record, spec)))
+    }
+
+    /// Returns a record's outputs, or `None` if it has none yet. Sensitive values are null unless
+    /// `wants` one of them.
+    async fn outputs_of(
+        &self,
+        record: &Record,
+        wants: impl Fn(&str) -> bool,
+    ) -> Result<Option<Outputs>> {
+        let Some(success) = record
+            .observed
+            .success
+            .as_ref()
+            .filter(|success| !success.is_adopted())
+        else {
+            return Ok(None);
+        };
+        let (store, secrets) = (&*self.backends.store, &*self.backends.secrets);
+        let plain = read_outputs(success, store, None).await?;
+        if plain
+            .iter()
+            .any(|(name, output)| output.sensitive && wants(name))
+        {
+            return Ok(Some(read_outputs(success, store, Some(secrets)).await?));
+        }
+        Ok(Some(plain))
+    }
+
+    async fn inputs(
+        &self,
+        references: &BTreeSet<OutputRef>,
+    ) -> Result<std::result::Result<Inputs, DryRun>> {
+        let mut present = BTreeMap::new();
+        for path in BTreeSet::from_iter(references.iter().map(|reference| &reference.path)) {
+            let wants = |key: &str| {
+                references.contains(&OutputRef {
+                    path: path.clone(),
+                    key: key.to_owned(),
+                })
+            };
+            if let Some(record) = self.record(path).await?
+                && let Some(outputs) = self.outputs_of(&record, wants).await?
+            {
+                present.insert(path.clone(), outputs);
+            }
+        }
+        Ok(Inputs::resolve(references, &self.outlooks, &present))
+    }
+
+    /// Returns a parent that has never run, if the resource reads what its parents made without
+    /// naming it as an `$output`. A tree's module does that, and so does a built-in type with `from`.
+    async fn missing_parent(
+        &self,
+        node: &Node<'a>,
+        record: &Record,
+        spec: &Value,
+    ) -> Result<Option<&'a StatePath>> {
+        let module = &record.desired.declared.module;
+        let is_builtin = matches!(module.program, Program::Builtin { .. });
+        if module.tree.is_some() || (is_builtin && spec.get("from").is_some()) {
+            for parent in &node.parents {
+                if self
+                    .record(parent)
+                    .await?
+                    .is_none_or(|parent| parent.observed.success.is_none())
+                {
+                    return Ok(Some(parent));
+                }
+            }
+        }
+        Ok(None)
+    }
+
+    fn upstream(&self, node: &Node<'a>, inputs: &Inputs) -> Upstream {
+        let ancestors = if node.reads_remote_state {
+            self.reach.ancestors(node.path)
+        } else {
+            Vec::new()
+        };
+        let states = ancestors
+            .into_iter()
+            .filter_map(|path| self.outlooks.get(path)?.state.clone());
+        let states = Vec::from_iter(states);
+        // Pass on only the stand-ins that this run can meet. A Job's input is limited in size.
+        let of_states = states
+            .iter()
+            .flat_map(|state| state.outputs.values().map(|output| &output.value));
+        let values = inputs
+            .values
+            .values()
+            .flat_map(|outputs| outputs.values())
+            .chain(of_states);
+        let is_untyped = |text: &String| {
+            self.stand_ins.untyped.contains(text) || inputs.stand_ins.untyped.contains(text)
+        };
+        Upstream {
+            untyped: values
+                .flat_map(trimtab_sdk::mask::texts_of)
+                .filter(is_untyped)
+                .collect(),
+            states,
+        }
+    }
+
+    async fn visit(&self, node: &Node<'a>, runner: &DryRunner) -> Result<Visit> {
+        let skipped = |cause: String| Ok(DryRun::not_done(DryResult::Skipped, cause).into());
+        let Some((record, spec)) = self.as_applied(node).await? else {
+            return skipped("its record was removed just now".to_owned());
+        };
+        let declared = &record.desired.declared;
+        if declared.delete && record.snapshot.is_none() {
+            return Ok(DryRun::not_done(
+                DryResult::NothingToDestroy,
+                "it never ran, so there is nothing to destroy",
+            )
+            .into());
+        } else if let Some(lack) = runner.lack_for(&trimtab_engine::next_module(&record).program) {
+            return skipped(lack.to_owned());
+        } else if let Some(parent) = self.missing_parent(node, &record, &spec).await? {
+            return skipped(format!("{parent} does not exist yet"));
+        }
+        let (action, input, mut inputs) = match record.snapshot.as_ref().filter(|_| declared.delete)
+        {
+            Some(last) => (
+                Action::Destroy,
+                Input::of(&*self.backends.store, last).await?,
+                Inputs::default(),
+            ),
+            None => match self.inputs(&output_references(&spec)).await? {
+                Ok(inputs) => (
+                    Action::Apply,
+                    Input {
+                        spec,
+                        plain: inputs.values.clone(),
+                        provision: declared.provision.clone(),
+                    },
+                    inputs,
+                ),
+                Err(dry_run) => return Ok(dry_run.into()),
+            },
+        };
+        let wanted = node.change.and_then(|change| change.wanted.as_ref());
+        let for_driver = DryRunInput {
+            unstored_code: wanted
+                .and_then(|(resource, _)| resource.code())
+                .map(|code| &**code),
+            upstream: self.upstream(node, &inputs),
+        };
+        let secrets = std::mem::take(&mut inputs.secrets);
+        let report = runner
+            .run(DryRunOrder {
+                record: &record,
+                action,
+                input,
+                secrets,
+                for_driver,
+            })
+            .await?;
+        self.note_other_links(node, &report, &mut inputs);
+        self.conclude(&record, report, inputs).await
+    }
+
+    /// Notes what the dry run rests on besides its `$output`s: the states that it read, and the parents
+    /// that it may look at in some other way.
+    fn note_other_links(&self, node: &Node<'a>, report: &Report, inputs: &mut Inputs) {
+        let states_read = report
+            .foresight
+            .iter()
+            .flat_map(|foresight| &foresight.states_read);
+        let states_read = HashSet::<_>::from_iter(states_read);
+        for (path, outlook) in states_read
+            .iter()
+            .filter_map(|path| self.outlooks.get_key_value(*path))
+        {
+            outlook
+                .outputs
+                .keys()
+                .for_each(|key| inputs.footing.reads(path, key, outlook));
+        }
+        for (parent, outlook) in node
+            .parents
+            .iter()
+            .filter_map(|path| self.outlooks.get_key_value(*path))
+        {
+            if outlook.alters_outputs
+                && !(outlook.is_idle && outlook.trust == Trust::Exact)
+                && !states_read.contains(parent)
+                && !inputs.values.contains_key(*parent)
+            {
+                inputs.footing.doubt(
+                    Trust::Forecast,
+                    format!("{parent} changes too, and this plan sees it as it is today"),
+                );
+                inputs.footing.has_invention |=
+                    self.stored.get(*parent).is_some_and(Option::is_none);
+            }
+        }
+    }
+
+    async fn conclude(&self, record: &Record, report: Report, inputs: Inputs) -> Result<Visit> {
+        let Footing {
+            reasons,
+            trust,
+            has_invention,
+        } = inputs.footing;
+        let mut foresight = report
+            .foresight
+            .map(|foresight| *foresight)
+            .unwrap_or_default();
+        let (result, cause, outputs) = match report.result {
+            Ok(outputs) => (DryResult::Passed, None, Some(outputs)),
+            Err(error) if report.halt == Some(RunHalt::Held) => {
+                (DryResult::Held, Some(error.cause), None)
+            }
+            Err(error) if has_invention && !foresight.is_failure_certain => (
+                DryResult::Skipped,
+                Some(format!(
+                    "it failed, perhaps only for lack of real values: {}",
+                    error.cause
+                )),
+                None,
+            ),
+            Err(error) => (DryResult::Failed, Some(error.cause), None),
+        };
+        let planned = foresight
+            .outputs
+            .take()
+            .filter(|_| result != DryResult::Failed);
+        let is_planned = |name: &str| {
+            planned
+                .iter()
+                .chain(&outputs)
+                .any(|outputs| outputs.contains_key(name))
+        };
+        let present = self
+            .outputs_of(record, is_planned)
+            .await?
+            .unwrap_or_default();
+        let mut outlook = match (planned, outputs) {
+            (Some(planned), _) => Outlook::of_plan(record, planned, foresight, &present),
+            (None, Some(outputs)) => Outlook::of_module(outputs, &present),
+            (None, None) => Outlook::unseen(result != DryResult::Failed),
+        };
+        outlook.is_idle = report
+            .changes
+            .as_ref()
+            .is_some_and(|changes| changes.is_empty());
+        outlook.alters_outputs |= trust == Trust::Blind && !outlook.outputs.is_empty();
+        (outlook.trust, outlook.rests_on_invention) = (trust, has_invention);
+        outlook.stand_ins.extend(&inputs.stand_ins);
+        let dry_run = DryRun {
+            result,
+            cause,
+            log: report.log,
+            changes: report.changes,
+            forecast: reasons.into_iter().collect(),
+        };
+        Ok(Visit {
+            dry_run,
+            fields: inputs.fields,
+            outlook,
+        })
+    }
+}
