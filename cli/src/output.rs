@@ -71,10 +71,15 @@ pub(crate) fn table<const N: usize>(
     header: [&str; N],
     rows: impl IntoIterator<Item = [String; N]>,
 ) {
-    let header = header
-        .iter()
-        .any(|title| !title.is_empty())
-        .then(|| header.map(|title| style(title).bold().to_string()));
+    let header = header.iter().any(|title| !title.is_empty()).then(|| {
+        header.map(|title| {
+            if title.is_empty() {
+                String::new()
+            } else {
+                style(title).bold().to_string()
+            }
+        })
+    });
     let rows: Vec<[String; N]> = header.into_iter().chain(rows).collect();
     let widths: [usize; N] = std::array::from_fn(|column| {
         rows.iter()

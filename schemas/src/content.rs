@@ -26,6 +26,14 @@ impl Content {
         }
     }
 
+    /// Wraps `text` by its digest alone, however short it is. The caller must store it.
+    pub fn apart(text: &str) -> Self {
+        Self {
+            inline: None,
+            ..Self::of(text)
+        }
+    }
+
     pub fn digest(&self) -> &str {
         &self.digest
     }

@@ -71,7 +71,8 @@ pub(crate) async fn of(
         }
     };
     if let (Some(findings), Some(changes)) = (&mut findings, &report.changes) {
-        let saved = contents::save(&*worker.backends.store, &json!(changes).to_string()).await;
+        let saved =
+            contents::save_apart(&*worker.backends.store, &json!(changes).to_string()).await;
         let saved = saved.map_err(|error| WorkerError::from(error).setback(liveness_once_ended()));
         findings.changes = Some(saved?);
     }

@@ -26,8 +26,15 @@ fn partition(content: &Content) -> String {
 pub async fn save(store: &dyn Store, text: &str) -> Result<Content> {
     let content = Content::of(text);
     if content.inline().is_some() {
-        return Ok(content);
+        Ok(content)
+    } else {
+        save_apart(store, text).await
     }
+}
+
+/// Like [`save`], for a text that must take no room in a record.
+pub async fn save_apart(store: &dyn Store, text: &str) -> Result<Content> {
+    let content = Content::apart(text);
     let failed = |cause: String| {
         BackendError::new(
             store.name(),

@@ -156,7 +156,7 @@ fn json_of(row: &Row<'_>) -> Value {
         change_json,
     );
     value["fields"] = json!(row.fields);
-    if row.change.is_some() {
+    if row.change.is_some() && !row.dependants.is_empty() {
         value["dependants"] = json!(row.dependants);
         value["more_dependants"] = json!(row.has_more_dependants);
     }

@@ -42,7 +42,11 @@ pub(super) async fn history(settings: &Settings, path: &StatePath, limit: usize)
                 "TOOK",
                 "CAUSE",
                 "RESULT",
-                "COMMIT",
+                if entries.iter().all(|entry| commit_of(entry).is_empty()) {
+                    ""
+                } else {
+                    "COMMIT"
+                },
             ],
             entries.iter().map(|entry| {
                 let [at, run, action, generation, took, cause, result] = table_row(entry);

@@ -451,7 +451,7 @@ async fn the_largest_record_allowed_fits(store: &dyn Store) {
     });
     big.observed.memory = Some(content.clone());
     big.observed.findings = Some(trimtab_schemas::Findings {
-        changes: Some(content.clone()),
+        changes: Some(Content::apart("{}")),
         ..Default::default()
     });
     big.requests.recent = vec!["\u{1}".repeat(64); 32].into();
