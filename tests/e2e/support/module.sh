@@ -2,7 +2,7 @@
 # The tests' module. It keeps a journal in $CONTROL, and files there tell it how to behave.
 set -eu
 name=${TRIMTAB_PATH##*/}
-cp "$INPUT_FILE" "$CONTROL/input-$name"
+cat "$INPUT_FILE" >"$CONTROL/input-$name"
 echo "$$ $PPID" >"$CONTROL/pids-$name"
 echo "start $name $ACTION $TRIMTAB_GENERATION" >>"$CONTROL/journal"
 
