@@ -474,11 +474,9 @@ impl<'a> Walk<'a, '_> {
             .iter()
             .filter_map(|path| self.outlooks.get_key_value(*path))
         {
-            if outlook.alters_outputs
-                && !(outlook.is_idle && outlook.trust == Trust::Exact)
-                && !states_read.contains(parent)
-                && !inputs.values.contains_key(*parent)
-            {
+            let is_surely_idle = outlook.is_idle && outlook.trust == Trust::Exact;
+            let is_read = states_read.contains(parent) || inputs.values.contains_key(*parent);
+            if outlook.alters_outputs && !is_surely_idle && !is_read {
                 inputs.footing.doubt(
                     Trust::Forecast,
                     format!("{parent} changes too, and this plan sees it as it is today"),

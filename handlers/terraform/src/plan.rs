@@ -138,10 +138,11 @@ impl Entry {
         } else {
             String::new()
         };
-        let is_left = self.is_replacement() && self.does("forget");
-        let left = is_left
-            .then(|| format!(" ({FORGOTTEN})"))
-            .unwrap_or_default();
+        let left = if self.is_replacement() && self.does("forget") {
+            format!(" ({FORGOTTEN})")
+        } else {
+            String::new()
+        };
         format!("{} {}{moved}{fields}{left}", self.verb(), self.address)
     }
 }
