@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde_json::Value;
 use trimtab_schemas::terraform::{Memory, StateLocation};
 use trimtab_schemas::{Output, Outputs, Record};
-use trimtab_sdk::{Foresight, PlannedState};
+use trimtab_sdk::{Foresight, PlannedState, mask};
 
 use crate::stand_in::{StandIns, Unknown};
 
@@ -41,6 +41,9 @@ pub(crate) struct Outlook {
     pub(crate) rests_on_invention: bool,
     /// The resource's Terraform state, if the outputs in it would change.
     pub(crate) state: Option<PlannedState>,
+    /// The texts of that state's sensitive outputs, present and planned. `terraform_remote_state`
+    /// drops their marks, and the store knows nothing of a state that is being taken over.
+    pub(crate) state_secrets: Vec<String>,
 }
 
 impl Outlook {
@@ -91,6 +94,7 @@ impl Outlook {
             alters_outputs: foresight.changes_outputs || outputs != *present,
             unknown: foresight.unknown.into_keys().collect(),
             is_complete: true,
+            state_secrets: [foresight.present_secrets, mask::maskable_outputs(&outputs)].concat(),
             outputs,
             stand_ins,
             state,

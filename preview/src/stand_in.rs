@@ -190,6 +190,8 @@ impl StandIns {
     }
 
     fn like(&mut self, place: &Place, present: &Value) -> Value {
+        // A list's length and a map's keys stay as they are, although they may change too.
+        self.has_blind_spot |= present.is_array() || present.is_object();
         let text = match present {
             Value::Array(items) if !items.is_empty() => {
                 return items
@@ -256,7 +258,7 @@ mod tests {
         assert_ne!(value["ids"][0], value["ids"][1]);
         assert_eq!(
             (made.texts.len(), made.untyped.len(), made.has_blind_spot),
-            (6, 0, false)
+            (6, 0, true)
         );
     }
 

@@ -228,9 +228,7 @@ impl<'a> Walk<'a, '_> {
                     } else {
                         DryRun::not_done(
                             DryResult::LeftOut,
-                            format!(
-                                "the preview is limited to {most} dry runs; raise --max-dry-runs"
-                            ),
+                            format!("--max-dry-runs is {most}; raise it"),
                         )
                         .into()
                     };
@@ -363,15 +361,47 @@ impl<'a> Walk<'a, '_> {
         Ok(None)
     }
 
-    fn upstream(&self, node: &Node<'a>, inputs: &Inputs) -> Upstream {
-        let ancestors = if node.reads_remote_state {
-            self.reach.ancestors(node.path)
-        } else {
-            Vec::new()
-        };
-        let states = ancestors
+    /// The outlooks of the ancestors whose Terraform states the resource's code may read.
+    fn readable_ancestors(&self, node: &Node<'a>) -> Vec<(&'a StatePath, &Outlook)> {
+        let ancestors = node
+            .reads_remote_state
+            .then(|| self.reach.ancestors(node.path));
+        let with_outlook = |path| Some((path, self.outlooks.get(path)?));
+        ancestors
             .into_iter()
-            .filter_map(|path| self.outlooks.get(path)?.state.clone());
+            .flatten()
+            .filter_map(with_outlook)
+            .collect()
+    }
+
+    /// Returns a Terraform ancestor of which neither the store nor a plan tells the outputs. Its state
+    /// may exist already, and nothing says which of its outputs to hide.
+    async fn unplanned_ancestor(&self, node: &Node<'a>) -> Result<Option<&'a StatePath>> {
+        for (path, _) in self
+            .readable_ancestors(node)
+            .into_iter()
+            .filter(|(_, outlook)| !outlook.is_complete)
+        {
+            let wanted = self
+                .reach
+                .node(path)
+                .change
+                .and_then(|change| change.wanted.as_ref());
+            if wanted.is_some_and(|(resource, _)| resource.module.program.terraform().is_some())
+                && self
+                    .record(path)
+                    .await?
+                    .is_none_or(|record| record.observed.success.is_none())
+            {
+                return Ok(Some(path));
+            }
+        }
+        Ok(None)
+    }
+
+    fn upstream(&self, node: &Node<'a>, inputs: &Inputs) -> Upstream {
+        let ancestors = self.readable_ancestors(node).into_iter();
+        let states = ancestors.filter_map(|(_, outlook)| outlook.state.clone());
         let states = Vec::from_iter(states);
         // Pass on only the stand-ins that this run can meet. A Job's input is limited in size.
         let of_states = states
@@ -410,6 +440,10 @@ impl<'a> Walk<'a, '_> {
             return skipped(lack.to_owned());
         } else if let Some(parent) = self.missing_parent(node, &record, &spec).await? {
             return skipped(format!("{parent} does not exist yet"));
+        } else if let Some(ancestor) = self.unplanned_ancestor(node).await? {
+            return skipped(format!(
+                "it may read the state of {ancestor}, which has no plan"
+            ));
         }
         let (action, input, mut inputs) = match record.snapshot.as_ref().filter(|_| declared.delete)
         {
@@ -438,7 +472,10 @@ impl<'a> Walk<'a, '_> {
                 .map(|code| &**code),
             upstream: self.upstream(node, &inputs),
         };
-        let secrets = std::mem::take(&mut inputs.secrets);
+        let mut secrets = std::mem::take(&mut inputs.secrets);
+        for (_, outlook) in self.readable_ancestors(node) {
+            secrets.extend_from_slice(&outlook.state_secrets);
+        }
         let report = runner
             .run(DryRunOrder {
                 record: &record,
@@ -452,8 +489,8 @@ impl<'a> Walk<'a, '_> {
         self.conclude(&record, report, inputs).await
     }
 
-    /// Notes what the dry run rests on besides its `$output`s: the states that it read, and the parents
-    /// that it may look at in some other way.
+    /// Notes what the dry run rests on besides its `$output`s: the states that it read, and the
+    /// ancestors that it may look at in some other way.
     fn note_other_links(&self, node: &Node<'a>, report: &Report, inputs: &mut Inputs) {
         let states_read = report
             .foresight
@@ -469,20 +506,20 @@ impl<'a> Walk<'a, '_> {
                 .keys()
                 .for_each(|key| inputs.footing.reads(path, key, outlook));
         }
-        for (parent, outlook) in node
+        let parents = node
             .parents
             .iter()
-            .filter_map(|path| self.outlooks.get_key_value(*path))
-        {
+            .filter_map(|path| Some((*path, self.outlooks.get(*path)?)));
+        for (parent, outlook) in parents.chain(self.readable_ancestors(node)) {
             let is_surely_idle = outlook.is_idle && outlook.trust == Trust::Exact;
-            let is_read = states_read.contains(parent) || inputs.values.contains_key(*parent);
+            let is_read = states_read.contains(parent) || inputs.values.contains_key(parent);
             if outlook.alters_outputs && !is_surely_idle && !is_read {
                 inputs.footing.doubt(
-                    Trust::Forecast,
+                    Trust::Blind,
                     format!("{parent} changes too, and this plan sees it as it is today"),
                 );
                 inputs.footing.has_invention |=
-                    self.stored.get(*parent).is_some_and(Option::is_none);
+                    self.stored.get(parent).is_some_and(Option::is_none);
             }
         }
     }

@@ -16,7 +16,7 @@ use crate::{Problem, Source};
 const GIT_TIMEOUT: Duration = Duration::from_secs(600);
 /// git's shell expands this variable at each fetch, so rotated credentials need no restart.
 const CREDENTIALS_VARIABLE: &str = "TRIMTAB_GIT_CREDENTIALS";
-const PASSWORD_HELPER: &str = r#"credential.helper=!f() { for key in username password; do printf '%s=%s\n' $key "$(cat "$TRIMTAB_GIT_CREDENTIALS/$key")"; done; }; f"#;
+const PASSWORD_HELPER: &str = r#"!f() { for key in username password; do printf '%s=%s\n' $key "$(cat "$TRIMTAB_GIT_CREDENTIALS/$key")"; done; }; f"#;
 const SSH_COMMAND: &str = r#"ssh -i "$TRIMTAB_GIT_CREDENTIALS/ssh-privatekey" -o UserKnownHostsFile="$TRIMTAB_GIT_CREDENTIALS/known_hosts" -o BatchMode=yes"#;
 
 /// Where a branch is fetched from. There is no `Debug`, since the URL may hold a password.
@@ -80,6 +80,15 @@ impl Remote {
             Some(login) => self.url.replacen(&format!("{login}@"), "", 1),
             None => self.url.clone(),
         }
+    }
+
+    /// The scheme, host and port of an HTTP URL.
+    fn http_server(&self) -> Option<String> {
+        let url = self.public_url();
+        let (scheme, rest) = url
+            .split_once("://")
+            .filter(|(scheme, _)| scheme.starts_with("http"))?;
+        Some(format!("{scheme}://{}", rest.split('/').next()?))
     }
 
     fn masked(&self, text: &[u8]) -> String {
@@ -204,7 +213,14 @@ impl Mirror {
             command
                 .env(CREDENTIALS_VARIABLE, folder)
                 .env("GIT_SSH_COMMAND", SSH_COMMAND);
-            command.args(["-c", "credential.helper=", "-c", PASSWORD_HELPER]);
+            command.args(["-c", "credential.helper="]);
+            // Only the followed server gets the password, and not one that a submodule names.
+            if let Some(server) = self.remote.http_server() {
+                command.args([
+                    "-c",
+                    &format!("credential.{server}.helper={PASSWORD_HELPER}"),
+                ]);
+            }
         }
         command
             .arg(name)

@@ -32,6 +32,9 @@ pub struct Follower {
     pub followed: Followed,
     /// The name of the source, once a commit has been read.
     pub source: Option<String>,
+    /// The glob of `--only`, if the follower applies only a part of the source.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub only: Option<String>,
     /// The last commit that was applied, wholly or in part.
     pub applied: Option<AppliedCommit>,
     /// When the last fetch, with its apply, ended.

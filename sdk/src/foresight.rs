@@ -35,6 +35,8 @@ pub struct Foresight {
     /// All the outputs that an apply would leave, with null for what is unknown. `None` if no plan
     /// was made.
     pub outputs: Option<Outputs>,
+    /// The texts of the sensitive outputs that the Terraform state holds now.
+    pub present_secrets: Vec<String>,
     /// For each output that is not wholly known: a value of the same shape, with `true` in the
     /// place of each unknown part.
     pub unknown: BTreeMap<String, Value>,

@@ -145,3 +145,23 @@ fn a_terraform_state_inside_the_clone_is_refused() {
     await_report(&sandbox, "error", "give it a remote backend");
     assert_eq!(sandbox.json("status"), json!([]));
 }
+
+#[test]
+fn the_clone_goes_back_to_the_applied_commit_when_a_later_one_is_refused() {
+    let sandbox = Sandbox::local();
+    sandbox.declare(&[resource("a", "spec: {size: 1}")]);
+    let first = commit_source(&sandbox, "Add a");
+    sandbox.write("source/marker.txt", "");
+    let second = commit_source(&sandbox, "Add a marker");
+    let _follower = sandbox.spawn(&format!("{FOLLOW} --interval 1s"));
+    await_report(&sandbox, "revision", &second);
+    git(&sandbox, "", &format!("reset --quiet --hard {first}"));
+    await_report(&sandbox, "error", "older");
+    let clones = std::fs::read_dir(sandbox.file(".trimtab/follow")).unwrap();
+    let clones = Vec::from_iter(clones.map(|entry| entry.unwrap().path()));
+    eventually("the marker to be back", || {
+        clones
+            .iter()
+            .any(|clone| clone.join("source/marker.txt").exists())
+    });
+}

@@ -15,7 +15,7 @@ pub(crate) struct Plan {
     /// dependants
     #[arg(long, value_name = "GLOB")]
     pub(crate) only: Option<Glob>,
-    /// Exit 1 if the plan has any of these; `replace` and `held` need --run
+    /// Exit 1 if the plan has any of these; those from `replace` on need --run
     #[arg(long, value_delimiter = ',', value_name = "KINDS")]
     pub(crate) fail_on: Vec<FailOn>,
     /// Also do dry runs of the changed resources, and of the dependants whose inputs would change
@@ -36,5 +36,7 @@ pub(crate) enum FailOn {
     Orphan,
     Move,
     Replace,
+    Destroy,
     Held,
+    Forecast,
 }

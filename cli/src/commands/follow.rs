@@ -66,6 +66,7 @@ pub(super) async fn follow(settings: &Settings, args: Follow) -> Result<Exit> {
     let report = earlier.unwrap_or(Follower {
         followed,
         source: None,
+        only: None,
         applied: None,
         checked_at: backends.clock.now(),
         interval: args.interval,
@@ -165,9 +166,18 @@ impl Following<'_> {
         self.last_success =
             last.filter(|(_, at)| is_same && at.elapsed() < self.args.reapply.duration());
         if self.last_success.is_none() {
-            self.apply(&commit)
-                .await
-                .map_err(|error| error.context(format!("commit {commit:.12}")))?;
+            let outcome = self.apply(&commit).await;
+            // Modules run from the clone, so it must not stay at a commit that was refused.
+            if let Some(applied) = self
+                .report
+                .applied
+                .as_ref()
+                .filter(|applied| applied.id != commit)
+                && let Err(error) = self.mirror.check_out(&applied.id).await
+            {
+                warn!("{error}");
+            }
+            outcome.map_err(|error| error.context(format!("commit {commit:.12}")))?;
             self.last_success = Some((commit, Instant::now()));
         }
         Ok(())
@@ -189,6 +199,7 @@ impl Following<'_> {
         )
         .await?;
         self.report.source = Some(source.name.clone());
+        self.report.only = self.args.only.as_ref().map(ToString::to_string);
         let is_new = self
             .report
             .applied
@@ -214,12 +225,14 @@ impl Following<'_> {
         self.forget_predecessors().await
     }
 
-    /// Removes the silent followers of the same source. This process has taken their place, as after
+    /// Removes the silent followers of the same source and `--only`. This process has taken their place, as after
     /// a change of the repository's URL.
     async fn forget_predecessors(&self) -> Result<()> {
         let (store, now) = (&*self.backends.store, self.backends.clock.now());
         for other in followers::list(store).await? {
-            if other.source == self.report.source && other.health(now) == FollowerHealth::Silent {
+            if (&other.source, &other.only) == (&self.report.source, &self.report.only)
+                && other.health(now) == FollowerHealth::Silent
+            {
                 followers::remove(store, &other.followed).await?;
             }
         }

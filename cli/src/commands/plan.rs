@@ -1,5 +1,7 @@
 //! The `plan` command.
 
+use std::collections::HashSet;
+
 use anyhow::{Result, anyhow, bail};
 use clap::ValueEnum;
 use console::style;
@@ -8,6 +10,7 @@ use trimtab_backends::Backends;
 use trimtab_fleet::rows::ChangesRow;
 use trimtab_preview::{DryResult, DryRun, DryRuns, Preview, Row, markdown};
 use trimtab_producer::{ChangeKind, Plan, Source};
+use trimtab_schemas::StatePath;
 use trimtab_schemas::changes::ObjectAction;
 use trimtab_worker::{DryRunner, ProcessLimits};
 
@@ -67,7 +70,8 @@ pub(super) async fn plan(settings: &Settings, args: args::Plan) -> Result<Exit> 
         OutputForm::Json => output::json(&Vec::from_iter(preview.rows.iter().map(json_of))),
         OutputForm::Markdown => output::raw(markdown::comment(&source, &preview).as_bytes()),
         _ => {
-            preview.rows.iter().for_each(print);
+            let with_rows = HashSet::from_iter(preview.rows.iter().map(|row| row.path));
+            preview.rows.iter().for_each(|row| print(row, &with_rows));
             preview.findings().iter().for_each(output::line);
             output::line(preview.totals());
         }
@@ -117,7 +121,10 @@ async fn with_dry_runs<'a>(
 }
 
 fn needs_dry_runs(kind: FailOn) -> bool {
-    matches!(kind, FailOn::Replace | FailOn::Held)
+    matches!(
+        kind,
+        FailOn::Replace | FailOn::Destroy | FailOn::Held | FailOn::Forecast
+    )
 }
 
 /// Says why `--fail-on kind` refuses the preview, if it does. A dry run that was not done may hide a
@@ -131,7 +138,12 @@ fn refusal(kind: FailOn, preview: &Preview<'_>) -> Option<String> {
         FailOn::Orphan => changes(ChangeKind::Orphan),
         FailOn::Move => changes(ChangeKind::Move),
         FailOn::Replace => preview.count_objects(ObjectAction::Replace),
+        FailOn::Destroy => {
+            preview.count_objects(ObjectAction::Replace)
+                + preview.count_objects(ObjectAction::Delete)
+        }
         FailOn::Held => preview.count(DryResult::Held),
+        FailOn::Forecast => preview.rows.iter().filter(|row| row.is_forecast()).count(),
     };
     let unseen = preview.count(DryResult::Skipped) + preview.count(DryResult::LeftOut);
     let cause = if count > 0 {
@@ -173,7 +185,8 @@ fn json_of(row: &Row<'_>) -> Value {
     value
 }
 
-fn print(row: &Row<'_>) {
+/// `with_rows` holds the resources that have a row of their own, which need no mention as dependants.
+fn print(row: &Row<'_>, with_rows: &HashSet<&StatePath>) {
     output::line(row.change.map_or_else(
         || format!("{} {}", style(row.kind()).cyan(), row.path),
         headline,
@@ -182,10 +195,15 @@ fn print(row: &Row<'_>) {
         output::line(format_args!("  {}", plain(line)));
     }
     row.dry_run.iter().for_each(print_dry_run);
-    for path in row.dependants.iter().take(MOST_NAMED) {
+    let others = Vec::from_iter(
+        row.dependants
+            .iter()
+            .filter(|path| !with_rows.contains(**path)),
+    );
+    for path in others.iter().take(MOST_NAMED) {
         output::line(format_args!("  runs again: {path}"));
     }
-    if let Some(rest @ 1..) = row.dependants.len().checked_sub(MOST_NAMED) {
+    if let Some(rest @ 1..) = others.len().checked_sub(MOST_NAMED) {
         let over = if row.has_more_dependants { "over " } else { "" };
         output::line(format_args!(
             "  runs again: {over}{rest} more, which `-o json` lists"

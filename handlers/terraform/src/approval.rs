@@ -2,7 +2,7 @@
 //!
 //! The id covers the run's inputs, its code, the state's version, each action, and each new value.
 //! It leaves out what would keep a plan from ever being approved: old values, which a refresh may
-//! change, the values of outputs, and new values that differ from one plan to the next.
+//! change, the values of outputs, and the words of a new value that differ from one plan to the next.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -28,7 +28,7 @@ pub(super) fn digest(value: &Value) -> String {
 }
 
 /// The known new values of a plan, by the object's address and the attribute's name.
-type NewValues<'a> = BTreeMap<(&'a str, String), &'a Value>;
+type NewValues<'a> = BTreeMap<(&'a str, String), Value>;
 
 fn new_values(plan: &Plan) -> NewValues<'_> {
     let entries = plan.resource_changes.iter();
@@ -42,8 +42,29 @@ fn new_values(plan: &Plan) -> NewValues<'_> {
             .map(|attribute| (&*entry.address, attribute))
     });
     attributes
-        .filter_map(|(address, attribute)| Some(((address, attribute.name), attribute.new?)))
+        .filter_map(|(address, attribute)| {
+            Some(((address, attribute.name), attribute.new?.clone()))
+        })
         .collect()
+}
+
+/// Returns the words that two plans agree on in one value, with null for each other word. A policy
+/// or a script that holds a time is then still covered by the approval.
+fn stable_words(first: &Value, second: &Value) -> Value {
+    let [first, second] = [first, second].map(Value::to_string);
+    let is_gap = |c: char| c.is_whitespace() || "\"',;=\\()[]{}".contains(c);
+    let [first, second] = [&first, &second].map(|text| Vec::from_iter(text.split(is_gap)));
+    let pairs = first.iter().zip(&second);
+    if first.len() == second.len() {
+        pairs
+            .map(|(own, other)| json!((own == other).then_some(own)))
+            .collect()
+    } else {
+        pairs
+            .take_while(|(own, other)| own == other)
+            .map(|(own, _)| *own)
+            .collect()
+    }
 }
 
 /// What a plan does to which objects, without values.
@@ -78,7 +99,7 @@ impl Driver {
     fn plan_id(&self, state: &State, plan: &Plan, values: &NewValues<'_>) -> String {
         let order = &self.order;
         let basis = json!([
-            order.digest_key,
+            order.mark_key,
             self.original_path,
             self.data,
             order.code,
@@ -110,7 +131,12 @@ impl Driver {
             .make_plan(tool, &self.work.join("second.plan"), false)
             .await?;
         let again = new_values(&second);
-        values.retain(|place, value| again.get(place) == Some(value));
+        for (place, value) in values
+            .iter_mut()
+            .filter(|(place, value)| again.get(*place) != Some(value))
+        {
+            *value = stable_words(value, again.get(place).unwrap_or(&Value::Null));
+        }
         Ok(self.plan_id(state, plan, &values))
     }
 

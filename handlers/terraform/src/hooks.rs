@@ -126,7 +126,22 @@ async fn add_order(
     );
     let has_secret_inputs = !resolved.secrets.is_empty();
     resolved.secrets.extend(of_states);
-    let all_secrets = resolved.secrets.clone();
+    // A plan must also hide an output that is no longer declared, and a field of a JSON secret.
+    let fields = resolved
+        .secrets
+        .iter()
+        .filter_map(|text| text.parse::<Value>().ok());
+    let derived = fields
+        .filter(Value::is_object)
+        .flat_map(|value| mask::texts_of(&value));
+    let derived = derived.chain(resolved.former_outputs.iter().cloned());
+    let all_secrets = Vec::from_iter(
+        resolved
+            .secrets
+            .iter()
+            .cloned()
+            .chain(derived.filter_map(|text| mask::maskable_value(&text))),
+    );
     let key = run_secrets::key(
         backends,
         &memory,

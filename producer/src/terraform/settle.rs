@@ -178,8 +178,13 @@ fn keep_what_it_has(
     let new = &mut settled.terraform;
     // A run that reached its backend leaves `observed.memory` set.
     let may_have_state = record.observed.memory.is_some() || record.run.is_some();
-    if may_have_state && root.is_none_or(|root| has_room_for(&old.work_folder.root, root)) {
+    if root.is_none_or(|root| has_room_for(&old.work_folder.root, root)) {
         new.work_folder = old.work_folder.clone();
+    }
+    // A local backend's unused default, such as its folder for workspaces, lies in the checkout.
+    // Another checkout must not count as a change.
+    if old.state.is_local() && old.state.address() == new.state.address() {
+        new.state = old.state.clone();
     }
 
     let block = root.and_then(|root| root.config.backend.as_ref());

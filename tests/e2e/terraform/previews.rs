@@ -185,3 +185,74 @@ fn a_preview_works_while_a_real_run_holds_the_lock_and_makes_no_workspace() {
             .exists()
     );
 }
+
+/// A root that reads the network's state, at `path` below the sandbox, into an object.
+fn reader_of(sandbox: &Sandbox, path: &str, output: &str) -> String {
+    format!(
+        "data \"terraform_remote_state\" \"n\" {{\n  backend = \"local\"\n  config = {{ path = {:?} }}\n}}\n\
+         resource \"terraform_data\" \"first\" {{ triggers_replace = data.terraform_remote_state.n.outputs.{output} }}",
+        format!("{}/{path}", sandbox.file("").display())
+    )
+}
+
+#[test]
+fn a_takeover_hides_the_sensitive_outputs_of_ancestors_that_are_not_stored_yet() {
+    let mut sandbox = with_network();
+    root(
+        &sandbox,
+        "app",
+        &reader_of(&sandbox, "states/network", "password"),
+        "depends_on: [aws/dev/root/network]",
+    );
+    sandbox.up(0);
+    sandbox.set("TRIMTAB_HOME", sandbox.file("another-home").display());
+    sandbox.set(
+        "TRIMTAB_STORE",
+        format!("sqlite://{}", sandbox.file("another.db").display()),
+    );
+    sandbox.edit("source/app/main.tf", "\"first\"", "\"second\"");
+    let ran = sandbox.exits(1, "plan source --run --fail-on destroy");
+    ran.says("create aws/dev/root/network")
+        .says("delete terraform_data.first");
+    assert!(!ran.out.contains("hunter2"), "{}", ran.out);
+}
+
+#[test]
+fn a_plan_that_may_read_a_changing_ancestor_in_a_way_that_is_not_followed_is_a_forecast() {
+    let sandbox = with_network();
+    root(
+        &sandbox,
+        "between",
+        "",
+        "depends_on: [aws/dev/root/network]",
+    );
+    root(
+        &sandbox,
+        "app",
+        &reader_of(&sandbox, "linked/network", "cidr"),
+        "depends_on: [aws/dev/root/between]",
+    );
+    std::os::unix::fs::symlink("states", sandbox.file("linked")).unwrap();
+    sandbox.up(0);
+    sandbox.edit("source/network.yaml", "10.1", "10.2");
+    assert_eq!(
+        dry_run(&sandbox.json("plan source --run"), "app")["forecast"],
+        true
+    );
+    sandbox.exits(1, "plan source --run --fail-on forecast");
+}
+
+#[test]
+fn another_checkout_of_the_same_commit_shows_no_change() {
+    let sandbox = with_network();
+    sandbox.ok("apply source");
+    assert!(
+        sandbox
+            .program("cp")
+            .args(["-R", "source", "elsewhere"])
+            .status()
+            .unwrap()
+            .success()
+    );
+    assert_eq!(sandbox.json("plan elsewhere"), json!([]));
+}

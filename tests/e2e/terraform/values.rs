@@ -111,3 +111,21 @@ fn a_cut_plan_keeps_every_destructive_line() {
     );
     assert!(why(&sandbox)["changes"].to_string().len() < 400_000);
 }
+
+#[test]
+fn an_approval_covers_the_stable_part_of_a_value_that_also_holds_a_time() {
+    let sandbox = with_tofu();
+    let outside = sandbox.file("control/outside");
+    let code = format!(
+        "resource \"terraform_data\" \"policy\" {{ input = jsonencode({{at = plantimestamp(), role = file({outside:?}), key = var.key}}) }}"
+    );
+    declare_module(&sandbox, "approval: always", &code);
+    declare(&sandbox, "name: first, key: a", "");
+    sandbox.write("control/outside", "reader");
+    sandbox.up(1);
+    approve(&sandbox);
+    sandbox.write("control/outside", "admin");
+    sandbox.up(1).says("the approved plan is out of date");
+    approve(&sandbox);
+    sandbox.up(0);
+}

@@ -61,6 +61,10 @@ pub(super) fn removed_by(patch: &Value, live: &Value) -> Vec<Difference> {
         false,
         &mut found,
     );
+    // Another tool's annotation on a Secret may hold a copy of its data.
+    found
+        .iter_mut()
+        .for_each(|difference| difference.is_secret_data = live["kind"] == "Secret");
     found
 }
 

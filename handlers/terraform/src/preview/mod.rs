@@ -48,5 +48,7 @@ pub(super) fn foresee(plan: &Plan, current: &Value, foresight: &mut Foresight) {
             sensitive: false,
         });
     }
+    let present = serde::Deserialize::deserialize(current).unwrap_or_default();
+    foresight.present_secrets = trimtab_sdk::mask::maskable_outputs(&present);
     foresight.changes_outputs = plan.changed_outputs(current).next().is_some();
 }
