@@ -5,6 +5,7 @@ import sys
 import calls
 import scale
 import speed
+import tree
 
 SECTIONS = {
     "wake-ups": speed.wake_ups,
@@ -13,6 +14,7 @@ SECTIONS = {
     "workers": speed.workers,
     "calls": calls.calls,
     "size": scale.size,
+    "tree": tree.tree,
     "graph": scale.graph,
     "page": scale.page,
     # Last, since its Jobs keep the control plane busy.

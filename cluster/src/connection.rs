@@ -33,6 +33,8 @@ pub struct Connection {
     ca: Option<EnvValue>,
     #[serde(skip_serializing_if = "Option::is_none")]
     admin_token: Option<EnvValue>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    insecure_skip_tls_verify: bool,
 }
 
 fn text_of(value: Option<&EnvValue>) -> Option<&str> {
@@ -53,7 +55,10 @@ impl Connection {
     /// Validates a `connection` as it was written, and returns it without `admin_token`.
     pub fn check(written: &Value) -> Result<Value, Vec<Fault>> {
         let read: Self = typed::strict(written)?;
-        let has_more = read.token.is_some() || read.ca.is_some() || read.admin_token.is_some();
+        let has_more = read.token.is_some()
+            || read.ca.is_some()
+            || read.admin_token.is_some()
+            || read.insecure_skip_tls_verify;
         let cause = match (&read.server, &read.context, read.in_cluster) {
             (Some(server), ..)
                 if !server.starts_with("https://") && !server.starts_with("http://") =>
@@ -96,6 +101,7 @@ impl Connection {
                     .map_err(|_| format!("`{server}` is not a URL"))?,
             );
             config.auth_info.token = text_of(self.token.as_ref()).map(Into::into);
+            config.accept_invalid_certs = self.insecure_skip_tls_verify;
             if let Some(ca) = text_of(self.ca.as_ref()) {
                 let blocks = pem::parse_many(ca)
                     .ok()

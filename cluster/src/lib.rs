@@ -5,12 +5,14 @@
 //!
 //! - [`objects`] reads and writes objects of any kind, as JSON.
 //! - [`secret`] writes a Secret, and [`consumers`] restarts the workloads that read one.
+//! - [`hash`] has the annotations that qontract-reconcile puts on objects.
 //! - [`pod`] and [`security`] help to build a Pod's spec, and [`quantity`] parses amounts such as
 //!   `500m`. These three do no I/O.
 
 mod connection;
 pub mod consumers;
 mod error;
+pub mod hash;
 pub mod objects;
 pub mod pod;
 pub mod quantity;

@@ -28,8 +28,8 @@ pub struct Wanted {
     pub marks: BTreeMap<String, String>,
     /// The annotations that the user declared.
     pub annotations: BTreeMap<String, String>,
-    /// The name of an annotation that is set to the current time whenever the data changes.
-    pub updated_at: Option<&'static str>,
+    /// The names of annotations that are set to the current time whenever the data changes.
+    pub time_stamps: &'static [&'static str],
     pub restart_consumers: bool,
 }
 
@@ -80,16 +80,25 @@ impl Wanted {
                 Vec::from_iter(self.annotations.keys().cloned()).join(","),
             );
         }
-        if let Some(key) = self
-            .updated_at
-            .filter(|key| !changed.is_empty() || !annotations.contains_key(*key))
-        {
-            annotations.insert(key.to_owned(), format!("{now:.0}"));
+        for key in self.time_stamps {
+            if !changed.is_empty() || !annotations.contains_key(*key) {
+                annotations.insert((*key).to_owned(), format!("{now:.0}"));
+            }
         }
         if self.restart_consumers && current.is_some() && !changed.is_empty() {
             annotations.insert(RESTART_PENDING.to_owned(), format!("{now:.3}"));
         }
-        (next, changed)
+        // The list of declared annotations alone is no reason to write a Secret that is right.
+        let mut unlisted = next.clone();
+        unlisted.annotations_mut().remove(DECLARED);
+        (
+            if current == Some(&unlisted) {
+                unlisted
+            } else {
+                next
+            },
+            changed,
+        )
     }
 
     /// Creates or updates the Secret, and restarts its consumers if that is wanted. Returns log

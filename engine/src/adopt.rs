@@ -4,7 +4,7 @@ use trimtab_schemas::job::tree_job_name;
 use trimtab_schemas::*;
 
 use crate::declare::created;
-use crate::{delivery, due, need};
+use crate::{Produced, delivery, due, need};
 
 /// Builds the record that carries on from `row`.
 ///
@@ -171,4 +171,41 @@ fn in_flight(record: &mut Record, row: &QontractRow, action: Action, now: Timest
     if action == Action::Destroy && !record.desired.declared.delete {
         record.desired.generation = 2;
     }
+}
+
+/// Whether `record` rests on a success from before adoption, whose outputs qontract-reconcile has
+/// delivered and trimtab does not know.
+pub fn awaits_delivered_outputs(record: &Record) -> bool {
+    let observed = &record.observed;
+    record.desired.declared.delivery.is_some()
+        && !record.desired.declared.delete
+        && record.run.is_none()
+        && observed
+            .success
+            .as_ref()
+            .is_some_and(Success::has_unknown_outputs)
+        && observed
+            .delivery
+            .as_ref()
+            .is_none_or(|state| !state.pending)
+}
+
+/// Gives an adopted success the outputs that were delivered for it, and starts the routine checks
+/// of that delivery. Returns `None` if the record no longer awaits them.
+pub fn with_delivered_outputs(
+    record: &Record,
+    produced: &Produced,
+    now: Timestamp,
+) -> Option<Record> {
+    let mut next = awaits_delivered_outputs(record).then(|| record.clone())?;
+    let success = next.observed.success.as_mut()?;
+    success.outputs = produced.outputs.clone();
+    success.sensitive_outputs = produced.sensitive_outputs.clone();
+    next.observed
+        .delivery
+        .get_or_insert_default()
+        .next_at
+        .get_or_insert(now + delivery::CHECK_INTERVAL);
+    next.due = due::earlier(next.due, delivery::timer(&next));
+    Some(next)
 }

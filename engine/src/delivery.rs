@@ -12,7 +12,7 @@ use trimtab_schemas::{
 use crate::{due, need};
 
 /// How often a finished delivery is repeated as a check, unless the drift interval is shorter.
-const CHECK_INTERVAL: Duration = Duration::from_secs(3600);
+pub(crate) const CHECK_INTERVAL: Duration = Duration::from_secs(3600);
 
 /// Why a delivery failed.
 #[derive(Clone, Debug)]
@@ -53,7 +53,7 @@ pub(crate) fn after_success(record: &mut Record, now: Timestamp) {
 }
 
 /// Makes the delivery due now, with all its attempts back. No delivery begins before the resource's
-/// first success under trimtab.
+/// outputs are known.
 ///
 /// If no delivery is declared, this drops the delivery's state and releases the dependants.
 pub(crate) fn renew(record: &mut Record, now: Timestamp) {
@@ -65,7 +65,7 @@ pub(crate) fn renew(record: &mut Record, now: Timestamp) {
             .observed
             .success
             .as_ref()
-            .is_some_and(|success| !success.is_adopted())
+            .is_some_and(|success| !success.has_unknown_outputs())
     {
         let old = record.observed.delivery.take().unwrap_or_default();
         let state = DeliveryState {

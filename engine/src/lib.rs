@@ -47,7 +47,7 @@ mod status;
 mod tests;
 mod trouble;
 
-pub use adopt::adopt;
+pub use adopt::{adopt, awaits_delivered_outputs, with_delivered_outputs};
 pub use consent::{approve, held_plan, lock_taker, unlock};
 pub use decide::{
     Callee, Commit, Decision, Flushed, Liveness, Need, Observations, Placement, RunState, Setback,

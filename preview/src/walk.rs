@@ -301,7 +301,7 @@ impl<'a> Walk<'a, '_> {
             .observed
             .success
             .as_ref()
-            .filter(|success| !success.is_adopted())
+            .filter(|success| !success.has_unknown_outputs())
         else {
             return Ok(None);
         };

@@ -82,6 +82,9 @@ pub(crate) fn refusals<'a>(
                 "{path} was moved to {now}, of source `{owner}`, and a new one would be a second copy. Remove this declaration, give it another path, or move the resource back with `moved_from: {now}`"
             ));
         }
+        if resource.is_named_by_target {
+            return None;
+        }
         let [_, account, _, identifier] = path.segments();
         let retyped = of_any_type
             .get(&(account, identifier, spec.as_str()))

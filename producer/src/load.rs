@@ -26,20 +26,20 @@ pub fn load(
         Err(error) => return Err(Location::whole(dir).problem(format!("cannot read it: {error}"))),
     }
     let budget = Budget::default();
-    let mut assembly = Assembly::new(registry.types(), &budget);
-    let native_dir = match read_tree(dir, ignored, &budget)? {
-        Some(tree) => {
-            assembly.add_tree(tree);
-            dir.join("trimtab")
-        }
-        None => dir.to_owned(),
+    let tree = read_tree(dir, ignored, &budget)?;
+    let native_dir = if tree.is_some() {
+        dir.join("trimtab")
+    } else {
+        dir.to_owned()
     };
+    let mut assembly = Assembly::new(registry.types(), tree.as_deref(), &budget);
     if native_dir.symlink_metadata().is_ok() {
         assembly.add_files(
             walk::files(&native_dir, ignored, walk::is_declaration),
             ignored,
         )?;
     }
+    assembly.add_tree();
     budget.check(&Location::whole(dir))?;
     // An empty checkout is far likelier a mistake than a wish to orphan everything.
     assembly.finish().ok_or_else(|| {
@@ -50,15 +50,20 @@ pub fn load(
 /// Every file in `dir` that [`load`] might read as a declaration or as a tree's values, in a fixed
 /// order.
 pub(crate) fn source_files(dir: &Path, ignored: &[PathBuf]) -> Vec<PathBuf> {
-    let values = dir.join("data").is_dir().then(|| dir.join("resources"));
-    let wanted = |file: &Path| {
-        walk::is_declaration(file)
-            || values
-                .as_ref()
-                .is_some_and(|values| file.starts_with(values))
-    };
-    walk::files(dir, ignored, wanted)
-        .into_iter()
-        .flatten()
-        .collect()
+    let mut files = walk::files(dir, ignored, walk::is_declaration);
+    if dir.join("data").is_dir() {
+        for folder in ["data", "resources"] {
+            let of_tree = |file: &Result<PathBuf, Problem>| {
+                folder == "resources" || file.as_ref().is_ok_and(|file| walk::is_declaration(file))
+            };
+            files.extend(
+                walk::as_bundler(&dir.join(folder), ignored)
+                    .into_iter()
+                    .filter(of_tree),
+            );
+        }
+    }
+    Vec::from_iter(std::collections::BTreeSet::from_iter(
+        files.into_iter().flatten(),
+    ))
 }

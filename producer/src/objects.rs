@@ -49,6 +49,12 @@ pub fn declared_objects(source: &Source) -> DeclaredObjects {
             .filter(|path| writes_objects(path))
             .cloned()
             .collect(),
+        namespaces_of_broken: source
+            .namespaces
+            .iter()
+            .filter(|(path, _)| source.left_out.contains(*path))
+            .map(|(path, namespace)| (path.clone(), namespace.clone()))
+            .collect(),
         has_unreadable_file: !source.is_complete,
         ..DeclaredObjects::default()
     };

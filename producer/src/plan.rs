@@ -402,7 +402,7 @@ impl<'a> Plan<'a> {
                 }
                 if let Some(Comparison::KeyForbidden(key)) = stored
                     .get(path)
-                    .map(|record| digest::compare(record, &resource.secrets.present, entries))
+                    .map(|record| digest::compare(record, &resource.secrets, entries))
                 {
                     let (name, absence) = (&key.path, entries.absence(&key));
                     self.refuse(resource, format!("{path} needs the key `{name}` to notice a changed secret, and that {absence}; let this login read it"));
@@ -532,7 +532,7 @@ impl<'a> Plan<'a> {
         entries: &Entries,
     ) {
         if let Some(record) = stored.as_ref().filter(|_| new.secrets_digest.is_some()) {
-            match digest::compare(record, &resource.secrets.present, entries) {
+            match digest::compare(record, &resource.secrets, entries) {
                 Comparison::Same => new
                     .secrets_digest
                     .clone_from(&record.desired.declared.secrets_digest),

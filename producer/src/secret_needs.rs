@@ -2,7 +2,7 @@
 
 pub mod digest;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::Value;
 use trimtab_backends::secrets::Entries;
@@ -17,11 +17,33 @@ pub struct SecretNeeds {
     pub not_empty: BTreeSet<SecretRef>,
     /// Entries that may have no field besides those in `present`.
     pub exact: BTreeSet<SecretEntry>,
+    /// Like `present`, for entries of which every field is read.
+    pub whole: BTreeSet<SecretEntry>,
+    /// Secrets that may be missing. A new value of any of them makes a new generation.
+    pub optional: BTreeSet<SecretRef>,
+    /// Fields that must have these values, if they exist. A token's entry names its server in this
+    /// way, so that an edit of a cluster's file cannot send the token elsewhere.
+    pub expected: BTreeMap<SecretRef, String>,
 }
 
 impl SecretNeeds {
     pub fn entries(&self) -> impl Iterator<Item = SecretEntry> {
-        self.present.iter().chain(&self.late).map(SecretRef::entry)
+        let fields = self
+            .present
+            .iter()
+            .chain(&self.late)
+            .chain(&self.optional)
+            .chain(self.expected.keys());
+        fields
+            .map(SecretRef::entry)
+            .chain(self.whole.iter().cloned())
+    }
+
+    pub fn of(present: BTreeSet<SecretRef>) -> Self {
+        Self {
+            present,
+            ..Self::default()
+        }
     }
 
     /// Describes each unmet need, as text to put after the resource's path. The `late` secrets are
@@ -47,6 +69,23 @@ impl SecretNeeds {
                 entry.path
             ))
         };
+        let lacking = self
+            .whole
+            .iter()
+            .filter(|entry| entries.fields(entry).is_none());
+        let lacking = lacking.map(|entry| {
+            format!(
+                "needs secret `{}`, which {}",
+                entry.path,
+                entries.absence(entry)
+            )
+        });
+        let is_unexpected = |(secret, wanted): &(&SecretRef, &String)| {
+            entries.get(secret).is_some_and(|value| value != *wanted)
+        };
+        let unexpected = self.expected.iter().filter(is_unexpected);
+        let unexpected = unexpected
+            .map(|(secret, wanted)| format!("would use {wanted}, but {secret} names another"));
         let wanted = self
             .present
             .iter()
@@ -54,6 +93,8 @@ impl SecretNeeds {
         wanted
             .filter_map(fault)
             .chain(self.exact.iter().filter_map(extra))
+            .chain(lacking)
+            .chain(unexpected)
             .collect()
     }
 }

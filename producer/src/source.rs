@@ -39,6 +39,9 @@ pub struct Resource {
     /// The built-in type that reviews the resource's changes in a plan, for warnings and deleted
     /// parts.
     pub reviewer: Option<Arc<dyn BuiltinType>>,
+    /// Whether the path follows from what the resource manages, as a namespace's does. A resource
+    /// at another path then manages something else, and cannot be a second copy.
+    pub is_named_by_target: bool,
     pub delete: bool,
 }
 
@@ -50,7 +53,7 @@ impl Resource {
 }
 
 /// Counts what an app-interface tree holds that trimtab does not manage.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize)]
 pub struct Ignored {
     pub files: usize,
     pub resources: usize,
@@ -81,6 +84,10 @@ pub struct Source {
     pub warnings: Vec<Problem>,
     /// What trimtab ignores in the tree. `None` unless the source is a tree.
     pub ignored: Option<Ignored>,
+    /// What each integration has in the tree. Empty unless the source is a tree.
+    pub coverage: Vec<crate::Coverage>,
+    /// See [`TreeContents::namespaces`](crate::TreeContents::namespaces).
+    pub(crate) namespaces: BTreeMap<StatePath, String>,
 }
 
 impl Source {
@@ -127,7 +134,7 @@ impl Source {
             parents: resource.parents.clone(),
             secrets_digest: secret_needs::digest::plain(
                 resource.path.as_str(),
-                &resource.secrets.present,
+                &resource.secrets,
                 entries,
             )
             .filter(|_| !resource.delete),

@@ -12,6 +12,9 @@ pub const OWN: &str = "TRIMTAB_AWS_";
 pub const OTHER: &str = "TRIMTAB_OTHER_AWS_";
 /// The variable that holds the text of an AWS shared credentials file.
 pub const CREDENTIALS: &str = "CREDENTIALS";
+/// The variables that hold a key pair, for an Account that has no credentials file.
+pub const ACCESS_KEY_ID: &str = "ACCESS_KEY_ID";
+pub const SECRET_ACCESS_KEY: &str = "SECRET_ACCESS_KEY";
 pub const ACCOUNT_ID: &str = "ACCOUNT_ID";
 pub const ROLE_ARN: &str = "ROLE_ARN";
 
@@ -22,6 +25,25 @@ pub struct AwsConnection {
     account_id: Option<String>,
     credentials: Option<SecretRef>,
     role_arn: Option<String>,
+}
+
+/// The connection that a tree gives an AWS account: its secret holds a key pair, and not a file.
+#[derive(Clone, Debug)]
+pub struct KeyPair {
+    pub access_key_id: SecretRef,
+    pub secret_access_key: SecretRef,
+}
+
+impl KeyPair {
+    /// Returns the keys as variables whose names start with `prefix`.
+    pub fn variables(&self, prefix: &str) -> BTreeMap<String, EnvValue> {
+        [
+            (ACCESS_KEY_ID, &self.access_key_id),
+            (SECRET_ACCESS_KEY, &self.secret_access_key),
+        ]
+        .map(|(name, key)| (format!("{prefix}{name}"), EnvValue::Secret(key.clone())))
+        .into()
+    }
 }
 
 impl AwsConnection {

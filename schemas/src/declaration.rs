@@ -173,6 +173,16 @@ pub struct SourceDeclaration {
     /// The store that this source belongs in. If set, `up`, `plan` and `apply` refuse any other
     /// store.
     pub store: Option<String>,
+    /// For an app-interface tree: the integrations of qontract-reconcile that trimtab replaces.
+    /// Default `[external-resources]`.
+    pub integrations: Option<Vec<crate::Integration>>,
+    /// For a tree: set it if openshift-rolebindings ran with `--support-role-ref`, so that an access
+    /// entry's `role` names a Role and not a ClusterRole.
+    #[serde(default)]
+    pub support_role_ref: bool,
+    /// For a tree: set it if openshift-rolebindings ran with `--enforced-user-keys`.
+    #[serde(default)]
+    pub enforced_user_keys: Vec<crate::UserKey>,
 }
 
 fn source_name<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<String>, D::Error> {

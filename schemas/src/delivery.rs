@@ -16,6 +16,9 @@ pub struct OutputDelivery {
     /// How to reach `cluster`, in the form of a Kubernetes Account's `connection`. With `None`, the
     /// delivery fails.
     pub connection: Option<Value>,
+    /// Whether the cluster's file disables the integration, so that only the secret store is written.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub skips_cluster: bool,
     pub namespace: String,
     pub secret_name: String,
     pub annotations: BTreeMap<String, String>,

@@ -27,6 +27,7 @@ mod format_1;
 mod glob;
 mod history;
 mod id;
+mod integration;
 pub mod job;
 pub mod limits;
 mod message;
@@ -55,6 +56,7 @@ pub use fault::Fault;
 pub use glob::{Glob, GlobError};
 pub use history::{HistoryEntry, HistoryEvent};
 pub use id::Id;
+pub use integration::{Integration, UserKey};
 pub use job::{JobSettings, PullPolicy, Quantity, Resources, TreeModule};
 pub use message::{Lane, Message, MessageError};
 pub use module::{

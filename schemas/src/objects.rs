@@ -76,6 +76,9 @@ pub struct DeclaredObjects {
     pub addresses: BTreeMap<AccountName, String>,
     /// Resources whose objects are unknown, because of an error in their declarations.
     pub broken: BTreeSet<StatePath>,
+    /// For each of `broken` that is known to write to one namespace only, that namespace.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub namespaces_of_broken: BTreeMap<StatePath, String>,
     /// Whether a file could not be read. Such a file might declare any resource.
     pub has_unreadable_file: bool,
 }
@@ -88,6 +91,14 @@ impl DeclaredObjects {
             Some(objects) => Some(objects.iter().any(|object| object.names(live))),
             None if self.has_unreadable_file || self.broken.contains(path) => None,
             None => Some(false),
+        }
+    }
+
+    /// Whether the broken resource at `path` could declare `live`, as far as its namespace tells.
+    pub fn could_reach(&self, path: &StatePath, live: &ObjectId) -> bool {
+        match (self.namespaces_of_broken.get(path), &live.namespace) {
+            (Some(own), Some(namespace)) => own == namespace,
+            _ => true,
         }
     }
 

@@ -223,10 +223,10 @@ pub struct Success {
 }
 
 impl Success {
-    /// Whether this success is from before adoption. Such a success has the nil run id, and its
-    /// outputs exist only in the cluster where the Jobs run.
-    pub fn is_adopted(&self) -> bool {
-        self.run_id == Id::default()
+    /// Whether this success is from before adoption, which the nil run id shows, and `adopt` found
+    /// no delivered outputs for it.
+    pub fn has_unknown_outputs(&self) -> bool {
+        self.run_id == Id::default() && self.sensitive_outputs.is_none()
     }
 }
 

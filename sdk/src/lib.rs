@@ -9,7 +9,7 @@
 //!   [`Report`]. In a preview, it is also told what is [`Upstream`], and answers with [`Foresight`].
 //!
 //! A type's crate adds the type to the [`Registry`], which also holds the [`Deliverer`] of outputs.
-//! [`mask`] keeps secret values out of logs and errors.
+//! An [`ObjectMaker`] completes manifests that read secrets, and [`mask`] keeps secret values out of logs and errors.
 
 mod builtin;
 mod deliverer;
@@ -19,6 +19,7 @@ mod foresight;
 mod handler;
 mod invocation;
 pub mod mask;
+mod object_maker;
 mod registry;
 mod report;
 mod services;
@@ -32,6 +33,7 @@ pub use failed::Failed;
 pub use foresight::{Foresight, PlannedState, Upstream};
 pub use handler::Handler;
 pub use invocation::{Invocation, Resolved};
+pub use object_maker::ObjectMaker;
 pub use registry::Registry;
 pub use report::{Report, timed_out};
 pub use services::{Services, check_url};

@@ -81,12 +81,19 @@ pub struct Deletion {
 }
 
 impl Deletion {
+    /// The deletion of a Kubernetes object.
     pub fn of(live: &Value, verb: &str, change: ObjectChange, risk: Option<String>) -> Self {
+        Self::new(
+            live["metadata"]["uid"].as_str().unwrap_or_default(),
+            verb,
+            change,
+            risk,
+        )
+    }
+
+    pub fn new(uid: &str, verb: &str, change: ObjectChange, risk: Option<String>) -> Self {
         Self {
-            uid: live["metadata"]["uid"]
-                .as_str()
-                .unwrap_or_default()
-                .to_owned(),
+            uid: uid.to_owned(),
             what: format!("{verb} {}", change.address),
             change: ObjectChange {
                 note: risk.clone(),
@@ -94,6 +101,15 @@ impl Deletion {
             },
             risk,
         }
+    }
+
+    /// Adds a reason why a person must approve the deletion.
+    pub fn add_risk(&mut self, risk: &str) {
+        let all = self
+            .risk
+            .as_ref()
+            .map_or_else(|| risk.to_owned(), |first| format!("{first}; {risk}"));
+        (self.risk, self.change.note) = (Some(all.clone()), Some(all));
     }
 
     fn line(&self) -> String {
@@ -243,6 +259,13 @@ pub enum StepOutcome {
 impl StepOutcome {
     /// Ends the run successfully, with outputs that are not sensitive.
     pub fn done<const N: usize>(outputs: [(&str, Value); N]) -> Self {
+        Self::Done(Done::with(outputs))
+    }
+}
+
+impl Done {
+    /// A success with outputs that are not sensitive.
+    pub fn with<const N: usize>(outputs: [(&str, Value); N]) -> Self {
         let outputs = outputs.into_iter().map(|(name, value)| {
             (
                 name.to_owned(),
@@ -252,10 +275,10 @@ impl StepOutcome {
                 },
             )
         });
-        Self::Done(Done {
+        Self {
             outputs: outputs.collect(),
-            ..Done::default()
-        })
+            ..Self::default()
+        }
     }
 }
 

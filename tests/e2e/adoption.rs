@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
 
-use crate::deliveries::tree_with_vault;
+use crate::deliveries::{DB, entry_of, tree_with_vault};
 use crate::support::cluster::{ended, name};
 use crate::support::table::{dynamodb, qontract_row};
 use crate::support::tree::{PROD, RDS_MODULE, vector, vector_lines};
@@ -191,7 +191,7 @@ fn every_kind_of_row_is_handled_and_legacy_keys_are_migrated() {
 }
 
 #[test]
-fn release_leaves_the_rows_as_they_were_but_for_their_passwords() {
+fn release_leaves_the_rows_as_they_were_with_their_passwords() {
     let sandbox = with_rows(&sample_rows());
     for _ in 0..2 {
         sandbox.ok("adopt source --only aws/**");
@@ -199,20 +199,7 @@ fn release_leaves_the_rows_as_they_were_but_for_their_passwords() {
         assert_eq!(changes(&sandbox, "plan source"), ["delete loadtest-db"]);
         sandbox.ok("release **").says("19 released");
 
-        let mut after = table(&sandbox);
-        for (key, mut row) in by_key(&sample_rows()) {
-            let mut released = after.remove(&key).unwrap();
-            if row.to_string().contains("FAKE") || row.to_string().contains("fake.kafka") {
-                assert!(
-                    released["reconciliation"]["M"]["input"]
-                        .take()
-                        .to_string()
-                        .contains("$secret")
-                );
-                row["reconciliation"]["M"]["input"].take();
-            }
-            assert_eq!(released, row);
-        }
+        assert_eq!(table(&sandbox), by_key(&sample_rows()));
     }
     assert_eq!(
         sandbox.column("history aws/larkspur-prod/rds/bookings-db", "result")[..2],
@@ -360,5 +347,54 @@ fn a_dependant_adopted_before_its_parent_still_runs_and_a_deleted_one_does_not()
             table(&sandbox).len()
         ),
         (vec![json!("adopted")], 4)
+    );
+}
+
+#[test]
+fn a_dependant_reads_an_adopted_resources_delivered_outputs_and_a_lost_secret_is_restored() {
+    let (sandbox, cluster, vault) = tree_with_vault(Setup::RabbitMq);
+    cluster.receive_from_tree(&sandbox, "test");
+    let mut row = by_key(&sample_rows()).remove(DB).unwrap();
+    let input = &mut row["reconciliation"]["M"]["input"]["S"];
+    *input = json!(
+        input
+            .as_str()
+            .unwrap()
+            .replace(r#""parcelway-prod""#, &format!("\"{}\"", cluster.namespace))
+    );
+    put(&sandbox, &[row]);
+    let delivered =
+        json!({"db.host": "db.test", "external-resources/updated_at": "2026-01-15T10:00:00Z"});
+    vault.write(&entry_of(&cluster, "bookings-database"), delivered.clone());
+    let data = format!(
+        "{{a: {{$output: {DB}, key: db_host}}, b: {{$output: {DB}, key: bookings-db-rds__db_host}}}}"
+    );
+    let copy = format!(
+        "kind: Resource\npath: kubernetes/heron-prod-1/secret/copy\nspec: {{namespace: {}, name: copy, data: {data}}}",
+        cluster.namespace
+    );
+    sandbox.write("source/trimtab/copy.yaml", &copy);
+    sandbox.ok("adopt source");
+    let _worker = sandbox.worker();
+    sandbox.ok("apply source --only kubernetes/** --wait --timeout 60s");
+    assert_eq!(
+        cluster.secret("copy"),
+        json!({"a": "db.test", "b": "db.test"})
+    );
+
+    sandbox.age(DB, |record| {
+        record.observed.delivery.as_mut()?.next_at = Some(Default::default());
+        record.due.as_mut()?.at = Default::default();
+        Some(())
+    });
+    crate::support::eventually("the Secret", || {
+        cluster.secret("bookings-database") == json!({"db.host": "db.test"})
+    });
+    assert_eq!(
+        (
+            vault.read(&entry_of(&cluster, "bookings-database")),
+            cluster.list("jobs").len()
+        ),
+        (delivered, 0)
     );
 }

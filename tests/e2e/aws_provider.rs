@@ -102,3 +102,100 @@ fn adding_and_reordering_cidrs_destroys_no_route_and_an_older_route_is_moved() {
         json!(["10.1.0.0/16", "10.240.0.0/12", "172.16.0.0/16"])
     );
 }
+
+#[test]
+fn a_trees_attachment_is_refused_until_its_state_has_been_brought_over() {
+    use crate::whole_tree::{PROD, manage, with_example};
+    let (sandbox, path) = (
+        with_example(with_moto()),
+        "aws/network/tgw-attachment/prod-to-core",
+    );
+    let vpc = with_ec2(
+        &sandbox,
+        "result = ec2.create_vpc(CidrBlock='10.20.0.0/16')['Vpc']['VpcId']\n\
+         ec2.create_subnet(VpcId=result, CidrBlock='10.20.1.0/24')\n\
+         ec2.create_transit_gateway(TagSpecifications=[{'ResourceType': 'transit-gateway', 'Tags': [{'Key': 'network', 'Value': 'of-tree'}]}])",
+    );
+    manage(&sandbox, "terraform-tgw-attachments");
+    sandbox.edit(PROD, "network: core", "network: of-tree");
+    sandbox.edit(
+        PROD,
+        "    assumeRole: arn:aws:iam::111122223333:role/network-access\n",
+        "",
+    );
+    sandbox.edit(
+        PROD,
+        "spec: {",
+        "spec: {account: {$ref: /aws/network.yml}, ",
+    );
+    let state = sandbox.file("prod-to-core.tfstate");
+    let module =
+        format!("kind: Module\ntype: aws/tgw-attachment\nbackend: {{local: {{path: {state:?}}}}}");
+    sandbox.write("source/trimtab/gateways.yaml", &module);
+    sandbox.ok("up source --timeout 300s");
+
+    // Turn the result into what qontract-reconcile leaves: one state for all of an account's connections.
+    let mut shared: Value = sandbox.read("prod-to-core.tfstate").parse().unwrap();
+    let resources = shared["resources"].as_array_mut().unwrap();
+    let gateway = resources[0]["name"]
+        .as_str()
+        .unwrap()
+        .split("-vpc-")
+        .next()
+        .unwrap()
+        .to_owned();
+    for resource in resources.iter_mut() {
+        resource["provider"] = json!(
+            resource["provider"]
+                .as_str()
+                .unwrap()
+                .replace("].cluster", "].account-network-access")
+        );
+    }
+    let other = |name: String| json!({"mode": "managed", "type": "aws_ram_resource_share", "name": name, "provider": "provider[\"registry.terraform.io/hashicorp/aws\"]", "instances": []});
+    resources.extend(
+        [
+            format!("prod-to-core_network-{gateway}"),
+            format!("other_network-{gateway}"),
+            format!("{gateway}-vpc-other"),
+        ]
+        .map(other),
+    );
+    sandbox.write("account.tfstate", &shared.to_string());
+    std::fs::remove_file(&state).unwrap();
+    manage(&sandbox, "");
+    sandbox.ok("apply source");
+    sandbox.ok(&format!("forget {path}"));
+    manage(&sandbox, "terraform-tgw-attachments");
+    sandbox
+        .exits(1, "plan source --run")
+        .says("bring the state over");
+
+    let filter = concat!(
+        env!("CARGO_MANIFEST_DIR"),
+        "/deploy/cutover/gateway-state.jq"
+    );
+    let line = format!(
+        "--arg connection prod-to-core --arg account network --arg vpc {} -f {filter} account.tfstate",
+        vpc.as_str().unwrap()
+    );
+    let own = sandbox
+        .program(server_variable("TEST_CURL_JQ_DIR") + "/jq")
+        .args(line.split(' '))
+        .output()
+        .unwrap();
+    let own = String::from_utf8(own.stdout).unwrap();
+    assert!(
+        own.contains("prod-to-core_network")
+            && !own.contains("other_network")
+            && !own.contains("vpc-other"),
+        "{own}"
+    );
+    sandbox.write("prod-to-core.tfstate", &own);
+    let rows = sandbox.json("plan source --run");
+    assert_eq!(
+        rows[0]["dry_run"]["changes"]["objects"],
+        json!([]),
+        "{rows:#}"
+    );
+}

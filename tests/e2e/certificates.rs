@@ -17,7 +17,7 @@ const PATH: &str = "rhcs/test/certificate/orders";
 
 #[derive(Default)]
 pub(crate) struct Authority {
-    issued: usize,
+    pub(crate) issued: usize,
     pub(crate) is_refusing: bool,
     refused: usize,
 }

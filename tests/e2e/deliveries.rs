@@ -29,10 +29,24 @@ pub(crate) fn tree_with_vault(setup: Setup) -> (Sandbox, Cluster, Vault) {
 }
 
 pub(crate) fn delivered_to_vault(vault: &Vault, cluster: &Cluster, secret: &str) -> Value {
-    vault.read(&format!(
+    let mut fields = vault.read(&entry_of(cluster, secret));
+    let time = fields
+        .as_object_mut()
+        .map(|fields| fields.remove("external-resources/updated_at").unwrap());
+    assert!(time.is_none_or(|time| {
+        time.as_str()
+            .unwrap()
+            .parse::<trimtab_schemas::Timestamp>()
+            .is_ok()
+    }));
+    fields
+}
+
+pub(crate) fn entry_of(cluster: &Cluster, secret: &str) -> String {
+    format!(
         "platform/outputs/external-resources/heron-prod-1/{}/{secret}",
         cluster.namespace
-    ))
+    )
 }
 
 fn runs(sandbox: &Sandbox, path: &str) -> usize {
@@ -158,6 +172,31 @@ fn a_template_gives_the_keys_and_a_clusters_own_file_gives_its_connection() {
         json!({"url": "rediss://cache.test:6379", "password": "a\"b: c"})
     );
     assert_eq!(runs(&sandbox, cache), 1);
+    assert_eq!(
+        delivered_to_vault(&vault, &cluster, "quotes-cache-url")["db.port"],
+        "6379"
+    );
+
+    // The admin's token, and qontract-reconcile's helpers.
+    let file = "source/data/openshift/heron-prod-1/cluster.yml";
+    sandbox.edit(file, "\nautomationToken:", "\nclusterAdminAutomationToken:");
+    sandbox.edit(PROD, "\nname:", "\nclusterAdmin: true\nname:");
+    vault.write("extra", json!({"k": "p @"}));
+    sandbox.edit(
+        PROD,
+        "rediss://",
+        "{% b64encode %}a{% endb64encode %}{{ vault('extra', 'k') | urlescape }}://",
+    );
+    sandbox.ok(&format!("apply source --only {cache}"));
+    cluster.succeed(
+        cache,
+        json!({"db_endpoint": "cache.test", "db_port": "6379", "db_auth_token": "token"}),
+    );
+    sandbox.wait(0);
+    assert_eq!(
+        cluster.secret("quotes-cache-url")["url"],
+        "YQ==p%20%40://cache.test:6379"
+    );
 }
 
 #[test]

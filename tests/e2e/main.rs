@@ -75,3 +75,4 @@ mod tutorial;
 mod upgrades;
 #[cfg(feature = "servers")]
 mod vault;
+mod whole_tree;

@@ -122,7 +122,7 @@ fn secrets_stay_references_and_validate_counts_what_it_ignores() {
     sandbox
         .ok("validate source")
         .says("19 resources valid")
-        .says("ignored: 2 resources that trimtab does not manage, 2 files of other kinds");
+        .says("ignored: 2 resources that trimtab does not manage, 1 file of other kinds");
 }
 
 #[test]
@@ -397,6 +397,13 @@ fn native_declarations_lie_beside_a_tree_and_are_not_yaml_1_1() {
     sandbox.edit(SETTINGS, "settings-1.yml", "settings-2.yml");
     let (errors, left_out) = refused(&sandbox);
     assert_eq!((errors.len(), left_out.len()), (1, 20), "{errors:?}");
+}
+
+#[test]
+fn validate_names_an_output_format_that_qontract_reconcile_could_not_render() {
+    sample()
+        .ok("validate source")
+        .says("works here, but would fail under qontract-reconcile: `db");
 }
 
 #[test]

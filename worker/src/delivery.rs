@@ -45,7 +45,7 @@ pub(crate) async fn deliver(worker: &Worker, record: &Record) -> Result<(), Unde
 async fn outputs(worker: &Worker, record: &Record) -> Result<Outputs, Failed> {
     let Backends { store, secrets, .. } = &worker.backends;
     match (&record.observed.success, &worker.runners.jobs) {
-        (Some(success), _) if !success.is_adopted() => {
+        (Some(success), _) if !success.has_unknown_outputs() => {
             Ok(read_outputs(success, &**store, Some(&**secrets)).await?)
         }
         (_, Some(jobs)) => jobs.outputs_left_for(&record.path).await,

@@ -45,9 +45,9 @@ pub(crate) async fn parent_outputs(
         let Some(success) = parents::success_of(parents, &path) else {
             return Ok(Err(format!("{path} has no outputs yet").into()));
         };
-        if success.is_adopted() {
+        if success.has_unknown_outputs() {
             return Ok(Err(format!(
-                "{path} was adopted, and has no outputs until it has run; `trimtab request` it"
+                "{path} was adopted with no delivered outputs; repeat `trimtab adopt`, or `trimtab request` it"
             )
             .into()));
         }

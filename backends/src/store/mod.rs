@@ -6,6 +6,7 @@ mod dynamodb;
 pub mod edges;
 pub mod followers;
 pub mod history;
+pub mod notes;
 pub mod objects;
 pub mod pauses;
 pub mod pools;

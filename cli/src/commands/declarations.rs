@@ -59,6 +59,7 @@ pub(super) fn validate(settings: &Settings, dir: &Path) -> Result<Exit> {
                 "resources": source.resources.len(),
                 "left_out": source.left_out,
                 "ignored": source.ignored,
+                "integrations": source.coverage,
                 "errors": rows(&source.errors),
                 "warnings": rows(&source.warnings),
             }));
@@ -79,6 +80,27 @@ pub(super) fn validate(settings: &Settings, dir: &Path) -> Result<Exit> {
         }
     }
     if let (Format::Table, Some(ignored)) = (settings.format, source.ignored) {
+        for found in source
+            .coverage
+            .iter()
+            .filter(|found| found.managed || found.resources > 0)
+        {
+            let verb = if found.managed {
+                "manages"
+            } else {
+                "would manage"
+            };
+            let items = if found.unit == "resource" {
+                String::new()
+            } else {
+                format!(", with {}", counted(found.items, found.unit))
+            };
+            output::line(format_args!(
+                "{}: {verb} {}{items}",
+                found.integration,
+                counted(found.resources, "resource")
+            ));
+        }
         let (files, resources) = (
             counted(ignored.files, "file"),
             counted(ignored.resources, "resource"),

@@ -174,7 +174,7 @@ pub(super) async fn outputs(
             .with_context(|| format!("{path} has no outputs yet: no Apply has succeeded"))
     };
     let success = latest().await?;
-    if success.is_adopted() {
+    if success.has_unknown_outputs() {
         output::note(format_args!(
             "{path} was adopted; its outputs are known after its next run"
         ));

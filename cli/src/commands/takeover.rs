@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use anyhow::{Result, bail};
-use trimtab_backends::{IfMissing, SystemClock};
+use trimtab_backends::IfMissing;
 use trimtab_qontract::{RowReport, RowResult};
 use trimtab_schemas::Glob;
 
@@ -34,14 +34,8 @@ pub(super) async fn adopt(
     if let Some(only) = only.as_ref().filter(|only| !source.declares_any(only)) {
         bail!("--only {only} matches nothing that is declared");
     }
-    let (store, secrets) = (settings.store().await?, settings.secrets()?);
-    let reports = trimtab_qontract::adopt(
-        &source,
-        only.as_ref(),
-        dry_run,
-        (&*store, &*secrets, &SystemClock),
-    )
-    .await?;
+    let backends = settings.backends_without_queue().await?;
+    let reports = trimtab_qontract::adopt(&source, only.as_ref(), dry_run, &backends).await?;
     let all_well = print(&reports, settings.format);
     if dry_run {
         output::note("this was a dry run; nothing was written");

@@ -11,6 +11,7 @@ pub(super) fn delivered_to(namespace: &str) -> Declared {
         secret_store_path: "p".into(),
         cluster: "c".into(),
         connection: None,
+        skips_cluster: false,
         namespace: namespace.into(),
         secret_name: "s".into(),
         annotations: Default::default(),

@@ -22,6 +22,16 @@ pub(super) enum Format {
     Pkcs12,
 }
 
+impl Format {
+    /// The name of the field that holds the private key in this format.
+    pub(super) fn key_field(self) -> &'static str {
+        match self {
+            Self::Pem => KEY,
+            Self::Pkcs12 => KEYSTORE,
+        }
+    }
+}
+
 /// Whether the field named `field` contains the private key, and so is a sensitive output.
 pub(super) fn holds_the_key(field: &str) -> bool {
     [KEY, KEYSTORE].contains(&field)

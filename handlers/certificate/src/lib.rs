@@ -6,16 +6,17 @@
 //!
 //! - `authority` generates a key and has the certificate authority sign it.
 //! - `bundle` encodes the result as PEM or PKCS #12 fields, which become the resource's outputs.
+//! - `renewal` says when a certificate is due.
 
 mod authority;
 mod bundle;
+mod renewal;
 
 use std::time::Duration;
 
 use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-use trimtab_backends::secrets::Fields;
 use trimtab_schemas::{
     Action, Fault, Gauge, Interval, Output, StatePath, Timestamp, canonical, typed,
 };
@@ -24,7 +25,8 @@ use trimtab_sdk::{
 };
 
 use self::authority::Authority;
-use self::bundle::{EXPIRATION, Format};
+use self::bundle::Format;
+use self::renewal::expiry;
 
 /// A field of the certificate's entry in the secret store: a hash of the settings that the
 /// certificate was issued with. It is not an output.
@@ -50,6 +52,16 @@ struct Spec {
     format: Format,
     #[serde(default = "a_week")]
     renew_before: Interval,
+    /// An entry of the secret store that holds the certificate in qontract-reconcile's form. All
+    /// its fields go into a Secret, so it gets none of trimtab's own.
+    stored_at: Option<String>,
+}
+
+/// What the record keeps of a certificate at `stored_at`, in place of the entry's own fields.
+#[derive(Default, Serialize, Deserialize)]
+struct Memory {
+    /// When the last certificate that this resource issued became valid, and when it expires.
+    life: Option<(Timestamp, Timestamp)>,
 }
 
 fn a_week() -> Interval {
@@ -87,39 +99,11 @@ impl BuiltinType for CertificateHandler {
                 "service_account_password: expected {$secret: PATH, field: NAME}",
             )]);
         }
-        Ok(CheckedSpec::default())
+        Ok(CheckedSpec {
+            claims: Vec::from_iter(spec.stored_at.map(|entry| format!("secret `{entry}`"))),
+            ..CheckedSpec::default()
+        })
     }
-}
-
-fn expiry(fields: &Fields) -> Timestamp {
-    Timestamp::from_millis(
-        fields
-            .get(EXPIRATION)
-            .and_then(Value::as_i64)
-            .unwrap_or(0)
-            .saturating_mul(1000),
-    )
-}
-
-/// Returns when to renew the certificate: `before` ahead of its expiry, or `None` if `fields` lacks
-/// its dates.
-///
-/// If `before` is 90% of the certificate's life or more, nearly every run would reissue it, so a
-/// third of its life is used instead.
-fn renewal_time(fields: &Fields, before: Interval) -> Option<Timestamp> {
-    let [start, end] = [NOT_BEFORE, EXPIRATION].map(|name| {
-        Some(Timestamp::from_millis(
-            fields.get(name)?.as_i64()?.saturating_mul(1000),
-        ))
-    });
-    let life = end?.since(start?);
-    Some(
-        end? - if before.duration() < life / 10 * 9 {
-            before.duration()
-        } else {
-            life / 3
-        },
-    )
 }
 
 #[async_trait]
@@ -131,7 +115,9 @@ impl Handler for CertificateHandler {
         );
         let (secrets, entry) = (
             &step.backends.secrets,
-            format!("trimtab/certificates/{}", step.original_path()),
+            spec.stored_at
+                .clone()
+                .unwrap_or_else(|| format!("trimtab/certificates/{}", step.original_path())),
         );
         if step.action == Action::Destroy {
             if !step.dry_run {
@@ -156,14 +142,24 @@ impl Handler for CertificateHandler {
             .as_bytes(),
         );
         let stored = secrets.read_latest(&entry).await?.unwrap_or_default();
-        let reason = match stored.get(ORDER) {
-            None => Some("none is stored yet"),
-            Some(old) if *old != order => {
-                Some("its name, format, issuer or keystore password has changed")
-            }
-            Some(_) => renewal_time(&stored, spec.renew_before)
-                .is_none_or(|at| at <= step.now())
-                .then_some("it is due for renewal"),
+        let (is_shared, mut memory) = (spec.stored_at.is_some(), step.recall::<Memory>()?);
+        let renewal_time = |fields: &_, memory: &Memory| {
+            let end = expiry(fields);
+            let remembered = memory.life.filter(|life| life.1 == end).map(|life| life.0);
+            renewal::time(
+                renewal::time_in(fields, NOT_BEFORE).or(remembered),
+                end,
+                spec.renew_before,
+            )
+        };
+        let reason = if stored.is_empty() {
+            Some("none is stored yet")
+        } else if is_shared && !stored.contains_key(spec.format.key_field()) {
+            Some("its format has changed")
+        } else if !is_shared && stored.get(ORDER).is_none_or(|old| *old != order) {
+            Some("its name, format, issuer or keystore password has changed")
+        } else {
+            (renewal_time(&stored, &memory) <= step.now()).then_some("it is due for renewal")
         };
         let mut fields = match reason {
             None => stored,
@@ -186,10 +182,16 @@ impl Handler for CertificateHandler {
                         expiry(&fields)
                     )));
                 }
-                fields.extend([
-                    (ORDER.to_owned(), json!(order)),
-                    (NOT_BEFORE.to_owned(), json!(issued.not_before)),
-                ]);
+                if is_shared {
+                    let start = Timestamp::from_millis(issued.not_before.saturating_mul(1000));
+                    memory.life = Some((start, expiry(&fields)));
+                    step.remember(&memory);
+                } else {
+                    fields.extend([
+                        (ORDER.to_owned(), json!(order)),
+                        (NOT_BEFORE.to_owned(), json!(issued.not_before)),
+                    ]);
+                }
                 secrets.write(&entry, fields.clone()).await?;
                 step.log
                     .push(format!("issued a certificate for {name}: {reason}"));
@@ -197,9 +199,12 @@ impl Handler for CertificateHandler {
             }
         };
 
-        let (renew_at, expires_at) = (renewal_time(&fields, spec.renew_before), expiry(&fields));
+        let (renew_at, expires_at) = (renewal_time(&fields, &memory), expiry(&fields));
         step.log.push(format!("it expires at {expires_at:.0}"));
-        fields.retain(|name, _| !name.starts_with("trimtab_"));
+        // The key at `stored_at` can be read there, so it gets no second copy as an output.
+        fields.retain(|name, _| {
+            !(name.starts_with("trimtab_") || is_shared && bundle::holds_the_key(name))
+        });
         let days = (spec.renew_before.duration().as_secs() / 86_400).to_string();
         let labels = [
             ("account", step.path.segments()[1]),
@@ -224,7 +229,7 @@ impl Handler for CertificateHandler {
                 labels,
                 expires_at.millis() / 1000,
             )],
-            renew_at: renew_at.max(Some(step.now() + SHORTEST_WAIT)),
+            renew_at: Some(renew_at.max(step.now() + SHORTEST_WAIT)),
         }))
     }
 }

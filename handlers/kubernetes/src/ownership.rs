@@ -176,6 +176,7 @@ impl Declarations {
         let may_declare = |path: &&StatePath| {
             *path != step.path
                 && is_in_our_cluster(step, list, path)
+                && list.could_reach(path, object)
                 && (object.kind == "Secret" || path.module_type().as_str() == MANIFESTS_TYPE)
         };
         let broken = list

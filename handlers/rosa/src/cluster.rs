@@ -92,6 +92,13 @@ impl Cluster {
             .then(|| format!("{group}-{}.{}", target.major, target.minor))
     }
 
+    pub(super) async fn switch_channel(&self, ocm: &Ocm<'_>, channel: &str) -> Result<(), Failed> {
+        let body = serde_json::json!({"channel": channel});
+        Ok(ocm
+            .write(reqwest::Method::PATCH, &["clusters", &self.id], &body)
+            .await?)
+    }
+
     pub(super) fn product(&self) -> &str {
         self.product["id"].as_str().unwrap_or_default()
     }

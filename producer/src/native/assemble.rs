@@ -23,13 +23,16 @@ use super::terraform::Roots;
 use super::{account, typed};
 use crate::budget::Budget;
 use crate::yaml::{self, Body, Dialect, Node};
-use crate::{Ignored, Location, Problem, Resource, Source, Tree, conflicts, graph, text, waves};
+use crate::{
+    Coverage, Ignored, Location, Problem, Resource, Source, Tree, TreeResource, TreeScope,
+    conflicts, graph, text, waves,
+};
 
 const DEFAULT_SOURCE: &str = "default";
 
 enum Found {
     Native(Box<Draft>),
-    OfTree(Box<Resource>),
+    OfTree(TreeResource),
 }
 
 /// What the `kind: Source` declaration says.
@@ -38,6 +41,8 @@ struct Identity {
     name: Option<String>,
     moved_from: Option<String>,
     store: Option<(StoreAddress, Location)>,
+    /// What to take from the tree, and where that is declared. `None` leaves the default.
+    scope: Option<(TreeScope, Location)>,
 }
 
 /// A source that is being read: its declarations and errors so far.
@@ -46,7 +51,9 @@ pub(crate) struct Assembly<'a> {
     builtins: &'a [Arc<dyn BuiltinType>],
     /// What the tree holds that trimtab does not manage. `None` unless the source is a tree.
     ignored: Option<Ignored>,
-    tree_has_type: Option<fn(&str) -> bool>,
+    tree: Option<&'a dyn Tree>,
+    coverage: Vec<Coverage>,
+    namespaces: BTreeMap<StatePath, String>,
     modules: Named<ModuleType, Serving>,
     accounts: Named<AccountName, account::Written>,
     caps: BTreeMap<AccountName, usize>,
@@ -75,29 +82,46 @@ fn name_in<K: FromStr>(node: &Node, field: &str) -> Option<K> {
 }
 
 impl<'a> Assembly<'a> {
-    pub(crate) fn new(builtins: &'a [Arc<dyn BuiltinType>], budget: &Budget) -> Self {
+    pub(crate) fn new(
+        builtins: &'a [Arc<dyn BuiltinType>],
+        tree: Option<&'a dyn Tree>,
+        budget: &Budget,
+    ) -> Self {
         Self {
             builtins,
+            tree,
             budget: budget.clone(),
             ..Self::default()
         }
     }
 
-    /// Adds a tree's resources. Call it before [`add_files`](Self::add_files).
-    pub(crate) fn add_tree(&mut self, tree: Tree) {
-        self.ignored = Some(tree.ignored);
-        self.tree_has_type = Some(tree.has_type);
-        self.may_hide_resources |= tree.may_hide_resources;
-        self.warnings.extend(tree.warnings);
-        self.errors.extend(tree.errors);
-        for (path, location, resource) in tree.resources {
+    /// Adds the tree's resources, if there is a tree. Call it after [`add_files`](Self::add_files).
+    pub(crate) fn add_tree(&mut self) {
+        let identity = self
+            .identity
+            .0
+            .values()
+            .find_map(|(_, identity)| identity.as_ref());
+        let scope = identity.and_then(|identity| identity.scope.clone());
+        let Some(tree) = self.tree else {
+            let cause = "`integrations` and its settings are only for an app-interface tree. Give the folder that holds data/ and trimtab/";
+            return self
+                .errors
+                .extend(scope.map(|(_, location)| location.problem(cause)));
+        };
+        let contents = tree.read(&scope.map(|(scope, _)| scope).unwrap_or_default());
+        (self.ignored, self.coverage, self.namespaces) = (
+            Some(contents.ignored),
+            contents.coverage,
+            contents.namespaces,
+        );
+        self.may_hide_resources |= contents.may_hide_resources;
+        self.warnings.extend(contents.warnings);
+        self.errors.extend(contents.errors);
+        for (path, location, resource) in contents.resources {
             let errors = &mut Vec::new();
-            self.resources.insert(
-                path,
-                location,
-                resource.map(|resource| Found::OfTree(Box::new(resource))),
-                errors,
-            );
+            self.resources
+                .insert(path, location, resource.map(Found::OfTree), errors);
             self.errors.append(errors);
         }
     }
@@ -183,10 +207,7 @@ impl<'a> Assembly<'a> {
                 trimtab_schemas::Program::Terraform(_) => Fallback::BuiltinTerraform,
                 _ => Fallback::Builtin,
             }
-        } else if self
-            .tree_has_type
-            .is_some_and(|has_type| has_type(module_type))
-        {
+        } else if self.tree.is_some_and(|tree| tree.has_type(module_type)) {
             Fallback::Tree
         } else {
             Fallback::Nothing
@@ -316,7 +337,12 @@ impl<'a> Assembly<'a> {
             let resource = found.and_then(|found| match found {
                 Found::Native(draft) => completion.native(&path, location, *draft),
                 Found::OfTree(_) if self.may_hide_tuning => None,
-                Found::OfTree(resource) => completion.of_tree(*resource),
+                Found::OfTree(TreeResource::External(resource, login)) => {
+                    completion.of_tree(*resource, login)
+                }
+                Found::OfTree(TreeResource::Builtin(builtin)) => {
+                    completion.builtin_of_tree(&path, location, *builtin)
+                }
             });
             match resource {
                 Some(resource) => {
@@ -370,6 +396,7 @@ impl<'a> Assembly<'a> {
             name,
             moved_from,
             store,
+            ..
         } = identity.flatten().unwrap_or_default();
         let name = name.unwrap_or_else(|| DEFAULT_SOURCE.to_owned());
         for (problems, unlisted) in [
@@ -397,6 +424,8 @@ impl<'a> Assembly<'a> {
             store,
             conflicts: conflicts::find(&resources),
             ignored: self.ignored,
+            coverage: self.coverage,
+            namespaces: self.namespaces,
             resources,
             left_out,
             is_complete: !self.may_hide_resources,
@@ -420,7 +449,18 @@ fn identity(
             .map_err(|error| errors.push(location.problem(format!("store: {error}"))))
             .ok()
     });
+    let sets_scope = declaration.integrations.is_some()
+        || declaration.support_role_ref
+        || !declaration.enforced_user_keys.is_empty();
+    let scope = TreeScope {
+        integrations: declaration
+            .integrations
+            .map_or_else(|| TreeScope::default().integrations, BTreeSet::from_iter),
+        support_role_ref: declaration.support_role_ref,
+        enforced_user_keys: declaration.enforced_user_keys,
+    };
     Identity {
+        scope: sets_scope.then(|| (scope, file.at(node.line_of("integrations")))),
         name: declaration.name,
         moved_from: declaration.moved_from,
         store: store.map(|store| (store, location)),

@@ -21,11 +21,8 @@ use super::terraform::Roots;
 use super::typed;
 use crate::{Location, Problem, Resource, SecretNeeds};
 
-/// The type whose part of a connection deliveries get, because they write Secrets as it does.
-const SECRET_TYPE: &str = "kubernetes/secret";
-
 /// This type checks an AWS Account's connection, which all of the Account's modules get.
-const AWS_TYPE: &str = "aws/tgw-attachment";
+pub(super) const AWS_TYPE: &str = "aws/tgw-attachment";
 
 pub(super) struct Completion<'a> {
     pub(super) modules: &'a Named<ModuleType, Serving>,
@@ -60,7 +57,7 @@ fn locate(faults: Vec<Fault>, draft: &Draft, location: &Location) -> Vec<Problem
 
 impl<'a> Completion<'a> {
     /// The Module for `path`. Returns `Some(None)` if there is none, and `None` if it is broken.
-    fn serving(&self, path: &StatePath) -> Option<Option<&'a Serving>> {
+    pub(super) fn serving(&self, path: &StatePath) -> Option<Option<&'a Serving>> {
         self.modules
             .0
             .get(&path.module_type())
@@ -69,7 +66,7 @@ impl<'a> Completion<'a> {
 
     /// The Account's connections, which are empty if it is not declared. Returns `None` if the
     /// Account is broken.
-    fn connections(&self, account: &AccountName) -> Option<Connections> {
+    pub(super) fn connections(&self, account: &AccountName) -> Option<Connections> {
         self.accounts
             .get(account)
             .cloned()
@@ -157,10 +154,7 @@ impl<'a> Completion<'a> {
             module,
             policy,
             parents: draft.parents,
-            secrets: SecretNeeds {
-                present: draft.secrets,
-                ..SecretNeeds::default()
-            },
+            secrets: SecretNeeds::of(draft.secrets),
             claims: draft.claims,
             guard,
             root,
@@ -169,11 +163,12 @@ impl<'a> Completion<'a> {
             cap: self.caps.get(&path.account()).copied(),
             pace: None,
             reviewer: draft.reviewer,
+            is_named_by_target: false,
             delete: draft.delete,
         })
     }
 
-    fn aws_variables(
+    pub(super) fn aws_variables(
         &self,
         account: &AccountName,
         prefix: &str,
@@ -276,22 +271,5 @@ impl<'a> Completion<'a> {
             Arc::make_mut(&mut served.module).env.extend(variables);
         }
         Some(served)
-    }
-
-    pub(super) fn of_tree(&mut self, mut resource: Resource) -> Option<Resource> {
-        self.connections(&resource.path.account())?;
-        resource.cap = self.caps.get(&resource.path.account()).copied();
-        if let Some(Serving::Tuning(tuning)) = self.serving(&resource.path)? {
-            let module = Arc::make_mut(&mut resource.module);
-            module.job = tuning.job_settings_or(std::mem::take(&mut module.job));
-            resource.policy = tuning.policy_or(resource.policy);
-        }
-        if let Some(delivery) = &mut resource.delivery
-            && let Ok(account) = format!("kubernetes/{}", delivery.cluster).parse()
-            && let Some(connection) = self.connections(&account)?.remove(SECRET_TYPE)
-        {
-            delivery.connection = Some(connection);
-        }
-        Some(resource)
     }
 }

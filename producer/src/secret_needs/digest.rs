@@ -6,11 +6,11 @@
 //! the values that they were made from. A keyed digest names its own key and salt, so it stays true
 //! when its record moves or a newer key is made.
 
-use std::collections::BTreeSet;
-
 use serde_json::json;
 use trimtab_backends::secrets::{DigestKey, Entries};
-use trimtab_schemas::{Declared, Id, Record, SecretEntry, SecretRef, StatePath, canonical};
+use trimtab_schemas::{Declared, Id, Record, SecretEntry, StatePath, canonical};
+
+use super::SecretNeeds;
 
 /// How the present values of a resource's secrets compare with those that its record was declared
 /// with.
@@ -49,11 +49,17 @@ impl<'a> Keyed<'a> {
 
 /// The plain digest of `secrets`, or `None` if there are none. The salt keeps equal secrets of two
 /// resources from showing as equal digests.
-pub fn plain(salt: &str, secrets: &BTreeSet<SecretRef>, entries: &Entries) -> Option<String> {
-    let values: Vec<_> = secrets
+pub fn plain(salt: &str, secrets: &SecretNeeds, entries: &Entries) -> Option<String> {
+    let fields = secrets.present.iter().chain(&secrets.optional);
+    let whole = secrets
+        .whole
         .iter()
-        .map(|secret| json!([secret, entries.get(secret)]))
-        .collect();
+        .map(|entry| json!([entry.path, entries.fields(entry)]));
+    let values = Vec::from_iter(
+        fields
+            .map(|secret| json!([secret, entries.get(secret)]))
+            .chain(whole),
+    );
     (!values.is_empty())
         .then(|| canonical::sha256_hex(canonical::to_string(&json!([salt, values])).as_bytes()))
 }
@@ -82,7 +88,7 @@ pub fn key_entry(record: &Record) -> Option<SecretEntry> {
     Keyed::of(record).map(|keyed| DigestKey::entry(keyed.key))
 }
 
-pub fn compare(record: &Record, secrets: &BTreeSet<SecretRef>, entries: &Entries) -> Comparison {
+pub fn compare(record: &Record, secrets: &SecretNeeds, entries: &Entries) -> Comparison {
     let is_same = match Keyed::of(record) {
         None => {
             record.desired.declared.secrets_digest

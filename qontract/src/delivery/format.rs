@@ -2,24 +2,35 @@
 
 use std::collections::BTreeMap;
 
-use base64::prelude::{BASE64_STANDARD, Engine};
-use minijinja::syntax::SyntaxConfig;
-use minijinja::value::Serde;
-use minijinja::{Environment, Error, ErrorKind, UndefinedBehavior};
 use serde::Deserialize;
 use serde_json::{Map, Value};
-use trimtab_schemas::{Invalid, SecretRef};
+use trimtab_backends::Backends;
+use trimtab_schemas::SecretRef;
+use trimtab_sdk::Failed;
+
+use crate::jinja::{self, Flavour, Template, python};
+use crate::tree::compact_json;
 
 pub(super) type Texts = BTreeMap<String, String>;
-
-/// The most work that one template may do, in MiniJinja's fuel units.
-const FUEL: u64 = 100_000;
 
 /// Returns the Secret's key for an output: `orders-rds__db_host` becomes `db.host`.
 pub(super) fn key_of(output: &str) -> String {
     let key = output.split_once("__").map_or(output, |(_, rest)| rest);
     key.strip_prefix("db_")
         .map_or_else(|| key.to_owned(), |rest| format!("db.{rest}"))
+}
+
+/// Returns the names that the output behind `key` may have. A module may put `prefix` and `__`
+/// before each, and the key does not tell.
+pub(crate) fn names_of(key: &str, prefix: &str) -> Vec<String> {
+    let plain = key
+        .strip_prefix("db.")
+        .map_or_else(|| key.to_owned(), |rest| format!("db_{rest}"));
+    let names = [format!("{prefix}__{plain}"), plain];
+    names
+        .into_iter()
+        .filter(|name| key_of(name) == key)
+        .collect()
 }
 
 /// Returns the secret that `value` refers to, if it starts with `__vault__:`. An error means that
@@ -68,64 +79,103 @@ fn variables(values: &Texts) -> Map<String, Value> {
 }
 
 /// Renders the `output_format` templates with `values`. Each key and each value is a template of
-/// its own, so no output can break out of its place.
-pub(super) fn render(templates: &Texts, values: &Texts) -> Result<Texts, Invalid> {
-    let mut jinja = Environment::new();
-    jinja.set_fuel(Some(FUEL));
-    jinja.set_undefined_behavior(UndefinedBehavior::Strict);
-    jinja.set_syntax(
-        SyntaxConfig::builder()
-            .keep_trailing_newline(true)
-            .build()
-            .map_err(|error| error.to_string())?,
-    );
-    // Debug mode lets an error name the part of the template that failed. Only an error's alternate
-    // form (`{:#}`) would show values, and that is not used.
-    jinja.set_debug(true);
-    minijinja_contrib::add_to_environment(&mut jinja);
-    jinja.set_unknown_method_callback(minijinja_contrib::pycompat::unknown_method_callback);
-    jinja.add_filter("b64encode", |text: &str| BASE64_STANDARD.encode(text));
-    jinja.add_filter("b64decode", |text: &str| {
-        let decoded = BASE64_STANDARD
-            .decode(text)
-            .ok()
-            .and_then(|bytes| String::from_utf8(bytes).ok());
-        decoded.ok_or_else(|| Error::new(ErrorKind::InvalidOperation, "it is not text in base64"))
-    });
-    let variables = minijinja::Value::from(Serde(variables(values)));
-    let entry = |(key, template): (&String, &String)| {
-        let rendered = |source| jinja.render_str(source, variables.clone());
-        rendered(key)
-            .and_then(|key| Ok((key, rendered(template)?)))
-            .map_err(|error| {
-                let part = error
-                    .range()
-                    .and_then(|range| error.template_source()?.get(range))
-                    .unwrap_or(template);
-                let (cause, known) = (
-                    error
-                        .detail()
-                        .map_or_else(|| error.kind().to_string(), str::to_owned),
-                    Vec::from_iter(values.keys().cloned()),
-                );
-                format!(
-                    "output_format.data: `{key}`: {cause}, at `{part}`; the outputs are {}",
-                    known.join(", ")
-                )
-            })
+/// its own, so no output can break out of its place. Secrets that they read are added to `masks`.
+pub(super) async fn render(
+    templates: &Texts,
+    values: &Texts,
+    backends: &Backends,
+    masks: &mut Vec<String>,
+) -> Result<Texts, Failed> {
+    let (variables, mut data) = (python::of_json(&variables(values).into()), Texts::new());
+    for (key, value) in templates {
+        let failed = |error: jinja::TemplateError| {
+            let known = Vec::from_iter(values.keys().map(String::as_str)).join(", ");
+            Failed::new(format!(
+                "output_format.data: `{key}`: {}; the outputs are {known}",
+                error.cause
+            ))
+        };
+        let [key, value] = [key, value].map(|source| Template::new(source, Flavour::OutputFormat));
+        let key = jinja::with_secrets(key, &variables, backends, masks)
+            .await?
+            .map_err(failed)?;
+        data.insert(
+            key,
+            jinja::with_secrets(value, &variables, backends, masks)
+                .await?
+                .map_err(failed)?,
+        );
+    }
+    Ok(data)
+}
+
+/// What is wrong with one template of an `output_format`.
+#[derive(Debug, PartialEq)]
+pub(crate) enum Flaw {
+    FailsHere(String),
+    /// It would fail under qontract-reconcile, after `release`.
+    FailsThere(String),
+}
+
+pub(crate) fn flaw_of(source: &str) -> Option<Flaw> {
+    let flavour = Flavour::OutputFormat;
+    let parses = |source: &str| {
+        flavour
+            .shared(false)
+            .template_from_str(&jinja::rewritten(source, flavour))
+            .map(|template| template.undeclared_variables(false))
     };
-    Ok(templates.iter().map(entry).collect::<Result<_, String>>()?)
+    let names = match parses(source) {
+        Ok(names) => names,
+        Err(error) => return Some(Flaw::FailsHere(error.to_string())),
+    };
+    let code = jinja::code_in(source, flavour);
+    let uses = |name: &&&str| {
+        let after = |code: &&str| {
+            code.split('|')
+                .skip(1)
+                .chain(code.split(" is ").skip(1))
+                .any(|rest| {
+                    rest.trim_start()
+                        .split(|c: char| !c.is_alphanumeric() && c != '_')
+                        .next()
+                        == Some(**name)
+                })
+        };
+        code.iter().any(after)
+    };
+    if let Some(name) = jinja::UNAVAILABLE
+        .iter()
+        .map(|(name, _)| name)
+        .find(|name| {
+            code.iter().any(|code| code.contains(&format!("{name}("))) && names.contains(**name)
+        })
+    {
+        Some(Flaw::FailsHere(format!(
+            "trimtab has no template function `{name}`"
+        )))
+    } else if let Some(name) = names
+        .iter()
+        .filter(|name| *name == "db" || name.starts_with("db_"))
+        .min()
+    {
+        Some(Flaw::FailsThere(format!(
+            "`{name}` is undefined there, since no template can name a key with a dot"
+        )))
+    } else if let Some(name) = jinja::ONLY_HERE.iter().find(uses) {
+        Some(Flaw::FailsThere(format!("it has no `{name}`")))
+    } else {
+        // qontract-reconcile renders the JSON text of the whole mapping, escapes and all.
+        let cause = "it escapes double quotes and line breaks before it renders; use single quotes, on one line";
+        parses(&compact_json(&source.into()))
+            .is_err()
+            .then(|| Flaw::FailsThere(cause.to_owned()))
+    }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    fn texts<const N: usize>(entries: [(&str, &str); N]) -> Texts {
-        entries
-            .map(|(key, value)| (key.to_owned(), value.to_owned()))
-            .into()
-    }
 
     #[test]
     fn a_key_loses_its_prefix_and_only_a_leading_db_gets_a_dot() {
@@ -137,33 +187,38 @@ mod tests {
         ]
         .map(key_of);
         assert_eq!(keys, ["db.host", "b__c", "db.auth_token", "old_db_name"]);
-    }
-
-    #[test]
-    fn a_value_stays_text_whatever_it_holds() {
-        let values = texts([("db.password", "a\": {{ 1 }} <b>"), ("user", "app")]);
-        let templates = texts([(
-            "{{ user.lower() }}.url",
-            "{{ db.password }}|{{ db_password | length }}|{{ user | b64encode }}\n",
-        )]);
         assert_eq!(
-            render(&templates, &values),
-            Ok(texts([("app.url", "a\": {{ 1 }} <b>|15|YXBw\n")]))
+            names_of("db.host", "orders-rds"),
+            ["orders-rds__db_host", "db_host"]
         );
+        assert_eq!(names_of("b__c", "a"), ["a__b__c"]);
     }
 
     #[test]
-    fn an_unknown_name_or_an_endless_loop_is_an_error_that_names_the_key() {
-        for template in [
-            "{{ db.hots }}",
-            "{% for a in range(9999) %}{% for b in range(9999) %}{% endfor %}{% endfor %}",
+    fn a_template_that_only_trimtab_can_render_is_told_from_one_that_nothing_can() {
+        for sound in [
+            "{{ user | urlescape }}",
+            "say \"{{ vault('a', 'b') }}\"",
+            "{% b64encode %}{{ user }}{% endb64encode %}",
+            "db.host | split",
         ] {
-            let error =
-                render(&texts([("url", template)]), &texts([("db.host", "h")])).unwrap_err();
+            assert_eq!(flaw_of(sound), None, "{sound}");
+        }
+        for only_here in [
+            "{{ db.host }}",
+            "{{ db_host }}",
+            "{{ user|b64encode }}",
+            "{{ vault(\"a\", \"b\") }}",
+        ] {
             assert!(
-                error.to_string().contains("`url`")
-                    && error.to_string().ends_with("the outputs are db.host"),
-                "{error}"
+                matches!(flaw_of(only_here), Some(Flaw::FailsThere(_))),
+                "{only_here}"
+            );
+        }
+        for broken in ["{{ user", "{{ query('/a') }}"] {
+            assert!(
+                matches!(flaw_of(broken), Some(Flaw::FailsHere(_))),
+                "{broken}"
             );
         }
     }

@@ -1,20 +1,27 @@
 //! Delivers a tree resource's outputs: to the secret store, then to a Secret in its namespace. A
 //! delivery is safe to repeat.
 
-mod format;
+pub(crate) mod format;
 
 use async_trait::async_trait;
-use serde_json::Value;
+use serde_json::{Value, json};
 use trimtab_backends::Backends;
 use trimtab_backends::secrets::Fields;
-use trimtab_cluster::Clusters;
 use trimtab_cluster::secret::Wanted;
-use trimtab_schemas::Outputs;
+use trimtab_cluster::{Clusters, hash};
+use trimtab_schemas::{OutputDelivery, Outputs, StatePath};
 use trimtab_sdk::{Deliverer, DeliveryContext, Failed, mask, resolve_secrets, text_of};
 
 use self::format::Texts;
 
-const UPDATED_AT: &str = "external-resources/updated_at";
+/// The time of the last change, as a field of the delivered entry and an annotation of the Secret.
+/// qontract-reconcile fails on an entry without it.
+pub(crate) const UPDATED_AT: &str = "external-resources/updated_at";
+/// How qontract-reconcile annotates the Secrets that it delivers.
+const INTEGRATION: [(&str, &str); 2] = [
+    (hash::INTEGRATION, "external_resources"),
+    (hash::VERSION, "0.1.0"),
+];
 
 #[derive(Default)]
 pub(crate) struct OutputsDeliverer {
@@ -30,16 +37,23 @@ impl Deliverer for OutputsDeliverer {
                 .values()
                 .flat_map(|value| mask::maskable_value(value)),
         );
+        // The secret store gets the outputs as they are. qontract-reconcile applies `output_format`
+        // to what it reads there.
+        to_secret_store(context.backends, &context.target.secret_store_path, &values).await?;
+        context.is_stored = true;
+        if context.target.skips_cluster {
+            return Ok(());
+        }
         let data = match &context.target.templates {
-            Some(templates) => format::render(templates, &values).map_err(Failed::new)?,
+            Some(templates) => {
+                format::render(templates, &values, context.backends, &mut context.secrets).await?
+            }
             None => values,
         };
         // Mask the rendered values too, since a template may have transformed a secret.
         context
             .secrets
             .extend(data.values().flat_map(|value| mask::maskable_value(value)));
-        to_secret_store(context.backends, &context.target.secret_store_path, &data).await?;
-        context.is_stored = true;
         to_namespace(&self.clusters, context, data).await
     }
 }
@@ -82,17 +96,60 @@ async fn values(backends: &Backends, outputs: Outputs) -> Result<Texts, Failed> 
 /// Writes `data` to the secret store, unless the entry holds it already. Each write makes a new
 /// version.
 async fn to_secret_store(backends: &Backends, path: &str, data: &Texts) -> Result<(), Failed> {
-    let fields: Fields = data
+    let mut fields: Fields = data
         .iter()
         .map(|(key, value)| (key.clone(), Value::from(value.as_str())))
         .collect();
-    let mut current = backends.secrets.read_latest(path).await?;
-    // qontract-reconcile keeps this time among the fields, so leave it out of the comparison.
-    current.as_mut().map(|fields| fields.remove(UPDATED_AT));
-    if current.unwrap_or_default() != fields {
+    let mut current = backends
+        .secrets
+        .read_latest(path)
+        .await?
+        .unwrap_or_default();
+    let has_time = current.remove(UPDATED_AT).is_some();
+    if current != fields || !(has_time || fields.is_empty()) {
+        fields.insert(
+            UPDATED_AT.to_owned(),
+            format!("{:.0}", backends.clock.now()).into(),
+        );
         backends.secrets.write(path, fields).await?;
     }
     Ok(())
+}
+
+/// Returns the annotations that qontract-reconcile would give the Secret, but for its time stamps.
+/// With them, it takes the Secret for unchanged after `release`.
+fn marks(path: &StatePath, delivery: &OutputDelivery, data: &Texts) -> Texts {
+    let names = [
+        "provision_provider",
+        "provisioner_name",
+        "provider",
+        "identifier",
+    ]
+    .map(|name| format!("external-resources/{name}"));
+    let mut marks = Texts::from_iter(names.into_iter().zip(path.segments().map(str::to_owned)));
+    marks.insert("qontract.recycle".to_owned(), "true".to_owned());
+    let annotations = Texts::from_iter(
+        delivery
+            .annotations
+            .clone()
+            .into_iter()
+            .chain(marks.clone()),
+    );
+    let mut manifest = json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": delivery.secret_name, "annotations": annotations}, "data": {}});
+    manifest["stringData"] = json!(data);
+    let more = [
+        (hash::CALLER, path.segments()[1]),
+        (hash::HASH, &hash::of(&manifest)),
+    ]
+    .map(|(name, value)| (name, value.to_owned()));
+    marks.extend(
+        INTEGRATION
+            .map(|(name, value)| (name, value.to_owned()))
+            .into_iter()
+            .chain(more)
+            .map(|(name, value)| (name.to_owned(), value)),
+    );
+    marks
 }
 
 /// Writes `data` to the Kubernetes Secret. Also adds the cluster's token to the context's secrets,
@@ -111,34 +168,21 @@ async fn to_namespace(
     } = context;
     let cluster = &delivery.cluster;
     let declared = delivery.connection.as_ref().ok_or_else(|| {
-        Failed::new(format!("cluster {cluster} has no serverUrl and automationToken, and no Account is named kubernetes/{cluster}"))
+        Failed::new(format!("cluster {cluster} has no serverUrl and token for this namespace, and no Account is named kubernetes/{cluster}"))
     })?;
     let connection = resolve_secrets(&*backends.secrets, declared)
         .await?
         .map_err(Failed::new)?;
     secrets.extend(mask::resolved_texts(declared, &connection));
 
-    let names = [
-        "provision_provider",
-        "provisioner_name",
-        "provider",
-        "identifier",
-    ]
-    .map(|name| format!("external-resources/{name}"));
-    let marks = names
-        .into_iter()
-        .zip(path.segments())
-        .chain([("qontract.recycle".to_owned(), "true")]);
     let wanted = Wanted {
         namespace: delivery.namespace.clone(),
         name: delivery.secret_name.clone(),
         kind: None,
+        marks: marks(path, delivery, &data),
         data,
-        marks: marks
-            .map(|(name, value)| (name, value.to_owned()))
-            .collect(),
         annotations: delivery.annotations.clone(),
-        updated_at: Some(UPDATED_AT),
+        time_stamps: &[UPDATED_AT, hash::UPDATE],
         restart_consumers: true,
     };
     let written = async {
@@ -154,4 +198,33 @@ async fn to_namespace(
         .await
         .map(drop)
         .map_err(|error| Failed::from(error).within(format!("cluster {cluster}")))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_secret_gets_the_hash_and_annotations_that_qontract_reconcile_gave_it() {
+        let delivery = json!({"secret_store_path": "", "cluster": "", "namespace": "", "secret_name": "key-kms", "annotations": {"team": "shop"}});
+        let data = Texts::from([
+            ("user".into(), "a b".into()),
+            ("empty".into(), String::new()),
+        ]);
+        let marks = marks(
+            &"aws/acct/kms/key".parse().unwrap(),
+            &serde_json::from_value(delivery).unwrap(),
+            &data,
+        );
+        assert_eq!(
+            [hash::HASH, hash::INTEGRATION, hash::VERSION, hash::CALLER]
+                .map(|name| marks[name].as_str()),
+            [
+                "0c61d242bc270110b477096c1fc5b4d0c834a9f52beca710dc0919e4c23ff676",
+                "external_resources",
+                "0.1.0",
+                "acct"
+            ]
+        );
+    }
 }

@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet};
 
 use trimtab_backends::secrets::{DigestKey, Entries};
 use trimtab_backends::store::{WriteOutcome, contents, edges, history, records};
-use trimtab_backends::{Clock, Result, Secrets, Store};
+use trimtab_backends::{Backends, Clock, Result, Store};
 use trimtab_engine as engine;
 use trimtab_producer::secret_needs::digest;
 use trimtab_producer::{Resource, Source};
@@ -23,8 +23,9 @@ pub async fn adopt(
     source: &Source,
     only: Option<&Glob>,
     dry_run: bool,
-    (store, secrets, clock): (&dyn Store, &dyn Secrets, &dyn Clock),
+    backends: &Backends,
 ) -> Result<Vec<RowReport>> {
+    let (store, secrets, clock) = (&*backends.store, &*backends.secrets, &*backends.clock);
     let is_chosen = |path: &StatePath| only.is_none_or(|glob| glob.matches(path));
     let (mut rows, mut reports) = (Vec::new(), Vec::new());
     for row in shared_table(store)?.qontract_rows().await? {
@@ -99,6 +100,19 @@ pub async fn adopt(
                 format!("{}; the tree does not declare it", row.status),
             ),
         });
+    }
+    if !dry_run {
+        // This covers the records of an earlier `adopt` too, whose delivery may have ended since.
+        let paths = Vec::from_iter(
+            resources
+                .keys()
+                .copied()
+                .filter(|path| is_chosen(path))
+                .cloned(),
+        );
+        for path in super::outputs::import(&paths, backends).await? {
+            adopter.nudge_dependants(&path).await?;
+        }
     }
     reports.sort_by(|a, b| (&a.path, a.result).cmp(&(&b.path, b.result)));
     Ok(reports)

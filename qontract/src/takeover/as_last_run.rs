@@ -74,7 +74,7 @@ pub(super) fn restate(
     {
         UNKNOWN_DIGEST.clone_into(overrides);
     }
-    // A row that `release` wrote holds references and not secret values, so a hash of its input
+    // A row that the first release's `release` wrote holds references and not secret values, so a hash of its input
     // would be wrong. Use the hash that the row stores.
     let adopted_hash = Some(if row.input.contains("\"$secret\"") {
         row.resource_hash.clone()

@@ -2,6 +2,7 @@
 
 mod adopt;
 mod as_last_run;
+mod outputs;
 mod release;
 
 use serde::Serialize;

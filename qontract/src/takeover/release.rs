@@ -6,8 +6,8 @@ use serde_json::Value;
 use trimtab_backends::store::{Handback, WriteOutcome, contents, edges, history, records};
 use trimtab_backends::{Backends, Result};
 use trimtab_engine::{self as engine, Fleet, Known, Phase};
-use trimtab_producer::secret_needs;
 use trimtab_producer::secret_needs::digest::{self, Comparison};
+use trimtab_producer::{SecretNeeds, secret_needs};
 use trimtab_schemas::{
     Glob, HistoryEntry, HistoryEvent, Lane, Record, Reference, SecretRef, StatePath, canonical,
     references_in,
@@ -142,7 +142,12 @@ async fn give_back(record: &Record, phase: Phase, backends: &Backends) -> Result
             .map(SecretRef::entry)
             .chain(digest::key_entry(record));
         let entries = backends.secrets.read(wanted.collect()).await?;
-        match digest::compare(record, &secrets, &entries) {
+        // qontract-reconcile destroys a resource with the input in its row, so that needs the values.
+        let needs = SecretNeeds::of(secrets);
+        if let Some(fault) = needs.faults(&entries, false).first() {
+            return Ok(Failed.of(path, format!("its row {fault}")));
+        }
+        match digest::compare(record, &needs, &entries) {
             Comparison::Same => {}
             Comparison::KeyForbidden(key) => {
                 let cause = format!(
@@ -156,11 +161,12 @@ async fn give_back(record: &Record, phase: Phase, backends: &Backends) -> Result
                 is_behind |= record.desired.declared.secrets_digest.is_some();
             }
         }
-        let hash = || canonical::sha256_hex(secret_needs::revealed(&spec, &entries).as_bytes());
-        data = Some((
-            canonical::to_string(&spec),
-            snapshot.adopted_hash.clone().unwrap_or_else(hash),
-        ));
+        let revealed = secret_needs::revealed(&spec, &entries);
+        let hash = snapshot
+            .adopted_hash
+            .clone()
+            .unwrap_or_else(|| canonical::sha256_hex(revealed.as_bytes()));
+        data = Some((revealed, hash));
     }
 
     if data

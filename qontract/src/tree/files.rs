@@ -10,26 +10,30 @@ use trimtab_producer::budget::Budget;
 use trimtab_producer::yaml::{self, Body, Dialect, Node};
 use trimtab_producer::{Location, Problem, text, walk};
 
-pub(super) type Read<T> = Result<T, Problem>;
+pub(crate) type Read<T> = Result<T, Problem>;
 
 /// A values file's top-level keys, in the file's order. A bad value matters only if it is used.
-pub(super) type Values = Rc<Vec<(String, Read<serde_json::Value>)>>;
+pub(crate) type Values = Rc<Vec<(String, Read<serde_json::Value>)>>;
 
-pub(super) struct DataFile {
-    pub(super) location: Location,
+pub(crate) struct DataFile {
+    pub(crate) location: Location,
     /// The file's `$schema`. It may be known even for a file that does not parse.
-    pub(super) kind: Option<String>,
+    pub(crate) kind: Option<String>,
     node: OnceCell<Read<Node>>,
     budget: Budget,
 }
 
-pub(super) struct Files {
+pub(crate) struct Files {
     /// The files under `data/`, by the path that a `$ref` gives.
-    pub(super) data: BTreeMap<String, DataFile>,
+    pub(crate) data: BTreeMap<String, DataFile>,
     /// Folders and links that could not be listed.
-    pub(super) unlisted: Vec<Problem>,
+    pub(crate) unlisted: Vec<Problem>,
+    /// Warnings of what looks like a part of the tree, but that its bundler does not read.
+    pub(crate) passed_over: Vec<Problem>,
+    pub(crate) data_dir: PathBuf,
     resources: PathBuf,
-    budget: Budget,
+    pub(crate) budget: Budget,
+    texts: RefCell<HashMap<String, Read<Rc<str>>>>,
     values: RefCell<HashMap<String, Read<Values>>>,
 }
 
@@ -96,7 +100,7 @@ impl DataFile {
         found
     }
 
-    pub(super) fn node(&self) -> Read<&Node> {
+    pub(crate) fn node(&self) -> Read<&Node> {
         let node = self.node.get_or_init(|| {
             parse(
                 &self.location,
@@ -109,48 +113,100 @@ impl DataFile {
 }
 
 impl Files {
-    pub(super) fn list(dir: &Path, ignored: &[PathBuf], budget: &Budget) -> Self {
-        let root = dir.join("data");
-        let (mut data, mut unlisted) = (BTreeMap::new(), Vec::new());
-        for file in walk::files(&root, ignored, walk::is_declaration) {
-            match file {
-                Ok(file) => {
-                    let name = format!("/{}", file.strip_prefix(&root).unwrap_or(&file).display());
-                    data.insert(name, DataFile::new(&file, budget));
-                }
-                Err(problem) => unlisted.push(problem),
-            }
-        }
-        Self {
-            data,
-            unlisted,
+    pub(crate) fn list(dir: &Path, ignored: &[PathBuf], budget: &Budget) -> Self {
+        let mut files = Self {
+            data: BTreeMap::new(),
+            unlisted: Vec::new(),
+            passed_over: Vec::new(),
+            data_dir: dir.join("data"),
             resources: dir.join("resources"),
             budget: budget.clone(),
+            texts: RefCell::default(),
             values: RefCell::default(),
+        };
+        for file in walk::as_bundler(&files.data_dir, ignored) {
+            match file {
+                Ok(file) => files.add(&file),
+                Err(problem) => files.unlisted.push(problem),
+            }
         }
+        files
     }
 
-    pub(super) fn is_tree(&self) -> bool {
+    fn add(&mut self, file: &Path) {
+        let name = self.name_of(file);
+        let cause = if file.is_symlink() && file.is_dir() {
+            "app-interface's bundler enters no link to a folder, so trimtab does not either"
+        } else if [".yml", ".yaml", ".json"]
+            .iter()
+            .any(|ending| name.ends_with(ending))
+        {
+            return drop(self.data.insert(name, DataFile::new(file, &self.budget)));
+        } else if walk::is_declaration(file) {
+            "app-interface's bundler reads only names that end in .yml, .yaml or .json in lower case, so trimtab skips it too"
+        } else {
+            return;
+        };
+        self.passed_over.push(Location::whole(file).problem(cause));
+    }
+
+    /// The path by which a `$ref` names a file under `data/`.
+    pub(crate) fn name_of(&self, file: &Path) -> String {
+        format!(
+            "/{}",
+            file.strip_prefix(&self.data_dir).unwrap_or(file).display()
+        )
+    }
+
+    pub(crate) fn is_tree(&self) -> bool {
         self.data.values().any(|file| file.kind.is_some())
+    }
+
+    fn under_resources(&self, path: &str, what: &str) -> Result<PathBuf, String> {
+        let relative = path.strip_prefix('/').map(Path::new);
+        relative
+            .filter(|relative| relative.components().all(|part| matches!(part, Component::Normal(_))))
+            .map(|relative| self.resources.join(relative))
+            .filter(|file| file.is_file())
+            .ok_or_else(|| format!("there is no {what} `{path}`; its path must start with `/`, which stands for resources/"))
+    }
+
+    /// Reads the text of the file at `path` under `resources/`, with its lines ended as Python
+    /// reads them.
+    pub(crate) fn resource(
+        &self,
+        path: &str,
+        problem_at_name: impl FnOnce(String) -> Problem,
+    ) -> Read<(Location, Rc<str>)> {
+        let location = Location::whole(
+            &self
+                .under_resources(path, "file")
+                .map_err(problem_at_name)?,
+        );
+        let read = || {
+            let text = text::read(&location.file).map_err(|cause| location.problem(cause))?;
+            self.budget.spend(text.len(), &location)?;
+            Ok(text.replace("\r\n", "\n").into())
+        };
+        let text = self
+            .texts
+            .borrow_mut()
+            .entry(path.to_owned())
+            .or_insert_with(read)
+            .clone()?;
+        Ok((location, text))
     }
 
     /// Reads the values file at `path` under `resources/`. A missing file is reported
     /// where it is named, and a fault inside the file at its own line.
-    pub(super) fn values(
+    pub(crate) fn values(
         &self,
         path: &str,
         problem_at_name: impl FnOnce(String) -> Problem,
     ) -> Read<Values> {
-        let relative = path.strip_prefix('/').map(Path::new);
-        let file = relative
-            .filter(|relative| relative.components().all(|part| matches!(part, Component::Normal(_))))
-            .map(|relative| self.resources.join(relative))
-            .filter(|file| file.is_file())
-            .ok_or_else(|| {
-                problem_at_name(format!(
-                    "there is no values file `{path}`; its path must start with `/`, which stands for resources/"
-                ))
-            })?;
+        let file = self
+            .under_resources(path, "values file")
+            .map_err(problem_at_name)?;
         self.values
             .borrow_mut()
             .entry(path.to_owned())

@@ -4,7 +4,7 @@
 use serde_json::{Number, Value};
 
 /// Returns `number` as JavaScript prints it, after conversion to a 64-bit float.
-pub(super) fn number_text(number: &Number) -> String {
+pub(crate) fn number_text(number: &Number) -> String {
     match number.as_f64() {
         None => "null".to_owned(),
         Some(0.0) => "0".to_owned(),
@@ -15,7 +15,7 @@ pub(super) fn number_text(number: &Number) -> String {
 }
 
 /// Returns `value` with each number as JavaScript would pass it on, so that `8.0` becomes `8`.
-pub(super) fn with_normalised_numbers(value: Value) -> Value {
+pub(crate) fn with_normalised_numbers(value: Value) -> Value {
     match value {
         Value::Number(number) => number_text(&number).parse().unwrap_or_default(),
         Value::Array(items) => items.into_iter().map(with_normalised_numbers).collect(),
@@ -29,7 +29,7 @@ pub(super) fn with_normalised_numbers(value: Value) -> Value {
 
 /// Returns `value` as JSON without spaces. As in JavaScript, keys that could index an array come
 /// first, in numeric order. The other keys are sorted.
-pub(super) fn compact_json(value: &Value) -> String {
+pub(crate) fn compact_json(value: &Value) -> String {
     match value {
         Value::Number(number) => number_text(number),
         Value::Array(items) => format!(

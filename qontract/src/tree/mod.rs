@@ -1,42 +1,78 @@
-//! Reads an app-interface tree, giving each resource the input that qontract-reconcile gives it.
+//! Reads an app-interface tree, giving each resource what qontract-reconcile would apply.
 //!
-//! `files` and `field` read the YAML, and `inventory` lists the declared resources. For each of
-//! them, `module` chooses the image, `types`, `data` and `rules` build the input, and `resource`
-//! puts the parts together.
+//! `files` and `field` read the YAML, and `cluster` says how to reach a cluster. Each of the other
+//! modules reads the declarations of some integrations into a [`Reader`]:
+//!
+//! - `external` has the external resources, which the tree's own modules run.
+//! - `objects` has a namespace's manifests and Secrets, and `certificates` its certificates.
+//! - `access` has role bindings and group members.
+//! - `ocm` has machine pools and upgrades, and `gateways` the transit gateway attachments.
 
-mod data;
+mod access;
+mod certificates;
+mod cluster;
+mod external;
 mod field;
 mod files;
-mod inventory;
+mod gateways;
 mod javascript;
-mod module;
-mod resource;
-mod rules;
-mod types;
+mod objects;
+mod ocm;
+mod reader;
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use trimtab_producer::budget::Budget;
-use trimtab_producer::{Ignored, Location, Problem, Tree};
+use trimtab_producer::{Location, Problem, Tree, TreeContents, TreeScope};
 
-use self::field::Field;
 use self::files::Files;
-use self::files::Read;
-use self::inventory::Inventory;
-use self::module::ModuleFiles;
+pub(crate) use self::javascript::compact_json;
+use self::reader::Reader;
 
 const NAMESPACE: &str = "/openshift/namespace-1.yml";
+const CLUSTER: &str = "/openshift/cluster-1.yml";
+const ORGANISATION: &str = "/openshift/openshift-cluster-manager-1.yml";
 const SETTINGS: &str = "/external-resources/settings-1.yml";
+const APP_INTERFACE_SETTINGS: &str = "/app-interface/app-interface-settings-1.yml";
 const MODULE: &str = "/external-resources/module-1.yml";
-/// The kinds of file that are read only through a `$ref`.
-const REFERRED_TO: [&str; 6] = [
-    "/app-sre/app-1.yml",
-    "/app-sre/environment-1.yml",
-    "/openshift/cluster-1.yml",
+const ROLE: &str = "/access/role-1.yml";
+const USER: &str = "/access/user-1.yml";
+const BOT: &str = "/access/bot-1.yml";
+const SHARED_RESOURCES: &str = "/openshift/shared-resources-1.yml";
+
+/// The kind of file that a `$ref` must name, by the field that holds it.
+const KINDS_OF_REFERENCES: [(&str, &str); 6] = [
+    ("app", "/app-sre/app-1.yml"),
+    ("cluster", CLUSTER),
+    ("namespace", NAMESPACE),
+    ("ocm", ORGANISATION),
+    ("roles", ROLE),
+    ("sharedResources", SHARED_RESOURCES),
+];
+/// The other kinds of file that trimtab reads.
+const OTHER_KINDS: [&str; 10] = [
+    SETTINGS,
+    APP_INTERFACE_SETTINGS,
+    MODULE,
+    USER,
+    BOT,
+    ENVIRONMENT,
+    "/openshift/openshift-cluster-manager-environment-1.yml",
     "/aws/account-1.yml",
     "/aws/vpc-1.yml",
     "/cloudflare/account-1.yml",
+];
+const ENVIRONMENT: &str = "/app-sre/environment-1.yml";
+/// A file that has one of these fields and no `$schema` probably declares something.
+const TELLING_FIELDS: [&str; 7] = [
+    "externalResources",
+    "openshiftResources",
+    "managedRoles",
+    "machinePools",
+    "upgradePolicy",
+    "access",
+    "roles",
 ];
 
 /// Whether `dir` is a tree's `data/` folder, and not the tree's root.
@@ -54,89 +90,64 @@ pub fn read_tree(
     dir: &Path,
     ignored: &[PathBuf],
     budget: &Budget,
-) -> Result<Option<Tree>, Problem> {
+) -> Result<Option<Box<dyn Tree>>, Problem> {
     let files = Files::list(dir, ignored, budget);
-    if !files.is_tree() {
-        if is_data_folder_of_tree(dir) {
-            return Err(Location::whole(dir)
-                .problem("this is a tree's data/ folder; give the folder that holds it"));
-        }
-        return Ok(None);
+    if files.is_tree() {
+        Ok(Some(Box::new(files)))
+    } else if is_data_folder_of_tree(dir) {
+        Err(Location::whole(dir)
+            .problem("this is a tree's data/ folder; give the folder that holds it"))
+    } else {
+        Ok(None)
     }
-    let (inventory, modules) = (
-        Inventory::of(Field::roots_of_kind(&files, NAMESPACE)),
-        ModuleFiles::of(Field::roots_of_kind(&files, MODULE)),
-    );
-    let (ignored_files, mut errors) = survey(&files);
-    errors.extend(files.unlisted.iter().chain(&inventory.errors).cloned());
-    let may_hide_resources = !errors.is_empty();
-    errors.extend(modules.errors.iter().cloned());
+}
 
-    let settings = settings(&files, dir);
-    let build = |declaration| {
-        let built = settings
-            .clone()
-            .and_then(|settings| resource::build(declaration, &inventory, &modules, settings))
-            .and_then(|resource| {
-                budget
-                    .spend(resource.data.len(), &resource.location)
-                    .map(|()| resource)
-            });
-        (
-            declaration.path.clone(),
-            declaration.fields.location(),
-            built.map_err(|problem| errors.insert(problem)).ok(),
-        )
-    };
-    let resources: Vec<_> = inventory.declarations.iter().map(build).collect();
-    let sound = resources
-        .iter()
-        .filter_map(|(.., resource)| resource.as_ref());
-    Ok(Some(Tree {
-        warnings: sound.flat_map(resource::warnings).collect(),
-        has_type: |module_type| types::find(module_type).is_some(),
-        resources,
-        errors,
-        may_hide_resources,
-        ignored: Ignored {
-            files: ignored_files,
-            resources: inventory.ignored,
-        },
-    }))
+impl Tree for Files {
+    fn has_type(&self, module_type: &str) -> bool {
+        external::has_type(module_type)
+    }
+
+    fn read(&self, scope: &TreeScope) -> TreeContents {
+        let (ignored_files, mut errors) = survey(self);
+        errors.extend(self.unlisted.iter().cloned());
+        let mut reader = Reader::new(self, scope, errors);
+        reader.contents.ignored.files = ignored_files;
+        reader
+            .contents
+            .warnings
+            .extend(self.passed_over.iter().cloned());
+        external::read(&mut reader);
+        objects::read(&mut reader);
+        certificates::read(&mut reader);
+        access::read(&mut reader);
+        ocm::read(&mut reader);
+        gateways::read(&mut reader);
+        reader.contents
+    }
 }
 
 /// Counts the files of kinds that trimtab ignores. Also returns a problem for each file that has no
-/// kind and might be a namespace.
+/// kind and might declare something.
 fn survey(files: &Files) -> (usize, BTreeSet<Problem>) {
     let (mut ignored, mut doubtful) = (0, BTreeSet::new());
     for file in files.data.values() {
         match file.kind.as_deref() {
             Some(kind)
-                if [NAMESPACE, SETTINGS, MODULE].contains(&kind) || REFERRED_TO.contains(&kind) => {
-            }
+                if OTHER_KINDS.contains(&kind)
+                    || KINDS_OF_REFERENCES.iter().any(|(_, known)| *known == kind) => {}
             Some(_) => ignored += 1,
-            None => match file.node() {
-                Ok(node) if node.get("externalResources").is_none() => ignored += 1,
-                Ok(_) => doubtful.extend([file
+            None => match file.node().map(|node| {
+                TELLING_FIELDS
+                    .iter()
+                    .find(|field| node.get(field).is_some())
+            }) {
+                Ok(None) => ignored += 1,
+                Ok(Some(field)) => doubtful.extend([file
                     .location
-                    .problem("it has externalResources, but no `$schema`")]),
+                    .problem(format!("it has {field}, but no `$schema`"))]),
                 Err(problem) => doubtful.extend([problem]),
             },
         }
     }
     (ignored, doubtful)
-}
-
-fn settings<'a>(files: &'a Files, dir: &Path) -> Read<Field<'a>> {
-    let mut found = Field::roots_of_kind(files, SETTINGS);
-    let missing =
-        || Location::whole(&dir.join("data")).problem(format!("no file has `$schema: {SETTINGS}`"));
-    let first = found.next().ok_or_else(missing)??;
-    match found.next() {
-        Some(second) => Err(second?.problem(format!(
-            "the settings are declared twice: here and at {}",
-            first.location()
-        ))),
-        None => Ok(first),
-    }
 }

@@ -8,11 +8,11 @@ use trimtab_schemas::changes::ObjectAction;
 use trimtab_schemas::objects::ObjectId;
 use trimtab_sdk::Failed;
 
-use super::hash::{self, annotation};
 use super::spec::ObjectRef;
 use super::verdict::{self, Ownership, Verdict};
 use super::{Manifests, Verb, differences, keyed_lists, request};
 use crate::ownership::{Mark, Standing};
+use trimtab_cluster::hash::{self, annotation};
 
 /// How many times to try a write that meets a conflict. Controllers write a workload's status all
 /// the time, and each such write causes one.

@@ -7,9 +7,9 @@ use trimtab_cluster::objects::Objects;
 use trimtab_sdk::Failed;
 
 use super::apply::Applied;
-use super::hash::{self, HASH, annotation};
 use super::spec::ObjectRef;
 use super::{Manifests, Verb, rollout};
+use trimtab_cluster::hash::{self, HASH, annotation};
 
 const SERVING_CERTIFICATES: [&str; 2] = [
     "service.alpha.openshift.io/serving-cert-secret-name",

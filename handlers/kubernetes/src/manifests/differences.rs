@@ -8,7 +8,7 @@ use trimtab_cluster::consumers::RESTART_PENDING;
 use trimtab_schemas::changes::{AttributeChange, HIDDEN};
 use trimtab_sdk::mask::Masker;
 
-use super::hash;
+use trimtab_cluster::hash;
 
 /// One field that differs. An absent value is null.
 pub(super) struct Difference {

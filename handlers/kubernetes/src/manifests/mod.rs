@@ -3,12 +3,11 @@
 //! Start at `Manifests::apply_all`. It checks what the objects need (`checks`), applies them in
 //! order (`apply`), restarts the readers of changed configuration (`recycle`) and waits for
 //! rollouts (`rollout`). Then it gives away the objects that have moved (`moves`), and deletes
-//! those that are no longer declared (`prune`).
+//! those that are no longer declared (`prune`, `strays`).
 
 mod apply;
 mod checks;
 mod differences;
-mod hash;
 mod keyed_lists;
 mod moves;
 mod prune;
@@ -18,6 +17,7 @@ mod replicas;
 mod request;
 mod rollout;
 mod spec;
+mod strays;
 mod verdict;
 mod volumes;
 
@@ -32,13 +32,13 @@ use serde_json::Value;
 use trimtab_backends::Backends;
 use trimtab_backends::secrets::DigestKey;
 use trimtab_cluster::objects::Objects;
-use trimtab_cluster::{Clusters, Connection, call};
+use trimtab_cluster::{Clusters, Connection, call, hash};
 use trimtab_schemas::changes::{ObjectAction, ObjectChange};
 use trimtab_schemas::objects::MANIFESTS_TYPE;
 use trimtab_schemas::{Action, Fault, Gauge, Invalid, RunHalt, StatePath, Timestamp};
 use trimtab_sdk::mask::Masker;
 use trimtab_sdk::{
-    BuiltinType, CheckedSpec, Done, Failed, Handler, Next, StepContext, StepOutcome,
+    BuiltinType, CheckedSpec, Done, Failed, Handler, Next, ObjectMaker, StepContext, StepOutcome,
 };
 
 use self::apply::Applied;
@@ -52,12 +52,21 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(15);
 const FIRST_STATUS_WAIT: Duration = Duration::from_secs(10);
 const MOST_ERRORS: usize = 20;
 
-#[derive(Default)]
 pub(crate) struct ManifestsHandler {
     clusters: Clusters,
+    maker: Box<dyn ObjectMaker>,
 }
 
-/// What the resource's record keeps between steps. The first three fields also outlast the run.
+impl ManifestsHandler {
+    pub(crate) fn new(maker: Box<dyn ObjectMaker>) -> Self {
+        Self {
+            clusters: Clusters::default(),
+            maker,
+        }
+    }
+}
+
+/// What the resource's record keeps between steps. The first four fields also outlast the run.
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
 struct Memory {
@@ -70,6 +79,12 @@ struct Memory {
     /// The Jobs with `ttlSecondsAfterFinished` that have succeeded, with their manifests' hashes,
     /// so that such a Job is not run again once it has removed itself.
     finished: BTreeSet<(ObjectRef, String)>,
+    /// The API version of each of `kinds` that no manifest has, or `None` if the cluster lacks it.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    versions: BTreeMap<String, Option<String>>,
+    /// The time by which this run judges which objects have lapsed, so that all its steps agree.
+    started_at: Option<Timestamp>,
+    has_listed_strays: bool,
     /// The Secrets and ConfigMaps whose readers this run has yet to restart, each with the time
     /// stamp for the restart.
     recycled: BTreeSet<(String, ObjectRef)>,
@@ -84,6 +99,27 @@ struct Memory {
     errors: Vec<String>,
     /// Whether a retry might fix any of those failures.
     may_pass: bool,
+}
+
+impl Memory {
+    fn for_a_new_run(self) -> Self {
+        let Self {
+            inventory,
+            mut confidential,
+            mut finished,
+            versions,
+            ..
+        } = self;
+        confidential.retain(|object| inventory.contains(object));
+        finished.retain(|(object, _)| inventory.contains(object));
+        Self {
+            inventory,
+            confidential,
+            finished,
+            versions,
+            ..Self::default()
+        }
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -161,24 +197,17 @@ impl BuiltinType for ManifestsHandler {
 #[async_trait]
 impl Handler for ManifestsHandler {
     async fn step(&self, step: &mut StepContext<'_>) -> Result<StepOutcome, Failed> {
-        let spec = Spec::deserialize(&step.spec)?;
-        let (declared, mut memory) = (spec.objects(), step.recall::<Memory>()?);
+        let (mut spec, mut memory) = (Spec::deserialize(&step.spec)?, step.recall::<Memory>()?);
         if step.previous.is_none() {
-            let Memory {
-                inventory,
-                mut confidential,
-                mut finished,
-                ..
-            } = memory;
-            confidential.retain(|object| inventory.contains(object));
-            finished.retain(|(object, _)| inventory.contains(object));
-            memory = Memory {
-                inventory,
-                confidential,
-                finished,
-                ..Memory::default()
-            };
+            memory = memory.for_a_new_run();
         }
+        let next_lapse = spec.drop_lapsed(*memory.started_at.get_or_insert(step.now()));
+        if step.action == Action::Apply {
+            memory
+                .confidential
+                .extend(spec.follow_recipes(&*self.maker, step).await?);
+        }
+        let declared = spec.objects();
         if let Some(cause) = spec.first_fault().filter(|_| step.action == Action::Apply) {
             return Err(Failed::refused(format!(
                 "with its references resolved, {cause}"
@@ -198,7 +227,7 @@ impl Handler for ManifestsHandler {
             masker: None,
         };
         let outcome = if manifests.step.action == Action::Apply {
-            manifests.apply_all().await
+            manifests.apply_all(next_lapse).await
         } else {
             manifests.destroy().await
         };
@@ -287,7 +316,7 @@ impl Manifests<'_, '_> {
         )))
     }
 
-    async fn apply_all(&mut self) -> Result<StepOutcome, Failed> {
+    async fn apply_all(&mut self, next_lapse: Option<Timestamp>) -> Result<StepOutcome, Failed> {
         let (declared, dry_run) = (self.declared, self.step.dry_run);
         if self.memory.applied.is_none() {
             match self.missing_namespace().await? {
@@ -305,7 +334,13 @@ impl Manifests<'_, '_> {
                 }
                 None => {}
             }
-            self.check_references().await?;
+            if self.spec.revokes()
+                && let Some(next) = self.prune().await?
+            {
+                return Ok(next.into());
+            } else if self.spec.wait {
+                self.check_references().await?;
+            }
             let count = |memory: &Memory| memory.inventory.len() + memory.confidential.len();
             let before = count(&self.memory);
             let holders = declared
@@ -349,26 +384,18 @@ impl Manifests<'_, '_> {
             });
         } else if let Some(label) = self.apply_awaiting().await? {
             return Ok(Next::polling(label, LONGEST_PAUSE).into());
-        } else if let Some(label) = self.unfinished().await? {
+        } else if self.spec.wait
+            && let Some(label) = self.unfinished().await?
+        {
             return Ok(Next::polling(label, LONGEST_PAUSE).into());
-        }
-        let mut leftovers = self.leftovers().await?;
-        if let Some(next) = self.give_away(&mut leftovers).await? {
+        } else if !self.spec.revokes()
+            && let Some(next) = self.prune().await?
+        {
             return Ok(next.into());
-        }
-        match &self.spec.prune {
-            Some(prune) if let Some(next) = self.delete(leftovers.clone(), prune.max).await? => {
-                return Ok(next.into());
-            }
-            Some(_) => {}
-            None => {
-                self.step.log.extend(leftovers.iter().map(|object| {
-                    format!("{object} is no longer declared; `prune` would delete it")
-                }))
-            }
         }
         Ok(StepOutcome::Done(Done {
             gauges: self.gauges(),
+            renew_at: next_lapse,
             ..Done::default()
         }))
     }

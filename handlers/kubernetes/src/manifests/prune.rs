@@ -15,6 +15,22 @@ use super::{LONGEST_PAUSE, Manifests, Verb, verdict};
 use crate::ownership::{Mark, may_have_moved_to};
 
 impl Manifests<'_, '_> {
+    /// Gives away or deletes the objects that are no longer declared. Returns the next step, or
+    /// `None` once that is done.
+    pub(super) async fn prune(&mut self) -> Result<Option<Next>, Failed> {
+        self.list_strays().await?;
+        let mut leftovers = self.leftovers().await?;
+        if let Some(next) = self.give_away(&mut leftovers).await? {
+            return Ok(Some(next));
+        } else if let Some(prune) = &self.spec.prune {
+            let most = if prune.revokes { usize::MAX } else { prune.max };
+            return self.delete(leftovers, most).await;
+        }
+        let kept = |object| format!("{object} is no longer declared; `prune` would delete it");
+        self.step.log.extend(leftovers.iter().map(kept));
+        Ok(None)
+    }
+
     /// Returns the entries of the inventory that are no longer declared.
     pub(super) async fn leftovers(&mut self) -> Result<Vec<ObjectRef>, Failed> {
         let mut leftovers = Vec::new();
@@ -94,7 +110,8 @@ impl Manifests<'_, '_> {
         let broken = self
             .declarations
             .possible_receiver(self.step, &ObjectId::of(live))
-            .await?;
+            .await?
+            .filter(|_| !self.spec.revokes());
         let risks = Vec::from_iter(
             loss.into_iter()
                 .chain(broken.as_deref().map(may_have_moved_to)),
@@ -107,8 +124,8 @@ impl Manifests<'_, '_> {
         ))
     }
 
-    /// Deletes the objects of `entries`, but holds the run if there are more than `most`. Returns
-    /// the next step, or `None` once they are all gone.
+    /// Deletes the objects of `entries`, and needs approval if there are more than `most`.
+    /// Returns the next step, or `None` once they are all gone.
     pub(super) async fn delete(
         &mut self,
         mut entries: Vec<ObjectRef>,
@@ -132,22 +149,20 @@ impl Manifests<'_, '_> {
                 break;
             }
         }
-        if doomed.len() > most {
-            for (entry, ..) in &doomed {
-                self.foresee(ObjectAction::Delete, entry, false, Vec::new);
-            }
-            let names =
-                Vec::from_iter(doomed.iter().map(|(entry, ..)| entry.to_string())).join(", ");
-            return Err(Failed::held(format!(
-                "it would prune {} objects, more than prune.max {most}: {names}",
-                doomed.len()
-            )));
-        }
         let mut deletions = Vec::new();
         for (entry, _, live) in &doomed {
             if live["metadata"]["deletionTimestamp"].is_null() {
                 deletions.push(self.deletion(entry, live).await?);
             }
+        }
+        if doomed.len() > most {
+            let excess = format!(
+                "it would prune {} objects, more than prune.max {most}",
+                doomed.len()
+            );
+            deletions
+                .iter_mut()
+                .for_each(|deletion| deletion.add_risk(&excess));
         }
         self.require_approval(&deletions)?;
         for (entry, api, live) in &doomed {

@@ -12,9 +12,9 @@ use trimtab_schemas::changes::ObjectAction;
 use trimtab_sdk::{Deletion, Failed};
 
 use super::apply::{Applied, ApplyFailure};
-use super::hash::{self, annotation};
 use super::spec::ObjectRef;
 use super::{Manifests, Verb, differences};
+use trimtab_cluster::hash::{self, annotation};
 
 /// An annotation on a ReplicaSet that names the Deployment which is to own it once that Deployment
 /// has been recreated.

@@ -6,9 +6,11 @@ use trimtab_cluster::consumers::is_restartable;
 use trimtab_cluster::objects::{MANAGER, each};
 use trimtab_schemas::Timestamp;
 
-use super::hash::{self, CALLER, HASH, INTEGRATION, LAST_APPLIED, UPDATE, VERSION, annotation};
 use super::spec::Spec;
 use super::verdict::{RESTART_KEYS, with_restart_marks};
+use trimtab_cluster::hash::{
+    self, CALLER, HASH, INTEGRATION, LAST_APPLIED, UPDATE, VERSION, annotation,
+};
 
 const METADATA: [&[&str]; 2] = [&["metadata"], &["spec", "template", "metadata"]];
 

@@ -8,8 +8,8 @@ use serde_json::Value;
 use trimtab_cluster::objects::{each, name_of};
 use trimtab_schemas::job::is_kubernetes_name;
 use trimtab_schemas::objects::ObjectId;
-use trimtab_schemas::{Fault, Reference, StatePath, typed};
-use trimtab_sdk::CheckedSpec;
+use trimtab_schemas::{Fault, Reference, StatePath, Timestamp, typed};
+use trimtab_sdk::{CheckedSpec, Failed, ObjectMaker, StepContext};
 
 /// The name with which qontract-reconcile's openshift-resources annotates its objects.
 const DEFAULT_INTEGRATION: &str = "openshift_resources";
@@ -54,9 +54,19 @@ pub(super) struct Spec {
     namespace: Option<String>,
     /// The manifests that `apply` read from the declaration's `files`, by kind and name.
     objects: BTreeMap<String, Value>,
-    kinds: Vec<String>,
+    /// How to complete those of `objects` that depend on secrets, by the same keys. Only a tree's
+    /// resources have any.
+    #[serde(default)]
+    recipes: BTreeMap<String, Value>,
+    /// When those of `objects` that lapse cease to be declared, by the same keys.
+    #[serde(default)]
+    lapses: BTreeMap<String, Timestamp>,
+    pub(super) kinds: Vec<String>,
     #[serde(default)]
     managed_names: BTreeMap<String, Vec<String>>,
+    /// Whether a run checks what workloads read, and waits for objects to roll out.
+    #[serde(default = "yes")]
+    pub(super) wait: bool,
     pub(super) prune: Option<Prune>,
     #[serde(default)]
     recreate: Vec<String>,
@@ -92,6 +102,14 @@ fn default_version() -> String {
 #[serde(deny_unknown_fields, expecting = "a mapping such as {max: 5}")]
 pub(super) struct Prune {
     pub(super) max: usize,
+    /// Whether to prune also the objects that carry the integration's annotations, but that this
+    /// resource has never declared.
+    #[serde(default)]
+    pub(super) annotated: bool,
+    /// Whether the objects grant access. They are then pruned before anything is applied, with no
+    /// limit, and even while an error in the source may hide that one has moved.
+    #[serde(default)]
+    pub(super) revokes: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -132,7 +150,7 @@ impl ObjectRef {
 
     /// Whether the object's kind matches `pattern`, which is `Kind`, `Kind.group` or
     /// `Kind.group/version`.
-    fn is_of(&self, pattern: &str) -> bool {
+    pub(super) fn is_of(&self, pattern: &str) -> bool {
         let (kind, rest) = pattern
             .split_once('.')
             .map_or((pattern, None), |(kind, rest)| (kind, Some(rest)));
@@ -157,7 +175,7 @@ impl Spec {
             .filter(|namespace| *namespace != "cluster")
     }
 
-    fn reference(&self, object: &Value) -> ObjectRef {
+    pub(super) fn reference(&self, object: &Value) -> ObjectRef {
         let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
         let namespace = self
             .namespace()
@@ -180,6 +198,50 @@ impl Spec {
             .collect();
         objects.sort_by_key(|(reference, _)| reference.rank());
         objects
+    }
+
+    /// Drops the objects that have lapsed by `now`, and returns when the next one does.
+    pub(super) fn drop_lapsed(&mut self, now: Timestamp) -> Option<Timestamp> {
+        let lapses = &self.lapses;
+        self.objects
+            .retain(|key, _| lapses.get(key).is_none_or(|end| *end > now));
+        lapses.values().copied().filter(|end| *end > now).min()
+    }
+
+    /// Completes each object that has a recipe, and returns those objects.
+    pub(super) async fn follow_recipes(
+        &mut self,
+        maker: &dyn ObjectMaker,
+        step: &mut StepContext<'_>,
+    ) -> Result<Vec<ObjectRef>, Failed> {
+        let mut made = Vec::new();
+        for (key, recipe) in &self.recipes {
+            let Some(outline) = self.objects.get(key) else {
+                continue;
+            };
+            let own = self.reference(outline);
+            let object = maker
+                .make(outline, recipe, step)
+                .await
+                .map_err(|failed| failed.within(&own))?;
+            if self.reference(&object) != own {
+                return Err(Failed::refused(format!(
+                    "{own}: its kind or name depends on a secret, which trimtab does not allow"
+                )));
+            }
+            self.objects.insert(key.clone(), object);
+            made.push(own);
+        }
+        Ok(made)
+    }
+
+    /// The only names that objects of `kind`, an item of `kinds`, may have. `None` allows any.
+    pub(super) fn names_of(&self, kind: &str) -> Option<&[String]> {
+        self.managed_names.get(kind).map(Vec::as_slice)
+    }
+
+    pub(super) fn revokes(&self) -> bool {
+        self.prune.as_ref().is_some_and(|prune| prune.revokes)
     }
 
     pub(super) fn may_recreate(&self, object: &ObjectRef) -> bool {

@@ -4,9 +4,9 @@ use serde_json::{Value, json};
 use trimtab_cluster::consumers::{RESTARTED_AT, is_restartable};
 use trimtab_cluster::quantity::Quantity;
 
-use super::hash::{self, CALLER, HASH, INTEGRATION, VERSION, annotation};
 use super::spec::{Spec, is_integration};
 use crate::ownership::Mark;
+use trimtab_cluster::hash::{self, CALLER, HASH, INTEGRATION, VERSION, annotation};
 
 pub(super) const RESTART_KEYS: [&str; 2] = [RESTARTED_AT, "openshift.openshift.io/restartedAt"];
 /// The keys of mappings whose values are quantities. The server may respell those, as `1000m` to
@@ -110,6 +110,12 @@ fn containment(declared: &Value, live: Option<&Value>, keys: [&str; 2]) -> Verdi
                 Verdict::Unsure
             },
         ),
+        // A subject that someone has added to a binding has access that nobody declared.
+        (Value::Array(items), Some(Value::Array(found)))
+            if keys == ["", "subjects"] && found.len() > items.len() =>
+        {
+            Verdict::Drifted
+        }
         (Value::Array(items), Some(Value::Array(found))) if found.len() >= items.len() => worst(
             &mut items
                 .iter()

@@ -66,7 +66,7 @@ async fn apply(step: &mut StepContext<'_>, spec: Spec, client: &Client) -> Resul
         let success = records::get(&*backends.store, parent)
             .await?
             .and_then(|record| record.observed.success);
-        let success = success.filter(|success| !success.is_adopted());
+        let success = success.filter(|success| !success.has_unknown_outputs());
         let success = success.ok_or_else(|| {
             Failed::new(format!(
                 "{parent} has no outputs until trimtab has run it; run `trimtab request {parent}`"
@@ -87,7 +87,7 @@ async fn apply(step: &mut StepContext<'_>, spec: Spec, client: &Client) -> Resul
         data: values.map(|(key, value)| (key, text_of(value))).collect(),
         marks: [(OWNER.to_owned(), step.path.to_string())].into(),
         annotations: spec.annotations,
-        updated_at: None,
+        time_stamps: &[],
         restart_consumers: spec.restart_consumers,
     };
     step.log = wanted

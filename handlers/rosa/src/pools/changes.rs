@@ -135,6 +135,14 @@ pub(super) fn between(spec: &Spec, live: &[Value], kind: Kind) -> Changes {
             }
             Some(found) => {
                 let (old, mut new) = (kind.found(found), kind.wanted(pool));
+                for (field, is_unset) in [
+                    ("labels", pool.labels.is_none()),
+                    ("taints", pool.taints.is_none()),
+                ] {
+                    if spec.keep_undeclared && is_unset {
+                        new[field] = old[field].clone();
+                    }
+                }
                 let differing = ["replicas", "autoscaling", "labels", "taints"]
                     .into_iter()
                     .filter(|field| old[field] != new[field]);

@@ -10,9 +10,10 @@ use async_trait::async_trait;
 use reqwest::Method;
 use serde::Deserialize;
 use serde_json::{Value, json};
+use trimtab_schemas::changes::{ObjectAction, ObjectChange};
 use trimtab_schemas::{Action, Fault, StatePath};
 use trimtab_sdk::{
-    BuiltinType, CheckedSpec, Failed, Handler, Next, Review, StepContext, StepOutcome,
+    BuiltinType, CheckedSpec, Deletion, Failed, Handler, Next, Review, StepContext, StepOutcome,
 };
 
 use self::changes::{Change, Changes, Kind};
@@ -65,6 +66,31 @@ impl Handler for PoolsHandler {
     }
 }
 
+/// Returns the deletions of unlisted pools if they need approval, since they are over `max_pruned`.
+fn excess_deletions(spec: &Spec, changes: &[Change], cluster: &Cluster) -> Vec<Deletion> {
+    let pruned = Vec::from_iter(changes.iter().filter_map(|change| match change {
+        Change::Delete(id) if spec.pools.iter().all(|pool| pool.id != *id) => Some(id),
+        _ => None,
+    }));
+    let Some(most) = spec.max_pruned.filter(|most| pruned.len() > *most) else {
+        return Vec::new();
+    };
+    let risk = format!(
+        "it would delete {} pools, more than max_pruned {most}",
+        pruned.len()
+    );
+    let deletion = |id: &&String| {
+        let change = ObjectChange::new(ObjectAction::Delete, &format!("pool {id}"), Vec::new());
+        Deletion::new(
+            &format!("{}/{id}", cluster.id),
+            "delete",
+            change,
+            Some(risk.clone()),
+        )
+    };
+    pruned.iter().map(deletion).collect()
+}
+
 async fn apply(step: &mut StepContext<'_>, ocm: &Ocm<'_>) -> Result<StepOutcome, Failed> {
     let (spec, cluster) = (
         Spec::deserialize(&step.spec)?,
@@ -81,10 +107,12 @@ async fn apply(step: &mut StepContext<'_>, ocm: &Ocm<'_>) -> Result<StepOutcome,
         mut refusals,
         unlisted,
     } = changes::between(&spec, &ocm.list(&route, &[]).await?, kind);
-    let mut lacks_capacity = false;
+    let (mut lacks_capacity, mut excess) = (false, excess_deletions(&spec, &changes, &cluster));
     for (done, change) in changes.iter().enumerate() {
         if done > refusals.len() && step.is_short_of_time() {
             return Ok(Next::at_once("changing its pools").into());
+        } else if matches!(change, Change::Delete(_)) && !excess.is_empty() && !lacks_capacity {
+            step.require_approval(&std::mem::take(&mut excess))?;
         }
         let words = match change {
             Change::Create(id, _) => format!("create pool {id}"),

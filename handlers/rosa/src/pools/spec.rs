@@ -12,6 +12,11 @@ use trimtab_sdk::Review;
 pub(super) struct Spec {
     #[serde(default)]
     pub(super) prune: bool,
+    /// How many unlisted pools one run may delete without approval. `None` sets no limit.
+    pub(super) max_pruned: Option<usize>,
+    /// Whether a pool that declares no labels, or no taints, keeps those that it has.
+    #[serde(default)]
+    pub(super) keep_undeclared: bool,
     pub(super) pools: Vec<Pool>,
 }
 
@@ -140,7 +145,7 @@ pub(super) fn review(old: Option<&Value>, new: &Value) -> Review {
             _ => {}
         }
     }
-    if new.prune && old.is_none_or(|old| old["prune"] != true) {
+    if new.prune && new.max_pruned.is_none() && old.is_none_or(|old| old["prune"] != true) {
         review.deletes += 1;
         review.warnings.push(
             "`prune` deletes every pool that is not listed; `plan --run` names them".to_owned(),

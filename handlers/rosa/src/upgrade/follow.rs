@@ -20,7 +20,7 @@ impl Upgrade<'_, '_> {
         policies: &[Policy],
     ) -> Result<Option<Next>, Failed> {
         let (target, key, now) = (
-            self.spec.version.to_string(),
+            self.target.to_string(),
             subject.to_string(),
             self.step.now(),
         );
@@ -118,16 +118,15 @@ impl Upgrade<'_, '_> {
         cluster: &Cluster,
     ) -> Result<Option<Next>, Failed> {
         // Node pools follow an upgrade of their control plane at once. They wait for the schedule
-        // only if the control plane needed no upgrade.
-        let is_alone = !self.memory.scheduled.contains_key(
-            &Subject {
-                cluster,
-                node_pool: None,
-            }
-            .to_string(),
-        ) && cluster.version.parsed()? == self.spec.version;
+        // only if the control plane needed no upgrade, and the version was declared.
+        let is_alone = !self
+            .memory
+            .scheduled
+            .contains_key(&Subject::whole(cluster).to_string())
+            && cluster.version.parsed()? == self.target
+            && self.spec.conditions.is_none();
         let mut behind: Vec<Next> = Vec::new();
-        let mut pools = self.node_pools(cluster).await?;
+        let mut pools = super::node_pools(self.ocm, cluster).await?;
         // Pools with no policy yet come first, so that a step that runs out of time still makes
         // progress.
         pools.sort_by_key(|pool| {
@@ -140,11 +139,11 @@ impl Upgrade<'_, '_> {
             )
         });
         for pool in pools {
-            if pool.version.parsed()? >= self.spec.version {
+            if pool.version.parsed()? >= self.target {
                 continue;
             } else if self.step.is_short_of_time() {
                 behind.push(Next::polling(
-                    format!("upgrading its node pools to {}", self.spec.version),
+                    format!("upgrading its node pools to {}", self.target),
                     LONGEST_PAUSE,
                 ));
                 break;
@@ -162,7 +161,7 @@ impl Upgrade<'_, '_> {
                 .ocm
                 .get(&["clusters", &cluster.id, "node_pools", &pool.id])
                 .await?;
-            if again.version.parsed()? < self.spec.version {
+            if again.version.parsed()? < self.target {
                 self.check_sts_is_allowed(cluster)?;
                 match is_alone.then(|| self.await_schedule()).flatten() {
                     Some(next) => behind.push(next),

@@ -38,12 +38,9 @@ pub(super) async fn open(
 ) -> Result<Vec<Gate>, Failed> {
     // Only OCM can evaluate a gate's `cluster_condition`. It names the open gates when it refuses a
     // policy.
-    let gates = match (Subject {
-        cluster,
-        node_pool: None,
-    })
-    .try_scheduling(ocm, target, start)
-    .await
+    let gates = match Subject::whole(cluster)
+        .try_scheduling(ocm, target, start)
+        .await
     {
         Ok(()) => Vec::new(),
         Err(error) if error.may_pass() => return Err(error.into()),

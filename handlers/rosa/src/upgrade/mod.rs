@@ -1,11 +1,15 @@
-//! The built-in type `ocm/*/cluster-upgrade/*`, which takes a cluster to a declared version.
+//! The built-in type `ocm/*/cluster-upgrade/*`, which takes a cluster to a declared version, or to
+//! the next one that meets its `conditions` (`choose`, `mutexes`).
 //!
 //! A run agrees to version gates (`gates`), upgrades the IAM roles (`roles`), creates an upgrade
 //! policy in OCM (`policy`) and follows that policy to its end (`follow`). Start at
 //! `Upgrade::apply`. Each step reads the present state from OCM, so any step can be repeated.
 
+mod choose;
+mod conditions;
 mod follow;
 mod gates;
+mod mutexes;
 mod policy;
 mod prepare;
 mod roles;
@@ -16,11 +20,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use semver::Version;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use trimtab_schemas::{Action, Fault, StatePath, Timestamp, typed};
 use trimtab_sdk::{BuiltinType, CheckedSpec, Failed, Handler, Next, StepContext, StepOutcome};
 
+use self::choose::Choice;
 use self::policy::Subject;
 use self::spec::Spec;
 use super::client::Ocm;
@@ -46,14 +52,17 @@ struct Memory {
     /// The subjects that have had a policy for this upgrade, by name. The value is the time since
     /// which that policy has been missing; a failed policy gets the earliest time.
     scheduled: BTreeMap<String, Option<Timestamp>>,
+    /// The version that this run has chosen, if the spec has `conditions`.
+    chosen: Option<String>,
 }
 
 /// The working state of one step.
 struct Upgrade<'a, 'b> {
     step: &'a mut StepContext<'b>,
     ocm: &'a Ocm<'a>,
-    spec: Spec,
-    memory: Memory,
+    spec: &'a Spec,
+    target: Version,
+    memory: &'a mut Memory,
 }
 
 #[derive(Deserialize)]
@@ -73,11 +82,27 @@ impl BuiltinType for UpgradeHandler {
     }
 
     fn check_spec(&self, _: &StatePath, spec: &Value) -> Result<CheckedSpec, Vec<Fault>> {
-        match typed::strict::<Spec>(spec)?
-            .agree_gates
+        let spec: Spec = typed::strict(spec)?;
+        let rivals = spec
+            .conditions
             .iter()
-            .find(|label| !label.contains('/'))
+            .flat_map(|conditions| conditions.mutexes.values());
+        let is_name = |name: &String| format!("ocm/a/b/{name}").parse::<StatePath>().is_ok();
+        if spec.version.is_some() == spec.conditions.is_some() {
+            return Err(vec![Fault::at(
+                &[],
+                "give either `version` or `conditions`",
+            )]);
+        } else if let Some(name) = rivals
+            .flat_map(|mutex| &mutex.clusters)
+            .find(|name| !is_name(name))
         {
+            return Err(vec![Fault::at(
+                &["conditions", "mutexes"],
+                format!("mutexes: `{name}` is not a cluster's name"),
+            )]);
+        }
+        match spec.agree_gates.iter().find(|label| !label.contains('/')) {
             Some(label) => Err(vec![Fault::at(
                 &["agree_gates"],
                 format!("agree_gates: write the whole label, as in api.openshift.com/{label}"),
@@ -90,26 +115,8 @@ impl BuiltinType for UpgradeHandler {
 #[async_trait]
 impl Handler for UpgradeHandler {
     async fn step(&self, step: &mut StepContext<'_>) -> Result<StepOutcome, Failed> {
-        let (ocm, spec, mut memory) = (
-            Ocm::new(step, &self.0)?,
-            Spec::deserialize(&step.spec)?,
-            step.recall::<Memory>()?,
-        );
-        memory
-            .roles_done
-            .extend(step.finished_job().map(str::to_owned));
-        let mut upgrade = Upgrade {
-            step,
-            ocm: &ocm,
-            spec,
-            memory,
-        };
-        let outcome = if upgrade.step.action == Action::Apply {
-            upgrade.apply().await
-        } else {
-            upgrade.destroy().await
-        };
-        let memory = upgrade.memory;
+        let (ocm, spec, mut memory) = self.begin(step)?;
+        let outcome = advance(step, &ocm, &spec, &mut memory).await;
         step.remember(&memory);
         step.secrets.extend(ocm.used_tokens());
         match (outcome, &step.previous) {
@@ -134,38 +141,130 @@ impl Handler for UpgradeHandler {
         }
     }
 
-    /// Cancels the policies that have not started, unless the new spec has the same version and
-    /// schedule.
+    /// Cancels the policies that have not started, unless the new spec still wants them.
     ///
     /// This cannot be left to the next run. That run may wait for a parent or be refused, and OCM
     /// would start the upgrade meanwhile.
     async fn withdraw(&self, step: &mut StepContext<'_>, successor: &Value) -> Result<(), Failed> {
-        let (ocm, spec, mut memory) = (
-            Ocm::new(step, &self.0)?,
-            Spec::deserialize(&step.spec)?,
-            step.recall::<Memory>()?,
-        );
-        memory
-            .roles_done
-            .extend(step.finished_job().map(str::to_owned));
-        step.remember(&memory);
-        if ["version", "schedule"]
+        let (ocm, spec, mut memory) = self.begin(step)?;
+        let still_allows = |version: &String| {
+            Spec::deserialize(successor).is_ok_and(|new| {
+                new.conditions
+                    .is_some_and(|conditions| !conditions.blocks(version))
+            })
+        };
+        let is_still_wanted = ["version", "schedule"]
             .iter()
             .all(|field| successor[field] == step.spec[field])
-        {
-            return Ok(());
-        }
-        let mut upgrade = Upgrade {
-            step,
-            ocm: &ocm,
-            spec,
-            memory,
+            && memory.chosen.as_ref().is_none_or(still_allows);
+        let cancelled = if is_still_wanted {
+            Ok(())
+        } else {
+            cancel_all(step, &ocm, &spec, &mut memory).await
         };
-        let (cancelled, memory) = (upgrade.destroy().await.map(drop), upgrade.memory);
         step.remember(&memory);
         step.secrets.extend(ocm.used_tokens());
         cancelled
     }
+}
+
+impl UpgradeHandler {
+    fn begin<'a>(&'a self, step: &StepContext<'a>) -> Result<(Ocm<'a>, Spec, Memory), Failed> {
+        let mut memory = step.recall::<Memory>()?;
+        memory
+            .roles_done
+            .extend(step.finished_job().map(str::to_owned));
+        Ok((Ocm::new(step, &self.0)?, Spec::read(&step.spec)?, memory))
+    }
+}
+
+async fn advance(
+    step: &mut StepContext<'_>,
+    ocm: &Ocm<'_>,
+    spec: &Spec,
+    memory: &mut Memory,
+) -> Result<StepOutcome, Failed> {
+    if step.action == Action::Destroy {
+        cancel_all(step, ocm, spec, memory).await?;
+        if let Some(conditions) = &spec.conditions {
+            choose::report(step, conditions, None).await?;
+        }
+        return Ok(StepOutcome::done([]));
+    } else if step.previous.is_none() {
+        memory.chosen = None;
+        // A policy that failed or was removed is made again only if a person asks.
+        if step.is_asked_for {
+            memory
+                .scheduled
+                .retain(|_, missing_since| missing_since.is_none());
+        }
+    }
+    let target = match (&spec.version, &memory.chosen, &spec.conditions) {
+        (Some(version), ..) => version.clone(),
+        (None, Some(chosen), _) => chosen.parse()?,
+        (None, None, Some(conditions)) => {
+            match choose::next_version(step, ocm, spec, conditions, memory).await? {
+                Choice::Upgrade(version) => {
+                    memory.chosen = Some(version.to_string());
+                    version
+                }
+                Choice::Rest(outcome) => {
+                    *memory = Memory::default();
+                    return Ok(outcome);
+                }
+            }
+        }
+        (None, None, None) => {
+            return Err(Failed::refused(
+                "its spec has neither `version` nor `conditions`",
+            ));
+        }
+    };
+    Upgrade {
+        step,
+        ocm,
+        spec,
+        target,
+        memory,
+    }
+    .apply()
+    .await
+}
+
+/// Cancels the policies that this resource has made or would make, if they have not started.
+async fn cancel_all(
+    step: &mut StepContext<'_>,
+    ocm: &Ocm<'_>,
+    spec: &Spec,
+    memory: &mut Memory,
+) -> Result<(), Failed> {
+    let declared = spec.version.as_ref().map(Version::to_string);
+    let versions = Vec::from_iter(memory.version.clone().into_iter().chain(declared));
+    let (Some(last), Some(cluster)) = (
+        versions.last(),
+        Cluster::find(ocm, step.original_path().segments()[3]).await?,
+    ) else {
+        return Ok(());
+    };
+    let target = last.parse()?;
+    Upgrade {
+        step,
+        ocm,
+        spec,
+        target,
+        memory,
+    }
+    .cancel(&cluster, &versions)
+    .await
+}
+
+async fn node_pools(ocm: &Ocm<'_>, cluster: &Cluster) -> Result<Vec<NodePool>, Failed> {
+    Ok(if cluster.is_hosted() {
+        ocm.list(&["clusters", &cluster.id, "node_pools"], &[])
+            .await?
+    } else {
+        Vec::new()
+    })
 }
 
 impl Upgrade<'_, '_> {
@@ -180,41 +279,17 @@ impl Upgrade<'_, '_> {
         !self.step.dry_run
     }
 
-    async fn node_pools(&self, cluster: &Cluster) -> Result<Vec<NodePool>, Failed> {
-        Ok(if cluster.is_hosted() {
-            self.ocm
-                .list(&["clusters", &cluster.id, "node_pools"], &[])
-                .await?
-        } else {
-            Vec::new()
-        })
-    }
-
     async fn apply(&mut self) -> Result<StepOutcome, Failed> {
-        // A policy that failed or was removed is made again only if a person asks.
-        if self.step.is_asked_for && self.step.previous.is_none() {
-            self.memory
-                .scheduled
-                .retain(|_, missing_since| missing_since.is_none());
-        }
         let found = Cluster::require(self.ocm, self.step.original_path().segments()[3]).await?;
         // Read the policies first, and then the cluster's version. OCM removes a policy when its
         // upgrade is done. In the other order, an upgrade that ends between the reads would show
         // the old version and no policy, and be scheduled again.
-        let policies = Subject {
-            cluster: &found,
-            node_pool: None,
-        }
-        .policies(self.ocm)
-        .await?;
+        let policies = Subject::whole(&found).policies(self.ocm).await?;
         let cluster: Cluster = self.ocm.get(&["clusters", &found.id]).await?;
         let (subject, current, target) = (
-            Subject {
-                cluster: &cluster,
-                node_pool: None,
-            },
+            Subject::whole(&cluster),
             cluster.version.parsed()?,
-            self.spec.version.clone(),
+            self.target.clone(),
         );
         let wanted = target.to_string();
 
@@ -249,8 +324,9 @@ impl Upgrade<'_, '_> {
         if self.memory.version.as_ref() != Some(&wanted) {
             let former = self.memory.version.clone();
             self.cancel(&cluster, former.as_slice()).await?;
-            self.memory = Memory {
+            *self.memory = Memory {
                 version: Some(wanted.clone()),
+                chosen: self.memory.chosen.take(),
                 ..Memory::default()
             };
             if !self.step.dry_run && (former.is_some() || target > current || cluster.is_hosted()) {
@@ -275,7 +351,15 @@ impl Upgrade<'_, '_> {
         if target == current {
             self.step.log.push(format!("it is at {target}"));
         }
-        self.memory = Memory::default();
+        *self.memory = Memory::default();
+        if let Some(conditions) = &self.spec.conditions {
+            choose::report(self.step, conditions, Some(&target)).await?;
+            return Ok(choose::rest(
+                &target,
+                &cluster.id,
+                choose::look_after_upgrade(self.step.now()),
+            ));
+        }
         Ok(StepOutcome::done([
             ("version", json!(wanted)),
             ("cluster_id", json!(cluster.id)),
@@ -296,35 +380,13 @@ impl Upgrade<'_, '_> {
         if !offered.iter().any(|offered| offered == channel) {
             return Err(Failed::refused(format!(
                 "{} is in the channel {channel}, which OCM does not offer to this cluster; it offers: {}",
-                self.spec.version,
+                self.target,
                 offered.join(", ")
             )));
         } else if self.announce(format!("switch to the channel {channel}")) {
-            self.ocm
-                .write(
-                    reqwest::Method::PATCH,
-                    &["clusters", &cluster.id],
-                    &json!({"channel": channel}),
-                )
-                .await?;
+            cluster.switch_channel(self.ocm, channel).await?;
         }
         Ok(Next::polling(format!("switching to the channel {channel}"), LONGEST_PAUSE).into())
-    }
-
-    async fn destroy(&mut self) -> Result<StepOutcome, Failed> {
-        if let Some(cluster) =
-            Cluster::find(self.ocm, self.step.original_path().segments()[3]).await?
-        {
-            let versions = Vec::from_iter(
-                self.memory
-                    .version
-                    .clone()
-                    .into_iter()
-                    .chain([self.spec.version.to_string()]),
-            );
-            self.cancel(&cluster, &versions).await?;
-        }
-        Ok(StepOutcome::done([]))
     }
 
     /// Cancels the manual policies of the cluster and its node pools that are for one of `versions`
@@ -333,13 +395,8 @@ impl Upgrade<'_, '_> {
         if versions.is_empty() {
             return Ok(());
         }
-        let pools = self.node_pools(cluster).await?;
-        for node_pool in Vec::from_iter(
-            [None]
-                .into_iter()
-                .chain(pools.iter().map(|pool| Some(pool.id.as_str()))),
-        ) {
-            let subject = Subject { cluster, node_pool };
+        let pools = node_pools(self.ocm, cluster).await?;
+        for subject in Subject::all(cluster, &pools) {
             for policy in subject.policies(self.ocm).await? {
                 let version = versions.iter().find(|version| {
                     policy.is_for(version) && policy.is_unstarted() && !policy.is_automatic()

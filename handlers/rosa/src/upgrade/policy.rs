@@ -66,7 +66,24 @@ impl std::fmt::Display for Subject<'_> {
     }
 }
 
-impl Subject<'_> {
+impl<'a> Subject<'a> {
+    /// The cluster itself, or its hosted control plane.
+    pub(super) fn whole(cluster: &'a Cluster) -> Self {
+        Self {
+            cluster,
+            node_pool: None,
+        }
+    }
+
+    /// The cluster itself, and each of `pools`.
+    pub(super) fn all(cluster: &'a Cluster, pools: &'a [super::NodePool]) -> Vec<Self> {
+        let of_pools = pools.iter().map(|pool| Self {
+            cluster,
+            node_pool: Some(&pool.id),
+        });
+        [Self::whole(cluster)].into_iter().chain(of_pools).collect()
+    }
+
     fn route<'b>(&'b self, more: &[&'b str]) -> Vec<&'b str> {
         let owner: &[&str] = match &self.node_pool {
             Some(pool) => &["node_pools", pool],

@@ -19,7 +19,7 @@ impl Upgrade<'_, '_> {
         cluster: &Cluster,
         current: &Version,
     ) -> Result<StepOutcome, Failed> {
-        let (target, form) = (self.spec.version.clone(), self.spec.role_upgrade);
+        let (target, form) = (self.target.clone(), self.spec.role_upgrade);
         self.check_sts_is_allowed(cluster)?;
         let is_minor = (target.major, target.minor) > (current.major, current.minor);
         let gates = if is_minor {
@@ -87,16 +87,7 @@ impl Upgrade<'_, '_> {
             }
         }
         self.agree(cluster, &last).await?;
-        Ok(self
-            .schedule(
-                Subject {
-                    cluster,
-                    node_pool: None,
-                },
-                true,
-            )
-            .await?
-            .into())
+        Ok(self.schedule(Subject::whole(cluster), true).await?.into())
     }
 
     pub(super) fn check_sts_is_allowed(&self, cluster: &Cluster) -> Result<(), Failed> {
@@ -152,7 +143,7 @@ impl Upgrade<'_, '_> {
             self.spec.schedule.as_ref().filter(|_| keeps_schedule),
             self.step.now(),
         );
-        let target = self.spec.version.clone();
+        let target = self.target.clone();
         if self.announce(format!(
             "schedule the upgrade of {subject} to {target}, for {:.0}",
             start.at

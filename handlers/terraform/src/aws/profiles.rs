@@ -12,7 +12,7 @@ use aws_config::provider_config::ProviderConfig;
 use aws_config::{BehaviorVersion, Region};
 use aws_runtime::env_config::file::{EnvConfigFileKind, EnvConfigFiles};
 use trimtab_backends::files;
-use trimtab_schemas::aws::{CREDENTIALS, OTHER, OWN, ROLE_ARN};
+use trimtab_schemas::aws::{ACCESS_KEY_ID, CREDENTIALS, OTHER, OWN, ROLE_ARN, SECRET_ACCESS_KEY};
 
 use super::Aws;
 use super::ambient::{self, OUTRANKING_VARIABLES, Origin, one_line};
@@ -112,8 +112,20 @@ fn account_sections(
             .into_iter()
             .chain(last_role.map(str::to_owned)),
     );
-    match of_connection(prefix, CREDENTIALS) {
-        Some(file) => sections(name, &Origin::Profile(keys_in(&file)), &roles),
+    let key_pair = || {
+        let [id, secret] =
+            [ACCESS_KEY_ID, SECRET_ACCESS_KEY].map(|name| of_connection(prefix, name));
+        Some(format!(
+            "aws_access_key_id = {}\naws_secret_access_key = {}",
+            one_line(&id?),
+            one_line(&secret?)
+        ))
+    };
+    match of_connection(prefix, CREDENTIALS)
+        .map(|file| keys_in(&file))
+        .or_else(key_pair)
+    {
+        Some(keys) => sections(name, &Origin::Profile(keys), &roles),
         None if roles.is_empty() => String::new(),
         None => sections(name, inherited, &roles),
     }

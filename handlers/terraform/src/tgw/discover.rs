@@ -29,6 +29,8 @@ pub(super) struct Gateway {
     pub(super) peers: Vec<Peer>,
     /// Whether the cluster's account can already use the gateway.
     pub(super) is_visible_to_cluster: bool,
+    /// The VPC's attachment to the gateway, if it has one.
+    pub(super) attachment: Option<String>,
     pub(super) accepts_by_itself: bool,
     pub(super) associates_by_default: bool,
     pub(super) propagates_by_default: bool,
@@ -190,6 +192,14 @@ pub(super) async fn network(
             let is_enabled = |option: &str| gateway["options"][option] == "enable";
             network.gateways.push(Gateway {
                 is_visible_to_cluster: visible.iter().any(|other| other["transitGatewayId"] == id),
+                attachment: attachments
+                    .iter()
+                    .filter(|found| found["transitGatewayId"] == id && found["vpcId"] == vpc)
+                    .find(|found| {
+                        !["deleted", "deleting", "failed", "rejected"]
+                            .contains(&text(&found["state"]).as_str())
+                    })
+                    .map(|found| text(&found["transitGatewayAttachmentId"])),
                 accepts_by_itself: is_enabled("autoAcceptSharedAttachments"),
                 associates_by_default: is_enabled("defaultRouteTableAssociation"),
                 propagates_by_default: is_enabled("defaultRouteTablePropagation"),

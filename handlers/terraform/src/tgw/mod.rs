@@ -21,7 +21,11 @@ pub(crate) struct TgwAttachment;
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Spec {
+    #[serde(default)]
     tags: BTreeMap<String, String>,
+    /// Allows `tags` to be empty, which matches every gateway of the region.
+    #[serde(default)]
+    all_gateways: bool,
     cluster: Cluster,
     #[serde(default)]
     cidr_blocks: Vec<Cidr>,
@@ -101,9 +105,9 @@ impl BuiltinType for TgwAttachment {
                 "its assume_role is not an ARN",
             ),
             (
-                spec.tags.is_empty(),
+                spec.tags.is_empty() && !spec.all_gateways,
                 "tags",
-                "give at least one tag, or the VPC would attach to every gateway",
+                "give at least one tag, or the VPC would attach to every gateway; `all_gateways: true` allows that",
             ),
             (
                 !trimtab_schemas::job::is_kubernetes_name(&spec.cluster.region, false)
@@ -168,6 +172,7 @@ pub(super) async fn configuration(
             refused("its Account's connection gives no AWS credentials".to_owned())
         })?;
         let network = discover::network(&spec, gateways, of_cluster.unwrap_or(gateways)).await?;
+        refuse_unmanaged_attachments(&network, state)?;
         regions.extend(
             network
                 .gateways
@@ -187,4 +192,27 @@ pub(super) async fn configuration(
     }
     configuration["provider"] = render::providers(&spec, of_cluster.is_some(), &regions);
     Ok(configuration)
+}
+
+/// Refuses a VPC that is attached already by something that this state does not hold, such as
+/// qontract-reconcile. A run would make a second share and set of routes, and then fail.
+fn refuse_unmanaged_attachments(network: &discover::Network, state: &State) -> Result<(), Verdict> {
+    let in_state = state.addresses();
+    for gateway in &network.gateways {
+        let address = format!(
+            "aws_ec2_transit_gateway_vpc_attachment.{}-{}",
+            gateway.id, network.vpc
+        );
+        if let Some(attachment) = gateway
+            .attachment
+            .as_ref()
+            .filter(|_| !in_state.contains(&address))
+        {
+            return Err(refused(format!(
+                "{} is attached to {} already, as {attachment}, and this resource's Terraform state lacks {address}; bring the state over, as the cut-over guide shows",
+                network.vpc, gateway.id
+            )));
+        }
+    }
+    Ok(())
 }

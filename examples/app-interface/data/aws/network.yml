@@ -1,0 +1,3 @@
+$schema: /aws/account-1.yml
+name: network
+automationToken: {path: aws/network, field: all}

@@ -1,0 +1,3 @@
+$schema: /app-sre/environment-1.yml
+name: production
+parameters: {LOG_LEVEL: warning}

@@ -1,0 +1,4 @@
+$schema: /access/user-1.yml
+org_username: dev2
+roles:
+- $ref: /roles/developer.yml
