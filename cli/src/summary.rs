@@ -107,7 +107,7 @@ fn explain(entry: &Entry) {
     }
     if phase == Phase::Orphaned {
         output::line(format_args!(
-            "  declare it with `delete: true` to destroy it, or run `trimtab forget {path}`"
+            "  run `trimtab forget {path}` to leave what it made; to destroy that, declare it with `delete: true`, where its declaration allows one"
         ));
     }
 }

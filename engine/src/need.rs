@@ -70,7 +70,10 @@ pub(crate) fn timer(record: &Record) -> Option<Due> {
     let observed = &record.observed;
     if let Some(retry_at) = observed.retry_at {
         return due::at(
-            retry_at,
+            observed
+                .lapse_at
+                .filter(|at| Some(*at) > observed.ended_at)
+                .map_or(retry_at, |at| at.min(retry_at)),
             observed
                 .last_run
                 .as_ref()
@@ -87,12 +90,13 @@ pub(crate) fn timer(record: &Record) -> Option<Due> {
 /// Returns the renewal timer, unless an attempt has ended since `renew_at` or the resource is being
 /// deleted.
 fn renewal(record: &Record) -> Option<Due> {
-    let at = record
-        .observed
+    let observed = &record.observed;
+    let renew_at = observed
         .success
-        .as_ref()?
-        .renew_at
-        .filter(|at| Some(*at) > record.observed.ended_at)?;
+        .as_ref()
+        .and_then(|success| success.renew_at);
+    let times = renew_at.into_iter().chain(observed.lapse_at);
+    let at = times.filter(|at| Some(*at) > observed.ended_at).min()?;
     due::at(at, Lane::Foreground).filter(|_| !record.desired.declared.delete)
 }
 

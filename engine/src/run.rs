@@ -29,6 +29,8 @@ pub struct Ending {
     pub locked_since: Option<Timestamp>,
     /// The new value of `Observed::memory`. `None` keeps the stored one.
     pub memory: Option<Content>,
+    /// The new value of `Observed::lapse_at`, if the run failed. `None` keeps the stored one.
+    pub lapse_at: Option<Timestamp>,
 }
 
 /// Whether a built-in type's Apply must end at its next step, because the declaration has changed
@@ -279,6 +281,10 @@ pub(crate) fn finish(
         record.observed.consent = None;
     }
     record.observed.memory = ending.memory.clone().or(record.observed.memory.take());
+    record.observed.lapse_at = ending
+        .lapse_at
+        .or(record.observed.lapse_at)
+        .filter(|_| ending.result.is_err());
     let is_spent = |name: &str, slot: &Slot| *slot == Slot::Held && slots::is_for_a_run(name);
     record
         .slots

@@ -147,6 +147,9 @@ pub struct Observed {
     pub retry_at: Option<Timestamp>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub parked: bool,
+    /// When something lapses that a failed run may have granted. The resource runs again then.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub lapse_at: Option<Timestamp>,
     /// The latest run that has ended.
     #[serde(default, skip_serializing_if = "is_default")]
     pub last_run: Option<Run>,

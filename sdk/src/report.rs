@@ -30,6 +30,7 @@ pub struct Report {
     pub memory: Option<Content>,
     #[serde(default)]
     pub gauges: Vec<Gauge>,
+    /// When the resource must run again. A failed run may have one too.
     #[serde(default)]
     pub renew_at: Option<Timestamp>,
     /// What the run found: a plan that needs approval, drift, or a lock.

@@ -57,6 +57,9 @@ pub struct StepContext<'a> {
     /// What the step would change, if its handler lists that. The worker masks the addresses, but
     /// the handler must mask each value before it is cut short.
     pub changes: Option<Vec<ObjectChange>>,
+    /// When something that the resource grants lapses. If this step fails, the resource runs again
+    /// then, even if it is parked or held.
+    pub lapse_at: Option<Timestamp>,
 }
 
 static_assertions::assert_not_impl_any!(StepContext<'static>: std::fmt::Debug);

@@ -107,6 +107,7 @@ pub(crate) async fn of(
         halt,
         memory,
         locked_since,
+        renew_at,
         ..
     } = report;
     Ok(RunState::Ended(Box::new(Ending {
@@ -118,6 +119,7 @@ pub(crate) async fn of(
         findings,
         locked_since,
         memory,
+        lapse_at: renew_at,
     })))
 }
 

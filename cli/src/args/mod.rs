@@ -340,8 +340,8 @@ pub(crate) struct Request {
 
 #[derive(Debug, Args)]
 pub(crate) struct Forget {
-    /// The resource's state path, such as local/dev/greeting/hello
-    pub(crate) path: StatePath,
+    /// The resource's state path; or a glob, which chooses only orphans
+    pub(crate) path: Glob,
     /// A note on why you are doing this, shown by `history`
     #[arg(long)]
     pub(crate) reason: Option<String>,

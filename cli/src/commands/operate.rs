@@ -4,8 +4,8 @@ pub(crate) mod pauses;
 
 use anyhow::{Result, bail};
 use serde_json::json;
-use trimtab_backends::IfMissing;
 use trimtab_backends::store::{edges, records};
+use trimtab_backends::{Backends, IfMissing};
 use trimtab_fleet::Who;
 use trimtab_fleet::actions::{self, Forgotten, LostHost};
 use trimtab_schemas::StatePath;
@@ -75,12 +75,34 @@ pub(super) async fn consent(
 }
 
 pub(super) async fn forget(settings: &Settings, args: Forget) -> Result<Exit> {
-    let path = &args.path;
     let backends = settings.backends(IfMissing::TreatAsEmpty).await?;
-    let Who { by, reason, .. } = who(args.reason);
-    let forgotten = actions::forget(&backends, path, &by, reason.as_deref(), args.force).await?;
+    let (who, one) = (who(args.reason), args.path.as_path());
+    let paths = match &one {
+        Some(path) => vec![path.clone()],
+        None => actions::orphans(&*backends.store, &args.path).await?,
+    };
+    for path in &paths {
+        forget_one(settings, &backends, path, &who, args.force).await?;
+    }
     backends.queue.close().await;
-    let record = match forgotten {
+    match (settings.format, one) {
+        (Format::Json, Some(path)) => output::json(&json!({"path": path})),
+        (Format::Json, None) => print_paths(Format::Json, "forgot", &paths),
+        (Format::Table, _) => {}
+    }
+    Ok(Exit::Success)
+}
+
+async fn forget_one(
+    settings: &Settings,
+    backends: &Backends,
+    path: &StatePath,
+    who: &Who,
+    force: bool,
+) -> Result<()> {
+    let record = match actions::forget(backends, path, &who.by, who.reason.as_deref(), force)
+        .await?
+    {
         Forgotten::Dropped(record) => record,
         Forgotten::NoRecord => return Err(no_record(settings, path)),
         Forgotten::Running => {
@@ -89,9 +111,8 @@ pub(super) async fn forget(settings: &Settings, args: Forget) -> Result<Exit> {
             )
         }
     };
-    match settings.format {
-        Format::Json => output::json(&json!({"path": path})),
-        Format::Table => output::line(format_args!("forgot {path}; nothing was destroyed")),
+    if settings.format == Format::Table {
+        output::line(format_args!("forgot {path}; nothing was destroyed"));
     }
     if record.desired.declared.delete && record.snapshot.is_some() {
         output::warning(format_args!(
@@ -135,7 +156,7 @@ pub(super) async fn forget(settings: &Settings, args: Forget) -> Result<Exit> {
             "{dependant} depends on it, and cannot be applied until it is declared again"
         ));
     }
-    Ok(Exit::Success)
+    Ok(())
 }
 
 pub(super) async fn recover(settings: &Settings, host: &str) -> Result<Exit> {

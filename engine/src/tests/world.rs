@@ -196,6 +196,7 @@ impl World {
         self.deliver(
             &path(name),
             Some(Ending {
+                lapse_at: None,
                 locked_since: None,
                 halt: None,
                 findings: None,

@@ -1,12 +1,13 @@
 //! Drops a record without destroying anything.
 
-use trimtab_backends::Backends;
 use trimtab_backends::store::{Conflicts, WriteOutcome, history, pools, records, rollouts};
+use trimtab_backends::{Backends, Store};
 use trimtab_effects::{commit, outbox};
 use trimtab_engine::{self as engine, Decision, Flushed, Need, Observations};
-use trimtab_schemas::{HistoryEntry, HistoryEvent, Record, StatePath};
+use trimtab_schemas::{Glob, HistoryEntry, HistoryEvent, Record, StatePath};
 
-use crate::error::Result;
+use crate::error::{FleetError, Result};
+use crate::view::{Scope, View};
 
 /// Bounds the loop in `finish_removal`. It is enough for a record with 50,000 dependants to wake.
 const MOST_DECISIONS: usize = 1000;
@@ -17,6 +18,23 @@ pub enum Forgotten {
     Dropped(Box<Record>),
     NoRecord,
     Running,
+}
+
+/// Returns the orphans that match `glob`, which is all that a glob may forget. Fails if there are none.
+pub async fn orphans(store: &dyn Store, glob: &Glob) -> Result<Vec<StatePath>> {
+    let entries = View::load(store, &Scope::of(Some(glob.clone())))
+        .await?
+        .entries;
+    let orphans = entries
+        .into_iter()
+        .filter(|entry| entry.record.desired.orphaned);
+    let paths = Vec::from_iter(orphans.map(|entry| entry.record.path));
+    if paths.is_empty() {
+        return Err(FleetError::NotFound(format!(
+            "no orphan matches {glob}; give the whole path to forget another resource"
+        )));
+    }
+    Ok(paths)
 }
 
 /// Removes the resource's record, without a Destroy and without a worker. A record that has a run

@@ -9,6 +9,6 @@ pub mod pauses;
 mod request;
 
 pub use self::consent::{approve, unlock};
-pub use self::forget::{Forgotten, forget};
+pub use self::forget::{Forgotten, forget, orphans};
 pub use self::lost_host::{LostHost, recover};
 pub use self::request::{Requested, request};

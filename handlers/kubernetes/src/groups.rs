@@ -73,6 +73,12 @@ impl BuiltinType for GroupsHandler {
 impl Handler for GroupsHandler {
     async fn step(&self, step: &mut StepContext<'_>) -> Result<StepOutcome, Failed> {
         let (spec, now) = (Spec::deserialize(&step.spec)?, step.now());
+        let ends = spec
+            .groups
+            .values()
+            .flatten()
+            .filter_map(|member| member.until);
+        step.lapse_at = ends.filter(|end| *end > now).min();
         let client = self.clusters.client(&step.connection).await?;
         let api = Objects::new(&client, API_VERSION, "groups", None);
         let is_apply = step.action == Action::Apply;
@@ -96,13 +102,8 @@ impl Handler for GroupsHandler {
         if !errors.is_empty() {
             return Err(Failed::new(errors.join("; ")));
         }
-        let ends = spec
-            .groups
-            .values()
-            .flatten()
-            .filter_map(|member| member.until);
         Ok(StepOutcome::Done(Done {
-            renew_at: ends.filter(|end| *end > now).min(),
+            renew_at: step.lapse_at,
             ..Done::default()
         }))
     }

@@ -51,8 +51,16 @@ impl Cluster {
     /// Finds the cluster named `name`. The name is a segment of a state path, so it holds no quote
     /// that could break the search.
     pub(super) async fn find(ocm: &Ocm<'_>, name: &str) -> Result<Option<Self>, Failed> {
+        let organisation = ocm
+            .connection
+            .organization_id
+            .as_ref()
+            .map(|id| format!(" and organization.id = '{id}'"));
         let query = [
-            ("search", &*format!("name = '{name}'")),
+            (
+                "search",
+                &*format!("name = '{name}'{}", organisation.unwrap_or_default()),
+            ),
             ("order", "creation_timestamp"),
         ];
         let mut found: Vec<Self> = ocm.list(&["clusters"], &query).await?;

@@ -88,6 +88,9 @@ pub(super) struct Connection {
     pub(super) token_url: String,
     pub(super) client_id: EnvValue,
     pub(super) client_secret: EnvValue,
+    /// Limits the search for clusters, for credentials that see several organisations.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) organization_id: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) role_jobs: Option<RoleJobs>,
 }
@@ -110,6 +113,17 @@ impl Connection {
             ("token_url", &connection.token_url),
         ] {
             trimtab_sdk::check_url(field, url)?;
+        }
+        // The id is written into a search, so it may hold no quote.
+        let is_id = |id: &String| {
+            id.chars()
+                .all(|c| c.is_ascii_alphanumeric() || "-_".contains(c))
+        };
+        if !connection.organization_id.iter().all(is_id) {
+            return Err(vec![Fault::at(
+                &["organization_id"],
+                "organization_id: it may have only letters, digits, `-` and `_`",
+            )]);
         }
         if let Some(jobs) = connection.role_jobs.take() {
             let jobs = RoleJobs {

@@ -14,7 +14,7 @@ use minijinja::{Error, Value};
 use parking_lot::{Mutex, MutexGuard};
 use trimtab_backends::Backends;
 use trimtab_backends::secrets::Fields;
-use trimtab_schemas::{SecretEntry, SecretRef, Timestamp};
+use trimtab_schemas::{SecretEntry, SecretRef, Timestamp, limits};
 use trimtab_sdk::{Failed, mask};
 
 use super::filters::{either, failure};
@@ -49,6 +49,8 @@ pub(crate) struct Noted {
     pub(crate) has_optional: bool,
     /// Whether any call got a placeholder, so that the text is not the real one.
     pub(crate) has_placeholder: bool,
+    /// The secret whose absence failed the rendering.
+    missing: Option<SecretRef>,
 }
 
 impl Lookups {
@@ -116,7 +118,7 @@ impl Lookups {
         {
             noted.secrets.insert(secret.clone());
         }
-        match self.entries.get(&secret.entry()) {
+        let value = match self.entries.get(&secret.entry()) {
             None => {
                 noted.has_placeholder = true;
                 Ok(PLACEHOLDER.into())
@@ -132,7 +134,8 @@ impl Lookups {
                 "secret `{}` has no field `{}`",
                 secret.path, secret.field
             ))),
-        }
+        };
+        value.inspect_err(|_| noted.missing = Some(secret))
     }
 
     fn yesterday(&self) -> String {
@@ -144,6 +147,25 @@ impl Lookups {
     }
 }
 
+/// Replaces the cause of `error` with the line that failed. A template can turn a secret into
+/// anything, so masking would not recognise what the cause quotes.
+fn without_values(error: TemplateError, source: &str) -> TemplateError {
+    let place = error.line.and_then(|line| {
+        let text = source.lines().nth((line as usize).checked_sub(1)?)?;
+        Some(format!(
+            " at line {line}, `{}`",
+            limits::clip(text.trim(), 200)
+        ))
+    });
+    TemplateError {
+        cause: format!(
+            "it fails with its real secrets{}; the error is hidden, since it may quote them",
+            place.unwrap_or_default()
+        ),
+        ..error
+    }
+}
+
 /// Renders `template` with its secrets. Each value that it reads is added to `masks`.
 pub(crate) async fn with_secrets(
     template: Template<'_>,
@@ -152,6 +174,8 @@ pub(crate) async fn with_secrets(
     masks: &mut Vec<String>,
 ) -> Result<Result<String, TemplateError>, Failed> {
     let mut entries = BTreeMap::new();
+    // What the first round, which has only placeholders, asked for and failed with.
+    let mut public = None;
     for _ in 0..MOST_ROUNDS {
         let lookups = Arc::new(Lookups {
             entries: entries.clone(),
@@ -160,6 +184,12 @@ pub(crate) async fn with_secrets(
         });
         let rendered = template.render(variables, &lookups);
         let secrets = std::mem::take(&mut lookups.noted().secrets);
+        let (public_secrets, public_cause) = public.get_or_insert_with(|| {
+            (
+                secrets.clone(),
+                rendered.as_ref().err().map(|error| error.cause.clone()),
+            )
+        });
         let unread = BTreeSet::from_iter(
             secrets
                 .iter()
@@ -177,7 +207,16 @@ pub(crate) async fn with_secrets(
                     .get(&secret.field)
             };
             masks.extend(secrets.iter().filter_map(value).flat_map(mask::texts_of));
-            return Ok(rendered);
+            let missing = lookups.noted().missing.take();
+            return Ok(rendered.map_err(|error| {
+                let is_public = public_cause.as_ref() == Some(&error.cause)
+                    || missing.is_some_and(|secret| public_secrets.contains(&secret));
+                if is_public {
+                    error
+                } else {
+                    without_values(error, template.source)
+                }
+            }));
         }
         let read = backends.secrets.read(unread.clone()).await?;
         for entry in unread {

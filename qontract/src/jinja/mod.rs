@@ -162,6 +162,20 @@ mod tests {
     use super::*;
 
     #[test]
+    fn a_list_that_keeps_doubling_is_refused() {
+        let source =
+            "{% set l = [] %}{% for i in range(40) %}{% set _ = l.append(l) %}{% endfor %}";
+        let rendered =
+            Template::new(source, Flavour::Jinja2).render(&Value::from(()), &Lookups::on_trial());
+        assert!(
+            rendered
+                .unwrap_err()
+                .cause
+                .contains("may add 1000000 values")
+        );
+    }
+
+    #[test]
     fn every_template_gives_what_qontract_reconcile_gives() {
         let mut wrong = Vec::new();
         for line in include_str!("../../../tests/vectors/templates.jsonl").lines() {

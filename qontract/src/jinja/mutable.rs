@@ -3,6 +3,7 @@
 
 use std::sync::Arc;
 
+use indexmap::IndexMap;
 use minijinja::value::{Enumerator, Object, ObjectRepr, ValueKind};
 use minijinja::{Error, ErrorKind, State, Value};
 use parking_lot::Mutex;
@@ -12,21 +13,36 @@ use super::filters::failure;
 pub(super) const NEW_LIST: &str = "mutable_list";
 pub(super) const NEW_MAP: &str = "mutable_map";
 const MOST_ITEMS: usize = 100_000;
+const MOST_COPIES: usize = 1_000_000;
 
 #[derive(Debug, Default)]
 pub(super) struct List(Mutex<Vec<Value>>);
 
 #[derive(Debug, Default)]
-pub(super) struct Map(Mutex<Vec<(Value, Value)>>);
+pub(super) struct Map(Mutex<IndexMap<Value, Value>>);
 
-/// Copies `value` to a bounded depth, so that nothing that can change ever holds itself.
-fn frozen(value: &Value, levels: usize) -> Result<Value, Error> {
-    let inner = |item: &Value| {
-        frozen(
+/// How many more values the rendering may copy.
+struct CopiesLeft(usize);
+
+/// Copies `value`, so that nothing that can change ever holds itself.
+fn frozen(value: &Value, state: &mut State<'_, '_>) -> Result<Value, Error> {
+    let left = state.get_or_insert_extension(CopiesLeft(MOST_COPIES));
+    copy(value, trimtab_schemas::limits::NESTING, left)
+}
+
+fn copy(value: &Value, levels: usize, left: &mut CopiesLeft) -> Result<Value, Error> {
+    let too_many = || {
+        failure(format!(
+            "a template may add {MOST_COPIES} values to lists and mappings"
+        ))
+    };
+    left.0 = left.0.checked_sub(1).ok_or_else(too_many)?;
+    let mut inner = |item: &Value| {
+        let levels = levels.checked_sub(1);
+        copy(
             item,
-            levels
-                .checked_sub(1)
-                .ok_or_else(|| failure("a value is nested too deeply"))?,
+            levels.ok_or_else(|| failure("a value is nested too deeply"))?,
+            left,
         )
     };
     Ok(match value.kind() {
@@ -69,13 +85,13 @@ impl Object for List {
 
     fn call_method(
         self: &Arc<Self>,
-        _: &mut State<'_, '_>,
+        state: &mut State<'_, '_>,
         method: &str,
         arguments: &[Value],
     ) -> Result<Value, Error> {
         let added = match (method, arguments) {
-            ("append", [item]) => vec![frozen(item, trimtab_schemas::limits::NESTING)?],
-            ("extend", [items]) => frozen(items, trimtab_schemas::limits::NESTING)?
+            ("append", [item]) => vec![frozen(item, state)?],
+            ("extend", [items]) => frozen(items, state)?
                 .try_iter()?
                 .take(MOST_ITEMS + 1)
                 .collect(),
@@ -89,36 +105,26 @@ impl Object for List {
 
 impl Object for Map {
     fn get_value(self: &Arc<Self>, key: &Value) -> Option<Value> {
-        self.0
-            .lock()
-            .iter()
-            .find(|(own, _)| own == key)
-            .map(|(_, value)| value.clone())
+        self.0.lock().get(key).cloned()
     }
 
     fn enumerate(self: &Arc<Self>) -> Enumerator {
-        Enumerator::Values(self.0.lock().iter().map(|(key, _)| key.clone()).collect())
+        Enumerator::Values(self.0.lock().keys().cloned().collect())
     }
 
     fn call_method(
         self: &Arc<Self>,
-        _: &mut State<'_, '_>,
+        state: &mut State<'_, '_>,
         method: &str,
         arguments: &[Value],
     ) -> Result<Value, Error> {
         let ("update", [other]) = (method, arguments) else {
             return Err(ErrorKind::UnknownMethod.into());
         };
-        let (other, mut pairs) = (
-            frozen(other, trimtab_schemas::limits::NESTING)?,
-            self.0.lock(),
-        );
+        let (other, mut pairs) = (frozen(other, state)?, self.0.lock());
         for key in other.try_iter()? {
             let value = other.get_item(&key)?;
-            match pairs.iter_mut().find(|(own, _)| *own == key) {
-                Some((_, old)) => *old = value,
-                None => pairs.push((key, value)),
-            }
+            pairs.insert(key, value);
         }
         within_limit(pairs.len())
     }

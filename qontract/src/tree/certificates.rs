@@ -80,7 +80,7 @@ pub(super) fn read(reader: &mut Reader<'_>) {
     reader.each_file(OpenshiftRhcsCerts, NAMESPACE, |reader, namespace| {
         let entries = objects::entries(&namespace, &["rhcs-cert"])?;
         if entries.is_empty() {
-            return Ok(());
+            return objects::check_providers(&namespace);
         }
         let Some(place) = Place::of(namespace, OpenshiftRhcsCerts)? else {
             return Ok(());

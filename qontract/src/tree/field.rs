@@ -9,7 +9,7 @@ use trimtab_producer::{Location, Problem};
 use trimtab_schemas::{SecretEntry, SecretRef};
 
 use super::files::{DataFile, Files, Read, Values};
-use super::javascript;
+use super::{javascript, typos};
 
 #[derive(Clone, Copy)]
 pub(crate) struct Field<'a> {
@@ -127,8 +127,16 @@ impl<'a> Field<'a> {
 
     /// Returns the field `name`, or `None` if it is unset or null.
     pub(crate) fn get(&self, name: &'a str) -> Read<Option<Self>> {
-        if !matches!(self.node.body, Body::Map(_)) {
+        let Body::Map(entries) = &self.node.body else {
             return self.expected("a mapping");
+        };
+        let keys = entries.iter().map(|(key, _)| key.as_str());
+        if let Some(key) = typos::misspelling(name, keys) {
+            let line = self.node.get(key).map_or(self.node.line, |node| node.line);
+            return Err(self
+                .file
+                .at(line)
+                .problem(format!("unknown field `{key}`; did you mean `{name}`?")));
         }
         let node = self
             .node

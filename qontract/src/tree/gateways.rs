@@ -1,6 +1,7 @@
 //! Turns a cluster's `account-tgw` connections into transit gateway attachments.
 
 use serde_json::json;
+use trimtab_backends::{Clock, SystemClock};
 use trimtab_producer::{Login, TreeBuiltin};
 use trimtab_schemas::Integration::TerraformTgwAttachments;
 use trimtab_schemas::aws::KeyPair;
@@ -10,6 +11,8 @@ use super::cluster::disables;
 use super::field::Field;
 use super::files::Read;
 use super::reader::{Reader, Unit, builtin};
+
+const ATTACHMENT: &str = "aws_ec2_transit_gateway_vpc_attachment";
 
 pub(super) fn read(reader: &mut Reader<'_>) {
     reader.each_file(TerraformTgwAttachments, CLUSTER, |reader, cluster| {
@@ -88,7 +91,31 @@ fn attachment<'a>(
         }
     }
     Ok(TreeBuiltin {
-        delete: connection.flag("delete")?,
+        delete: is_to_be_deleted(connection, account)?,
         ..builtin(spec, login)
     })
+}
+
+/// Whether the connection has `delete: true`. As in qontract-reconcile, its account must allow that.
+fn is_to_be_deleted(connection: &Field<'_>, account: &Field<'_>) -> Read<bool> {
+    let is_asked_for = connection.flag("delete")?;
+    if !is_asked_for || account.flag("enableDeletion")? {
+        return Ok(is_asked_for);
+    }
+    let (prefix, now) = (
+        connection.text("name")? + "-",
+        SystemClock.now().to_string(),
+    );
+    for approval in account.all("deletionApprovals")? {
+        // An approval lasts to the end of its day, and such dates sort as text.
+        if approval.text("type")? == ATTACHMENT
+            && approval.text("name")?.starts_with(&prefix)
+            && now <= approval.text("expiration")? + "T24"
+        {
+            return Ok(true);
+        }
+    }
+    Err(connection.problem(format!(
+        "delete: its account needs `enableDeletion: true`, or an entry in `deletionApprovals` for the {ATTACHMENT} `{prefix}GATEWAY`; if it is already destroyed, remove the connection"
+    )))
 }

@@ -19,6 +19,7 @@ mod javascript;
 mod objects;
 mod ocm;
 mod reader;
+mod typos;
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
@@ -126,27 +127,36 @@ impl Tree for Files {
     }
 }
 
-/// Counts the files of kinds that trimtab ignores. Also returns a problem for each file that has no
-/// kind and might declare something.
+/// Counts the files of kinds that trimtab ignores. Also returns a problem for each file that might
+/// declare something, but whose kind is missing or misspelt.
 fn survey(files: &Files) -> (usize, BTreeSet<Problem>) {
     let (mut ignored, mut doubtful) = (0, BTreeSet::new());
+    let known = || {
+        OTHER_KINDS
+            .into_iter()
+            .chain(KINDS_OF_REFERENCES.map(|(_, kind)| kind))
+    };
     for file in files.data.values() {
-        match file.kind.as_deref() {
-            Some(kind)
-                if OTHER_KINDS.contains(&kind)
-                    || KINDS_OF_REFERENCES.iter().any(|(_, known)| *known == kind) => {}
-            Some(_) => ignored += 1,
-            None => match file.node().map(|node| {
+        let lack = match file.kind.as_deref() {
+            Some(kind) if known().any(|known| known == kind) => continue,
+            Some(kind) => known()
+                .find(|known| typos::is_near(kind, known))
+                .map(|known| format!("an unknown `$schema`; did you mean {known}?")),
+            None => Some("no `$schema`".to_owned()),
+        };
+        let telling_field = || {
+            file.node().map(|node| {
                 TELLING_FIELDS
                     .iter()
                     .find(|field| node.get(field).is_some())
-            }) {
-                Ok(None) => ignored += 1,
-                Ok(Some(field)) => doubtful.extend([file
-                    .location
-                    .problem(format!("it has {field}, but no `$schema`"))]),
-                Err(problem) => doubtful.extend([problem]),
-            },
+            })
+        };
+        match lack.map(|lack| (lack, telling_field())) {
+            None | Some((_, Ok(None))) => ignored += 1,
+            Some((lack, Ok(Some(field)))) => {
+                doubtful.extend([file.location.problem(format!("it has {field}, but {lack}"))])
+            }
+            Some((_, Err(problem))) => doubtful.extend([problem]),
         }
     }
     (ignored, doubtful)

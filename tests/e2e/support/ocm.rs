@@ -100,16 +100,18 @@ impl State {
         body: &Value,
     ) -> Reply {
         if let Some(items) = self.lists.get(route).filter(|_| method == "GET") {
-            let named = query.get("search").map(|search| {
-                search
-                    .strip_prefix("name = '")
-                    .unwrap()
-                    .trim_end_matches('\'')
-            });
+            let terms = query
+                .get("search")
+                .into_iter()
+                .flat_map(|search| search.split(" and "));
+            let terms = Vec::from_iter(terms.map(|term| term.split_once(" = ").unwrap()));
+            let meets = |item: &Value, (field, value): &(&str, &str)| {
+                field.split('.').fold(item, |item, key| &item[key]) == value.trim_matches('\'')
+            };
             let [page, size] = ["page", "size"].map(|name| query[name].parse::<usize>().unwrap());
             let found = items
                 .iter()
-                .filter(|item| named.is_none_or(|name| item["name"] == name));
+                .filter(|item| terms.iter().all(|term| meets(item, term)));
             let items: Vec<&Value> = found.skip((page - 1) * size).take(size).collect();
             return (
                 200,
@@ -355,6 +357,7 @@ impl Ocm {
             "id": format!("{name}-id"),
             "name": name,
             "state": "ready",
+            "organization": {"id": "example"},
             "product": {"id": if kind == "osd" { "osd" } else { "rosa" }},
             "hypershift": {"enabled": kind == "hosted"},
             "region": {"id": "us-east-1"},

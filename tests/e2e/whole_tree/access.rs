@@ -3,6 +3,7 @@
 use reqwest::Method;
 use serde_json::json;
 use trimtab_backends::{Clock, SystemClock};
+use trimtab_schemas::Lane;
 
 use super::estate::Estate;
 use super::{SHOP, append};
@@ -106,5 +107,33 @@ fn a_binding_and_a_member_lapse_with_no_apply() {
     );
     eventually("the lapse", || {
         estate.members() == json!(["stays"]) && estate.cluster.list("rolebindings").is_empty()
+    });
+}
+
+#[test]
+fn a_run_that_fails_still_sets_a_timer_for_the_next_lapse() {
+    let estate = Estate::new(Sandbox::local(), "openshift-rolebindings");
+    let mut binding = Estate::objects_of("openshift-rolebindings").remove(0);
+    binding["roleRef"]["name"] = json!("other");
+    binding["metadata"]["annotations"]["qontract.sha256sum"] = json!("other");
+    estate.apply_as_qontract_reconcile(vec![binding]);
+    estate.sandbox.up(1).says("parked");
+    let path = estate.path("openshift-rolebindings");
+    let _worker = estate.sandbox.worker();
+    estate.sandbox.age(&path, |record| {
+        assert_eq!(
+            record.observed.lapse_at,
+            "2099-01-31T00:00:00Z".parse().ok()
+        );
+        record.observed.lapse_at = Some(SystemClock.now());
+        *record = trimtab_engine::make_due(record, Lane::Foreground, None, SystemClock.now());
+        Some(())
+    });
+    eventually("the run at the lapse", || {
+        estate
+            .sandbox
+            .ok(&format!("history {path}"))
+            .out
+            .contains("renewal")
     });
 }

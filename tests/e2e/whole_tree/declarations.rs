@@ -107,6 +107,42 @@ fn what_qontract_reconcile_would_refuse_is_refused_with_its_place() {
         (SHOP, "  vault_tls_secret_version: 1\n", "", "give both"),
         (
             SHOP,
+            "openshiftResources:",
+            "openshiftResource:",
+            "did you mean `openshiftResources`",
+        ),
+        (
+            SHOP,
+            "provider: resource,",
+            "provider: resouce,",
+            "8 resources valid, 4 left out",
+        ),
+        (
+            "source/data/roles/incident.yml",
+            "expirationDate",
+            "expirationdate",
+            "incident.yml:3: unknown field `expirationdate`",
+        ),
+        (
+            "source/data/users/first.yml",
+            "org_username",
+            "org_usernme",
+            "did you mean `org_username`",
+        ),
+        (
+            "source/data/users/first.yml",
+            "user-1.yml",
+            "usr-1.yml",
+            "did you mean /access/user-1.yml",
+        ),
+        (
+            PROD,
+            "provider: account-tgw",
+            "delete: true\n    provider: account-tgw",
+            "needs `enableDeletion: true`",
+        ),
+        (
+            SHOP,
             "field: password}",
             "field: password, format: base64}",
             "no secret in the format base64",
@@ -347,4 +383,54 @@ fn files_saved_on_windows_give_the_same_objects() {
         );
     }
     assert_eq!(sandbox.json("render source"), before);
+}
+
+#[test]
+fn a_role_that_has_lapsed_hides_no_binding_and_causes_no_error() {
+    let sandbox = example();
+    manage(&sandbox, "openshift-rolebindings, openshift-groups");
+    let role = "$schema: /access/role-1.yml\nname: old\nexpirationDate: '2020-01-01'\nmemberSources: [{provider: ldap}]\naccess:\n- {namespace: {$ref: /namespaces/shop.yml}, role: view}\n- {cluster: {$ref: /clusters/prod.yml}, group: gone}";
+    sandbox.write("source/data/roles/a-old.yml", role);
+    sandbox.edit(
+        "source/data/users/second.yml",
+        "roles:",
+        "roles:\n- $ref: /roles/a-old.yml",
+    );
+    append(
+        &sandbox,
+        "source/trimtab/source.yaml",
+        "support_role_ref: true",
+    );
+    sandbox.edit(
+        "source/data/roles/developer.yml",
+        "role: view",
+        "clusterRole: view",
+    );
+    sandbox.ok("validate source");
+    let (spec, key) = (
+        spec(&sandbox, BINDINGS),
+        "RoleBinding.rbac.authorization.k8s.io/view-dev2",
+    );
+    assert_eq!(
+        (
+            &spec["objects"][key]["roleRef"]["kind"],
+            &spec["lapses"][key]
+        ),
+        (&json!("ClusterRole"), &Value::Null)
+    );
+}
+
+#[test]
+fn managed_names_limit_bindings_and_not_certificates() {
+    let sandbox = example();
+    manage(&sandbox, "openshift-rolebindings, openshift-rhcs-certs");
+    append(
+        &sandbox,
+        SHOP,
+        "managedResourceNames:\n- {resource: Secret, resourceNames: [other]}\n- {resource: RoleBinding.rbac.authorization.k8s.io, resourceNames: [other]}",
+    );
+    assert_eq!(
+        left_out(&sandbox, "is not in the resource's `managed_names`"),
+        json!([BINDINGS])
+    );
 }

@@ -290,6 +290,32 @@ fn a_template_may_branch_on_its_secrets_and_what_it_derives_from_them_is_hidden(
     estate.vault.write("shop/none", json!({"a": "now"}));
     sandbox.up(0);
     assert_eq!(data("optional"), "now");
+
+    let parsed = "(vault('shop/index', 'json') | json_to_dict).user.name";
+    append(
+        sandbox,
+        "source/resources/shop/settings.yml",
+        &format!("  {{{{ {parsed} }}}}: a key"),
+    );
+    sandbox.up(0);
+    estate.vault.write(
+        "shop/index",
+        json!({"next": "shop/orders", "json": r#"{"user": {"name": "next-marker"}}"#}),
+    );
+    assert_no_secret_in(&sandbox.ok("plan source --run").says("data.(hidden)").out);
+    append(
+        sandbox,
+        "source/resources/shop/settings.yml",
+        &format!(
+            "{{% if {parsed} | length == 11 %}}{{% raise_error 'weak ' ~ {parsed} %}}{{% endif %}}"
+        ),
+    );
+    assert_no_secret_in(
+        &sandbox
+            .exits(1, "plan source --run")
+            .says("fails with its real secrets at line")
+            .out,
+    );
 }
 
 #[test]
@@ -321,4 +347,34 @@ fn a_namespace_with_cluster_admin_is_reached_with_the_active_admin_token() {
         "shop.elsewhere.test",
     );
     sandbox.up(1).says("does not match its host");
+}
+
+#[test]
+fn a_removed_field_shows_in_the_first_plan_and_still_goes_after_the_way_back() {
+    let estate = Estate::new(Sandbox::local(), "openshift-resources");
+    let (sandbox, file) = (&estate.sandbox, "source/resources/shop/settings.yml");
+    let is_settings = |object: &Value| object["metadata"]["name"] == "settings";
+    let mut objects = Estate::objects_of("openshift_resources");
+    objects.retain(is_settings);
+    let mut former = objects.clone();
+    former[0]["data"]["former"] = json!("yes");
+    estate.apply_as_qontract_reconcile(former);
+    append(sandbox, file, "  brief: 'yes'");
+    sandbox.ok("plan source --run").says("- data.former");
+    sandbox.up(0);
+    assert_eq!(
+        estate.cluster.get("configmaps/settings")["data"]["brief"],
+        "yes"
+    );
+
+    manage(sandbox, "");
+    sandbox.ok("apply source");
+    sandbox
+        .ok("forget kubernetes/**")
+        .says("forgot kubernetes/prod/manifests/");
+    estate.apply_as_qontract_reconcile(objects.clone());
+    assert_eq!(
+        estate.cluster.get("configmaps/settings")["data"],
+        objects[0]["data"]
+    );
 }

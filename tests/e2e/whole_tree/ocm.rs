@@ -136,6 +136,13 @@ fn clusters_that_share_a_mutex_upgrade_one_at_a_time_and_an_existing_policy_hold
         .get_mut("clusters/a-id/upgrade_policies")
         .unwrap()
         .push(theirs);
+    ocm.add_cluster("unknown", "rosa", "");
+    ocm.state()
+        .lists
+        .get_mut("clusters")
+        .unwrap()
+        .last_mut()
+        .unwrap()["organization"]["id"] = json!("another");
     let _workers = [sandbox.worker(), sandbox.worker()];
     sandbox.ok("apply source");
     for name in &names[1..] {

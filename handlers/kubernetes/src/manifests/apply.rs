@@ -262,7 +262,7 @@ impl Manifests<'_, '_> {
         };
         self.note(Verb::Apply, object);
         self.foresee(ObjectAction::Update, object, hides_old_values, || {
-            differences::between(&live, &result)
+            differences::of_apply(&live, declared, &result)
         });
         self.follow_up(object, &result).await
     }

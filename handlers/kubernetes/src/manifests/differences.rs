@@ -8,6 +8,8 @@ use trimtab_cluster::consumers::RESTART_PENDING;
 use trimtab_schemas::changes::{AttributeChange, HIDDEN};
 use trimtab_sdk::mask::Masker;
 
+use super::request;
+use super::verdict::with_restart_marks;
 use trimtab_cluster::hash;
 
 /// One field that differs. An absent value is null.
@@ -31,6 +33,21 @@ pub(super) fn between(old: &Value, new: &Value) -> Vec<Difference> {
     });
     let mut found = Vec::new();
     compare("", &old, &new, new["kind"] == "Secret", &mut found);
+    found
+}
+
+/// Returns how applying `declared` changes `live`, given the `result` of the server's dry run.
+///
+/// A dry run removes no field that a former applier owns, since only a real run takes those over. So
+/// the removals are read from the manifest that the former applier left on the object.
+pub(super) fn of_apply(live: &Value, declared: &Value, result: &Value) -> Vec<Difference> {
+    let mut found = between(live, result);
+    let former = request::inherited_fields(live).and(hash::annotation(live, hash::LAST_APPLIED));
+    if let Some(former) = former.and_then(|text| text.parse::<Value>().ok()) {
+        let known = BTreeSet::from_iter(found.iter().map(|difference| difference.field.clone()));
+        let more = between(&former, &with_restart_marks(declared, live)).into_iter();
+        found.extend(more.filter(|difference| !known.contains(&difference.field)));
+    }
     found
 }
 
@@ -101,15 +118,24 @@ fn compare(field: &str, old: &Value, new: &Value, is_secret: bool, found: &mut V
 
 impl Difference {
     /// The difference as a plan shows it. A Secret's values are never shown, and with `hides_old`
-    /// no old value is.
-    pub(super) fn shown(&self, masker: &Masker, hides_old: bool) -> AttributeChange {
+    /// no old value is. With `hides_keys`, a removed field is not named.
+    pub(super) fn shown(
+        &self,
+        masker: &Masker,
+        hides_old: bool,
+        hides_keys: bool,
+    ) -> AttributeChange {
         let text = |value: &Value, is_hidden: bool| match value {
             Value::Null => None,
             _ if is_hidden || self.is_secret_data => Some(HIDDEN.to_owned()),
             _ => Some(masker.masked(&value.to_string())),
         };
         let (old, new) = (text(&self.old, hides_old), text(&self.new, false));
-        AttributeChange::new(&masker.masked(&self.field), old.as_deref(), new.as_deref())
+        let field = match self.field.split_once('.') {
+            Some((top, _)) if hides_keys && new.is_none() => format!("{top}.{HIDDEN}"),
+            _ => masker.masked(&self.field),
+        };
+        AttributeChange::new(&field, old.as_deref(), new.as_deref())
     }
 
     /// Whether the server's `refusal` of an apply names this field, or one that holds it, as

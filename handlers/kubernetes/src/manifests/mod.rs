@@ -21,7 +21,7 @@ mod strays;
 mod verdict;
 mod volumes;
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -66,7 +66,7 @@ impl ManifestsHandler {
     }
 }
 
-/// What the resource's record keeps between steps. The first four fields also outlast the run.
+/// What the resource's record keeps between steps. The first five fields also outlast the run.
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
 struct Memory {
@@ -76,12 +76,15 @@ struct Memory {
     /// The objects whose manifests have held a secret value. They may still hold an old value,
     /// which masking would not recognise.
     confidential: BTreeSet<ObjectRef>,
+    /// The objects in which a secret has been a key, whose removed keys a plan must hide.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    with_secret_keys: BTreeSet<ObjectRef>,
     /// The Jobs with `ttlSecondsAfterFinished` that have succeeded, with their manifests' hashes,
     /// so that such a Job is not run again once it has removed itself.
     finished: BTreeSet<(ObjectRef, String)>,
-    /// The API version of each of `kinds` that no manifest has, or `None` if the cluster lacks it.
+    /// The API version of each of `kinds` that no manifest has.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
-    versions: BTreeMap<String, Option<String>>,
+    versions: BTreeMap<String, String>,
     /// The time by which this run judges which objects have lapsed, so that all its steps agree.
     started_at: Option<Timestamp>,
     has_listed_strays: bool,
@@ -106,15 +109,18 @@ impl Memory {
         let Self {
             inventory,
             mut confidential,
+            mut with_secret_keys,
             mut finished,
             versions,
             ..
         } = self;
         confidential.retain(|object| inventory.contains(object));
+        with_secret_keys.retain(|object| inventory.contains(object));
         finished.retain(|(object, _)| inventory.contains(object));
         Self {
             inventory,
             confidential,
+            with_secret_keys,
             finished,
             versions,
             ..Self::default()
@@ -201,13 +207,20 @@ impl Handler for ManifestsHandler {
         if step.previous.is_none() {
             memory = memory.for_a_new_run();
         }
-        let next_lapse = spec.drop_lapsed(*memory.started_at.get_or_insert(step.now()));
+        step.lapse_at = spec.drop_lapsed(*memory.started_at.get_or_insert(step.now()));
         if step.action == Action::Apply {
             memory
                 .confidential
                 .extend(spec.follow_recipes(&*self.maker, step).await?);
         }
         let declared = spec.objects();
+        let secrets = HashSet::from_iter(step.secrets.iter().map(String::as_str));
+        let keyed = declared
+            .iter()
+            .filter(|(_, manifest)| request::has_any_key(manifest, &secrets));
+        memory
+            .with_secret_keys
+            .extend(keyed.map(|(object, _)| object.clone()));
         if let Some(cause) = spec.first_fault().filter(|_| step.action == Action::Apply) {
             return Err(Failed::refused(format!(
                 "with its references resolved, {cause}"
@@ -227,7 +240,7 @@ impl Handler for ManifestsHandler {
             masker: None,
         };
         let outcome = if manifests.step.action == Action::Apply {
-            manifests.apply_all(next_lapse).await
+            manifests.apply_all().await
         } else {
             manifests.destroy().await
         };
@@ -255,9 +268,10 @@ impl Manifests<'_, '_> {
         let masker = self
             .masker
             .get_or_insert_with(|| Masker::new(&self.step.secrets));
+        let hides_keys = self.memory.with_secret_keys.contains(object);
         let attributes = differences
             .iter()
-            .map(|difference| difference.shown(masker, hides_old));
+            .map(|difference| difference.shown(masker, hides_old, hides_keys));
         ObjectChange::new(action, &object.to_string(), attributes.collect())
     }
 
@@ -316,7 +330,7 @@ impl Manifests<'_, '_> {
         )))
     }
 
-    async fn apply_all(&mut self, next_lapse: Option<Timestamp>) -> Result<StepOutcome, Failed> {
+    async fn apply_all(&mut self) -> Result<StepOutcome, Failed> {
         let (declared, dry_run) = (self.declared, self.step.dry_run);
         if self.memory.applied.is_none() {
             match self.missing_namespace().await? {
@@ -395,7 +409,7 @@ impl Manifests<'_, '_> {
         }
         Ok(StepOutcome::Done(Done {
             gauges: self.gauges(),
-            renew_at: next_lapse,
+            renew_at: self.step.lapse_at,
             ..Done::default()
         }))
     }

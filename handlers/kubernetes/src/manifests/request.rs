@@ -1,5 +1,7 @@
 //! Builds the requests that apply one object. Nothing here does I/O.
 
+use std::collections::HashSet;
+
 use serde_json::{Map, Value, json};
 use trimtab_cluster::OWNER;
 use trimtab_cluster::consumers::is_restartable;
@@ -13,6 +15,8 @@ use trimtab_cluster::hash::{
 };
 
 const METADATA: [&[&str]; 2] = [&["metadata"], &["spec", "template", "metadata"]];
+/// The largest manifest that is copied into an annotation. All of an object's may have 256 KiB.
+const LAST_APPLIED_BYTES: usize = 200 * 1024;
 
 fn drop_nulls(value: &mut Value) {
     match value {
@@ -50,6 +54,14 @@ pub(super) fn body(
         .into_iter()
         .chain(more)
         .for_each(|(key, value)| body["metadata"]["annotations"][key] = value);
+    drop_nulls(&mut body);
+    if let Some(copy) = spec
+        .last_applied
+        .then(|| body.to_string())
+        .filter(|copy| copy.len() <= LAST_APPLIED_BYTES)
+    {
+        body["metadata"]["annotations"][LAST_APPLIED] = copy.into();
+    }
     if let Some(live) = live {
         body["metadata"]["resourceVersion"] = live["metadata"]["resourceVersion"].clone();
         if keeps_replicas && body["spec"].is_object() {
@@ -168,4 +180,13 @@ pub(super) fn holds_any(manifest: &Value, secrets: &[String]) -> bool {
     trimtab_sdk::mask::texts_of(manifest)
         .iter()
         .any(|text| secrets.iter().any(|secret| text.contains(secret)))
+}
+
+pub(super) fn has_any_key(manifest: &Value, keys: &HashSet<&str>) -> bool {
+    match manifest {
+        Value::Object(map) => map
+            .iter()
+            .any(|(key, below)| keys.contains(key.as_str()) || has_any_key(below, keys)),
+        other => each(other).any(|item| has_any_key(item, keys)),
+    }
 }

@@ -74,6 +74,9 @@ pub(super) struct Spec {
     pub(super) keep_foreign_metadata: bool,
     #[serde(default)]
     pub(super) take_over: bool,
+    /// Whether each write also sets the annotation from which `kubectl apply` learns what to remove.
+    #[serde(default)]
+    pub(super) last_applied: bool,
     #[serde(default)]
     #[expect(dead_code, reason = "`apply` has chosen the token by it")]
     cluster_admin: bool,

@@ -91,7 +91,7 @@ impl Manifests<'_, '_> {
     }
 
     /// Returns an API version under which the cluster serves `pattern`, an item of `kinds`. Asking
-    /// every API group is slow, so the answer is kept between runs.
+    /// every API group is slow, so a version that is found is kept between runs.
     async fn version_of(&mut self, pattern: &str, kind: &str) -> Result<Option<String>, Failed> {
         if let Some((object, _)) = self
             .declared
@@ -100,7 +100,7 @@ impl Manifests<'_, '_> {
         {
             return Ok(Some(object.api_version.clone()));
         } else if let Some(known) = self.memory.versions.get(pattern) {
-            return Ok(known.clone());
+            return Ok(Some(known.clone()));
         }
         let groups = call("list the API groups", self.client.list_api_groups())
             .await?
@@ -127,11 +127,9 @@ impl Manifests<'_, '_> {
                 break;
             }
         }
-        if found.is_some() || !self.step.is_asked_for {
-            self.memory
-                .versions
-                .insert(pattern.to_owned(), found.clone());
-        }
+        self.memory
+            .versions
+            .extend(found.clone().map(|version| (pattern.to_owned(), version)));
         Ok(found)
     }
 }

@@ -13,6 +13,7 @@ use trimtab_schemas::{AccountName, Timestamp};
 use trimtab_sdk::{Done, Failed, StepContext, StepOutcome};
 
 use super::conditions::{Conditions, TrackRecord, TrackRecords};
+use super::mutexes::Stage;
 use super::policy::Subject;
 use super::spec::{self, Spec};
 use super::{Memory, mutexes, node_pools};
@@ -134,7 +135,10 @@ pub(super) async fn next_version(
         .chain(remembered)
         .filter_map(|text| text.parse::<Version>().ok());
     if let Some(version) = begun.find(|version| *version >= current) {
-        return Ok(Choice::Upgrade(version));
+        return match mutexes::take(step, ocm, conditions, Stage::Begun).await? {
+            Some(obstacle) => Err(Failed::new(obstacle)),
+            None => Ok(Choice::Upgrade(version)),
+        };
     }
 
     let pools = node_pools(ocm, &cluster).await?;
@@ -162,7 +166,7 @@ pub(super) async fn next_version(
         };
         best
     };
-    match mutexes::take(step, ocm, conditions).await? {
+    match mutexes::take(step, ocm, conditions, Stage::Ahead).await? {
         Some(obstacle) => stay(
             step,
             format!("{target} is next, but {obstacle}"),

@@ -1,8 +1,8 @@
 //! Limits how many clusters that share a mutex upgrade at once.
 //!
 //! A cluster is busy if OCM has an upgrade policy for it, or if it has a claim: an entry in its
-//! Account's list, made by a run that has not ended. A claim covers the time before the policy
-//! exists. The list is written by compare-and-swap, so of two runs that both saw room, one decides
+//! Account's list, made by a run that has not ended. A claim covers the times before and
+//! between its policies. The list is written by compare-and-swap, so of two runs that both saw room, one decides
 //! again. A claim ends with its run, so none is ever left behind.
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -26,11 +26,20 @@ const PARALLEL_LOOKS: usize = 8;
 /// The run that made each claim, by its resource.
 type Claims = BTreeMap<StatePath, Id>;
 
+/// Whether a run has its upgrade still ahead of it.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Stage {
+    Ahead,
+    /// It has been scheduled already, so it holds its mutexes whether or not they have room.
+    Begun,
+}
+
 /// Claims the cluster's mutexes for this run. If one of them has no room, says so instead.
 pub(super) async fn take(
     step: &StepContext<'_>,
     ocm: &Ocm<'_>,
     conditions: &Conditions,
+    stage: Stage,
 ) -> Result<Option<String>, Failed> {
     if conditions.mutexes.is_empty() {
         return Ok(None);
@@ -52,11 +61,14 @@ pub(super) async fn take(
             Claims::from_iter(runs.filter_map(|record| Some((record.path, record.run?.id))));
         let own_run = runs.remove(step.path);
         claims.retain(|path, run| runs.get(path) == Some(run));
-        let mut busy = with_policies(ocm, conditions).await?;
-        busy.extend(claims.keys().map(|path| path.segments()[3].to_owned()));
-        if let Some(obstacle) = conditions.full_mutex(&busy) {
-            return Ok(Some(obstacle));
-        } else if step.dry_run {
+        if stage == Stage::Ahead {
+            let mut busy = with_policies(ocm, conditions).await?;
+            busy.extend(claims.keys().map(|path| path.segments()[3].to_owned()));
+            if let Some(obstacle) = conditions.full_mutex(&busy) {
+                return Ok(Some(obstacle));
+            }
+        }
+        if step.dry_run {
             return Ok(None);
         }
         claims.extend(own_run.map(|run| (step.path.clone(), run)));

@@ -6,7 +6,6 @@
 mod roles;
 
 use std::collections::BTreeMap;
-use std::collections::btree_map::Entry;
 
 use serde_json::{Value, json};
 use trimtab_producer::{Location, Login, TreeBuiltin};
@@ -43,6 +42,7 @@ pub(super) fn read(reader: &mut Reader<'_>) {
         let unit = objects::unit(&place, OpenshiftRolebindings, bindings.as_ref().map_or(0, BTreeMap::len));
         reader.add(unit, |warnings| {
             let mut spec = json!({"namespace": place.name, "kinds": [format!("RoleBinding.{RBAC}")], "integration_version": "0.3.0"});
+            spec["managed_names"] = json!(objects::managed_kinds(&namespace, Some(&format!("RoleBinding.{RBAC}")))?.1);
             // Without the flag, a binding that refers to a Role shows that the flag was forgotten.
             // Recreating it would take the access away.
             if scope.support_role_ref {
@@ -182,17 +182,16 @@ fn bindings(
                 "roleRef": {"kind": role_kind, "name": role_name},
                 "subjects": [subject],
             });
-            // The first binding of a name wins, and lasts while any role grants it.
-            match found.entry(name) {
-                Entry::Vacant(place) => drop(place.insert(Binding {
-                    manifest,
-                    lapse,
-                    location: access.location(),
-                })),
-                Entry::Occupied(mut first) if first.get().manifest == manifest => {
-                    first.get_mut().lapse = first.get().lapse.max(lapse)
-                }
-                Entry::Occupied(_) => {}
+            // Of the bindings of one name, the one that lasts longest wins, and else the first.
+            if found.get(&name).is_none_or(|first| first.lapse < lapse) {
+                found.insert(
+                    name,
+                    Binding {
+                        manifest,
+                        lapse,
+                        location: access.location(),
+                    },
+                );
             }
         }
     }
@@ -242,6 +241,9 @@ fn groups(
         let Some(name) = access.filled("group")?.filter(is_ours) else {
             continue;
         };
+        if !groups.contains_key(&name) && role.has_lapsed()? {
+            continue;
+        }
         let unmanaged = || {
             access.problem(format!(
                 "group {name} is not in the managedGroups of {}",

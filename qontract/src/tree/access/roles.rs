@@ -3,6 +3,7 @@
 use std::collections::{BTreeSet, HashMap};
 use std::rc::Rc;
 
+use trimtab_backends::{Clock, SystemClock};
 use trimtab_schemas::{Timestamp, UserKey};
 
 use crate::tree::field::Field;
@@ -35,8 +36,15 @@ impl Role<'_> {
             .map_err(|_| date.problem("expirationDate: expected a date such as \"2027-01-31\""))
     }
 
+    /// Whether the role has lapsed already, so that what it asks for can be no error.
+    pub(super) fn has_lapsed(&self) -> Read<bool> {
+        Ok(self.lapse()? <= Lapse::At(SystemClock.now()))
+    }
+
     pub(super) fn user_names(&self, keys: &[UserKey]) -> Read<BTreeSet<String>> {
-        if let Some(source) = self.file.list("memberSources")?.into_iter().next() {
+        if let Some(source) = self.file.list("memberSources")?.into_iter().next()
+            && !self.has_lapsed()?
+        {
             return Err(source?.problem("trimtab cannot look up memberSources, and would take those members' access away; leave this to qontract-reconcile, or give them user files"));
         }
         let names = self

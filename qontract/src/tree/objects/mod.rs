@@ -44,26 +44,40 @@ pub(super) struct Object {
     pub(super) location: Location,
 }
 
-/// Returns the entries of the namespace and of its shared files that have one of `providers`.
-pub(super) fn entries<'a>(namespace: &Field<'a>, providers: &[&str]) -> Read<Vec<Field<'a>>> {
+/// Returns the entries of the namespace and of its shared files, each with its provider.
+fn all_entries<'a>(namespace: &Field<'a>) -> Read<Vec<(String, Field<'a>)>> {
     let mut found = Vec::new();
     for file in [*namespace]
         .into_iter()
         .chain(namespace.all("sharedResources")?)
     {
         for entry in file.all("openshiftResources")? {
-            let provider = entry.text("provider")?;
-            if !PROVIDERS.contains(&provider.as_str()) {
-                let hint =
-                    trimtab_schemas::typed::suggestion(&provider, PROVIDERS).unwrap_or_default();
-                return Err(entry
-                    .need("provider")?
-                    .problem(format!("unknown provider `{provider}`{hint}")));
-            }
-            found.extend(providers.contains(&provider.as_str()).then_some(entry));
+            found.push((entry.text("provider")?, entry));
         }
     }
     Ok(found)
+}
+
+/// Returns the namespace's entries that have one of `providers`.
+pub(super) fn entries<'a>(namespace: &Field<'a>, providers: &[&str]) -> Read<Vec<Field<'a>>> {
+    let all = all_entries(namespace)?.into_iter();
+    Ok(all
+        .filter(|(provider, _)| providers.contains(&provider.as_str()))
+        .map(|(_, entry)| entry)
+        .collect())
+}
+
+/// Refuses a namespace with an entry of an unknown provider, which may belong to any of its sets.
+pub(super) fn check_providers(namespace: &Field<'_>) -> Read<()> {
+    for (provider, entry) in all_entries(namespace)? {
+        if !PROVIDERS.contains(&provider.as_str()) {
+            let hint = trimtab_schemas::typed::suggestion(&provider, PROVIDERS).unwrap_or_default();
+            return Err(entry
+                .need("provider")?
+                .problem(format!("unknown provider `{provider}`{hint}")));
+        }
+    }
+    Ok(())
 }
 
 pub(super) fn read(reader: &mut Reader<'_>) {
@@ -82,6 +96,9 @@ pub(super) fn read(reader: &mut Reader<'_>) {
             if integration == OpenshiftResources {
                 reader.contents.ignored.resources +=
                     entries(&namespace, &["prometheus-rule"])?.len();
+            }
+            if let Err(problem) = check_providers(&namespace) {
+                reader.may_hide(integration, problem);
             }
             let entries = entries(&namespace, providers)?;
             let Some(first) = entries.first() else {
@@ -132,7 +149,14 @@ pub(super) fn of_namespace(
     objects: Vec<Object>,
     warnings: &mut Vec<Problem>,
 ) -> Read<TreeBuiltin> {
-    let (kinds, names) = managed_kinds(&place.namespace, fixed_kind)?;
+    check_providers(&place.namespace)?;
+    let (kinds, names) = match (integration, fixed_kind) {
+        // qontract-reconcile reads no names or overrides for certificates.
+        (Integration::OpenshiftRhcsCerts, Some(kind)) => {
+            (vec![kind.to_owned()], NamesByKind::new())
+        }
+        _ => managed_kinds(&place.namespace, fixed_kind)?,
+    };
     // Only this integration spells its name with an underscore.
     let annotation = if integration == OpenshiftResources {
         "openshift_resources".to_owned()
@@ -166,7 +190,7 @@ fn is_recreated(kind: &str) -> bool {
 }
 
 /// Returns the kinds that are managed, and the names to which some of them are limited.
-fn managed_kinds(
+pub(super) fn managed_kinds(
     namespace: &Field<'_>,
     fixed_kind: Option<&str>,
 ) -> Read<(Vec<String>, NamesByKind)> {
@@ -238,6 +262,7 @@ pub(super) fn set_of(mut spec: Value, objects: Vec<Object>, login: Login) -> Rea
     }
     (spec["objects"], spec["take_over"], spec["wait"]) =
         (manifests.into(), true.into(), false.into());
+    spec["last_applied"] = true.into();
     if !recipes.is_empty() {
         spec["recipes"] = recipes.into();
     }

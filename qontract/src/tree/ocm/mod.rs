@@ -58,6 +58,7 @@ fn login(organisation: &Field<'_>) -> Login {
         };
         Ok(json!({
             "url": environment.text("url")?,
+            "organization_id": organisation.text("orgId")?,
             "token_url": client.text("accessTokenUrl")?,
             "client_id": client.text("accessTokenClientId")?,
             "client_secret": client.need("accessTokenClientSecret")?.as_secret()?,

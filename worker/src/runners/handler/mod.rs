@@ -55,6 +55,7 @@ struct Answer {
     secrets: Vec<String>,
     held_plan: Option<HeldPlan>,
     changes: Option<PlanChanges>,
+    lapse_at: Option<Timestamp>,
 }
 
 /// The state of one call to [`Runner::advance`] for a built-in type's run.
@@ -193,6 +194,7 @@ impl RunVisit<'_> {
                 Ok(Progress::Ended(Report {
                     findings,
                     changes: answer.changes,
+                    renew_at: answer.lapse_at,
                     ..self.report(failed)
                 }))
             }
@@ -383,6 +385,7 @@ impl HandlerRunner {
                 .filter(|_| !dry_run),
             held_plan: None,
             changes: None,
+            lapse_at: None,
         })
     }
 
@@ -430,6 +433,7 @@ impl HandlerRunner {
                 .map(|changes| masked_changes(changes, &step.secrets)),
             secrets: step.secrets,
             held_plan: step.held_plan,
+            lapse_at: step.lapse_at,
         })
     }
 }
