@@ -5,6 +5,8 @@
 pub(crate) enum Exit {
     Success,
     Failure,
+    /// The exit code of the command that `exec` ran.
+    Code(u8),
 }
 
 impl Exit {

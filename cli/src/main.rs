@@ -4,7 +4,7 @@
 //!
 //! - `args` defines the commands, the flags and their `--help` texts.
 //! - `settings` turns the global flags into a store, a queue and a secret store. `home` finds the
-//!   `.trimtab` folder, and `registry` lists the built-in types.
+//!   `.trimtab` folder, and `registry` lists the built-in types. `remote` is the client of `--server`.
 //! - `output`, `progress`, `summary` and `logging` write to the terminal.
 //! - `watch` notices edits for `up --watch`. It and `home` learn about git from `repository`.
 //! - `signals` and `exit` say when a command stops, and with which exit code.
@@ -17,8 +17,8 @@ mod logging;
 mod output;
 mod progress;
 mod registry;
+mod remote;
 mod repository;
-
 mod settings;
 mod signals;
 mod summary;
@@ -46,6 +46,7 @@ fn main() -> ExitCode {
     match run(args::parse()) {
         Ok(Exit::Success) => ExitCode::SUCCESS,
         Ok(Exit::Failure) => ExitCode::FAILURE,
+        Ok(Exit::Code(code)) => code.into(),
         Err(error) => {
             output::error(trimtab_backends::chain(&*error));
             if error.is::<UsageError>() {

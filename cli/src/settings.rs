@@ -1,5 +1,6 @@
 //! The global flags, checked and turned into backends.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
@@ -15,7 +16,8 @@ use trimtab_producer::{Problem, Source};
 use trimtab_schemas::Interval;
 use trimtab_sdk::Registry;
 use trimtab_worker::{
-    JobsSettings, ProcessLimits, ProcessSettings, Telemetry, Tracer, WorkerSettings,
+    JobsSettings, MOST_RECEIVERS, NotifySettings, ProcessLimits, ProcessSettings, Receiver,
+    SigningKey, Telemetry, Tracer, WorkerSettings,
 };
 
 use crate::args::{Command, Format, Global, OutputForm, Rosa, Work};
@@ -23,6 +25,11 @@ use crate::exit::UsageError;
 use crate::home::{self, DATABASE};
 use crate::output;
 use crate::registry::builtin_types;
+use crate::remote::{self, Remote};
+
+const NOTIFY_SECRET: &str = "TRIMTAB_NOTIFY_SECRET";
+/// Where `trimtab serve` listens by default.
+const LOCAL_PAGE: &str = "http://localhost:8080/";
 
 #[derive(Debug)]
 pub(crate) struct Settings {
@@ -30,6 +37,9 @@ pub(crate) struct Settings {
     may_create_store: bool,
     /// The source folder that this command applies, if neither the home nor the store was given.
     applied_by_default: Option<PathBuf>,
+    /// Set if the command goes through the API, and so opens no backend.
+    pub(crate) server: Option<Remote>,
+    pub(crate) public_url: Option<reqwest::Url>,
     pub(crate) store: StoreAddress,
     queue: QueueAddress,
     secrets: SecretsAddress,
@@ -61,11 +71,29 @@ impl Settings {
             return Err(UsageError("this command's --output is `table` or `json`; `markdown` is for `plan`, and `mermaid` and `dot` are for `graph`".to_owned()).into());
         }
         let store = given("--store", global.store, &here, StoreAddress::parse)?;
+        let server = global.server.filter(|address| !address.is_empty());
+        if server.is_some()
+            && command.needs_home()
+            && !command.has_route()
+            && store.is_none()
+            && global.home.is_none()
+        {
+            return Err(UsageError(
+                "this command cannot go through --server; give --store, or unset TRIMTAB_SERVER"
+                    .to_owned(),
+            )
+            .into());
+        }
+        let server = server
+            .filter(|_| command.has_route())
+            .as_deref()
+            .map(Remote::new)
+            .transpose()?;
         let is_default = global.home.is_none() && store.is_none();
         let source_dir = command.source_dir().filter(|_| is_default);
         let home = match (global.home, &store) {
             (Some(home), _) => here.join(home).components().collect(),
-            _ if !command.needs_home() => here.join(home::NAME),
+            _ if !command.needs_home() || server.is_some() => here.join(home::NAME),
             (None, Some(StoreAddress::DynamoDb(_))) => home::nearest(&here),
             // Even beside a SQLite file of the user's choice, the home holds Terraform's state.
             (None, _) => home::find(&here, source_dir)?,
@@ -96,6 +124,11 @@ impl Settings {
                 outputs_image: global.outputs_image,
             }),
             job_start_timeout: global.job_start_timeout.duration(),
+            server,
+            public_url: global
+                .public_url
+                .map(|url| remote::page_url("--public-url", &url))
+                .transpose()?,
             rosa,
             form: global.output,
             format: if global.output == OutputForm::Json {
@@ -233,6 +266,45 @@ impl Settings {
         )
     }
 
+    fn notify(&self, addresses: &[String]) -> Result<NotifySettings, UsageError> {
+        let addresses = BTreeSet::from_iter(
+            addresses
+                .iter()
+                .map(|address| address.trim())
+                .filter(|address| !address.is_empty()),
+        );
+        if addresses.len() > MOST_RECEIVERS {
+            return Err(UsageError(format!(
+                "--notify takes up to {MOST_RECEIVERS} addresses"
+            )));
+        }
+        let receivers = addresses
+            .into_iter()
+            .map(Receiver::parse)
+            .collect::<Result<_, _>>();
+        let key = std::env::var(NOTIFY_SECRET)
+            .ok()
+            .as_deref()
+            .map(SigningKey::new)
+            .transpose();
+        Ok(NotifySettings {
+            receivers: receivers.map_err(|cause| UsageError(format!("--notify: {cause}")))?,
+            key: key.map_err(|cause| UsageError(format!("{NOTIFY_SECRET}: {cause}")))?,
+            page: self
+                .public_url
+                .as_ref()
+                .map_or(LOCAL_PAGE, reqwest::Url::as_str)
+                .to_owned(),
+        })
+    }
+
+    /// Where the command looks, for messages.
+    pub(crate) fn place(&self) -> String {
+        self.server
+            .as_ref()
+            .map_or_else(|| self.store.to_string(), Remote::to_string)
+    }
+
     /// Builds a worker's settings. With `--listen`, it also starts the server for health and
     /// metrics.
     pub(crate) async fn worker(&self, work: &Work, backends: &Backends) -> Result<WorkerSettings> {
@@ -255,6 +327,7 @@ impl Settings {
         let default_sweep = Duration::from_secs(if self.is_local() { 1 } else { 5 });
         Ok(WorkerSettings {
             telemetry,
+            notify: self.notify(&work.notify)?,
             jobs: self.jobs.clone(),
             job_start_timeout: self.job_start_timeout,
             registry: self.registry()?,
@@ -271,15 +344,21 @@ impl Settings {
     }
 }
 
-/// `USER@HOST` of whoever runs this command, as histories and pauses record it.
-pub(crate) fn operator() -> String {
+/// Whoever runs this command, shown as `USER@HOST` in histories and pauses.
+pub(crate) fn who(reason: Option<String>) -> trimtab_fleet::Who {
     let user = ["USER", "LOGNAME"]
         .into_iter()
         .find_map(|name| std::env::var(name).ok().filter(|user| !user.is_empty()));
     let user = user.unwrap_or_else(|| format!("uid {}", rustix::process::getuid().as_raw()));
-    format!(
-        "{user}@{}",
-        rustix::system::uname().nodename().to_string_lossy()
+    let host = rustix::system::uname()
+        .nodename()
+        .to_string_lossy()
+        .into_owned();
+    trimtab_fleet::Who::new(
+        &format!("{user}@{host}"),
+        Some(&user),
+        &host,
+        reason.as_deref(),
     )
 }
 

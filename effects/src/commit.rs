@@ -8,12 +8,13 @@ use trimtab_schemas::Record;
 /// Writes `commit` if `stored` is still the latest version, and stamps `commit.record` with its new
 /// write id.
 ///
-/// `log` is stored with the commit's history entry, if it has one.
+/// `log` is stored with the commit's history entry, if it has one. `notices` are committed with it.
 pub async fn write(
     backends: &Backends,
     stored: &Record,
     commit: &mut Commit,
     log: &str,
+    notices: Vec<Write>,
 ) -> Result<WriteOutcome> {
     let Commit {
         record,
@@ -52,6 +53,7 @@ pub async fn write(
             .iter()
             .flat_map(|entry| history::add(&record.path, entry, log)),
     );
+    writes.extend(notices);
     backends.store.commit(writes).await
 }
 

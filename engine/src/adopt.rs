@@ -161,6 +161,7 @@ fn in_flight(record: &mut Record, row: &QontractRow, action: Action, now: Timest
         deadline: now + std::time::Duration::from_secs(row.timeout_minutes.saturating_mul(60)),
         step: None,
         given_up_by: None,
+        cancel: None,
         is_postponed: false,
         place: Place::Job(JobPlace {
             name: tree_job_name(&row.path),

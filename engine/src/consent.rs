@@ -2,7 +2,7 @@
 //! on a Terraform state.
 
 use trimtab_schemas::terraform::StateLock;
-use trimtab_schemas::{HistoryEntry, HistoryEvent, Place, Record, Timestamp};
+use trimtab_schemas::{HistoryEntry, HistoryEvent, Place, Record, RunHalt, Timestamp};
 
 use crate::request;
 
@@ -57,7 +57,7 @@ pub fn lock_taker<'a>(lock: &StateLock, history: &'a [HistoryEntry]) -> Option<&
         let HistoryEvent::Ran {
             run,
             error: Some(_),
-            halt: None,
+            halt: None | Some(RunHalt::Cancelled),
             locked_since: Some(since),
             ..
         } = &entry.event

@@ -104,13 +104,15 @@ pub fn declare(
         next.desired.declared = declared.clone();
         next.desired.orphaned = false;
         if old.declared.guard != declared.guard
+            && !stored.is_cancelled()
             && (stored.observed.held.is_some() || stored.observed.parked || stored.run.is_some())
         {
             next.requests.count += 1;
             next.requests.last_reason = Some("its approval rules changed".to_owned());
         }
-        // An orphan that is declared again may be ready without a run, so wake its descendants.
-        if old.orphaned {
+        // An orphan that is declared again may be ready without a run, and a new reader may have
+        // been waiting. So wake the descendants.
+        if old.orphaned || old.declared.readable_by != declared.readable_by {
             next.outbox.dependants = Some(Fanout {
                 lane: Lane::Foreground,
                 after: None,

@@ -13,6 +13,8 @@ pub(crate) enum Gate {
     Open,
     /// This ancestor is missing, is not ready, or has yet to run after one of its own parents.
     WaitingOn(StatePath),
+    /// This parent's source does not let the resource's source read it.
+    Forbidden(StatePath),
     /// These ancestors must be read before there is an answer.
     Unread(Vec<StatePath>),
 }
@@ -80,6 +82,14 @@ fn is_current(record: &Record) -> bool {
 /// Checking only the parents would not do. Where two chains lead from one ancestor to `record`, it
 /// would then run once for each chain.
 pub(crate) fn gate(record: &Record, known: &Known) -> Gate {
+    let own = &record.desired.declared;
+    let is_forbidden = |path: &&StatePath| {
+        let parent = known.get(*path).and_then(Option::as_ref);
+        parent.is_some_and(|parent| !parent.desired.declared.is_readable_by(&own.source))
+    };
+    if let Some(parent) = own.parents.iter().find(is_forbidden) {
+        return Gate::Forbidden(parent.clone());
+    }
     let mut seen = BTreeSet::new();
     let mut level = vec![record];
     while !level.is_empty() {

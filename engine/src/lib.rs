@@ -8,8 +8,9 @@
 //! - `graph`, `links`, `slots`, `rollout` and `lease` hold what a run may have to wait for.
 //! - `due` and `clock` keep the record's timer. A record is *due* once that timer has passed.
 //! - `delivery` delivers a run's outputs, and `trouble` retries failures outside the module.
-//! - `declare`, `moves`, `adopt`, `consent` and `signal` are the changes that come from outside
+//! - `declare`, `moves`, `adopt`, `consent`, `steer` and `signal` are the changes that come from outside
 //!   that loop: from the producer, an operator or another resource.
+//! - [`notices`] decides what people are told of.
 //! - `status` derives the phase and the reason that users see, and [`diff`] the fields that a
 //!   change alters.
 //!
@@ -26,6 +27,7 @@
 //! - A *delivery* is always of outputs here, and never of a queue's message.
 
 mod adopt;
+mod cause;
 pub mod clock;
 mod consent;
 mod decide;
@@ -38,16 +40,19 @@ pub mod lease;
 mod links;
 pub mod moves;
 mod need;
+pub mod notices;
 mod rollout;
 mod run;
 mod signal;
 mod slots;
 mod status;
+mod steer;
 #[cfg(test)]
 mod tests;
 mod trouble;
 
 pub use adopt::{adopt, awaits_delivered_outputs, with_delivered_outputs};
+pub use cause::generalise_cause;
 pub use consent::{approve, held_plan, lock_taker, unlock};
 pub use decide::{
     Callee, Commit, Decision, Flushed, Liveness, Need, Observations, Placement, RunState, Setback,
@@ -61,4 +66,5 @@ pub use rollout::{is_halted, is_paced, lift_halt, skip_failed_member};
 pub use run::{Ending, Produced, is_superseded, next_module};
 pub use signal::{forget, give_up_run, hurry, make_due, request};
 pub use status::{Controls, Fleet, Phase, ReasonCode, RootCause, Status};
+pub use steer::{cancel, exec_hold, hold_for_exec, release_exec};
 pub use trouble::is_given_up;

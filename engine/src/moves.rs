@@ -105,6 +105,17 @@ pub fn moved(record: &Record, to: &StatePath, now: Timestamp, fresh: Id) -> Reco
     wake_descendants(next, now, fresh)
 }
 
+/// Returns the record as one of `source`. It and its descendants are woken, since one that was
+/// checked while the two belonged to different sources waits with no timer.
+pub fn given_to(record: &Record, source: &str, now: Timestamp, fresh: Id) -> Record {
+    let mut next = record.clone();
+    if next.desired.declared.source == source {
+        return next;
+    }
+    next.desired.declared.source = source.to_owned();
+    wake_descendants(next, now, fresh)
+}
+
 /// Makes the record due, and has it wake all its descendants. A descendant that a worker checked
 /// during the move found an ancestor missing, and now waits with no timer.
 fn wake_descendants(mut record: Record, now: Timestamp, fresh: Id) -> Record {

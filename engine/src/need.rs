@@ -35,7 +35,8 @@ pub(crate) fn wanted(record: &Record, known: &Known, now: Timestamp) -> Option<W
     // A run that follows a parent's run inherits that run's lane. So what follows from a drift
     // check stays in the background, unless a change waits for it.
     let parent = uncovered_parents(record, known).min_by_key(|(_, success)| success.lane);
-    let awaits_a_person = record.observed.parked && record.observed.adopted.is_some();
+    let awaits_a_person = record.observed.is_cancelled
+        || (record.observed.parked && record.observed.adopted.is_some());
     if let Some((parent, success)) = parent.filter(|_| !delete && !awaits_a_person) {
         let lane = if record.observed.priority_boosted {
             Lane::Foreground
@@ -65,10 +66,13 @@ pub(crate) fn timed(record: &Record, now: Timestamp) -> Option<Wanted> {
 }
 
 /// Returns the timer for the next retry or, with no retry pending, for the next renewal or drift
-/// check. A parked resource also gets one more attempt each time its drift interval passes.
+/// check. A parked resource also gets one more attempt each time its drift interval passes, unless
+/// it was cancelled.
 pub(crate) fn timer(record: &Record) -> Option<Due> {
     let observed = &record.observed;
-    if let Some(retry_at) = observed.retry_at {
+    if observed.is_cancelled {
+        return None;
+    } else if let Some(retry_at) = observed.retry_at {
         return due::at(
             observed
                 .lapse_at

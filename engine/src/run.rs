@@ -97,6 +97,7 @@ fn cover(record: &mut Record, wanted: &Wanted, known: &Known) {
         .iter_mut()
         .for_each(|member| member.started = true);
     record.observed.retry_at = None;
+    record.observed.is_cancelled = false;
     record.observed.priority_boosted = false;
     record.observed.held = None;
     record.observed.adopted = None;
@@ -162,6 +163,7 @@ pub(crate) fn start_old_version(record: &mut Record, start: Start, now: Timestam
         step: None,
         given_up_by: None,
         is_postponed: false,
+        cancel: None,
     };
     (record.snapshot_before_run, record.observed.retry_at) = (record.snapshot.clone(), None);
     record.due = due::next_look(&run, now);
@@ -216,6 +218,7 @@ pub(crate) fn start(record: &mut Record, start: Start, known: &Known, now: Times
         step: None,
         given_up_by: None,
         is_postponed: false,
+        cancel: None,
     };
     record.due = due::next_look(&run, now);
     record.run = Some(run);
@@ -272,6 +275,8 @@ pub(crate) fn finish(
         place.abort = None;
     }
     run.step = None;
+    let cancelled = as_cancelled(&run, ending);
+    let ending = cancelled.as_ref().unwrap_or(ending);
     record.observed.findings = ending.findings.clone();
     // A run that succeeds or is halted uses up the person's consent. But keep consent that arrived
     // during this run, which shows as a new request: it belongs to the next run.
@@ -298,8 +303,9 @@ pub(crate) fn finish(
     // After a failed Apply, a Destroy has two inputs to choose from: that Apply's, and the last
     // good one in `spare_snapshot`. It gets the first until the module rejects it. Then the two are
     // swapped, below, and they are swapped back if the good input fails too.
-    let is_failed_destroy =
-        run.action == Action::Destroy && result.is_err() && ending.halt != Some(RunHalt::Held);
+    let is_failed_destroy = run.action == Action::Destroy
+        && result.is_err()
+        && !matches!(ending.halt, Some(RunHalt::Held | RunHalt::Cancelled));
     let turns_to_good_input = is_failed_destroy && rejects_failed_input(record, &run, ending);
     let was_on_good_input = record
         .spare_snapshot
@@ -314,6 +320,7 @@ pub(crate) fn finish(
         // Mark the generation as not run. An orphan that is declared again gets no new generation,
         // and must still finish the work of this run.
         Err(_) if ending.halt == Some(RunHalt::Superseded) => record.covered.generation = 0,
+        Err(cause) if cancelled.is_some() => park_cancelled(record, &run, cause),
         Err(cause) if ending.halt == Some(RunHalt::Held) => {
             (
                 record.observed.attempts,
@@ -384,6 +391,37 @@ pub(crate) fn finish(
     }
 }
 
+/// Returns the ending to record if a person cancelled `run`. A run that succeeded before the cancel
+/// reached it keeps its success, and one that its declaration superseded gives way as usual.
+fn as_cancelled(run: &Run, ending: &Ending) -> Option<Ending> {
+    let was_stopped = ending.result.is_err() && ending.halt != Some(RunHalt::Superseded);
+    let cancel = run.cancel.as_ref().filter(|_| was_stopped)?;
+    Some(Ending {
+        result: Err(cancel.to_string().into()),
+        halt: Some(RunHalt::Cancelled),
+        findings: None,
+        ..ending.clone()
+    })
+}
+
+/// Parks a resource whose run was cancelled. It gets no dead letter, since a redrive of many would
+/// undo the cancel. A request or a generation that arrived during the run still gets its own run.
+fn park_cancelled(record: &mut Record, run: &Run, cause: &str) {
+    let observed = &mut record.observed;
+    observed.is_cancelled = true;
+    observed.failure = Some(Failure {
+        cause: cause.to_owned(),
+        exit_code: None,
+        log_tail: String::new(),
+        root_cause: None,
+    });
+    if run.generation == record.desired.generation {
+        observed.attempts = run.attempt;
+        observed.parked = record.covered.requests == record.requests.count;
+        observed.was_parked |= observed.parked;
+    }
+}
+
 /// Returns a digest of a failure's cause and last log line, by which two failures can be compared.
 /// Returns `None` for a success.
 fn failure_digest(ending: &Ending) -> Option<String> {
@@ -432,7 +470,7 @@ fn succeed(record: &mut Record, run: &Run, produced: &Produced, now: Timestamp) 
     let observed = &mut record.observed;
     observed.attempts = 0;
     observed.failure = None;
-    observed.parked = false;
+    (observed.parked, observed.was_parked) = (false, false);
     record.outbox.stale_secret = observed
         .success
         .take()
@@ -509,7 +547,7 @@ fn park(record: &mut Record, notice: ParkedNotice) {
     if !record.observed.parked {
         record.outbox.dead_letter = Some(notice);
     }
-    record.observed.parked = true;
+    (record.observed.parked, record.observed.was_parked) = (true, true);
 }
 
 fn tail(log: &str) -> String {

@@ -2,7 +2,7 @@
 
 use trimtab_backends::Store;
 use trimtab_backends::store::history;
-use trimtab_engine::Phase;
+use trimtab_engine::{Phase, ReasonCode};
 use trimtab_schemas::terraform::{Memory, StateLock};
 use trimtab_schemas::{
     Cause, HistoryEvent, Id, PauseRule, Place, Run, StatePath, Timestamp, limits,
@@ -71,6 +71,16 @@ pub fn latest_run(entry: &Entry) -> Option<&Run> {
         .or(entry.record.observed.last_run.as_ref())
 }
 
+/// Returns the reason of the latest request, if that still waits for its run.
+pub fn waiting_request(record: &trimtab_schemas::Record) -> Option<&str> {
+    let reason = record
+        .requests
+        .last_reason
+        .as_deref()
+        .unwrap_or("by a message");
+    (record.covered.requests != record.requests.count).then_some(reason)
+}
+
 pub fn plan_summary(record: &trimtab_schemas::Record) -> &[String] {
     record
         .observed
@@ -122,6 +132,19 @@ pub fn next(
         _ if let Some(stall) = &record.stall => {
             format!("workers keep trying, next at {}", when(stall.retry_at))
         }
+        _ if status.code == ReasonCode::Cancelling => {
+            "its run is interrupted, and killed if it does not stop".to_owned()
+        }
+        _ if status.code == ReasonCode::Cancelled => format!(
+            "nothing, until a change or `trimtab request {}`",
+            record.path
+        ),
+        _ if status.code == ReasonCode::WaitingForExec => {
+            "its run starts when that command ends".to_owned()
+        }
+        _ if status.code == ReasonCode::ParentForbidden => {
+            "nothing, until the parent's source is applied with that `readable_by`".to_owned()
+        }
         (Phase::Blocked, ..) if record.backlog.is_some() && status.waiting_on.is_none() => {
             format!(
                 "its record goes once the housekeeping works, or with `trimtab forget {}`",
@@ -167,7 +190,10 @@ pub fn next(
             "its next step, when its turn comes".to_owned()
         }
         (Phase::Held, ..) if let Some(id) = trimtab_engine::held_plan(record) => {
-            format!("`trimtab approve {} --plan {id}` applies it", record.path)
+            format!(
+                "nothing is applied until `trimtab approve {} --plan {id}`",
+                record.path
+            )
         }
         (Phase::Held, ..) => {
             format!(

@@ -4,7 +4,7 @@
 //! Start at [`view::View::load`], which reads records and works out their statuses.
 //!
 //! - [`causes`] groups resources by the reason for their phase.
-//! - [`explain`], [`review`], [`history`] and [`outputs`] answer questions about one resource.
+//! - [`explain`], [`facts`], [`review`], [`history`], [`live`] and [`outputs`] answer questions about one resource.
 //! - [`actions`] has a function for each change that an operator can make. [`pause`] has the store
 //!   writes behind pausing and resuming.
 //! - [`rows`] has the JSON that commands and API routes share.
@@ -13,7 +13,9 @@ pub mod actions;
 pub mod causes;
 mod error;
 pub mod explain;
+pub mod facts;
 pub mod history;
+pub mod live;
 pub mod outputs;
 pub mod pause;
 pub mod review;

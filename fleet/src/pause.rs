@@ -17,6 +17,8 @@ use trimtab_schemas::{
     RecordError, ResumeTarget, StatePath, Timestamp, limits,
 };
 
+use crate::history::note_action;
+
 const WRITES_AT_ONCE: usize = 16;
 
 /// A `pause` or a `resume`, as resources' histories note it.
@@ -299,25 +301,23 @@ async fn change_pauses(backends: &Backends, change: impl Fn(&mut Pauses)) -> Res
     }
 }
 
-/// The writes that add `act` to the history of `path`.
-fn note(path: &StatePath, act: &Act<'_>, id: Id) -> Vec<Write> {
-    let event = HistoryEvent::Consented {
-        what: format!("{} {}", act.verb, act.glob),
-        by: act.author.by.clone(),
-        reason: act.reason.map(str::to_owned),
-    };
-    history::add(
-        path,
-        &HistoryEntry {
+impl Act<'_> {
+    fn entry(&self, id: Id) -> HistoryEntry {
+        let event = HistoryEvent::Consented {
+            what: format!("{} {}", self.verb, self.glob),
+            by: self.author.by.clone(),
+            reason: self.reason.map(str::to_owned),
+        };
+        HistoryEntry {
             id,
-            at: act.at,
+            at: self.at,
             event,
-        },
-        "",
-    )
+        }
+    }
 }
 
-/// Rewrites each record with `change`, and adds `act` to its history. Returns the paths, sorted.
+/// Rewrites each record with `change`, and adds `act` to its history, and once to the fleet's
+/// activity. Returns the paths, sorted.
 async fn write_each(
     backends: &Backends,
     matched: Vec<Record>,
@@ -329,6 +329,7 @@ async fn write_each(
         clock.fresh_id(),
         Vec::from_iter(matched.iter().map(|record| record.path.clone())),
     );
+    note_action(store, vec![act.glob.clone()], &act.entry(id)).await?;
     let write = |(record, path): (Record, _)| {
         let mut scanned = Some(record);
         commit_fresh(backends, StatePath::as_str(path), move || {
@@ -341,7 +342,7 @@ async fn write_each(
                 };
                 Ok(record.map(|record| {
                     [
-                        note(path, act, id),
+                        history::add_without_activity(path, &act.entry(id), ""),
                         vec![records::replace(&mut change(&record), clock)],
                     ]
                     .concat()

@@ -56,7 +56,7 @@ pub struct Entry {
 /// The resources in one [`Scope`] with their statuses, as read at `now`.
 #[derive(Debug)]
 pub struct View {
-    /// Sorted by path.
+    /// Sorted by [`StatePath::sort_key`].
     pub entries: Vec<Entry>,
     /// trimtab's rows in the scope that this version cannot read.
     pub unreadable: Vec<UnreadableRow>,
@@ -68,17 +68,30 @@ pub struct View {
 
 impl View {
     pub async fn load(store: &dyn Store, scope: &Scope) -> Result<Self> {
+        Self::load_as_if(store, scope, |_| {}).await
+    }
+
+    /// Returns the view as it would be after `change` to each record in the scope.
+    pub(crate) async fn load_as_if(
+        store: &dyn Store,
+        scope: &Scope,
+        change: impl Fn(&mut Record),
+    ) -> Result<Self> {
         let mut controls = Controls {
             pauses: pauses::get(store).await?.0,
             ..Controls::default()
         };
         let Table {
-            records,
+            mut records,
             mut unreadable,
         } = match scope {
             Scope::Paths(paths) => neighbourhood(store, paths, &mut controls).await?,
             _ => records::scan_all(store).await?,
         };
+        records
+            .iter_mut()
+            .filter(|record| scope.holds(record))
+            .for_each(change);
         for record in &records {
             read_rollout(store, record, &mut controls).await?;
         }
@@ -103,7 +116,7 @@ impl View {
         let mut statuses: Vec<_> = in_scope
             .map(|record| (record.path.clone(), fleet.status(record)))
             .collect();
-        statuses.sort_unstable_by(|a, b| a.0.cmp(&b.0));
+        statuses.sort_by_cached_key(|(path, _)| path.sort_key());
         let entry = |(path, status)| {
             Some(Entry {
                 record: known.remove(&path)??,

@@ -1,6 +1,7 @@
 //! Who asks for an action, as histories and pauses record it.
 
-use trimtab_schemas::{Author, limits};
+use trimtab_backends::Clock;
+use trimtab_schemas::{Author, HistoryEntry, HistoryEvent, limits};
 
 const NAME_BYTES: usize = 120;
 const REASON_BYTES: usize = 500;
@@ -22,6 +23,24 @@ impl Who {
             reason: reason.map(|reason| limits::clip(reason, REASON_BYTES)),
             name: name.map(|name| limits::clip(name, NAME_BYTES)),
             place: limits::clip(place, NAME_BYTES),
+        }
+    }
+
+    pub fn name(&self) -> Option<&str> {
+        self.name.as_deref()
+    }
+
+    /// A history entry that says that this person has done `what`, whose first word is its `result`.
+    pub(crate) fn did(&self, what: String, clock: &dyn Clock) -> HistoryEntry {
+        let event = HistoryEvent::Consented {
+            what,
+            by: self.by.clone(),
+            reason: self.reason.clone(),
+        };
+        HistoryEntry {
+            id: clock.fresh_id(),
+            at: clock.now(),
+            event,
         }
     }
 

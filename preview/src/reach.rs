@@ -17,6 +17,8 @@ pub(crate) struct Node<'a> {
     pub(crate) reads_remote_state: bool,
     /// Whether the plan counts the resource as unchanged.
     pub(crate) is_unchanged: bool,
+    /// Whether it belongs to another source, and so is only named.
+    pub(crate) is_foreign: bool,
 }
 
 impl Node<'_> {
@@ -52,6 +54,7 @@ impl<'a> Reach<'a> {
                 reads_remote_state: declared
                     .is_some_and(|declared| declared.module.program.reads_remote_state()),
                 is_unchanged: false,
+                is_foreign: false,
             }
         });
         let staying = plan.dependants.iter().map(|dependant| Node {
@@ -60,6 +63,7 @@ impl<'a> Reach<'a> {
             parents: dependant.parents.iter().collect(),
             reads_remote_state: dependant.reads_remote_state,
             is_unchanged: dependant.is_unchanged,
+            is_foreign: dependant.is_foreign,
         });
         let nodes = HashMap::from_iter(staying.chain(changed).map(|node| (node.path, node)));
         let mut dependants = HashMap::<_, BTreeSet<_>>::new();

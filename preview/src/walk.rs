@@ -14,7 +14,7 @@ use trimtab_engine::diff::FieldChange;
 use trimtab_producer::{Plan, changed_fields_and_files};
 use trimtab_schemas::changes::UNKNOWN;
 use trimtab_schemas::{Action, OutputRef, Outputs, Program, Record, RunHalt, StatePath};
-use trimtab_sdk::{DryRunInput, Report, Upstream};
+use trimtab_sdk::{DriverInput, Report, Upstream};
 use trimtab_worker::{DryRunOrder, DryRunner, WorkerError};
 
 use crate::inputs::{Footing, Inputs, Outlooks};
@@ -221,10 +221,17 @@ impl<'a> Walk<'a, '_> {
                 } else {
                     &mut for_dependants
                 };
-                let has_room = room.checked_sub(1).inspect(|left| *room = *left).is_some();
+                let has_room =
+                    !node.is_foreign && room.checked_sub(1).inspect(|left| *room = *left).is_some();
                 async move {
                     let visit = if has_room {
                         walk.visit(node, dry_runs.runner).await?
+                    } else if node.is_foreign {
+                        DryRun::not_done(
+                            DryResult::Skipped,
+                            "it belongs to another source".to_owned(),
+                        )
+                        .into()
                     } else {
                         DryRun::not_done(
                             DryResult::LeftOut,
@@ -466,11 +473,12 @@ impl<'a> Walk<'a, '_> {
             },
         };
         let wanted = node.change.and_then(|change| change.wanted.as_ref());
-        let for_driver = DryRunInput {
+        let for_driver = DriverInput {
             unstored_code: wanted
                 .and_then(|(resource, _)| resource.code())
                 .map(|code| &**code),
             upstream: self.upstream(node, &inputs),
+            command: None,
         };
         let mut secrets = std::mem::take(&mut inputs.secrets);
         for (_, outlook) in self.readable_ancestors(node) {

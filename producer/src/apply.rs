@@ -9,10 +9,14 @@ mod moves;
 
 use trimtab_backends::secrets::KEYS_FOLDER;
 use trimtab_backends::store::sources::{self, SourceState};
-use trimtab_backends::store::{Conflicts, Write, WriteOutcome, contents, records, rollouts};
+use trimtab_backends::store::{
+    Conflicts, Write, WriteOutcome, activity, contents, records, rollouts,
+};
 use trimtab_backends::{BackendError, Backends, queue};
 use trimtab_engine as engine;
-use trimtab_schemas::{Glob, Id, Lane, Origin, Record, TraceParent};
+use trimtab_schemas::{
+    DeclaredChange, Glob, HistoryEntry, HistoryEvent, Id, Lane, Origin, Record, TraceParent,
+};
 
 use crate::diff::changed_fields;
 use crate::git::StaleCheckout;
@@ -21,7 +25,7 @@ use crate::{Change, ChangeKind, Checkout, Plan, Source, plan};
 // Transactions that check the same epoch would conflict with each other, so they go one at a time,
 // each with many records. DynamoDB allows 4 MB in a transaction, and a row is less than twice the
 // size of its record.
-const RECORDS_PER_COMMIT: usize = 25;
+const RECORDS_PER_COMMIT: usize = 24;
 const BYTES_PER_COMMIT: usize = 1024 * 1024;
 
 #[derive(Debug)]
@@ -267,7 +271,7 @@ impl Writer<'_> {
                 }
                 if let Some(record) = self.next_record(change, change.stored.as_ref()).await? {
                     bytes += record.encode().len();
-                    writes.extend(self.put(record, change.stored.as_ref()));
+                    writes.extend(self.put_listed(change.kind, record, change.stored.as_ref()));
                 }
                 taken += 1;
             }
@@ -301,7 +305,11 @@ impl Writer<'_> {
             let Some(record) = self.next_record(change, stored.as_ref()).await? else {
                 return Ok(());
             };
-            if self.commit(self.put(record, stored.as_ref())).await? == WriteOutcome::Written {
+            if self
+                .commit(self.put_listed(change.kind, record, stored.as_ref()))
+                .await?
+                == WriteOutcome::Written
+            {
                 return Ok(());
             }
             conflicts.wait().await?;
@@ -342,6 +350,31 @@ impl Writer<'_> {
             clock.now(),
             clock.fresh_id(),
         ))
+    }
+
+    /// The writes for a change that the fleet's activity lists.
+    fn put_listed(&self, kind: ChangeKind, record: Record, stored: Option<&Record>) -> Vec<Write> {
+        let is_new_generation =
+            stored.is_none_or(|stored| stored.desired.generation != record.desired.generation);
+        let change = DeclaredChange {
+            change: kind.as_str().to_owned(),
+            source: self.source.to_owned(),
+            generation: record.desired.generation,
+            fields: if is_new_generation {
+                record.desired.origin.fields.clone()
+            } else {
+                Vec::new()
+            },
+            revision: self.checkout.map(Checkout::revision),
+            commit_note: self.checkout.and_then(Checkout::note).cloned(),
+        };
+        let entry = HistoryEntry {
+            id: self.backends.clock.fresh_id(),
+            at: self.backends.clock.now(),
+            event: HistoryEvent::Declared(Box::new(change)),
+        };
+        let listing = activity::add((&record.path).into(), entry);
+        [vec![listing], self.put(record, stored)].concat()
     }
 
     fn put(&self, mut record: Record, stored: Option<&Record>) -> Vec<Write> {

@@ -66,9 +66,11 @@ pub(crate) fn cycles<'a>(parents: &Parents<'a>) -> Vec<Cycle<'a>> {
 }
 
 /// Returns the valid resources, parents first. A resource with a missing parent, in a cycle or at
-/// the end of too long a chain goes into `left_out`, and so do its dependants.
+/// the end of too long a chain goes into `left_out`, and so do its dependants. With `reads_others`,
+/// a missing parent may be another source's, which only a plan can tell.
 pub(crate) fn check(
     resources: BTreeMap<StatePath, Resource>,
+    reads_others: bool,
     left_out: &mut BTreeSet<StatePath>,
     errors: &mut Vec<Problem>,
 ) -> Vec<Resource> {
@@ -85,7 +87,7 @@ pub(crate) fn check(
             .iter()
             .filter(|parent| !left_out.contains(*parent))
         {
-            if !resources.contains_key(parent) {
+            if !reads_others && !resources.contains_key(parent) {
                 let others = resources
                     .keys()
                     .filter(|other| *other != path)
@@ -93,7 +95,10 @@ pub(crate) fn check(
                 let hint = suggestions
                     .next()
                     .and_then(|_| suggestion(parent.as_str(), others))
-                    .unwrap_or_default();
+                    .unwrap_or_else(|| {
+                        "; if another source does, name that in the Source's `reads_from`"
+                            .to_owned()
+                    });
                 refuse(
                     resource,
                     format!("{path} depends on {parent}, which this source does not declare{hint}"),

@@ -41,8 +41,7 @@ pub(crate) fn taken(
     now: Timestamp,
     fresh: Id,
 ) -> Record {
-    let mut next = engine::moved(record, to, now, fresh);
-    next.desired.declared.source = source.to_owned();
+    let mut next = engine::given_to(&engine::moved(record, to, now, fresh), source, now, fresh);
     next.desired.declared.moved_from = Some(record.path.clone());
     next
 }

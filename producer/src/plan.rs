@@ -13,7 +13,7 @@ use crate::graph::{self, Parents};
 use crate::moves::{self, Moves};
 use crate::secret_needs::digest::{self, Comparison};
 use crate::terraform::{self, Settled};
-use crate::{Problem, Resource, Source, copies, waves};
+use crate::{Problem, Resource, Source, copies, other_sources, waves};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum ChangeKind {
@@ -83,6 +83,8 @@ pub struct Dependant {
     pub reads_remote_state: bool,
     /// Whether it counts among [`Plan::unchanged`]. If not, it is left out or not chosen.
     pub is_unchanged: bool,
+    /// Whether it belongs to another source, whose credentials a preview must not use.
+    pub is_foreign: bool,
 }
 
 impl Dependant {
@@ -92,6 +94,7 @@ impl Dependant {
             reads_remote_state: declared.module.program.reads_remote_state(),
             parents: declared.parents,
             is_unchanged,
+            is_foreign: false,
         })
     }
 }
@@ -173,6 +176,7 @@ pub async fn plan<'a>(
     };
     refusals
         .into_iter()
+        .chain(other_sources::refusals(source, &chosen, &stored))
         .for_each(|(resource, cause)| plan.refuse(resource, cause));
     let settled = terraform::settle(&chosen, &stored, store.shared().is_none(), store).await?;
     plan.check_each(source, &chosen, &stored, &table.unreadable, &entries);
@@ -298,9 +302,16 @@ fn compare<'a>(
             .clone();
     }
     let declared_paths = source.declared_paths();
+    let changed = HashMap::from_iter(
+        plan.changes
+            .iter()
+            .enumerate()
+            .map(|(place, change)| (change.path.clone(), place)),
+    );
     for (path, record) in stored {
         let desired = &record.desired;
         if desired.declared.source != source.name {
+            plan.add_foreign(record, &changed);
             continue;
         }
         let is_dropped = is_chosen(&path) && !declared_paths.contains(&path);
@@ -522,6 +533,35 @@ impl<'a> Plan<'a> {
                 );
             }
         }
+    }
+
+    /// Adds a resource of another source, which runs again after a parent like any dependant.
+    /// `changed` has the place of each path in `changes`.
+    fn add_foreign(&mut self, record: Record, changed: &HashMap<StatePath, usize>) {
+        let declared = &record.desired.declared;
+        let changes = declared
+            .parents
+            .iter()
+            .filter(|_| !declared.delete)
+            .filter_map(|parent| self.changes.get(*changed.get(parent)?));
+        let warnings = changes.filter_map(|change| {
+            let (resource, new) = change.wanted.as_ref()?;
+            let is_moved = change.moved_from().is_some_and(|from| *from != change.path);
+            let warning = other_sources::warning(
+                resource,
+                &record,
+                new.is_readable_by(&declared.source),
+                is_moved,
+            )?;
+            Some(resource.location.problem(warning))
+        });
+        self.warnings.extend(warnings);
+        let dependant = Dependant::of(&record.path, record.desired.declared, false)
+            .filter(|_| !record.desired.orphaned);
+        self.dependants.extend(dependant.map(|dependant| Dependant {
+            is_foreign: true,
+            ..dependant
+        }));
     }
 
     fn add(

@@ -65,6 +65,10 @@ pub struct Source {
     pub name: String,
     /// The source's former name.
     pub moved_from: Option<String>,
+    /// The globs that each other source may read.
+    pub(crate) readable_by: BTreeMap<String, Vec<Glob>>,
+    /// The sources that hold the parents which this one does not declare.
+    pub(crate) reads_from: BTreeSet<String>,
     /// The scripts and the files of Terraform code that were read, inside the source's folder or
     /// not.
     pub files_read: BTreeSet<std::path::PathBuf>,
@@ -132,6 +136,7 @@ impl Source {
             pace: resource.pace,
             guard: resource.guard.clone(),
             parents: resource.parents.clone(),
+            readable_by: self.readers_of(&resource.path),
             secrets_digest: secret_needs::digest::plain(
                 resource.path.as_str(),
                 &resource.secrets,
@@ -140,6 +145,14 @@ impl Source {
             .filter(|_| !resource.delete),
             delete: resource.delete,
         }
+    }
+
+    fn readers_of(&self, path: &StatePath) -> BTreeSet<String> {
+        let readers = self
+            .readable_by
+            .iter()
+            .filter(|(_, globs)| globs.iter().any(|glob| glob.matches(path)));
+        readers.map(|(name, _)| name.clone()).collect()
     }
 
     /// Each resource's direct dependants that are not marked for deletion.

@@ -173,6 +173,13 @@ pub struct SourceDeclaration {
     /// The store that this source belongs in. If set, `up`, `plan` and `apply` refuse any other
     /// store.
     pub store: Option<String>,
+    /// The other sources that may depend on this one's resources and read their outputs, sensitive
+    /// ones too. Each has the globs of what it may read. Default none.
+    #[serde(default)]
+    pub readable_by: std::collections::BTreeMap<String, Vec<crate::Glob>>,
+    /// The other sources whose resources this one depends on.
+    #[serde(default)]
+    pub reads_from: std::collections::BTreeSet<String>,
     /// For an app-interface tree: the integrations of qontract-reconcile that trimtab replaces.
     /// Default `[external-resources]`.
     pub integrations: Option<Vec<crate::Integration>>,

@@ -23,6 +23,11 @@ pub struct GlobError {
 }
 
 impl Glob {
+    /// The glob that matches every path.
+    pub fn everything() -> Self {
+        Self("**".to_owned())
+    }
+
     pub fn matches(&self, path: &StatePath) -> bool {
         let pattern: Vec<&str> = self.0.split('/').collect();
         wildcard_match(
@@ -99,6 +104,12 @@ fn segments_overlap(one: &str, other: &str) -> bool {
             && agree(&mut one.bytes().rev(), &mut other.bytes().rev())
     } else {
         segment_matches(one, other) || segment_matches(other, one)
+    }
+}
+
+impl From<&StatePath> for Glob {
+    fn from(path: &StatePath) -> Self {
+        Self(path.to_string())
     }
 }
 

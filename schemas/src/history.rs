@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Id, QontractStatus, Run, RunHalt, Timestamp};
+use crate::{CommitNote, Glob, Id, QontractStatus, Run, RunHalt, Timestamp};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct HistoryEntry {
@@ -47,7 +47,7 @@ pub enum HistoryEvent {
         from: crate::StatePath,
         to: crate::StatePath,
     },
-    /// An approval, an unlock, a pause or a resume.
+    /// A person's action, such as an approval or a pause.
     Consented {
         /// What was done, such as `approved plan 1f2e`. Its first word is the `result` in the JSON
         /// of `history`, so it must not be reworded.
@@ -59,4 +59,25 @@ pub enum HistoryEvent {
         by: String,
         reason: Option<String>,
     },
+    /// `apply` stored a change. Only the fleet's [`Activity`] has these.
+    Declared(Box<DeclaredChange>),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct DeclaredChange {
+    /// `create`, `update`, `delete`, `orphan` or `move`, as in a plan.
+    pub change: String,
+    pub source: String,
+    pub generation: u64,
+    pub fields: Vec<String>,
+    pub revision: Option<String>,
+    pub commit_note: Option<CommitNote>,
+}
+
+/// An entry in the history of the whole fleet.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Activity {
+    /// A resource's path, or the glob that a person acted on.
+    pub subject: Glob,
+    pub entry: HistoryEntry,
 }

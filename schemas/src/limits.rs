@@ -46,6 +46,9 @@ pub const PARENT_BYTES: usize = 20 * KIB;
 /// Each list of secret store entries that a record has yet to remove. This holds about 100 names of
 /// a usual length.
 pub const SECRET_NAMES_BYTES: usize = 8 * 1024;
+/// The sources in a Source's `readable_by`, and the length of each name.
+pub const READERS: usize = 50;
+pub const READER_BYTES: usize = 63;
 pub const MODULE_BYTES: usize = 16 * KIB;
 /// The largest [`Content`](crate::Content) that a record holds inline.
 pub const INLINE_BYTES: usize = 8 * KIB;

@@ -59,6 +59,9 @@ pub struct Message {
     /// When the message was sent, in milliseconds since 1970. Only trimtab sets this.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     sent_at: Option<Value>,
+    /// Set if a person follows or has cancelled the resource's run. Only trimtab sets this.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    attention: Option<Value>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -87,7 +90,21 @@ impl Message {
             traceparent: None,
             origin: Some(OWN_ORIGIN.into()),
             sent_at: None,
+            attention: None,
         }
+    }
+
+    /// A call for attention to the resource's run. Only a worker that can see the run acts on it,
+    /// so the sender repeats it until such a worker has got one.
+    pub fn attention(state_path: StatePath) -> Self {
+        Self {
+            attention: Some(true.into()),
+            ..Self::wake(state_path, "a person attends to its run")
+        }
+    }
+
+    pub fn asks_for_attention(&self) -> bool {
+        self.is_own() && self.attention.is_some()
     }
 
     pub fn into_request(self, id: String) -> Self {

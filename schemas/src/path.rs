@@ -122,7 +122,27 @@ segmented_name!(
     "<provision provider>/<type>"
 );
 
+/// Returns `text` with each number's length before it, so that `app-2` sorts before `app-10`.
+pub fn natural_key(text: &str) -> String {
+    let mut key = String::with_capacity(text.len() + 8);
+    for part in text
+        .as_bytes()
+        .chunk_by(|a, b| a.is_ascii_digit() == b.is_ascii_digit())
+    {
+        if part[0].is_ascii_digit() {
+            key += &format!("{:03}", part.len());
+        }
+        key += &String::from_utf8_lossy(part);
+    }
+    key
+}
+
 impl StatePath {
+    /// The key by which lists of resources are sorted.
+    pub fn sort_key(&self) -> String {
+        natural_key(self.as_str())
+    }
+
     pub fn segments(&self) -> [&str; 4] {
         let mut segments = self.0.split('/');
         std::array::from_fn(|_| segments.next().unwrap_or_default())

@@ -9,9 +9,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::terraform::{Consent, Findings, Guard};
 use crate::{
-    Action, Adopted, Backlog, CommitNote, Content, DeliveryState, Id, Lane, Member, Module, Origin,
-    Outbox, OutputDelivery, Pace, Policy, Provision, RunStep, Slot, StatePath, Timestamp,
-    TraceParent, Trouble, limits,
+    Action, Adopted, Backlog, Cancel, CommitNote, Content, DeliveryState, ExecHold, Id, Lane,
+    Member, Module, Origin, Outbox, OutputDelivery, Pace, Policy, Provision, RunStep, Slot,
+    StatePath, Timestamp, TraceParent, Trouble, limits,
 };
 
 pub const FORMAT_VERSION: u32 = 2;
@@ -95,10 +95,20 @@ pub struct Declared {
     pub pace: Option<Pace>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub parents: BTreeSet<StatePath>,
+    /// The other sources whose resources may depend on this one.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub readable_by: BTreeSet<String>,
     /// A digest that changes when any secret that the resource reads changes.
     #[serde(default, skip_serializing_if = "is_default")]
     pub secrets_digest: Option<String>,
     pub delete: bool,
+}
+
+impl Declared {
+    /// Whether a resource of `source` may depend on this one.
+    pub fn is_readable_by(&self, source: &str) -> bool {
+        self.source == source || self.readable_by.contains(source)
+    }
 }
 
 /// A resource's declaration, with the generation that it makes.
@@ -147,6 +157,14 @@ pub struct Observed {
     pub retry_at: Option<Timestamp>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub parked: bool,
+    /// Whether the resource has been parked since its last success, so that the next is a recovery.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub was_parked: bool,
+    /// Whether the last run was cancelled. No timer or parent then starts another.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub is_cancelled: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub exec: Option<Box<ExecHold>>,
     /// When something lapses that a failed run may have granted. The resource runs again then.
     #[serde(default, skip_serializing_if = "is_default")]
     pub lapse_at: Option<Timestamp>,
@@ -316,6 +334,8 @@ pub struct Run {
     /// its next try.
     #[serde(default, skip_serializing_if = "is_default")]
     pub is_postponed: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub cancel: Option<Box<Cancel>>,
 }
 
 impl Run {
@@ -496,6 +516,14 @@ impl Record {
             self.path.module_type(),
             self.desired.declared.source
         )
+    }
+
+    /// Whether a person has cancelled the present run or the last one. trimtab then requests no run
+    /// of its own accord.
+    pub fn is_cancelled(&self) -> bool {
+        self.run
+            .as_ref()
+            .map_or(self.observed.is_cancelled, |run| run.cancel.is_some())
     }
 
     /// Returns the snapshot of the last Apply that succeeded.

@@ -46,6 +46,8 @@ pub enum RunHalt {
     Held,
     /// The declaration changed while the run was between steps.
     Superseded,
+    /// A person stopped it.
+    Cancelled,
 }
 
 /// A resource's part in a pool of slots, such as an account's cap or a lock.
@@ -68,6 +70,7 @@ impl RunHalt {
             Some(Self::Refused) => "refused",
             Some(Self::Held) => "held",
             Some(Self::Superseded) => "superseded",
+            Some(Self::Cancelled) => "cancelled",
         }
     }
 }

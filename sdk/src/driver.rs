@@ -15,13 +15,13 @@ pub trait Driver: Send + Sync {
 
     /// Completes `invocation` before the run starts, which includes setting its `driver_command`.
     ///
-    /// `dry` is empty for a real run.
+    /// `extra` is empty for a real run.
     async fn prepare(
         &self,
         backends: &Backends,
         record: &Record,
         invocation: &mut Invocation,
-        dry: DryRunInput<'_>,
+        extra: DriverInput<'_>,
     ) -> Result<()>;
 
     /// Reads what the driver wrote to an ended run's outputs and log, and moves it into the other
@@ -29,12 +29,14 @@ pub trait Driver: Send + Sync {
     fn read_report(&self, report: &mut Report, record: &Record, ended: EndedRun);
 }
 
-/// What a dry run needs that the store does not hold.
+/// What a dry run or `trimtab exec` needs that the store does not hold.
 #[derive(Debug, Default)]
-pub struct DryRunInput<'a> {
+pub struct DriverInput<'a> {
     /// The module's code, if `apply` has not stored it yet.
     pub unstored_code: Option<&'a str>,
     pub upstream: Upstream,
+    /// A person's command, which the driver is to run in its prepared folder instead of its own work.
+    pub command: Option<&'a [String]>,
 }
 
 /// The kind of run that a [`Report`] is of.

@@ -11,9 +11,9 @@ pub trait Handler: BuiltinType {
     /// do.
     async fn step(&self, step: &mut StepContext<'_>) -> Result<StepOutcome, Failed>;
 
-    /// Takes the last step of a run whose declaration has changed, to undo what is no longer
-    /// wanted. `successor` is the new spec, with its references unresolved, or null if the resource
-    /// is to be deleted.
+    /// Takes the last step of a run that is cancelled or whose declaration has changed, to undo
+    /// what is no longer wanted. `successor` is the new spec, with its references unresolved, or
+    /// null after a cancel or `delete: true`.
     async fn withdraw(
         &self,
         _step: &mut StepContext<'_>,

@@ -28,7 +28,7 @@ mod values;
 
 pub use builtin::{BuiltinType, CheckedSpec, Review};
 pub use deliverer::{Deliverer, DeliveryContext};
-pub use driver::{Driver, DryRunInput, EndedRun};
+pub use driver::{Driver, DriverInput, EndedRun};
 pub use failed::Failed;
 pub use foresight::{Foresight, PlannedState, Upstream};
 pub use handler::Handler;

@@ -1,5 +1,6 @@
 //! Masks secret values in logs and errors, and marks the outputs that contain one as sensitive.
 
+mod live;
 mod search;
 mod spelling;
 mod view;
@@ -9,6 +10,7 @@ use std::cell::LazyCell;
 use serde_json::Value;
 use trimtab_schemas::{Outputs, limits};
 
+pub use self::live::{LiveMasker, Printed};
 use self::search::Search;
 use self::view::View;
 
@@ -146,6 +148,10 @@ impl Masker {
 
     /// Secrets are found before the log is cut, so no half of a secret is left showing.
     fn tail(&self, log: &[u8], keep: usize) -> String {
+        self.part(log, log.len().saturating_sub(keep)..log.len())
+    }
+
+    fn part(&self, log: &[u8], shown_part: std::ops::Range<usize>) -> String {
         let Some(search) = &self.search else {
             return UNMASKABLE.to_owned();
         };
@@ -155,14 +161,11 @@ impl Masker {
             .into_iter()
             .for_each(|found| hidden[found].fill(true));
 
-        let (plain, start) = (
-            View::of(log).without_colours(),
-            log.len().saturating_sub(keep),
-        );
+        let plain = View::of(log).without_colours();
         let (mut shown, mut is_in_mask) = (Vec::new(), false);
         for (index, byte) in plain.bytes.iter().enumerate() {
             let place = plain.origin(index..index + 1).start;
-            if place < start {
+            if !shown_part.contains(&place) {
                 continue;
             } else if !hidden[place] {
                 shown.push(*byte);

@@ -1,88 +1,92 @@
-// Each action asks who and why, and says what it will do, before it does it.
+// What the buttons do.
 
-import { json, messageOf } from "./api.js";
+import { countOf, json, messageOf, routeOf } from "./api.js";
 import { planChanges } from "./changes.js";
-import { byId, html } from "./dom.js";
-import { button, counted, log } from "./parts.js";
+import { announce, confirm } from "./dialog.js";
+import { html } from "./dom.js";
+import { counted, log, number, queryOf, quiet } from "./parts.js";
+import { withLocalTimes } from "./time.js";
 
 /** @import { Child } from "./dom.js" */
 
-const NAME_KEY = "trimtab-name";
-const NOTICE_MS = 8000;
+/** This many of the longest paths fit the body of one call. */
+const PATHS_PER_CALL = 200;
+const PATHS_SHOWN = 12;
 
-/** Sent to the window once an action has changed something. */
-export const CHANGED = "trimtab-changed";
+/**
+ * @param {string[]} paths
+ * @param {object} rest The other fields of each call.
+ */
+async function requestEach(paths, rest) {
+  /** @type {{requested: string[], held_back?: Row[]}[]} */
+  const answers = [];
+  for (let start = 0; start < paths.length; start += PATHS_PER_CALL) {
+    answers.push(await json("request", { paths: paths.slice(start, start + PATHS_PER_CALL), ...rest }));
+  }
+  return { requested: answers.flatMap((answer) => answer.requested), held: answers.flatMap((answer) => answer.held_back ?? []) };
+}
 
-let noticeTimer = 0;
-
-/** @param {string} text */
-function announce(text) {
-  byId("notice").textContent = text;
-  clearTimeout(noticeTimer);
-  noticeTimer = setTimeout(() => byId("notice").replaceChildren(), NOTICE_MS);
+/** @param {Child[][]} items */
+function shortList(items) {
+  const more = items.length - PATHS_SHOWN;
+  return html("ul", {}, items.slice(0, PATHS_SHOWN).map((item) => html("li", {}, item)), more > 0 && html("li", {}, `and ${number(more)} more`));
 }
 
 /**
- * @param {string} verb
- * @param {Child[]} content
- * @param {(signature: {by: string, reason?: string}) => Promise<string>} act Gives what to announce.
+ * Requests exactly the paths that the dialog counts, whatever has changed by the time that it is confirmed.
+ * @param {string[] | Promise<string[]>} paths
  */
-function confirm(verb, content, act) {
-  const name = html("input", { required: true, maxlength: 60, value: localStorage.getItem(NAME_KEY) });
-  const reason = html("input", { maxlength: 500 });
-  const failure = html("p", { class: "failure", role: "alert" });
-  const submit = html("button", { class: "primary" }, verb);
-  const form = html(
-    "form",
-    {},
-    html("h2", {}, verb),
-    content,
-    html("label", {}, "Reason", reason),
-    html("label", {}, "Your name", name),
-    failure,
-    html("div", { class: "tools" }, button("Cancel", () => dialog.close()), submit),
-  );
-  const dialog = html("dialog", { "aria-label": verb }, form);
-  dialog.onclose = () => dialog.remove();
-  form.onsubmit = async (event) => {
-    event.preventDefault();
-    submit.disabled = true;
-    localStorage.setItem(NAME_KEY, name.value);
-    try {
-      announce(await act({ by: name.value, reason: reason.value || undefined }));
-      dialog.close();
-    } catch (error) {
-      if (dialog.open) failure.textContent = messageOf(error);
-      else announce(messageOf(error));
-    }
-    submit.disabled = false;
-    dispatchEvent(new Event(CHANGED));
+export async function request(paths) {
+  try {
+    const { requested, held } = await requestEach(await paths, { dry_run: true });
+    const heldPaths = new Set(held.map(({ path }) => path));
+    const free = requested.filter((path) => !heldPaths.has(path));
+    const content = [
+      free.length > 0 && html("p", {}, `Runs ${counted(free.length, "resource")}. Dependants follow.`),
+      free.length > 0 && shortList(free.map((path) => [html("code", {}, path)])),
+      held.length > 0 && html("p", {}, `The request of ${counted(held.length, "resource")} will wait:`),
+      held.length > 0 && shortList(held.map(({ path, reason }) => [html("code", {}, path), ` ${withLocalTimes(reason)}`])),
+    ];
+    confirm("Run again", content, async (signature) => {
+      const done = await requestEach(requested, signature);
+      return `Requested ${counted(done.requested.length, "run")}${held.length > 0 ? `, of which ${number(held.length)} will wait` : ""}.`;
+    });
+  } catch (error) {
+    announce(messageOf(error));
+  }
+}
+
+/**
+ * @param {string} path
+ * @param {Run} run
+ */
+export function cancel(path, { run_id }) {
+  const text = html("p", {}, "Interrupts this run of ", html("code", {}, path), ", and parks the resource until a request or a change.");
+  const act = async (/** @type {object} */ signature) => {
+    await json("cancel", { glob: path, run_id, ...signature });
+    return `Told the run of ${path} to stop.`;
   };
-  document.body.append(dialog);
-  dialog.showModal();
+  confirm("Cancel run", [text], act, "Keep running");
 }
 
-/**
- * @param {string} glob
- * @param {string[]} phase
- * @param {number} count
- */
-export function request(glob, phase, count) {
-  const which = phase.length > 0 ? `, if ${phase.join(" or ")}` : "";
-  const text = html("p", {}, "Runs ", html("code", {}, glob), `${which}: ${counted(count, "resource")} now. Dependants follow.`);
-  confirm("Run again", [text], async (signature) => {
-    const { requested } = await json("request", { glob, phase, ...signature });
-    return `Requested ${counted(requested.length, "run")}.`;
-  });
-}
+/** @param {number} count */
+const matching = (count) => (count > 0 ? `matches ${counted(count, "resource")} now` : "matches no resource now, so check it for a typo");
 
 /** @param {string} glob */
 export function pause(glob) {
   const field = html("input", { required: true, value: glob, placeholder: "aws/prod/**", spellcheck: "false" });
   const text = html("p", {}, "No new run starts for what matches, even if it is declared later. Runs that have started go on.");
-  confirm("Pause", [text, html("label", {}, "Glob", field)], async (signature) => {
+  const matched = quiet();
+  const countMatches = async () => {
+    const typed = field.value.trim();
+    const words = typed && (await countOf(queryOf({ glob: typed })).then((count) => `It ${matching(count)}.`, messageOf));
+    if (typed === field.value.trim()) matched.textContent = words;
+  };
+  field.oninput = countMatches;
+  countMatches();
+  confirm("Pause", [text, html("label", {}, "Glob", field), matched], async (signature) => {
     const { paused } = await json("pause", { glob: field.value.trim(), ...signature });
-    return `Paused ${field.value}: ${counted(paused.length, "resource")} now.`;
+    return `Paused ${field.value}, which ${matching(paused.length)}.`;
   });
 }
 
@@ -129,7 +133,7 @@ export function approve(plan) {
   const { path, plan_id } = plan;
   const text = html("p", {}, "The next run of ", html("code", {}, path), " applies this, if it plans the same again.");
   confirm("Approve", [text, planChanges(plan)], async (signature) => {
-    await json(`resources/${path}/approve`, { plan_id, ...signature });
+    await json(`${routeOf(path)}/approve`, { plan_id, ...signature });
     return `Approved the plan of ${path}.`;
   });
 }

@@ -5,7 +5,7 @@ const LONGEST_CALL_MS = 130_000;
 
 export class ApiError extends Error {
   /**
-   * @param {number} status
+   * @param {number} status 0 if no answer came.
    * @param {string} message
    */
   constructor(status, message) {
@@ -22,17 +22,19 @@ export const token = {
 };
 
 /**
- * @param {string} path
+ * @param {string} path Under `api/v1`, or with a leading slash beside the page.
  * @param {object} [body] Makes it a POST.
  */
 export async function call(path, body) {
   const headers = new Headers(body ? { "content-type": "application/json" } : {});
   if (token.get()) headers.set("authorization", `Bearer ${token.get()}`);
-  const response = await fetch(`api/v1/${path}`, {
+  const response = await fetch(path.startsWith("/") ? `.${path}` : `api/v1/${path}`, {
     method: body ? "POST" : "GET",
     body: body && JSON.stringify(body),
     headers,
     signal: AbortSignal.timeout(LONGEST_CALL_MS),
+  }).catch(() => {
+    throw new ApiError(0, `the server does not answer${body ? ", so this may or may not have been done" : ""}`);
   });
   if (response.ok) return response;
   const refusal = await response.json().catch(() => ({}));
@@ -58,7 +60,20 @@ export async function optional(path) {
   });
 }
 
+/** @param {string} path */
+export const routeOf = (path) => `resources/${path.split("/").map(encodeURIComponent).join("/")}`;
+
+/**
+ * @param {URLSearchParams} filter
+ * @returns {Promise<number>} How many resources match.
+ */
+export async function countOf(filter) {
+  return Number((await call(`resources?limit=1&${filter}`)).headers.get("x-total-count"));
+}
+
 /** @param {unknown} error */
 export function messageOf(error) {
-  return error instanceof Error ? error.message : String(error);
+  if (error instanceof ApiError) return error.message;
+  console.error(error);
+  return "the server's answer could not be read";
 }

@@ -1,7 +1,7 @@
 // A plan with its values, and the edits that led to it.
 
 import { html } from "./dom.js";
-import { counted, log, quiet } from "./parts.js";
+import { counted, quiet } from "./parts.js";
 
 /** @param {Attribute} attribute */
 function attributeRow({ name, old, new: wanted, forces_replacement: forces }) {
@@ -31,7 +31,7 @@ function objectItem({ action, address, destructive, note, attributes, attributes
  * @param {Review} review
  */
 export function planChanges({ changes, plan }) {
-  if (!changes) return log(plan.join("\n"));
+  if (!changes) return html("pre", { class: "edits" }, plan.join("\n"));
   const cut = changes.objects_left_out;
   return html(
     "ul",

@@ -46,19 +46,24 @@ export function byId(id) {
   return element;
 }
 
+/** @param {Node} node */
+const keyOf = (node) => `${node.nodeName} ${(node instanceof Element && node.getAttribute("data-key")) || ""}`;
+
 /**
  * Makes `parent` hold `children`, touching only what differs, so that scrolling, focus and selected text survive.
+ * An element is reused only for one with the same `data-key`, so a button never comes to act on something else.
  * @param {Element} parent
  * @param {Child[]} children
  */
 export function update(parent, children) {
-  const wanted = [...html("div", {}, children).childNodes];
-  wanted.forEach((node, place) => {
-    const present = parent.childNodes[place];
-    if (present) patch(present, node);
-    else parent.append(node);
+  const unused = Map.groupBy(parent.childNodes, keyOf);
+  const nodes = [...html("div", {}, children).childNodes].map((wanted) => {
+    const present = unused.get(keyOf(wanted))?.shift();
+    if (present) patch(present, wanted);
+    return present ?? wanted;
   });
-  [...parent.childNodes].slice(wanted.length).forEach((node) => node.remove());
+  [...unused.values()].flat().forEach((node) => node.remove());
+  nodes.forEach((node, place) => parent.childNodes[place] === node || parent.insertBefore(node, parent.childNodes[place] ?? null));
 }
 
 /**
@@ -66,9 +71,7 @@ export function update(parent, children) {
  * @param {ChildNode} wanted
  */
 function patch(present, wanted) {
-  if (present instanceof Text && wanted instanceof Text) {
-    if (present.data !== wanted.data) present.data = wanted.data;
-  } else if (present instanceof Element && wanted instanceof Element && present.tagName === wanted.tagName) {
+  if (present instanceof Element && wanted instanceof Element) {
     for (const name of present.getAttributeNames()) {
       // Whether a <details> is open is the reader's choice.
       if (name !== "open" && !wanted.hasAttribute(name)) present.removeAttribute(name);
@@ -78,7 +81,17 @@ function patch(present, wanted) {
     }
     if (present instanceof HTMLElement && wanted instanceof HTMLElement) present.onclick = wanted.onclick;
     update(present, [...wanted.childNodes]);
-  } else {
-    present.replaceWith(wanted);
+  } else if (present.nodeValue !== wanted.nodeValue) {
+    present.nodeValue = wanted.nodeValue;
   }
+}
+
+/**
+ * @template {Element} E
+ * @param {string} key What `element` is about.
+ * @param {E} element
+ */
+export function keyed(key, element) {
+  element.setAttribute("data-key", key);
+  return element;
 }

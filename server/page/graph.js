@@ -17,7 +17,7 @@ function layOut(nodes) {
   let waiting = nodes;
   for (let column = 0; waiting.length > 0; column++) {
     const free = waiting.filter((node) => node.parents.every((parent) => places.has(parent)));
-    // Two sources can make a cycle, in which no node is free.
+    // Two sources that are applied at once can make a cycle, in which no node is free.
     const members = free.length > 0 ? free : waiting;
     const pull = (/** @type {GraphNode} */ { parents }) =>
       parents.reduce((sum, parent) => sum + (places.get(parent)?.y ?? 0), 0) / (parents.length || 1);
@@ -83,4 +83,16 @@ export function graph(nodes, focus) {
   const boxes = nodes.map((node) => box(node, placeOf(node.path), node.path === focus));
   const drawing = svg("svg", { width, height, viewBox: `${-MARGIN} ${top} ${width} ${height}` }, edges, boxes);
   return html("div", { class: "graph scrolls" }, drawing);
+}
+
+/** @type {WeakSet<Element>} */
+const revealed = new WeakSet();
+
+/** Scrolls a newly drawn graph that is wider than the screen to the resource's own node. */
+export function revealOwnNode() {
+  const node = document.querySelector(".node[aria-current]");
+  const frame = node?.closest(".graph");
+  if (!node || !frame || revealed.has(frame)) return;
+  revealed.add(frame);
+  frame.scrollLeft = node.getBoundingClientRect().left - frame.getBoundingClientRect().left - (frame.clientWidth - BOX.width) / 2;
 }

@@ -1,11 +1,15 @@
 // Resources that match a search or a filter, a page at a time.
 
 import { pause, request } from "./actions.js";
-import { call } from "./api.js";
+import { call, countOf, json } from "./api.js";
+import { may } from "./caller.js";
 import { html } from "./dom.js";
-import { PHASES, badge, button, counted, heading, listHref, queryOf, quiet, resourceLink, table } from "./parts.js";
+import { PHASES, badges, button, counted, heading, listHref, number, queryOf, quiet, resourceLink, table } from "./parts.js";
+import { withLocalTimes } from "./time.js";
 
 const PAGE_ROWS = "100";
+/** The most resources that one button runs. */
+const MOST_REQUESTED = 10_000;
 
 /** @param {Context} context */
 export async function listView({ overview, query }) {
@@ -24,13 +28,17 @@ export async function listView({ overview, query }) {
     const href = listHref({ ...filter, phase: toggled.join(",") });
     return html("a", { class: `chip ${name}`, "aria-current": isOn && "true", href }, name);
   };
-  // An action takes a glob and phases, so it is offered only when they alone make this list.
-  const canAct = total > 0 && !search && !reason;
+  const inOtherPhases = phase && (search || glob) ? (await countOf(queryOf({ ...filter, phase: null }))) - total : 0;
+  const canAct = total > 0 && may("operator");
+  /** @returns {Promise<string[]>} */
+  const allPaths = async () => (next || after ? await json(`resources?${queryOf({ ...filter, limit: String(MOST_REQUESTED) })}`) : rows).map(pathOf);
   return [
     heading(
       counted(total, "resource"),
-      canAct && Boolean(glob || phase) && button("Run all again", () => request(glob ?? "**", chosen, total)),
-      canAct && !phase && glob != null && button("Pause all", () => pause(glob)),
+      glob && html("a", { href: `#/activity?${queryOf({ glob })}` }, "Activity"),
+      canAct && total <= MOST_REQUESTED && Object.values(filter).some(Boolean) && button("Run all again", () => request(allPaths())),
+      // A pause takes a glob, so it is offered only when that alone makes this list.
+      canAct && !phase && !search && !reason && glob != null && button("Pause all", () => pause(glob)),
     ),
     html(
       "div",
@@ -38,12 +46,14 @@ export async function listView({ overview, query }) {
       Object.keys(PHASES).filter((name) => overview.phases[name] || chosen.includes(name)).map(phaseChip),
       reason && html("a", { class: "chip", "aria-current": "true", href: listHref({ ...filter, reason: null }) }, `${reason} ×`),
     ),
+    inOtherPhases > 0 &&
+      quiet(`The phase filter hides ${number(inOtherPhases)} more. `, html("a", { href: listHref({ ...filter, phase: null }) }, "Show every phase")),
     html(
       "section",
       { class: "card" },
       rows.length === 0
         ? quiet("No resource matches.")
-        : table("resources", ["Path", "Phase", "Generation", "Attempts", "Reason"], rows.map(cells)),
+        : table("resources stacks", ["Path", "Phase", "Generation", "Attempts", "Reason"], rows.map(cells), rows.map(pathOf)),
     ),
     html(
       "div",
@@ -55,6 +65,10 @@ export async function listView({ overview, query }) {
 }
 
 /** @param {Row} row */
-function cells({ path, phase, generation, applied_generation: applied, attempts, reason }) {
-  return [resourceLink(path), badge(phase), applied === generation ? generation : `${applied} → ${generation}`, attempts || "", reason];
+const pathOf = ({ path }) => path;
+
+/** @param {Row} row */
+function cells(row) {
+  const { path, generation, applied_generation: applied, attempts, reason } = row;
+  return [resourceLink(path), badges(row), applied === generation ? generation : `${applied} → ${generation}`, attempts || "", withLocalTimes(reason)];
 }

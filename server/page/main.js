@@ -1,54 +1,66 @@
 // Chooses the view from the address, and keeps it fresh while the tab is seen.
 
-import { CHANGED } from "./actions.js";
-import { ApiError, json, messageOf, token } from "./api.js";
+import { activityView } from "./activity.js";
+import { ApiError, json, messageOf } from "./api.js";
+import { readCaller } from "./caller.js";
 import { deadLettersView } from "./dead-letters.js";
+import { CHANGED } from "./dialog.js";
 import { byId, html, update } from "./dom.js";
+import { revealOwnNode } from "./graph.js";
 import { listView } from "./list.js";
 import { overviewView } from "./overview.js";
-import { button, listHref, moment, number, quiet } from "./parts.js";
+import { listHref, number, quiet } from "./parts.js";
 import { pausesView } from "./pauses.js";
 import { plansView } from "./plans.js";
 import { resourceView } from "./resource.js";
+import { enterEntry, leaveEntry } from "./scroll.js";
+import { onSearch, showSearch } from "./search.js";
+import { account, finishSignIn, signInForm } from "./sign-in.js";
+import { ageMoments, length, moment } from "./time.js";
 
 /** @import { Child } from "./dom.js" */
 
 const POLL_MS = 2000;
-const TYPING_MS = 150;
+const TICK_MS = 500;
+/** A refresh that has had no answer for this long is warned of. */
+const PATIENCE_MS = 5000;
 
-/** @type {{route: string, title: string, view: (context: Context) => Child[] | Promise<Child[]>, count?: (context: Context) => number}[]} */
+/** @type {{route: string, title: string, view: (context: Context) => Child[] | Promise<Child[]>, count?: (context: Context) => number | null}[]} */
 const TABS = [
   { route: "", title: "Overview", view: overviewView },
   { route: "resources", title: "Resources", view: listView },
   { route: "plans", title: "Held plans", view: plansView, count: ({ overview }) => overview.held_plans },
   { route: "pauses", title: "Pauses", view: pausesView, count: ({ pauses }) => pauses.filter((rule) => rule.paused).length },
-  { route: "dead-letters", title: "Dead letters", view: deadLettersView },
+  { route: "dead-letters", title: "Dead letters", view: deadLettersView, count: ({ overview }) => overview.dead_letters },
+  { route: "activity", title: "Activity", view: activityView },
 ];
 
-const search = /** @type {HTMLInputElement} */ (byId("search"));
 /** Only the latest refresh may draw, so a slow answer never covers a newer one. */
 let latestRefresh = 0;
 let pollTimer = 0;
-let typingTimer = 0;
-/** @type {string | null} */
-let drawnRoute = null;
+/** When the first refresh that is still unanswered began. @type {number | null} */
+let askedAt = null;
+/** The route and page that are drawn, or null for the sign-in form. @type {string | null} */
+let drawnView = null;
 
 function address() {
-  const [, route = "", query] = /^#\/([^?]*)\??(.*)$/.exec(location.hash) ?? [];
-  const [first, ...rest] = route.split("/");
-  return { route, tab: TABS.find((tab) => tab.route === first), path: rest.join("/"), query: new URLSearchParams(query) };
+  const [, route = "", search] = /^#\/([^?]*)\??(.*)$/.exec(location.hash) ?? [];
+  const [[first, ...rest], query] = [route.split("/"), new URLSearchParams(search)];
+  const view = `${route} ${query.get("after") ?? query.get("before")}`;
+  return { route, view, tab: TABS.find((tab) => tab.route === first), path: rest.join("/"), query };
 }
 
 /**
- * @param {string | null} route
+ * @param {string | null} view
  * @param {Child[]} content
  */
-function draw(route, content) {
-  if (route !== drawnRoute) {
+function draw(view, content) {
+  if (view !== drawnView) {
+    leaveEntry();
     byId("view").replaceChildren();
     scrollTo(0, 0);
   }
-  drawnRoute = route;
+  drawnView = view;
   update(byId("view"), content);
 }
 
@@ -60,103 +72,81 @@ function drawHeader(context) {
     return html("a", attributes, tab.title, count ? html("span", { class: "badge held" }, number(count)) : null);
   });
   update(byId("tabs"), links);
-  const signOut = () => {
-    token.forget();
-    refresh();
-  };
-  update(byId("freshness"), [
-    html("span", {}, "read ", moment(context.overview.read_at)),
-    token.get() && button("Sign out", signOut),
-  ]);
+  update(byId("freshness"), [html("span", {}, "read ", moment(context.overview.read_at)), ...account()]);
 }
 
 /** @param {string} trouble Empty if all is well. */
 function warn(trouble) {
-  update(byId("alert"), [trouble || null]);
+  update(byId("alert"), [trouble ? `Not up to date: ${trouble}. Trying again.` : null]);
   document.body.classList.toggle("stale", trouble !== "");
 }
 
-function drawSignIn() {
-  const wasRefused = token.get() !== null;
-  token.forget();
-  const field = html("input", { type: "password", required: true, pattern: "\\s*[!-~]+\\s*", autocomplete: "current-password" });
-  const form = html(
-    "form",
-    { class: "card sign-in" },
-    html("h1", {}, "Sign in"),
-    html("label", {}, "API token", field),
-    wasRefused && html("p", { class: "failure", role: "alert" }, "That is not this server's token."),
-    html("button", { class: "primary" }, "Sign in"),
-  );
-  form.onsubmit = (event) => {
-    event.preventDefault();
-    token.set(field.value.trim());
-    refresh();
-  };
+/** @param {string | null} refusal */
+async function drawSignIn(refusal) {
   ["tabs", "freshness", "view"].forEach((id) => byId(id).replaceChildren());
   warn("");
-  draw(null, [form]);
-  field.focus();
+  draw(null, [await signInForm(refusal)]);
+  byId("view").querySelector("input")?.focus();
 }
 
 async function refresh() {
   clearTimeout(pollTimer);
+  askedAt ??= Date.now();
   const turn = ++latestRefresh;
-  const { route, tab, path, query } = address();
+  const { view, tab, path, query } = address();
+  /** @type {Context | undefined} */
+  let context;
   try {
-    const [overview, pauses] = await Promise.all([json("overview"), json("pauses")]);
+    const [overview, pauses] = await Promise.all([json("overview"), json("pauses"), readCaller()]);
     if (turn !== latestRefresh) return;
-    const context = { overview, pauses, query };
+    context = { overview, pauses, query };
     drawHeader(context);
-    if (route !== drawnRoute) draw(route, [quiet("Loading…")]);
+    if (view !== drawnView) draw(view, [quiet("Loading…")]);
     const content = await (tab?.route === "resources" && path ? resourceView(path, context) : tab?.view(context));
     if (turn !== latestRefresh) return;
     document.title = `${path || tab?.title || "Not found"} · trimtab`;
-    draw(route, content ?? [quiet("There is no such page.")]);
+    draw(view, content ?? [quiet("There is no such page.")]);
+    revealOwnNode();
+    enterEntry();
     warn("");
   } catch (error) {
     if (turn !== latestRefresh) return;
     const status = error instanceof ApiError ? error.status : 0;
-    if (status === 401) return drawSignIn();
-    if (status === 400 || status === 404) {
-      draw(route, [quiet(messageOf(error))]);
-      warn("");
-    } else {
-      if (route !== drawnRoute) draw(route, []);
-      warn(`Not up to date: ${status ? messageOf(error) : `the server does not answer (${messageOf(error)})`}. Trying again.`);
+    if (status === 401 || (status === 403 && !context)) {
+      askedAt = null;
+      return drawSignIn(status === 403 ? messageOf(error) : null);
     }
+    const isRefused = [400, 403, 404].includes(status);
+    if (isRefused || view !== drawnView) draw(view, [isRefused && quiet(messageOf(error))]);
+    warn(isRefused ? "" : messageOf(error));
   }
+  askedAt = null;
   pollTimer = setTimeout(() => document.hidden || refresh(), POLL_MS);
 }
 
+function tick() {
+  ageMoments();
+  const waited = askedAt === null ? 0 : Date.now() - askedAt;
+  if (waited > PATIENCE_MS) warn(`the server has not answered for ${length(waited)}`);
+}
+
 function followAddress() {
-  const { query } = address();
-  search.value = query.get("search") ?? query.get("glob") ?? "";
+  showSearch(address().query);
   refresh();
 }
 
-function followSearch() {
+onSearch((filter) => {
   const { route, query } = address();
-  const text = search.value.trim();
-  const href = listHref({ phase: query.get("phase"), [text.includes("*") ? "glob" : "search"]: text });
+  const href = listHref({ phase: query.get("phase"), ...filter });
   // One step back leaves the search, however much was typed.
   if (route === "resources") history.replaceState(null, "", href);
   else history.pushState(null, "", href);
   refresh();
-}
-
-search.addEventListener("input", () => {
-  clearTimeout(typingTimer);
-  typingTimer = setTimeout(followSearch, TYPING_MS);
-});
-addEventListener("keydown", (event) => {
-  if (event.key !== "/" || event.target instanceof HTMLInputElement) return;
-  event.preventDefault();
-  search.focus();
-  search.select();
 });
 addEventListener("hashchange", followAddress);
 addEventListener(CHANGED, refresh);
 // The sign-in form is left alone, as its reader may have gone to fetch the token.
-document.addEventListener("visibilitychange", () => document.hidden || drawnRoute === null || refresh());
+document.addEventListener("visibilitychange", () => document.hidden || drawnView === null || refresh());
+setInterval(tick, TICK_MS);
+await finishSignIn();
 followAddress();

@@ -1,9 +1,11 @@
 // The fleet by phase, by problem and by account.
 
 import { html, svg } from "./dom.js";
-import { PHASES, badge, card, counted, heading, listHref, moment, number, quiet, resourceHref, table } from "./parts.js";
+import { PHASES, badge, card, counted, heading, listHref, number, quiet, resourceHref, table } from "./parts.js";
+import { moment, withLocalTimes } from "./time.js";
 
 const PROBLEMS_SHOWN = 8;
+const NAMES_SHOWN = 4;
 
 /** @param {Context} context */
 export function overviewView({ overview, query }) {
@@ -37,21 +39,27 @@ function tile(phase, meaning, overview) {
 function problems(overview, all) {
   if (overview.problems.length === 0) return card("Needs attention", quiet("Nothing is failing, held or blocked."));
   const shown = all ? overview.problems : overview.problems.slice(0, PROBLEMS_SHOWN);
-  const rows = shown.map(({ phase, reason, count, example }) => [
+  const rows = shown.map(({ phase, reason, count, example, accounts, types, waiting }) => [
     badge(phase),
     count === 1
       ? html("a", { class: "path", href: resourceHref(example) }, example)
       : html("a", { href: listHref({ phase, reason }) }, counted(count, "resource")),
-    reason,
+    [
+      withLocalTimes(reason),
+      quiet(count > 1 && `${some(types)} in ${some(accounts)}. `, waiting > 0 && `${counted(waiting, "more resource")} waiting behind.`),
+    ],
   ]);
   const more = overview.problems.length - shown.length + overview.more_problems;
   const rest = all ? listHref({ phase: "parked,held,retrying,blocked,orphaned" }) : "#/?all";
   return card(
     "Needs attention",
-    table("problems", ["Phase", "What", "Reason"], rows),
+    table("problems stacks", ["Phase", "What", "Reason"], rows, shown.map(({ phase, example }) => phase + example)),
     more > 0 && quiet(html("a", { href: rest }, counted(more, "more reason"))),
   );
 }
+
+/** @param {string[]} names */
+const some = (names) => `${names.slice(0, NAMES_SHOWN).join(", ")}${names.length > NAMES_SHOWN ? " and more" : ""}`;
 
 /** @param {Follower[]} all */
 function followers(all) {
@@ -65,7 +73,7 @@ function followers(all) {
     ],
     moment(checked_at),
   ]);
-  return card("Followed repositories", table("followers", ["Health", "Source", "Last commit", "Fetched"], rows));
+  return card("Followed repositories", table("followers stacks", ["Health", "Source", "Last commit", "Fetched"], rows));
 }
 
 /** @param {Overview} overview */

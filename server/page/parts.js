@@ -27,29 +27,25 @@ export const number = (count) => count.toLocaleString("en");
  */
 export const counted = (count, noun) => `${number(count)} ${noun}${count === 1 ? "" : "s"}`;
 
-/** @param {number} milliseconds */
-export function length(milliseconds) {
-  const seconds = Math.floor(milliseconds / 1000);
-  if (seconds < 60) return `${seconds}s`;
-  if (seconds < 3600) return `${Math.floor(seconds / 60)}m`;
-  if (seconds < 2 * 86400) return `${Math.floor(seconds / 3600)}h ${Math.floor((seconds % 3600) / 60)}m`;
-  return `${Math.floor(seconds / 86400)}d`;
-}
-
-/** @param {string} at */
-export function moment(at) {
-  const ago = Date.now() - Date.parse(at);
-  return html("time", { datetime: at, title: at }, ago > -1000 ? `${length(Math.max(ago, 0))} ago` : `in ${length(-ago)}`);
-}
-
 /** @param {string} phase */
 export const badge = (phase) => html("span", { class: `badge ${phase}` }, phase);
+
+/**
+ * The phase, and a pause or a waiting request that the phase does not tell of.
+ * @param {Row} row
+ */
+export function badges({ phase, paused, requested }) {
+  return [badge(phase), paused && phase !== "paused" && badge("paused"), requested && phase !== "queued" && badge("requested")];
+}
 
 /** @param {string} path */
 export const resourceHref = (path) => `#/resources/${path}`;
 
 /** @param {string} path */
 export const resourceLink = (path) => html("a", { class: "path", href: resourceHref(path) }, path);
+
+/** @param {string} glob Or a path. */
+export const globLink = (glob) => (glob.includes("*") ? html("a", { class: "path", href: listHref({ glob }) }, glob) : resourceLink(glob));
 
 /** @param {Record<string, string | null | undefined>} filter Empty values are left out. */
 export function queryOf(filter) {
@@ -63,7 +59,7 @@ export const listHref = (filter) => `#/resources?${queryOf(filter)}`;
  * @param {string} label
  * @param {() => void} onclick
  */
-export const button = (label, onclick, kind = "") => html("button", { type: "button", class: kind, onclick }, label);
+export const button = (label, onclick, kind = "") => html("button", { type: "button", class: kind, "data-key": label, onclick }, label);
 
 /**
  * @param {Child | Child[]} title
@@ -86,10 +82,13 @@ export const quiet = (...text) => html("p", { class: "quiet" }, ...text);
  * @param {string} kind
  * @param {string[]} titles
  * @param {(Child | Child[])[][]} rows
+ * @param {string[]} [keys] What each row is about.
  */
-export function table(kind, titles, rows) {
+export function table(kind, titles, rows, keys) {
+  /** @type {(cells: (Child | Child[])[], place: number) => Node} */
+  const row = (cells, place) => html("tr", { "data-key": keys?.[place] }, cells.map((cell) => html("td", {}, cell)));
   const head = html("thead", {}, html("tr", {}, titles.map((title) => html("th", { scope: "col" }, title))));
-  const body = html("tbody", {}, rows.map((cells) => html("tr", {}, cells.map((cell) => html("td", {}, cell)))));
+  const body = html("tbody", {}, rows.map(row));
   return html("div", { class: "scrolls" }, html("table", { class: kind }, head, body));
 }
 

@@ -1,8 +1,10 @@
 // What is paused, by whom and why.
 
 import { endPause, exempt, pause } from "./actions.js";
+import { may } from "./caller.js";
 import { html } from "./dom.js";
-import { button, counted, heading, listHref, moment, quiet, table } from "./parts.js";
+import { button, counted, heading, listHref, quiet, table } from "./parts.js";
+import { moment } from "./time.js";
 
 /**
  * @param {Pause[]} pauses
@@ -25,15 +27,15 @@ export function pauseTable(pauses, path) {
     rule.reason,
     rule.by,
     moment(rule.at),
-    rule.paused ? tools(rule) : exception(rule),
+    rule.paused ? may("operator", path) && tools(rule) : exception(rule),
   ]);
-  return table("pauses", ["Glob", "Reason", "By", "Since", ""], rows);
+  return table("pauses stacks", ["Glob", "Reason", "By", "Since", ""], rows, pauses.map(({ id, glob }) => `${id} ${glob}`));
 }
 
 /** @param {Context} context */
 export function pausesView({ pauses }) {
   return [
-    heading(counted(pauses.filter((rule) => rule.paused).length, "pause"), button("New pause", () => pause(""))),
+    heading(counted(pauses.filter((rule) => rule.paused).length, "pause"), may("operator") && button("New pause", () => pause(""))),
     pauses.length === 0 ? quiet("Nothing is paused.") : html("section", { class: "card" }, pauseTable(pauses)),
   ];
 }

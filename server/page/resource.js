@@ -1,14 +1,17 @@
 // One resource: why it is as it is, what it depends on, and its runs.
 
-import { pause, request, resumeRollout } from "./actions.js";
-import { json, optional } from "./api.js";
+import { cancel, pause, request, resumeRollout } from "./actions.js";
+import { json, optional, routeOf } from "./api.js";
+import { may } from "./caller.js";
 import { planChanges, sinceApplied } from "./changes.js";
 import { html } from "./dom.js";
 import { graph } from "./graph.js";
-import { badge, button, card, heading, log, moment, quiet, resourceLink, table } from "./parts.js";
+import { follow, liveLog, stopFollowing } from "./live-log.js";
+import { badge, badges, button, card, heading, log, quiet, resourceLink, table } from "./parts.js";
 import { pauseTable } from "./pauses.js";
 import { planCard } from "./plans.js";
-import { causeOf, timeline } from "./timeline.js";
+import { moment, withLocalTimes } from "./time.js";
+import { causeOf, entriesWanted, timeline } from "./timeline.js";
 
 /** @import { Child } from "./dom.js" */
 
@@ -23,11 +26,11 @@ let lastLog = null;
  * @param {Context} context
  */
 export async function resourceView(path, { query }) {
-  const base = `resources/${path.split("/").map(encodeURIComponent).join("/")}`;
+  const base = routeOf(path);
   /** @type {[Detail | null, HistoryEntry[], GraphNode[] | null, Record<string, unknown> | null]} */
   const [detail, history, nodes, outputs] = await Promise.all([
     optional(base),
-    json(`${base}/history`),
+    json(`${base}/history?limit=${entriesWanted(query) + 1}`),
     optional(`${base}/graph`),
     optional(`${base}/outputs`),
   ]);
@@ -35,22 +38,24 @@ export async function resourceView(path, { query }) {
   if (run && lastLog?.run_id !== run) lastLog = await optional(`${base}/logs?run=${encodeURIComponent(run)}`);
   const text = run && lastLog?.run_id === run ? lastLog.log : null;
 
-  const title = [html("span", { class: "path" }, path), badge(detail?.phase ?? "gone")];
+  const title = [html("span", { class: "path" }, path), ...(detail ? badges(detail) : [badge("gone")])];
+  const live = liveLog(path);
   return [
     heading(title, ...(detail ? tools(detail) : [])),
     detail ? summary(detail) : quiet("It has no record now. This is what is left of its history."),
+    html("div", {}, live && card(["Live log", button("Stop following", stopFollowing)], live)),
     html("div", {}, detail && detail.pauses.length > 0 && card("Pauses", pauseTable(detail.pauses, path))),
     html("div", {}, detail?.plan_id && planCard({ ...detail, plan_id: detail.plan_id }, "Held plan")),
     html("div", {}, nodes && nodes.length > 1 && card("Dependencies", graph(nodes, path))),
     html(
       "div",
       { class: "columns" },
-      card("Timeline", timeline(path, detail?.run ?? null, history, run)),
+      card("Timeline", timeline(path, detail?.run ?? null, history, run, query)),
       html(
         "div",
         {},
         card(
-          ["Log", run && html("span", { class: "quiet path" }, `run ${run}`)],
+          [run && detail?.run ? "Log of an earlier run" : "Log", run && html("span", { class: "quiet path" }, `run ${run}`)],
           text ? log(text) : quiet(text === null ? "A log is stored when its run ends." : "The run printed nothing."),
         ),
         outputs && Object.keys(outputs).length > 0 && card("Outputs", outputTable(outputs)),
@@ -60,13 +65,16 @@ export async function resourceView(path, { query }) {
 }
 
 /** @param {Detail} detail */
-function tools({ path, phase, waiting_on }) {
-  if (phase === "orphaned") return [];
+function tools({ path, phase, waiting_on, run, settled }) {
+  if (!may("operator", path)) return [];
+  const watching = [!settled && !liveLog(path) && button("Follow", () => follow(path)), run && button("Cancel run", () => cancel(path, run))];
+  if (phase === "orphaned") return watching;
   const [provider, , type] = path.split("/");
   const isHalted = phase === "held" && waiting_on !== null;
   return [
+    ...watching,
     isHalted && button("Resume the rollout", () => resumeRollout(`${provider}/*/${type}/*`)),
-    button("Run again", () => request(path, [], 1)),
+    button("Run again", () => request([path])),
     button("Pause", () => pause(path)),
   ];
 }
@@ -76,10 +84,12 @@ function summary(detail) {
   const latest = detail.run ?? detail.last_run;
   const chain = detail.chain.map((run) => html("div", {}, resourceLink(run.path), `: ${causeOf(run)}`));
   // Backticks mark a command.
-  const next = detail.next.split("`").flatMap(/** @returns {Child[]} */ (part, place) => [place % 2 ? html("code", {}, part) : part]);
+  const next = withLocalTimes(detail.next).split("`").flatMap(/** @returns {Child[]} */ (part, place) => [place % 2 ? html("code", {}, part) : part]);
   /** @type {[string, Child | Child[]][]} */
   const facts = [
-    ["Next", [...next, detail.next_at && html("span", { class: "quiet" }, " (", moment(detail.next_at), ")")]],
+    ["Next", [...next, !detail.plan_id && detail.next_at && html("span", { class: "quiet" }, " (", moment(detail.next_at), ")")]],
+    ["Waiting request", detail.request],
+    ["Last run's error", detail.run && detail.failure?.cause],
     ["Waits for", detail.waiting_on && resourceLink(detail.waiting_on)],
     ["Step", detail.step],
     ["Caused by", latest && [causeOf(latest), ...chain]],
@@ -94,7 +104,7 @@ function summary(detail) {
     ["Plan", !detail.plan_id && detail.plan.length > 0 && planChanges(detail)],
   ];
   const rows = facts.filter(([, value]) => value).flatMap(([name, value]) => [html("dt", {}, name), html("dd", {}, value)]);
-  return html("section", { class: `card summary ${detail.phase}` }, html("p", { class: "reason" }, detail.reason), html("dl", {}, rows));
+  return html("section", { class: `card summary ${detail.phase}` }, html("p", { class: "reason" }, withLocalTimes(detail.reason)), html("dl", {}, rows));
 }
 
 /** @param {Record<string, unknown>} outputs */

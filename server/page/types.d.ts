@@ -8,9 +8,10 @@ interface Overview {
   total: number;
   phases: Counts;
   accounts: { account: string; total: number; phases: Counts }[];
-  problems: { phase: string; reason: string; count: number; example: string }[];
+  problems: { phase: string; reason: string; count: number; example: string; accounts: string[]; types: string[]; waiting: number }[];
   more_problems: number;
   held_plans: number;
+  dead_letters: number | null;
   unreadable: string[];
   followers: Follower[];
 }
@@ -57,6 +58,9 @@ interface Row {
   applied_generation: number;
   attempts: number;
   reason: string;
+  paused: boolean;
+  requested: boolean;
+  settled: boolean;
 }
 
 interface Run {
@@ -85,6 +89,8 @@ interface Detail extends Row, Review {
   chain: (Run & { path: string })[];
   wave: number | null;
   step: string | null;
+  request: string | null;
+  failure: { cause: string } | null;
   plan_id: string | null;
   pauses: Pause[];
   waiting_on: string | null;
@@ -98,6 +104,8 @@ interface HistoryEntry extends Partial<Run> {
   error?: string | null;
   from?: string;
   to?: string;
+  change?: string;
+  source?: string;
   what?: string;
   by?: string;
   reason?: string | null;
@@ -131,7 +139,8 @@ interface DeadLetterGroup {
   cause: string;
   count: number;
   resolved: number;
-  letters: { id: string; path: string | null; cause: string; body: string; resolved: boolean }[];
+  resources: number;
+  letters: { id: string; path: string | null; cause: string; body: string; resolved: boolean; at: string | null; times: number }[];
 }
 
 interface DeadLetters {
@@ -139,6 +148,18 @@ interface DeadLetters {
   total: number;
   whole: boolean;
   groups: DeadLetterGroup[];
+}
+
+interface Caller {
+  name: string | null;
+  grants: { role: string; within: string[] }[];
+}
+
+interface LivePiece {
+  state: "waiting" | "running" | "unanswered" | "ended";
+  run_id: string | null;
+  log: string;
+  next: number;
 }
 
 /** What a view is drawn from. */

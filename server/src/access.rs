@@ -1,7 +1,6 @@
-//! Access control: checks each request's host name, origin and API token.
+//! Access control: checks each request's host name, origin and token.
 
 use std::net::{IpAddr, SocketAddr};
-use std::sync::Arc;
 
 use axum::extract::{Request, State};
 use axum::http::uri::Authority;
@@ -10,9 +9,18 @@ use axum::middleware::Next;
 use axum::response::Response;
 use sha2::{Digest, Sha256};
 
+use trimtab_backends::Backends;
+use trimtab_backends::store::sessions;
+
+use crate::app::App;
+use crate::caller::Caller;
 use crate::error::{ApiError, SettingError};
+use crate::oidc::Oidc;
+use crate::policy::{Grant, Policy};
 
 pub(crate) const TOKEN_VARIABLE: &str = "TRIMTAB_API_TOKEN";
+/// Only a token that starts like this is looked up in the store.
+pub(crate) const SESSION_PREFIX: &str = "session-";
 
 /// A name from `--allowed-hosts`, perhaps with a port.
 #[derive(Clone, Debug)]
@@ -38,6 +46,10 @@ pub(crate) struct Access {
     token_digest: Option<[u8; 32]>,
     hosts: Vec<AllowedHost>,
     loopback_only: bool,
+    /// Whether every request is let in, since neither a token nor `--access` is set.
+    is_open: bool,
+    pub(crate) policy: Policy,
+    pub(crate) oidc: Option<Oidc>,
 }
 
 impl Access {
@@ -45,6 +57,8 @@ impl Access {
         token: Option<&str>,
         hosts: Vec<AllowedHost>,
         addresses: &[SocketAddr],
+        policy: Option<Policy>,
+        page: Option<&url::Url>,
     ) -> Result<Self, SettingError> {
         let token = token.map(str::trim);
         if token.is_some_and(|token| {
@@ -55,13 +69,29 @@ impl Access {
             )));
         }
         let open = addresses.iter().find(|address| !address.ip().is_loopback());
-        if let (Some(address), None) = (open, token) {
+        let is_open = token.is_none() && policy.is_none();
+        if let (Some(address), true) = (open, is_open) {
             return Err(SettingError(format!(
-                "{address} is not a loopback address, so set {TOKEN_VARIABLE}"
+                "{address} is not a loopback address, so set {TOKEN_VARIABLE} or --access"
             )));
         }
         let token_digest = token.map(|token| Sha256::digest(token).into());
+        let policy = policy.unwrap_or_default();
+        policy.check()?;
+        let no_page = || {
+            SettingError(
+                "--access has `oidc`, so set --public-url, to which the provider sends people back"
+                    .to_owned(),
+            )
+        };
+        let oidc = policy
+            .oidc
+            .clone()
+            .map(|provider| Oidc::new(provider, page.ok_or_else(no_page)?));
         Ok(Self {
+            oidc: oidc.transpose()?,
+            is_open,
+            policy,
             token_digest,
             hosts,
             loopback_only: open.is_none(),
@@ -105,50 +135,95 @@ impl Access {
         }
     }
 
-    fn check_data(&self, headers: &HeaderMap) -> Result<(), ApiError> {
-        // A request for another site's image or script has no `Origin`, so check this header too.
-        if headers
-            .get("sec-fetch-site")
-            .is_some_and(|site| site != "same-origin" && site != "none")
+    /// Returns who holds `token`, if it is one that this server accepts.
+    async fn identify(
+        &self,
+        token: Option<&str>,
+        backends: &Backends,
+    ) -> Result<Option<Caller>, ApiError> {
+        let digest = token.map(|token| <[u8; 32]>::from(Sha256::digest(token)));
+        if self.is_open || (digest.is_some() && digest == self.token_digest) {
+            return Ok(Some(Caller {
+                name: None,
+                grants: vec![Grant::of_shared_token()],
+            }));
+        }
+        let digest = digest.map(hex::encode).unwrap_or_default();
+        if let Some(named) = self
+            .policy
+            .tokens
+            .iter()
+            .find(|named| named.sha256.eq_ignore_ascii_case(&digest))
         {
-            return Err(ApiError::OtherOrigin);
+            return Ok(Some(Caller {
+                name: Some(format!("token {}", named.name)),
+                grants: self.policy.grants_of_token(&named.name),
+            }));
         }
-        let Some(expected) = self.token_digest else {
-            return Ok(());
+        let Some((token, oidc)) = token
+            .filter(|token| token.starts_with(SESSION_PREFIX))
+            .zip(self.oidc.as_ref())
+        else {
+            return Ok(None);
         };
-        let given = headers
-            .get(header::AUTHORIZATION)
-            .and_then(|value| value.to_str().ok()?.split_once(' '));
-        let is_right = |(scheme, token): (&str, &str)| {
-            scheme.eq_ignore_ascii_case("bearer")
-                && <[u8; 32]>::from(Sha256::digest(token.trim())) == expected
-        };
-        if given.is_some_and(is_right) {
-            Ok(())
-        } else {
-            Err(ApiError::NoToken)
-        }
+        let session = sessions::get(&*backends.store, token, backends.clock.now()).await?;
+        // The roles are those of the file as it is now, and not as it was at the sign-in.
+        Ok(session
+            .filter(|session| session.issuer == oidc.provider.issuer)
+            .map(|session| Caller {
+                grants: self.policy.grants_of_groups(&session.groups),
+                name: Some(session.name),
+            }))
     }
+}
+
+pub(crate) fn bearer(headers: &HeaderMap) -> Option<&str> {
+    let (scheme, token) = headers
+        .get(header::AUTHORIZATION)?
+        .to_str()
+        .ok()?
+        .split_once(' ')?;
+    Some(token.trim()).filter(|token| scheme.eq_ignore_ascii_case("bearer") && !token.is_empty())
 }
 
 /// Refuses an unknown host name or another origin. It guards every route but the health probes.
 pub(crate) async fn own_site(
-    State(access): State<Arc<Access>>,
+    State(app): State<App>,
     request: Request,
     next: Next,
 ) -> Result<Response, ApiError> {
-    access.check_site(request.headers())?;
+    app.access.check_site(request.headers())?;
     Ok(next.run(request).await)
 }
 
-/// Refuses a cross-site request, and one without the API token if the server has a token. It guards
-/// every route but the health probes and the page's own files.
+/// Refuses a cross-site request, and one from a caller with no role. It guards every route but the
+/// health probes, the page's own files and the sign-in. Each route then checks the role that it needs.
 pub(crate) async fn may_see_data(
-    State(access): State<Arc<Access>>,
-    request: Request,
+    State(app): State<App>,
+    mut request: Request,
     next: Next,
 ) -> Result<Response, ApiError> {
-    access.check_data(request.headers())?;
+    // A request for another site's image or script has no `Origin`, so check this header too.
+    if request
+        .headers()
+        .get("sec-fetch-site")
+        .is_some_and(|site| site != "same-origin" && site != "none")
+    {
+        return Err(ApiError::OtherOrigin);
+    }
+    let token = bearer(request.headers()).map(str::to_owned);
+    let caller = app
+        .access
+        .identify(token.as_deref(), &app.backends)
+        .await?
+        .ok_or(ApiError::NoToken)?;
+    if caller.grants.is_empty() {
+        return Err(ApiError::Forbidden(format!(
+            "{} has no role here",
+            caller.name.unwrap_or_default()
+        )));
+    }
+    request.extensions_mut().insert(caller);
     Ok(next.run(request).await)
 }
 
@@ -157,7 +232,7 @@ mod tests {
     use super::*;
 
     fn access(token: Option<&str>, address: &str) -> Result<Access, SettingError> {
-        Access::new(token, Vec::new(), &[address.parse().unwrap()])
+        Access::new(token, Vec::new(), &[address.parse().unwrap()], None, None)
     }
 
     #[test]

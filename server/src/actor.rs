@@ -1,4 +1,5 @@
-//! Who is acting: the name that they give, and the address that they call from.
+//! Who is acting: their verified name, or else the name that they give and the address that they
+//! call from.
 
 use std::borrow::Cow;
 use std::net::{IpAddr, SocketAddr};
@@ -11,6 +12,7 @@ use trimtab_fleet::Who;
 use utoipa::openapi::{RefOr, Schema};
 use utoipa::{PartialSchema, ToSchema};
 
+use crate::caller::Caller;
 use crate::error::ApiError;
 
 /// The longest `by` name. With the caller's address added, it still fits what a record keeps.
@@ -22,7 +24,8 @@ pub(crate) struct Signed<T>(pub(crate) T, pub(crate) Who);
 
 #[derive(Deserialize, ToSchema)]
 struct Signature {
-    /// Who is acting. It is recorded as given, with the caller's address.
+    /// Who is acting. It is recorded as given, with the caller's address, unless the token has a
+    /// verified name.
     #[schema(max_length = 60)]
     by: Option<String>,
     /// Why. The first 500 bytes are recorded.
@@ -59,8 +62,15 @@ impl<S: Send + Sync, T: DeserializeOwned> FromRequest<S> for Signed<T> {
             .extensions()
             .get::<ConnectInfo<SocketAddr>>()
             .map(|peer| peer.ip().to_canonical());
+        let verified = request
+            .extensions()
+            .get::<Caller>()
+            .and_then(|caller| caller.name.clone());
         let Signature { by, reason, rest } = axum::Json::from_request(request, state).await?.0;
-        let who = who(by.as_deref(), peer, reason.as_deref())?;
+        let who = match verified {
+            Some(name) => Who::new(&name, Some(&name), "signed in", reason.as_deref()),
+            None => who(by.as_deref(), peer, reason.as_deref())?,
+        };
         let action = serde_json::from_value(Value::Object(rest));
         Ok(Self(
             action.map_err(|error| ApiError::Invalid(error.to_string()))?,

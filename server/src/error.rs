@@ -32,8 +32,10 @@ pub(crate) enum ApiError {
     Body(#[from] JsonRejection),
     #[error("the request's body did not arrive in time")]
     SlowBody,
-    #[error("this needs the API token, as `Authorization: Bearer TOKEN`")]
+    #[error("this needs a valid token, as `Authorization: Bearer TOKEN`")]
     NoToken,
+    #[error("{0}")]
+    Forbidden(String),
     #[error("this server is not known by that host name; --allowed-hosts adds names")]
     UnknownHost,
     #[error("requests from other origins are refused")]
@@ -61,7 +63,7 @@ impl IntoResponse for ApiError {
             Self::Body(rejection) => rejection.status(),
             Self::SlowBody => StatusCode::REQUEST_TIMEOUT,
             Self::NoToken => StatusCode::UNAUTHORIZED,
-            Self::UnknownHost | Self::OtherOrigin => StatusCode::FORBIDDEN,
+            Self::UnknownHost | Self::OtherOrigin | Self::Forbidden(_) => StatusCode::FORBIDDEN,
             Self::NotFound(_) => StatusCode::NOT_FOUND,
             Self::Refused(_) => StatusCode::CONFLICT,
             Self::Unavailable(_) => StatusCode::SERVICE_UNAVAILABLE,

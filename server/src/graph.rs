@@ -12,6 +12,7 @@ use trimtab_schemas::StatePath;
 use utoipa::ToSchema;
 
 use crate::app::App;
+use crate::caller::Caller;
 use crate::error::ApiError;
 use crate::input::{PathSegments, ResourcePath};
 use crate::overview::TROUBLE;
@@ -44,13 +45,25 @@ pub(crate) struct GraphNode {
 )]
 pub(crate) async fn graph(
     State(app): State<App>,
+    caller: Caller,
     ResourcePath(path): ResourcePath,
 ) -> Result<Json<Vec<GraphNode>>, ApiError> {
     let view = app.fleet.view().await?;
     phase_of(&view, &path).ok_or_else(|| super::resource::missing(&path))?;
     let (mut parents, mut dependants) = (Neighbours::new(), Neighbours::new());
-    for record in view.entries.iter().map(|entry| &entry.record) {
-        for parent in &record.desired.declared.parents {
+    for record in view
+        .entries
+        .iter()
+        .map(|entry| &entry.record)
+        .filter(|record| caller.sees(&record.path))
+    {
+        for parent in record
+            .desired
+            .declared
+            .parents
+            .iter()
+            .filter(|parent| caller.sees(parent))
+        {
             parents.entry(&record.path).or_default().push(parent);
             dependants.entry(parent).or_default().push(&record.path);
         }
@@ -78,7 +91,7 @@ pub(crate) async fn graph(
 fn phase_of(view: &View, path: &StatePath) -> Option<Phase> {
     let place = view
         .entries
-        .binary_search_by(|entry| entry.record.path.cmp(path))
+        .binary_search_by_key(&path.sort_key(), |entry| entry.record.path.sort_key())
         .ok()?;
     Some(view.entries[place].status.phase)
 }

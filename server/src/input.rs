@@ -10,7 +10,9 @@ use serde::{Deserialize, Deserializer};
 use trimtab_schemas::StatePath;
 use utoipa::IntoParams;
 
+use crate::caller::Caller;
 use crate::error::ApiError;
+use crate::policy::Role;
 
 /// The four segments of a state path, as the routes of one resource name them.
 #[derive(Deserialize, IntoParams)]
@@ -22,7 +24,7 @@ pub(crate) struct PathSegments {
     identifier: String,
 }
 
-/// The state path that follows `/resources/`.
+/// The state path that follows `/resources/`, which the caller may see.
 pub(crate) struct ResourcePath(pub(crate) StatePath);
 
 impl<S: Send + Sync> FromRequestParts<S> for ResourcePath {
@@ -35,11 +37,14 @@ impl<S: Send + Sync> FromRequestParts<S> for ResourcePath {
             r#type,
             identifier,
         }) = Path::from_request_parts(parts, state).await?;
-        [provider, account, r#type, identifier]
+        let path = [provider, account, r#type, identifier]
             .join("/")
-            .parse()
-            .map(Self)
-            .map_err(|error| ApiError::Invalid(error.to_string()))
+            .parse::<StatePath>();
+        let path = path.map_err(|error| ApiError::Invalid(error.to_string()))?;
+        Caller::from_request_parts(parts, state)
+            .await?
+            .need(Role::Viewer, &(&path).into())?;
+        Ok(Self(path))
     }
 }
 

@@ -1,17 +1,20 @@
 //! `/resources`: the `status` rows, filtered and paged.
 
+use std::sync::Arc;
+
 use axum::Json;
 use axum::extract::State;
 use axum::response::{AppendHeaders, IntoResponse, Response};
 use serde::Deserialize;
 use trimtab_engine::{Phase, ReasonCode};
 use trimtab_fleet::causes;
-use trimtab_fleet::rows::{PhaseName, ReasonCodeName, StatusRow};
-use trimtab_fleet::view::Entry;
+use trimtab_fleet::rows::{GroupRow, PhaseName, ReasonCodeName, StatusRow};
+use trimtab_fleet::view::{Entry, Scope, View};
 use trimtab_schemas::{Glob, StatePath};
 use utoipa::IntoParams;
 
 use crate::app::App;
+use crate::caller::Caller;
 use crate::error::ApiError;
 use crate::input::{self, Parameters, Parsed};
 
@@ -44,6 +47,10 @@ pub(crate) struct Filter {
     /// The most rows to return.
     #[param(minimum = 1, maximum = 10000)]
     limit: Option<usize>,
+    /// Read the store now, instead of using a recent reading.
+    #[serde(default)]
+    #[param(required = false)]
+    fresh: bool,
 }
 
 /// The rows of `trimtab status`, sorted by path; with no parameters, all of them
@@ -60,38 +67,14 @@ pub(crate) struct Filter {
 )]
 pub(crate) async fn resources(
     State(app): State<App>,
+    caller: Caller,
     Parameters(filter): Parameters<Filter>,
 ) -> Result<Response, ApiError> {
     let limit = input::limit(filter.limit, usize::MAX, LARGEST_PAGE)?;
-    if filter.search.len() > SEARCH_BYTES {
-        return Err(ApiError::Invalid(format!(
-            "search: it is longer than {SEARCH_BYTES} bytes"
-        )));
-    }
-    let search = filter.search.to_lowercase();
-    let words: Vec<&str> = search.split_whitespace().collect();
-    let view = app.fleet.view().await?;
-    let with_reason = filter
-        .reason
-        .as_ref()
-        .map(|reason| causes::with_reason(&view.entries, reason));
-    let is_wanted = |entry: &&Entry| {
-        (filter.phase.is_empty() || filter.phase.contains(&entry.status.phase))
-            && filter
-                .reason_code
-                .is_none_or(|code| code == entry.status.code)
-            && with_reason
-                .as_ref()
-                .is_none_or(|paths| paths.contains(&entry.record.path))
-            && filter
-                .glob
-                .as_ref()
-                .is_none_or(|glob| glob.0.matches(&entry.record.path))
-            && (words.is_empty() || mentions(entry, &words))
-    };
-    let matching: Vec<&Entry> = view.entries.iter().filter(is_wanted).collect();
+    let view = view_for(&app, &filter).await?;
+    let matching = matching(&view, &filter, &caller);
     let start = filter.after.map_or(0, |after| {
-        matching.partition_point(|entry| entry.record.path <= after)
+        matching.partition_point(|entry| entry.record.path.sort_key() <= after.sort_key())
     });
     let rest = &matching[start..];
     let page = &rest[..rest.len().min(limit)];
@@ -111,6 +94,60 @@ pub(crate) async fn resources(
         ),
     )
         .into_response())
+}
+
+/// The groups of `trimtab status --group-by reason`, the largest first
+#[utoipa::path(get, path = "/groups", operation_id = "listGroups", params(Filter), responses((status = 200, description = "OK", body = Vec<GroupRow>)))]
+pub(crate) async fn groups(
+    State(app): State<App>,
+    caller: Caller,
+    Parameters(filter): Parameters<Filter>,
+) -> Result<Json<Vec<GroupRow>>, ApiError> {
+    let view = view_for(&app, &filter).await?;
+    Ok(Json(
+        causes::by_reason(matching(&view, &filter, &caller))
+            .into_iter()
+            .map(GroupRow::from)
+            .collect(),
+    ))
+}
+
+async fn view_for(app: &App, filter: &Filter) -> Result<Arc<View>, ApiError> {
+    if filter.search.len() > SEARCH_BYTES {
+        return Err(ApiError::Invalid(format!(
+            "search: it is longer than {SEARCH_BYTES} bytes"
+        )));
+    }
+    if filter.fresh {
+        let scope = Scope::of(filter.glob.as_ref().map(|glob| glob.0.clone()));
+        return Ok(Arc::new(View::load(&*app.backends.store, &scope).await?));
+    }
+    Ok(app.fleet.view().await?)
+}
+
+fn matching<'a>(view: &'a View, filter: &Filter, caller: &Caller) -> Vec<&'a Entry> {
+    let search = filter.search.to_lowercase();
+    let words: Vec<&str> = search.split_whitespace().collect();
+    let with_reason = filter
+        .reason
+        .as_ref()
+        .map(|reason| causes::with_reason(&view.entries, reason));
+    let is_wanted = |entry: &&Entry| {
+        caller.sees(&entry.record.path)
+            && (filter.phase.is_empty() || filter.phase.contains(&entry.status.phase))
+            && filter
+                .reason_code
+                .is_none_or(|code| code == entry.status.code)
+            && with_reason
+                .as_ref()
+                .is_none_or(|paths| paths.contains(&entry.record.path))
+            && filter
+                .glob
+                .as_ref()
+                .is_none_or(|glob| glob.0.matches(&entry.record.path))
+            && (words.is_empty() || mentions(entry, &words))
+    };
+    view.entries.iter().filter(is_wanted).collect()
 }
 
 fn mentions(Entry { record, status }: &Entry, words: &[&str]) -> bool {

@@ -5,11 +5,13 @@ use std::time::Duration;
 use axum::extract::State;
 use axum::http::{StatusCode, header};
 use axum::response::IntoResponse;
-use trimtab_schemas::StatePath;
+use trimtab_schemas::{Glob, StatePath};
 
 use crate::app::App;
+use crate::caller::Caller;
 use crate::error::ApiError;
 use crate::metrics;
+use crate::policy::Role;
 
 const PROBE_TIME: Duration = Duration::from_secs(5);
 const REST_PER_PROBE: u32 = 1;
@@ -35,7 +37,11 @@ pub(crate) async fn readiness(State(app): State<App>) -> (StatusCode, &'static s
     }
 }
 
-pub(crate) async fn scrape(State(app): State<App>) -> Result<impl IntoResponse, ApiError> {
+pub(crate) async fn scrape(
+    State(app): State<App>,
+    caller: Caller,
+) -> Result<impl IntoResponse, ApiError> {
+    caller.need(Role::Viewer, &Glob::everything())?;
     let of_queue = metrics::of_queue(&*app.backends.queue).await;
     let view = app.fleet.with_rest(metrics::REST_PER_SCAN).view().await?;
     Ok((

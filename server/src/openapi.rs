@@ -11,7 +11,7 @@ use utoipa::openapi::{ContentBuilder, OpenApi, Ref, RefOr, ResponseBuilder, Sche
 
 use crate::error::ErrorBody;
 
-const ERRORS: &str = "400: bad input. 401: no token, or a wrong one. 403: another origin or host name. \
+const ERRORS: &str = "400: bad input. 401: no token, or a wrong one. 403: the caller lacks the role, or another origin or host name. \
     404: no such thing. 408: the body did not arrive in time. 409: the present state does not allow it. \
     413, 415: the body is too large, or not JSON. 503: the store or queue failed, or the server is busy.";
 
@@ -20,7 +20,7 @@ const ERRORS: &str = "400: bad input. 401: no token, or a wrong one. 403: anothe
     info(
         title = "trimtab",
         version = "1",
-        description = "The bearer token is needed if the server has TRIMTAB_API_TOKEN. Answers may gain fields."
+        description = "The bearer token is needed if the server has TRIMTAB_API_TOKEN or --access. Answers may gain fields."
     ),
     servers((url = "/api/v1")),
     security(("token" = []), ()),

@@ -1,18 +1,22 @@
-//! The routes that request runs, pause, resume and approve plans.
+//! The routes that request and cancel runs, pause, resume and approve plans.
 
 use axum::Json;
 use axum::extract::State;
 use serde::{Deserialize, Serialize};
+use trimtab_backends::store;
 use trimtab_engine::Phase;
-use trimtab_fleet::rows::{PauseRow, PhaseName};
+use trimtab_fleet::actions::Chosen;
+use trimtab_fleet::rows::{Cancelled, PauseRow, Paused, PhaseName, Requested, Resumed};
 use trimtab_fleet::{Who, actions};
-use trimtab_schemas::{Glob, Lift, PauseRule, ResumeTarget, StatePath};
+use trimtab_schemas::{Glob, Id, ResumeTarget, StatePath};
 use utoipa::ToSchema;
 
 use crate::actor::Signed;
 use crate::app::App;
+use crate::caller::Caller;
 use crate::error::ApiError;
 use crate::input::{Parsed, PathSegments, ResourcePath};
+use crate::policy::Role;
 
 /// Carries out an action and logs who asked for it. It then discards the cached fleet, even after a
 /// failure, since a failed action may have been done in part.
@@ -38,8 +42,14 @@ pub(crate) async fn audited<T>(
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Request {
-    #[schema(value_type = String, example = "aws/prod/**")]
-    glob: Parsed<Glob>,
+    #[schema(value_type = Option<String>, example = "aws/prod/**")]
+    glob: Option<Parsed<Glob>>,
+    /// Exactly these resources, in the place of `glob`.
+    #[schema(value_type = Option<Vec<String>>)]
+    paths: Option<Vec<StatePath>>,
+    /// Request nothing, and say what would be requested and held back.
+    #[serde(default)]
+    dry_run: bool,
     /// Only the resources in these phases.
     #[serde(default)]
     #[schema(value_type = Vec<PhaseName>)]
@@ -47,15 +57,6 @@ pub(crate) struct Request {
 }
 
 type SignedRequest = Signed<Request>;
-
-#[derive(Debug, Serialize, ToSchema)]
-pub(crate) struct Requested {
-    #[schema(value_type = Vec<String>)]
-    requested: Vec<StatePath>,
-    /// The orphaned resources that match. They are left alone.
-    #[schema(value_type = Vec<String>)]
-    orphaned: Vec<StatePath>,
-}
 
 /// Run resources again now
 #[utoipa::path(
@@ -67,24 +68,73 @@ pub(crate) struct Requested {
 )]
 pub(crate) async fn request(
     State(app): State<App>,
-    Signed(
-        Request {
-            glob: Parsed(glob),
-            phase,
-        },
-        who,
-    ): SignedRequest,
+    caller: Caller,
+    Signed(asked, who): SignedRequest,
 ) -> Result<Json<Requested>, ApiError> {
-    let phases: Vec<Phase> = phase.into_iter().map(|phase| phase.0).collect();
-    let action = actions::request(&app.backends, &glob, &phases, &who);
-    let requested = audited(&app, format!("request {glob}"), &who, action).await?;
-    if let Some(error) = requested.wake_error {
+    let (what, chosen) = match (asked.glob, asked.paths) {
+        (Some(Parsed(glob)), None) => (glob.to_string(), Chosen::Matching(glob)),
+        (None, Some(paths)) if !paths.is_empty() => (
+            format!("{} paths", paths.len()),
+            Chosen::Listed(paths.into_iter().collect()),
+        ),
+        _ => {
+            return Err(ApiError::Invalid(
+                "give either `glob` or `paths`".to_owned(),
+            ));
+        }
+    };
+    chosen
+        .globs()
+        .iter()
+        .try_for_each(|glob| caller.need(Role::Operator, glob))?;
+    let phases: Vec<Phase> = asked.phase.into_iter().map(|phase| phase.0).collect();
+    if asked.dry_run {
+        return Ok(Json(
+            actions::foresee_request(&*app.backends.store, &chosen, &phases).await?,
+        ));
+    }
+    let action = actions::request(&app.backends, &chosen, &phases, &who);
+    let (requested, wake_error) = audited(&app, format!("request {what}"), &who, action).await?;
+    if let Some(error) = wake_error {
         tracing::warn!("{error}; the requests are stored, and workers will find them");
     }
-    Ok(Json(Requested {
-        requested: requested.paths,
-        orphaned: requested.orphans,
-    }))
+    Ok(Json(requested))
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Cancel {
+    #[schema(value_type = String, example = "aws/prod/**")]
+    glob: Parsed<Glob>,
+    /// Only this run, and not one that has started since.
+    #[schema(value_type = Option<String>)]
+    run_id: Option<Id>,
+}
+
+type SignedCancel = Signed<Cancel>;
+
+/// Interrupt the runs that are going, and park their resources
+#[utoipa::path(post, path = "/cancel", operation_id = "cancel", request_body = SignedCancel, responses((status = 200, description = "OK", body = Cancelled)))]
+pub(crate) async fn cancel(
+    State(app): State<App>,
+    caller: Caller,
+    Signed(
+        Cancel {
+            glob: Parsed(glob),
+            run_id,
+        },
+        who,
+    ): SignedCancel,
+) -> Result<Json<Cancelled>, ApiError> {
+    caller.need(Role::Operator, &glob)?;
+    audited(
+        &app,
+        format!("cancel {glob}"),
+        &who,
+        actions::cancel(&app.backends, &glob, run_id, &who),
+    )
+    .await
+    .map(Json)
 }
 
 /// The pauses and their exceptions, oldest first; a path is paused while any pause holds it
@@ -94,8 +144,13 @@ pub(crate) async fn request(
     operation_id = "listPauses",
     responses((status = 200, description = "OK", body = Vec<PauseRow>)),
 )]
-pub(crate) async fn pauses(State(app): State<App>) -> Result<Json<Vec<PauseRow>>, ApiError> {
-    Ok(Json(PauseRow::all(&app.fleet.view().await?.pauses)))
+pub(crate) async fn pauses(
+    State(app): State<App>,
+    caller: Caller,
+) -> Result<Json<Vec<PauseRow>>, ApiError> {
+    let mut rows = PauseRow::all(&store::pauses::get(&*app.backends.store).await?.0);
+    rows.retain(|row| caller.sees_part_of(&row.glob));
+    Ok(Json(rows))
 }
 
 #[derive(Deserialize, ToSchema)]
@@ -107,14 +162,6 @@ pub(crate) struct Target {
 
 type SignedTarget = Signed<Target>;
 
-#[derive(Debug, Serialize, ToSchema)]
-pub(crate) struct Paused {
-    /// The new pause's id.
-    id: String,
-    #[schema(value_type = Vec<String>)]
-    paused: Vec<StatePath>,
-}
-
 /// Stop new runs of matching resources, including any declared later
 #[utoipa::path(
     post,
@@ -125,11 +172,14 @@ pub(crate) struct Paused {
 )]
 pub(crate) async fn pause(
     State(app): State<App>,
+    caller: Caller,
     Signed(Target { glob: Parsed(glob) }, who): SignedTarget,
 ) -> Result<Json<Paused>, ApiError> {
+    caller.need(Role::Operator, &glob)?;
     let action = actions::pauses::pause(&app.backends, &glob, &who);
-    let (id, paths) = audited(&app, format!("pause {glob}"), &who, action).await?;
-    Ok(Json(Paused { id, paused: paths }))
+    audited(&app, format!("pause {glob}"), &who, action)
+        .await
+        .map(Json)
 }
 
 #[derive(Deserialize, ToSchema)]
@@ -146,21 +196,6 @@ pub(crate) struct Resume {
 
 type SignedResume = Signed<Resume>;
 
-#[derive(Debug, Serialize, ToSchema)]
-pub(crate) struct Resumed {
-    /// The resources that were paused and no longer are.
-    #[schema(value_type = Vec<String>)]
-    resumed: Vec<StatePath>,
-    ended: Vec<PauseRow>,
-    /// The pauses that now have an exception.
-    excepted: Vec<PauseRow>,
-    /// The pauses that still hold something that the call named.
-    still_paused: Vec<PauseRow>,
-    /// The rollouts whose halts were lifted.
-    rollouts: Vec<String>,
-    warnings: Vec<String>,
-}
-
 /// End a pause, make an exception to one, or let halted rollouts go on
 ///
 /// Give `glob`, `id` or both. With only `glob`, the call ends the caller's own pause on that glob.
@@ -175,40 +210,37 @@ pub(crate) struct Resumed {
 )]
 pub(crate) async fn resume(
     State(app): State<App>,
+    caller: Caller,
     Signed(Resume { glob, id, rollout }, who): SignedResume,
 ) -> Result<Json<Resumed>, ApiError> {
     let target = actions::pauses::target(glob.map(|glob| glob.0), id, rollout)
         .map_err(|cause| ApiError::Invalid(cause.to_owned().into()))?;
-    let what = match &target {
-        ResumeTarget::Glob(glob) => format!("resume {glob}"),
-        ResumeTarget::Rollouts(glob) => format!("resume {glob} --rollout"),
+    let (what, glob) = match &target {
+        ResumeTarget::Glob(glob) => (format!("resume {glob}"), glob.clone()),
+        ResumeTarget::Rollouts(glob) => (format!("resume {glob} --rollout"), glob.clone()),
         ResumeTarget::Pause {
             id,
             part: Some(part),
-        } => format!("resume {part} --id {id}"),
-        ResumeTarget::Pause { id, part: None } => format!("resume --id {id}"),
+        } => (format!("resume {part} --id {id}"), part.clone()),
+        ResumeTarget::Pause { id, part: None } => {
+            let pauses = store::pauses::get(&*app.backends.store).await?.0;
+            (
+                format!("resume --id {id}"),
+                pauses
+                    .find(id)
+                    .map_or_else(Glob::everything, |pause| pause.glob.clone()),
+            )
+        }
     };
-    let resumed = audited(
+    caller.need(Role::Operator, &glob)?;
+    audited(
         &app,
         what,
         &who,
         actions::pauses::resume(&app.backends, &target, &who),
     )
-    .await?;
-    let rows = |pauses: &[PauseRule]| Vec::from_iter(pauses.iter().map(PauseRow::from));
-    let (ended, excepted) = match &resumed.lift {
-        Some(Lift::End(pauses)) => (rows(pauses), Vec::new()),
-        Some(Lift::Except(pauses)) => (Vec::new(), rows(pauses)),
-        None => Default::default(),
-    };
-    Ok(Json(Resumed {
-        warnings: actions::pauses::still_holding(&resumed),
-        still_paused: rows(&resumed.still_paused),
-        resumed: resumed.paths,
-        ended,
-        excepted,
-        rollouts: resumed.rollouts,
-    }))
+    .await
+    .map(Json)
 }
 
 #[derive(Deserialize, ToSchema)]
@@ -220,9 +252,9 @@ pub(crate) struct Approval {
 type SignedApproval = Signed<Approval>;
 
 #[derive(Debug, Serialize, ToSchema)]
-pub(crate) struct Approved {
+pub(crate) struct Consented {
     #[schema(value_type = String)]
-    path: StatePath,
+    pub(crate) path: StatePath,
 }
 
 /// Approve a held plan, so that the resource's next run applies it
@@ -232,13 +264,15 @@ pub(crate) struct Approved {
     operation_id = "approve",
     params(PathSegments),
     request_body = SignedApproval,
-    responses((status = 200, description = "OK", body = Approved)),
+    responses((status = 200, description = "OK", body = Consented)),
 )]
 pub(crate) async fn approve(
     State(app): State<App>,
     ResourcePath(path): ResourcePath,
+    caller: Caller,
     Signed(Approval { plan_id }, who): SignedApproval,
-) -> Result<Json<Approved>, ApiError> {
+) -> Result<Json<Consented>, ApiError> {
+    caller.need(Role::Approver, &(&path).into())?;
     audited(
         &app,
         format!("approve {path}"),
@@ -246,5 +280,5 @@ pub(crate) async fn approve(
         actions::approve(&app.backends, &path, &plan_id, &who),
     )
     .await?;
-    Ok(Json(Approved { path }))
+    Ok(Json(Consented { path }))
 }

@@ -1,23 +1,27 @@
 //! `/overview` and `/plans`: the fleet in a few kilobytes, whatever its size.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use axum::Json;
 use axum::extract::State;
 use axum::response::{IntoResponse, Response};
 use serde::Serialize;
-use trimtab_engine::Phase;
+use trimtab_engine::{Phase, RootCause};
 use trimtab_fleet::causes::{self, Group};
 use trimtab_fleet::review::review;
 use trimtab_fleet::rows::{FollowerRow, PhaseName, ReasonCodeName, ReviewRow};
 use trimtab_fleet::view::Entry;
-use trimtab_schemas::{StatePath, Timestamp};
+use trimtab_schemas::{Glob, StatePath, Timestamp};
 use utoipa::ToSchema;
 
 use crate::app::App;
+use crate::caller::Caller;
 use crate::error::ApiError;
+use crate::policy::Role;
 
 const MOST_PROBLEMS: usize = 20;
+/// How many accounts, and how many types, a problem names.
+const MOST_NAMED: usize = 20;
 const MOST_UNREADABLE: usize = 20;
 const MOST_PLANS: usize = 200;
 /// Only this many held plans are listed with their values, and only until those reach this size.
@@ -46,6 +50,9 @@ pub(crate) struct Overview {
     /// The number of groups that `problems` leaves out.
     more_problems: usize,
     held_plans: usize,
+    /// The broker's count of dead letters. Null if it does not answer, or the caller sees only a part
+    /// of the fleet.
+    dead_letters: Option<u32>,
     followers: Vec<FollowerRow>,
     /// The first 20 rows that this version cannot read.
     unreadable: Vec<String>,
@@ -73,6 +80,11 @@ struct Problem {
     count: usize,
     #[schema(value_type = String)]
     example: StatePath,
+    /// The first 20 of the group's accounts, and of its types.
+    accounts: Vec<String>,
+    types: Vec<String>,
+    /// How many other resources wait for the group, directly or through others.
+    waiting: usize,
 }
 
 #[derive(Debug, Serialize, ToSchema)]
@@ -97,10 +109,21 @@ pub(crate) struct HeldPlan<'a> {
     operation_id = "getOverview",
     responses((status = 200, description = "OK", body = Overview)),
 )]
-pub(crate) async fn overview(State(app): State<App>) -> Result<Json<Overview>, ApiError> {
-    let view = app.fleet.view().await?;
+pub(crate) async fn overview(
+    State(app): State<App>,
+    caller: Caller,
+) -> Result<Json<Overview>, ApiError> {
+    let (view, sees_all) = (
+        app.fleet.view().await?,
+        caller.has(Role::Viewer, &Glob::everything()),
+    );
+    let entries = Vec::from_iter(
+        view.entries
+            .iter()
+            .filter(|entry| caller.sees(&entry.record.path)),
+    );
     let mut accounts: BTreeMap<_, Vec<&Entry>> = BTreeMap::new();
-    for entry in &view.entries {
+    for entry in entries.iter().copied() {
         accounts
             .entry(entry.record.path.account())
             .or_default()
@@ -114,21 +137,28 @@ pub(crate) async fn overview(State(app): State<App>) -> Result<Json<Overview>, A
     let unreadable = view
         .unreadable
         .iter()
+        .filter(|_| sees_all)
         .take(MOST_UNREADABLE)
         .map(ToString::to_string);
-    let (problems, more_problems) = problems(&view.entries);
+    let (problems, more_problems) = problems(&entries);
     Ok(Json(Overview {
         store: app.backends.store.name().to_string(),
         read_at: view.now,
-        total: view.entries.len(),
-        phases: count_phases(&view.entries),
+        total: entries.len(),
+        phases: count_phases(entries.iter().copied()),
         accounts: accounts.into_iter().map(account).collect(),
         problems,
         more_problems,
-        held_plans: held(&view.entries).count(),
+        held_plans: held(&view.entries, &caller).count(),
+        dead_letters: if sees_all {
+            app.dead_letters.count(&app.backends).await
+        } else {
+            None
+        },
         followers: view
             .followers
             .iter()
+            .filter(|_| sees_all)
             .map(|follower| FollowerRow::new(follower, view.now))
             .collect(),
         unreadable: unreadable.collect(),
@@ -149,14 +179,30 @@ fn count_phases<'a>(entries: impl IntoIterator<Item = &'a Entry>) -> PhaseCounts
 }
 
 /// The most serious groups of resources that share a reason, and how many groups are left out.
-fn problems(entries: &[Entry]) -> (Vec<Problem>, usize) {
+fn problems(entries: &[&Entry]) -> (Vec<Problem>, usize) {
     let mut groups = causes::by_reason(
         entries
             .iter()
+            .copied()
             .filter(|entry| TROUBLE.contains(&entry.status.phase)),
     );
     groups.sort_by_key(|group| TROUBLE.iter().position(|phase| *phase == group.phase));
+    let mut behind = HashMap::<_, usize>::new();
+    for entry in entries {
+        if let Some(RootCause::Resource(root)) = &entry.status.root_cause {
+            *behind.entry(root).or_default() += 1;
+        }
+    }
+    let named = |group: &Group<'_>, name: fn(&StatePath) -> String| {
+        BTreeSet::from_iter(group.paths.iter().map(|path| name(path)))
+            .into_iter()
+            .take(MOST_NAMED)
+            .collect()
+    };
     let row = |group: &Group<'_>| Problem {
+        accounts: named(group, |path| path.account().to_string()),
+        types: named(group, |path| path.module_type().to_string()),
+        waiting: group.paths.iter().filter_map(|path| behind.get(path)).sum(),
         phase: PhaseName(group.phase),
         reason: group.reason.clone(),
         reason_code: ReasonCodeName(group.code),
@@ -170,10 +216,13 @@ fn problems(entries: &[Entry]) -> (Vec<Problem>, usize) {
     )
 }
 
-fn held(entries: &[Entry]) -> impl Iterator<Item = (&Entry, &str)> {
+fn held<'a>(
+    entries: &'a [Entry],
+    caller: &'a Caller,
+) -> impl Iterator<Item = (&'a Entry, &'a str)> {
     let held = entries
         .iter()
-        .filter(|entry| entry.status.phase == Phase::Held);
+        .filter(|entry| entry.status.phase == Phase::Held && caller.sees(&entry.record.path));
     held.filter_map(|entry| Some((entry, trimtab_engine::held_plan(&entry.record)?)))
 }
 
@@ -184,10 +233,10 @@ fn held(entries: &[Entry]) -> impl Iterator<Item = (&Entry, &str)> {
     operation_id = "listPlans",
     responses((status = 200, description = "OK", body = Vec<HeldPlan>)),
 )]
-pub(crate) async fn plans(State(app): State<App>) -> Result<Response, ApiError> {
+pub(crate) async fn plans(State(app): State<App>, caller: Caller) -> Result<Response, ApiError> {
     let view = app.fleet.view().await?;
     let (mut reviews, mut bytes) = (Vec::new(), 0);
-    for (entry, _) in held(&view.entries).take(MOST_REVIEWS) {
+    for (entry, _) in held(&view.entries, &caller).take(MOST_REVIEWS) {
         if bytes < REVIEW_BYTES {
             let review = review(&*app.backends.store, &entry.record).await?;
             bytes += serde_json::json!(ReviewRow::from(&review))
@@ -196,7 +245,7 @@ pub(crate) async fn plans(State(app): State<App>) -> Result<Response, ApiError> 
             reviews.push(review);
         }
     }
-    let plans = held(&view.entries).take(MOST_PLANS).enumerate();
+    let plans = held(&view.entries, &caller).take(MOST_PLANS).enumerate();
     let rows = plans.map(|(place, (Entry { record, status }, id))| HeldPlan {
         path: record.path.clone(),
         reason: status.reason.clone(),

@@ -4,22 +4,25 @@
 use axum::Json;
 use axum::extract::State;
 use axum::response::{IntoResponse, Response};
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 use serde_json::{Map, Value};
 use trimtab_backends::store::{history, records};
-use trimtab_fleet::explain::explain;
-use trimtab_fleet::history::ended_run;
+use trimtab_fleet::explain::{Explanation, explain};
+use trimtab_fleet::history::log_of;
+use trimtab_fleet::live::{self, LiveRow};
 use trimtab_fleet::outputs::output_values;
-use trimtab_fleet::rows::{HistoryRow, WhyRow};
+use trimtab_fleet::rows::{FactsRow, HistoryRow, RunLog, WhyRow};
 use trimtab_schemas::{Id, StatePath};
-use utoipa::{IntoParams, ToSchema};
+use utoipa::IntoParams;
 
 use crate::app::App;
+use crate::caller::Caller;
 use crate::error::ApiError;
 use crate::input::{self, Parameters, PathSegments, ResourcePath};
+use crate::policy::Role;
 
 const USUAL_ENTRIES: usize = 50;
-const MOST_ENTRIES: usize = 1000;
+const MOST_ENTRIES: usize = 10_000;
 
 pub(crate) fn missing(path: &StatePath) -> ApiError {
     ApiError::NotFound(format!("there is no resource {path}"))
@@ -35,10 +38,37 @@ pub(crate) fn missing(path: &StatePath) -> ApiError {
 )]
 pub(crate) async fn detail(
     State(app): State<App>,
+    caller: Caller,
     ResourcePath(path): ResourcePath,
 ) -> Result<Response, ApiError> {
-    let explanation = explain(&*app.backends.store, &path).await?;
-    Ok(Json(WhyRow::from(&explanation.ok_or_else(|| missing(&path))?)).into_response())
+    Ok(Json(WhyRow::from(&explained(&app, &caller, &path).await?)).into_response())
+}
+
+async fn explained(app: &App, caller: &Caller, path: &StatePath) -> Result<Explanation, ApiError> {
+    let mut explanation = explain(&*app.backends.store, path)
+        .await?
+        .ok_or_else(|| missing(path))?;
+    explanation.chain.retain(|(parent, _)| caller.sees(parent));
+    Ok(explanation)
+}
+
+/// The lines that `trimtab why` prints for people
+#[utoipa::path(
+    get,
+    path = "/resources/{provider}/{account}/{type}/{identifier}/facts",
+    operation_id = "getFacts",
+    params(PathSegments),
+    responses((status = 200, description = "OK", body = FactsRow)),
+)]
+pub(crate) async fn facts(
+    State(app): State<App>,
+    caller: Caller,
+    ResourcePath(path): ResourcePath,
+) -> Result<Json<FactsRow>, ApiError> {
+    let explanation = explained(&app, &caller, &path).await?;
+    Ok(Json(trimtab_fleet::facts::facts(&explanation, &|at| {
+        format!("{at:.0}")
+    })))
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -46,7 +76,7 @@ pub(crate) async fn detail(
 #[into_params(parameter_in = Query)]
 pub(crate) struct HowMany {
     /// The most entries to return.
-    #[param(minimum = 1, maximum = 1000, default = 50)]
+    #[param(minimum = 1, maximum = 10000, default = 50)]
     limit: Option<usize>,
 }
 
@@ -85,13 +115,6 @@ pub(crate) struct WhichRun {
     run: Option<Id>,
 }
 
-#[derive(Debug, Serialize, ToSchema)]
-pub(crate) struct RunLog {
-    #[schema(value_type = String)]
-    run_id: Id,
-    log: String,
-}
-
 /// The log of a run that has ended
 #[utoipa::path(
     get,
@@ -105,14 +128,41 @@ pub(crate) async fn logs(
     ResourcePath(path): ResourcePath,
     Parameters(WhichRun { run }): Parameters<WhichRun>,
 ) -> Result<Json<RunLog>, ApiError> {
-    let store = &*app.backends.store;
-    let entry = ended_run(store, &path, run).await?;
-    let entry =
-        entry.ok_or_else(|| ApiError::NotFound(format!("no such run of {path} has ended")))?;
-    Ok(Json(RunLog {
-        run_id: entry.id,
-        log: history::log(store, &path, &entry).await?,
-    }))
+    let log = log_of(&*app.backends.store, &path, run).await?;
+    log.map(Json)
+        .ok_or_else(|| ApiError::NotFound(format!("no such run of {path} has ended")))
+}
+
+#[derive(Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub(crate) struct Position {
+    /// The previous answer's `run_id`.
+    #[param(value_type = Option<String>)]
+    run: Option<Id>,
+    /// The previous answer's `next`.
+    from: Option<u64>,
+}
+
+/// The next piece of a running module's output; repeat the call until its `state` is `ended`
+#[utoipa::path(
+    get,
+    path = "/resources/{provider}/{account}/{type}/{identifier}/logs/live",
+    operation_id = "followLog",
+    params(PathSegments, Position),
+    responses((status = 200, description = "OK", body = LiveRow)),
+)]
+pub(crate) async fn live(
+    State(app): State<App>,
+    caller: Caller,
+    ResourcePath(path): ResourcePath,
+    Parameters(Position { run, from }): Parameters<Position>,
+) -> Result<Json<LiveRow>, ApiError> {
+    // A secret that the run has just made cannot be masked yet.
+    caller.need(Role::Operator, &(&path).into())?;
+    Ok(Json(
+        live::follow(&app.backends, &path, run, from.unwrap_or(0)).await?,
+    ))
 }
 
 /// Outputs by name, with `<sensitive>` in place of each sensitive value

@@ -15,34 +15,43 @@ use axum::response::Response;
 use axum::routing::get;
 use tokio::sync::Semaphore;
 
-use crate::access::{self, Access};
+use crate::access;
 use crate::app::App;
 use crate::error::ApiError;
 use crate::http::CLIENT_WAIT;
-use crate::{assets, dead_letters, graph, list, monitoring, openapi, operate, overview, resource};
+use crate::{
+    activity, assets, dead_letters, graph, list, monitoring, openapi, operate, overview, repair,
+    resource, sign_in,
+};
 
 const BODY_BYTES: usize = 64 * 1024;
 const REQUESTS_AT_ONCE: usize = 512;
+/// Anyone may begin a sign-in, so those have a bound of their own.
+const SIGN_INS_AT_ONCE: usize = 32;
 const REQUEST_TIME: Duration = Duration::from_secs(120);
 
-pub(crate) fn all(app: App, access: Access) -> Router {
-    let access = Arc::new(access);
+pub(crate) fn all(app: App) -> Router {
+    let limited = |routes: Router<App>, at_once| {
+        routes
+            .layer(from_fn_with_state(
+                Arc::new(Semaphore::new(at_once)),
+                bounded,
+            ))
+            .layer(from_fn(read_body))
+            .layer(DefaultBodyLimit::max(BODY_BYTES))
+    };
     let data = Router::new()
         .nest("/api/v1", api())
         .route("/metrics", get(monitoring::scrape))
         .fallback(async || {
             ApiError::NotFound("no such route; /api/v1/openapi.json lists them".to_owned())
-        })
-        .layer(from_fn_with_state(
-            Arc::new(Semaphore::new(REQUESTS_AT_ONCE)),
-            bounded,
-        ))
-        .layer(from_fn(read_body))
-        .layer(DefaultBodyLimit::max(BODY_BYTES))
-        .layer(from_fn_with_state(access.clone(), access::may_see_data));
+        });
     // A layer guards only the routes that were added before it.
-    data.merge(assets::routes())
-        .layer(from_fn_with_state(access, access::own_site))
+    limited(data, REQUESTS_AT_ONCE)
+        .layer(from_fn_with_state(app.clone(), access::may_see_data))
+        .nest("/auth", limited(sign_in::routes(), SIGN_INS_AT_ONCE))
+        .merge(assets::routes())
+        .layer(from_fn_with_state(app.clone(), access::own_site))
         .route("/healthz", get("ok\n"))
         .route("/readyz", get(monitoring::readiness))
         .layer(map_response(assets::confine))
@@ -67,6 +76,19 @@ fn api() -> Router<App> {
         .routes(routes!(operate::resume))
         .routes(routes!(dead_letters::list))
         .routes(routes!(dead_letters::redrive))
+        .routes(routes!(dead_letters::letters))
+        .routes(routes!(dead_letters::purge))
+        .routes(routes!(list::groups))
+        .routes(routes!(resource::facts))
+        .routes(routes!(resource::live))
+        .routes(routes!(activity::list))
+        .routes(routes!(operate::cancel))
+        .routes(routes!(repair::unlock))
+        .routes(routes!(repair::exec))
+        .routes(routes!(repair::forget))
+        .routes(routes!(repair::recover))
+        .routes(routes!(sign_in::me))
+        .routes(routes!(sign_in::sign_out))
         .routes(routes!(openapi::document))
         .split_for_parts();
     routes.layer(Extension(Arc::new(openapi::complete(document))))

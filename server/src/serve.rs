@@ -13,6 +13,8 @@ use crate::access::{Access, AllowedHost, TOKEN_VARIABLE};
 use crate::app::Sources;
 use crate::error::{ListenError, SettingError};
 use crate::fleet_cache::FleetCache;
+use crate::policy::Policy;
+use crate::repair::Executor;
 use crate::{http, routes};
 
 /// A scan of the store is reused for this many times as long as it took. So while the page is open,
@@ -30,16 +32,25 @@ pub struct Server {
 }
 
 impl Server {
-    /// Checks the values of `--listen` and `--allowed-hosts`, and the API token in the environment.
-    pub async fn new(listen: &str, allowed_hosts: &[String]) -> Result<Self, SettingError> {
+    /// Checks the values of `--listen`, `--allowed-hosts` and `--access`, and the API token in the
+    /// environment. `page` is `--public-url`, whose host is allowed too.
+    pub async fn new(
+        listen: &str,
+        allowed_hosts: &[String],
+        policy: Option<Policy>,
+        page: Option<&url::Url>,
+    ) -> Result<Self, SettingError> {
         let addresses: Vec<SocketAddr> = lookup_host(listen)
             .await
             .map_err(|error| SettingError(format!("--listen {listen}: {error}")))?
             .collect();
-        let hosts = allowed_hosts.iter().filter(|name| !name.trim().is_empty());
-        let hosts = hosts
-            .map(|name| AllowedHost::parse(name))
-            .collect::<Result<_, _>>()?;
+        let of_page = page.map(|page| &page[url::Position::BeforeHost..url::Position::AfterPort]);
+        let hosts = allowed_hosts
+            .iter()
+            .map(String::as_str)
+            .chain(of_page)
+            .filter(|name| !name.trim().is_empty());
+        let hosts = hosts.map(AllowedHost::parse).collect::<Result<_, _>>()?;
         let token = std::env::var_os(TOKEN_VARIABLE);
         let access = Access::new(
             token
@@ -48,6 +59,8 @@ impl Server {
                 .as_deref(),
             hosts,
             &addresses,
+            policy,
+            page,
         )?;
         Ok(Self {
             listen: listen.to_owned(),
@@ -60,6 +73,7 @@ impl Server {
     pub async fn run(
         self,
         backends: Backends,
+        executor: Executor,
         qontract_metrics: bool,
         stop: impl Future<Output = ()>,
     ) -> Result<(), ListenError> {
@@ -68,12 +82,14 @@ impl Server {
             fleet: FleetCache::new(backends.store.clone(), REST_PER_SCAN),
             dead_letters: Default::default(),
             readiness: Default::default(),
+            access: self.access,
+            executor,
             qontract_metrics,
             backends,
         });
         let listener = http::bind(&self.listen, &self.addresses[..]).await?;
         tokio::select! {
-            () = http::serve(listener, routes::all(app, self.access), stop.clone()) => {}
+            () = http::serve(listener, routes::all(app), stop.clone()) => {}
             () = stop.then(|()| tokio::time::sleep(TIME_TO_FINISH)) => tracing::warn!("some requests were cut off by the shutdown"),
         }
         Ok(())

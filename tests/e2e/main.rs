@@ -49,8 +49,11 @@ mod modules;
 mod moves;
 #[cfg(feature = "node")]
 mod node;
+mod on_call;
 #[cfg(feature = "servers")]
 mod outages;
+#[cfg(feature = "servers")]
+mod page;
 mod previews;
 mod producer;
 mod quickstart;
@@ -71,6 +74,7 @@ mod terraform;
 mod traces;
 mod trees;
 mod tutorial;
+mod two_sources;
 #[cfg(feature = "servers")]
 mod upgrades;
 #[cfg(feature = "servers")]

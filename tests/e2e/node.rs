@@ -221,3 +221,21 @@ fn a_terraform_module_runs_as_a_job_with_its_state_in_s3() {
     terraform::declare(&sandbox, "name: one, key: b", "delete: true");
     sandbox.up(0).says("deleted");
 }
+
+#[test]
+fn a_pod_is_followed_with_its_secrets_masked_and_a_cancel_ends_it() {
+    let functions = r#"slow() { trap 'exit 1' TERM; echo "token $TOKEN"; sleep 3; echo later; while true; do sleep 1; done; }"#;
+    let (sandbox, cluster, vault) =
+        native(functions, "env: {TOKEN: {$secret: team, field: token}}");
+    vault.write("team", json!({"token": "hunter2-given"}));
+    sandbox.declare(&[resource("slow", "")]);
+    let _workers = [sandbox.worker(), sandbox.worker()];
+    sandbox.ok("apply source");
+    let mut follower = sandbox.spawn(&format!("logs {} --follow", path("slow")));
+    follower.await_log("later");
+    sandbox.ok("cancel **");
+    sandbox.wait(1).says("cancelled by");
+    assert_eq!(follower.exit_code(), Some(0));
+    assert_eq!(follower.log().matches("token ***\n").count(), 1);
+    crate::support::eventually("its Pod is gone", || cluster.list("pods").is_empty());
+}

@@ -1,4 +1,4 @@
-//! `serve`: the API, its guards, and the page in a browser.
+//! `serve`: the API and its guards.
 
 use reqwest::Method;
 use reqwest::blocking::{Client, RequestBuilder};
@@ -333,7 +333,11 @@ fn every_documented_route_answers_and_a_sensitive_output_is_only_named() {
         json!({"key": "<sensitive>"})
     );
     for (method, route) in documented_operations() {
-        let status = if method == Method::POST { 415 } else { 200 };
+        let status = if method == Method::POST && route != "sign-out" {
+            415
+        } else {
+            200
+        };
         answer(status, server.call(method, &route));
     }
 }
@@ -608,22 +612,4 @@ fn viewers_share_a_scan_and_one_resource_needs_none() {
     // A reading serves for at least a second.
     let (scans, most) = (SCANS.load(Relaxed), started.elapsed().as_secs() + 1);
     assert!((1..=most).contains(&scans), "{scans} scans");
-}
-
-#[cfg(feature = "servers")]
-#[test]
-fn the_page_works_in_chromium() {
-    let ran = std::process::Command::new(crate::support::server_variable("TEST_PLAYWRIGHT_PYTHON"))
-        .args([
-            "-B",
-            concat!(env!("CARGO_MANIFEST_DIR"), "/tests/page/test_page.py"),
-        ])
-        .env("TEST_TRIMTAB", env!("CARGO_BIN_EXE_trimtab"))
-        .output()
-        .unwrap();
-    assert!(
-        ran.status.success(),
-        "{}",
-        String::from_utf8_lossy(&ran.stderr)
-    );
 }

@@ -2,6 +2,7 @@
 
 mod estate;
 mod folders;
+mod on_call;
 mod previews;
 mod states;
 mod upgrade;

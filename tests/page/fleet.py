@@ -22,6 +22,7 @@ NOISY = "aws/tools/bucket/data-1"
 MODULE = """#!/bin/sh
 echo "$ACTION $TRIMTAB_PATH"
 cat "$CONTROL/say-${TRIMTAB_PATH##*/}" 2>/dev/null
+while [ -e "$CONTROL/hold-${TRIMTAB_PATH##*/}" ]; do sleep 0.1; done
 case $TRIMTAB_PATH in
   aws/prod-*/rds/*) [ ! -e "$CONTROL/quota" ] || { echo "StorageQuotaExceeded: 100000 GiB"; exit 1; } ;;
   aws/stage/service/*) [ ! -e "$CONTROL/quota" ] || { echo "503 from the registry"; exit 1; } ;;
@@ -38,15 +39,18 @@ class Fleet:
             "PATH": os.environ["PATH"],
             "AWS_EC2_METADATA_DISABLED": "true",
             "TRIMTAB_API_TOKEN": TOKEN,
+            **json.loads(os.environ.get("TEST_PAGE_SETTINGS", "{}")),
         }
+        self.listen = "127.0.0.1:0"
+        self.pids: dict[str, int] = {}
 
     def run(self, *arguments: str) -> Any:
         command = [self.binary, *arguments, "-o", "json"]
         ran = subprocess.run(
             command, cwd=self.folder, env=self.env, capture_output=True, timeout=120, check=False
         )
-        assert ran.stdout, ran.stderr
-        return json.loads(ran.stdout)
+        assert ran.stdout or ran.returncode == 0, ran.stderr
+        return json.loads(ran.stdout or "null")
 
     def phase(self, path: str) -> str:
         return str(self.run("status", path)[0]["phase"])
@@ -95,6 +99,7 @@ class Fleet:
         log = self.folder / f"{arguments[0]}.log"
         with log.open("w") as file:
             child = subprocess.Popen([self.binary, *arguments], cwd=self.folder, env=self.env, stderr=file)
+        self.pids[arguments[0]] = child.pid
         try:
             yield log
         finally:
@@ -103,7 +108,7 @@ class Fleet:
 
     @contextmanager
     def serving(self) -> Iterator[str]:
-        with self.process("serve", "--listen", "127.0.0.1:0") as log:
+        with self.process("serve", "--listen", self.listen) as log:
             eventually("it listens", lambda: "address=" in log.read_text())
             yield f"http://{log.read_text().split('address=')[1].split()[0]}/"
 

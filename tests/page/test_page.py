@@ -1,79 +1,15 @@
-"""The page in real Chromium. `tests/run page` runs it; TEST_SCREENSHOTS names a folder for pictures."""
+"""Each view of the page, on SQLite. `tests/run page` runs it."""
 
-import os
 import re
-import tempfile
 import unittest
-from pathlib import Path
 
-from playwright.sync_api import Browser, Locator, expect, sync_playwright
+from playwright.sync_api import expect
 
-from fleet import DATABASE, MARKUP, NETWORK, NOISY, PASSWORD, RELEASE, TOKEN, Fleet, eventually
-
-# The bound only turns a hang into a failure.
-PATIENCE_MS = 60_000
+from fleet import DATABASE, MARKUP, NETWORK, NOISY, PASSWORD, RELEASE, eventually
+from in_browser import InBrowser
 
 
-class PageTest(unittest.TestCase):
-    """The tests share one fleet, so each changes only resources that no other looks at."""
-
-    fleet: Fleet
-    url: str
-    browser: Browser
-
-    @classmethod
-    def setUpClass(cls) -> None:
-        folder = Path(cls.enterClassContext(tempfile.TemporaryDirectory()))
-        cls.fleet = Fleet(folder, Path(os.environ["TEST_TRIMTAB"]))
-        cls.fleet.hold_a_plan()
-        cls.fleet.declare()
-        cls.fleet.run("apply", "source")
-        cls.enterClassContext(cls.fleet.process("worker"))
-        at_rest = {"ready", "parked", "blocked", "held", "retrying"}
-        eventually("all has run", lambda: {row["phase"] for row in cls.fleet.run("status")} == at_rest)
-        cls.url = cls.enterClassContext(cls.fleet.serving())
-        chromium = cls.enterClassContext(sync_playwright()).chromium
-        cls.browser = chromium.launch(executable_path=os.environ["TEST_CHROMIUM"], args=["--disable-quic"])
-        cls.addClassCleanup(cls.browser.close)
-        expect.set_options(timeout=PATIENCE_MS)
-
-    def setUp(self) -> None:
-        self.page = self.browser.new_page(viewport={"width": 1200, "height": 760})
-        self.addCleanup(self.page.close)
-        self.page.set_default_timeout(PATIENCE_MS)
-        self.view = self.page.get_by_role("main")
-        self.faults: list[str] = []
-        self.requested: list[str] = []
-        self.page.on("pageerror", lambda error: self.faults.append(error.message))
-        self.page.on("console", lambda message: self.faults.append(message.text))
-        self.page.on("request", lambda request: self.requested.append(request.url))
-
-    def tearDown(self) -> None:
-        # Chromium reports each 401, and advises a user name beside the token.
-        expected = ("Failed to load resource", "[DOM] Password forms")
-        self.assertEqual([fault for fault in self.faults if not fault.startswith(expected)], [])
-        self.assertEqual([url for url in self.requested if not url.startswith(self.url)], [])
-
-    def open(self, route: str, token: str = TOKEN) -> None:
-        self.page.goto(f"{self.url}#/{route}")
-        self.page.get_by_label("API token").fill(token)
-        self.page.get_by_role("button", name="Sign in").click()
-
-    def confirm(self, verb: str, within: Locator | None = None) -> None:
-        (within or self.view).get_by_role("button", name=verb).click()
-        dialog = self.page.get_by_role("dialog")
-        dialog.get_by_label("Reason").fill("incident 12")
-        dialog.get_by_label("Your name").fill("on-call")
-        self.picture(f"confirm-{verb}")
-        dialog.get_by_role("button", name=verb).click()
-        expect(dialog).to_be_hidden()
-
-    def picture(self, name: str) -> None:
-        if folder := os.environ.get("TEST_SCREENSHOTS"):
-            store = self.page.get_by_text("sqlite://")
-            store.evaluate_all("all => all.forEach(one => one.textContent = 'sqlite://.trimtab/trimtab.db')")
-            self.page.screenshot(path=f"{folder}/{name}.png")
-
+class PageTest(InBrowser):
     def test_a_first_look_leads_from_the_overview_to_the_log_of_a_failure(self) -> None:
         self.open("")
         expect(self.view.get_by_role("heading", level=1)).to_have_text("135 resources in 5 accounts")
@@ -203,4 +139,4 @@ class PageTest(unittest.TestCase):
 
 
 if __name__ == "__main__":
-    unittest.main()
+    unittest.main(defaultTest="PageTest")

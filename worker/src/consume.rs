@@ -204,7 +204,10 @@ async fn handle(
         )) => return Err(row.into()),
         Some(Err(row)) => return Ok(Some(row.to_string())),
     };
-    let record = if message.is_request() {
+    let record = if message.asks_for_attention() {
+        Box::pin(crate::attention::attend(worker, record)).await?;
+        None
+    } else if message.is_request() {
         Box::pin(count_request(worker, record, message, delivery)).await?
     } else {
         Some(record)

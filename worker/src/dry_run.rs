@@ -11,7 +11,7 @@ use trimtab_backends::Backends;
 use trimtab_effects::snapshot_input::Input;
 use trimtab_engine as engine;
 use trimtab_schemas::{Action, Program, Record};
-use trimtab_sdk::{DryRunInput, EndedRun, Invocation, Registry, Report, Services};
+use trimtab_sdk::{DriverInput, EndedRun, Invocation, Registry, Report, Services};
 
 use crate::ProcessLimits;
 use crate::error::{Result, WorkerError};
@@ -34,7 +34,7 @@ pub struct DryRunOrder<'a> {
     /// The secret values that `input.plain` holds. A preview puts sensitive outputs there too, since
     /// planned ones are in no store.
     pub secrets: Vec<String>,
-    pub for_driver: DryRunInput<'a>,
+    pub for_driver: DriverInput<'a>,
 }
 
 pub struct DryRunner {

@@ -21,6 +21,8 @@ use crate::{sweeper, wake};
 const SHUTDOWN_WAIT: Duration = Duration::from_secs(25);
 /// How long shutdown may take to send wake-ups for the paths that were waiting in this worker.
 const HANDOVER_WAIT: Duration = Duration::from_secs(2);
+/// How long shutdown may take to send the notices that have been gathered.
+const NOTIFY_WAIT: Duration = Duration::from_secs(4);
 
 /// Runs a worker until `stop` completes, then finishes the messages in hand. Processes and Jobs
 /// that it started keep running.
@@ -97,6 +99,7 @@ pub async fn run_on(
                     .map(|jobs| jobs.announce_ends(ended.clone()))
             ),
             worker.backends.secrets.keep_alive(),
+            worker.notifier.keep_sending(&worker.backends),
         )
     };
     tokio::select! {
@@ -147,10 +150,11 @@ async fn wind_down(worker: &Worker, endings: [mpsc::Receiver<StatePath>; 2]) {
         queue::wake(queue, Lane::Foreground, &foreground, "a worker stopped").await?;
         queue::wake(queue, Lane::Background, &background, "a worker stopped").await
     };
-    if !matches!(
-        tokio::time::timeout(HANDOVER_WAIT, pass_on).await,
-        Ok(Ok(()))
-    ) {
+    let (passed_on, _) = tokio::join!(
+        tokio::time::timeout(HANDOVER_WAIT, pass_on),
+        tokio::time::timeout(NOTIFY_WAIT, worker.notifier.send_all(&worker.backends))
+    );
+    if !matches!(passed_on, Ok(Ok(()))) {
         warn!("could not pass on all waiting work; a sweep will find it");
     }
     info!("worker stopped");

@@ -256,6 +256,7 @@ impl Reconciliation {
         let id = clock.fresh_id().to_string();
         let again = |record: &Record| match is_delivery {
             true => Some(engine::redeliver(record, clock.now())),
+            false if record.is_cancelled() => None,
             false => engine::request(record, &id, Some("a worker lost its lease"), clock.now()),
         };
         let Some(record) = records::update(store, clock, new.clone(), again).await? else {
@@ -396,7 +397,15 @@ impl Reconciliation {
         } else {
             ""
         };
-        let outcome = commit::write(&self.worker.backends, &self.record, &mut commit, log).await?;
+        let Worker {
+            backends, notifier, ..
+        } = &*self.worker;
+        let notices = notifier.writes_for(&self.record, &commit, &*backends.clock);
+        let has_notices = !notices.is_empty();
+        let outcome = commit::write(backends, &self.record, &mut commit, log, notices).await?;
+        if has_notices {
+            notifier.wake();
+        }
         let (
             Commit {
                 record,

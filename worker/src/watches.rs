@@ -87,7 +87,12 @@ async fn look(worker: &Worker, path: &StatePath, answered: &mut String) -> Resul
     // Do not watch while a run is due or going: that run will see any change itself.
     let is_due = record.covered.generation != record.desired.generation
         || record.covered.requests != record.requests.count;
-    if is_due || record.run.is_some() || record.desired.orphaned || record.desired.declared.delete {
+    if is_due
+        || record.is_cancelled()
+        || record.run.is_some()
+        || record.desired.orphaned
+        || record.desired.declared.delete
+    {
         return Ok(Looked::Idle);
     }
     if let Some(news) = worker

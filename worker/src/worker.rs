@@ -10,11 +10,13 @@ use trimtab_schemas::{Id, Lane, StatePath};
 use trimtab_sdk::Registry;
 
 use crate::ProcessLimits;
+use crate::attention::Attended;
 use crate::call_lines::CallLines;
 use crate::error::Result;
 use crate::health::StoreHealth;
 use crate::lineage::Lineage;
 use crate::named_locks::NamedLocks;
+use crate::notify::{Notifier, NotifySettings};
 use crate::process_limiter::ProcessLimiter;
 use crate::runners::Runners;
 use crate::runners::handler::HandlerRunner;
@@ -37,6 +39,7 @@ pub struct WorkerSettings {
     pub job_start_timeout: Duration,
     pub registry: Arc<Registry>,
     pub telemetry: Arc<Telemetry>,
+    pub notify: NotifySettings,
 }
 
 pub(crate) struct Worker {
@@ -53,6 +56,8 @@ pub(crate) struct Worker {
     pub(crate) path_locks: NamedLocks,
     pub(crate) pool_locks: NamedLocks,
     pub(crate) lineage: Lineage,
+    pub(crate) attended: Attended,
+    pub(crate) notifier: Notifier,
     pub(crate) tasks: TaskTracker,
     foreground: Arc<Semaphore>,
     background: Arc<Semaphore>,
@@ -119,6 +124,8 @@ impl Worker {
             path_locks: NamedLocks::default(),
             pool_locks: NamedLocks::default(),
             lineage: Lineage::default(),
+            attended: Attended::default(),
+            notifier: Notifier::new(settings.notify),
             tasks: TaskTracker::new(),
             foreground: permits(Lane::Foreground),
             background: permits(Lane::Background),

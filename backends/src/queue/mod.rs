@@ -137,6 +137,12 @@ pub async fn wake<'a>(
     wake_in_trace(queue, lane, paths, reason, None).await
 }
 
+/// Sends `copies` calls for attention to the run of `path`. See [`Message::attention`].
+pub async fn call_attention(queue: &dyn Queue, path: &StatePath, copies: usize) -> Result<()> {
+    let body = Message::attention(path.clone()).to_bytes();
+    queue.send(Lane::Foreground, vec![body; copies]).await
+}
+
 pub async fn wake_in_trace<'a>(
     queue: &dyn Queue,
     lane: Lane,

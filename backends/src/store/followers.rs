@@ -2,8 +2,8 @@
 
 use trimtab_schemas::follower::{Followed, Follower};
 
-use super::{Expect, Item, ItemKey, Order, Store, Write, WriteOutcome};
-use crate::{BackendError, CallError, Result};
+use super::{Expect, Item, ItemKey, Order, Store, Write, commit_surely};
+use crate::Result;
 
 const PARTITION: &str = "follower";
 const MOST_LISTED: usize = 1000;
@@ -47,12 +47,5 @@ pub async fn remove(store: &dyn Store, followed: &Followed) -> Result<()> {
 }
 
 async fn write(store: &dyn Store, write: Write) -> Result<()> {
-    match store.commit(vec![write]).await? {
-        WriteOutcome::Written => Ok(()),
-        WriteOutcome::Conflict => Err(BackendError::new(
-            store.name(),
-            "write a follower's report",
-            CallError::passing("it conflicted with another writer"),
-        )),
-    }
+    commit_surely(store, "a follower's report", vec![write]).await
 }

@@ -7,7 +7,7 @@ use trimtab_schemas::{Action, Glob, HistoryEntry, HistoryEvent, StatePath, Times
 use super::{Expect, Item, ItemKey, Order, Store, Write, WriteOutcome};
 use crate::{BackendError, CallError, Result};
 
-const RETENTION: Duration = Duration::from_secs(90 * 86_400);
+pub(super) const RETENTION: Duration = Duration::from_secs(90 * 86_400);
 /// How many items one transaction copies. A log is up to 64 KiB, and a transaction up to 4 MB.
 const ITEMS_PER_COPY: usize = 25;
 /// The partition that lists the paths whose records were removed. Each history is a partition of
@@ -26,9 +26,16 @@ fn partition(kind: &str, path: &StatePath) -> String {
     format!("{kind}#{path}")
 }
 
-/// Returns the writes that add `entry` to the history of `path`. The log is an item of its own, so
-/// that listing the history does not read it.
+/// Returns the writes that add `entry` to the history of `path`, and to the fleet's activity.
 pub fn add(path: &StatePath, entry: &HistoryEntry, log: &str) -> Vec<Write> {
+    let mut writes = add_without_activity(path, entry, log);
+    writes.push(super::activity::add(path.into(), entry.clone()));
+    writes
+}
+
+/// Like [`add`], for an action on many resources that the activity lists only once. The log is an
+/// item of its own, so that listing the history does not read it.
+pub fn add_without_activity(path: &StatePath, entry: &HistoryEntry, log: &str) -> Vec<Write> {
     let put = |kind, body| {
         let item = Item {
             expires_at: Some(entry.at + RETENTION),

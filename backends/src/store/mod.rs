@@ -1,17 +1,21 @@
 //! The state store: resource records, and a second table of everything else.
 
+pub mod activity;
 mod conflicts;
 pub mod contents;
 mod dynamodb;
 pub mod edges;
 pub mod followers;
 pub mod history;
+pub mod live;
 pub mod notes;
+pub mod notices;
 pub mod objects;
 pub mod pauses;
 pub mod pools;
 pub mod records;
 pub mod rollouts;
+pub mod sessions;
 mod shared;
 pub mod sources;
 mod sqlite;
@@ -27,7 +31,7 @@ pub use self::conflicts::Conflicts;
 pub(crate) use self::dynamodb::DynamoStore;
 pub use self::shared::{Handback, SharedTable};
 pub(crate) use self::sqlite::SqliteStore;
-use crate::{BackendError, CallError, Result};
+use crate::{BackendError, CallError, Result, Retries};
 
 /// DynamoDB's limit on one transaction, which every store keeps to.
 pub const WRITES_PER_COMMIT: usize = 100;
@@ -98,6 +102,14 @@ impl Item {
             version: Id::default(),
             body,
             expires_at: None,
+        }
+    }
+
+    fn of_json(key: ItemKey, value: &impl serde::Serialize, expires_at: Timestamp) -> Self {
+        let body = serde_json::to_vec(value).expect("an item has only string keys");
+        Self {
+            expires_at: Some(expires_at),
+            ..Self::new(key, body)
         }
     }
 
@@ -216,6 +228,23 @@ pub trait Store: Send + Sync {
         order: Order,
         limit: usize,
     ) -> Result<Vec<Item>>;
+}
+
+/// Commits writes that have no condition. They can still lose to an overlapping transaction, so
+/// they are tried again. `what` names them in the error.
+pub async fn commit_surely(store: &dyn Store, what: &str, writes: Vec<Write>) -> Result<()> {
+    let mut retries = Retries::new(conflicts::CONFLICT_RETRY);
+    while store.commit(writes.clone()).await? == WriteOutcome::Conflict {
+        if !retries.wait().await {
+            let cause = CallError::passing("it kept conflicting with other writers");
+            return Err(BackendError::new(
+                store.name(),
+                format!("write {what}"),
+                cause,
+            ));
+        }
+    }
+    Ok(())
 }
 
 fn decode_row(key: &str, body: &str) -> Row {

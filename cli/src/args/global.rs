@@ -29,6 +29,12 @@ pub(crate) struct Global {
         hide_env_values = true
     )]
     pub(crate) queue: Option<String>,
+    /// Go through the API of `trimtab serve` here, with the token in TRIMTAB_API_TOKEN
+    #[arg(long, global = true, env = "TRIMTAB_SERVER", value_name = "URL")]
+    pub(crate) server: Option<String>,
+    /// The address at which people reach the page, for sign-ins and for links in notifications
+    #[arg(long, global = true, env = "TRIMTAB_PUBLIC_URL", value_name = "URL")]
+    pub(crate) public_url: Option<String>,
     /// Where secrets are kept: vault://MOUNT or file://FILE [default: secrets.json in --home]
     #[arg(long, global = true, env = "TRIMTAB_SECRETS", value_name = "URL")]
     pub(crate) secrets: Option<String>,

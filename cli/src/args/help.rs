@@ -6,6 +6,12 @@ use clap::{Arg, CommandFactory, FromArgMatches};
 
 use super::Cli;
 
+/// The commands that can use `--server`, as in [`Command::has_route`](super::Command::has_route).
+const THROUGH_THE_API: [&str; 16] = [
+    "status", "wait", "why", "history", "logs", "outputs", "request", "cancel", "pause", "resume",
+    "approve", "unlock", "exec", "forget", "recover", "dlq",
+];
+
 /// Whether the help of the command named `command` shows the setting whose field is named
 /// `setting`.
 fn shows(command: &str, setting: &str) -> bool {
@@ -13,11 +19,13 @@ fn shows(command: &str, setting: &str) -> bool {
     let reads_store = !matches!(command, "validate" | "render" | "graph" | "completions");
     let only_reads = matches!(
         command,
-        "status" | "wait" | "why" | "history" | "logs" | "outputs" | "plan" | "adopt"
+        "status" | "wait" | "why" | "history" | "outputs" | "plan" | "adopt"
     );
     match setting {
         "home" => command != "completions",
         "store" => reads_store,
+        "server" => THROUGH_THE_API.contains(&command),
+        "public_url" => is_worker || command == "serve",
         "queue" => reads_store && !only_reads,
         "secrets" => {
             is_worker
@@ -32,9 +40,13 @@ fn shows(command: &str, setting: &str) -> bool {
                         | "outputs"
                         | "adopt"
                         | "forget"
+                        | "exec"
                 )
         }
-        "output" => !matches!(command, "worker" | "serve" | "follow" | "completions"),
+        "output" => !matches!(
+            command,
+            "worker" | "serve" | "follow" | "exec" | "completions"
+        ),
         "log_format" if command == "follow" => true,
         "log_format" | "qontract_metrics" => is_worker || command == "serve",
         // The remaining settings say how modules and built-in types run.

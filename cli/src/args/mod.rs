@@ -5,11 +5,12 @@ mod global;
 mod help;
 mod plan;
 mod rosa;
+mod steer;
 
 use std::path::{Path, PathBuf};
 
 use clap::builder::RangedU64ValueParser;
-use clap::{ArgGroup, Args, Parser, Subcommand, ValueEnum};
+use clap::{Args, Parser, Subcommand, ValueEnum};
 use trimtab_engine::Phase;
 use trimtab_schemas::{Glob, Id, Interval, StatePath};
 
@@ -18,6 +19,7 @@ pub(crate) use self::global::{Format, Global, LogFormat, OutputForm};
 pub(crate) use self::help::{command_line, parse};
 pub(crate) use self::plan::{FailOn, Plan};
 pub(crate) use self::rosa::Rosa;
+pub(crate) use self::steer::{Cancel, Dlq, Exec, Forget, Request, Resume};
 
 /// Keeps declared infrastructure in its desired state.
 #[derive(Debug, Parser)]
@@ -75,13 +77,16 @@ pub(crate) enum Command {
         /// The resource's state path, such as local/dev/greeting/hello
         path: StatePath,
     },
-    /// List a resource's past runs, newest first
+    /// List a resource's past runs, or the changes, runs and actions in a glob, newest first
     History {
-        /// The resource's state path, such as local/dev/greeting/hello
-        path: StatePath,
-        /// The most entries to list
-        #[arg(long, default_value_t = 50, value_parser = count(10_000))]
-        limit: usize,
+        /// A resource's state path, or a glob such as 'aws/prod/**' [default: all]
+        glob: Option<Glob>,
+        /// Only what happened within this long, such as 7d
+        #[arg(long, value_name = "DURATION")]
+        since: Option<Interval>,
+        /// The most entries to list [default: 50, or 10000 with --since]
+        #[arg(long, value_parser = count(1_000_000))]
+        limit: Option<usize>,
     },
     /// Print the log of a resource's run
     Logs {
@@ -90,6 +95,9 @@ pub(crate) enum Command {
         /// A run's id, from `trimtab history` [default: the last run that ended]
         #[arg(long, value_name = "ID")]
         run: Option<Id>,
+        /// Print the output of the run that is going or about to start, as it comes, until it ends
+        #[arg(long, short)]
+        follow: bool,
     },
     /// Show a resource's outputs
     Outputs {
@@ -101,6 +109,10 @@ pub(crate) enum Command {
     },
     /// Run resources again now, even if nothing has changed
     Request(Request),
+    /// Interrupt the runs that are going, and park their resources
+    Cancel(Cancel),
+    /// Run a command in a resource's folder, with its backend, variables and credentials
+    Exec(Exec),
     /// Stop new runs of matching resources, including any declared later; with no glob, list the
     /// pauses
     Pause {
@@ -164,7 +176,7 @@ pub(crate) enum Command {
     /// Return a module's outputs from inside its Job
     #[command(name = trimtab_worker::WRITE_OUTPUTS_ARGUMENT, hide = true)]
     WriteOutputs,
-    /// Serve the HTTP API and the web page; TRIMTAB_API_TOKEN sets their token
+    /// Serve the HTTP API and the web page
     Serve(Serve),
     /// Print a shell's completion script
     Completions {
@@ -185,6 +197,37 @@ impl Command {
             Self::Render(args) => args.show_secrets,
             _ => true,
         }
+    }
+
+    /// Whether the command can go through the API, with `--server`.
+    pub(crate) fn has_route(&self) -> bool {
+        let looks = matches!(
+            self,
+            Self::Status(_)
+                | Self::Wait { .. }
+                | Self::Why { .. }
+                | Self::History { .. }
+                | Self::Logs { .. }
+                | Self::Outputs {
+                    show_secrets: false,
+                    ..
+                }
+        );
+        let steers = matches!(
+            self,
+            Self::Request(_)
+                | Self::Cancel(_)
+                | Self::Pause { .. }
+                | Self::Resume(_)
+                | Self::Approve { .. }
+                | Self::Dlq(_)
+        );
+        looks
+            || steers
+            || matches!(
+                self,
+                Self::Unlock { .. } | Self::Exec(_) | Self::Forget(_) | Self::Recover { .. }
+            )
     }
 
     /// Whether the command may create a missing store. The other commands only inspect or steer
@@ -260,6 +303,16 @@ pub(crate) struct Work {
     /// Serve /healthz, /readyz and /metrics here, such as 127.0.0.1:9090 [default: off]
     #[arg(long, env = "TRIMTAB_LISTEN", value_name = "ADDR")]
     pub(crate) listen: Option<String>,
+    /// Post here when something needs a person: a CloudEvent, signed with TRIMTAB_NOTIFY_SECRET, or
+    /// with slack+URL a Slack message; may be repeated
+    #[arg(
+        long,
+        env = "TRIMTAB_NOTIFY",
+        value_name = "URL",
+        value_delimiter = ',',
+        hide_env_values = true
+    )]
+    pub(crate) notify: Vec<String>,
 }
 
 #[derive(Debug, Args)]
@@ -327,77 +380,8 @@ pub(crate) enum GroupBy {
 }
 
 #[derive(Debug, Args)]
-pub(crate) struct Request {
-    /// The state paths to run again, such as 'aws/prod/**'
-    pub(crate) glob: Glob,
-    /// Only resources in these phases
-    #[arg(long, value_delimiter = ',')]
-    pub(crate) phase: Vec<Phase>,
-    /// A note on why you are doing this, shown by `why` and `history`
-    #[arg(long)]
-    pub(crate) reason: Option<String>,
-}
-
-#[derive(Debug, Args)]
-pub(crate) struct Forget {
-    /// The resource's state path; or a glob, which chooses only orphans
-    pub(crate) path: Glob,
-    /// A note on why you are doing this, shown by `history`
-    #[arg(long)]
-    pub(crate) reason: Option<String>,
-    /// Forget the resource even if its record says that it is running
-    #[arg(long)]
-    pub(crate) force: bool,
-}
-
-#[derive(Debug, Subcommand)]
-pub(crate) enum Dlq {
-    /// List dead letters, and leave them in the queue
-    List {
-        /// Count dead letters by this field instead of listing them
-        #[arg(long, value_name = "FIELD", value_parser = ["cause"])]
-        group_by: Option<String>,
-    },
-    /// Show one dead letter, with its body
-    Show {
-        /// An id from `dlq list`
-        id: String,
-    },
-    /// Send dead letters back to the queue, which gives parked resources new attempts
-    Redrive {
-        #[command(flatten)]
-        which: Selection,
-        /// The most dead letters to send each second
-        #[arg(long, value_name = "N", default_value_t = trimtab_fleet::actions::dead_letters::DEFAULT_RATE, value_parser = count(10_000))]
-        rate: usize,
-    },
-    /// Delete dead letters
-    Purge(Selection),
-}
-
-#[derive(Debug, Args)]
-#[command(group(ArgGroup::new("which").required(true).multiple(true)))]
-pub(crate) struct Selection {
-    /// Ids from `dlq list`
-    #[arg(group = "which")]
-    pub(crate) ids: Vec<String>,
-    /// Only the dead letters whose state path matches
-    #[arg(long, group = "which", value_name = "GLOB")]
-    pub(crate) path: Option<Glob>,
-    /// Only the dead letters whose cause contains this text
-    #[arg(long, group = "which", value_name = "TEXT", value_parser = clap::builder::NonEmptyStringValueParser::new())]
-    pub(crate) cause: Option<String>,
-    /// Only the dead letters whose resource has since become ready
-    #[arg(long, group = "which")]
-    pub(crate) resolved: bool,
-    /// Every dead letter
-    #[arg(long, group = "which", conflicts_with_all = ["ids", "path", "cause", "resolved"])]
-    pub(crate) all: bool,
-}
-
-#[derive(Debug, Args)]
 pub(crate) struct Serve {
-    /// The address to listen on; any but a loopback address needs TRIMTAB_API_TOKEN
+    /// The address to listen on; any but a loopback address needs TRIMTAB_API_TOKEN or --access
     #[arg(
         long,
         env = "TRIMTAB_LISTEN",
@@ -413,21 +397,7 @@ pub(crate) struct Serve {
         value_name = "NAMES"
     )]
     pub(crate) allowed_hosts: Vec<String>,
-}
-
-#[derive(Debug, clap::Args)]
-pub(crate) struct Resume {
-    /// The glob that you paused, or a narrower glob to exempt from a pause
-    #[arg(required_unless_present = "id")]
-    pub(crate) glob: Option<Glob>,
-    /// End the pause with this id, whoever made it; with a glob, exempt the glob from this pause
-    /// only
-    #[arg(long)]
-    pub(crate) id: Option<String>,
-    /// Let halted rollouts that match the glob go on, and end no pause
-    #[arg(long, conflicts_with = "id")]
-    pub(crate) rollout: bool,
-    /// A note on why you are doing this, shown by `history`
-    #[arg(long)]
-    pub(crate) reason: Option<String>,
+    /// A file that says how people sign in, and which groups and tokens have which role
+    #[arg(long, env = "TRIMTAB_ACCESS", value_name = "FILE")]
+    pub(crate) access: Option<PathBuf>,
 }

@@ -1,14 +1,15 @@
 //! `dlq list`, `show`, `redrive` and `purge`.
 
-use anyhow::Result;
-use serde_json::json;
+use anyhow::{Result, bail};
+use serde_json::{Value, json};
 use trimtab_backends::IfMissing;
 use trimtab_fleet::actions::dead_letters::{self, Letter, Listing, Selection};
 
 use crate::args::{Dlq, Format};
 use crate::exit::Exit;
 use crate::output::{self, counted, plain};
-use crate::settings::Settings;
+use crate::remote::Remote;
+use crate::settings::{Settings, who};
 
 /// The dead letters that a command is about.
 fn selection(command: &Dlq) -> Selection {
@@ -22,22 +23,68 @@ fn selection(command: &Dlq) -> Selection {
             ids: which.ids.clone(),
             path: which.path.clone(),
             cause: which.cause.clone(),
-            group: None,
             only_resolved: which.resolved,
+            ..Selection::default()
         },
     }
 }
 
-pub(super) async fn dlq(settings: &Settings, command: Dlq) -> Result<Exit> {
+async fn of_queue(settings: &Settings, command: &Dlq, selection: &Selection) -> Result<Listing> {
     let backends = settings.backends(IfMissing::TreatAsEmpty).await?;
-    let selection = selection(&command);
-    let listing = match &command {
-        Dlq::List { .. } | Dlq::Show { .. } => dead_letters::list(&backends, &selection).await,
-        Dlq::Redrive { rate, .. } => dead_letters::redrive(&backends, &selection, *rate).await,
-        Dlq::Purge(_) => dead_letters::purge(&backends, &selection).await,
+    let listing = match command {
+        Dlq::List { .. } | Dlq::Show { .. } => dead_letters::list(&backends, selection).await,
+        Dlq::Redrive { rate, .. } => {
+            dead_letters::redrive(&backends, selection, *rate, &who(None)).await
+        }
+        Dlq::Purge(_) => dead_letters::purge(&backends, selection, &who(None)).await,
     };
     backends.queue.close().await;
-    let listing = listing?;
+    Ok(listing?)
+}
+
+async fn of_server(server: &Remote, command: &Dlq, selection: &Selection) -> Result<Listing> {
+    let flags = json!({"ids": selection.ids, "path": selection.path, "cause": selection.cause, "resolved": selection.only_resolved});
+    let answer: Value = match command {
+        Dlq::List { .. } | Dlq::Show { .. } => server.get("dead-letters/letters", &[]).await?,
+        Dlq::Redrive { rate, .. } => {
+            server
+                .post(
+                    "dead-letters/redrive",
+                    json!({"selection": flags, "rate": rate}),
+                    &who(None),
+                )
+                .await?
+        }
+        Dlq::Purge(_) => {
+            server
+                .post(
+                    "dead-letters/purge",
+                    json!({"selection": flags}),
+                    &who(None),
+                )
+                .await?
+        }
+    };
+    let rows = answer["letters"].as_array().into_iter().flatten();
+    let letters = Vec::from_iter(
+        rows.filter_map(Letter::of_row)
+            .filter(|letter| selection.holds(letter)),
+    );
+    if let (Dlq::Show { id }, []) = (command, &letters[..]) {
+        bail!("there is no dead letter {id}");
+    }
+    Ok(Listing {
+        letters,
+        is_whole: answer["whole"] == true,
+    })
+}
+
+pub(super) async fn dlq(settings: &Settings, command: Dlq) -> Result<Exit> {
+    let selection = selection(&command);
+    let listing = match &settings.server {
+        Some(server) => of_server(server, &command, &selection).await?,
+        None => of_queue(settings, &command, &selection).await?,
+    };
     if !listing.is_whole {
         output::warning("there are more dead letters than could be read at once");
     }

@@ -4,7 +4,10 @@ mod apply;
 mod changes;
 mod declarations;
 mod dlq;
+mod exec;
 mod follow;
+mod history;
+mod logs;
 mod operate;
 mod plan;
 mod resource;
@@ -37,8 +40,21 @@ pub(crate) async fn dispatch(cli: Cli) -> Result<Exit> {
         Command::Status(args) => status::status(settings, args).await,
         Command::Wait { glob, timeout } => status::wait(settings, glob, timeout).await,
         Command::Why { path } => why::why(settings, path).await,
-        Command::History { path, limit } => resource::history(settings, &path, limit).await,
-        Command::Logs { path, run } => resource::logs(settings, &path, run).await,
+        Command::History { glob, since, limit } => {
+            history::history(settings, glob, since, limit).await
+        }
+        Command::Logs {
+            path,
+            run,
+            follow: false,
+        } => logs::stored(settings, &path, run).await,
+        Command::Logs {
+            path,
+            run,
+            follow: true,
+        } => logs::follow(settings, &path, run).await,
+        Command::Cancel(args) => operate::cancel(settings, args).await,
+        Command::Exec(args) => exec::exec(settings, args).await,
         Command::Outputs { path, show_secrets } => {
             resource::outputs(settings, &path, show_secrets).await
         }

@@ -1,86 +1,103 @@
 //! `status` and `wait`.
 
-use anyhow::{Result, bail};
-use serde_json::json;
-use trimtab_backends::store::{followers, history};
-use trimtab_backends::{Clock, Store, StoreAddress, SystemClock};
-use trimtab_engine::Phase;
-use trimtab_fleet::causes::{self, Group};
-use trimtab_fleet::rows::{FollowerRow, StatusRow};
-use trimtab_fleet::view::{Entry, Scope, View};
-use trimtab_schemas::follower::{Followed, Follower, FollowerHealth};
-use trimtab_schemas::{Glob, Interval, Timestamp};
+use std::time::Duration;
 
-use crate::args::{Format, GroupBy, Status};
+use anyhow::{Result, bail};
+use serde::Deserialize;
+use trimtab_backends::store::{followers, history};
+use trimtab_backends::{Clock, StoreAddress, SystemClock};
+use trimtab_engine::Phase;
+use trimtab_fleet::causes;
+use trimtab_fleet::rows::{ActivityRow, FollowerRow, GroupRow, StatusRow};
+use trimtab_fleet::view::{Entry, Scope, View};
+use trimtab_schemas::follower::FollowerHealth;
+use trimtab_schemas::{Glob, Interval};
+
+use crate::args::{Format, Status};
 use crate::exit::Exit;
 use crate::output::{self, coloured, moment, plain};
 use crate::progress::Progress;
+use crate::remote::Remote;
 use crate::settings::Settings;
 use crate::summary;
 
+const SERVER_POLL: Duration = Duration::from_secs(1);
+
 /// Loads the resources that match `glob` and are in one of `phases`, or in any phase if `phases` is
 /// empty.
-async fn select(store: &dyn Store, glob: Option<Glob>, phases: &[Phase]) -> Result<Vec<Entry>> {
-    let mut view = View::load(store, &Scope::of(glob)).await?;
+async fn select(settings: &Settings, glob: Option<Glob>, phases: &[Phase]) -> Result<Vec<Entry>> {
+    let mut view = View::load(&*settings.store().await?, &Scope::of(glob)).await?;
     view.unreadable.iter().for_each(output::warning);
     view.entries
         .retain(|entry| phases.is_empty() || phases.contains(&entry.status.phase));
     Ok(view.entries)
 }
 
+fn query(glob: &Option<Glob>, phases: &[Phase]) -> [(&'static str, Option<String>); 3] {
+    let phases = Some(Vec::from_iter(phases.iter().map(Phase::to_string)).join(","))
+        .filter(|list| !list.is_empty());
+    [
+        ("glob", glob.as_ref().map(Glob::to_string)),
+        ("phase", phases),
+        ("fresh", Some("true".to_owned())),
+    ]
+}
+
+async fn followers(settings: &Settings) -> Result<Vec<FollowerRow>> {
+    #[derive(Deserialize)]
+    struct Overview {
+        followers: Vec<FollowerRow>,
+    }
+    if let Some(server) = &settings.server {
+        return Ok(server.get::<Overview>("overview", &[]).await?.followers);
+    }
+    let all = followers::list(&*settings.store().await?).await?;
+    Ok(all
+        .iter()
+        .map(|follower| FollowerRow::new(follower, SystemClock.now()))
+        .collect())
+}
+
 pub(super) async fn status(settings: &Settings, args: Status) -> Result<Exit> {
-    let store = settings.store().await?;
-    let (followers, now) = (followers::list(&*store).await?, SystemClock.now());
+    let followers = followers(settings).await?;
     if args.followers {
         match settings.format {
-            Format::Json => output::json(&Vec::from_iter(
-                followers
-                    .iter()
-                    .map(|follower| FollowerRow::new(follower, now)),
-            )),
+            Format::Json => output::json(&followers),
             Format::Table if followers.is_empty() => output::note("nothing follows a repository"),
-            Format::Table => followers
-                .iter()
-                .flat_map(|follower| describe(follower, now))
-                .for_each(output::line),
+            Format::Table => followers.iter().flat_map(describe).for_each(output::line),
         }
         return Ok(Exit::Success);
     }
-    let entries = select(&*store, args.glob, &args.phase).await?;
-    match (settings.format, args.group_by) {
-        (Format::Table, _) if entries.is_empty() => {
-            output::note(format_args!("nothing to list in {}", settings.store))
+    let query = query(&args.glob, &args.phase);
+    match (&settings.server, args.group_by) {
+        (Some(server), Some(_)) => {
+            print_groups(settings, &server.get::<Vec<_>>("groups", &query).await?)
         }
-        (format, Some(GroupBy::Reason)) => print_groups(&entries, format),
-        (Format::Json, None) => {
-            output::json(&entries.iter().map(StatusRow::from).collect::<Vec<_>>())
+        (Some(server), None) => {
+            print_rows(settings, &server.get::<Vec<_>>("resources", &query).await?)
         }
-        (Format::Table, None) => output::table(
-            [
-                "PATH",
-                "PHASE",
-                "GENERATION",
-                "APPLIED",
-                "ATTEMPTS",
-                "REASON",
-            ],
-            entries.iter().map(|Entry { record, status }| {
-                [
-                    record.path.to_string(),
-                    coloured(status.phase).to_string(),
-                    record.desired.generation.to_string(),
-                    record.observed.applied_generation.to_string(),
-                    status.attempts.to_string(),
-                    plain(&status.reason),
-                ]
-            }),
+        (None, Some(_)) => {
+            let entries = select(settings, args.glob, &args.phase).await?;
+            print_groups(
+                settings,
+                &Vec::from_iter(causes::by_reason(&entries).into_iter().map(GroupRow::from)),
+            );
+        }
+        (None, None) => print_rows(
+            settings,
+            &Vec::from_iter(
+                select(settings, args.glob, &args.phase)
+                    .await?
+                    .iter()
+                    .map(StatusRow::from),
+            ),
         ),
     }
     for follower in &followers {
         match settings.format {
-            Format::Table => output::line(format_args!("\n{}", describe(follower, now).join("\n"))),
-            Format::Json if follower.health(now) != FollowerHealth::Ok => {
-                output::warning(describe(follower, now).join(";"))
+            Format::Table => output::line(format_args!("\n{}", describe(follower).join("\n"))),
+            Format::Json if follower.health != FollowerHealth::Ok.as_str() => {
+                output::warning(describe(follower).join(";"))
             }
             Format::Json => {}
         }
@@ -89,8 +106,13 @@ pub(super) async fn status(settings: &Settings, args: Status) -> Result<Exit> {
 }
 
 /// Says what a follower follows, which commit it applied last, and what is wrong, a line each.
-fn describe(follower: &Follower, now: Timestamp) -> Vec<String> {
-    let Followed { url, branch, path } = &follower.followed;
+fn describe(follower: &FollowerRow) -> Vec<String> {
+    let (
+        FollowerRow {
+            url, branch, path, ..
+        },
+        now,
+    ) = (follower, SystemClock.now());
     let source = follower
         .source
         .as_ref()
@@ -98,22 +120,22 @@ fn describe(follower: &Follower, now: Timestamp) -> Vec<String> {
     let mut lines = vec![format!(
         "{source} follows branch {branch} of {url}, path {path}"
     )];
-    lines.extend(follower.applied.iter().map(|applied| {
-        let note = applied
-            .note
+    if let Some((revision, at)) = follower.revision.as_ref().zip(follower.applied_at) {
+        let note = follower
+            .author
             .as_ref()
-            .map(|note| format!(", {note}"))
-            .unwrap_or_default();
-        format!(
-            "  applied {:.12} at {}{note}",
-            applied.id,
-            moment(applied.at, now)
-        )
-    }));
+            .zip(follower.subject.as_ref())
+            .map(|(author, subject)| format!(", by {author}: {subject}"));
+        lines.push(format!(
+            "  applied {revision:.12} at {}{}",
+            moment(at, now),
+            note.unwrap_or_default()
+        ));
+    }
     if let Some((error, since)) = follower.error.as_ref().zip(follower.failing_since) {
         lines.push(format!("  failing since {}: {error}", moment(since, now)));
     }
-    if follower.health(now) == FollowerHealth::Silent {
+    if follower.health == FollowerHealth::Silent.as_str() {
         lines.push(format!(
             "  silent since {}: is `trimtab follow` running?",
             moment(follower.checked_at, now)
@@ -122,32 +144,63 @@ fn describe(follower: &Follower, now: Timestamp) -> Vec<String> {
     lines.iter().map(plain).collect()
 }
 
-fn print_groups(entries: &[Entry], format: Format) {
-    let groups = causes::by_reason(entries);
-    match format {
-        Format::Json => {
-            let row = |group: &Group<'_>| {
-                json!({
-                    "count": group.paths.len(),
-                    "phase": group.phase.to_string(),
-                    "reason": group.reason,
-                    "reason_code": group.code,
-                    "behind": group.behind,
-                    "paths": group.paths,
-                })
-            };
-            output::json(&groups.iter().map(row).collect::<Vec<_>>());
+fn print_rows(settings: &Settings, rows: &[StatusRow]) {
+    let cells = |row: &StatusRow| {
+        let pause = if row.paused && row.phase.0 != Phase::Paused {
+            " (paused)"
+        } else {
+            ""
+        };
+        [
+            row.path.to_string(),
+            coloured(row.phase.0).to_string(),
+            row.generation.to_string(),
+            row.applied_generation.to_string(),
+            row.attempts.to_string(),
+            plain(&row.reason) + pause,
+        ]
+    };
+    match settings.format {
+        Format::Json => output::json(&rows),
+        Format::Table if rows.is_empty() => {
+            output::note(format_args!("nothing to list in {}", settings.place()))
+        }
+        Format::Table => output::table(
+            [
+                "PATH",
+                "PHASE",
+                "GENERATION",
+                "APPLIED",
+                "ATTEMPTS",
+                "REASON",
+            ],
+            rows.iter().map(cells),
+        ),
+    }
+}
+
+fn print_groups(settings: &Settings, groups: &[GroupRow]) {
+    let cells = |group: &GroupRow| {
+        let example = group
+            .paths
+            .first()
+            .map(ToString::to_string)
+            .unwrap_or_default();
+        [
+            group.count.to_string(),
+            coloured(group.phase.0).to_string(),
+            example,
+            plain(&group.reason),
+        ]
+    };
+    match settings.format {
+        Format::Json => output::json(&groups),
+        Format::Table if groups.is_empty() => {
+            output::note(format_args!("nothing to list in {}", settings.place()))
         }
         Format::Table => output::table(
             ["COUNT", "PHASE", "FOR EXAMPLE", "REASON"],
-            groups.iter().map(|group| {
-                [
-                    group.paths.len().to_string(),
-                    coloured(group.phase).to_string(),
-                    group.paths[0].to_string(),
-                    plain(&group.reason),
-                ]
-            }),
+            groups.iter().map(cells),
         ),
     }
 }
@@ -157,7 +210,9 @@ pub(super) async fn wait(
     glob: Option<Glob>,
     timeout: Interval,
 ) -> Result<Exit> {
-    if matches!(&settings.store, StoreAddress::Sqlite(file) if !file.exists()) {
+    if let Some(server) = &settings.server {
+        return wait_through(server, settings, glob, timeout).await;
+    } else if matches!(&settings.store, StoreAddress::Sqlite(file) if !file.exists()) {
         bail!(
             "{} does not exist, so there is nothing to wait for; check --home and --store",
             settings.store
@@ -177,4 +232,35 @@ pub(super) async fn wait(
     progress.until_settled(Some(timeout)).await;
     summary::print(&mut progress, settings.format);
     Ok(Exit::success_if(summary::all_ready(&progress)))
+}
+
+async fn wait_through(
+    server: &Remote,
+    settings: &Settings,
+    glob: Option<Glob>,
+    timeout: Interval,
+) -> Result<Exit> {
+    let (query, deadline) = (query(&glob, &[]), SystemClock.now() + timeout.duration());
+    let mut rows: Vec<StatusRow> = server.get("resources", &query).await?;
+    if let Some(glob) = glob.filter(|_| rows.is_empty()) {
+        let past: Vec<ActivityRow> = server.get("activity", &query[..1]).await?;
+        if past.iter().all(|row| row.path.as_path().is_none()) {
+            bail!("{glob} matches no resource in {server}, present or past");
+        }
+    }
+    while !rows.iter().all(|row| row.settled) {
+        if SystemClock.now() > deadline {
+            output::error(format_args!("not settled after {timeout}"));
+            break;
+        }
+        tokio::time::sleep(SERVER_POLL).await;
+        match server.get("resources", &query).await {
+            Ok(later) => rows = later,
+            Err(error) => output::warning(error),
+        }
+    }
+    print_rows(settings, &rows);
+    Ok(Exit::success_if(
+        rows.iter().all(|row| row.phase.0 == Phase::Ready),
+    ))
 }

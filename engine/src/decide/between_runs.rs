@@ -109,7 +109,19 @@ impl Decider<'_> {
         if !declared.delete && !unread.is_empty() {
             return Err(Need::Ancestors(unread));
         }
+        self.next
+            .observed
+            .exec
+            .take_if(|hold| hold.until <= self.now);
+        let exec_ends = self.next.observed.exec.as_ref().map(|hold| hold.until);
         match need::wanted(&self.next, &self.seen.ancestors, self.now) {
+            Some(_) if let Some(until) = exec_ends => {
+                let timer = due::earlier(
+                    due::at(until, Lane::Foreground),
+                    delivery::timer(&self.next),
+                );
+                self.rest_with(timer)
+            }
             Some(_) if self.is_paused()? => {
                 let timer = due::earlier(self.timer_while_paused(), delivery::timer(&self.next));
                 self.rest_with(timer)
@@ -193,7 +205,7 @@ impl Decider<'_> {
                 self.stay_due(Lane::Foreground);
                 return Ok(self.commit(None));
             }
-            Gate::WaitingOn(_) => return self.wait(),
+            Gate::WaitingOn(_) | Gate::Forbidden(_) => return self.wait(),
             Gate::Open => {}
         }
         if let Some(member) = self.next.member {

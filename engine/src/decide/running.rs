@@ -20,13 +20,16 @@ impl Decider<'_> {
             if let Claim::HeldByOther(until) = claim {
                 return Ok(self.rest_until(until));
             }
-            let is_paused =
-                run.step.as_ref().is_some_and(|step| step.only_waits()) && self.is_paused()?;
+            // A cancelled run only undoes its part, for which it waits for no resume and no slot.
+            let goes_on = run.cancel.is_none();
+            let is_paused = goes_on
+                && run.step.as_ref().is_some_and(|step| step.only_waits())
+                && self.is_paused()?;
             let needed = slots::for_next_step(&self.next, &run);
             let has_job = run.step.as_ref().is_some_and(|step| step.job.is_some());
-            let missing = needed
-                .iter()
-                .find(|(name, _)| !has_job && self.next.slots.get(name) != Some(&Slot::Held));
+            let missing = needed.iter().find(|(name, _)| {
+                goes_on && !has_job && self.next.slots.get(name) != Some(&Slot::Held)
+            });
             if self.give_back(|name, _| {
                 slots::is_for_a_run(name) && needed.iter().all(|(own, _)| own != name)
             })? {
@@ -77,8 +80,10 @@ impl Decider<'_> {
     /// slot until its retry is due. It must then get its account's slot back before it is followed
     /// again.
     fn follow_postponed(mut self, run: Run) -> Result<Decision, Need> {
+        // No runner starts a cancelled run, so it may go on at once to its end.
+        let goes_on = run.cancel.is_none();
         let retry_at = self.next.stall.as_ref().map(|stall| stall.retry_at);
-        if let Some(retry_at) = retry_at.filter(|retry_at| *retry_at > self.now) {
+        if let Some(retry_at) = retry_at.filter(|retry_at| goes_on && *retry_at > self.now) {
             let has_given_back = self.give_back(|name, _| slots::is_for_a_run(name))?;
             return Ok(if has_given_back {
                 self.commit(None)
@@ -91,7 +96,8 @@ impl Decider<'_> {
             self.next.desired.declared.cap,
         );
         // A built-in type's run is left out here, because `follow` takes the slots for each step.
-        let needs_slot = !matches!(run.place, Place::Worker(_))
+        let needs_slot = goes_on
+            && !matches!(run.place, Place::Worker(_))
             && self.next.slots.get(&account) != Some(&Slot::Held);
         if self.give_back(|name, _| name == account && cap.is_none())? {
             return Ok(self.commit(None));

@@ -33,6 +33,8 @@ pub struct Status {
     pub next_at: Option<Timestamp>,
     /// Whether the phase is settled and no worker has anything to do for the resource now.
     pub at_rest: bool,
+    /// Whether a pause holds the resource, whatever its phase.
+    pub is_paused: bool,
 }
 
 /// The underlying cause of a status, by which the resources that one problem affects are grouped.
@@ -119,6 +121,7 @@ impl<'a> Fleet<'a> {
             .attempts
             .max(delivery.map_or(0, |delivery| delivery.attempts));
         note_trouble(&mut status, record);
+        status.is_paused = self.controls.pauses.of(&record.path).is_some();
         // A record that is due is not at rest, since its pending work, such as dropping an edge,
         // may unblock this resource or another.
         let is_due = record
@@ -151,7 +154,13 @@ impl<'a> Fleet<'a> {
                 ),
             })
         };
-        if let Some(step) = record.run.as_ref().and_then(|run| run.step.as_ref()) {
+        if let Some(cancel) = record.run.as_ref().and_then(|run| run.cancel.as_ref()) {
+            return plain(
+                Phase::Running,
+                ReasonCode::Cancelling,
+                format!("stopping; {cancel}"),
+            );
+        } else if let Some(step) = record.run.as_ref().and_then(|run| run.step.as_ref()) {
             if let Some(paused) = paused.filter(|_| step.only_waits()) {
                 return paused;
             }
@@ -220,6 +229,9 @@ impl<'a> Fleet<'a> {
         };
         if let Some(paused) = paused {
             return paused;
+        } else if let Some(hold) = crate::exec_hold(record, self.now) {
+            let reason = format!("waiting for the `trimtab exec` of {}", hold.by);
+            return plain(Phase::Waiting, ReasonCode::WaitingForExec, reason);
         }
         let waiting = if declared.delete {
             self.wait_for_dependants(record, depth)
@@ -259,6 +271,12 @@ impl<'a> Fleet<'a> {
         let ancestor = match graph::gate(record, self.known) {
             Gate::Open => return None,
             Gate::WaitingOn(path) => path,
+            Gate::Forbidden(parent) => {
+                let source = &record.desired.declared.source;
+                let reason =
+                    format!("needs {parent}, which is not `readable_by` source `{source}`");
+                return Some(plain(Phase::Blocked, ReasonCode::ParentForbidden, reason));
+            }
             Gate::Unread(paths) => paths.into_iter().next()?,
         };
         let status = match self.status_of(&ancestor, depth) {
@@ -410,6 +428,7 @@ fn plain(phase: Phase, code: ReasonCode, reason: String) -> Status {
         waiting_on: None,
         next_at: None,
         at_rest: false,
+        is_paused: false,
     }
 }
 
@@ -491,7 +510,9 @@ fn failed(phase: Phase, record: &Record) -> Status {
         record.observed.findings.as_ref(),
     );
     let is_locked_out = findings.is_some_and(|findings| findings.lock.is_some());
-    let code = if is_locked_out {
+    let code = if record.observed.is_cancelled {
+        ReasonCode::Cancelled
+    } else if is_locked_out {
         ReasonCode::StateLocked
     } else {
         ReasonCode::RunFailed

@@ -83,6 +83,14 @@ pub enum ReasonCode {
     HousekeepingFailed,
     /// A pause holds the resource.
     Paused,
+    /// A person has cancelled the run, which has yet to stop.
+    Cancelling,
+    /// The last run was cancelled.
+    Cancelled,
+    /// A person's `trimtab exec` works in the resource's folder.
+    WaitingForExec,
+    /// A parent's source does not let the resource's source read it.
+    ParentForbidden,
     /// The resource's source no longer declares it.
     Orphaned,
 }

@@ -31,6 +31,7 @@ pub(super) fn declared(spec: &str, parents: &[&str]) -> Declared {
             ..Default::default()
         },
         parents: parents.iter().map(|name| path(name)).collect(),
+        readable_by: Default::default(),
         secrets_digest: None,
         delete: false,
     }

@@ -8,12 +8,13 @@ use serde_json::{Value, json};
 use trimtab_backends::queue::{DeadLetter, DeadLetters};
 use trimtab_backends::store::records;
 use trimtab_backends::{Backends, Store};
-use trimtab_engine::Phase;
-use trimtab_schemas::{Glob, Lane, Message, Record, StatePath};
+use trimtab_engine::{Phase, generalise_cause};
+use trimtab_schemas::{Glob, Id, Lane, Message, Record, StatePath, Timestamp};
 
-use crate::causes::generalise_cause;
 use crate::error::{FleetError, Result};
+use crate::history::note_action;
 use crate::view::{Scope, View};
+use crate::who::Who;
 
 /// How many letters a redrive sends each second, unless told otherwise.
 pub const DEFAULT_RATE: usize = 50;
@@ -31,12 +32,31 @@ pub struct Letter {
     /// The letter's resource is now ready, and the letter holds no request that is still to be
     /// carried out.
     pub resolved: bool,
+    /// When the letter was made, if that can be told.
+    pub at: Option<Timestamp>,
 }
 
 impl Letter {
+    /// Reads what [`row`](Self::row) wrote.
+    pub fn of_row(row: &Value) -> Option<Self> {
+        let text = |name: &str| row[name].as_str().map(str::to_owned);
+        let exact = text("body_base64").and_then(|body| BASE64_STANDARD.decode(body).ok());
+        Some(Self {
+            letter: DeadLetter {
+                id: text("id")?,
+                cause: text("cause")?,
+                body: exact.or(text("body").map(Vec::from))?,
+            },
+            path: text("path").and_then(|path| path.parse().ok()),
+            group: text("group")?,
+            resolved: row["resolved"] == true,
+            at: text("at").and_then(|at| at.parse().ok()),
+        })
+    }
+
     pub fn row(&self) -> Value {
         let DeadLetter { id, cause, body } = &self.letter;
-        let mut row = json!({"id": id, "path": self.path, "cause": cause, "body": String::from_utf8_lossy(body), "group": self.group, "resolved": self.resolved});
+        let mut row = json!({"id": id, "path": self.path, "cause": cause, "body": String::from_utf8_lossy(body), "group": self.group, "resolved": self.resolved, "at": self.at});
         if str::from_utf8(body).is_err() {
             row["body_base64"] = BASE64_STANDARD.encode(body).into();
         }
@@ -44,7 +64,7 @@ impl Letter {
     }
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Listing {
     /// The letters, with only one copy of each id.
     pub letters: Vec<Letter>,
@@ -75,6 +95,8 @@ pub struct Selection {
     /// Text that the letter's group must equal.
     pub group: Option<String>,
     pub only_resolved: bool,
+    /// The globs of which the letter's path must match one, for a caller whose role is limited.
+    pub within: Option<Vec<Glob>>,
 }
 
 impl Selection {
@@ -84,17 +106,22 @@ impl Selection {
         !letter.resolved || !self.ids.is_empty()
     }
 
-    fn holds(
+    pub fn holds(
         &self,
         Letter {
             letter,
             path,
             group,
             resolved,
+            ..
         }: &Letter,
     ) -> bool {
         (self.ids.is_empty() || self.ids.contains(&letter.id))
             && (*resolved || !self.only_resolved)
+            && self.within.as_ref().is_none_or(|globs| {
+                path.as_ref()
+                    .is_some_and(|path| globs.iter().any(|glob| glob.matches(path)))
+            })
             && self.group.as_ref().is_none_or(|own| own == group)
             && self
                 .cause
@@ -120,6 +147,15 @@ async fn describe(store: &dyn Store, letters: &[DeadLetter]) -> Vec<Letter> {
         view.map_err(|error| tracing::warn!("{error}; no letter is marked as resolved"))
             .ok()
     });
+    // A parked resource's letter has the id of its last run, which is from when that began.
+    let ends = view
+        .iter()
+        .flat_map(|view| &view.entries)
+        .filter_map(|entry| {
+            let observed = &entry.record.observed;
+            Some((observed.last_run.as_ref()?.id, observed.ended_at?))
+        });
+    let ends = BTreeMap::from_iter(ends);
     let entries = view
         .iter()
         .flat_map(|view| &view.entries)
@@ -150,6 +186,11 @@ async fn describe(store: &dyn Store, letters: &[DeadLetter]) -> Vec<Letter> {
             group: generalise_cause(&letter.cause, path.as_ref()),
             path,
             resolved,
+            at: letter
+                .id
+                .parse()
+                .ok()
+                .and_then(|id: Id| ends.get(&id).copied().or(id.made_at())),
         }
     };
     letters.iter().map(describe).collect()
@@ -194,14 +235,19 @@ pub async fn list(backends: &Backends, selection: &Selection) -> Result<Listing>
     choose(&*backends.store, &letters, is_whole, selection).await
 }
 
-pub async fn purge(backends: &Backends, selection: &Selection) -> Result<Listing> {
-    redrive_or_purge(backends, selection, None).await
+pub async fn purge(backends: &Backends, selection: &Selection, who: &Who) -> Result<Listing> {
+    redrive_or_purge(backends, selection, None, who).await
 }
 
 /// Sends the chosen letters back to the queue, `rate` of them each second, and removes them from
 /// the dead-letter queue.
-pub async fn redrive(backends: &Backends, selection: &Selection, rate: usize) -> Result<Listing> {
-    redrive_or_purge(backends, selection, Some(rate.max(1))).await
+pub async fn redrive(
+    backends: &Backends,
+    selection: &Selection,
+    rate: usize,
+    who: &Who,
+) -> Result<Listing> {
+    redrive_or_purge(backends, selection, Some(rate.max(1)), who).await
 }
 
 /// Removes the chosen letters, after redriving them if `rate` is given. They are chosen only once,
@@ -210,6 +256,7 @@ async fn redrive_or_purge(
     backends: &Backends,
     selection: &Selection,
     rate: Option<usize>,
+    who: &Who,
 ) -> Result<Listing> {
     let mut held = backends.queue.dead_letters().await?;
     let (letters, is_whole) = (held.letters().to_vec(), held.is_whole());
@@ -217,6 +264,12 @@ async fn redrive_or_purge(
         Ok(listing) => listing,
         Err(error) => return held.release().await.map_err(Into::into).and(Err(error)),
     };
+    let (resent, removed): (Vec<_>, Vec<_>) = listing
+        .letters
+        .iter()
+        .partition(|letter| rate.is_some() && selection.sends(letter));
+    note(backends, &resent, "redriven from the dead letters", who).await;
+    note(backends, &removed, "purged from the dead letters", who).await;
     let mut seconds = tokio::time::interval(Duration::from_secs(1));
     seconds.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
     for (round, letters) in listing
@@ -262,6 +315,24 @@ async fn redrive_or_purge(
     }
     held.release().await?;
     Ok(listing)
+}
+
+/// Adds what is done with `letters` to the fleet's activity. A failure is only logged, since dead
+/// letters matter most in an outage.
+async fn note(backends: &Backends, letters: &[&Letter], what: &str, who: &Who) {
+    let paths = BTreeSet::from_iter(letters.iter().map(|letter| letter.path.as_ref()));
+    let subjects = paths
+        .into_iter()
+        .map(|path| path.map_or_else(Glob::everything, Glob::from));
+    if let Err(error) = note_action(
+        &*backends.store,
+        subjects.collect(),
+        &who.did(what.to_owned(), &*backends.clock),
+    )
+    .await
+    {
+        tracing::warn!("{error}; the activity will not list this");
+    }
 }
 
 /// Writes each redriven request to its record now, so that a `wait` right after does not still find

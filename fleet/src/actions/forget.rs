@@ -1,27 +1,37 @@
 //! Drops a record without destroying anything.
 
-use trimtab_backends::store::{Conflicts, WriteOutcome, history, pools, records, rollouts};
+use trimtab_backends::store::{Conflicts, WriteOutcome, edges, history, pools, records, rollouts};
 use trimtab_backends::{Backends, Store};
 use trimtab_effects::{commit, outbox};
 use trimtab_engine::{self as engine, Decision, Flushed, Need, Observations};
 use trimtab_schemas::{Glob, HistoryEntry, HistoryEvent, Record, StatePath};
 
 use crate::error::{FleetError, Result};
+use crate::rows::Forgot;
 use crate::view::{Scope, View};
+use crate::who::Who;
 
 /// Bounds the loop in `finish_removal`. It is enough for a record with 50,000 dependants to wake.
 const MOST_DECISIONS: usize = 1000;
 
-#[derive(Debug)]
-pub enum Forgotten {
-    /// The resource was forgotten. This is its record from just before.
-    Dropped(Box<Record>),
-    NoRecord,
-    Running,
+/// Removes records, without a Destroy and without a worker. A glob with a wildcard chooses only
+/// orphans. A record that has a run is removed only with `force`, which is for a run whose end can no
+/// longer be seen.
+pub async fn forget(backends: &Backends, glob: &Glob, who: &Who, force: bool) -> Result<Forgot> {
+    let mut forgot = Forgot::default();
+    let paths = match glob.as_path() {
+        Some(path) => vec![path],
+        None => orphans(&*backends.store, glob).await?,
+    };
+    for path in paths {
+        let record = drop_record(backends, &path, who, force).await?;
+        tell_what_is_left(backends, record, &mut forgot).await?;
+        forgot.forgotten.push(path);
+    }
+    Ok(forgot)
 }
 
-/// Returns the orphans that match `glob`, which is all that a glob may forget. Fails if there are none.
-pub async fn orphans(store: &dyn Store, glob: &Glob) -> Result<Vec<StatePath>> {
+async fn orphans(store: &dyn Store, glob: &Glob) -> Result<Vec<StatePath>> {
     let entries = View::load(store, &Scope::of(Some(glob.clone())))
         .await?
         .entries;
@@ -37,27 +47,74 @@ pub async fn orphans(store: &dyn Store, glob: &Glob) -> Result<Vec<StatePath>> {
     Ok(paths)
 }
 
-/// Removes the resource's record, without a Destroy and without a worker. A record that has a run
-/// is removed only with `force`, which is for a run whose end can no longer be seen.
-pub async fn forget(
+/// `record` is from just before it was forgotten.
+async fn tell_what_is_left(
+    backends: &Backends,
+    record: Record,
+    Forgot {
+        notes, warnings, ..
+    }: &mut Forgot,
+) -> Result<()> {
+    let (store, secrets, path) = (&*backends.store, backends.secrets.name(), &record.path);
+    if record.desired.declared.delete && record.snapshot.is_some() {
+        warnings.push(format!("its Destroy had not finished, and now never will: remove what is left of {path} by hand"));
+    }
+    let stale = record
+        .backlog
+        .iter()
+        .flat_map(|backlog| backlog.outbox.stale_secrets());
+    warnings
+        .extend(stale.map(|entry| format!("{entry} could not be removed, and stays in {secrets}")));
+    if let Some(backlog) = records::get(store, path)
+        .await?
+        .and_then(|left| left.backlog)
+    {
+        warnings.push(format!(
+            "{}; its record stays until that works, or until you `forget` it again",
+            backlog.trouble.cause
+        ));
+    }
+    if let Some(entry) = record
+        .observed
+        .success
+        .and_then(|success| success.sensitive_outputs)
+    {
+        notes.push(format!(
+            "its sensitive outputs stay in {secrets}, at {entry}"
+        ));
+    }
+    if let Some(dependant) = edges::dependants(store, path, None, 1).await?.first() {
+        warnings.push(format!(
+            "{dependant} depends on it, and cannot be applied until it is declared again"
+        ));
+    }
+    Ok(())
+}
+
+/// Returns the record as it was just before.
+async fn drop_record(
     backends: &Backends,
     path: &StatePath,
-    by: &str,
-    reason: Option<&str>,
+    who: &Who,
     force: bool,
-) -> Result<Forgotten> {
+) -> Result<Record> {
     let (store, clock) = (&*backends.store, &*backends.clock);
     let mut conflicts = Conflicts::new(store, clock, path.as_str());
     let record = loop {
         let Some(record) = records::get(store, path).await? else {
-            return Ok(Forgotten::NoRecord);
+            return Err(FleetError::NotFound(format!(
+                "{} has no resource {path}; `trimtab history` shows whether it once had",
+                store.name()
+            )));
         };
         if record.run.is_some() && !force {
-            return Ok(Forgotten::Running);
+            return Err(FleetError::Conflict(format!(
+                "{path} is running; wait for the run, or `trimtab cancel` it. If its host is lost, `trimtab recover HOST` has the run retried; --force forgets the resource anyway"
+            )));
         }
         let event = HistoryEvent::Forgotten {
-            by: by.to_owned(),
-            reason: reason.map(str::to_owned),
+            by: who.by.clone(),
+            reason: who.reason.clone(),
         };
         let mut writes = history::add(
             path,
@@ -78,7 +135,7 @@ pub async fn forget(
         conflicts.wait().await?;
     };
     finish_removal(backends, path).await?;
-    Ok(Forgotten::Dropped(Box::new(record)))
+    Ok(record)
 }
 
 /// Does what a worker would do for a forgotten record: frees its slots, edges and secrets, and
@@ -117,7 +174,7 @@ async fn finish_removal(backends: &Backends, path: &StatePath) -> Result<()> {
             Decision::Rest => break,
             Decision::Remove => commit::remove(backends, stored).await?,
             Decision::Commit(mut change) => {
-                commit::write(backends, stored, &mut change, "").await?
+                commit::write(backends, stored, &mut change, "", Vec::new()).await?
             }
         };
         if outcome == WriteOutcome::Conflict {

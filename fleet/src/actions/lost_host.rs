@@ -5,19 +5,12 @@ use std::collections::BTreeSet;
 use trimtab_backends::store::records;
 use trimtab_backends::{Backends, queue};
 use trimtab_engine as engine;
-use trimtab_schemas::{Lane, Place, Record, StatePath};
+use trimtab_schemas::{Glob, Lane, Place, Record};
 
-use crate::error::Result;
-
-#[derive(Debug, Default)]
-pub struct LostHost {
-    /// The resources whose runs were given up.
-    pub paths: Vec<StatePath>,
-    /// The resources whose runs were left alone, because the runs' files are on this machine.
-    pub in_sight: Vec<StatePath>,
-    /// The other hosts on which processes are running.
-    pub other_hosts: BTreeSet<String>,
-}
+use crate::error::{FleetError, Result};
+use crate::history::note_action;
+use crate::rows::Recovered;
+use crate::who::Who;
 
 /// Marks each process run on `host` as given up. A worker that cannot see such a run then ends it
 /// as interrupted, and retries it.
@@ -27,38 +20,61 @@ pub struct LostHost {
 pub async fn recover(
     backends: &Backends,
     host: &str,
-    by: &str,
+    who: &Who,
     has_files_here: impl Fn(&Place) -> bool,
-) -> Result<LostHost> {
+) -> Result<Recovered> {
     let (store, clock) = (&*backends.store, &*backends.clock);
-    let mut found = LostHost::default();
+    let (mut given_up, mut in_sight, mut other_hosts) = (Vec::new(), 0, BTreeSet::new());
     for record in records::scan_all(store).await?.records {
         let Some(run) = record.run.clone() else {
             continue;
         };
         match run.place {
-            _ if has_files_here(&run.place) => found.in_sight.push(record.path),
+            _ if has_files_here(&run.place) => in_sight += 1,
             Place::Process { host: other, .. } if other != host => {
-                found.other_hosts.insert(other);
+                other_hosts.insert(other);
             }
             Place::Process { .. } => {
-                found.paths.push(record.path.clone());
+                given_up.push(record.path.clone());
                 let give_up = |record: &Record| {
                     record.run.as_ref().filter(|current| current.id == run.id)?;
-                    engine::give_up_run(record, host, by, clock.now())
+                    engine::give_up_run(record, host, &who.by, clock.now())
                 };
                 records::update(store, clock, record, give_up).await?;
             }
             Place::Job(_) | Place::Worker(_) => {}
         }
     }
-    found.paths.sort();
+    if given_up.is_empty() {
+        let here = (in_sight > 0).then(|| {
+            format!(
+                "; {in_sight} runs have their files on this machine, and were left to its workers"
+            )
+        });
+        let others = (!other_hosts.is_empty()).then(|| {
+            format!(
+                "; of the runs under way, some are on {}",
+                Vec::from_iter(other_hosts).join(", ")
+            )
+        });
+        return Err(FleetError::NotFound(format!(
+            "no run is lost on {host}{}",
+            String::from_iter(others.into_iter().chain(here))
+        )));
+    }
+    given_up.sort();
+    note_action(
+        store,
+        given_up.iter().map(Glob::from).collect(),
+        &who.did(format!("recovered from the loss of {host}"), clock),
+    )
+    .await?;
     queue::wake(
         &*backends.queue,
         Lane::Foreground,
-        &found.paths,
+        &given_up,
         "its host is lost",
     )
     .await?;
-    Ok(found)
+    Ok(Recovered { given_up, in_sight })
 }

@@ -1,25 +1,25 @@
 //! Pausing and resuming, and how their outcome is put into words.
 
 use trimtab_backends::Backends;
-use trimtab_schemas::{Glob, Invalid, PauseRule, ResumeTarget, StatePath};
+use trimtab_schemas::{Glob, Invalid, Lift, PauseRule, ResumeTarget};
 
 use crate::error::{FleetError, Result};
 use crate::pause::Resumed;
+use crate::rows::{self, PauseRow};
 use crate::who::Who;
 
-/// Pauses `glob`. Returns the new pause's id, and the resources that it matches now.
-pub async fn pause(
-    backends: &Backends,
-    glob: &Glob,
-    who: &Who,
-) -> Result<(String, Vec<StatePath>)> {
+/// Pauses `glob`, for the resources that it matches now and any declared later.
+pub async fn pause(backends: &Backends, glob: &Glob, who: &Who) -> Result<rows::Paused> {
     let rule = PauseRule::pause(
         glob.clone(),
         who.author(),
         who.reason.clone(),
         backends.clock.now(),
     );
-    Ok((rule.id(), crate::pause::pause(backends, rule).await?))
+    Ok(rows::Paused {
+        id: rule.id(),
+        paused: crate::pause::pause(backends, rule).await?,
+    })
 }
 
 /// Turns the arguments of `resume` into its target. Fails if they do not go together.
@@ -39,7 +39,11 @@ pub fn target(
 
 /// Resumes `target`. Fails if it names no existing pause, or if nothing was resumed although a
 /// pause or a halted rollout holds the target.
-pub async fn resume(backends: &Backends, target: &ResumeTarget, who: &Who) -> Result<Resumed> {
+pub async fn resume(
+    backends: &Backends,
+    target: &ResumeTarget,
+    who: &Who,
+) -> Result<rows::Resumed> {
     let resumed =
         crate::pause::resume(backends, target, &who.author(), who.reason.as_deref()).await?;
     let Some(resumed) = resumed else {
@@ -54,7 +58,7 @@ pub async fn resume(backends: &Backends, target: &ResumeTarget, who: &Who) -> Re
         )));
     };
     if resumed.lift.is_some() || !resumed.rollouts.is_empty() {
-        return Ok(resumed);
+        return Ok(row_of(resumed, target));
     }
     let mut causes = resumed.still_halted.clone();
     if let ResumeTarget::Glob(glob) = target
@@ -77,18 +81,56 @@ pub async fn resume(backends: &Backends, target: &ResumeTarget, who: &Who) -> Re
     if !causes.is_empty() {
         return Err(FleetError::Conflict(causes.join("; ")));
     }
-    Ok(resumed)
+    Ok(row_of(resumed, target))
 }
 
-pub fn describe(pause: &PauseRule) -> String {
+fn describe(pause: &PauseRule) -> String {
     format!("pause {} ({pause})", pause.id())
 }
 
-/// A line for each pause and halt that still holds something that the resume named.
-pub fn still_holding(resumed: &Resumed) -> Vec<String> {
-    let pauses = resumed
+fn row_of(resumed: Resumed, target: &ResumeTarget) -> rows::Resumed {
+    let (ended, excepted) = match &resumed.lift {
+        Some(Lift::End(pauses)) => (&pauses[..], &[][..]),
+        Some(Lift::Except(pauses)) => (&[][..], &pauses[..]),
+        None => Default::default(),
+    };
+    let mut notes = Vec::from_iter(
+        ended
+            .iter()
+            .map(|pause| format!("ended {}", describe(pause))),
+    );
+    notes.extend(
+        excepted
+            .iter()
+            .map(|pause| format!("made an exception to {}", describe(pause))),
+    );
+    notes.extend(
+        resumed
+            .rollouts
+            .iter()
+            .map(|name| format!("the rollout of {name} goes on")),
+    );
+    match target {
+        ResumeTarget::Glob(glob) if notes.is_empty() => {
+            notes.push(format!("nothing in {glob} was paused or halted"))
+        }
+        ResumeTarget::Rollouts(glob) if notes.is_empty() => {
+            notes.push(format!("no rollout in {glob} was halted"))
+        }
+        _ => {}
+    }
+    let holding = resumed
         .still_paused
         .iter()
         .map(|pause| format!("{} still holds", describe(pause)));
-    pauses.chain(resumed.still_halted.iter().cloned()).collect()
+    let rows = |pauses: &[PauseRule]| Vec::from_iter(pauses.iter().map(PauseRow::from));
+    rows::Resumed {
+        ended: rows(ended),
+        excepted: rows(excepted),
+        still_paused: rows(&resumed.still_paused),
+        warnings: holding.chain(resumed.still_halted).collect(),
+        resumed: resumed.paths,
+        rollouts: resumed.rollouts,
+        notes,
+    }
 }

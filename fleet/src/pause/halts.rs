@@ -4,12 +4,12 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use std::collections::BTreeMap;
 
-use trimtab_backends::store::{records, rollouts};
+use trimtab_backends::store::{history, records, rollouts};
 use trimtab_backends::{Backends, Result};
 use trimtab_engine as engine;
 use trimtab_schemas::{Glob, Record, RolloutState, StatePath};
 
-use super::{Act, Resumed, commit_fresh, note, wake};
+use super::{Act, Resumed, commit_fresh, wake};
 
 /// Lets a halted rollout go on if the glob matches every resource that the halt holds. Without
 /// `may_lift`, it only reports the halts.
@@ -127,7 +127,7 @@ async fn change_rollout(
             [
                 own,
                 rollouts::membership(record.member, &next),
-                note(path, act, id),
+                history::add(path, &act.entry(id), ""),
             ]
             .concat(),
         ))

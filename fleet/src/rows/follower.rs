@@ -1,36 +1,36 @@
 //! The JSON of `status --followers`.
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use trimtab_schemas::Timestamp;
 use trimtab_schemas::follower::Follower;
 use utoipa::ToSchema;
 
 /// The last report of one `trimtab follow` process.
-#[derive(Debug, Serialize, ToSchema)]
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
 pub struct FollowerRow {
     /// The source's name. Null until a commit has been read.
-    source: Option<String>,
-    url: String,
-    branch: String,
-    path: String,
+    pub source: Option<String>,
+    pub url: String,
+    pub branch: String,
+    pub path: String,
     #[schema(examples("ok", "failing", "silent"))]
-    health: &'static str,
+    pub health: String,
     /// The last commit that was applied, wholly or in part.
-    revision: Option<String>,
-    author: Option<String>,
-    subject: Option<String>,
+    pub revision: Option<String>,
+    pub author: Option<String>,
+    pub subject: Option<String>,
     #[schema(value_type = Option<String>, format = DateTime)]
-    applied_at: Option<Timestamp>,
+    pub applied_at: Option<Timestamp>,
     #[schema(value_type = String, format = DateTime)]
-    checked_at: Timestamp,
-    error: Option<String>,
+    pub checked_at: Timestamp,
+    pub error: Option<String>,
     #[schema(value_type = Option<String>, format = DateTime)]
-    failing_since: Option<Timestamp>,
+    pub failing_since: Option<Timestamp>,
 }
 
 impl FollowerRow {
     pub fn new(follower: &Follower, now: Timestamp) -> Self {
-        let (health, own) = (follower.health(now).as_str(), follower.clone());
+        let (health, own) = (follower.health(now).as_str().to_owned(), follower.clone());
         let note = own
             .applied
             .as_ref()

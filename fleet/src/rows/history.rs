@@ -1,14 +1,16 @@
 //! The JSON of `history`.
 
-use serde::Serialize;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
 use trimtab_schemas::{
-    Action, HistoryEntry, HistoryEvent, Id, Lane, QontractStatus, Run, RunHalt, StatePath,
-    Timestamp,
+    Action, Activity, DeclaredChange, Glob, HistoryEntry, HistoryEvent, Id, Lane, QontractStatus,
+    Run, RunHalt, StatePath, Timestamp,
 };
 use utoipa::ToSchema;
 
 /// One run of a resource's module.
-#[derive(Debug, Serialize, ToSchema)]
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
 pub(super) struct RunRow {
     #[schema(value_type = String)]
     run_id: Id,
@@ -54,7 +56,7 @@ impl From<&Run> for RunRow {
 }
 
 /// One thing that happened to a resource.
-#[derive(Debug, Serialize, ToSchema)]
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
 pub struct HistoryRow {
     /// What happened, in one word. It decides which other fields there are.
     #[schema(examples("succeeded", "failed", "held", "approved"))]
@@ -65,7 +67,7 @@ pub struct HistoryRow {
     details: HistoryDetails,
 }
 
-#[derive(Debug, Serialize, ToSchema)]
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
 #[serde(untagged)]
 enum HistoryDetails {
     Ran {
@@ -73,6 +75,11 @@ enum HistoryDetails {
         run: RunRow,
         exit_code: Option<i32>,
         error: Option<String>,
+        /// Who cancelled the run, and why.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        by: Option<String>,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        reason: Option<String>,
     },
     Refused {
         generation: u64,
@@ -100,6 +107,16 @@ enum HistoryDetails {
         by: String,
         reason: Option<String>,
     },
+    Declared {
+        /// `create`, `update`, `delete`, `orphan` or `move`.
+        change: String,
+        source: String,
+        generation: u64,
+        fields: Vec<String>,
+        revision: Option<String>,
+        author: Option<String>,
+        subject: Option<String>,
+    },
     Nothing {},
 }
 
@@ -119,8 +136,33 @@ impl From<HistoryEntry> for HistoryRow {
                     run: RunRow::from(&*run),
                     exit_code,
                     error,
+                    by: run.cancel.as_ref().map(|cancel| cancel.by.clone()),
+                    reason: run.cancel.and_then(|cancel| cancel.reason),
                 },
             ),
+            HistoryEvent::Declared(declared) => {
+                let DeclaredChange {
+                    change,
+                    source,
+                    generation,
+                    fields,
+                    revision,
+                    commit_note,
+                } = *declared;
+                let (author, subject) = commit_note.map(|note| (note.author, note.subject)).unzip();
+                (
+                    "declared",
+                    HistoryDetails::Declared {
+                        change,
+                        source,
+                        generation,
+                        fields,
+                        revision,
+                        author,
+                        subject,
+                    },
+                )
+            }
             HistoryEvent::Refused { generation, error } => {
                 ("refused", HistoryDetails::Refused { generation, error })
             }
@@ -146,6 +188,115 @@ impl From<HistoryEntry> for HistoryRow {
             result: result.to_owned(),
             ended_at: entry.at,
             details,
+        }
+    }
+}
+
+/// One thing that happened in the fleet.
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct ActivityRow {
+    /// The resource's path, or the glob that a person acted on.
+    #[schema(value_type = String)]
+    pub path: Glob,
+    #[serde(flatten)]
+    pub entry: HistoryRow,
+}
+
+impl From<Activity> for ActivityRow {
+    fn from(Activity { subject, entry }: Activity) -> Self {
+        Self {
+            path: subject,
+            entry: entry.into(),
+        }
+    }
+}
+
+/// A [`HistoryRow`] in words, for a table. What does not apply is empty.
+#[derive(Default)]
+pub struct HistoryCells {
+    pub ended_at: Timestamp,
+    pub run: String,
+    pub action: String,
+    pub generation: String,
+    pub took: Option<Duration>,
+    pub cause: String,
+    pub result: String,
+    pub commit: String,
+}
+
+fn commit_in_words(
+    revision: &Option<String>,
+    author: &Option<String>,
+    subject: &Option<String>,
+) -> String {
+    let revision = revision.as_deref().unwrap_or_default();
+    match author.as_ref().zip(subject.as_ref()) {
+        Some((author, subject)) => format!("{revision:.12} by {author}: {subject}"),
+        None if revision.ends_with("-dirty") => format!("{revision:.12}-dirty"),
+        None => format!("{revision:.12}"),
+    }
+}
+
+impl HistoryRow {
+    pub fn cells(&self) -> HistoryCells {
+        let (word, ended_at) = (&self.result, self.ended_at);
+        let only = |result: String| HistoryCells {
+            ended_at,
+            result,
+            ..HistoryCells::default()
+        };
+        match &self.details {
+            HistoryDetails::Ran { run, error, .. } => HistoryCells {
+                run: run.run_id.to_string(),
+                action: run.action.to_string(),
+                generation: run.generation.to_string(),
+                took: Some(ended_at.since(run.started_at)),
+                cause: run.cause.clone(),
+                commit: commit_in_words(&run.revision, &run.author, &run.subject),
+                ..only(match error {
+                    None => word.clone(),
+                    Some(error) if word == RunHalt::result(Some(RunHalt::Cancelled), true) => {
+                        error.clone()
+                    }
+                    Some(error) => format!("{word}: {error}"),
+                })
+            },
+            HistoryDetails::Refused { generation, error } => HistoryCells {
+                generation: generation.to_string(),
+                ..only(format!("refused: {error}"))
+            },
+            HistoryDetails::Declared {
+                change,
+                source,
+                generation,
+                fields,
+                revision,
+                author,
+                subject,
+            } => HistoryCells {
+                generation: generation.to_string(),
+                cause: fields.join(", "),
+                commit: commit_in_words(revision, author, subject),
+                ..only(format!("declared by source {source}: {change}"))
+            },
+            HistoryDetails::Undelivered { error } => only(format!("delivery failed: {error}")),
+            HistoryDetails::Adopted { status } => only(format!("adopted as {status}")),
+            HistoryDetails::Consented { what, by, reason } => only(format!(
+                "{what} by {by}{}",
+                reason
+                    .as_ref()
+                    .map(|reason| format!(": {reason}"))
+                    .unwrap_or_default()
+            )),
+            HistoryDetails::Moved { from, to } => only(format!("moved from {from} to {to}")),
+            HistoryDetails::Forgotten { by, reason } => HistoryCells {
+                cause: reason.clone().unwrap_or_default(),
+                ..only(format!("forgotten by {by}"))
+            },
+            HistoryDetails::Nothing {} if word == "delivered" => {
+                only("outputs delivered".to_owned())
+            }
+            HistoryDetails::Nothing {} => only(word.clone()),
         }
     }
 }

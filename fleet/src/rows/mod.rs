@@ -3,6 +3,7 @@
 //! Users' programs read these, so a field may be added but never renamed or removed. Doc comments
 //! on the fields become descriptions in the API's OpenAPI document.
 
+mod actions;
 mod follower;
 mod history;
 mod names;
@@ -11,10 +12,13 @@ mod review;
 mod status;
 mod why;
 
+pub use self::actions::{
+    Cancelled, Executed, Forgot, Paused, Recovered, Requested, Resumed, RunLog,
+};
 pub use self::follower::FollowerRow;
-pub use self::history::HistoryRow;
+pub use self::history::{ActivityRow, HistoryCells, HistoryRow};
 pub use self::names::{PhaseName, ReasonCodeName};
 pub use self::pause::PauseRow;
 pub use self::review::{ChangesRow, ReviewRow};
-pub use self::status::StatusRow;
-pub use self::why::WhyRow;
+pub use self::status::{GroupRow, StatusRow};
+pub use self::why::{FactsRow, WhyRow};

@@ -1,6 +1,6 @@
 //! The engine's enums as JSON, with the list of their values for the OpenAPI document.
 
-use serde::{Serialize, Serializer};
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 use trimtab_engine::{Phase, ReasonCode};
 use utoipa::openapi::{ObjectBuilder, RefOr, Schema, Type};
 use utoipa::{PartialSchema, ToSchema};
@@ -22,6 +22,15 @@ impl Serialize for PhaseName {
     }
 }
 
+impl<'de> Deserialize<'de> for PhaseName {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        String::deserialize(deserializer)?
+            .parse()
+            .map(Self)
+            .map_err(de::Error::custom)
+    }
+}
+
 impl PartialSchema for PhaseName {
     fn schema() -> RefOr<Schema> {
         one_of(Phase::all())
@@ -30,7 +39,7 @@ impl PartialSchema for PhaseName {
 
 impl ToSchema for PhaseName {}
 
-#[derive(Clone, Copy, Debug, Serialize)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct ReasonCodeName(pub ReasonCode);
 
 impl PartialSchema for ReasonCodeName {

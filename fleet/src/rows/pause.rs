@@ -1,25 +1,25 @@
 //! The JSON of `pause` and `resume`.
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use trimtab_schemas::{Glob, PauseRule, Pauses, Timestamp};
 use utoipa::ToSchema;
 
 /// A pause, or an exception to one.
-#[derive(Debug, Serialize, ToSchema)]
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
 pub struct PauseRow {
-    id: String,
+    pub id: String,
     #[schema(value_type = String)]
-    glob: Glob,
+    pub glob: Glob,
     /// False for an exception.
-    paused: bool,
+    pub paused: bool,
     /// The ids of the pauses that an exception applies to. Only the list of all pauses has this
     /// field.
     #[serde(skip_serializing_if = "Option::is_none")]
-    exception_to: Option<Vec<String>>,
-    by: String,
-    reason: Option<String>,
+    pub exception_to: Option<Vec<String>>,
+    pub by: String,
+    pub reason: Option<String>,
     #[schema(value_type = String, format = DateTime)]
-    at: Timestamp,
+    pub at: Timestamp,
 }
 
 impl From<&PauseRule> for PauseRow {

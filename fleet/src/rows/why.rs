@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use trimtab_schemas::{Id, StatePath, Timestamp};
 use utoipa::ToSchema;
 
@@ -16,7 +16,7 @@ use crate::explain::{self, Explanation};
 #[derive(Debug, Serialize, ToSchema)]
 pub struct WhyRow<'a> {
     #[serde(flatten)]
-    status: StatusRow<'a>,
+    status: StatusRow,
     /// The name of the source that declares the resource.
     source: &'a str,
     #[schema(value_type = Vec<String>)]
@@ -38,6 +38,8 @@ pub struct WhyRow<'a> {
     /// The parents' runs that led to the resource's latest run, nearest first.
     chain: Vec<ParentRunRow<'a>>,
     failure: Option<FailureRow<'a>>,
+    /// The reason of the latest request that still waits for its run.
+    request: Option<&'a str>,
     /// The step that a built-in type's run has reached.
     step: Option<&'a str>,
     /// The id of the plan that waits for approval.
@@ -119,6 +121,7 @@ impl<'a> From<&'a Explanation> for WhyRow<'a> {
                 exit_code: failure.exit_code,
                 log_tail: &failure.log_tail,
             }),
+            request: explain::waiting_request(record),
             step: step.map(|step| step.label.as_str()),
             plan_id: trimtab_engine::held_plan(record),
             plan: explain::plan_summary(record),
@@ -135,4 +138,12 @@ impl<'a> From<&'a Explanation> for WhyRow<'a> {
             next_at: entry.status.next_at,
         }
     }
+}
+
+/// What `trimtab why` prints for people. Its names and values may change between releases.
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct FactsRow {
+    pub status: StatusRow,
+    /// Pairs of a name and a value. A line that continues a value has no name.
+    pub facts: Vec<[String; 2]>,
 }

@@ -1,7 +1,9 @@
 //! The driver: one run of a `terraform:` module. Like any module, it reads an input file and writes
 //! an outputs file, and what it prints is the run's log.
 
+use std::convert::Infallible;
 use std::fs;
+use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
@@ -43,10 +45,10 @@ pub async fn run_terraform() -> Result<(), Invalid> {
         fs::read(variable("INPUT_FILE")?).map_err(|error| error.to_string())?,
     );
     let dry_run = variable("DRY_RUN")? == "True";
-    if !dry_run {
+    let mut input = parsed(&text);
+    if !dry_run && input[ORDER]["command"].is_null() {
         println!("{STARTED}");
     }
-    let mut input = parsed(&text);
     let order = Order::deserialize(&input[ORDER]).map_err(
         |_| "this version of trimtab cannot read the run's input; use the workers' version in the image",
     )?;
@@ -63,6 +65,10 @@ pub async fn run_terraform() -> Result<(), Invalid> {
         work,
         order,
     };
+    if let Some(command) = &driver.order.command {
+        let Err(verdict) = driver.become_command(command).await;
+        return Err(verdict.cause.unwrap_or_default().into());
+    }
     let mut details = Details::default();
     let (mut outputs, mut verdict) = driver
         .run(&mut details)
@@ -110,7 +116,8 @@ fn parsed(json: &[u8]) -> Value {
 }
 
 impl Driver {
-    async fn run(&self, details: &mut Details) -> Result<(Value, Verdict), Verdict> {
+    /// Returns the path under which the code is to see its root, and what keeps that path valid.
+    fn name_root(&self) -> std::io::Result<(PathBuf, Option<FixedName>)> {
         let folder = &self.order.settings.work_folder;
         // A Job's scratch folder has a fixed name already, and a built-in type's code does not
         // depend on the folder's name.
@@ -122,7 +129,36 @@ impl Driver {
             .as_ref()
             .map_or(&self.work, |name| &name.link)
             .join(&folder.root);
+        Ok((seen_as, fixed_name))
+    }
 
+    /// Prepares and initialises the root, and replaces this process with a person's `command`.
+    async fn become_command(&self, command: &[String]) -> Result<Infallible, Verdict> {
+        let ((seen_as, _fixed_name), order) = (self.name_root()?, &self.order);
+        let (mut tool, clients) = self.prepare(&seen_as).await?;
+        // The state stays where it was last seen. Only a run carries it to a new place.
+        self.open(
+            &mut tool,
+            order
+                .memory
+                .location
+                .as_ref()
+                .unwrap_or(&order.settings.state),
+        )
+        .await?;
+        if order.code.is_none() {
+            self.write_built_in(&clients, &State::pull(&mut tool).await?)
+                .await?;
+        }
+        let (program, arguments) = command
+            .split_first()
+            .ok_or("there is no command".to_owned())?;
+        let error = tool.surrounded(program.as_ref()).args(arguments).exec();
+        Err(format!("cannot run {program}: {error}").into())
+    }
+
+    async fn run(&self, details: &mut Details) -> Result<(Value, Verdict), Verdict> {
+        let (seen_as, _fixed_name) = self.name_root()?;
         let ((mut tool, clients), mut memory) =
             (self.prepare(&seen_as).await?, self.order.memory.clone());
         let mut result = self

@@ -10,7 +10,7 @@ use trimtab_backends::store::contents;
 use trimtab_backends::{Backends, Result};
 use trimtab_schemas::terraform::{DriftMode, MarkExtent, Memory, Scope};
 use trimtab_schemas::{Action, Cause, Content, Findings, Program, Record, Run, Timestamp};
-use trimtab_sdk::{Driver, DryRunInput, EndedRun, Invocation, Report, mask};
+use trimtab_sdk::{Driver, DriverInput, EndedRun, Invocation, Report, mask};
 
 use crate::order::{
     CREATING, DETAILS, Details, HOME_VARIABLE, LOCKING, Mending, ORDER, Order, STARTED,
@@ -33,7 +33,7 @@ impl Driver for Hooks {
         backends: &Backends,
         record: &Record,
         invocation: &mut Invocation,
-        dry: DryRunInput<'_>,
+        extra: DriverInput<'_>,
     ) -> Result<()> {
         invocation.driver_command = Some(TERRAFORM_ARGUMENT.to_owned());
         if invocation.module.program.is_process() {
@@ -52,7 +52,7 @@ impl Driver for Hooks {
                 self.home.to_string_lossy().into_owned(),
             );
         }
-        add_order(backends, record, invocation, dry).await
+        add_order(backends, record, invocation, extra).await
     }
 
     fn read_report(&self, report: &mut Report, record: &Record, ended: EndedRun) {
@@ -80,13 +80,13 @@ async fn add_order(
     backends: &Backends,
     record: &Record,
     invocation: &mut Invocation,
-    dry: DryRunInput<'_>,
+    extra: DriverInput<'_>,
 ) -> Result<()> {
     let store = &backends.store;
     let Program::Terraform(terraform) = &invocation.module.program else {
         return Ok(());
     };
-    let code = match (&terraform.code, dry.unstored_code) {
+    let code = match (&terraform.code, extra.unstored_code) {
         (Some(code), Some(text)) if *code == Content::of(text) => serde_json::from_str(text).ok(),
         (Some(code), _) => Some(contents::load(&**store, code).await?),
         (None, _) => None,
@@ -119,7 +119,8 @@ async fn add_order(
     let resolved = &mut invocation.resolved;
     let mut of_states = run_secrets::of_ancestors(backends, record, &settings).await?;
     of_states.extend(
-        dry.upstream
+        extra
+            .upstream
             .states
             .iter()
             .flat_map(|state| mask::maskable_outputs(&state.outputs)),
@@ -145,7 +146,7 @@ async fn add_order(
     let key = run_secrets::key(
         backends,
         &memory,
-        !invocation.dry_run && !all_secrets.is_empty(),
+        !invocation.dry_run && extra.command.is_none() && !all_secrets.is_empty(),
     )
     .await?;
     let mark_key = key
@@ -162,11 +163,12 @@ async fn add_order(
         digest_key,
         mark_key,
         secrets: all_secrets,
-        upstream: dry.upstream,
+        upstream: extra.upstream,
         guard,
         consent,
         mending,
-        memory
+        memory,
+        command: extra.command.map(<[String]>::to_vec),
     });
     invocation.resolved.input = input.to_string();
     Ok(())

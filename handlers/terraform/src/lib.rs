@@ -7,7 +7,8 @@
 //! Start at `Driver::plan_and_apply` in `driver`.
 //!
 //! - `hooks` is the worker's side, and `order` holds what worker and driver tell each other.
-//! - `prepare`, `work_folder` and `tool` set up the scratch folder and run the tool.
+//! - `prepare`, `work_folder` and `tool` set up the scratch folder and run the tool. `progress`
+//!   logs how far it has got.
 //! - `plan` reads a plan. `guard`, `copies` and `rds` decide whether it may be applied, and
 //!   `approval` holds it for a person.
 //! - `attributes` and `shown` list a plan's values. `run_secrets` and `secrets_in_state` find the
@@ -28,6 +29,7 @@ mod order;
 mod plan;
 mod prepare;
 mod preview;
+mod progress;
 mod rds;
 mod relocate;
 mod run_secrets;

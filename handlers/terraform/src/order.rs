@@ -59,6 +59,9 @@ pub(super) struct Order {
     pub(super) consent: Consent,
     pub(super) mending: Mending,
     pub(super) memory: Memory,
+    /// The command of `trimtab exec`. Only the same binary's own process ever gets one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) command: Option<Vec<String>>,
 }
 
 /// Whether a plan that is not empty is to be applied, or only reported.

@@ -2,7 +2,7 @@
 //! for it, so that the state is saved.
 
 use std::ffi::OsString;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Stdio;
 
 use rustix::process::{Pid, Signal, kill_process};
@@ -15,6 +15,7 @@ use trimtab_schemas::terraform::{Findings, StateLock, ToolName};
 use trimtab_sdk::mask;
 
 use super::order::{LOCKING, UNLOCKED, Verdict};
+use super::progress;
 
 const MOST_OUTPUT_BYTES: u64 = 256 << 20;
 const MOST_ERROR_BYTES: u64 = 1 << 20;
@@ -166,8 +167,23 @@ impl Tool {
         })
     }
 
-    /// Runs one command of the tool, and returns its standard output. That output is never logged,
-    /// since a plan shows values.
+    /// Returns a command that runs `program` in the root, with the tool's environment.
+    pub(super) fn surrounded(&self, program: &Path) -> std::process::Command {
+        let mut command = std::process::Command::new(program);
+        command
+            .current_dir(&self.dir)
+            .envs(self.env.iter().cloned())
+            .env("CHECKPOINT_DISABLE", "1");
+        command.env_remove("TF_WORKSPACE").env_remove("TF_DATA_DIR");
+        command.envs(self.workspace.iter().map(|name| ("TF_WORKSPACE", name)));
+        for (name, _) in self.env.iter().filter(|(_, value)| value.is_empty()) {
+            command.env_remove(name);
+        }
+        command
+    }
+
+    /// Runs one command of the tool, and returns its standard output. A plan shows values, so of
+    /// that output only the [`progress`] of a real plan or an apply is logged.
     pub(super) async fn run(&mut self, arguments: &[&str]) -> Result<Vec<u8>, Verdict> {
         // Saving the state is all that may follow a stop.
         if self.was_stopped && arguments[0] != "state" {
@@ -175,26 +191,19 @@ impl Tool {
         }
         let is_locking =
             ["plan", "apply"].contains(&arguments[0]) && !arguments.contains(&"-lock=false");
-        if is_locking {
-            println!("{LOCKING}{}", SystemClock.now());
-        }
-        let mut command = Command::new(&self.program);
+        let locking = is_locking.then(|| format!("{LOCKING}{}", SystemClock.now()));
+        locking.iter().for_each(|line| println!("{line}"));
+        let mut command = Command::from(self.surrounded(&self.program));
         command
             .args(arguments)
-            .current_dir(&self.dir)
-            .envs(self.env.iter().cloned())
             .stdin(Stdio::null())
             .stderr(Stdio::piped());
-        command.envs([
-            ("TF_IN_AUTOMATION", "1"),
-            ("TF_INPUT", "0"),
-            ("CHECKPOINT_DISABLE", "1"),
-        ]);
-        command.env_remove("TF_WORKSPACE").env_remove("TF_DATA_DIR");
-        command.envs(self.workspace.iter().map(|name| ("TF_WORKSPACE", name)));
-        for (name, _) in self.env.iter().filter(|(_, value)| value.is_empty()) {
-            command.env_remove(name);
-        }
+        command.envs([("TF_IN_AUTOMATION", "1"), ("TF_INPUT", "0")]);
+        let long = self
+            .former_secrets
+            .iter()
+            .filter_map(|text| mask::maskable_value(text));
+        let masker = mask::Masker::new(&Vec::from_iter(long));
         let mut child = command.stdout(Stdio::piped()).spawn()?;
         let (pid, streams) = (
             child.id().and_then(|id| Pid::from_raw(id as i32)),
@@ -202,7 +211,15 @@ impl Tool {
         );
         let mut ended = std::pin::pin!(async {
             tokio::join!(
-                read_up_to(streams.0, MOST_OUTPUT_BYTES),
+                async {
+                    match (streams.0, &locking) {
+                        (Some(stream), Some(locking)) if !arguments.contains(&"-help") => {
+                            progress::relay(stream, &masker, locking).await;
+                            Vec::new()
+                        }
+                        (stream, _) => read_up_to(stream, MOST_OUTPUT_BYTES).await,
+                    }
+                },
                 read_up_to(streams.1, MOST_ERROR_BYTES),
                 child.wait()
             )
@@ -240,11 +257,7 @@ impl Tool {
         if status.success() && !was_stopped {
             return Ok(output);
         }
-        let long = self
-            .former_secrets
-            .iter()
-            .filter_map(|text| mask::maskable_value(text));
-        let errors = mask::Masker::new(&Vec::from_iter(long)).masked(&errors);
+        let errors = masker.masked(&errors);
         println!("{}", errors.trim());
         Err(
             match (

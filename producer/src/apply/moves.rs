@@ -53,7 +53,7 @@ impl Writer<'_> {
         path: &StatePath,
         former: &str,
     ) -> Result<(), ApplyError> {
-        self.rewrite(path, async |mut record| {
+        self.rewrite(path, async |record| {
             if record.desired.declared.source != former {
                 return Ok(Vec::new());
             } else if engine::is_in_rollout(&record) {
@@ -62,8 +62,9 @@ impl Writer<'_> {
                     path: path.to_string(),
                 });
             }
-            record.desired.declared.source = self.source.to_owned();
-            Ok(vec![records::replace(&mut record, &*self.backends.clock)])
+            let clock = &*self.backends.clock;
+            let mut record = engine::given_to(&record, self.source, clock.now(), clock.fresh_id());
+            Ok(vec![records::replace(&mut record, clock)])
         })
         .await
     }
@@ -107,9 +108,11 @@ impl Writer<'_> {
                 at: clock.now(),
                 event,
             };
-            let mut writes = [from, to]
-                .map(|path| history::add(path, &entry, ""))
-                .concat();
+            let mut writes = [
+                history::add_without_activity(from, &entry, ""),
+                history::add(to, &entry, ""),
+            ]
+            .concat();
             writes.push(history::note_removal(from, entry.at));
             writes.extend(
                 old.links

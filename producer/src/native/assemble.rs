@@ -41,6 +41,8 @@ struct Identity {
     name: Option<String>,
     moved_from: Option<String>,
     store: Option<(StoreAddress, Location)>,
+    readable_by: BTreeMap<String, Vec<Glob>>,
+    reads_from: BTreeSet<String>,
     /// What to take from the tree, and where that is declared. `None` leaves the default.
     scope: Option<(TreeScope, Location)>,
 }
@@ -277,8 +279,8 @@ impl<'a> Assembly<'a> {
                 }
             }
             Some("Source") => {
-                let identity =
-                    typed::read(node, file, errors).map(|read| identity(read, node, file, errors));
+                let identity = typed::read(node, file, errors)
+                    .and_then(|read| identity(read, node, file, errors));
                 self.identity.insert("the Source", here, identity, errors);
             }
             Some("Resource") => {
@@ -369,7 +371,9 @@ impl<'a> Assembly<'a> {
                 empty.map(|wave| location.problem(format!("wave `{wave}` matches no resource"))),
             );
         }
-        let resources = graph::check(sound, &mut left_out, &mut self.errors);
+        let mut identities = self.identity.0.values().flat_map(|(_, identity)| identity);
+        let reads_others = identities.any(|identity| !identity.reads_from.is_empty());
+        let resources = graph::check(sound, reads_others, &mut left_out, &mut self.errors);
         let resources = waves::order(resources, &mut left_out, &mut self.errors);
         let mut files_read = self.roots.checkouts.files_read;
         for (_, serving) in self.modules.0.values() {
@@ -396,6 +400,8 @@ impl<'a> Assembly<'a> {
             name,
             moved_from,
             store,
+            readable_by,
+            reads_from,
             ..
         } = identity.flatten().unwrap_or_default();
         let name = name.unwrap_or_else(|| DEFAULT_SOURCE.to_owned());
@@ -420,6 +426,8 @@ impl<'a> Assembly<'a> {
         Some(Source {
             moved_from: moved_from.filter(|former| *former != name),
             name,
+            readable_by,
+            reads_from,
             files_read,
             store,
             conflicts: conflicts::find(&resources),
@@ -441,7 +449,7 @@ fn identity(
     node: &Node,
     file: &Location,
     errors: &mut Vec<Problem>,
-) -> Identity {
+) -> Option<Identity> {
     let location = file.at(node.line_of("store"));
     let folder = parent_of(&file.file).canonicalize().unwrap_or_default();
     let store = declaration.store.and_then(|store| {
@@ -449,6 +457,20 @@ fn identity(
             .map_err(|error| errors.push(location.problem(format!("store: {error}"))))
             .ok()
     });
+    if declaration.readable_by.len() > limits::READERS
+        || declaration
+            .readable_by
+            .keys()
+            .any(|name| name.len() > limits::READER_BYTES)
+    {
+        let cause = format!(
+            "readable_by is limited to {} sources, with names of up to {} bytes",
+            limits::READERS,
+            limits::READER_BYTES
+        );
+        errors.push(file.at(node.line_of("readable_by")).problem(cause));
+        return None;
+    }
     let sets_scope = declaration.integrations.is_some()
         || declaration.support_role_ref
         || !declaration.enforced_user_keys.is_empty();
@@ -459,12 +481,14 @@ fn identity(
         support_role_ref: declaration.support_role_ref,
         enforced_user_keys: declaration.enforced_user_keys,
     };
-    Identity {
+    Some(Identity {
         scope: sets_scope.then(|| (scope, file.at(node.line_of("integrations")))),
+        readable_by: declaration.readable_by,
+        reads_from: declaration.reads_from,
         name: declaration.name,
         moved_from: declaration.moved_from,
         store: store.map(|store| (store, location)),
-    }
+    })
 }
 
 fn unknown_kind(node: &Node, kind: Option<&str>) -> String {

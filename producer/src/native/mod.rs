@@ -20,3 +20,4 @@ mod typed;
 
 pub(crate) use self::assemble::Assembly;
 pub(crate) use self::named_files::NamedFiles;
+pub use self::typed::read_document;

@@ -1,10 +1,12 @@
 //! Reads a document as its declaration type, with a line for each error.
 
+use std::path::Path;
+
 use serde::de::DeserializeOwned;
 use trimtab_schemas::{Fault, typed};
 
-use crate::yaml::Node;
-use crate::{Location, Problem};
+use crate::yaml::{self, Body, Dialect, Node};
+use crate::{Location, Problem, text};
 
 pub(super) fn read<T: DeserializeOwned>(
     node: &Node,
@@ -26,6 +28,27 @@ pub(super) fn read<T: DeserializeOwned>(
     let declaration = typed::read(value, &mut faults);
     errors.extend(locate(faults, node, file));
     declaration
+}
+
+/// Reads a file that holds one YAML or JSON mapping, by the same rules as a declaration.
+pub fn read_document<T: DeserializeOwned>(file: &Path) -> Result<T, Vec<Problem>> {
+    let (whole, mut errors) = (Location::whole(file), Vec::new());
+    let text = text::read(file).map_err(|cause| vec![whole.problem(cause)])?;
+    let located = |error: yaml::SyntaxError| {
+        vec![
+            Location {
+                line: error.line,
+                ..whole.clone()
+            }
+            .problem(error.cause),
+        ]
+    };
+    match &yaml::parse(&text, Dialect::Native.or_json(file)).map_err(located)?[..] {
+        [node] if matches!(node.body, Body::Map(_)) => read(node, &whole, &mut errors)
+            .filter(|_| errors.is_empty())
+            .ok_or(errors),
+        _ => Err(vec![whole.problem("expected one mapping")]),
+    }
 }
 
 /// Like [`locate`], where `node` is the value of `field`. Each message starts with that field's

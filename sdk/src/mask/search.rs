@@ -75,15 +75,8 @@ impl Search {
         if self.spelt.all.is_empty() {
             return Vec::new();
         }
-        let printed = View::of(text);
-        let visible = printed.visible();
-        // A shell that quotes a coloured value escapes its colour codes too.
-        let unescaped = visible.unescaped().visible();
-        let mut views = vec![printed, visible, unescaped];
-        views.dedup_by(|one, other| one.bytes == other.bytes);
-
         let mut found = Vec::new();
-        for view in views {
+        for view in readings(text) {
             for (view, patterns) in [
                 (view.unwrapped(), &self.spelt),
                 (view.without_spaces(), &self.encoded),
@@ -107,6 +100,35 @@ impl Search {
         }
         found
     }
+
+    /// Returns where the end of `text` begins to spell a secret that it has not finished. A start of
+    /// fewer than `shortest` bytes does not count.
+    pub(super) fn unfinished(&self, text: &[u8], shortest: usize) -> Option<usize> {
+        let starts = readings(text).into_iter().flat_map(|view| {
+            let forms = [
+                (view.unwrapped(), &self.spelt),
+                (view.without_spaces(), &self.encoded),
+                (view.without_quoting().unwrapped(), &self.unquoted),
+            ];
+            forms.map(|(view, patterns)| {
+                let mut starts = 0..(view.bytes.len() + 1).saturating_sub(shortest);
+                let start = starts.find(|start| patterns.goes_on_from(&view.bytes[*start..]))?;
+                Some(view.origin(start..start + 1).start)
+            })
+        });
+        starts.flatten().min()
+    }
+}
+
+/// Returns `text` as printed, as a terminal shows it, and as a shell reads it.
+fn readings(text: &[u8]) -> Vec<View> {
+    let printed = View::of(text);
+    let visible = printed.visible();
+    // A shell that quotes a coloured value escapes its colour codes too.
+    let unescaped = visible.unescaped().visible();
+    let mut views = vec![printed, visible, unescaped];
+    views.dedup_by(|one, other| one.bytes == other.bytes);
+    views
 }
 
 /// Returns by how many bytes to widen a match, so that it covers the quoting characters at one
@@ -137,6 +159,16 @@ impl Patterns {
             .build(&all)
             .ok()?;
         Some(Self { all, finder })
+    }
+
+    /// Whether a longer pattern starts with `part`.
+    fn goes_on_from(&self, part: &[u8]) -> bool {
+        let mut later = self
+            .all
+            .range::<[u8], _>((Bound::Excluded(part), Bound::Unbounded));
+        later
+            .next()
+            .is_some_and(|pattern| pattern.starts_with(part))
     }
 
     /// Returns where `text` has a pattern. The start of a pattern just before a [`CUT`] counts too,

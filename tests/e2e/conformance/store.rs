@@ -65,6 +65,7 @@ fn record(name: &str) -> Record {
         policy: Policy::default(),
         parents: BTreeSet::new(),
         secrets_digest: None,
+        readable_by: BTreeSet::new(),
         delete: false,
     };
     let path = format!("t/a/k/{name}").parse().unwrap();
@@ -426,6 +427,10 @@ async fn the_largest_record_allowed_fits(store: &dyn Store) {
         attempt: 1,
         given_up_by: None,
         is_postponed: true,
+        cancel: Some(Box::new(trimtab_schemas::Cancel {
+            by: "\\".repeat(120),
+            reason: Some("\\".repeat(500)),
+        })),
         cause: Cause::Parent(long(0)),
         revision: Some("x".repeat(70)),
         commit_note: Some(Box::new(trimtab_schemas::CommitNote::new(
@@ -449,6 +454,9 @@ async fn the_largest_record_allowed_fits(store: &dyn Store) {
         step: None,
         ..run
     });
+    big.desired.declared.readable_by = (0..limits::READERS)
+        .map(|n| format!("{n:x<0$}", limits::READER_BYTES))
+        .collect();
     big.observed.memory = Some(content.clone());
     big.observed.findings = Some(trimtab_schemas::Findings {
         changes: Some(Content::apart("{}")),

@@ -80,9 +80,13 @@ impl Cluster {
         }
         .send()
         .unwrap();
-        let (status, body) = (reply.status(), reply.json::<Value>().unwrap());
-        assert!(status.is_success() || status == 404, "{route}: {body}");
-        if status == 404 { Value::Null } else { body }
+        let status = reply.status();
+        if status == 404 {
+            return Value::Null;
+        }
+        let body = reply.json::<Value>().unwrap();
+        assert!(status.is_success(), "{route}: {body}");
+        body
     }
 
     /// `what` is such as `jobs` or `secrets/NAME`.

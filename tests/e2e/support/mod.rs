@@ -11,6 +11,7 @@ pub(crate) mod gitea;
 pub(crate) mod ocm;
 #[cfg(feature = "servers")]
 pub(crate) mod proxy;
+pub(crate) mod receiver;
 mod sandbox;
 mod setup;
 #[cfg(feature = "servers")]

@@ -249,7 +249,6 @@ impl Sandbox {
         self.json(&format!("status {}", path(name)))[0].clone()
     }
 
-    #[cfg(feature = "servers")]
     #[track_caller]
     pub(crate) fn await_phase(&self, path: &str, phase: &str) -> String {
         let mut row = Value::Null;

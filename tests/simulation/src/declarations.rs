@@ -36,6 +36,10 @@ pub(super) struct Rules {
     /// Some resources are of the built-in type.
     pub(super) has_steps: bool,
     pub(super) has_two_sources: bool,
+    /// A resource may have parents in the other source.
+    pub(super) reads_across: bool,
+    /// People cancel runs and use `exec`.
+    pub(super) has_steering: bool,
     pub(super) has_refusal: bool,
     /// They are always due, and belong to no resource.
     pub(super) unreadable_rows: usize,
@@ -52,6 +56,8 @@ impl Rules {
         } else {
             MOST_SKEW
         };
+        // A move does not reach into another source, whose owner must name the new path.
+        let has_moves = rng.u8(..4) == 0;
         Self {
             resources: if has_two_sources {
                 rng.usize(2..=8)
@@ -69,10 +75,12 @@ impl Rules {
             },
             reads_outputs: rng.bool(),
             is_pointed,
-            has_moves: rng.u8(..4) == 0,
+            has_moves,
             has_forgetting: rng.u8(..4) == 0,
             has_steps,
             has_two_sources,
+            reads_across: has_two_sources && !has_moves && rng.bool(),
+            has_steering: rng.u8(..3) == 0,
             has_refusal: rng.u8(..5) == 0,
             unreadable_rows: if rng.u8(..8) == 0 {
                 rng.usize(1..=4)
@@ -182,7 +190,9 @@ impl Declarations {
     fn redraw_parents(&mut self, place: usize, rng: &mut Rng) {
         let is_usable = |path: &&StatePath| {
             let wish = &self.wishes[*path];
-            wish.is_declared && !wish.delete && source_of(path) == source_of(&self.order[place])
+            wish.is_declared
+                && !wish.delete
+                && (self.rules.reads_across || source_of(path) == source_of(&self.order[place]))
         };
         let parents = self.order[..place]
             .iter()
@@ -279,8 +289,13 @@ impl Declarations {
             module["rollout"] = json!({"waves": ["**/*-stage"], "soak": format!("{}s", SOAK.as_secs()), "max_concurrent": rules.max_concurrent});
         }
         let account = |name: &str, cap: Option<usize>| json!({"kind": "Account", "name": name, "max_concurrent_runs": cap, "connection": {}});
+        let others = Vec::from_iter(
+            SOURCES
+                .into_iter()
+                .filter(|other| rules.reads_across && *other != source),
+        );
         let settings = [
-            json!({"kind": "Source", "name": source}),
+            json!({"kind": "Source", "name": source, "reads_from": others, "readable_by": BTreeMap::from_iter(others.iter().map(|other| (other, ["**"])))}),
             account(CAPPED_ACCOUNT, rules.cap),
             account(FREE_ACCOUNT, None),
             module,

@@ -19,6 +19,7 @@ mod process;
 mod queue;
 mod scenario;
 mod secrets;
+mod steering;
 mod steps;
 mod store;
 mod world;
@@ -131,6 +132,9 @@ fn the_promises_hold_under_faults_and_all_converges_once_they_stop() {
             "refused call",
             "postponed run",
             "unreadable record",
+            "cancelled run",
+            "exec",
+            "parent in another source",
         ];
         assert_eq!(
             rare.iter().find(|event| !total.contains_key(*event)),

@@ -146,6 +146,7 @@ impl World {
             demand(
                 status.phase != Phase::Parked
                     || has_letter
+                    || record.observed.is_cancelled
                     || self.refuses(Call::SendDeadLetter, path),
                 || format!("{path} is parked with no dead letter"),
             )?;

@@ -26,6 +26,7 @@ use super::outcome::{Statuses, settle};
 use super::pauses::Order;
 use super::process::{Process, Role};
 use super::secrets::MARKER;
+use super::steering;
 use super::steps::{self, TOKEN_ENTRY};
 use super::world::Shared;
 
@@ -142,6 +143,7 @@ impl Scenario {
                     job_start_timeout: Duration::from_secs(600),
                     registry: steps::registry(&shared).into(),
                     telemetry: Default::default(),
+                    notify: Default::default(),
                 };
                 let work = trimtab_worker::run_on(
                     process.backends(),
@@ -286,9 +288,8 @@ impl Scenario {
                 let present = process.world.lock().present_path(&path);
                 let _ = trimtab_fleet::actions::forget(
                     &process.backends(),
-                    &present,
-                    "dee",
-                    None,
+                    &(&present).into(),
+                    &trimtab_fleet::Who::new("dee", None, "", None),
                     false,
                 )
                 .await;
@@ -335,6 +336,18 @@ impl Scenario {
         let mut rng = self.shared.lock().rng.fork();
         let path = self.declarations.any_path(&mut rng);
         let rules = self.shared.lock().rules;
+        if rules.has_steering && rng.u8(..3) == 0 {
+            self.command(Role::Operator, "cancel", async |process, _| {
+                steering::cancel_a_run(process).await
+            });
+        } else if rules.has_steering && rng.u8(..3) == 0 {
+            let path = path.clone();
+            self.command(
+                Role::Operator,
+                &format!("exec {path}"),
+                async move |process, _| steering::hold_for_a_while(process, &path).await,
+            );
+        }
         if rules.has_forgetting && rng.u8(..5) == 0 {
             self.forget(path);
             return (0..rng.u8(..2)).for_each(|_| self.apply());

@@ -15,7 +15,7 @@ use trimtab_schemas::{Invalid, Place, Program};
 use self::handler::HandlerRunner;
 use self::job::JobRunner;
 use self::process::ProcessRunner;
-pub(crate) use self::runner::{Progress, Runner};
+pub(crate) use self::runner::{LiveOutput, Progress, Runner};
 
 pub(crate) struct Runners {
     pub(crate) process: Option<ProcessRunner>,

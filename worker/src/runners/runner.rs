@@ -2,6 +2,7 @@
 
 use async_trait::async_trait;
 use trimtab_backends::Store;
+use trimtab_backends::store::live::Piece;
 use trimtab_schemas::{Module, Place, Record, Run, StatePath};
 use trimtab_sdk::Report;
 
@@ -25,6 +26,16 @@ pub(crate) enum Progress {
     NeedsRoom,
 }
 
+/// What a running module prints.
+#[async_trait]
+pub(crate) trait LiveOutput: Send {
+    /// Returns the masked output from byte `from` on, or `None` if it cannot be read yet.
+    async fn since(&mut self, from: u64) -> Result<Option<Piece>>;
+}
+
+/// The cause with which a runner ends a cancelled run. The engine replaces it with who and why.
+pub(super) const CANCELLED: &str = "cancelled";
+
 #[async_trait]
 pub(crate) trait Runner: Send + Sync {
     /// Returns the place to record for a run that begins now.
@@ -38,6 +49,12 @@ pub(crate) trait Runner: Send + Sync {
         run: &Run,
         process_permit: Option<ProcessPermit>,
     ) -> Result<Progress>;
+
+    /// Does what a call for attention asks of a run that this worker can see: passes a cancel on, and
+    /// returns its output for followers. Returns `None` if the run is out of sight or has no output.
+    async fn attend(&self, _record: &Record, _run: &Run) -> Result<Option<Box<dyn LiveOutput>>> {
+        Ok(None)
+    }
 
     /// Removes what a run left, once its result is committed.
     async fn clean_up(&self, path: &StatePath, run: &Run) -> Result<()>;

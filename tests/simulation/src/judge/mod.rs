@@ -65,6 +65,10 @@ pub(crate) struct Life {
     /// The parents that what exists may rely on.
     relies_on: BTreeSet<StatePath>,
     change: Option<Change>,
+    /// The generation of a run that a cancel stopped, and the number of requests that it covered.
+    cancelled: Option<(u64, u64)>,
+    /// The end of the hold that an `exec` has written.
+    exec_until: Option<Timestamp>,
 }
 
 /// A change that a later wave must wait for.
@@ -80,7 +84,9 @@ pub(crate) struct Judge {
     pub(crate) lives: BTreeMap<StatePath, Life>,
     pub(crate) executions: BTreeMap<Id, Execution>,
     committed: BTreeMap<Id, Committed>,
-    /// Runs whose Job a person deleted, or that were past their deadline.
+    /// The runs that people have meant to cancel.
+    pub(crate) cancels: BTreeSet<Id>,
+    /// Runs that a person cancelled or whose Job they deleted, or that were past their deadline.
     pub(crate) cut_short: BTreeSet<Id>,
     /// What each apply read, and the name of the source that it applied.
     pub(crate) sources: BTreeMap<Role, (Declarations, &'static str)>,
@@ -111,6 +117,7 @@ macro_rules! demand {
 // After the macro, so that they can use it.
 mod executions;
 mod records;
+mod steering;
 
 pub(crate) fn inline(content: &Content) -> Value {
     content.inline().unwrap().parse().unwrap()
@@ -127,6 +134,7 @@ impl Judge {
             lives,
             executions,
             committed,
+            cancels: BTreeSet::new(),
             cut_short,
             sources,
             forgotten,

@@ -84,6 +84,7 @@ impl Judge {
             );
             self.run_committed(old, run, new, now);
         }
+        let steered = self.steering_written(by, old, new, now);
         let waits = |record: &Record| {
             record
                 .slots
@@ -102,10 +103,21 @@ impl Judge {
                 "postponed run",
             ),
             (has_failed(new) && !has_failed(old), "halt"),
+            (
+                old.run.is_none()
+                    && new.run.is_some()
+                    && new
+                        .covered
+                        .parents
+                        .keys()
+                        .any(|parent| source_of(parent) != source_of(path)),
+                "parent in another source",
+            ),
         ];
         events
             .into_iter()
             .find_map(|(happened, event)| happened.then_some(event))
+            .or(steered)
     }
 
     fn declared(&mut self, by: Role, record: &Record, now: Timestamp) {
@@ -289,11 +301,11 @@ impl Judge {
             run.action == Action::Apply && new.covered.generation != old.covered.generation,
         );
         let (source, _) = &self.sources[&self.epochs[epoch as usize]];
-        for (parent, life) in self
-            .lives
-            .iter()
-            .filter(|(parent, _)| is_of_change && new.desired.declared.parents.contains(*parent))
-        {
+        for (parent, life) in self.lives.iter().filter(|(parent, _)| {
+            is_of_change
+                && new.desired.declared.parents.contains(*parent)
+                && source_of(parent) == source_of(path)
+        }) {
             let is_stored = life
                 .generations
                 .values()

@@ -17,7 +17,8 @@ use trimtab_cluster::Clusters;
 use trimtab_engine::{Stepped, is_superseded, lease};
 use trimtab_schemas::changes::{ObjectChange, PlanChanges};
 use trimtab_schemas::{
-    Cause, Content, Id, Module, Place, Program, Record, Run, RunHalt, StatePath, StepJob, Timestamp,
+    Action, Cause, Content, Id, Module, Place, Program, Record, Run, RunHalt, StatePath, StepJob,
+    Timestamp,
 };
 use trimtab_sdk::{
     Done, Failed, HeldPlan, Invocation, Next, Registry, Report, Services, StepContext, StepOutcome,
@@ -25,7 +26,7 @@ use trimtab_sdk::{
 };
 
 use self::stale_watches::StaleWatches;
-use super::runner::{Progress, Runner};
+use super::runner::{CANCELLED, Progress, Runner};
 use crate::error::Result;
 use crate::inputs;
 use crate::process_limiter::ProcessPermit;
@@ -132,7 +133,7 @@ impl RunVisit<'_> {
     async fn step(mut self) -> Result<Progress> {
         let HandlerRunner { backends, .. } = self.runner;
         let now = backends.clock.now();
-        if is_superseded(self.record, self.run) {
+        if self.run.cancel.is_some() || is_superseded(self.record, self.run) {
             return self.withdraw().await;
         } else if now >= self.deadline {
             let at = self
@@ -201,19 +202,20 @@ impl RunVisit<'_> {
         }
     }
 
-    /// Ends a run whose declaration has changed, after letting the handler undo its part. If the
+    /// Ends a run that is cancelled or superseded, after letting the handler undo its part. If the
     /// handler cannot do that now, the next run does.
     async fn withdraw(mut self) -> Result<Progress> {
         let (backends, desired) = (&self.runner.backends, &self.record.desired);
+        let is_cancelled = self.run.cancel.is_some();
         let invocation = inputs::invocation_to_mask(backends, self.record, self.run)
             .await?
             .ok()
-            .filter(|_| !desired.orphaned);
+            .filter(|_| (is_cancelled || !desired.orphaned) && self.run.action == Action::Apply);
         if let (Some(handler), Some(invocation)) = (
             self.runner.registry.handler_of(&self.record.path),
             invocation,
         ) {
-            let successor = if desired.declared.delete {
+            let successor = if desired.declared.delete || is_cancelled {
                 Value::Null
             } else {
                 contents::load(&*backends.store, &desired.declared.input).await?
@@ -228,6 +230,9 @@ impl RunVisit<'_> {
             }
             self.log += &step.masked_log();
             self.memory = Some(contents::save(&*backends.store, &step.memory.to_string()).await?);
+        }
+        if is_cancelled {
+            return Ok(self.fail(Failed::new(CANCELLED)));
         }
         let label = self.run.step.as_ref().map_or("", |step| &step.label);
         let changed = Failed::new(format!("its declaration changed at the step: {label}"));

@@ -15,7 +15,7 @@ use super::manifest::has_outputs_container;
 use super::{JobRun, collect, status};
 use crate::error::Result;
 use crate::inputs;
-use crate::runners::runner::{Progress, is_current};
+use crate::runners::runner::{CANCELLED, Progress, is_current};
 
 const DELETED: &str = "interrupted: its Job was deleted";
 
@@ -53,6 +53,8 @@ impl JobRun<'_> {
         }
         let cause = if status::is_being_deleted(&job) {
             DELETED.to_owned()
+        } else if self.run.cancel.is_some() {
+            CANCELLED.to_owned()
         } else if self.is_overdue() {
             timed_out(self.timeout())
         } else if status::is_suspended(&job) && annotation(&job, STARTED).is_none() {
@@ -120,7 +122,10 @@ impl JobRun<'_> {
             .into_iter()
             .filter(|pod| pod.metadata.deletion_timestamp.is_none())
             .collect();
-        if !self.is_overdue() && orphans.iter().any(|pod| pod.owner_references().is_empty()) {
+        if !self.is_overdue()
+            && self.run.cancel.is_none()
+            && orphans.iter().any(|pod| pod.owner_references().is_empty())
+        {
             // Someone deleted the Job and chose to keep its Pods, so let them run until the
             // deadline.
             return Ok(Progress::Running);

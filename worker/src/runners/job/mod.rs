@@ -8,6 +8,7 @@ mod collect;
 mod dry;
 mod follow;
 mod frame;
+mod live;
 mod manifest;
 mod namespace;
 mod outputs_secret;
@@ -35,7 +36,7 @@ use self::frame::RUN_ID;
 pub(crate) use self::frame::{Frame, Launch, step_job_name};
 pub(crate) use self::namespace::Namespace;
 pub use self::outputs_secret::{WRITE_OUTPUTS_ARGUMENT, write_outputs};
-use super::runner::{Progress, Runner};
+use super::runner::{LiveOutput, Progress, Runner};
 use crate::error::{Result, WorkerError};
 use crate::process_limiter::ProcessPermit;
 
@@ -246,6 +247,14 @@ impl Runner for JobRunner {
             None if place.is_adopted() => job_run.take_over().await,
             None => job_run.prepare(launch).await,
         }
+    }
+
+    async fn attend(&self, _: &Record, run: &Run) -> Result<Option<Box<dyn LiveOutput>>> {
+        let Place::Job(place @ JobPlace { uid: Some(uid), .. }) = &run.place else {
+            return Ok(None);
+        };
+        let output = live::JobOutput::open(self.namespace(Some(place)), &place.name, uid).await?;
+        Ok(output.map(|output| Box::new(output) as _))
     }
 
     async fn clean_up(&self, path: &StatePath, run: &Run) -> Result<()> {

@@ -12,7 +12,7 @@ use trimtab_sdk::{Report, timed_out};
 use super::frame::{Launch, RUN_ID};
 use super::{JobRun, status};
 use crate::error::{Result, WorkerError};
-use crate::runners::runner::{Progress, is_current};
+use crate::runners::runner::{CANCELLED, Progress, is_current};
 
 impl JobRun<'_> {
     /// Creates the run's Job, suspended, and its input Secret. `launch` is awaited only if they are
@@ -21,7 +21,9 @@ impl JobRun<'_> {
         &self,
         launch: impl Future<Output = Result<Result<Launch<'a>, RunError>>>,
     ) -> Result<Progress> {
-        if self.is_overdue() {
+        if self.run.cancel.is_some() {
+            return Ok(Progress::Ended(Report::not_started(CANCELLED)));
+        } else if self.is_overdue() {
             return Ok(Progress::Ended(Report::not_started(format!(
                 "{} before its Job could start",
                 timed_out(self.timeout())

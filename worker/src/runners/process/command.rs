@@ -1,6 +1,6 @@
 //! Makes a module's files and command line, as the module contract gives them.
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::io::{self, PipeReader, Read, Write};
 use std::os::unix::process::CommandExt;
@@ -102,13 +102,24 @@ impl Prepared {
         }
     }
 
+    /// Gives `command` the module's folder and environment.
+    pub(super) fn surround(&self, command: &mut Command) {
+        command
+            .current_dir(&self.dir)
+            .env_clear()
+            .envs(self.env.iter().cloned());
+    }
+
+    /// The program and its arguments.
+    pub(super) fn line(&self) -> impl Iterator<Item = &OsStr> {
+        [self.program.as_os_str()]
+            .into_iter()
+            .chain(self.argv.iter().skip(1).map(OsStr::new))
+    }
+
     fn spawn(&self, command: &mut Command) -> io::Result<(Child, PipeReader)> {
         let (reader, writer) = io::pipe()?;
-        command
-            .args(self.argv.iter().skip(1))
-            .current_dir(&self.dir)
-            .process_group(0);
-        command.env_clear().envs(self.env.iter().cloned());
+        self.surround(command.args(self.line().skip(1)).process_group(0));
         Ok((
             command
                 .stdin(Stdio::null())

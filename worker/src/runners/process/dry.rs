@@ -8,7 +8,7 @@
 use std::fs::{self, File, Permissions};
 use std::io::{self, BufRead, Write};
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{ExitCode, Stdio};
 use std::sync::mpsc;
 
@@ -33,7 +33,7 @@ pub(super) const ARGUMENT: &str = "dry-run";
 const FOLDER_PREFIX: &str = "trimtab-dry-run-";
 /// The subfolder for the input file and `$WORK`. It is created after the lock is taken, so an
 /// unlocked folder that has it is abandoned.
-const SCRATCH: &str = "run";
+pub(super) const SCRATCH: &str = "run";
 
 /// Runs a module without any record. Returns once the module's processes and files are gone, even
 /// if `stop` was cancelled.
@@ -111,6 +111,22 @@ fn lock(folder: &Path) -> io::Result<File> {
     Ok(folder)
 }
 
+/// Creates a private folder that a later command removes if this process dies, and locks it.
+pub(super) fn new_folder() -> io::Result<(PathBuf, Option<File>)> {
+    let private = Permissions::from_mode(0o700);
+    let folder = tempfile::Builder::new()
+        .prefix(FOLDER_PREFIX)
+        .permissions(private)
+        .tempdir()?
+        .keep();
+    // The module runs in another folder, so a relative TMPDIR would mislead it.
+    let folder = std::path::absolute(folder)?;
+    // Failing to lock is safe: on a file system without such locks, no other command can take this
+    // folder for abandoned either.
+    let lock = lock(&folder).ok();
+    Ok((folder, lock))
+}
+
 /// The main function of a dry run's supervisor: reads one invocation, runs it, and answers with its
 /// report or an error.
 pub(super) fn supervise() -> ExitCode {
@@ -131,17 +147,7 @@ fn run_and_clean_up() -> io::Result<Report> {
     let invocation: Invocation = serde_json::from_str(&line)
         .map_err(|_| io::Error::other("its supervisor could not read what to run"))?;
 
-    let private = Permissions::from_mode(0o700);
-    let folder = tempfile::Builder::new()
-        .prefix(FOLDER_PREFIX)
-        .permissions(private)
-        .tempdir()?
-        .keep();
-    // The module runs in another folder, so a relative TMPDIR would mislead it.
-    let folder = std::path::absolute(folder)?;
-    // Failing to lock is safe: on a file system without such locks, no other command can take this
-    // folder for abandoned either.
-    let _lock = lock(&folder);
+    let (folder, _lock) = new_folder()?;
     let at_end_of_input = stop.clone();
     std::thread::spawn(move || {
         let _ = io::copy(&mut io::stdin(), &mut io::sink());

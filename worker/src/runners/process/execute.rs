@@ -1,31 +1,33 @@
 //! Executes one module to its end: timeout, log and outputs.
 
-use std::collections::VecDeque;
 use std::io::{self, PipeReader, Read};
 use std::os::unix::process::ExitStatusExt;
 use std::path::Path;
 use std::process::{Child, ExitStatus};
 use std::sync::{Arc, mpsc};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use trimtab_schemas::Outputs;
-use trimtab_sdk::mask::{self, CAPTURED_BYTES};
+use trimtab_sdk::mask::{self, Printed};
 use trimtab_sdk::{Invocation, Report, timed_out};
 
 use super::command::Prepared;
 use super::group::Group;
 use super::ledger::is_disk_full;
-use super::orphans;
+use super::{attention, orphans};
 use crate::runners::output_file;
+use crate::runners::runner::CANCELLED;
 
-/// The time between SIGTERM and SIGKILL when a module times out.
+/// The time between SIGTERM and SIGKILL when a module times out or is cancelled.
 const STOP_GRACE: Duration = Duration::from_secs(10);
 /// The same for a driver, whose tool must finish its calls and save its state. It is shorter than
 /// the ledger's `SUPERVISOR_GRACE`, after which a worker kills the supervisor.
 const DRIVER_GRACE: Duration = Duration::from_secs(100);
 /// How long to wait for the log's pipe to close. A process that escaped can hold it open for ever.
 const LOG_WAIT: Duration = Duration::from_secs(1);
+/// How often the supervisor looks for a worker's signals.
+pub(super) const LOOK_INTERVAL: Duration = Duration::from_millis(150);
 
 /// Runs the module to its end. Calls `before_start` just before starting it, and `started` just
 /// after.
@@ -58,7 +60,16 @@ pub(super) fn execute(
     let group = Group::of_module(child.id())?;
     started(&group);
     let capture = Capture::start(pipe);
-    let status = wait(child, &group, invocation)?;
+    let began = Instant::now();
+    let reason_to_stop = || {
+        // A follower that gets no answer asks again, so a failure here needs no handling.
+        let _ = attention::show_if_asked(scratch, &capture.printed, || invocation.resolved.masks());
+        let is_overdue = began.elapsed() >= invocation.timeout;
+        attention::is_cancelled(scratch)
+            .then(|| CANCELLED.to_owned())
+            .or(is_overdue.then(|| timed_out(invocation.timeout)))
+    };
+    let status = wait(child, &group, invocation, reason_to_stop)?;
 
     let (mut outputs, marked) = output_file::read(&scratch.join("work/output.json"));
     let resolved = &invocation.resolved;
@@ -67,14 +78,14 @@ pub(super) fn execute(
         .map(|outputs| mask::protect_outputs(outputs, &resolved.secrets))
         .unwrap_or_default();
     let secrets = [resolved.masks(), made, marked].concat();
-    let result = match status {
-        None => Err(timed_out(invocation.timeout)),
-        Some(status) if !status.success() => Err(describe(status)),
-        Some(_) if !invocation.module.returns_outputs(invocation.action) => Ok(Outputs::new()),
-        Some(_) => outputs.map_err(|error| mask::masked_log(error.cause.as_bytes(), &secrets)),
+    let result = match &status {
+        Err(cause) => Err(cause.clone()),
+        Ok(status) if !status.success() => Err(describe(*status)),
+        Ok(_) if !invocation.module.returns_outputs(invocation.action) => Ok(Outputs::new()),
+        Ok(_) => outputs.map_err(|error| mask::masked_log(error.cause.as_bytes(), &secrets)),
     };
     Ok(Report {
-        exit_code: status.and_then(|status| status.code()),
+        exit_code: status.ok().and_then(|status| status.code()),
         log: capture.finish(&secrets),
         ..Report::of(result.map_err(Into::into))
     })
@@ -87,13 +98,14 @@ fn describe(status: ExitStatus) -> String {
     }
 }
 
-/// Waits for the module, and returns its exit status, or `None` if it timed out. Any process that
+/// Waits for the module, and returns its exit status, or why it was stopped. Any process that
 /// the module left behind is killed, because it would overlap the next run.
 fn wait(
     mut child: Child,
     group: &Group,
     invocation: &Invocation,
-) -> io::Result<Option<ExitStatus>> {
+    reason_to_stop: impl Fn() -> Option<String>,
+) -> io::Result<Result<ExitStatus, String>> {
     let (exited, exit) = mpsc::channel();
     let adopts = orphans::are_adopted();
     std::thread::spawn(move || {
@@ -103,12 +115,16 @@ fn wait(
             child.wait()
         })
     });
-    if let Ok(status) = exit.recv_timeout(invocation.timeout) {
-        if !(adopts && orphans::none_lives()) {
-            group.kill()?;
+    let cause = loop {
+        if let Ok(status) = exit.recv_timeout(LOOK_INTERVAL) {
+            if !(adopts && orphans::none_lives()) {
+                group.kill()?;
+            }
+            return status.map(Ok);
+        } else if let Some(cause) = reason_to_stop() {
+            break cause;
         }
-        return status.map(Some);
-    }
+    };
     // A signal to the whole group would end the plugins of a driver's tool while the tool still
     // needs them.
     let has_driver = invocation.module.program.has_driver();
@@ -117,39 +133,39 @@ fn wait(
     } else {
         group.ask_to_stop()
     }
-    let _ = exit.recv_timeout(if has_driver { DRIVER_GRACE } else { STOP_GRACE });
+    let kill_at = Instant::now() + if has_driver { DRIVER_GRACE } else { STOP_GRACE };
+    while exit.recv_timeout(LOOK_INTERVAL).is_err() && Instant::now() < kill_at {
+        // This keeps showing the output to followers.
+        reason_to_stop();
+    }
     group.kill()?;
     // Let the waiting thread finish, or it could reap the next run's module and take its status.
     let _ = exit.recv_timeout(STOP_GRACE);
-    Ok(None)
+    Ok(Err(cause))
 }
 
-/// Keeps the last [`CAPTURED_BYTES`] of what the module prints.
+/// Keeps the end of what the module prints.
 struct Capture {
-    tail: Arc<Mutex<VecDeque<u8>>>,
+    printed: Arc<Mutex<Printed>>,
     closed: mpsc::Receiver<()>,
 }
 
 impl Capture {
     fn start(mut pipe: PipeReader) -> Self {
-        let tail = Arc::<Mutex<VecDeque<u8>>>::default();
-        let (shared, (open, closed)) = (tail.clone(), mpsc::channel());
+        let printed = Arc::<Mutex<Printed>>::default();
+        let (shared, (open, closed)) = (printed.clone(), mpsc::channel());
         std::thread::spawn(move || {
             let _open = open;
             let mut chunk = vec![0; 64 * 1024];
             while let Ok(length @ 1..) = pipe.read(&mut chunk) {
-                let mut tail = shared.lock();
-                tail.extend(&chunk[..length]);
-                let excess = tail.len().saturating_sub(CAPTURED_BYTES);
-                tail.drain(..excess);
+                shared.lock().add(&chunk[..length]);
             }
         });
-        Self { tail, closed }
+        Self { printed, closed }
     }
 
     fn finish(self, secrets: &[String]) -> String {
         let _ = self.closed.recv_timeout(LOG_WAIT);
-        let mut tail = self.tail.lock();
-        mask::masked_log(tail.make_contiguous(), secrets)
+        mask::masked_log(self.printed.lock().tail.make_contiguous(), secrets)
     }
 }

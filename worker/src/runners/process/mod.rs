@@ -1,8 +1,10 @@
 //! Runs a module as a process on this host, under a supervisor that outlives the worker.
 
+mod attention;
 mod command;
 mod dry;
 mod execute;
+mod foreground;
 mod group;
 mod ledger;
 mod orphans;
@@ -27,13 +29,15 @@ use trimtab_schemas::{Action, Id, Module, Place, Record, Run, StatePath};
 use trimtab_sdk::{Registry, Report, timed_out};
 
 pub(crate) use self::dry::{remove_abandoned_dry_runs, run_attached};
+pub(crate) use self::foreground::run_in_foreground;
+pub use self::foreground::{Attachment, Finished};
 use self::ledger::Ledger;
 use self::pool::Supervisors;
 use self::protocol::{Order, ToSupervisor};
 pub use self::supervisor::supervise;
 pub(crate) use self::survivors::Survivors;
 use self::traces::Trace;
-use super::runner::{Progress, Runner, is_current};
+use super::runner::{CANCELLED, LiveOutput, Progress, Runner, is_current};
 use crate::error::{Result, WorkerError};
 use crate::process_limiter::{ProcessLimiter, ProcessPermit};
 use crate::{Telemetry, inputs};
@@ -218,6 +222,7 @@ impl ProcessRunner {
         // deadline.
         let time_left = (run.deadline + LATE_START).since(self.backends.clock.now());
         let invocation = match time_left.is_zero() {
+            _ if run.cancel.is_some() => Ok(Err(CANCELLED.into())),
             true => Ok(Err(format!(
                 "{} before a worker could start it",
                 timed_out(run.timeout())
@@ -281,18 +286,40 @@ impl Runner for ProcessRunner {
         run: &Run,
         process_permit: Option<ProcessPermit>,
     ) -> Result<Progress> {
-        match self
+        let is_cancelled = run.cancel.is_some();
+        let progress = match self
             .with_ledger(&record.path, run, Ledger::progress)
             .await?
         {
-            None => self.without_ledger(&record.path, run).await,
-            Some(Some(progress)) => Ok(progress),
-            Some(None) if process_permit.is_none() => Ok(Progress::NeedsRoom),
-            Some(None) => self
-                .start(record, run, process_permit)
-                .await
-                .map(|()| Progress::Running),
+            None => return self.without_ledger(&record.path, run).await,
+            Some(Some(progress)) => progress,
+            Some(None) if process_permit.is_none() && !is_cancelled => Progress::NeedsRoom,
+            Some(None) => {
+                self.start(record, run, process_permit).await?;
+                Progress::Running
+            }
+        };
+        if is_cancelled && matches!(progress, Progress::Running) {
+            // Look again soon: a supervisor that is only just starting has missed the signal.
+            self.attend(record, run).await?;
+            return Ok(Progress::Ending);
         }
+        Ok(progress)
+    }
+
+    async fn attend(&self, record: &Record, run: &Run) -> Result<Option<Box<dyn LiveOutput>>> {
+        let is_cancelled = run.cancel.is_some();
+        let signal = move |ledger: &Ledger| {
+            let scratch = ledger.scratch();
+            if is_cancelled {
+                attention::cancel(&scratch)?;
+            }
+            Ok(Box::new(attention::ProcessOutput {
+                scratch,
+                masker: None,
+            }) as Box<dyn LiveOutput>)
+        };
+        self.with_ledger(&record.path, run, signal).await
     }
 
     async fn clean_up(&self, path: &StatePath, run: &Run) -> Result<()> {

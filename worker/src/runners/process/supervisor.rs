@@ -32,13 +32,14 @@ const SAVE_PAUSE: Duration = Duration::from_secs(1);
 
 /// The main function of a supervisor process.
 pub fn supervise() -> ExitCode {
+    let mode = std::env::args_os().nth(2).unwrap_or_default();
+    if mode == super::foreground::ARGUMENT {
+        return super::foreground::become_command();
+    }
     // A session of its own keeps the supervisor from Ctrl-C and from signals to the worker's group.
     let _ = rustix::process::setsid();
     super::orphans::adopt();
-    if std::env::args_os()
-        .nth(2)
-        .is_some_and(|second| second == super::dry::ARGUMENT)
-    {
+    if mode == super::dry::ARGUMENT {
         return super::dry::supervise();
     }
     let worker = listen();

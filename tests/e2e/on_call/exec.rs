@@ -1,0 +1,54 @@
+//! `exec`.
+
+use crate::support::{Sandbox, Setup, path, resource};
+
+fn no_run_starts_during_a_command_and_history_records_it(setup: Setup) {
+    let (sandbox, a) = (Sandbox::new(setup), path("a"));
+    sandbox.declare(&[resource("a", "spec: {size: 7}")]);
+    sandbox.up(0);
+    sandbox.write(
+        "repair.sh",
+        r#"cat "$INPUT_FILE"; until [ -e "$CONTROL/done" ]; do sleep 0.05; done; exit 4"#,
+    );
+    let mut command = sandbox.spawn(&format!(
+        "exec {a} --reason repair -- sh {}",
+        sandbox.file("repair.sh").display()
+    ));
+    command.await_log("size");
+    let _worker = sandbox.worker();
+    sandbox.ok(&format!("request {a}"));
+    assert_eq!(sandbox.status("a")["reason_code"], "waiting_for_exec");
+    sandbox
+        .exits(1, &format!("exec {a} -- true"))
+        .says("is running a command");
+    sandbox.declare(&[resource("a", "spec: {size: 7}"), resource("b", "")]);
+    sandbox.ok("apply source");
+    sandbox.await_phase(&path("b"), "ready");
+    assert_eq!(sandbox.runs(), ["a Apply 1", "b Apply 1"]);
+
+    sandbox.switch("done", true);
+    assert_eq!(command.exit_code(), Some(4));
+    sandbox.wait(0);
+    assert_eq!(sandbox.runs().len(), 3);
+    sandbox
+        .ok(&format!("history {a}"))
+        .says("repair.sh` (exit code 4)")
+        .says(": repair");
+}
+
+on_every_setup!(no_run_starts_during_a_command_and_history_records_it);
+
+#[test]
+fn a_command_is_refused_during_a_run() {
+    let sandbox = Sandbox::local();
+    sandbox.declare(&[resource("a", "")]);
+    sandbox.switch("hold-a", true);
+    let _worker = sandbox.worker();
+    sandbox.ok("apply source");
+    sandbox.await_runs(1);
+    sandbox
+        .exits(1, &format!("exec {} -- true", path("a")))
+        .says("is running; wait for the run");
+    sandbox.switch("hold-a", false);
+    sandbox.wait(0);
+}

@@ -1,0 +1,35 @@
+//! The page in real Chromium. The tests themselves are in `tests/page/`.
+
+use serde_json::{Value, json};
+
+use crate::support::{Sandbox, Setup, server_variable};
+
+fn passes(file: &str, settings: Value) {
+    let ran = std::process::Command::new(server_variable("TEST_PLAYWRIGHT_PYTHON"))
+        .args([
+            "-B",
+            &format!("{}/tests/page/{file}", env!("CARGO_MANIFEST_DIR")),
+        ])
+        .env("TEST_TRIMTAB", env!("CARGO_BIN_EXE_trimtab"))
+        .env("TEST_PAGE_SETTINGS", settings.to_string())
+        .output()
+        .unwrap();
+    assert!(
+        ran.status.success(),
+        "{}",
+        String::from_utf8_lossy(&ran.stderr)
+    );
+}
+
+#[test]
+fn each_view_works_on_sqlite() {
+    passes("test_page.py", json!({}));
+}
+
+#[test]
+fn a_team_signs_in_and_steers_on_dynamodb_and_rabbitmq() {
+    passes(
+        "test_team.py",
+        json!(Sandbox::uninitialised(Setup::RabbitMq).env),
+    );
+}

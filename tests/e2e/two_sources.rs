@@ -1,0 +1,121 @@
+//! A parent in another source.
+
+use crate::support::{Sandbox, after, path, resource};
+
+const SHARES: &str = "readable_by: {apps: ['**/net']}";
+
+fn write(sandbox: &Sandbox, name: &str, settings: &str, resources: &[String]) {
+    sandbox.write(
+        &format!("{name}/module.yaml"),
+        &sandbox.read("source/module.yaml"),
+    );
+    sandbox.write(
+        &format!("{name}/all.yaml"),
+        &format!(
+            "kind: Source\nname: {name}\n{settings}\n---\n{}",
+            resources.concat()
+        ),
+    );
+}
+
+fn app() -> String {
+    resource(
+        "app",
+        &format!("spec: {{net: {{$output: {}, key: run}}}}", path("net")),
+    )
+}
+
+fn linked() -> Sandbox {
+    let sandbox = Sandbox::local();
+    write(
+        &sandbox,
+        "base",
+        SHARES,
+        &[resource("net", ""), resource("private", "")],
+    );
+    write(&sandbox, "apps", "reads_from: [base]", &[app()]);
+    sandbox.exits(1, "apply apps").says("no other has applied");
+    sandbox.ok("up base");
+    sandbox.ok("up apps");
+    sandbox
+}
+
+#[test]
+fn a_dependant_reads_and_follows_a_parent_that_is_shared_with_its_source() {
+    let sandbox = linked();
+    let _worker = sandbox.worker();
+    write(
+        &sandbox,
+        "base",
+        SHARES,
+        &[resource("net", "spec: {size: 2}"), resource("private", "")],
+    );
+    sandbox.ok("plan base").says(&path("app"));
+    sandbox.ok("apply base");
+    sandbox.wait(0);
+    assert_eq!(sandbox.runs()[3..], ["net Apply 2", "app Apply 1"]);
+    assert_eq!(
+        sandbox.input("app")["data"]["net"],
+        sandbox.json(&format!("outputs {}", path("net")))["run"]
+    );
+}
+
+#[test]
+fn what_is_not_shared_is_refused_and_taking_the_share_back_blocks_its_reader() {
+    let sandbox = linked();
+    write(
+        &sandbox,
+        "apps",
+        "reads_from: [base]",
+        &[app(), resource("spy", &after("private"))],
+    );
+    sandbox
+        .exits(1, "apply apps")
+        .says("does not let `apps` read");
+    write(
+        &sandbox,
+        "base",
+        "",
+        &[resource("net", "spec: {size: 2}"), resource("private", "")],
+    );
+    let _worker = sandbox.worker();
+    sandbox.ok("apply base").says("is blocked unless");
+    sandbox.wait(1);
+    assert_eq!(sandbox.status("app")["reason_code"], "parent_forbidden");
+    sandbox.edit(
+        "base/all.yaml",
+        "name: base",
+        &format!("name: base\n{SHARES}"),
+    );
+    sandbox.ok("apply base");
+    sandbox.wait(0);
+    assert_eq!(sandbox.runs()[3..], ["net Apply 2", "app Apply 1"]);
+}
+
+#[test]
+fn a_cycle_and_the_deletion_of_a_needed_parent_are_refused_across_sources() {
+    let sandbox = linked();
+    write(
+        &sandbox,
+        "apps",
+        "reads_from: [base]\nreadable_by: {base: ['**']}",
+        &[app()],
+    );
+    sandbox.ok("up apps");
+    let settings = format!("{SHARES}\nreads_from: [apps]");
+    write(
+        &sandbox,
+        "base",
+        &settings,
+        &[resource("net", &after("app")), resource("private", "")],
+    );
+    sandbox.exits(1, "apply base").says("cycle");
+    write(
+        &sandbox,
+        "base",
+        &settings,
+        &[resource("net", "delete: true"), resource("private", "")],
+    );
+    sandbox.exits(1, "apply base").says(&path("app"));
+    assert_eq!(sandbox.status("net")["phase"], "ready");
+}
