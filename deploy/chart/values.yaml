@@ -13,6 +13,8 @@ queue: ""
 queueSecret: ""
 # Required: vault://MOUNT. A file would be lost with its Pod, and sensitive outputs with it.
 secrets: ""
+# The address at which people reach the page, for sign-ins and for links in notifications.
+publicUrl: ""
 
 # For every Pod. `worker`, `producer` and `page` each take `env`, `envFrom`, `volumes` and `volumeMounts` too.
 # `env` maps names to text, such as AWS_REGION, VAULT_ADDR or any TRIMTAB_ setting.
@@ -30,6 +32,8 @@ tolerations: []
 worker:
   replicas: 2
   maxUnavailable: 1
+  # A Secret whose key `urls` lists the receivers of notifications, and whose optional key `secret` signs them.
+  notifySecret: ""
   serviceAccountAnnotations: {}
   resources:
     requests: {cpu: 100m, memory: 256Mi}
@@ -77,7 +81,12 @@ producer:
     limits: {memory: 2Gi}
 
 page:
-  # A Secret whose key `token` is the API token. With none there is no page.
+  # There is a page only with `access` or `tokenSecret`.
+  # The content of the file of `serve --access`: `oidc`, `tokens` and `grants`.
+  access: {}
+  # A Secret whose key `secret` is the client secret for `access.oidc`.
+  oidcSecret: ""
+  # A Secret whose key `token` is a shared API token.
   tokenSecret: ""
   # The names that it is reached by, besides its Service's and localhost.
   hosts: []

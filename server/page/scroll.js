@@ -8,7 +8,10 @@ const positions = new Map();
 let drawnEntry = null;
 
 history.scrollRestoration = "manual";
-addEventListener("scroll", () => drawnEntry !== null && drawnEntry === history.state && positions.set(drawnEntry, scrollY));
+const remember = () => drawnEntry !== null && drawnEntry === history.state && positions.set(drawnEntry, scrollY);
+addEventListener("scroll", remember);
+// A scroll's event comes only with the next frame, which may be after a link has been followed.
+addEventListener("click", remember);
 
 export function leaveEntry() {
   drawnEntry = null;

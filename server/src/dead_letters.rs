@@ -142,8 +142,11 @@ pub(crate) struct Settled {
     /// The letters that were removed and not sent: in a redrive, the resolved ones.
     removed: usize,
     /// The letters themselves, if they were chosen by `selection`.
-    #[serde(flatten)]
-    letters: Option<Letters>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<Vec<Object>>)]
+    letters: Option<Vec<Value>>,
+    /// False if the queue may hold more letters than were read.
+    whole: bool,
 }
 
 /// Send dead letters back to the queue
@@ -236,6 +239,7 @@ async fn settle(
     Ok(Settled {
         redriven,
         removed: listing.letters.len() - redriven,
-        letters: lists.then(|| listing.into()),
+        whole: listing.is_whole,
+        letters: lists.then(|| Letters::from(listing).letters),
     })
 }

@@ -128,7 +128,7 @@ pub(crate) async fn forget(
         &app,
         format!("forget {glob}"),
         &who,
-        actions::forget(&app.backends, &glob, &who, force),
+        actions::forget(&app.backends, &glob, &who, force, actions::Remover::Workers),
     )
     .await
     .map(Json)

@@ -95,7 +95,7 @@ fn by_hand(sandbox: &Sandbox, folder: &str, line: &str) -> String {
     String::from_utf8(output.stdout).unwrap()
 }
 
-fn new_bucket(url: &str) -> String {
+pub(crate) fn new_bucket(url: &str) -> String {
     let bucket = format!("state-{}", SystemClock.fresh_id());
     reqwest::blocking::Client::new()
         .put(format!("{url}/{bucket}"))

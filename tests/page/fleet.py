@@ -18,6 +18,8 @@ NETWORK = "aws/prod-eu/vpc/main"
 DATABASE = "aws/prod-eu/rds/orders"
 RELEASE = "local/dev/release/api"
 NOISY = "aws/tools/bucket/data-1"
+# More of each Terraform Module, such as the backend that a shared store needs.
+MODULE_SETTINGS: dict[str, Any] = json.loads(os.environ["TEST_PAGE_MODULE"])
 
 MODULE = """#!/bin/sh
 echo "$ACTION $TRIMTAB_PATH"
@@ -88,8 +90,10 @@ class Fleet:
     def hold_a_plan(self) -> None:
         self.env["PATH"] = f"{os.environ['TEST_TOFU_DIR']}:{self.env['PATH']}"
         shutil.copytree(Path(__file__).parents[2] / "examples/terraform", self.folder / "terraform")
-        self.run("up", "terraform")
         resources = self.folder / "terraform/resources.yaml"
+        settings = "".join(f"{name}: {json.dumps(value)}\n" for name, value in MODULE_SETTINGS.items())
+        resources.write_text(resources.read_text().replace("terraform: ", f"{settings}terraform: "))
+        self.run("up", "terraform")
         resources.write_text(resources.read_text().replace("north", "south", 1))
         self.run("up", "terraform")
 

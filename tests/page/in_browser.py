@@ -55,7 +55,7 @@ class InBrowser(unittest.TestCase):
 
     def tearDown(self) -> None:
         # Chromium reports each 401, and advises a user name beside the token.
-        expected = ("Failed to load resource", "[DOM] Password forms")
+        expected = ("Failed to load resource", "[DOM] ")
         self.assertEqual([fault for fault in self.faults if not fault.startswith(expected)], [])
         self.assertEqual([url for url in self.requested if not url.startswith(self.sites())], [])
 

@@ -11,7 +11,7 @@ from typing import Any
 
 from playwright.sync_api import Locator, Route, expect
 
-from fleet import DATABASE, NETWORK, eventually
+from fleet import DATABASE, MODULE_SETTINGS, NETWORK, eventually
 from in_browser import InBrowser
 from provider import PASSWORD, Provider, free_port
 
@@ -48,7 +48,7 @@ class TeamTest(InBrowser):
         cls.addClassCleanup(receiver.shutdown)
         fleet.listen = f"127.0.0.1:{free_port()}"
         page = f"http://{fleet.listen}/"
-        wanted = {"name": "trimtab", "redirect_uris": [page], "confidential_client": True, "skip_secondary_authorization": True}
+        wanted = {"name": "trimtab", "redirect_uris": [page], "confidential_client": True}
         client = cls.provider.call("reviewer", "api/v1/user/applications/oauth2", wanted)
         issuer = cls.provider.call("reviewer", ".well-known/openid-configuration")["issuer"]
         grants = [{"group": "viewers", "role": "viewer"}, {"group": "approvers", "role": "approver"}]
@@ -71,6 +71,7 @@ class TeamTest(InBrowser):
         self.page.locator("#user_name").fill(user)
         self.page.locator("#password").fill(PASSWORD)
         self.page.keyboard.press("Enter")
+        self.page.locator("#authorize-app").click()
         self.page.wait_for_url(link)
 
     def button(self, name: str) -> Locator:
@@ -81,7 +82,7 @@ class TeamTest(InBrowser):
         source = self.fleet.folder / name
         (source / "code").mkdir(parents=True)
         (source / "code/main.tf").write_text(code)
-        module = {"kind": "Module", "type": f"local/{path.split('/')[2]}", "terraform": "./code"}
+        module = {"kind": "Module", "type": f"local/{path.split('/')[2]}", "terraform": "./code", **MODULE_SETTINGS}
         for zone in ["north", "south"]:
             resource = {"kind": "Resource", "path": path, "spec": {"zone": zone}}
             (source / "all.json").write_text(json.dumps([{"kind": "Source", "name": name}, module, resource]))

@@ -110,18 +110,19 @@ pub(super) async fn follow(
         (next(run, 0).await?, String::new(), String::new(), 0);
     loop {
         run = piece.run_id;
-        print_piece(settings.format, run, &piece.log);
-        shown += &std::mem::take(&mut piece.log);
-        shown.drain(..shown.ceil_char_boundary(shown.len().saturating_sub(2 * limits::LOG_BYTES)));
         let news = match piece.state {
             LiveState::Ended => break,
             LiveState::Unanswered => "no worker that can see the run has answered yet".to_owned(),
             LiveState::Waiting | LiveState::Running => plain(&piece.reason),
         };
-        if news != noted {
+        // A note must not land in the middle of the module's line.
+        if news != noted && (shown.is_empty() || shown.ends_with('\n')) {
             output::note(format_args!("{path}: {news}"));
             noted = news;
         }
+        print_piece(settings.format, run, &piece.log);
+        shown += &std::mem::take(&mut piece.log);
+        shown.drain(..shown.ceil_char_boundary(shown.len().saturating_sub(2 * limits::LOG_BYTES)));
         tokio::time::sleep(PAUSE * (1 + failures.min(5))).await;
         match next(run, piece.next).await {
             Ok(later) => (piece, failures) = (later, 0),

@@ -140,7 +140,7 @@ pub(super) async fn forget(
 ) -> Result<Exit> {
     let call = ("forget", json!({"glob": path, "force": force}));
     let done = act(settings, call, reason, async |backends, who| {
-        actions::forget(backends, &path, who, force).await
+        actions::forget(backends, &path, who, force, actions::Remover::Caller).await
     })
     .await?;
     match (settings.format, path.as_path()) {

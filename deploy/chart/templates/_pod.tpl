@@ -33,6 +33,7 @@ volumes:
 {{- $all := .root.Values }}{{ $own := get $all .name -}}
 {{- if eq (empty $all.queue) (empty $all.queueSecret) }}{{ fail "set either queue or queueSecret" }}{{ end -}}
 {{- $env := dict "HOME" "/tmp" "TRIMTAB_HOME" "/tmp/trimtab" "TRIMTAB_STORE" $all.store -}}
+{{- with $all.publicUrl }}{{ $_ := set $env "TRIMTAB_PUBLIC_URL" . }}{{ end -}}
 {{- $secretEnv := .secretEnv | default dict -}}
 {{- if $all.queue }}{{ $_ := set $env "TRIMTAB_QUEUE" $all.queue }}
 {{- else }}{{ $_ := set $secretEnv "TRIMTAB_QUEUE" (dict "name" $all.queueSecret "key" "url") }}{{ end -}}

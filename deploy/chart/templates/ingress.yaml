@@ -1,7 +1,7 @@
 {{- if .Values.page.ingress.enabled }}
 {{- $own := .Values.page }}
 {{- $part := dict "root" . "name" "page" }}
-{{- if not (and $own.tokenSecret $own.hosts) }}{{ fail "page.ingress needs page.tokenSecret and page.hosts" }}{{ end }}
+{{- if not (and (or $own.tokenSecret $own.access) $own.hosts) }}{{ fail "page.ingress needs page.hosts, and page.access or page.tokenSecret" }}{{ end }}
 apiVersion: networking.k8s.io/v1
 kind: Ingress
 metadata:

@@ -4,6 +4,11 @@
   "TRIMTAB_JOBS" (print "in-cluster/" (include "trimtab.jobsNamespace" .))
   "TRIMTAB_OUTPUTS_IMAGE" (include "trimtab.image" .) }}
 {{- $part := dict "root" . "name" "worker" "env" $env }}
+{{- with .Values.worker.notifySecret }}
+{{- $_ := set $part "secretEnv" (dict
+  "TRIMTAB_NOTIFY" (dict "name" . "key" "urls")
+  "TRIMTAB_NOTIFY_SECRET" (dict "name" . "key" "secret" "optional" true)) }}
+{{- end }}
 {{- include "trimtab.serviceAccount" $part }}
 ---
 apiVersion: apps/v1

@@ -1,10 +1,10 @@
 //! Drops a record without destroying anything.
 
 use trimtab_backends::store::{Conflicts, WriteOutcome, edges, history, pools, records, rollouts};
-use trimtab_backends::{Backends, Store};
+use trimtab_backends::{Backends, Store, queue};
 use trimtab_effects::{commit, outbox};
 use trimtab_engine::{self as engine, Decision, Flushed, Need, Observations};
-use trimtab_schemas::{Glob, HistoryEntry, HistoryEvent, Record, StatePath};
+use trimtab_schemas::{Glob, HistoryEntry, HistoryEvent, Lane, Record, StatePath};
 
 use crate::error::{FleetError, Result};
 use crate::rows::Forgot;
@@ -14,10 +14,24 @@ use crate::who::Who;
 /// Bounds the loop in `finish_removal`. It is enough for a record with 50,000 dependants to wake.
 const MOST_DECISIONS: usize = 1000;
 
-/// Removes records, without a Destroy and without a worker. A glob with a wildcard chooses only
+/// Who frees a forgotten record's slots, edges and secrets, and deletes its row.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Remover {
+    Caller,
+    /// For a caller that may lack the secret store, as the server does.
+    Workers,
+}
+
+/// Removes records, without a Destroy. A glob with a wildcard chooses only
 /// orphans. A record that has a run is removed only with `force`, which is for a run whose end can no
 /// longer be seen.
-pub async fn forget(backends: &Backends, glob: &Glob, who: &Who, force: bool) -> Result<Forgot> {
+pub async fn forget(
+    backends: &Backends,
+    glob: &Glob,
+    who: &Who,
+    force: bool,
+    remover: Remover,
+) -> Result<Forgot> {
     let mut forgot = Forgot::default();
     let paths = match glob.as_path() {
         Some(path) => vec![path],
@@ -25,7 +39,14 @@ pub async fn forget(backends: &Backends, glob: &Glob, who: &Who, force: bool) ->
     };
     for path in paths {
         let record = drop_record(backends, &path, who, force).await?;
-        tell_what_is_left(backends, record, &mut forgot).await?;
+        let secrets = if remover == Remover::Caller {
+            finish_removal(backends, &path).await?;
+            backends.secrets.name().to_string()
+        } else {
+            queue::wake(&*backends.queue, Lane::Foreground, [&path], "forget").await?;
+            "the secret store".to_owned()
+        };
+        tell_what_is_left(&*backends.store, &secrets, record, &mut forgot).await?;
         forgot.forgotten.push(path);
     }
     Ok(forgot)
@@ -49,13 +70,14 @@ async fn orphans(store: &dyn Store, glob: &Glob) -> Result<Vec<StatePath>> {
 
 /// `record` is from just before it was forgotten.
 async fn tell_what_is_left(
-    backends: &Backends,
+    store: &dyn Store,
+    secrets: &str,
     record: Record,
     Forgot {
         notes, warnings, ..
     }: &mut Forgot,
 ) -> Result<()> {
-    let (store, secrets, path) = (&*backends.store, backends.secrets.name(), &record.path);
+    let path = &record.path;
     if record.desired.declared.delete && record.snapshot.is_some() {
         warnings.push(format!("its Destroy had not finished, and now never will: remove what is left of {path} by hand"));
     }
@@ -100,7 +122,7 @@ async fn drop_record(
 ) -> Result<Record> {
     let (store, clock) = (&*backends.store, &*backends.clock);
     let mut conflicts = Conflicts::new(store, clock, path.as_str());
-    let record = loop {
+    loop {
         let Some(record) = records::get(store, path).await? else {
             return Err(FleetError::NotFound(format!(
                 "{} has no resource {path}; `trimtab history` shows whether it once had",
@@ -130,12 +152,10 @@ async fn drop_record(
             clock,
         ));
         if store.commit(writes).await? == WriteOutcome::Written {
-            break record;
+            return Ok(record);
         }
         conflicts.wait().await?;
-    };
-    finish_removal(backends, path).await?;
-    Ok(record)
+    }
 }
 
 /// Does what a worker would do for a forgotten record: frees its slots, edges and secrets, and

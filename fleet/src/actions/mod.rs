@@ -11,6 +11,6 @@ mod request;
 
 pub use self::cancel::cancel;
 pub use self::consent::{approve, unlock};
-pub use self::forget::forget;
+pub use self::forget::{Remover, forget};
 pub use self::lost_host::recover;
 pub use self::request::{Chosen, foresee_request, request};

@@ -29,13 +29,15 @@ fn may(account: (&Cluster, &str), what: (&str, &str), place: &Cluster) -> bool {
 fn every_part_installs_under_the_restricted_standard_and_values_stay_text() {
     let mut sandbox = Sandbox::local();
     let odd = "a: \"b\" $(HOME) $$ {{ c }} #d\n- e";
+    let access = json!({"oidc": {"issuer": "https://id.example.test", "client_id": odd}, "grants": [{"group": odd, "role": "viewer"}]});
     let values = json!({
         "queue": "",
         "queueSecret": "0123",
         "env": {"ODD": odd, "TRIMTAB_LOG": "info"},
-        "worker": {"env": {"TRIMTAB_LOG": "debug"}},
+        "publicUrl": "https://trimtab.example.test",
+        "worker": {"env": {"TRIMTAB_LOG": "debug"}, "notifySecret": "notify"},
         "producer": {"repository": odd, "ref": "1.10", "args": [odd], "credentialsSecret": "git", "webhookSecret": "hook", "reapplySeconds": 1_000_000},
-        "page": {"tokenSecret": "true", "hosts": ["trimtab.example.test"], "ingress": {"enabled": true, "tlsSecret": "tls"}},
+        "page": {"tokenSecret": "true", "access": access, "oidcSecret": "oidc", "hosts": ["trimtab.example.test"], "ingress": {"enabled": true, "tlsSecret": "tls"}},
     });
     let release = Release::install(&mut sandbox, values);
     // A Pod that the standard refuses is never made.
@@ -56,6 +58,8 @@ fn every_part_installs_under_the_restricted_standard_and_values_stay_text() {
         [&worker, &producer].map(|part| variables(part)["TRIMTAB_LOG"].clone()),
         ["debug", "info"]
     );
+    let file = &release.own.get("configmaps/trimtab-page")["data"]["access.json"];
+    assert_eq!(file.as_str().unwrap().parse::<Value>().unwrap(), access);
     let arguments = Vec::from_iter(producer["args"].as_array().unwrap().iter().map(expanded));
     assert_eq!(
         [
@@ -78,7 +82,7 @@ fn every_part_installs_under_the_restricted_standard_and_values_stay_text() {
         .filter_map(|entry| entry.pointer("/valueFrom/secretKeyRef"));
     assert_eq!(
         Value::from_iter(from_secrets.cloned()),
-        json!([{"name": "true", "key": "token"}, {"name": "0123", "key": "url"}])
+        json!([{"name": "true", "key": "token"}, {"name": "oidc", "key": "secret"}, {"name": "0123", "key": "url"}])
     );
 }
 
@@ -231,7 +235,7 @@ fn values_that_could_not_work_are_refused() {
         (json!({"keda": {"minReplicas": 0}}), "minReplicas"),
         (
             json!({"page": {"ingress": {"enabled": true}}}),
-            "needs page.tokenSecret and page.hosts",
+            "needs page.hosts, and page.access or page.tokenSecret",
         ),
         (json!({"worker": {"replica": 3}}), "replica"),
     ];

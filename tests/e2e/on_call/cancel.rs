@@ -14,8 +14,8 @@ fn a_cancelled_run_is_interrupted_and_stays_parked_until_a_request(setup: Setup)
     sandbox.ok("apply source");
     eventually("its trap", || sandbox.file("control/ready").exists());
     assert_eq!(
-        sandbox.json("cancel test/** --reason wrong-region"),
-        json!({"cancelled": [child]})
+        sandbox.column("cancel test/** --reason wrong-region", "path"),
+        [child.as_str()]
     );
     sandbox.wait(1);
     assert_eq!(sandbox.status("child")["reason_code"], "cancelled");

@@ -135,7 +135,10 @@ fn commands_go_through_the_server_with_no_store_and_record_the_verified_name() {
     let ((sandbox, server), db) = (guarded(), path("db"));
     let mut laptop = Sandbox::local();
     laptop.set("TRIMTAB_SERVER", server.process.url());
-    laptop.set("USER", "mallory");
+    laptop.set("USER", "unverified");
+    laptop
+        .env
+        .retain(|name, _| name != "TRIMTAB_STORE" && name != "TRIMTAB_QUEUE");
     laptop.exits(1, "status").says("needs a valid token");
     laptop.set("TRIMTAB_API_TOKEN", "viewer");
     let of_db = ["why", "history", "logs"].map(|command| format!("{command} {db}"));
@@ -179,6 +182,8 @@ fn commands_go_through_the_server_with_no_store_and_record_the_verified_name() {
         Vec::from_iter(names.iter().filter_map(Value::as_str)),
         ["token repairer"; 7]
     );
+    laptop.ok(&format!("forget {}", path("app")));
+    crate::support::eventually("its removal", || laptop.column("status", "path").len() == 2);
     laptop.exits(2, "apply source").says("--server");
     assert!(!laptop.file(".trimtab").exists());
 }

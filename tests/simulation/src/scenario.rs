@@ -13,6 +13,7 @@ use tokio_util::sync::CancellationToken;
 use trimtab_backends::store::{pauses, records};
 use trimtab_backends::{Clock, queue};
 use trimtab_engine::{self as engine, Phase};
+use trimtab_fleet::actions::Remover;
 use trimtab_producer::{ApplyError, ApplyOptions};
 use trimtab_schemas::{Lane, Record, RecordError, ResumeTarget, StatePath};
 use trimtab_worker::{JobsSettings, ProcessLimits, WorkerSettings};
@@ -281,6 +282,11 @@ impl Scenario {
     }
 
     fn forget(&mut self, path: StatePath) {
+        let remover = if self.processes.is_multiple_of(2) {
+            Remover::Caller
+        } else {
+            Remover::Workers
+        };
         self.command(
             Role::Operator,
             &format!("forget {path}"),
@@ -291,6 +297,7 @@ impl Scenario {
                     &(&present).into(),
                     &trimtab_fleet::Who::new("dee", None, "", None),
                     false,
+                    remover,
                 )
                 .await;
             },
