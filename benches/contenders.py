@@ -9,11 +9,13 @@ import sys
 import uuid
 from collections.abc import Iterable, Sequence
 from contextlib import AbstractContextManager, suppress
-from typing import Any, Protocol
+from typing import Any, Literal, Protocol
 
 import pika
 from rig import Bench, Process, free_port, until
 from temporalio.client import Client
+
+Store = Literal["DynamoDB", "PostgreSQL", "SQLite"]
 
 PERSISTENT = pika.BasicProperties(delivery_mode=2)
 CONCURRENCY = 32
@@ -109,12 +111,20 @@ class Temporal(Floor):
 
 
 class Trimtab:
-    """The real binary, on RabbitMQ and DynamoDB or else on SQLite."""
+    """The real binary, on DynamoDB with RabbitMQ, or with one store as its queue too."""
 
-    def __init__(self, bench: Bench, on_sqlite: bool = False) -> None:
+    def __init__(self, bench: Bench, store: Store = "DynamoDB") -> None:
         self.bench = bench
         (bench.folder / "source").mkdir()
-        if not on_sqlite:
+        if store == "PostgreSQL":
+            url = f"{os.environ['TEST_POSTGRES_URL']}?schema={bench.name}"
+            bench.env |= {"TRIMTAB_STORE": url, "TRIMTAB_QUEUE": url, "TRIMTAB_ALLOW_COMMANDS": "true"}
+            self.run("init")
+            psql = [f"{os.environ['TEST_POSTGRES_DIR']}/psql", "-Xqc", f'DROP SCHEMA "{bench.name}" CASCADE']
+            bench.callback(
+                subprocess.run, [*psql, os.environ["TEST_POSTGRES_URL"]], check=True, capture_output=True
+            )
+        elif store == "DynamoDB":
             bench.env["TRIMTAB_STORE"] = f"dynamodb://{bench.name}"
             bench.env["TRIMTAB_QUEUE"] = f"{os.environ['TEST_AMQP_URL']}?queue={bench.name}"
             bench.env["TRIMTAB_ALLOW_COMMANDS"] = "true"

@@ -9,10 +9,16 @@ import urllib.request
 from functools import partial
 from pathlib import Path
 
-from contenders import Trimtab, path
+from contenders import Store, Trimtab, path
 from rig import Bench, free_port, medians, report, until
 
-COMMANDS = ["validate source", "apply source", "status"]
+COMMANDS = {
+    "validate": "validate source",
+    "first apply": "apply source",
+    "apply of no change": "apply source",
+    "status": "status",
+    "status of a narrow glob": "status bench/account-7/thing/item-9007*",
+}
 
 
 def timed(bench: Bench, line: str) -> tuple[float, float]:
@@ -29,18 +35,36 @@ def timed(bench: Bench, line: str) -> tuple[float, float]:
     return time.perf_counter() - began, int(ran.stderr.split()[-1]) / 1024
 
 
-def commands_at(count: int) -> list[float]:
+def scrape(bench: Bench) -> tuple[float, float]:
+    """Seconds for the first `/metrics`, and the server's peak MiB."""
+    address = f"127.0.0.1:{free_port()}"
+    with bench.process(os.environ["BENCH_TRIMTAB"], "serve", "--listen", address) as server:
+        until("it listens", lambda: server.count(b"listening") > 0)
+        began = time.perf_counter()
+        urllib.request.urlopen(f"http://{address}/metrics").read()
+        return time.perf_counter() - began, peak_mib(server.pid)
+
+
+def peak_mib(pid: int) -> float:
+    return int(Path(f"/proc/{pid}/status").read_text().split("VmHWM:")[1].split()[0]) / 1024
+
+
+def commands_at(store: Store, count: int) -> list[float]:
     with Bench() as bench:
-        Trimtab(bench, on_sqlite=True).declare(count, command=["/bin/true"])
-        return [figure for line in COMMANDS for figure in timed(bench, line)]
+        Trimtab(bench, store).declare(count, command=["/bin/true"])
+        return [figure for line in COMMANDS.values() for figure in timed(bench, line)] + list(scrape(bench))
 
 
 def size() -> None:
-    small, large = (medians(partial(commands_at, count)) for count in [10_000, 100_000])
-    for place, line in enumerate(COMMANDS):
-        pairs = zip(["s", "MiB"], small[2 * place :], large[2 * place :], strict=False)
-        growth = "; ".join(f"{few:.2f} to {many:.2f} {unit} ({many / few:.1f}x)" for unit, few, many in pairs)
-        report(f"10,000 to 100,000: {line.split()[0]}", growth)
+    stores: list[Store] = ["SQLite", "PostgreSQL"]
+    for store in stores:
+        small, large = (medians(partial(commands_at, store, count)) for count in [10_000, 100_000])
+        for place, name in enumerate([*COMMANDS, "/metrics"]):
+            pairs = zip(["s", "MiB"], small[2 * place :], large[2 * place :], strict=False)
+            growth = "; ".join(
+                f"{few:.2f} to {many:.2f} {unit} ({many / few:.1f}x)" for unit, few, many in pairs
+            )
+            report(f"{store}, 10,000 to 100,000: {name}", growth)
 
 
 def spreading(parent_of: dict[int, int]) -> float:
@@ -92,13 +116,12 @@ def jobs() -> None:
                 5,
             )
             time.sleep(15)
-            peak = Path(f"/proc/{worker.pid}/status").read_text().split("VmHWM:")[1].split()[0]
-            report("1,000 Jobs in flight", f"{int(peak) / 1024:.0f} MiB resident at the peak")
+            report("1,000 Jobs in flight", f"{peak_mib(worker.pid):.0f} MiB resident at the peak")
 
 
 def page() -> None:
     with Bench() as bench:
-        trimtab, address = Trimtab(bench, on_sqlite=True), f"127.0.0.1:{free_port()}"
+        trimtab, address = Trimtab(bench, "SQLite"), f"127.0.0.1:{free_port()}"
         trimtab.declare(10_000, command=["/bin/true"])
         trimtab.run("apply source")
 

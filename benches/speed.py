@@ -9,7 +9,7 @@ from collections.abc import Callable
 from functools import partial
 from urllib.parse import urlsplit
 
-from contenders import Celery, Contender, Floor, ReadyTrimtab, Temporal, Trimtab
+from contenders import Celery, Contender, Floor, ReadyTrimtab, Store, Temporal, Trimtab
 from rig import REPEATS, SECONDS, Bench, free_port, medians, rate, report, until
 
 Maker = Callable[[Bench, int, list[str]], Contender]
@@ -31,14 +31,16 @@ def backlog(make: Maker, count: int, keys: int, command: list[str]) -> tuple[flo
             return rate([worker.pid, *contender.servers], lambda: contender.done(worker, count), count)
 
 
-def first_runs(on_sqlite: bool, count: int = 8000) -> tuple[float, float, float]:
+def first_runs(store: Store, workers: int = 1, count: int = 8000) -> tuple[float, float, float]:
     """trimtab acks when a run starts, so its log says when one has ended."""
     with Bench() as bench:
-        trimtab = Trimtab(bench, on_sqlite)
+        trimtab = Trimtab(bench, store)
         trimtab.declare(count, command=["/bin/true"])
         trimtab.run("apply source")
-        with trimtab.worker() as worker:
-            return rate([worker.pid], lambda: worker.count(b"run succeeded"), count)
+        started = [bench.enter_context(trimtab.worker()) for _ in range(workers)]
+        return rate(
+            [one.pid for one in started], lambda: sum(one.count(b"run succeeded") for one in started), count
+        )
 
 
 def compare(what: str, entries: dict[str, Callable[[], tuple[float, float, float]]]) -> dict[str, float]:
@@ -72,9 +74,11 @@ def runs() -> None:
 
     entries: dict[str, Callable[[], tuple[float, float, float]]] = {
         "floor": peer(Floor, 12_000),
-        "trimtab": partial(first_runs, False),
+        "trimtab": partial(first_runs, "DynamoDB"),
         "Celery": peer(Celery, 4000),
-        "trimtab on SQLite": partial(first_runs, True),
+        "trimtab on SQLite": partial(first_runs, "SQLite"),
+        "trimtab on PostgreSQL": partial(first_runs, "PostgreSQL"),
+        "four workers on PostgreSQL": partial(first_runs, "PostgreSQL", 4),
         "Temporal": peer(Temporal, 400),
     }
     rates = compare("runs", entries)

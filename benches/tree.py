@@ -28,7 +28,11 @@ def write_tree(root: Path) -> None:
 
     for name in ["resources/shop/settings.yml", "resources/shop/database.yml", "data/settings.yml"]:
         write(name, (EXAMPLE / name).read_text())
-    for name in ["resources/shared/alerts.yml", "resources/shared/dashboard.yml", "data/shared/monitoring.yml"]:
+    for name in [
+        "resources/shared/alerts.yml",
+        "resources/shared/dashboard.yml",
+        "data/shared/monitoring.yml",
+    ]:
         write(name, (EXAMPLE / name).read_text())
     write("trimtab/source.yaml", f"kind: Source\nintegrations: {INTEGRATIONS}")
     data("environment", "app-sre/environment", name="production", parameters={"LOG_LEVEL": "info"})
@@ -61,7 +65,9 @@ def write_tree(root: Path) -> None:
             sharedResources=[{"$ref": "/shared/monitoring.yml"}],
             openshiftResources=entries,
         )
-        data(f"roles/{name}", "access/role", access=[{"namespace": ref(f"namespaces/{name}"), "role": "view"}])
+        data(
+            f"roles/{name}", "access/role", access=[{"namespace": ref(f"namespaces/{name}"), "role": "view"}]
+        )
     for number in range(USERS):
         roles = [ref(f"roles/team-{(2 * number + step) % NAMESPACES}") for step in range(4)]
         data(f"users/{number}", "access/user", github_username=f"user-{number}", roles=roles)
@@ -71,4 +77,6 @@ def tree() -> None:
     with Bench() as bench:
         write_tree(bench.folder / "tree")
         seconds, memory = medians(lambda: timed(bench, "validate tree"))
-        report("validate 2,000 namespaces, 20,000 objects, 4,000 bindings", f"{seconds:.2f} s, {memory:.0f} MiB")
+        report(
+            "validate 2,000 namespaces, 20,000 objects, 4,000 bindings", f"{seconds:.2f} s, {memory:.0f} MiB"
+        )

@@ -1,15 +1,10 @@
-# Three workers and the page, on RabbitMQ and DynamoDB Local. For a trial: the tables are in memory.
+# Three workers and the page, on PostgreSQL. For a trial: its password is no secret.
 name: trimtab
 
 x-environment: &environment
-  TRIMTAB_STORE: dynamodb://trimtab
-  TRIMTAB_QUEUE: amqp://trimtab:trimtab@rabbitmq:5672/%2f?queue=trimtab
+  TRIMTAB_STORE: &database postgres://trimtab:trimtab@postgres/trimtab?sslmode=disable
+  TRIMTAB_QUEUE: *database
   TRIMTAB_ALLOW_COMMANDS: "true"
-  AWS_ENDPOINT_URL_DYNAMODB: http://dynamodb:8000
-  AWS_REGION: us-east-1
-  AWS_ACCESS_KEY_ID: local
-  AWS_SECRET_ACCESS_KEY: local
-  AWS_EC2_METADATA_DISABLED: "true"
 
 x-trimtab: &trimtab
   image: trimtab:compose
@@ -27,15 +22,13 @@ x-trimtab: &trimtab
     init: {condition: service_completed_successfully}
 
 services:
-  dynamodb:
-    image: amazon/dynamodb-local:2.6.1
-    command: [-jar, DynamoDBLocal.jar, -inMemory, -sharedDb, -disableTelemetry]
-
-  rabbitmq:
-    image: rabbitmq:4.2
-    environment: {RABBITMQ_DEFAULT_USER: trimtab, RABBITMQ_DEFAULT_PASS: trimtab}
+  postgres:
+    image: postgres:17
+    environment: {POSTGRES_USER: trimtab, POSTGRES_PASSWORD: trimtab}
+    volumes: ["database:/var/lib/postgresql/data"]
     healthcheck:
-      test: [CMD, bash, -c, "exec 3<>/dev/tcp/127.0.0.1/5672"]
+      # While the image prepares the database, it listens only on a socket.
+      test: [CMD, pg_isready, --host, 127.0.0.1, --username, trimtab]
       interval: 2s
       retries: 60
 
@@ -45,8 +38,7 @@ services:
     pull_policy: build
     command: [init]
     depends_on:
-      dynamodb: {condition: service_started}
-      rabbitmq: {condition: service_healthy}
+      postgres: {condition: service_healthy}
 
   # Workers that run process modules must share a host name, a home and a PID namespace. This holds the last.
   host:
@@ -79,4 +71,5 @@ services:
     profiles: [cli]
 
 volumes:
+  database:
   home:

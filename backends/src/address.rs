@@ -7,10 +7,11 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::queue::{RabbitAddress, RabbitQueue, SqliteQueue, SqsQueue};
+use crate::queue::{PostgresQueue, RabbitAddress, RabbitQueue, SqliteQueue, SqsQueue};
 use crate::secrets::{FileSecrets, VaultSecrets, VaultSettings};
-use crate::store::{DynamoStore, SqliteStore};
-use crate::{IfMissing, Queue, Result, Secrets, Store};
+use crate::store::residence::Guarded;
+use crate::store::{DynamoStore, PostgresStore, SqliteStore};
+use crate::{IfMissing, PostgresAddress, Queue, Result, Secrets, Store};
 
 /// Why an address is invalid. The text never quotes the address, which may hold a password.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -36,7 +37,7 @@ fn file_in(base: &Path, file: &str) -> Result<PathBuf, AddressError> {
     Ok(normal)
 }
 
-fn is_name(name: &str, lengths: std::ops::RangeInclusive<usize>, extra: &str) -> bool {
+pub(crate) fn is_name(name: &str, lengths: std::ops::RangeInclusive<usize>, extra: &str) -> bool {
     lengths.contains(&name.len())
         && name
             .chars()
@@ -46,6 +47,7 @@ fn is_name(name: &str, lengths: std::ops::RangeInclusive<usize>, extra: &str) ->
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum StoreAddress {
     DynamoDb(String),
+    Postgres(PostgresAddress),
     Sqlite(PathBuf),
 }
 
@@ -58,14 +60,27 @@ impl StoreAddress {
             Some(("dynamodb", _)) => Err(AddressError(
                 "a table's name is 3 to 250 letters, digits, `_`, `-` and `.`",
             )),
+            Some(("postgres" | "postgresql", _)) => {
+                PostgresAddress::parse(text, base).map(Self::Postgres)
+            }
             Some(("sqlite", file)) => file_in(base, file).map(Self::Sqlite),
-            _ => Err(AddressError("expected dynamodb://TABLE or sqlite://FILE")),
+            _ => Err(AddressError(
+                "expected dynamodb://TABLE, postgres://USER:PASS@HOST:PORT/DATABASE or sqlite://FILE",
+            )),
         }
     }
 
+    /// Opens the store. It refuses every call once its fleet has moved to another.
     pub async fn open(&self, if_missing: IfMissing) -> Result<Arc<dyn Store>> {
+        Ok(Arc::new(Guarded::new(
+            self.open_for_migration(if_missing).await?,
+        )))
+    }
+
+    pub async fn open_for_migration(&self, if_missing: IfMissing) -> Result<Arc<dyn Store>> {
         Ok(match self {
             Self::DynamoDb(table) => Arc::new(DynamoStore::open(table).await?),
+            Self::Postgres(address) => Arc::new(PostgresStore::open(address)?),
             Self::Sqlite(file) => Arc::new(SqliteStore::open(file, if_missing).await?),
         })
     }
@@ -75,6 +90,7 @@ impl fmt::Display for StoreAddress {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::DynamoDb(table) => write!(f, "dynamodb://{table}"),
+            Self::Postgres(address) => address.fmt(f),
             Self::Sqlite(file) => write!(f, "sqlite://{}", file.display()),
         }
     }
@@ -84,6 +100,7 @@ impl fmt::Display for StoreAddress {
 pub enum QueueAddress {
     Sqs(String),
     RabbitMq(RabbitAddress),
+    Postgres(PostgresAddress),
     Sqlite(PathBuf),
 }
 
@@ -100,9 +117,12 @@ impl QueueAddress {
                 "a queue's name is up to 64 letters, digits, `_` and `-`, then `.fifo` for FIFO",
             )),
             Some(("amqp" | "amqps", _)) => RabbitAddress::parse(text, base).map(Self::RabbitMq),
+            Some(("postgres" | "postgresql", _)) => {
+                PostgresAddress::parse(text, base).map(Self::Postgres)
+            }
             Some(("sqlite", file)) => file_in(base, file).map(Self::Sqlite),
             _ => Err(AddressError(
-                "expected sqs://NAME, amqp[s]://USER:PASS@HOST:PORT/VHOST?queue=NAME or sqlite://FILE",
+                "expected sqs://NAME, amqp[s]://USER:PASS@HOST:PORT/VHOST?queue=NAME, postgres://USER:PASS@HOST:PORT/DATABASE or sqlite://FILE",
             )),
         }
     }
@@ -112,6 +132,7 @@ impl QueueAddress {
         Ok(match self {
             Self::Sqs(name) => Arc::new(SqsQueue::open(name).await?),
             Self::RabbitMq(address) => Arc::new(RabbitQueue::open(address)?),
+            Self::Postgres(address) => Arc::new(PostgresQueue::open(address)?),
             Self::Sqlite(file) => Arc::new(SqliteQueue::open(file, if_missing).await?),
         })
     }

@@ -35,11 +35,15 @@ pub(crate) fn page_url(flag: &str, text: &str) -> Result<Url, UsageError> {
         matches!(url.scheme(), "http" | "https")
             && url.username().is_empty()
             && url.query().is_none()
-            && url.fragment().is_none()
     };
-    let url = Url::parse(&format!("{}/", text.trim().trim_end_matches(['/', '#'])))
-        .ok()
-        .filter(is_plain);
+    // People paste the address of a view, or of the API.
+    let page = text.trim().split('#').next().unwrap_or_default();
+    let url = Url::parse(&format!(
+        "{}/",
+        page.trim_end_matches('/').trim_end_matches("/api/v1")
+    ))
+    .ok()
+    .filter(is_plain);
     url.ok_or_else(|| {
         UsageError(format!(
             "{flag}: expected the address of the page, such as https://trimtab.example.com"

@@ -72,17 +72,13 @@ impl Settings {
         }
         let store = given("--store", global.store, &here, StoreAddress::parse)?;
         let server = global.server.filter(|address| !address.is_empty());
-        if server.is_some()
-            && command.needs_home()
-            && !command.has_route()
-            && store.is_none()
-            && global.home.is_none()
-        {
-            return Err(UsageError(
-                "this command cannot go through --server; give --store, or unset TRIMTAB_SERVER"
-                    .to_owned(),
-            )
-            .into());
+        if server.is_some() && command.needs_home() && !command.has_route() && store.is_none() {
+            let what = if matches!(command, Command::Outputs { .. }) {
+                "--show-secrets"
+            } else {
+                "this command"
+            };
+            return Err(UsageError(format!("{what} needs the store itself, and cannot go through --server (TRIMTAB_SERVER); give --store")).into());
         }
         let server = server
             .filter(|_| command.has_route())
@@ -94,7 +90,9 @@ impl Settings {
         let home = match (global.home, &store) {
             (Some(home), _) => here.join(home).components().collect(),
             _ if !command.needs_home() || server.is_some() => here.join(home::NAME),
-            (None, Some(StoreAddress::DynamoDb(_))) => home::nearest(&here),
+            (None, Some(StoreAddress::DynamoDb(_) | StoreAddress::Postgres(_))) => {
+                home::nearest(&here)
+            }
             // Even beside a SQLite file of the user's choice, the home holds Terraform's state.
             (None, _) => home::find(&here, source_dir)?,
         };
@@ -143,6 +141,10 @@ impl Settings {
             store,
             queue,
         })
+    }
+
+    pub(crate) fn home(&self) -> &Path {
+        &self.home
     }
 
     fn terraform_home(&self) -> PathBuf {

@@ -6,9 +6,10 @@ image:
   pullPolicy: IfNotPresent
   pullSecrets: []
 
-# Required: dynamodb://TABLE.
+# Give one of these: dynamodb://TABLE, or the name of a Secret whose key `url` is postgres://….
 store: ""
-# Give one of these: sqs://NAME, or the name of a Secret whose key `url` is amqp[s]://…?queue=NAME.
+storeSecret: ""
+# Give one of these: sqs://NAME, or the name of a Secret whose key `url` is amqp[s]://…?queue=NAME or postgres://….
 queue: ""
 queueSecret: ""
 # Required: vault://MOUNT. A file would be lost with its Pod, and sensitive outputs with it.
@@ -56,8 +57,9 @@ keda:
   messagesPerWorker: 50
   # With `queue`. KEDA reads the depth as `roleArn`, or else as its operator's own role.
   sqs: {queueURL: "", region: "", roleArn: ""}
-  # With `queueSecret`.
+  # With `queueSecret`, one of these. For PostgreSQL, KEDA connects with that Secret's key `urlKey`, which must have no `schema` option.
   rabbitmq: {queueName: ""}
+  postgres: {schema: "", urlKey: url}
 
 producer:
   # The git URL to follow. With none there is no producer, and you run `trimtab apply` yourself.

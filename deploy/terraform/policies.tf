@@ -51,10 +51,10 @@ locals {
       state = local.read_state
       aux   = local.read_aux
     }
-    # For `init`, `adopt` and `release`.
+    # For `init`, `migrate`, `adopt` and `release`.
     cutover = {
       state        = concat(local.read_state, local.put, local.delete, local.set_up_table)
-      aux          = concat(local.read_aux, local.put, local.delete, local.check, local.set_up_table)
+      aux          = concat(local.read_aux, local.put, local.delete, local.check, local.set_up_table, ["dynamodb:Scan"])
       foreground   = concat(local.send, local.set_up_queue)
       background   = concat(local.send, local.set_up_queue)
       dead_letters = local.set_up_queue

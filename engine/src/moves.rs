@@ -59,8 +59,10 @@ pub fn obstacle(record: &Record, to: &StatePath) -> Option<Obstacle> {
         }
         .is_empty()
     };
-    let is_busy =
-        record.run.is_some() || !record.slots.is_empty() || record.outboxes().any(needs_path);
+    let is_busy = record.run.is_some()
+        || record.observed.exec.is_some()
+        || !record.slots.is_empty()
+        || record.outboxes().any(needs_path);
     let obstacles = [
         (record.desired.declared.delete, Obstacle::BeingDeleted),
         (changes_path && is_busy, Obstacle::Busy),

@@ -20,6 +20,7 @@ const MOST_PATHS: usize = 10;
 const REASON_BYTES: usize = 500;
 /// How long a worker has to send a message before another may.
 const SENDING_TIME: Duration = Duration::from_secs(20);
+const MOST_REFUSALS: u32 = 8;
 const RETRY: RetryPolicy = RetryPolicy::from_millis(1000, 120_000, u32::MAX);
 
 /// Returns what to tell of `commit`, which replaces `old`. `fresh` gives unused ids.
@@ -153,8 +154,11 @@ pub fn gather(bag: &mut Mailbag, notice: Notice, now: Timestamp) {
     };
     let thread = bag.threads.entry(name_of(cause)).or_default();
     match &mut thread.gathered {
+        Some(batch) if batch.paths == [notice.path.clone()] => {
+            (batch.reason, batch.first.plan_id) = (notice.reason, notice.plan_id);
+        }
         Some(batch) => {
-            batch.count += 1;
+            batch.count += usize::from(!batch.paths.contains(&notice.path));
             if batch.reason != notice.reason {
                 batch.reason = cause.to_owned();
             }
@@ -203,19 +207,34 @@ pub fn claim(bag: &mut Mailbag, now: Timestamp, due_by: Timestamp) -> Option<Bat
     bag.sending.clone()
 }
 
-/// Records how the sending of the message `id` went. A message that is not done with is sent again.
-pub fn settle(bag: &mut Mailbag, id: Id, is_done: bool, now: Timestamp) {
+/// What came of posting a message.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Posted {
+    Taken,
+    /// The receiver refused this message, which says nothing against the next.
+    Refused,
+    Failed,
+}
+
+/// Records how the sending of the message `id` went. Returns whether the message is dropped, which
+/// it is once it has been refused so often that the next must get its turn.
+pub fn settle(bag: &mut Mailbag, id: Id, posted: Posted, now: Timestamp) -> bool {
     if bag
         .sending
         .as_ref()
         .is_none_or(|batch| batch.first.id != id)
     {
-    } else if is_done {
-        (bag.sending, bag.failures) = (None, 0);
+        return false;
+    }
+    bag.refusals += u32::from(posted == Posted::Refused);
+    let is_dropped = bag.refusals >= MOST_REFUSALS;
+    if posted == Posted::Taken || is_dropped {
+        (bag.sending, bag.failures, bag.refusals) = (None, 0, 0);
     } else {
         bag.failures = bag.failures.saturating_add(1);
         bag.busy_until = now + RETRY.delay(bag.failures, id.seed());
     }
+    is_dropped
 }
 
 #[cfg(test)]
@@ -241,7 +260,7 @@ mod tests {
                 gather(&mut bag, notice, now);
             }
             if let Some(batch) = claim(&mut bag, now, now) {
-                settle(&mut bag, batch.first.id, true, now);
+                settle(&mut bag, batch.first.id, Posted::Taken, now);
                 sent.push(batch);
             }
         }

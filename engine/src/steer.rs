@@ -34,6 +34,8 @@ pub fn hold_for_exec(record: &Record, hold: &ExecHold, now: Timestamp) -> Option
     }
     let mut next = record.clone();
     next.observed.exec = Some(Box::new(hold.clone()));
+    // A worker then removes the hold of a command that died.
+    next.due = due::earlier(next.due, due::at(hold.until, Lane::Foreground));
     Some(next)
 }
 

@@ -16,6 +16,7 @@ pub mod explain;
 pub mod facts;
 pub mod history;
 pub mod live;
+pub mod migrate;
 pub mod outputs;
 pub mod pause;
 pub mod review;

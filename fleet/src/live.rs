@@ -7,11 +7,12 @@ use serde::{Deserialize, Serialize};
 use trimtab_backends::store::live::{Asking, Piece};
 use trimtab_backends::store::records;
 use trimtab_backends::{Backends, queue};
+use trimtab_engine::Phase;
 use trimtab_schemas::{Id, Place, StatePath};
 use utoipa::ToSchema;
 
 use crate::error::{FleetError, Result};
-use crate::view::{Scope, View};
+use crate::view::{Entry, Scope, View};
 
 const LOOK_INTERVAL: Duration = Duration::from_millis(100);
 const MOST_LOOKS: usize = 30;
@@ -76,7 +77,7 @@ pub async fn follow(
         return match (run, &entry) {
             (Some(_), _) => Ok(row(LiveState::Ended, run, nothing)),
             (None, None) => Err(FleetError::NotFound(format!("there is no resource {path}"))),
-            (None, Some(entry)) if !entry.status.at_rest => {
+            (None, Some(entry)) if awaits_a_run(entry) => {
                 Ok(row(LiveState::Waiting, None, nothing))
             }
             (None, Some(entry)) => Ok(row(
@@ -104,6 +105,13 @@ pub async fn follow(
         Ok(piece) => row(LiveState::Running, Some(going.id), piece),
         Err(state) => row(state, Some(going.id), nothing),
     })
+}
+
+/// Whether a run is still to come, even if a pause or a parent holds it back.
+fn awaits_a_run(Entry { record, status }: &Entry) -> bool {
+    let is_wanted = record.covered.generation != record.desired.generation
+        || record.covered.requests != record.requests.count;
+    !status.at_rest || (is_wanted && matches!(status.phase, Phase::Paused | Phase::Blocked))
 }
 
 /// Calls for attention until a worker answers. The inner error says why none did.

@@ -55,22 +55,15 @@ pub async fn pause(backends: &Backends, rule: PauseRule) -> Result<Vec<StatePath
 /// The records that `glob` matches. Fails if one is in a newer trimtab's format: newer workers act
 /// on that record, and this version could neither pause nor wake it.
 async fn matching(backends: &Backends, glob: &Glob) -> Result<Vec<Record>> {
-    let table = records::scan_all(&*backends.store).await?;
-    let is_out_of_reach = |row: &UnreadableRow| {
-        matches!(row.cause, RecordError::NewerFormat(_))
-            && row.key.parse().is_ok_and(|path| glob.matches(&path))
-    };
+    let table = records::matching(&*backends.store, glob).await?;
+    let is_out_of_reach = |row: &UnreadableRow| matches!(row.cause, RecordError::NewerFormat(_));
     match table.unreadable.into_iter().find(is_out_of_reach) {
         Some(row) => Err(BackendError::new(
             backends.store.name(),
             format!("use {}", row.key),
             CallError::needs_person(row.cause),
         )),
-        None => Ok(table
-            .records
-            .into_iter()
-            .filter(|record| glob.matches(&record.path))
-            .collect()),
+        None => Ok(table.records),
     }
 }
 

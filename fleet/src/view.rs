@@ -1,7 +1,8 @@
 //! Reads records and works out their statuses, for the commands and routes that show resources.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashSet};
 
+use futures::TryStreamExt;
 use trimtab_backends::store::records::{self, Table};
 use trimtab_backends::store::{UnreadableRow, edges, followers, pauses, rollouts};
 use trimtab_backends::{Clock, Store, SystemClock};
@@ -85,7 +86,18 @@ impl View {
             mut records,
             mut unreadable,
         } = match scope {
-            Scope::Paths(paths) => neighbourhood(store, paths, &mut controls).await?,
+            Scope::Paths(paths) => {
+                let mut own = Table::default();
+                own.extend(
+                    store
+                        .get_many(&Vec::from_iter(paths.iter().cloned()))
+                        .await?,
+                );
+                with_neighbours(store, own, &mut controls).await?
+            }
+            Scope::Glob(glob) if !glob.covers(&Glob::everything()) => {
+                with_neighbours(store, records::matching(store, glob).await?, &mut controls).await?
+            }
             _ => records::scan_all(store).await?,
         };
         records
@@ -104,27 +116,8 @@ impl View {
             _ => Vec::new(),
         };
         let now = SystemClock.now();
-        let mut known: Known = records
-            .into_iter()
-            .map(|record| (record.path.clone(), Some(record)))
-            .collect();
-        let mut fleet = Fleet::new(&known, &controls, now);
-        let in_scope = known
-            .values()
-            .flatten()
-            .filter(|record| scope.holds(record));
-        let mut statuses: Vec<_> = in_scope
-            .map(|record| (record.path.clone(), fleet.status(record)))
-            .collect();
-        statuses.sort_by_cached_key(|(path, _)| path.sort_key());
-        let entry = |(path, status)| {
-            Some(Entry {
-                record: known.remove(&path)??,
-                status,
-            })
-        };
         Ok(Self {
-            entries: statuses.into_iter().filter_map(entry).collect(),
+            entries: entries_of(records, scope, &controls, now),
             unreadable,
             pauses: controls.pauses,
             followers,
@@ -135,6 +128,58 @@ impl View {
     pub fn is_settled(&self) -> bool {
         self.entries.iter().all(|entry| entry.status.at_rest)
     }
+}
+
+/// Gives `take` all the fleet's entries, a page at a time. Unlike a [`View`], that needs no more
+/// memory for a larger fleet.
+pub async fn each_page(store: &dyn Store, mut take: impl FnMut(&[Entry])) -> Result<()> {
+    let mut controls = Controls {
+        pauses: pauses::get(store).await?.0,
+        ..Controls::default()
+    };
+    let mut pages = records::pages(store, "");
+    while let Some(rows) = pages.try_next().await? {
+        let mut own = Table::default();
+        own.extend(rows);
+        let scope = Scope::Paths(
+            own.records
+                .iter()
+                .map(|record| record.path.clone())
+                .collect(),
+        );
+        let records = with_neighbours(store, own, &mut controls).await?.records;
+        take(&entries_of(records, &scope, &controls, SystemClock.now()));
+    }
+    Ok(())
+}
+
+/// Works out the status of each record that is in `scope`. The others are those that it depends on.
+fn entries_of(
+    records: Vec<Record>,
+    scope: &Scope,
+    controls: &Controls,
+    now: Timestamp,
+) -> Vec<Entry> {
+    let mut known: Known = records
+        .into_iter()
+        .map(|record| (record.path.clone(), Some(record)))
+        .collect();
+    let mut fleet = Fleet::new(&known, controls, now);
+    let in_scope = known
+        .values()
+        .flatten()
+        .filter(|record| scope.holds(record));
+    let mut statuses: Vec<_> = in_scope
+        .map(|record| (record.path.clone(), fleet.status(record)))
+        .collect();
+    statuses.sort_by_cached_key(|(path, _)| path.sort_key());
+    let entry = |(path, status)| {
+        Some(Entry {
+            record: known.remove(&path)??,
+            status,
+        })
+    };
+    statuses.into_iter().filter_map(entry).collect()
 }
 
 /// Reads the state of the record's rollout into `controls`, and returns the member that later waves
@@ -161,18 +206,25 @@ async fn read_rollout(
         .map(|(_, path)| path))
 }
 
-/// Reads the records at `paths`, and all the records that their statuses depend on. Each path is
-/// read once, so the loop ends even in a cycle.
-async fn neighbourhood(
+/// Adds to `table` all the records that its statuses depend on. Each path is read once, so the loop
+/// ends even in a cycle.
+async fn with_neighbours(
     store: &dyn Store,
-    paths: &BTreeSet<StatePath>,
+    mut table: Table,
     controls: &mut Controls,
 ) -> Result<Table> {
-    let (mut table, mut asked) = (Table::default(), paths.clone());
-    let mut level: Vec<StatePath> = paths.iter().cloned().collect();
-    while !level.is_empty() {
-        let rows = store.get_many(&std::mem::take(&mut level)).await?;
-        for record in rows.iter().flatten() {
+    let mut asked =
+        HashSet::<StatePath>::from_iter(table.records.iter().map(|record| record.path.clone()));
+    asked.extend(
+        table
+            .unreadable
+            .iter()
+            .filter_map(|row| row.key.parse().ok()),
+    );
+    let mut done = 0;
+    while done < table.records.len() {
+        let mut level = Vec::new();
+        for record in &table.records[done..] {
             level.extend(read_rollout(store, record, controls).await?);
             if record.desired.declared.delete {
                 level.extend(edges::dependants(store, &record.path, None, DEPENDANTS_READ).await?);
@@ -180,8 +232,11 @@ async fn neighbourhood(
                 level.extend(record.desired.declared.parents.iter().cloned());
             }
         }
+        done = table.records.len();
         level.retain(|path| asked.insert(path.clone()));
-        table.extend(rows);
+        if !level.is_empty() {
+            table.extend(store.get_many(&level).await?);
+        }
     }
     Ok(table)
 }

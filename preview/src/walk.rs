@@ -323,6 +323,21 @@ impl<'a> Walk<'a, '_> {
         Ok(Some(plain))
     }
 
+    /// Returns a parent that `record` may not read. A Destroy reads none.
+    async fn forbidden_parent(&self, record: &Record) -> Result<Option<StatePath>> {
+        let declared = &record.desired.declared;
+        for path in declared.parents.iter().filter(|_| !declared.delete) {
+            if self
+                .record(path)
+                .await?
+                .is_some_and(|parent| !parent.desired.declared.is_readable_by(&declared.source))
+            {
+                return Ok(Some(path.clone()));
+            }
+        }
+        Ok(None)
+    }
+
     async fn inputs(
         &self,
         references: &BTreeSet<OutputRef>,
@@ -445,6 +460,8 @@ impl<'a> Walk<'a, '_> {
             .into());
         } else if let Some(lack) = runner.lack_for(&trimtab_engine::next_module(&record).program) {
             return skipped(lack.to_owned());
+        } else if let Some(parent) = self.forbidden_parent(&record).await? {
+            return skipped(format!("the source of {parent} does not share it"));
         } else if let Some(parent) = self.missing_parent(node, &record, &spec).await? {
             return skipped(format!("{parent} does not exist yet"));
         } else if let Some(ancestor) = self.unplanned_ancestor(node).await? {

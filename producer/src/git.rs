@@ -1,5 +1,6 @@
 //! What git says about the directory being applied.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::time::Duration;
@@ -92,6 +93,39 @@ impl Checkout {
             note: CommitNote::new(author, subject),
             is_clean,
         })
+    }
+
+    /// Also counts uncommitted changes to `files`, which the source has read from outside its folder.
+    pub async fn including(mut self, files: &BTreeSet<PathBuf>) -> Self {
+        if !self.is_clean || files.is_empty() {
+            return self;
+        }
+        let top = git(&self.dir, &["rev-parse", "--show-toplevel"])
+            .await
+            .unwrap_or_default();
+        let listing = git(
+            &self.dir,
+            &[
+                "status",
+                "--porcelain",
+                "-z",
+                "--no-renames",
+                "--untracked-files=all",
+            ],
+        )
+        .await
+        .unwrap_or_default();
+        let files = BTreeSet::from_iter(files.iter().filter_map(|file| file.canonicalize().ok()));
+        // A file that was deleted cannot have been read, but its neighbours have.
+        let counts = |changed: PathBuf| {
+            files.contains(&changed)
+                || (!changed.exists() && files.iter().any(|file| file.parent() == changed.parent()))
+        };
+        let mut changed = listing.split('\0').filter_map(|entry| {
+            Some(Path::new(&top).join(entry.trim_start().split_once(' ')?.1.trim_start()))
+        });
+        self.is_clean = !changed.any(counts);
+        self
     }
 
     pub fn revision(&self) -> String {

@@ -48,7 +48,7 @@ pub(crate) fn taken(
 
 pub(crate) fn explain(obstacle: Obstacle, from: &StatePath) -> String {
     let cause = match obstacle {
-        Obstacle::Busy => "has a run that is under way or not yet recorded; apply again when a worker has settled it".to_owned(),
+        Obstacle::Busy => "has a run or an `exec` that is under way or not yet recorded; apply again when a worker has settled it".to_owned(),
         Obstacle::InRollout => "is in a rollout; apply again when it has left the rollout, as an orphan does".to_owned(),
         Obstacle::BeingDeleted => "is being destroyed".to_owned(),
         Obstacle::UnsavedState => "may have made things that its Terraform state lacks; declare it under that path until a run has succeeded".to_owned(),

@@ -136,7 +136,8 @@ pub(crate) async fn publish(
 async fn retry_stopped(paths: &[StatePath], backends: &Backends) -> Result<(), ApplyError> {
     let (store, clock) = (&*backends.store, &*backends.clock);
     let may_be_stopped = |record: &Record| {
-        record.observed.held.is_some() || record.observed.parked || record.run.is_some()
+        !record.is_cancelled()
+            && (record.observed.held.is_some() || record.observed.parked || record.run.is_some())
     };
     let id = clock.fresh_id().to_string();
     for record in records::get_known_formats(store, paths)
@@ -147,6 +148,7 @@ async fn retry_stopped(paths: &[StatePath], backends: &Backends) -> Result<(), A
         let path = record.path.clone();
         records::update(store, clock, record, |record| {
             engine::request(record, &id, Some(MENDED), clock.now())
+                .filter(|_| !record.is_cancelled())
         })
         .await?;
         if let Err(error) = queue::wake(&*backends.queue, Lane::Foreground, [&path], "apply").await

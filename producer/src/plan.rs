@@ -178,7 +178,7 @@ pub async fn plan<'a>(
         .into_iter()
         .chain(other_sources::refusals(source, &chosen, &stored))
         .for_each(|(resource, cause)| plan.refuse(resource, cause));
-    let settled = terraform::settle(&chosen, &stored, store.shared().is_none(), store).await?;
+    let settled = terraform::settle(&chosen, &stored, store.is_on_one_host(), store).await?;
     plan.check_each(source, &chosen, &stored, &table.unreadable, &entries);
     plan.check_for_copies(source, &chosen, &stored, &table.unreadable, &settled);
     // Key old digests only if some declared secret was found. A secret store that has none is

@@ -76,6 +76,16 @@ impl Glob {
         shapes
     }
 
+    /// Returns the text with which every matching path starts.
+    pub fn prefix(&self) -> &str {
+        let literal = self.0.split('*').next().unwrap_or_default();
+        // A final `/**` may stand for no segment at all.
+        literal
+            .strip_suffix('/')
+            .filter(|path| path.split('/').count() == 4)
+            .unwrap_or(literal)
+    }
+
     /// Returns the glob as a path, if it has no wildcards.
     pub fn as_path(&self) -> Option<StatePath> {
         self.0.parse().ok()

@@ -69,6 +69,8 @@ pub struct Mailbag {
     /// The message on its way. It no longer changes, so a repeat of it is the same message.
     pub sending: Option<Batch>,
     pub failures: u32,
+    /// How many of those failures were the receiver's refusals of this very message.
+    pub refusals: u32,
     /// Until then a worker is sending, or the receiver is left alone after a failure.
     pub busy_until: Timestamp,
 }

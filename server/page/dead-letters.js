@@ -34,7 +34,7 @@ function groupCard(group) {
   const latest = letters[0]?.at;
   return card(
     [html("span", { class: "badge parked" }, number(count)), html("span", { class: "cause" }, cause), may("operator") && button("Redrive", () => redrive(group))],
-    resolved > 0 && quiet(`${number(resolved)} resolved: the resource has become ready since.`),
+    resolved > 0 && quiet(`${number(resolved)} resolved: the resource has since become ready, or been cancelled.`),
     html(
       "details",
       {},

@@ -31,7 +31,7 @@ export const entriesWanted = (query) => Math.min(Number(query.get("entries")) ||
 /** @param {Partial<Run>} run */
 function describe({ action = "Declaration", generation, attempt, revision, author, subject }) {
   const again = attempt && attempt > 1 ? `, attempt ${attempt}` : "";
-  const commit = revision ? `, commit ${revision.slice(0, 10)}${author ? ` by ${author}: ${subject}` : ""}` : "";
+  const commit = revision ? `, commit ${revision.slice(0, 10)}${revision.endsWith("-dirty") ? "-dirty" : ""}${author ? ` by ${author}: ${subject}` : ""}` : "";
   return `${action} of generation ${generation}${again}${commit}`;
 }
 

@@ -7,6 +7,7 @@ use trimtab_backends::Backends;
 use crate::access::Access;
 use crate::dead_letter_desk::DeadLetterDesk;
 use crate::fleet_cache::FleetCache;
+use crate::metrics::RecordSeries;
 use crate::repair::Executor;
 use crate::shared_reading::SharedReading;
 
@@ -19,5 +20,5 @@ pub(crate) struct Sources {
     pub(crate) fleet: FleetCache,
     pub(crate) dead_letters: DeadLetterDesk,
     pub(crate) readiness: SharedReading<()>,
-    pub(crate) qontract_metrics: bool,
+    pub(crate) series: RecordSeries,
 }

@@ -25,16 +25,6 @@ impl FleetCache {
         }
     }
 
-    /// A handle to the same cache with another `rest_per_scan`, for a caller that needs fresher
-    /// data or accepts older.
-    pub(crate) fn with_rest(&self, rest_per_scan: u32) -> Self {
-        Self {
-            store: self.store.clone(),
-            rest_per_scan,
-            reading: self.reading.clone(),
-        }
-    }
-
     pub(crate) async fn view(&self) -> Result<Arc<View>, ReadingFailed> {
         let store = self.store.clone();
         let scan = async move { View::load(&*store, &Scope::All).await };

@@ -11,8 +11,7 @@ use prometheus_client::registry::Registry;
 use trimtab_backends::{Backends, Queue};
 
 use crate::error::ListenError;
-use crate::fleet_cache::FleetCache;
-use crate::metrics;
+use crate::metrics::{self, RecordSeries};
 
 /// A worker's readiness and metrics, as this server needs them.
 pub trait WorkerHealth: Send + Sync {
@@ -25,9 +24,8 @@ pub trait WorkerHealth: Send + Sync {
 
 struct Sources {
     worker: Arc<dyn WorkerHealth>,
-    fleet: FleetCache,
+    records: RecordSeries,
     queue: Arc<dyn Queue>,
-    qontract_metrics: bool,
 }
 
 /// Listens on `address`, and serves in a background task until the process ends.
@@ -45,8 +43,7 @@ pub async fn start(
     let sources = Arc::new(Sources {
         worker,
         queue: backends.queue.clone(),
-        fleet: FleetCache::new(backends.store.clone(), metrics::REST_PER_SCAN),
-        qontract_metrics,
+        records: RecordSeries::new(backends.store.clone(), qontract_metrics),
     });
     tokio::spawn(crate::http::serve(
         listener,
@@ -67,17 +64,17 @@ async fn scrape(State(sources): State<Arc<Sources>>) -> impl IntoResponse {
     let of_queue = metrics::of_queue(&*sources.queue).await;
     // Skip the store while the worker is not ready, so that the worker's own metrics are still
     // served. They matter most when the store is down.
-    let view = if sources.worker.unready().is_none() {
-        sources.fleet.view().await.ok()
+    let of_records = if sources.worker.unready().is_none() {
+        sources.records.get().await.ok()
     } else {
         None
     };
     (
         [(header::CONTENT_TYPE, metrics::CONTENT_TYPE)],
         metrics::text(
-            &[sources.worker.registry(), &of_queue],
-            view.as_deref(),
-            sources.qontract_metrics,
+            [sources.worker.registry(), &of_queue]
+                .into_iter()
+                .chain(of_records.as_deref().into_iter().flatten()),
         ),
     )
 }

@@ -43,9 +43,9 @@ pub(crate) async fn scrape(
 ) -> Result<impl IntoResponse, ApiError> {
     caller.need(Role::Viewer, &Glob::everything())?;
     let of_queue = metrics::of_queue(&*app.backends.queue).await;
-    let view = app.fleet.with_rest(metrics::REST_PER_SCAN).view().await?;
+    let of_records = app.series.get().await?;
     Ok((
         [(header::CONTENT_TYPE, metrics::CONTENT_TYPE)],
-        metrics::text(&[&of_queue], Some(&view), app.qontract_metrics),
+        metrics::text([&of_queue].into_iter().chain(&*of_records)),
     ))
 }

@@ -104,6 +104,10 @@ impl Policy {
                 return refuse(format!(
                     "the `sha256` of token `{name}` must be 64 hex digits, as from `printf %s TOKEN | sha256sum`"
                 ));
+            } else if sha256.eq_ignore_ascii_case(&trimtab_schemas::canonical::sha256_hex(b"")) {
+                return refuse(format!(
+                    "the `sha256` of token `{name}` is that of an empty text; was the token's variable set?"
+                ));
             } else if !digests.insert(sha256.to_lowercase()) {
                 return refuse(format!("token `{name}` has the same `sha256` as another"));
             }

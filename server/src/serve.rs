@@ -80,11 +80,11 @@ impl Server {
         let stop = stop.shared();
         let app = Arc::new(Sources {
             fleet: FleetCache::new(backends.store.clone(), REST_PER_SCAN),
+            series: crate::metrics::RecordSeries::new(backends.store.clone(), qontract_metrics),
             dead_letters: Default::default(),
             readiness: Default::default(),
             access: self.access,
             executor,
-            qontract_metrics,
             backends,
         });
         let listener = http::bind(&self.listen, &self.addresses[..]).await?;

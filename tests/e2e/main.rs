@@ -45,6 +45,7 @@ mod machine_pools;
 mod manifests;
 mod manual_links;
 mod messages;
+mod migration;
 mod modules;
 mod moves;
 #[cfg(feature = "node")]
@@ -54,6 +55,8 @@ mod on_call;
 mod outages;
 #[cfg(feature = "servers")]
 mod page;
+#[cfg(feature = "servers")]
+mod postgres;
 mod previews;
 mod producer;
 mod quickstart;

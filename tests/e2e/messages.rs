@@ -14,7 +14,7 @@ on_every_setup!(
 /// With boto3 or pika where there is a broker. On FIFO, all share one group.
 fn publish(sandbox: &Sandbox, setup: Setup, body: &str) {
     #[cfg(feature = "servers")]
-    if setup != Setup::Sqlite {
+    if !matches!(setup, Setup::Sqlite | Setup::Postgres) {
         use crate::support::server_variable;
         let examples = concat!(env!("CARGO_MANIFEST_DIR"), "/examples/publish");
         let mut python = sandbox.program(server_variable("TEST_PYTHON"));
@@ -29,6 +29,7 @@ fn publish(sandbox: &Sandbox, setup: Setup, body: &str) {
         };
         return assert!(python.arg(body).status().unwrap().success());
     }
+    #[cfg(not(feature = "servers"))]
     assert_eq!(setup, Setup::Sqlite);
     block_on(async {
         sandbox

@@ -119,3 +119,35 @@ fn a_cycle_and_the_deletion_of_a_needed_parent_are_refused_across_sources() {
     sandbox.exits(1, "apply base").says(&path("app"));
     assert_eq!(sandbox.status("net")["phase"], "ready");
 }
+
+#[test]
+fn neither_exec_nor_a_preview_reads_a_secret_that_is_no_longer_shared() {
+    let (sandbox, net) = (Sandbox::local(), path("net"));
+    let output = |value: &str| {
+        sandbox.script("net", &format!(r#"echo '{{"run": {{"value": "{value}", "sensitive": true}}}}' >"$WORK/output.json""#))
+    };
+    let apps = |size: u8| {
+        [
+            resource("own", &format!("spec: {{size: {size}}}")),
+            app().replace("spec:", &format!("{}\nspec:", after("own"))),
+        ]
+    };
+    output("hunter2-old");
+    write(&sandbox, "base", SHARES, &[resource("net", "")]);
+    write(&sandbox, "apps", "reads_from: [base]", &apps(1));
+    sandbox.ok("up base");
+    sandbox.ok("up apps");
+    output("hunter2-new");
+    write(&sandbox, "base", "", &[resource("net", "spec: {size: 2}")]);
+    sandbox.ok("up base");
+    sandbox.write("show.sh", r#"cat "$INPUT_FILE""#);
+    let shown = sandbox.run(&format!(
+        "exec {} -- sh {}",
+        path("app"),
+        sandbox.file("show.sh").display()
+    ));
+    assert!(!shown.out.contains("hunter2-new"), "{shown:?}");
+    write(&sandbox, "apps", "reads_from: [base]", &apps(2));
+    sandbox.exits(1, "plan apps --run").says(&net);
+    assert_eq!(sandbox.input("app")["data"]["net"], "hunter2-old");
+}

@@ -43,7 +43,9 @@ class InBrowser(unittest.TestCase):
         expect.set_options(timeout=PATIENCE_MS)
 
     def setUp(self) -> None:
-        self.page = self.browser.new_page(viewport={"width": 1200, "height": 760}, timezone_id="Asia/Tokyo", locale="en-US")
+        self.page = self.browser.new_page(
+            viewport={"width": 1200, "height": 760}, timezone_id="Asia/Tokyo", locale="en-US"
+        )
         self.addCleanup(self.page.close)
         self.page.set_default_timeout(PATIENCE_MS)
         self.view = self.page.get_by_role("main")

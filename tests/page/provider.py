@@ -47,7 +47,9 @@ class Provider:
     def call(self, user: str, route: str, body: object = None) -> Any:
         credentials = base64.b64encode(f"{user}:{PASSWORD}".encode()).decode()
         headers = {"Authorization": f"Basic {credentials}", "Content-Type": "application/json"}
-        request = urllib.request.Request(self.url + route, json.dumps(body).encode() if body else None, headers)
+        request = urllib.request.Request(
+            self.url + route, json.dumps(body).encode() if body else None, headers
+        )
         with urllib.request.urlopen(request, timeout=60) as reply:
             return json.load(reply)
 

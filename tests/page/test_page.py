@@ -3,10 +3,10 @@
 import re
 import unittest
 
+from in_browser import InBrowser
 from playwright.sync_api import expect
 
 from fleet import DATABASE, MARKUP, NETWORK, NOISY, PASSWORD, RELEASE, eventually
-from in_browser import InBrowser
 
 
 class PageTest(InBrowser):

@@ -9,11 +9,11 @@ import unittest
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from typing import Any
 
+from in_browser import InBrowser
 from playwright.sync_api import Locator, Route, expect
+from provider import PASSWORD, Provider, free_port
 
 from fleet import DATABASE, MODULE_SETTINGS, NETWORK, eventually
-from in_browser import InBrowser
-from provider import PASSWORD, Provider, free_port
 
 SLOW = "local/team/slow/one"
 SLOW_CODE = """variable "zone" {}
@@ -82,7 +82,12 @@ class TeamTest(InBrowser):
         source = self.fleet.folder / name
         (source / "code").mkdir(parents=True)
         (source / "code/main.tf").write_text(code)
-        module = {"kind": "Module", "type": f"local/{path.split('/')[2]}", "terraform": "./code", **MODULE_SETTINGS}
+        module = {
+            "kind": "Module",
+            "type": f"local/{path.split('/')[2]}",
+            "terraform": "./code",
+            **MODULE_SETTINGS,
+        }
         for zone in ["north", "south"]:
             resource = {"kind": "Resource", "path": path, "spec": {"zone": zone}}
             (source / "all.json").write_text(json.dumps([{"kind": "Source", "name": name}, module, resource]))
@@ -104,13 +109,20 @@ class TeamTest(InBrowser):
         expect(self.view.get_by_role("button")).to_have_count(0)
         session = {"authorization": "Bearer " + self.page.evaluate("sessionStorage['trimtab-token']")}
         route = f"{self.url}api/v1/resources/{SLOW}"
-        self.assertEqual(self.page.request.post(f"{route}/approve", headers=session, data={"plan_id": told["plan_id"]}).status, 403)
+        self.assertEqual(
+            self.page.request.post(
+                f"{route}/approve", headers=session, data={"plan_id": told["plan_id"]}
+            ).status,
+            403,
+        )
         self.page.get_by_role("button", name="Sign out").click()
         expect(self.view).to_contain_text("Use single sign-on")
         self.assertEqual(self.page.request.get(route, headers=session).status, 401)
 
         self.sign_in("reviewer", told["link"])
-        expect(self.view.get_by_role("row", name="forces replacement").first).to_contain_text(re.compile("north.*south"))
+        expect(self.view.get_by_role("row", name="forces replacement").last).to_contain_text(
+            re.compile("north.*south")
+        )
         dialog = self.page.get_by_role("dialog")
         sent: list[Route] = []
         self.page.route("**/approve", lambda route: sent.append(route))
@@ -131,7 +143,9 @@ class TeamTest(InBrowser):
 
         self.page.get_by_role("link", name="Activity").click()
         rows = self.view.get_by_role("row", name=SLOW)
-        for newest_first, text in enumerate(["cancelled by reviewer", "cancelling run .* by reviewer", "approved .* by reviewer", "held"]):
+        for newest_first, text in enumerate(
+            ["cancelled by reviewer", "cancelling run .* by reviewer", "approved .* by reviewer", "held"]
+        ):
             expect(rows.nth(newest_first)).to_contain_text(re.compile(text))
         self.picture("activity")
 
@@ -174,7 +188,9 @@ class TeamTest(InBrowser):
     def test_a_problem_says_what_it_hits_and_its_letters_are_counted_once_each(self) -> None:
         self.open("")
         problem = self.view.get_by_role("row", name="StorageQuotaExceeded")
-        expect(problem).to_contain_text("aws/rds in aws/prod-eu, aws/prod-us. 2 more resources waiting behind")
+        expect(problem).to_contain_text(
+            "aws/rds in aws/prod-eu, aws/prod-us. 2 more resources waiting behind"
+        )
         problem.get_by_role("link").click()
         self.confirm("Run all again", verb_in_dialog="Run again")
         tab = self.page.get_by_role("link", name="Dead letters")
@@ -224,7 +240,11 @@ class TeamTest(InBrowser):
         path = "aws/tools/bucket/data-5"
         for _ in range(26):
             for action in ["pause", "resume"]:
-                self.page.request.post(f"{self.url}api/v1/{action}", headers={"authorization": f"Bearer {self.fleet.env['TRIMTAB_API_TOKEN']}"}, data={"glob": path})
+                self.page.request.post(
+                    f"{self.url}api/v1/{action}",
+                    headers={"authorization": f"Bearer {self.fleet.env['TRIMTAB_API_TOKEN']}"},
+                    data={"glob": path},
+                )
         self.open(f"resources/{path}")
         expect(self.view).to_contain_text("These are the latest 50")
         self.view.get_by_role("link", name="Show older").click()
@@ -237,6 +257,10 @@ class TeamTest(InBrowser):
         expect(self.view.get_by_role("row", name=DATABASE).locator("td").last).to_be_in_viewport(ratio=1)
         expect(self.page.get_by_role("link", name="Dead letters")).to_be_in_viewport(ratio=1)
         self.picture("phone-list")
+        self.page.get_by_role("link", name="Activity").click()
+        cells = self.view.locator(".activity tbody tr").first.locator("td")
+        expect(cells).to_have_count(4)
+        self.assertTrue(cells.evaluate_all("all => all.every(one => one.scrollWidth <= one.clientWidth + 1)"))
         self.page.goto(f"{self.url}#/resources/aws/prod-eu/service/checkout")
         expect(self.view.locator(".node[aria-current]")).to_be_in_viewport(ratio=1)
         expect(self.view.locator(f'.node[href$="{NETWORK}"]')).to_be_attached()

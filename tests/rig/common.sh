@@ -56,6 +56,15 @@ install_browser() {
   DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends chromium fonts-dejavu-core >/dev/null
 }
 
+# PostgreSQL does not run as root. So for root it is installed where `nobody` can read it, and runs as that user.
+install_postgres() {
+  local tools=$tools
+  [ "$(id -u)" != 0 ] || tools=/var/cache/trimtab-tools
+  once postgres from_conda_forge postgresql=17
+  # shellcheck disable=SC2034
+  postgres_bin=$tools/postgres/bin
+}
+
 from_npm() {
   npm install --silent --no-audit --no-fund --prefix "$@"
 }

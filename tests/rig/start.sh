@@ -57,6 +57,25 @@ END
   spawn "$name" rabbitmq-server
 )
 
+# It has the user `test` with the password `hunter2-test`, who owns the database `postgres`. It needs the certificates.
+start_postgres() {
+  local port=$1 data=$dir/postgres as=()
+  install_postgres
+  [ "$(id -u)" != 0 ] || as=(setpriv --reuid nobody --regid "$(id -g nobody)" --clear-groups)
+  if [ ! -d "$data" ]; then
+    install -d -m 700 "$data"
+    echo hunter2-test >"$data/password"
+    install -m 600 "$dir/server.key" "$dir/server.pem" "$data"
+    [ "$(id -u)" != 0 ] || { chmod o+x "$dir"; chown -R nobody "$data"; }
+    (cd / && "${as[@]}" "$postgres_bin/initdb" --no-sync --username test --pwfile "$data/password" --auth scram-sha-256 \
+      --encoding UTF8 --locale C --locale-provider icu --icu-locale en-US "$data/data" >/dev/null)
+  fi
+  rm -f "$data/data/postmaster.pid"
+  spawn postgres env -C / "${as[@]}" "$postgres_bin/postgres" -D "$data/data" -h 127.0.0.1 -p "$port" -k '' -N 300 \
+    -c ssl=on -c ssl_cert_file="$data/server.pem" -c ssl_key_file="$data/server.key"
+  await postgres "$postgres_bin/pg_isready" -h 127.0.0.1 -p "$port"
+}
+
 make_certificates() {
   local key=(-newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 30)
   openssl req -x509 "${key[@]}" -subj /CN=test-ca -keyout "$dir/ca.key" -out "$dir/ca.pem" 2>/dev/null

@@ -88,7 +88,8 @@ pub async fn exec(
         let mut held =
             engine::hold_for_exec(&record, &hold(), clock.now()).ok_or_else(|| busy(&record))?;
         let invocation = invocation(backends, registry, &record, order.command).await?;
-        let shown = Masker::new(&invocation.resolved.masks()).masked(&order.command.join(" "));
+        let shown =
+            Masker::new(&invocation.resolved.masks()).masked(&without_values(order.command));
         let what = format!("executed `{}`", limits::clip(&shown, COMMAND_BYTES));
         let writes = [
             entry(what.clone()),
@@ -134,6 +135,24 @@ pub async fn exec(
         tracing::warn!("{error}; runs of {path} go on within two minutes");
     }
     Ok(finished?)
+}
+
+/// Returns the command as history keeps it. The words that are most likely to be a secret are left
+/// out: what follows an `=`, and the id of an `import`, which for a password is the password.
+fn without_values(command: &[String]) -> String {
+    let id = command
+        .iter()
+        .rev()
+        .skip(2)
+        .any(|word| word == "import")
+        .then(|| command.len() - 1);
+    let shown = |(place, word): (usize, &String)| match word.split_once('=') {
+        _ if Some(place) == id => "…".to_owned(),
+        Some((name, _)) => format!("{name}=…"),
+        None if word.contains(char::is_whitespace) => format!("'{word}'"),
+        None => word.clone(),
+    };
+    Vec::from_iter(command.iter().enumerate().map(shown)).join(" ")
 }
 
 fn busy(record: &Record) -> ExecError {

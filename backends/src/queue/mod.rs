@@ -1,6 +1,7 @@
 //! The queue: two lanes of wake-ups, and their dead letters.
 
 mod none;
+mod postgres;
 mod rabbitmq;
 mod sqlite;
 mod sqs;
@@ -11,6 +12,7 @@ use async_trait::async_trait;
 use trimtab_schemas::{Lane, Message, StatePath, TraceParent};
 
 pub use self::none::NoQueue;
+pub(crate) use self::postgres::PostgresQueue;
 pub use self::rabbitmq::RabbitAddress;
 pub(crate) use self::rabbitmq::RabbitQueue;
 pub(crate) use self::sqlite::SqliteQueue;

@@ -13,7 +13,9 @@ pub mod notices;
 pub mod objects;
 pub mod pauses;
 pub mod pools;
+mod postgres;
 pub mod records;
+pub mod residence;
 pub mod rollouts;
 pub mod sessions;
 mod shared;
@@ -29,12 +31,17 @@ use trimtab_schemas::{Id, Lane, Record, RecordError, StatePath, Timestamp};
 
 pub use self::conflicts::Conflicts;
 pub(crate) use self::dynamodb::DynamoStore;
+pub(crate) use self::postgres::PostgresStore;
 pub use self::shared::{Handback, SharedTable};
 pub(crate) use self::sqlite::SqliteStore;
 use crate::{BackendError, CallError, Result, Retries};
 
 /// DynamoDB's limit on one transaction, which every store keeps to.
 pub const WRITES_PER_COMMIT: usize = 100;
+
+/// The size of a page of a scan, in a store that lets it be chosen. An item may be far larger than a usual row.
+const SCANNED_ROWS: usize = 1000;
+const SCANNED_ITEMS: usize = 100;
 
 /// A row of the state table. An unreadable row is a value and not a failed call, so that it does
 /// not hide the other rows.
@@ -52,6 +59,46 @@ pub struct Page {
     /// The page's rows. There may be none although more pages follow.
     pub rows: Vec<Row>,
     pub next: Option<String>,
+}
+
+impl Page {
+    /// Returns the first key of the next page of `prefix`, and the first key beyond `prefix`.
+    fn range(prefix: &str, after: Option<String>) -> (String, String) {
+        (
+            after.map_or_else(|| prefix.to_owned(), |after| after + "\u{1}"),
+            format!("{prefix}{}", char::MAX),
+        )
+    }
+
+    /// Makes a page of up to [`SCANNED_ROWS`] that are in the order of their keys.
+    fn in_order(rows: Vec<Row>) -> Self {
+        let key = |row: &Row| {
+            row.as_ref()
+                .map_or_else(|row| row.key.clone(), |record| record.path.to_string())
+        };
+        Self {
+            next: rows.last().filter(|_| rows.len() == SCANNED_ROWS).map(key),
+            rows,
+        }
+    }
+}
+
+#[derive(Debug)]
+pub struct ItemPage {
+    pub items: Vec<Item>,
+    pub next: Option<ItemKey>,
+}
+
+impl ItemPage {
+    fn in_order(items: Vec<Item>) -> Self {
+        Self {
+            next: items
+                .last()
+                .filter(|_| items.len() == SCANNED_ITEMS)
+                .map(|item| item.key.clone()),
+            items,
+        }
+    }
 }
 
 /// One page of the index of timers.
@@ -78,7 +125,7 @@ impl DueCursor {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct ItemKey {
     pub partition: String,
     pub sort: String,
@@ -176,11 +223,26 @@ pub enum Order {
     Descending,
 }
 
+impl Order {
+    /// Returns the comparison for "beyond", the direction, and a key before all others.
+    fn in_sql(self) -> (&'static str, &'static str, &'static str) {
+        match self {
+            Self::Ascending => (">", "ASC", ""),
+            Self::Descending => ("<", "DESC", "\u{10ffff}"),
+        }
+    }
+}
+
 /// The database of records and items. Every read is strongly consistent, except
 /// [`due`](Store::due).
 #[async_trait]
 pub trait Store: Send + Sync {
     fn name(&self) -> &str;
+
+    /// Whether only the processes of one host can use the store, so that they also share a disk.
+    fn is_on_one_host(&self) -> bool {
+        false
+    }
 
     /// Returns the page size for a caller that would use `usual`. The simulation returns small
     /// sizes, to find bugs at the edges of pages.
@@ -197,7 +259,8 @@ pub trait Store: Send + Sync {
     /// Returns the rows that exist for `paths`, in any order.
     async fn get_many(&self, paths: &[StatePath]) -> Result<Vec<Row>>;
 
-    async fn scan(&self, after: Option<String>) -> Result<Page>;
+    /// Returns a page of the rows whose keys start with `prefix`, in any order.
+    async fn scan(&self, prefix: &str, after: Option<String>) -> Result<Page>;
 
     /// Returns access to qontract-reconcile's rows, or `None` for a store that it cannot use.
     fn shared(&self) -> Option<&dyn SharedTable> {
@@ -228,6 +291,20 @@ pub trait Store: Send + Sync {
         order: Order,
         limit: usize,
     ) -> Result<Vec<Item>>;
+
+    /// Returns a page of the items of all partitions, in any order.
+    async fn scan_items(&self, after: Option<ItemKey>) -> Result<ItemPage>;
+}
+
+fn check_size(store: &dyn Store, writes: &[Write]) -> Result<()> {
+    if writes.len() > WRITES_PER_COMMIT {
+        return Err(BackendError::new(
+            store.name(),
+            "write",
+            CallError::permanent("too many writes for one transaction"),
+        ));
+    }
+    Ok(())
 }
 
 /// Commits writes that have no condition. They can still lose to an overlapping transaction, so

@@ -2,7 +2,8 @@
 
 use std::collections::HashMap;
 
-use trimtab_schemas::{Record, RecordError, StatePath};
+use futures::stream::{self, BoxStream, StreamExt, TryStreamExt};
+use trimtab_schemas::{Glob, Record, RecordError, StatePath};
 
 use super::{Conflicts, Row, Store, UnreadableRow, Write, WriteOutcome};
 use crate::{BackendError, CallError, Clock, Result};
@@ -99,16 +100,40 @@ impl Extend<Row> for Table {
     }
 }
 
-/// Reads every row. The result is not a snapshot: each row is read at its own moment.
+/// Returns the rows whose keys start with `prefix`, a page at a time. They are not a snapshot: each
+/// row is read at its own moment.
+pub fn pages<'a>(store: &'a dyn Store, prefix: &'a str) -> BoxStream<'a, Result<Vec<Row>>> {
+    let next = move |after: Option<Option<String>>| async move {
+        let Some(after) = after else { return Ok(None) };
+        let page = store.scan(prefix, after).await?;
+        Ok(Some((page.rows, page.next.map(Some))))
+    };
+    stream::try_unfold(Some(None), next).boxed()
+}
+
+/// Reads every row into memory.
 pub async fn scan_all(store: &dyn Store) -> Result<Table> {
-    let mut table = Table::default();
-    let mut after = None;
-    loop {
-        let page = store.scan(after).await?;
-        table.extend(page.rows);
-        after = page.next;
-        if after.is_none() {
-            return Ok(table);
-        }
+    scan_where(store, "", |_| true).await
+}
+
+/// Reads the rows whose paths match `glob`. Memory grows only with those.
+pub async fn matching(store: &dyn Store, glob: &Glob) -> Result<Table> {
+    let matches = |row: &Row| match row {
+        Ok(record) => glob.matches(&record.path),
+        Err(row) => row.key.parse().is_ok_and(|path| glob.matches(&path)),
+    };
+    scan_where(store, glob.prefix(), matches).await
+}
+
+/// Reads the rows whose keys start with `prefix`, and keeps those that are wanted.
+pub async fn scan_where(
+    store: &dyn Store,
+    prefix: &str,
+    is_wanted: impl Fn(&Row) -> bool,
+) -> Result<Table> {
+    let (mut table, mut pages) = (Table::default(), pages(store, prefix));
+    while let Some(rows) = pages.try_next().await? {
+        table.extend(rows.into_iter().filter(&is_wanted));
     }
+    Ok(table)
 }

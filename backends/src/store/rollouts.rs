@@ -127,7 +127,10 @@ mod tests {
         async fn get_many(&self, _: &[StatePath]) -> Result<Vec<Row>> {
             unreachable!()
         }
-        async fn scan(&self, _: Option<String>) -> Result<Page> {
+        async fn scan_items(&self, _: Option<ItemKey>) -> Result<crate::store::ItemPage> {
+            unreachable!()
+        }
+        async fn scan(&self, _: &str, _: Option<String>) -> Result<Page> {
             unreachable!()
         }
         async fn due(

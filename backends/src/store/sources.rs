@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use trimtab_schemas::Id;
 
-use super::{Item, ItemKey, Store, Write};
+use super::{Expect, Item, ItemKey, Order, Store, Write, commit_surely};
 use crate::Result;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -45,4 +45,23 @@ pub fn raise(source: &str, state: &SourceState, from: Option<Id>, to: Id) -> Wri
 
 pub fn unchanged(source: &str, version: Id) -> Write {
     Write::CheckItem(key(source), version)
+}
+
+/// Gives every source's state a new version, so that no apply that has begun can write again.
+pub async fn overtake_all(store: &dyn Store, version: Id) -> Result<()> {
+    let mut after = None;
+    while let Some(item) = store
+        .list_items(&key("").partition, after.as_deref(), Order::Ascending, 1)
+        .await?
+        .pop()
+    {
+        after = Some(item.key.sort.clone());
+        commit_surely(
+            store,
+            "a source's epoch",
+            vec![Write::PutItem(Item { version, ..item }, Expect::Anything)],
+        )
+        .await?;
+    }
+    Ok(())
 }

@@ -7,13 +7,11 @@ use rusqlite::{Connection, OptionalExtension, params};
 use trimtab_schemas::{Lane, StatePath, Timestamp};
 
 use super::{
-    DueCursor, DuePage, Expect, Item, ItemKey, Order, Page, Row, Store, WRITES_PER_COMMIT, Write,
-    WriteOutcome, decode_row,
+    DueCursor, DuePage, Expect, Item, ItemKey, ItemPage, Order, Page, Row, SCANNED_ITEMS,
+    SCANNED_ROWS, Store, Write, WriteOutcome, check_size, decode_row,
 };
 use crate::sqlite::{Database, begin, mark_as_current_format};
-use crate::{BackendError, CallError, Clock, IfMissing, Result, SystemClock};
-
-const PAGE_ROWS: usize = 1000;
+use crate::{Clock, IfMissing, Result, SystemClock};
 
 pub(crate) struct SqliteStore(Database);
 
@@ -27,6 +25,10 @@ impl SqliteStore {
 impl Store for SqliteStore {
     fn name(&self) -> &str {
         self.0.name()
+    }
+
+    fn is_on_one_host(&self) -> bool {
+        true
     }
 
     async fn init(&self) -> Result<Vec<String>> {
@@ -50,23 +52,16 @@ impl Store for SqliteStore {
         self.0.call("read records", read).await
     }
 
-    async fn scan(&self, after: Option<String>) -> Result<Page> {
+    async fn scan(&self, prefix: &str, after: Option<String>) -> Result<Page> {
+        let (from, to) = Page::range(prefix, after);
         let read = move |connection: &mut Connection| {
-            let sql = "SELECT path, body FROM records WHERE path > ?1 ORDER BY path LIMIT ?2";
-            let mut select = connection.prepare_cached(sql)?;
-            let rows =
-                select.query_map(params![after.unwrap_or_default(), PAGE_ROWS as i64], row_of)?;
-            rows.collect::<rusqlite::Result<Vec<Row>>>()
+            let sql = "SELECT path, body FROM records WHERE path >= ?1 AND path < ?2 ORDER BY path LIMIT ?3";
+            connection
+                .prepare_cached(sql)?
+                .query_map(params![from, to, SCANNED_ROWS as i64], row_of)?
+                .collect()
         };
-        let rows = self.0.call("list records", read).await?;
-        let next = rows
-            .last()
-            .filter(|_| rows.len() == PAGE_ROWS)
-            .map(|row| match row {
-                Ok(record) => record.path.to_string(),
-                Err(unreadable) => unreadable.key.clone(),
-            });
-        Ok(Page { rows, next })
+        self.0.call("list records", read).await.map(Page::in_order)
     }
 
     /// In SQLite the index has one shard, and the cursor's key is the `rowid`.
@@ -109,13 +104,7 @@ impl Store for SqliteStore {
     }
 
     async fn commit(&self, writes: Vec<Write>) -> Result<WriteOutcome> {
-        if writes.len() > WRITES_PER_COMMIT {
-            return Err(BackendError::new(
-                self.name(),
-                "write",
-                CallError::permanent("too many writes for one transaction"),
-            ));
-        }
+        check_size(self, &writes)?;
         let commit = move |connection: &mut Connection| {
             let transaction = begin(connection)?;
             mark_as_current_format(&transaction)?;
@@ -143,12 +132,9 @@ impl Store for SqliteStore {
         order: Order,
         limit: usize,
     ) -> Result<Vec<Item>> {
-        let (beyond, direction, start) = match order {
-            Order::Ascending => (">", "ASC", String::new()),
-            Order::Descending => ("<", "DESC", char::MAX.to_string()),
-        };
+        let (beyond, direction, start) = order.in_sql();
         let sql = format!("{SELECT_ITEMS} AND sort {beyond} ?2 ORDER BY sort {direction} LIMIT ?3");
-        let (partition, after) = (partition.to_owned(), after.map_or(start, str::to_owned));
+        let (partition, after) = (partition.to_owned(), after.unwrap_or(start).to_owned());
         let read = move |connection: &mut Connection| {
             connection
                 .prepare_cached(&sql)?
@@ -156,6 +142,22 @@ impl Store for SqliteStore {
                 .collect()
         };
         self.0.call("list items", read).await
+    }
+
+    async fn scan_items(&self, after: Option<ItemKey>) -> Result<ItemPage> {
+        let ItemKey { partition, sort } = after.unwrap_or_default();
+        let sql = "SELECT partition, sort, version, expires_at, body FROM items \
+                   WHERE (partition, sort) > (?1, ?2) ORDER BY partition, sort LIMIT ?3";
+        let read = move |connection: &mut Connection| {
+            connection
+                .prepare_cached(sql)?
+                .query_map(params![partition, sort, SCANNED_ITEMS as i64], item_of)?
+                .collect()
+        };
+        self.0
+            .call("list items", read)
+            .await
+            .map(ItemPage::in_order)
     }
 }
 

@@ -16,11 +16,18 @@ pub(crate) struct Global {
     /// source, else ./.trimtab]
     #[arg(long, global = true, env = "TRIMTAB_HOME", value_name = "DIR")]
     pub(crate) home: Option<PathBuf>,
-    /// Where records are stored: dynamodb://TABLE or sqlite://FILE [default: SQLite in --home]
-    #[arg(long, global = true, env = "TRIMTAB_STORE", value_name = "URL")]
-    pub(crate) store: Option<String>,
-    /// The queue that wakes workers: sqs://NAME, amqp[s]://USER:PASS@HOST:PORT/VHOST?queue=NAME or
+    /// Where records are stored: dynamodb://TABLE, postgres://USER:PASS@HOST:PORT/DATABASE or
     /// sqlite://FILE [default: SQLite in --home]
+    #[arg(
+        long,
+        global = true,
+        env = "TRIMTAB_STORE",
+        value_name = "URL",
+        hide_env_values = true
+    )]
+    pub(crate) store: Option<String>,
+    /// The queue that wakes workers: sqs://NAME, amqp[s]://USER:PASS@HOST:PORT/VHOST?queue=NAME,
+    /// postgres://USER:PASS@HOST:PORT/DATABASE or sqlite://FILE [default: SQLite in --home]
     #[arg(
         long,
         global = true,

@@ -19,7 +19,7 @@ fn shows(command: &str, setting: &str) -> bool {
     let reads_store = !matches!(command, "validate" | "render" | "graph" | "completions");
     let only_reads = matches!(
         command,
-        "status" | "wait" | "why" | "history" | "outputs" | "plan" | "adopt"
+        "status" | "wait" | "why" | "history" | "outputs" | "plan" | "adopt" | "migrate"
     );
     match setting {
         "home" => command != "completions",
@@ -41,6 +41,7 @@ fn shows(command: &str, setting: &str) -> bool {
                         | "adopt"
                         | "forget"
                         | "exec"
+                        | "migrate"
                 )
         }
         "output" => !matches!(

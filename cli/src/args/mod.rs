@@ -126,6 +126,8 @@ pub(crate) enum Command {
     Resume(Resume),
     /// Remove a resource from the store, without destroying what it created
     Forget(Forget),
+    /// Move the fleet to another store, and close this one
+    Migrate(Migrate),
     /// Give up the runs on a host that is lost for good, so that other workers retry them
     Recover {
         /// The host's name, as `trimtab why` shows it
@@ -377,6 +379,17 @@ pub(crate) struct Status {
 #[derive(Clone, Copy, Debug, ValueEnum)]
 pub(crate) enum GroupBy {
     Reason,
+}
+
+#[derive(Debug, Args)]
+#[group(required = true, multiple = false)]
+pub(crate) struct Migrate {
+    /// The new store, in any form that --store takes
+    #[arg(long, value_name = "URL")]
+    pub(crate) to: Option<String>,
+    /// Open this store again, after a migration that died
+    #[arg(long)]
+    undo: bool,
 }
 
 #[derive(Debug, Args)]

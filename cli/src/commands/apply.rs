@@ -64,6 +64,10 @@ pub(super) async fn load_checkout(
             dir.display()
         );
     }
+    let checkout = match checkout {
+        Some(checkout) => Some(checkout.including(&source.files_read).await),
+        None => None,
+    };
     Ok((source, checkout))
 }
 

@@ -33,13 +33,11 @@ pub(super) async fn exec(
     let exit = |code: i32| Exit::Code(code.try_into().unwrap_or(1));
     let who = who(reason);
     if let Some(server) = &settings.server {
-        let done: Executed = server
-            .post(
-                &format!("resources/{path}/exec"),
-                json!({"command": command}),
-                &who,
-            )
-            .await?;
+        let route = format!("resources/{path}/exec");
+        let done: Executed = tokio::select! {
+            done = server.post(&route, json!({"command": command}), &who) => done?,
+            _ = tokio::signal::ctrl_c() => anyhow::bail!("the command goes on at the server, for up to {TIME_ON_SERVER:?}; `trimtab history {path}` shows its end"),
+        };
         output::raw(done.output.as_bytes());
         return Ok(exit(done.exit_code));
     }

@@ -8,6 +8,7 @@ mod exec;
 mod follow;
 mod history;
 mod logs;
+mod migrate;
 mod operate;
 mod plan;
 mod resource;
@@ -30,6 +31,7 @@ pub(crate) async fn dispatch(cli: Cli) -> Result<Exit> {
     match cli.command {
         Command::Up(args) => up::up(settings, args).await,
         Command::Init => worker::init(settings).await,
+        Command::Migrate(args) => migrate::migrate(settings, args).await,
         Command::Validate { dir } => declarations::validate(settings, &dir),
         Command::Render(args) => declarations::render(settings, args).await,
         Command::Graph { dir, glob } => declarations::graph(settings, &dir, glob),

@@ -89,7 +89,7 @@ pub(super) async fn cancel(
     .await?;
     print_paths(settings.format, "cancelling", &done.cancelled);
     output::note(format_args!(
-        "workers interrupt {}; `trimtab wait '{glob}'` waits for that",
+        "told {} to stop; `trimtab wait '{glob}'` waits for that",
         counted(done.cancelled.len(), "run")
     ));
     Ok(Exit::Success)

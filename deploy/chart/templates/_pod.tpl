@@ -32,9 +32,12 @@ volumes:
 {{- define "trimtab.container" -}}
 {{- $all := .root.Values }}{{ $own := get $all .name -}}
 {{- if eq (empty $all.queue) (empty $all.queueSecret) }}{{ fail "set either queue or queueSecret" }}{{ end -}}
-{{- $env := dict "HOME" "/tmp" "TRIMTAB_HOME" "/tmp/trimtab" "TRIMTAB_STORE" $all.store -}}
+{{- $env := dict "HOME" "/tmp" "TRIMTAB_HOME" "/tmp/trimtab" -}}
 {{- with $all.publicUrl }}{{ $_ := set $env "TRIMTAB_PUBLIC_URL" . }}{{ end -}}
 {{- $secretEnv := .secretEnv | default dict -}}
+{{- if eq (empty $all.store) (empty $all.storeSecret) }}{{ fail "set either store or storeSecret" }}{{ end -}}
+{{- if $all.store }}{{ $_ := set $env "TRIMTAB_STORE" $all.store }}
+{{- else }}{{ $_ := set $secretEnv "TRIMTAB_STORE" (dict "name" $all.storeSecret "key" "url") }}{{ end -}}
 {{- if $all.queue }}{{ $_ := set $env "TRIMTAB_QUEUE" $all.queue }}
 {{- else }}{{ $_ := set $secretEnv "TRIMTAB_QUEUE" (dict "name" $all.queueSecret "key" "url") }}{{ end -}}
 name: {{ .name }}

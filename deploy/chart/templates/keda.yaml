@@ -13,6 +13,9 @@ spec:
     {{- with $keda.sqs.roleArn }}
     roleArn: {{ toJson . }}
     {{- end }}
+  {{- else if $keda.postgres.schema }}
+  secretTargetRef:
+    - {parameter: connection, name: {{ toJson .Values.queueSecret }}, key: {{ toJson $keda.postgres.urlKey }}}
   {{- else }}
   secretTargetRef:
     - {parameter: host, name: {{ toJson .Values.queueSecret }}, key: url}
@@ -35,11 +38,16 @@ spec:
         queueURL: {{ required "KEDA needs keda.sqs.queueURL" $keda.sqs.queueURL | toJson }}
         awsRegion: {{ required "KEDA needs keda.sqs.region" $keda.sqs.region | toJson }}
         queueLength: {{ int $keda.messagesPerWorker | quote }}
+      {{- else if $keda.postgres.schema }}
+      type: postgresql
+      metadata:
+        query: {{ printf "SELECT count(*) FROM %q.messages WHERE lane = 'foreground'" $keda.postgres.schema | toJson }}
+        targetQueryValue: {{ int $keda.messagesPerWorker | quote }}
       {{- else }}
       type: rabbitmq
       metadata:
         protocol: amqp
-        queueName: {{ required "KEDA needs keda.rabbitmq.queueName" $keda.rabbitmq.queueName | toJson }}
+        queueName: {{ required "KEDA needs keda.rabbitmq.queueName or keda.postgres.schema" $keda.rabbitmq.queueName | toJson }}
         mode: QueueLength
         value: {{ int $keda.messagesPerWorker | quote }}
       {{- end }}

@@ -1,7 +1,7 @@
 //! `cancel`: orders the runs that are going to stop.
 
 use futures::{StreamExt, TryStreamExt, stream};
-use trimtab_backends::store::{Conflicts, WriteOutcome, history, records};
+use trimtab_backends::store::{Conflicts, WriteOutcome, commit_surely, history, records};
 use trimtab_backends::{Backends, queue};
 use trimtab_engine as engine;
 use trimtab_schemas::{Cancel, Glob, Id, Lane, Place, Record};
@@ -26,6 +26,11 @@ pub async fn cancel(
     let entries = View::load(&*backends.store, &Scope::of(Some(glob.clone())))
         .await?
         .entries;
+    if entries.is_empty() {
+        return Err(FleetError::NotFound(format!(
+            "nothing to cancel: no resource matches {glob}"
+        )));
+    }
     let running = entries
         .into_iter()
         .filter_map(|entry| Some((entry.record.run.as_ref()?.id, entry.record)));
@@ -102,7 +107,9 @@ async fn cancel_run(
     }
     // An earlier order counts too, such as this one if its reply was lost.
     let mut runs = record.run.iter().chain(&record.observed.last_run);
-    Ok(runs
-        .any(|found| found.id == run && found.cancel.is_some())
-        .then_some(record))
+    if !runs.any(|found| found.id == run && found.cancel.is_some()) {
+        return Ok(None);
+    }
+    commit_surely(store, "the history", history::add(&path, &entry, "")).await?;
+    Ok(Some(record))
 }

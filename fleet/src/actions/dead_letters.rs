@@ -159,8 +159,9 @@ async fn describe(store: &dyn Store, letters: &[DeadLetter]) -> Vec<Letter> {
     let entries = view
         .iter()
         .flat_map(|view| &view.entries)
-        .filter(|entry| entry.status.phase == Phase::Ready);
-    let ready: BTreeMap<_, _> = entries
+        .filter(|entry| entry.status.phase == Phase::Ready || entry.record.is_cancelled());
+    // A redrive of many must not undo a cancel.
+    let dealt_with: BTreeMap<_, _> = entries
         .map(|entry| (&entry.record.path, &entry.record))
         .collect();
     let describe = |letter: &DeadLetter| {
@@ -176,7 +177,7 @@ async fn describe(store: &dyn Store, letters: &[DeadLetter]) -> Vec<Letter> {
                     .is_some_and(|id| record.requests.recent.contains(id))
         };
         let resolved = message.as_ref().is_some_and(|message| {
-            ready
+            dealt_with
                 .get(&message.state_path)
                 .is_some_and(|record| is_answered(message, record))
         });

@@ -134,6 +134,12 @@ async fn drop_record(
                 "{path} is running; wait for the run, or `trimtab cancel` it. If its host is lost, `trimtab recover HOST` has the run retried; --force forgets the resource anyway"
             )));
         }
+        if let Some(hold) = engine::exec_hold(&record, clock.now()).filter(|_| !force) {
+            return Err(FleetError::Conflict(format!(
+                "{} is running a command in {path}; wait for it to end",
+                hold.by
+            )));
+        }
         let event = HistoryEvent::Forgotten {
             by: who.by.clone(),
             reason: who.reason.clone(),

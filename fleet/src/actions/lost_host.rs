@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use trimtab_backends::store::records;
+use trimtab_backends::store::{Row, records};
 use trimtab_backends::{Backends, queue};
 use trimtab_engine as engine;
 use trimtab_schemas::{Glob, Lane, Place, Record};
@@ -25,7 +25,8 @@ pub async fn recover(
 ) -> Result<Recovered> {
     let (store, clock) = (&*backends.store, &*backends.clock);
     let (mut given_up, mut in_sight, mut other_hosts) = (Vec::new(), 0, BTreeSet::new());
-    for record in records::scan_all(store).await?.records {
+    let is_running = |row: &Row| row.as_ref().is_ok_and(|record| record.run.is_some());
+    for record in records::scan_where(store, "", is_running).await?.records {
         let Some(run) = record.run.clone() else {
             continue;
         };

@@ -297,8 +297,10 @@ pub(super) async fn revive(step: &StepContext<'_>, receiver: &StatePath) -> Resu
             step.path
         ),
     );
-    let request =
-        |record: &Record| trimtab_engine::request(record, &id, Some(&reason), clock.now());
+    let request = |record: &Record| {
+        trimtab_engine::request(record, &id, Some(&reason), clock.now())
+            .filter(|_| !record.is_cancelled())
+    };
     records::update(store, clock, record, request).await?;
     if let Err(error) = queue::wake(
         &*step.backends.queue,

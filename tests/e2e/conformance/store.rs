@@ -19,6 +19,12 @@ macro_rules! on_every_store {
 
             #[cfg(feature = "servers")]
             #[test]
+            fn postgres() {
+                super::with_store(crate::support::Setup::Postgres, super::$test);
+            }
+
+            #[cfg(feature = "servers")]
+            #[test]
             fn dynamodb() {
                 super::with_store(crate::support::Setup::Sqs, super::$test);
             }
@@ -232,12 +238,29 @@ async fn batch_reads_and_scans_miss_nothing(store: &dyn Store) {
         assert!(written(store, batch.iter().map(create).collect()).await);
     }
     assert!(
-        store.scan(None).await.unwrap().next.is_some(),
+        store.scan("", None).await.unwrap().next.is_some(),
         "the table must span pages"
     );
     let mut scanned = records::scan_all(store).await.unwrap().records;
     scanned.sort_by(|a, b| a.path.cmp(&b.path));
     assert!(scanned == all);
+    for (glob, count) in [
+        ("t/a/k/r00*", 100),
+        ("t/a/k/r0001/**", 1),
+        ("t/a/**", 1100),
+        ("**/*9", 110),
+        ("t/b/**", 0),
+    ] {
+        assert_eq!(
+            records::matching(store, &glob.parse().unwrap())
+                .await
+                .unwrap()
+                .records
+                .len(),
+            count,
+            "{glob}"
+        );
+    }
 
     let asked: Vec<StatePath> = all[..250]
         .iter()

@@ -208,6 +208,13 @@ fn keda_scales_on_either_queue_and_the_operator_gets_the_alerts() {
         ],
     );
     has(
+        json!({"store": "", "storeSecret": "db", "queue": "", "queueSecret": "db", "keda": {"enabled": true, "postgres": {"schema": "trimtab"}}}),
+        &[
+            "type: postgresql",
+            r#"{name: TRIMTAB_STORE, valueFrom: {secretKeyRef: {"key":"url","name":"db"}}}"#,
+        ],
+    );
+    has(
         json!({"monitoring": {"podMonitor": true}}),
         &["kind: PodMonitor", "{{ $value }} resources are parked."],
     );
@@ -218,7 +225,11 @@ fn values_that_could_not_work_are_refused() {
     let sandbox = Sandbox::local();
     let cases = [
         (json!({"secrets": "file://secrets.json"}), "^vault://"),
-        (json!({"store": "sqlite://state.db"}), "^dynamodb://"),
+        (json!({"store": "sqlite://state.db"}), "dynamodb://"),
+        (
+            json!({"storeSecret": "db"}),
+            "set either store or storeSecret",
+        ),
         (json!({"queue": ""}), "set either queue or queueSecret"),
         (
             json!({"queueSecret": "broker"}),

@@ -18,10 +18,10 @@ pub(super) struct Broker {
 impl Broker {
     pub(super) fn start(setup: Setup, sandbox: &Sandbox) -> Self {
         let mut keeper = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/rig/broker"))
-            .arg(if setup == Setup::RabbitMq {
-                "rabbitmq"
-            } else {
-                "sqs"
+            .arg(match setup {
+                Setup::RabbitMq => "rabbitmq",
+                Setup::Postgres => "postgres",
+                _ => "sqs",
             })
             .arg(sandbox.file("broker"))
             .stdin(Stdio::piped())
@@ -42,12 +42,15 @@ impl Broker {
                 "TRIMTAB_QUEUE",
                 format!("{}?queue={}", self.url, sandbox.name),
             ),
+            Setup::Postgres => ["TRIMTAB_STORE", "TRIMTAB_QUEUE"]
+                .into_iter()
+                .for_each(|name| sandbox.set(name, &self.url)),
             _ => sandbox.set("AWS_ENDPOINT_URL_SQS", &self.url),
         }
     }
 
     pub(super) fn publish(&self, sandbox: &Sandbox, body: String) {
-        if self.setup == Setup::RabbitMq {
+        if self.setup != Setup::Sqs {
             block_on(async {
                 sandbox
                     .queue()
@@ -67,7 +70,11 @@ impl Broker {
 
     /// How many messages went.
     pub(super) fn purge(&self, queue: &str) -> u32 {
-        if self.setup == Setup::RabbitMq {
+        if self.setup == Setup::Postgres {
+            let gone =
+                "WITH gone AS (DELETE FROM trimtab.messages RETURNING 1) SELECT count(*) FROM gone";
+            return crate::postgres::psql(&self.url, gone).parse().unwrap();
+        } else if self.setup == Setup::RabbitMq {
             return block_on(async {
                 let connection = lapin::Connection::connect(&self.url, Default::default())
                     .await

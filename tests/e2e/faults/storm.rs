@@ -16,7 +16,6 @@ use super::{demand_a_clean_verdict, judge, use_the_judged_module, while_runs_go_
 use crate::support::proxy::Link;
 use crate::support::{Sandbox, Setup, eventually, path};
 
-const STORE_ENDPOINT: &str = "AWS_ENDPOINT_URL_DYNAMODB";
 const BETWEEN_STRIKES: Duration = Duration::from_millis(700);
 
 struct Size {
@@ -52,13 +51,23 @@ fn nothing_overlaps_is_lost_or_goes_backwards_on_rabbitmq() {
     weather(Setup::RabbitMq);
 }
 
+#[test]
+fn nothing_overlaps_is_lost_or_goes_backwards_on_postgres() {
+    weather(Setup::Postgres);
+}
+
 fn weather(setup: Setup) {
     let (size, mut sandbox) = (Size::chosen(), Sandbox::uninitialised(setup));
     let broker = Broker::start(setup, &sandbox);
     broker.serve(&mut sandbox);
-    let direct = sandbox.env[STORE_ENDPOINT].clone();
+    let endpoint = if setup == Setup::Postgres {
+        "TRIMTAB_STORE"
+    } else {
+        "AWS_ENDPOINT_URL_DYNAMODB"
+    };
+    let direct = sandbox.env[endpoint].clone();
     let link = Link::to(&direct);
-    sandbox.set(STORE_ENDPOINT, &link.url);
+    sandbox.set(endpoint, &link.url);
     sandbox.ok("init");
     use_the_judged_module(&sandbox);
 
@@ -69,7 +78,7 @@ fn weather(setup: Setup) {
         workers: &workers,
         estate: Estate::of(size.resources),
         round: 0,
-        direct,
+        direct: (endpoint, direct),
     };
     let (_broker, purged) = thread::scope(|scope| {
         // Dropped by a panic too, which ends the strikes.
@@ -128,7 +137,7 @@ struct Storm<'a, 'b> {
     estate: Estate,
     round: usize,
     /// The producer's way to the store, which is never cut: its wake-ups must arrive during the outage.
-    direct: String,
+    direct: (&'static str, String),
 }
 
 impl Storm<'_, '_> {
@@ -138,7 +147,7 @@ impl Storm<'_, '_> {
         let mut apply = self.sandbox.program(env!("CARGO_BIN_EXE_trimtab"));
         apply
             .args(["apply", "source", "--max-deletes", "1000"])
-            .env(STORE_ENDPOINT, &self.direct);
+            .env(self.direct.0, &self.direct.1);
         let output = apply.output().unwrap();
         output
             .status
@@ -221,7 +230,7 @@ impl Storm<'_, '_> {
     fn restart_the_broker(&mut self, setup: Setup, broker: Broker) -> Broker {
         self.workers.lock().unwrap().spare_one();
         // ministack keeps nothing, not even its queues, so it cannot be trusted with requests or dead letters.
-        let is_durable = setup == Setup::RabbitMq;
+        let is_durable = setup != Setup::Sqs;
         if is_durable {
             // Frozen workers ack nothing, so the requests are still the broker's when it dies.
             self.workers.lock().unwrap().all_frozen(|| {
@@ -233,9 +242,16 @@ impl Storm<'_, '_> {
             drop(broker);
         }
         let refusal = self.change().unwrap_err();
-        assert!(refusal.contains("the changes are stored"), "{refusal}");
+        // PostgreSQL is the store too.
+        assert_eq!(
+            refusal.contains("the changes are stored"),
+            setup != Setup::Postgres,
+            "{refusal}"
+        );
         let broker = Broker::start(setup, self.sandbox);
-        if !is_durable {
+        if setup == Setup::Postgres {
+            self.apply().unwrap();
+        } else if !is_durable {
             self.sandbox.ok("init");
         }
         self.let_some_run();

@@ -45,3 +45,36 @@ fn changes_runs_and_actions_are_listed_newest_first(setup: Setup) {
 }
 
 on_every_setup!(changes_runs_and_actions_are_listed_newest_first);
+
+#[test]
+fn an_uncommitted_edit_outside_the_source_is_not_credited_to_a_commit() {
+    let sandbox = Sandbox::local();
+    sandbox.write(
+        "source/module.yaml",
+        "kind: Module\ntype: test/thing\ncommand: [sh, ../scripts/run.sh]",
+    );
+    sandbox.write("scripts/run.sh", "true");
+    sandbox.declare(&[resource("a", "")]);
+    for line in [
+        "init -q",
+        "add source scripts",
+        "-c user.name=platform -c user.email=platform@example.test commit -qm first",
+    ] {
+        assert!(
+            sandbox
+                .program("git")
+                .args(line.split(' '))
+                .status()
+                .unwrap()
+                .success()
+        );
+    }
+    sandbox.ok("apply source");
+    sandbox.write("scripts/run.sh", "false");
+    sandbox.ok("apply source");
+    let is_credited = sandbox
+        .column("history --since 1d", "author")
+        .into_iter()
+        .map(|author| author.is_string());
+    assert_eq!(Vec::from_iter(is_credited), [false, true]);
+}

@@ -95,3 +95,19 @@ fn a_cancelled_upgrade_that_has_not_begun_is_unscheduled() {
     sandbox.wait(1).says("cancelled by");
     assert_eq!(ocm.state().lists["clusters/a-id/upgrade_policies"].len(), 0);
 }
+
+#[test]
+fn a_redrive_of_all_letters_does_not_undo_a_cancel() {
+    let sandbox = Sandbox::local();
+    sandbox.declare(&[resource("a", "")]);
+    sandbox.switch("fail-a", true);
+    sandbox.up(1);
+    sandbox.switch("hold-a", true);
+    let _worker = sandbox.worker();
+    sandbox.ok("request **");
+    sandbox.await_runs(3);
+    sandbox.ok("cancel **");
+    sandbox.wait(1);
+    sandbox.ok("dlq redrive --all");
+    assert_eq!(sandbox.status("a")["reason_code"], "cancelled");
+}

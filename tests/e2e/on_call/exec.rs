@@ -1,6 +1,8 @@
 //! `exec`.
 
-use crate::support::{Sandbox, Setup, path, resource};
+use rustix::process::Signal;
+
+use crate::support::{Sandbox, Setup, eventually, path, resource};
 
 fn no_run_starts_during_a_command_and_history_records_it(setup: Setup) {
     let (sandbox, a) = (Sandbox::new(setup), path("a"));
@@ -51,4 +53,36 @@ fn a_command_is_refused_during_a_run() {
         .says("is running; wait for the run");
     sandbox.switch("hold-a", false);
     sandbox.wait(0);
+}
+
+#[test]
+fn no_process_of_a_command_outlasts_it_and_history_keeps_no_value() {
+    let (sandbox, a) = (Sandbox::local(), path("a"));
+    sandbox.declare(&[resource("a", "")]);
+    sandbox.up(0);
+    sandbox.write(
+        "repair.sh",
+        r#"setsid sh -c 'echo "child $$ began"; exec sleep 600' & wait"#,
+    );
+    for signal in [Signal::TERM, Signal::KILL] {
+        let command = sandbox.spawn(&format!(
+            "exec {a} -- sh {} import -var=hunter2 password hunter2",
+            sandbox.file("repair.sh").display()
+        ));
+        command.await_log("began");
+        sandbox
+            .exits(1, &format!("forget {a}"))
+            .says("is running a command");
+        let child = format!("/proc/{}", command.log().split(' ').nth(1).unwrap());
+        command.signal(signal);
+        eventually("the child's end", || !std::path::Path::new(&child).exists());
+        if signal == Signal::TERM {
+            eventually("its entry", || {
+                sandbox
+                    .ok(&format!("history {a}"))
+                    .out
+                    .contains("import -var=… password …` (exit code 143)")
+            });
+        }
+    }
 }

@@ -65,3 +65,20 @@ fn a_secret_that_the_run_makes_is_not_left_in_the_store_by_following() {
         "***\n"
     );
 }
+
+#[test]
+fn a_run_that_a_pause_holds_back_is_waited_for() {
+    let sandbox = Sandbox::local();
+    sandbox.declare(&[resource("a", "")]);
+    sandbox.up(0);
+    sandbox.script("a", "echo second");
+    sandbox.ok("pause **");
+    sandbox.ok("request **");
+    let (_worker, follower) = (
+        sandbox.worker(),
+        sandbox.spawn(&format!("logs {} -f", path("a"))),
+    );
+    follower.await_log("paused");
+    sandbox.ok("resume **");
+    follower.await_log("second");
+}

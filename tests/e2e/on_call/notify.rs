@@ -80,7 +80,7 @@ fn a_message_outlasts_a_dead_receiver_and_a_killed_worker(setup: Setup) {
         setup,
         &format!("http://{},{}", silent.local_addr().unwrap(), receiver.url),
     );
-    receiver.answer_with(503);
+    receiver.answer_with(302);
     sandbox.declare(&[resource("a", ""), resource("b", "")]);
     sandbox.switch("fail-a", true);
     let worker = sandbox.worker();

@@ -184,6 +184,8 @@ fn commands_go_through_the_server_with_no_store_and_record_the_verified_name() {
     );
     laptop.ok(&format!("forget {}", path("app")));
     crate::support::eventually("its removal", || laptop.column("status", "path").len() == 2);
+    laptop.set("TRIMTAB_HOME", ".trimtab");
+    laptop.exits(2, &format!("outputs {db} --show-secrets"));
     laptop.exits(2, "apply source").says("--server");
     assert!(!laptop.file(".trimtab").exists());
 }

@@ -44,6 +44,12 @@ macro_rules! on_every_setup {
 
             #[cfg(feature = "servers")]
             #[test]
+            fn postgres() {
+                super::$test(Setup::Postgres);
+            }
+
+            #[cfg(feature = "servers")]
+            #[test]
             fn sqs() {
                 super::$test(Setup::Sqs);
             }

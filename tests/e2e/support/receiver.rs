@@ -47,12 +47,14 @@ impl Receiver {
                 text,
                 was_taken: status.is_success(),
             });
-            status
+            (status, [("location", "/elsewhere")])
         };
         runtime.spawn(
             axum::serve(
                 listener,
-                axum::Router::new().route("/hook", axum::routing::post(take)),
+                axum::Router::new()
+                    .route("/hook", axum::routing::post(take))
+                    .fallback(async || "a page"),
             )
             .into_future(),
         );

@@ -10,6 +10,8 @@ pub(crate) enum Setup {
     SqsFifo,
     #[cfg(feature = "servers")]
     RabbitMq,
+    #[cfg(feature = "servers")]
+    Postgres,
     /// Version 3.13, which only the queues' conformance suite uses.
     #[cfg(feature = "servers")]
     RabbitMq3,
@@ -36,6 +38,11 @@ impl Setup {
             Self::Sqlite => (sqlite.clone(), sqlite),
             #[cfg(feature = "servers")]
             Self::Sqs => (dynamodb(), format!("sqs://{name}")),
+            #[cfg(feature = "servers")]
+            Self::Postgres => {
+                let url = format!("{}?schema={name}", server_variable("TEST_POSTGRES_URL"));
+                (url.clone(), url)
+            }
             #[cfg(feature = "servers")]
             Self::SqsFifo => (dynamodb(), format!("sqs://{name}.fifo")),
             #[cfg(feature = "servers")]

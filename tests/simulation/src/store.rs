@@ -298,7 +298,12 @@ impl Store for Process {
         Ok(rows)
     }
 
-    async fn scan(&self, after: Option<String>) -> Result<Page> {
+    async fn scan_items(&self, _: Option<ItemKey>) -> Result<trimtab_backends::store::ItemPage> {
+        unreachable!("only a migration scans items")
+    }
+
+    async fn scan(&self, prefix: &str, after: Option<String>) -> Result<Page> {
+        let prefix = prefix.to_owned();
         self.ask_store(move |world| {
             let from = after.map_or(Unbounded, |after| {
                 Excluded(after.parse::<StatePath>().unwrap())
@@ -309,6 +314,7 @@ impl Store for Process {
                     .records
                     .keys()
                     .chain(tables.unreadable.keys())
+                    .filter(|path| path.as_str().starts_with(&prefix))
                     .cloned(),
             );
             let paths = Vec::from_iter(paths.range((from, Unbounded)).take(size));

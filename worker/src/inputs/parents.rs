@@ -50,7 +50,13 @@ impl Latest {
         let paths = linked
             .into_iter()
             .filter(|path| has_moved || wanted.contains_key(*path));
-        let parents = records::get_each(store, &Vec::from_iter(paths.cloned())).await?;
+        let mut parents = records::get_each(store, &Vec::from_iter(paths.cloned())).await?;
+        let source = &record.desired.declared.source;
+        parents.retain(|_, parent| {
+            parent
+                .as_ref()
+                .is_some_and(|parent| parent.desired.declared.is_readable_by(source))
+        });
         for (path, keys) in wanted {
             if let Some(success) = success_of(&parents, path) {
                 let mut outputs: Outputs = contents::load(store, &success.outputs).await?;
@@ -78,10 +84,9 @@ impl Latest {
         keys: &BTreeSet<String>,
         entries: &Entries,
     ) -> Result<Outputs, RunError> {
-        let (outputs, entry) = self
-            .0
-            .get(parent)
-            .ok_or_else(|| format!("{parent} has no outputs any more"))?;
+        let (outputs, entry) = self.0.get(parent).ok_or_else(|| {
+            format!("{parent} has no outputs any more, or its source no longer shares them")
+        })?;
         let output_of = |key: &String| {
             let output = outputs
                 .get(key)

@@ -6,19 +6,21 @@
 
 mod message;
 
+use std::sync::OnceLock;
 use std::time::Duration;
 
 use futures::future::join_all;
-use reqwest::StatusCode;
+use reqwest::redirect::Policy;
+use reqwest::{Client, StatusCode};
 use tokio::sync::Notify;
 use tracing::{error, warn};
 use trimtab_backends::store::notices::{self, Waiting};
 use trimtab_backends::store::{Conflicts, Write, WriteOutcome};
 use trimtab_backends::{Backends, Clock, Result, reply};
-use trimtab_engine::{Commit, notices as engine};
+use trimtab_engine::Commit;
+use trimtab_engine::notices::{self as engine, Posted};
 use trimtab_schemas::notice::{Batch, Mailbag};
 use trimtab_schemas::{Record, Timestamp};
-use trimtab_sdk::Services;
 
 pub use self::message::{Receiver, SigningKey};
 
@@ -35,8 +37,6 @@ const REFUSALS: [StatusCode; 3] = [
     StatusCode::PAYLOAD_TOO_LARGE,
     StatusCode::UNPROCESSABLE_ENTITY,
 ];
-/// A message that is refused this often is dropped, so that the next can go.
-const MOST_REFUSALS: u32 = 8;
 
 #[derive(Default)]
 pub struct NotifySettings {
@@ -50,7 +50,7 @@ pub(crate) struct Notifier {
     settings: NotifySettings,
     /// One for each receiver.
     wake_ups: Vec<Notify>,
-    services: Services,
+    client: OnceLock<reqwest::Result<Client>>,
 }
 
 impl Notifier {
@@ -58,7 +58,7 @@ impl Notifier {
         Self {
             wake_ups: settings.receivers.iter().map(|_| Notify::new()).collect(),
             settings,
-            services: Services::default(),
+            client: OnceLock::new(),
         }
     }
 
@@ -142,51 +142,53 @@ impl Notifier {
             let Some(batch) = batch else {
                 return Ok(engine::next_due(&bag));
             };
-            let is_done = self.post(backends, receiver, &batch, bag.failures).await;
-            change(backends, receiver, |bag| {
-                engine::settle(bag, batch.first.id, is_done, clock.now())
+            let posted = self.post(backends, receiver, &batch).await;
+            let (_, is_dropped) = change(backends, receiver, |bag| {
+                engine::settle(bag, batch.first.id, posted, clock.now())
             })
             .await?;
+            if is_dropped {
+                error!(
+                    "{} keeps refusing a message about {}, so that is dropped",
+                    receiver.host, batch.first.path
+                );
+            }
         }
     }
 
-    /// Returns whether the message needs no further try.
-    async fn post(
-        &self,
-        backends: &Backends,
-        receiver: &Receiver,
-        batch: &Batch,
-        failures: u32,
-    ) -> bool {
-        let host = &receiver.host;
-        let client = match self.services.http() {
-            Ok(client) => client,
-            Err(failed) => {
-                warn!("cannot notify {host}: {}", failed.cause);
-                return false;
+    async fn post(&self, backends: &Backends, receiver: &Receiver, batch: &Batch) -> Posted {
+        // A redirect would turn the POST into a GET, whose success would deliver nothing.
+        let client = self.client.get_or_init(|| {
+            Client::builder()
+                .redirect(Policy::none())
+                .timeout(POST_TIME)
+                .build()
+        });
+        let answer = match client {
+            Ok(client) => {
+                let sent = receiver
+                    .request(client, batch, &self.settings, backends.clock.now())
+                    .send()
+                    .await;
+                // The address may be a credential, as Slack's is.
+                sent.map(|reply| reply.status())
+                    .map_err(|error| reply::explain(&error.without_url()))
             }
+            Err(error) => Err(reply::explain(error)),
         };
-        let request = receiver.request(client, batch, &self.settings, backends.clock.now());
-        let cause = match request
-            .timeout(POST_TIME)
-            .send()
-            .await
-            .map(|reply| reply.status())
-        {
-            Ok(status) if status.is_success() => return true,
-            Ok(status) if REFUSALS.contains(&status) && failures >= MOST_REFUSALS => {
-                error!(
-                    "{host} keeps answering {status}, so a message about {} is dropped",
-                    batch.first.path
-                );
-                return true;
+        let (posted, cause) = match answer {
+            Ok(status) if status.is_success() => return Posted::Taken,
+            Ok(status) if REFUSALS.contains(&status) => {
+                (Posted::Refused, format!("it answers {status}"))
             }
-            Ok(status) => format!("it answers {status}"),
-            // The address may be a credential, as Slack's is.
-            Err(error) => reply::explain(&error.without_url()),
+            Ok(status) => (Posted::Failed, format!("it answers {status}")),
+            Err(cause) => (Posted::Failed, cause),
         };
-        warn!("cannot notify {host}: {cause}; it will be tried again");
-        false
+        warn!(
+            "cannot notify {}: {cause}; it will be tried again",
+            receiver.host
+        );
+        posted
     }
 }
 

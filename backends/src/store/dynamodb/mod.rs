@@ -22,7 +22,8 @@ use trimtab_schemas::{Lane, StatePath, Timestamp};
 pub(super) use self::row::DUE_SHARDS;
 use self::row::{Attributes, number, text};
 use super::{
-    DueCursor, DuePage, Item, ItemKey, Order, Page, Row, SharedTable, Store, Write, WriteOutcome,
+    DueCursor, DuePage, Item, ItemKey, ItemPage, Order, Page, Row, SharedTable, Store, Write,
+    WriteOutcome,
 };
 use crate::aws::{self, PARTIAL_BATCH_RETRY};
 use crate::{BackendError, CallError, Result, Retries};
@@ -99,7 +100,7 @@ impl DynamoStore {
     }
 
     /// Returns a page of the state table, and the key from which the next page starts.
-    async fn scan_items(&self, after: Option<String>) -> Result<(Vec<Attributes>, Option<String>)> {
+    async fn scan_rows(&self, after: Option<String>) -> Result<(Vec<Attributes>, Option<String>)> {
         let call = self
             .client
             .scan()
@@ -189,8 +190,14 @@ impl Store for DynamoStore {
             .await
     }
 
-    async fn scan(&self, after: Option<String>) -> Result<Page> {
-        let (items, next) = self.scan_items(after).await?;
+    /// DynamoDB keeps its keys in no order, so this reads the whole table whatever the prefix.
+    async fn scan(&self, prefix: &str, after: Option<String>) -> Result<Page> {
+        let (mut items, next) = self.scan_rows(after).await?;
+        items.retain(|item| {
+            row::text_at(item, row::KEY)
+                .unwrap_or_default()
+                .starts_with(prefix)
+        });
         Ok(Page {
             rows: items.iter().map(row::decode).collect(),
             next,
@@ -311,5 +318,24 @@ impl Store for DynamoStore {
             )
             .await?;
         Ok(items.iter().map(row::decode_item).collect())
+    }
+
+    async fn scan_items(&self, after: Option<ItemKey>) -> Result<ItemPage> {
+        let call = self
+            .client
+            .scan()
+            .table_name(&self.aux_table)
+            .consistent_read(true);
+        let page = call
+            .set_exclusive_start_key(after.as_ref().map(row::item_key))
+            .send()
+            .await
+            .map_err(self.failed("list items"))?;
+        Ok(ItemPage {
+            items: page.items().iter().map(row::decode_item).collect(),
+            next: page
+                .last_evaluated_key()
+                .map(|key| row::decode_item(key).key),
+        })
     }
 }

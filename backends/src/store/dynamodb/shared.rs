@@ -30,7 +30,7 @@ impl SharedTable for DynamoStore {
     async fn qontract_rows(&self) -> Result<Vec<Result<QontractRow, UnreadableRow>>> {
         let (mut rows, mut after) = (Vec::new(), None);
         loop {
-            let (items, next) = self.scan_items(after).await?;
+            let (items, next) = self.scan_rows(after).await?;
             rows.extend(
                 items
                     .iter()

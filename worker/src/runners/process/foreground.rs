@@ -1,12 +1,14 @@
 //! Runs a person's command in a resource's prepared folder, for `trimtab exec`. Unlike a module, it
 //! stays in the caller's session, so that it can use the terminal.
 
+use std::collections::HashSet;
 use std::io::{self, Read};
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Child, Command, ExitCode, ExitStatus, Stdio};
 use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Signal, kill_process};
+use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 use trimtab_sdk::Invocation;
 use trimtab_sdk::mask::{Masker, Printed};
@@ -14,9 +16,9 @@ use trimtab_sdk::mask::{Masker, Printed};
 use super::command::{Prepared, own_program};
 use super::execute::LOOK_INTERVAL;
 use super::remove::remove_tree;
-use super::{SUPERVISE_ARGUMENT, dry};
+use super::{SUPERVISE_ARGUMENT, dry, orphans};
 
-/// The argument after [`SUPERVISE_ARGUMENT`] that selects [`become_command`].
+/// The argument after [`SUPERVISE_ARGUMENT`] that selects [`watch_command`].
 pub(super) const ARGUMENT: &str = "exec";
 /// The time between SIGTERM and SIGKILL.
 const STOP_GRACE: Duration = Duration::from_secs(30);
@@ -62,10 +64,7 @@ pub(crate) fn run_in_foreground(
     remove_tree(&folder)?;
     let (status, output) = finished?;
     Ok(Finished {
-        code: status
-            .code()
-            .or(status.signal().map(|signal| 128 + signal))
-            .unwrap_or(1),
+        code: code_of(status),
         output,
     })
 }
@@ -92,7 +91,7 @@ fn capture(
     });
     let group = Pid::from_child(&child);
     let status = wait(child, stop)?;
-    // What the command left behind would keep the pipe open.
+    // If the watcher itself was killed, what is left would keep the pipe open.
     let _ = rustix::process::kill_process_group(group, Signal::KILL);
     let mut printed = reading
         .join()
@@ -109,29 +108,83 @@ fn capture(
     ))
 }
 
-fn wait(mut child: Child, stop: &CancellationToken) -> io::Result<ExitStatus> {
+/// Waits for the watcher, and passes `stop` on to it.
+fn wait(mut watcher: Child, stop: &CancellationToken) -> io::Result<ExitStatus> {
     let mut kill_at = None;
     loop {
-        if let Some(status) = child.try_wait()? {
+        if let Some(status) = watcher.try_wait()? {
             return Ok(status);
         } else if kill_at.is_some_and(|at| Instant::now() > at) {
-            child.kill()?;
+            watcher.kill()?;
         } else if stop.is_cancelled() && kill_at.is_none() {
-            kill_process(Pid::from_child(&child), Signal::TERM)?;
-            kill_at = Some(Instant::now() + STOP_GRACE);
+            kill_process(Pid::from_child(&watcher), Signal::TERM)?;
+            kill_at = Some(Instant::now() + STOP_GRACE + STOP_GRACE / 6);
         }
         std::thread::sleep(LOOK_INTERVAL);
     }
 }
 
-/// Replaces this process with the command in its arguments. On Linux the command gets SIGTERM if
+/// The watcher: a process that runs the command in its arguments, and exits with the command's code
+/// once no process of that is left. It stops them at SIGTERM, which on Linux it also gets if
 /// `trimtab exec` is killed, since nothing would then keep runs from starting.
-pub(super) fn become_command() -> ExitCode {
-    #[cfg(target_os = "linux")]
-    let _ = rustix::process::set_parent_process_death_signal(Some(Signal::TERM));
+pub(super) fn watch_command() -> ExitCode {
     let mut line = std::env::args_os().skip(3);
     let program = line.next().unwrap_or_default();
-    let error = Command::new(&program).args(line).exec();
-    eprintln!("cannot run {}: {error}", program.display());
-    ExitCode::from(127)
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build();
+    match runtime.and_then(|runtime| runtime.block_on(watch(Command::new(&program).args(line)))) {
+        Ok(status) => ExitCode::from(code_of(status).try_into().unwrap_or(1)),
+        Err(error) => {
+            eprintln!("cannot run {}: {error}", program.display());
+            ExitCode::from(127)
+        }
+    }
+}
+
+async fn watch(command: &mut Command) -> io::Result<ExitStatus> {
+    // The terminal sends these to the command too, and the watcher must outlast it.
+    let _outlasted = [
+        signal(SignalKind::interrupt())?,
+        signal(SignalKind::hangup())?,
+        signal(SignalKind::quit())?,
+    ];
+    let mut terminate = signal(SignalKind::terminate())?;
+    #[cfg(target_os = "linux")]
+    let _ = rustix::process::set_parent_process_death_signal(Some(Signal::TERM));
+    orphans::adopt();
+    let mut child = command.spawn()?;
+    let (mut kill_at, mut told) = (None, HashSet::new());
+    loop {
+        let status = child.try_wait()?;
+        if let Some(status) = status.filter(|_| orphans::none_lives()) {
+            return Ok(status);
+        }
+        if tokio::time::timeout(LOOK_INTERVAL / 5, terminate.recv())
+            .await
+            .is_ok()
+            || status.is_some()
+        {
+            kill_at.get_or_insert(Instant::now() + STOP_GRACE);
+        }
+        // Only children are signalled, so that each can stop its own in good order. Those that it
+        // leaves behind become children in turn.
+        let own = status.is_none().then(|| Pid::from_child(&child));
+        if let Some(kill_at) = kill_at {
+            for pid in own.into_iter().chain(orphans::children()) {
+                if Instant::now() > kill_at {
+                    let _ = kill_process(pid, Signal::KILL);
+                } else if told.insert(pid) {
+                    let _ = kill_process(pid, Signal::TERM);
+                }
+            }
+        }
+    }
+}
+
+fn code_of(status: ExitStatus) -> i32 {
+    status
+        .code()
+        .or(status.signal().map(|signal| 128 + signal))
+        .unwrap_or(1)
 }

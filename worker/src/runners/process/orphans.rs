@@ -43,3 +43,12 @@ pub(super) fn none_lives() -> bool {
         .find(|found| !matches!(found, Ok(Some(_))))
         .is_some_and(|found| matches!(found, Err(Errno::CHILD)))
 }
+
+/// Returns the children of this process's first thread. Only Linux lists them.
+pub(super) fn children() -> Vec<Pid> {
+    let list = std::fs::read_to_string(format!("/proc/self/task/{}/children", std::process::id()))
+        .unwrap_or_default();
+    list.split_whitespace()
+        .filter_map(|pid| Pid::from_raw(pid.parse().ok()?))
+        .collect()
+}

@@ -34,7 +34,7 @@ const SAVE_PAUSE: Duration = Duration::from_secs(1);
 pub fn supervise() -> ExitCode {
     let mode = std::env::args_os().nth(2).unwrap_or_default();
     if mode == super::foreground::ARGUMENT {
-        return super::foreground::become_command();
+        return super::foreground::watch_command();
     }
     // A session of its own keeps the supervisor from Ctrl-C and from signals to the worker's group.
     let _ = rustix::process::setsid();
