@@ -23,8 +23,8 @@ def write_tree(root: Path) -> None:
         (root / name).parent.mkdir(parents=True, exist_ok=True)
         (root / name).write_text(text)
 
-    def data(name: str, schema: str, **fields: Any) -> None:
-        write(f"data/{name}.json", json.dumps({"$schema": f"/{schema}-1.yml", **fields}, indent=1))
+    def data(file: str, schema: str, /, **fields: Any) -> None:
+        write(f"data/{file}.json", json.dumps({"$schema": f"/{schema}-1.yml", **fields}, indent=1))
 
     for name in ["resources/shop/settings.yml", "resources/shop/database.yml", "data/settings.yml"]:
         write(name, (EXAMPLE / name).read_text())

@@ -106,8 +106,13 @@ impl Settings {
             ));
         }
         let store = store.unwrap_or_else(|| StoreAddress::Sqlite(home.join(DATABASE)));
-        let queue = given("--queue", global.queue, &here, QueueAddress::parse)?
-            .unwrap_or_else(|| QueueAddress::Sqlite(home.join(DATABASE)));
+        let queue =
+            given("--queue", global.queue, &here, QueueAddress::parse)?.unwrap_or_else(|| {
+                match &store {
+                    StoreAddress::Postgres(address) => QueueAddress::Postgres(address.clone()),
+                    _ => QueueAddress::Sqlite(home.join(DATABASE)),
+                }
+            });
         let secrets = given("--secrets", global.secrets, &here, SecretsAddress::parse)?;
         Ok(Self {
             // Whoever can write to a shared store could otherwise run anything on the worker's

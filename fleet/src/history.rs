@@ -1,11 +1,12 @@
 //! What has happened, to one resource or in the whole fleet, as `history` and `logs` show it.
 
-use trimtab_backends::Store;
 use trimtab_backends::store::{WRITES_PER_COMMIT, activity, commit_surely, history};
+use trimtab_backends::{Backends, Store};
 use trimtab_schemas::{Glob, HistoryEntry, HistoryEvent, Id, StatePath, Timestamp};
 
 use crate::error::Result;
 use crate::rows::{ActivityRow, RunLog};
+use crate::who::Who;
 
 const ENTRIES_SEARCHED: usize = 1000;
 const LARGEST_PAGE: usize = 2000;
@@ -79,4 +80,16 @@ pub(crate) async fn note_action(
         commit_surely(store, "the activity", writes.collect()).await?;
     }
     Ok(())
+}
+
+/// Adds a sign-in to the fleet's activity. Its subject matches no real account, so that it shows only
+/// in the whole fleet's list.
+pub async fn note_sign_in(backends: &Backends, who: &Who) -> Result<()> {
+    let subjects = "trimtab/serve/sessions/*".parse().into_iter().collect();
+    Ok(note_action(
+        &*backends.store,
+        subjects,
+        &who.did("sign-in".to_owned(), &*backends.clock),
+    )
+    .await?)
 }

@@ -6,10 +6,10 @@
 
 mod halts;
 
+use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt, stream};
-use trimtab_backends::store::{
-    Conflicts, UnreadableRow, Write, WriteOutcome, history, pauses, records,
-};
+use trimtab_backends::store::records::Table;
+use trimtab_backends::store::{Conflicts, Row, Write, WriteOutcome, history, pauses, records};
 use trimtab_backends::{BackendError, Backends, CallError, Result, queue};
 use trimtab_engine as engine;
 use trimtab_schemas::{
@@ -34,7 +34,6 @@ struct Act<'a> {
 /// `rule.glob`.
 pub async fn pause(backends: &Backends, rule: PauseRule) -> Result<Vec<StatePath>> {
     change_pauses(backends, |pauses| pauses.add(rule.clone())).await?;
-    let matched = matching(backends, &rule.glob).await?;
     let PauseRule {
         glob,
         author,
@@ -49,22 +48,54 @@ pub async fn pause(backends: &Backends, rule: PauseRule) -> Result<Vec<StatePath
         reason: reason.as_deref(),
         at: *at,
     };
-    write_each(backends, matched, &act, Record::clone).await
+    let (id, mut paths, mut pages) = (
+        act.note(backends).await?,
+        Vec::new(),
+        matching(backends, glob),
+    );
+    while let Some(matched) = pages.try_next().await? {
+        paths.extend(write_each(backends, matched, &act.entry(id), Record::clone).await?);
+    }
+    paths.sort_unstable();
+    Ok(paths)
 }
 
-/// The records that `glob` matches. Fails if one is in a newer trimtab's format: newer workers act
-/// on that record, and this version could neither pause nor wake it.
-async fn matching(backends: &Backends, glob: &Glob) -> Result<Vec<Record>> {
-    let table = records::matching(&*backends.store, glob).await?;
-    let is_out_of_reach = |row: &UnreadableRow| matches!(row.cause, RecordError::NewerFormat(_));
-    match table.unreadable.into_iter().find(is_out_of_reach) {
+/// Returns the records that `glob` matches, a page at a time. Fails if one is in a newer trimtab's
+/// format: newer workers act on that record, and this version could neither pause nor wake it.
+fn matching<'a>(backends: &'a Backends, glob: &'a Glob) -> BoxStream<'a, Result<Vec<Record>>> {
+    let store = &*backends.store;
+    let usable = |table: Table| match table
+        .unreadable
+        .into_iter()
+        .find(|row| matches!(row.cause, RecordError::NewerFormat(_)))
+    {
         Some(row) => Err(BackendError::new(
-            backends.store.name(),
+            store.name(),
             format!("use {}", row.key),
             CallError::needs_person(row.cause),
         )),
         None => Ok(table.records),
+    };
+    records::pages_matching(store, glob)
+        .map(move |table| usable(table?))
+        .boxed()
+}
+
+/// Returns the paths that `glob` matches, and whether any of them is under a rollout.
+async fn paths_in(backends: &Backends, glob: &Glob) -> Result<(Vec<StatePath>, bool)> {
+    let (mut paths, mut has_rollout, mut pages) = (
+        Vec::new(),
+        false,
+        records::pages_matching(&*backends.store, glob),
+    );
+    while let Some(page) = pages.try_next().await? {
+        has_rollout |= page
+            .records
+            .iter()
+            .any(|record| record.desired.declared.pace.is_some());
+        paths.extend(page.records.into_iter().map(|record| record.path));
     }
+    Ok((paths, has_rollout))
 }
 
 /// What a `resume` changed, and what is still paused or halted.
@@ -97,29 +128,8 @@ pub async fn resume(
     reason: Option<&str>,
 ) -> Result<Option<Resumed>> {
     let before = pauses::get(&*backends.store).await?.0;
-    let table = records::scan_all(&*backends.store).await?.records;
-    let paths_in = |glob: &Glob| {
-        Vec::from_iter(
-            table
-                .iter()
-                .map(|record| &record.path)
-                .filter(|path| glob.matches(path))
-                .cloned(),
-        )
-    };
-    let (glob, lift) = match target {
-        ResumeTarget::Rollouts(glob) => (glob, None),
-        ResumeTarget::Glob(glob) => match before.choose_lift(glob, author, &paths_in(glob)) {
-            Ok(lift) => (glob, lift),
-            Err(still_paused) => {
-                clear_marks(backends, &before, glob).await?;
-                return Ok(Some(Resumed {
-                    still_paused,
-                    is_ambiguous: true,
-                    ..Resumed::default()
-                }));
-            }
-        },
+    let (glob, named_lift) = match target {
+        ResumeTarget::Rollouts(glob) | ResumeTarget::Glob(glob) => (glob, None),
         ResumeTarget::Pause { id, part } => {
             let Some(pause) = before.find(id) else {
                 return Ok(None);
@@ -133,6 +143,32 @@ pub async fn resume(
             }
         }
     };
+    let (matched, has_rollout) = paths_in(backends, glob).await?;
+    let lift = match target {
+        ResumeTarget::Glob(_) => match before.choose_lift(glob, author, &matched) {
+            Ok(lift) => lift,
+            Err(still_paused) => {
+                clear_marks(backends, &before, glob).await?;
+                return Ok(Some(Resumed {
+                    still_paused,
+                    is_ambiguous: true,
+                    ..Resumed::default()
+                }));
+            }
+        },
+        _ => named_lift,
+    };
+    // A rollout may reach beyond the glob.
+    let mut paced = Vec::new();
+    if has_rollout {
+        let is_paced = |row: &Row| {
+            row.as_ref()
+                .is_ok_and(|record| record.desired.declared.pace.is_some())
+        };
+        paced = records::scan_where(&*backends.store, "", is_paced)
+            .await?
+            .records;
+    }
     let act = Act {
         verb: "resumed",
         glob,
@@ -148,7 +184,7 @@ pub async fn resume(
         }
     };
     paths.retain(|path| after.of(path).is_none());
-    let still_paused = Vec::from_iter(after.holding_in(glob, &paths_in(glob)).into_iter().cloned());
+    let still_paused = Vec::from_iter(after.holding_in(glob, &matched).into_iter().cloned());
     let may_lift_halts =
         matches!(target, ResumeTarget::Rollouts(_)) || (lift.is_none() && still_paused.is_empty());
     let mut resumed = Resumed {
@@ -157,7 +193,7 @@ pub async fn resume(
         still_paused,
         ..Resumed::default()
     };
-    halts::resume(backends, table, &act, may_lift_halts, &mut resumed).await?;
+    halts::resume(backends, paced, &act, may_lift_halts, &mut resumed).await?;
     Ok(Some(resumed))
 }
 
@@ -192,23 +228,30 @@ async fn lift_pauses(
         .await?;
         let mut lifted = before.clone();
         apply(&mut lifted);
-        let matched = matching(backends, glob).await?;
-        // Every matching resource is woken, but only those that the lifted pauses held get a
-        // history entry.
-        let (held, others): (Vec<_>, Vec<_>) = matched.into_iter().partition(|record| {
-            lifted.holding(&record.path).count() < before.holding(&record.path).count()
-        });
         let make_due =
             |record: &Record| engine::make_due(record, Lane::Foreground, None, clock.now());
-        let held = write_each(backends, held, act, make_due).await?;
-        let updates =
-            Vec::from_iter(others.into_iter().map(|record| {
+        let (entry, mut pages) = (
+            act.entry(act.note(backends).await?),
+            matching(backends, glob),
+        );
+        let (mut held, mut others) = (Vec::new(), Vec::new());
+        while let Some(matched) = pages.try_next().await? {
+            // Every matching resource is woken, but only those that the lifted pauses held get a
+            // history entry.
+            let (freed, rest): (Vec<_>, Vec<_>) = matched.into_iter().partition(|record| {
+                lifted.holding(&record.path).count() < before.holding(&record.path).count()
+            });
+            held.extend(write_each(backends, freed, &entry, make_due).await?);
+            let updates = Vec::from_iter(rest.into_iter().map(|record| {
                 records::update(store, clock, record, |record| Some(make_due(record)))
             }));
-        let others: Vec<Option<Record>> = stream::iter(updates)
-            .buffer_unordered(WRITES_AT_ONCE)
-            .try_collect()
-            .await?;
+            let updated: Vec<Option<Record>> = stream::iter(updates)
+                .buffer_unordered(WRITES_AT_ONCE)
+                .try_collect()
+                .await?;
+            others.extend(updated.into_iter().flatten().map(|record| record.path));
+        }
+        held.sort_unstable();
         let is_marked = |pauses: &Pauses| pauses.resuming.iter().any(|(own, _)| *own == id);
         let found = change_pauses(backends, |pauses| {
             if is_marked(pauses) {
@@ -217,13 +260,7 @@ async fn lift_pauses(
             }
         })
         .await?;
-        wake(
-            backends,
-            held.iter()
-                .chain(others.iter().flatten().map(|record| &record.path))
-                .collect(),
-        )
-        .await;
+        wake(backends, held.iter().chain(&others).collect()).await;
         let mut after = found.clone();
         apply(&mut after);
         if is_marked(&found) || after.rules == found.rules {
@@ -295,6 +332,14 @@ async fn change_pauses(backends: &Backends, change: impl Fn(&mut Pauses)) -> Res
 }
 
 impl Act<'_> {
+    /// Adds the act to the fleet's activity, and returns the id of its entry.
+    async fn note(&self, backends: &Backends) -> Result<Id> {
+        let id = backends.clock.fresh_id();
+        note_action(&*backends.store, vec![self.glob.clone()], &self.entry(id))
+            .await
+            .map(|()| id)
+    }
+
     fn entry(&self, id: Id) -> HistoryEntry {
         let event = HistoryEvent::Consented {
             what: format!("{} {}", self.verb, self.glob),
@@ -309,20 +354,15 @@ impl Act<'_> {
     }
 }
 
-/// Rewrites each record with `change`, and adds `act` to its history, and once to the fleet's
-/// activity. Returns the paths, sorted.
+/// Rewrites each record with `change`, and adds `entry` to its history. Returns the paths.
 async fn write_each(
     backends: &Backends,
     matched: Vec<Record>,
-    act: &Act<'_>,
+    entry: &HistoryEntry,
     change: impl Fn(&Record) -> Record,
 ) -> Result<Vec<StatePath>> {
     let (store, clock, change) = (&*backends.store, &*backends.clock, &change);
-    let (id, mut paths) = (
-        clock.fresh_id(),
-        Vec::from_iter(matched.iter().map(|record| record.path.clone())),
-    );
-    note_action(store, vec![act.glob.clone()], &act.entry(id)).await?;
+    let paths = Vec::from_iter(matched.iter().map(|record| record.path.clone()));
     let write = |(record, path): (Record, _)| {
         let mut scanned = Some(record);
         commit_fresh(backends, StatePath::as_str(path), move || {
@@ -335,7 +375,7 @@ async fn write_each(
                 };
                 Ok(record.map(|record| {
                     [
-                        history::add_without_activity(path, &act.entry(id), ""),
+                        history::add_without_activity(path, entry, ""),
                         vec![records::replace(&mut change(&record), clock)],
                     ]
                     .concat()
@@ -348,6 +388,5 @@ async fn write_each(
         .buffer_unordered(WRITES_AT_ONCE)
         .try_collect::<()>()
         .await?;
-    paths.sort_unstable();
     Ok(paths)
 }

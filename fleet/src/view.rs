@@ -130,17 +130,25 @@ impl View {
     }
 }
 
-/// Gives `take` all the fleet's entries, a page at a time. Unlike a [`View`], that needs no more
-/// memory for a larger fleet.
-pub async fn each_page(store: &dyn Store, mut take: impl FnMut(&[Entry])) -> Result<()> {
+/// Gives `take` the entries that match `glob`, a page at a time and in no order. Unlike a [`View`],
+/// that needs no more memory for a larger fleet. Returns trimtab's rows that this version cannot read.
+pub async fn each_page(
+    store: &dyn Store,
+    glob: &Glob,
+    mut take: impl FnMut(&[Entry]),
+) -> Result<Vec<UnreadableRow>> {
     let mut controls = Controls {
         pauses: pauses::get(store).await?.0,
         ..Controls::default()
     };
-    let mut pages = records::pages(store, "");
-    while let Some(rows) = pages.try_next().await? {
-        let mut own = Table::default();
-        own.extend(rows);
+    let (mut pages, mut unreadable) = (records::pages_matching(store, glob), Vec::new());
+    while let Some(own) = pages.try_next().await? {
+        unreadable.extend(
+            own.unreadable
+                .iter()
+                .filter(|row| row.cause != RecordError::Foreign)
+                .cloned(),
+        );
         let scope = Scope::Paths(
             own.records
                 .iter()
@@ -150,7 +158,7 @@ pub async fn each_page(store: &dyn Store, mut take: impl FnMut(&[Entry])) -> Res
         let records = with_neighbours(store, own, &mut controls).await?.records;
         take(&entries_of(records, &scope, &controls, SystemClock.now()));
     }
-    Ok(())
+    Ok(unreadable)
 }
 
 /// Works out the status of each record that is in `scope`. The others are those that it depends on.

@@ -99,7 +99,7 @@ impl Source {
     pub fn check_store(&self, store: &StoreAddress) -> Result<(), Problem> {
         match &self.store {
             Some((own, location)) if own != store => Err(location.problem(format!(
-                "source `{}` belongs in {own}, not in {store}; set --store",
+                "source `{}` belongs in {own}, not in {store}; set --store, or change `store` if the fleet has moved",
                 self.name
             ))),
             _ => Ok(()),

@@ -18,7 +18,7 @@ export async function activityView({ query }) {
   const rows = entries.map((entry) => [
     html("span", { class: "quiet" }, localTime(entry.ended_at)),
     html("span", { class: `badge ${colourOf(entry)}` }, entry.result),
-    globLink(entry.path),
+    entry.result !== "sign-in" && globLink(entry.path),
     details(entry),
   ]);
   const keys = entries.map(({ ended_at, path }) => ended_at + path);

@@ -17,7 +17,7 @@ use trimtab_fleet::FleetError;
 use trimtab_fleet::view::{self, Entry};
 use trimtab_schemas::follower::{Follower, FollowerHealth};
 use trimtab_schemas::job::job_name;
-use trimtab_schemas::{Program, QontractStatus};
+use trimtab_schemas::{Glob, Program, QontractStatus};
 
 use crate::shared_reading::{ReadingFailed, SharedReading};
 
@@ -63,7 +63,7 @@ impl RecordSeries {
                 own.count(entries);
                 qontract.iter_mut().for_each(|series| series.count(entries));
             };
-            view::each_page(&*store, count).await?;
+            view::each_page(&*store, &Glob::everything(), count).await?;
             own.count_followers(&followers::list(&*store).await?);
             Ok::<_, FleetError>(
                 [own.registry()]

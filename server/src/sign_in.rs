@@ -13,6 +13,8 @@ use openidconnect::CsrfToken;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use trimtab_backends::store::sessions::{self, Session};
+use trimtab_fleet::Who;
+use trimtab_fleet::history::note_sign_in;
 
 use crate::access::{SESSION_PREFIX, bearer};
 use crate::app::App;
@@ -65,6 +67,12 @@ async fn finish(
             person.groups.join(", ")
         )));
     }
+    let roles = Vec::from_iter(grants.iter().map(|grant| grant.role.to_string())).join(", ");
+    note_sign_in(
+        &app.backends,
+        &Who::new(&person.name, None, "", Some(&format!("as {roles}"))),
+    )
+    .await?;
     let token = format!("{SESSION_PREFIX}{}", CsrfToken::new_random_len(32).secret());
     let session = Session {
         issuer: oidc.provider.issuer.clone(),

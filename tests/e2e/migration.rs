@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 use trimtab_backends::store::WriteOutcome;
-use trimtab_backends::store::residence::{self, Residence};
+use trimtab_backends::store::residence::{self, Stay};
 use trimtab_backends::{Clock, IfMissing, StoreAddress, SystemClock};
 
 use crate::support::{Sandbox, Setup, after, block_on, path, resource};
@@ -62,6 +62,7 @@ fn a_fleet_moves_there_and_back_whole_and_a_freeze_still_holds(setup: Setup) {
         .says("122 records");
     old_worker.await_log("its fleet has moved to");
     for line in [
+        "init",
         "status",
         "apply source",
         "request **",
@@ -70,7 +71,9 @@ fn a_fleet_moves_there_and_back_whole_and_a_freeze_still_holds(setup: Setup) {
     ] {
         assert!(!sandbox.exits(1, line).says("test-").err.contains("hunter2"));
     }
-    sandbox.ok(&format!("migrate --to {new}"));
+    sandbox
+        .exits(1, &format!("migrate --to {new}"))
+        .says("has moved to");
     drop(old_worker);
 
     sandbox.set("TRIMTAB_STORE", &new);
@@ -148,7 +151,7 @@ fn a_migration_that_died_is_undone_or_repeated_and_never_leaves_two_stores_open(
         )
         .unwrap();
         crate::support::eventually("the store closes", || {
-            block_on(residence::get(&*store)).unwrap().0 != Residence::Here
+            block_on(residence::get(&*store)).unwrap().0.stay != Stay::Here
         });
     };
     die_midway();
@@ -232,4 +235,30 @@ fn a_local_terraform_state_must_move_to_a_backend_first() {
         sandbox.json("outputs aws/dev/thing/a --show-secrets"),
         outputs
     );
+}
+
+#[test]
+fn a_lost_and_recreated_store_cannot_erase_the_one_that_it_came_from() {
+    let sandbox = Sandbox::local();
+    sandbox.declare(&[resource("a", "")]);
+    sandbox.up(0);
+    assert!(
+        !sandbox
+            .exits(2, "migrate postgres://u:hunter2@h/d")
+            .err
+            .contains("hunter2")
+    );
+    sandbox.ok("migrate --to sqlite://lost/new.db");
+    std::fs::remove_dir_all(sandbox.file("lost")).unwrap();
+    sandbox.exits(1, "migrate --to sqlite://lost/new.db");
+    sandbox.ok("init --store sqlite://lost/new.db");
+    sandbox
+        .exits(
+            1,
+            "migrate --store sqlite://lost/new.db --to sqlite://.trimtab/trimtab.db",
+        )
+        .says("is not empty");
+    sandbox.exits(1, "migrate --undo").says("--force");
+    sandbox.ok("migrate --undo --force");
+    assert_eq!(sandbox.status("a")["phase"], "ready");
 }

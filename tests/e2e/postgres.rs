@@ -64,12 +64,11 @@ fn a_user_who_owns_only_a_schema_runs_a_fleet_that_others_wake_with_sql() {
         &admin,
         &format!(r#"CREATE USER "{name}" PASSWORD 'own'; CREATE SCHEMA AUTHORIZATION "{name}""#),
     );
-    for variable in ["TRIMTAB_STORE", "TRIMTAB_QUEUE"] {
-        sandbox.set(
-            variable,
-            sandbox.env[variable].replace("test:hunter2-test", &format!("{name}:own")),
-        );
-    }
+    let url = sandbox.env.remove("TRIMTAB_QUEUE").unwrap();
+    sandbox.set(
+        "TRIMTAB_STORE",
+        url.replace("test:hunter2-test", &format!("{name}:own")),
+    );
     sandbox.ok("init");
     sandbox.declare(&[resource("a", "")]);
     sandbox.up(0);

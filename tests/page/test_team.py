@@ -147,6 +147,8 @@ class TeamTest(InBrowser):
             ["cancelled by reviewer", "cancelling run .* by reviewer", "approved .* by reviewer", "held"]
         ):
             expect(rows.nth(newest_first)).to_contain_text(re.compile(text))
+        sign_ins = [re.compile("by reviewer.*as approver"), re.compile("by watcher.*as viewer")]
+        expect(self.view.get_by_role("row", name="sign-in")).to_have_text(sign_ins)
         self.picture("activity")
 
     def test_a_frozen_server_is_warned_of_while_the_age_counts_up(self) -> None:

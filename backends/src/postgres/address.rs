@@ -47,6 +47,14 @@ impl PostgresAddress {
                 .map(|(_, value)| value)
         };
         let (schema, mode, ca_file) = (take("schema"), take("sslmode"), take("sslrootcert"));
+        if ["host", "hostaddr", "port", "dbname"]
+            .into_iter()
+            .any(|name| take(name).is_some())
+        {
+            return Err(AddressError(
+                "give the host, the port and the database in the address itself, and not as options",
+            ));
+        }
         let schema = schema.unwrap_or_else(|| USUAL_SCHEMA.to_owned());
         if !crate::address::is_name(&schema, 1..=63, "_-") {
             return Err(AddressError(

@@ -19,7 +19,6 @@ use tokio_postgres::{AsyncMessage, Config, Row};
 use tokio_postgres_rustls::MakeRustlsConnect;
 
 pub use self::address::PostgresAddress;
-use crate::error::NOT_INITIALISED;
 use crate::{BackendError, CallError, Result};
 
 const PASSWORD_VARIABLE: &str = "PGPASSWORD";
@@ -190,8 +189,10 @@ fn explain(error: tokio_postgres::Error) -> CallError {
         let error = CallError::of(error);
         return if is_tls {
             CallError::needs_person(format!(
-                "{error}; name the server's authority with `?sslrootcert=FILE`, or if it has no TLS, add `?sslmode=disable`"
+                "{error}; name the server's authority with the option `sslrootcert=FILE`, or if it has no TLS, give `sslmode=disable`"
             ))
+        } else if error.to_string().contains("password missing") {
+            CallError::needs_person(format!("it asks for a password; set {PASSWORD_VARIABLE}"))
         } else {
             error
         };
@@ -201,7 +202,9 @@ fn explain(error: tokio_postgres::Error) -> CallError {
     match *refusal.code() {
         SqlState::UNDEFINED_TABLE
         | SqlState::UNDEFINED_FUNCTION
-        | SqlState::INVALID_SCHEMA_NAME => CallError::needs_person(NOT_INITIALISED),
+        | SqlState::INVALID_SCHEMA_NAME => CallError::needs_person(
+            "its tables do not exist; check the address, or run `trimtab init`",
+        ),
         SqlState::INVALID_PASSWORD
         | SqlState::INVALID_AUTHORIZATION_SPECIFICATION
         | SqlState::INSUFFICIENT_PRIVILEGE

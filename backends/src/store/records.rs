@@ -116,13 +116,26 @@ pub async fn scan_all(store: &dyn Store) -> Result<Table> {
     scan_where(store, "", |_| true).await
 }
 
+/// Returns the rows whose paths match `glob`, a page at a time.
+pub fn pages_matching<'a>(store: &'a dyn Store, glob: &'a Glob) -> BoxStream<'a, Result<Table>> {
+    let page = |rows: Vec<Row>| {
+        let mut table = Table::default();
+        table.extend(rows.into_iter().filter(|row| matches(glob, row)));
+        table
+    };
+    pages(store, glob.prefix()).map_ok(page).boxed()
+}
+
 /// Reads the rows whose paths match `glob`. Memory grows only with those.
 pub async fn matching(store: &dyn Store, glob: &Glob) -> Result<Table> {
-    let matches = |row: &Row| match row {
+    scan_where(store, glob.prefix(), |row| matches(glob, row)).await
+}
+
+fn matches(glob: &Glob, row: &Row) -> bool {
+    match row {
         Ok(record) => glob.matches(&record.path),
         Err(row) => row.key.parse().is_ok_and(|path| glob.matches(&path)),
-    };
-    scan_where(store, glob.prefix(), matches).await
+    }
 }
 
 /// Reads the rows whose keys start with `prefix`, and keeps those that are wanted.

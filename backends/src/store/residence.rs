@@ -14,21 +14,30 @@ use super::{
 };
 use crate::{BackendError, CallError, Result};
 
-/// How long a process goes on using a store after it has seen [`Residence::Here`].
+/// How long a process goes on using a store after it has seen [`Stay::Here`].
 pub const TRUST: Duration = Duration::from_secs(2);
 
-/// Each name is that of the other store of a `trimtab migrate`.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Residence {
+    /// Tells one fleet from another, whatever their stores are called. A fleet gets it at its first
+    /// move, and keeps it.
+    pub fleet: Option<Id>,
+    pub stay: Stay,
+}
+
+/// Each name is that of the other store of a `trimtab migrate`, and is only for people to read.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Residence {
+pub enum Stay {
     #[default]
     Here,
     LeavingFor(String),
-    LeftFor(String),
+    /// The id is the version that the other store's residence had while its copy was made.
+    LeftFor(String, Id),
     ArrivingFrom(String),
 }
 
-impl Residence {
+impl Stay {
     /// Says why the store must not be used, if it must not.
     pub fn refusal(&self) -> Option<String> {
         match self {
@@ -36,11 +45,11 @@ impl Residence {
             Self::LeavingFor(other) => Some(format!(
                 "its fleet is moving to {other}; if that `trimtab migrate` has died, run it again, or run `trimtab migrate --undo`"
             )),
-            Self::LeftFor(other) => Some(format!(
-                "its fleet has moved to {other}; give that as --store"
+            Self::LeftFor(other, _) => Some(format!(
+                "its fleet has moved to {other}; give that as --store, with your credentials"
             )),
             Self::ArrivingFrom(other) => Some(format!(
-                "it holds an unfinished copy of {other}; run `trimtab migrate` on that store again"
+                "it holds an unfinished copy of {other}; run `trimtab migrate` on that store"
             )),
         }
     }
@@ -57,7 +66,7 @@ pub fn key() -> ItemKey {
 pub async fn get(store: &dyn Store) -> Result<(Residence, Option<Id>)> {
     match store.get_item(&key()).await? {
         Some(item) => Ok((item.json(store)?, Some(item.version))),
-        None => Ok((Residence::Here, None)),
+        None => Ok(Default::default()),
     }
 }
 
@@ -87,7 +96,7 @@ impl Guarded {
         };
         if !self.checked_at.lock().is_some_and(is_recent) {
             let began = (Instant::now(), SystemTime::now());
-            if let Some(refusal) = get(&*self.store).await?.0.refusal() {
+            if let Some(refusal) = get(&*self.store).await?.0.stay.refusal() {
                 return Err(BackendError::new(
                     self.name(),
                     "use it",
@@ -115,7 +124,8 @@ impl Store for Guarded {
     }
 
     async fn init(&self) -> Result<Vec<String>> {
-        self.store.init().await
+        let parts = self.store.init().await?;
+        self.checked().await.map(|_| parts)
     }
 
     async fn get(&self, path: &StatePath) -> Result<Option<Row>> {
@@ -141,7 +151,9 @@ impl Store for Guarded {
     }
 
     async fn commit(&self, writes: Vec<Write>) -> Result<WriteOutcome> {
-        self.checked().await?.commit(writes).await
+        let outcome = self.checked().await?.commit(writes).await?;
+        // A slow write may have landed after a migration copied its row, and must not count as accepted.
+        self.checked().await.map(|_| outcome)
     }
 
     async fn get_item(&self, key: &ItemKey) -> Result<Option<Item>> {

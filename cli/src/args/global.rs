@@ -27,7 +27,8 @@ pub(crate) struct Global {
     )]
     pub(crate) store: Option<String>,
     /// The queue that wakes workers: sqs://NAME, amqp[s]://USER:PASS@HOST:PORT/VHOST?queue=NAME,
-    /// postgres://USER:PASS@HOST:PORT/DATABASE or sqlite://FILE [default: SQLite in --home]
+    /// postgres://USER:PASS@HOST:PORT/DATABASE or sqlite://FILE [default: a PostgreSQL store's database,
+    /// else SQLite in --home]
     #[arg(
         long,
         global = true,

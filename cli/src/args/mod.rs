@@ -382,14 +382,19 @@ pub(crate) enum GroupBy {
 }
 
 #[derive(Debug, Args)]
-#[group(required = true, multiple = false)]
 pub(crate) struct Migrate {
     /// The new store, in any form that --store takes
     #[arg(long, value_name = "URL")]
     pub(crate) to: Option<String>,
     /// Open this store again, after a migration that died
-    #[arg(long)]
-    undo: bool,
+    #[arg(long, conflicts_with = "to")]
+    pub(crate) undo: bool,
+    /// With --undo, open it even after a finished migration, because the new store is lost for good
+    #[arg(long, requires = "undo")]
+    pub(crate) force: bool,
+    /// An address without its flag. It is taken here, since clap's error would quote its password.
+    #[arg(hide = true)]
+    pub(crate) stray: Option<String>,
 }
 
 #[derive(Debug, Args)]

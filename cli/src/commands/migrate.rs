@@ -15,7 +15,9 @@ use crate::settings::Settings;
 const PROGRESS_INTERVAL: Duration = Duration::from_secs(5);
 
 pub(super) async fn migrate(settings: &Settings, args: Migrate) -> Result<Exit> {
-    if matches!(&settings.store, StoreAddress::Sqlite(file) if !file.exists()) {
+    if args.stray.is_some() || (args.to.is_none() && !args.undo) {
+        return Err(UsageError("give --to STORE, or --undo".to_owned()).into());
+    } else if matches!(&settings.store, StoreAddress::Sqlite(file) if !file.exists()) {
         bail!(
             "{} does not exist; check --home and --store",
             settings.store
@@ -23,7 +25,7 @@ pub(super) async fn migrate(settings: &Settings, args: Migrate) -> Result<Exit> 
     }
     let old = settings.store.open_for_migration(IfMissing::Await).await?;
     let Some(to) = args.to else {
-        migrate::undo(&*old, &SystemClock).await?;
+        migrate::undo(&*old, &SystemClock, args.force).await?;
         output::note(format_args!("{} is open for work again", old.name()));
         return Ok(Exit::Success);
     };
@@ -41,7 +43,10 @@ pub(super) async fn migrate(settings: &Settings, args: Migrate) -> Result<Exit> 
             output::note(format_args!("{done} {step}"));
         }
     };
-    let moved = migrate::migrate(&*old, &*new, &SystemClock, &progress).await?;
+    let moved = tokio::select! {
+        moved = migrate::migrate(&*old, &*new, &SystemClock, &progress) => moved?,
+        _ = tokio::signal::ctrl_c() => bail!("interrupted, perhaps with both stores closed; migrate again, or run `trimtab migrate --undo`"),
+    };
     match settings.format {
         Format::Json => output::json(&moved),
         Format::Table => output::line(format_args!(
@@ -61,7 +66,7 @@ fn next_steps(settings: &Settings, to: &StoreAddress, moved: &Migrated) -> Resul
     let secrets = secrets.name();
     let steps = [
         (true, "give every command and worker the new --store, and change `store` in any Source that names the old one".to_owned()),
-        (true, "if you change the queue too, run `trimtab init`; dead letters stay in the old queue, and their resources stay parked".to_owned()),
+        (true, "run `trimtab init` there, to create its queue; dead letters stay in the old queue, and their resources stay parked".to_owned()),
         (moved.runs_commands, format!("keep the same --home, {}, on this host", settings.home().display())),
         (moved.runs_commands && is_shared, "give the workers --allow-commands, which a shared store needs for modules that run as processes".to_owned()),
         (moved.needs_secrets, format!("secrets were not moved: keep using {secrets}, or first copy all its entries, including those under `trimtab/`")),

@@ -9,7 +9,7 @@ use trimtab_backends::{Clock, StoreAddress, SystemClock};
 use trimtab_engine::Phase;
 use trimtab_fleet::causes;
 use trimtab_fleet::rows::{ActivityRow, FollowerRow, GroupRow, StatusRow};
-use trimtab_fleet::view::{Entry, Scope, View};
+use trimtab_fleet::view::{self, Entry, Scope, View};
 use trimtab_schemas::follower::FollowerHealth;
 use trimtab_schemas::{Glob, Interval};
 
@@ -31,6 +31,33 @@ async fn select(settings: &Settings, glob: Option<Glob>, phases: &[Phase]) -> Re
     view.entries
         .retain(|entry| phases.is_empty() || phases.contains(&entry.status.phase));
     Ok(view.entries)
+}
+
+/// Like [`select`], but keeps only each resource's row, which is a small part of its record.
+async fn rows(settings: &Settings, glob: Option<Glob>, phases: &[Phase]) -> Result<Vec<StatusRow>> {
+    let glob = glob.unwrap_or_else(Glob::everything);
+    if glob.as_path().is_some() {
+        return Ok(select(settings, Some(glob), phases)
+            .await?
+            .iter()
+            .map(StatusRow::from)
+            .collect());
+    }
+    let mut rows = Vec::new();
+    let keep = |entries: &[Entry]| {
+        rows.extend(
+            entries
+                .iter()
+                .filter(|entry| phases.is_empty() || phases.contains(&entry.status.phase))
+                .map(StatusRow::from),
+        )
+    };
+    view::each_page(&*settings.store().await?, &glob, keep)
+        .await?
+        .iter()
+        .for_each(output::warning);
+    rows.sort_by_cached_key(|row| row.path.sort_key());
+    Ok(rows)
 }
 
 fn query(glob: &Option<Glob>, phases: &[Phase]) -> [(&'static str, Option<String>); 3] {
@@ -83,15 +110,7 @@ pub(super) async fn status(settings: &Settings, args: Status) -> Result<Exit> {
                 &Vec::from_iter(causes::by_reason(&entries).into_iter().map(GroupRow::from)),
             );
         }
-        (None, None) => print_rows(
-            settings,
-            &Vec::from_iter(
-                select(settings, args.glob, &args.phase)
-                    .await?
-                    .iter()
-                    .map(StatusRow::from),
-            ),
-        ),
+        (None, None) => print_rows(settings, &rows(settings, args.glob, &args.phase).await?),
     }
     for follower in &followers {
         match settings.format {

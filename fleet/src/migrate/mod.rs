@@ -8,7 +8,7 @@ mod copy;
 
 use futures::TryStreamExt;
 use serde::Serialize;
-use trimtab_backends::store::residence::{self, Residence, TRUST};
+use trimtab_backends::store::residence::{self, Residence, Stay, TRUST};
 use trimtab_backends::store::{Row, WriteOutcome, records, sources};
 use trimtab_backends::{Clock, Store};
 use trimtab_schemas::terraform::Memory;
@@ -43,47 +43,37 @@ pub async fn migrate(
     clock: &dyn Clock,
     progress: Progress<'_>,
 ) -> Result<Migrated> {
-    if old.name() == new.name() {
-        return Err(FleetError::Conflict(format!(
-            "the fleet is in {} already",
-            old.name()
-        )));
-    }
-    let (of_old, old_version) = residence::get(old).await?;
-    let has_left = of_old == Residence::LeftFor(new.name().to_owned());
-    if let Some(refusal) = of_old
-        .refusal()
-        .filter(|_| !has_left && !matches!(of_old, Residence::LeavingFor(_)))
-    {
-        return Err(FleetError::Conflict(format!("{}: {refusal}", old.name())));
-    }
-    let mut found = survey(old, new, clock).await?;
-    new.init().await?;
-    let (of_new, new_version) = residence::get(new).await?;
-    let arriving = Residence::ArrivingFrom(old.name().to_owned());
-    if has_left {
-        // An earlier try may have died just before its last step.
-        if of_new == arriving {
-            set(new, &Residence::Here, new_version, clock).await?;
+    let (of_old, mut old_version) = residence::get(old).await?;
+    let refusal = || {
+        FleetError::Conflict(format!(
+            "{}: {}",
+            old.name(),
+            of_old.stay.refusal().unwrap_or_default()
+        ))
+    };
+    let fleet = of_old.fleet.or_else(|| Some(clock.fresh_id()));
+    let with = |stay| Residence { fleet, stay };
+    match of_old.stay {
+        Stay::Here | Stay::LeavingFor(_) => {}
+        Stay::ArrivingFrom(_) => return Err(refusal()),
+        Stay::LeftFor(_, copy) => {
+            // Only the last step is left, of a migration that died just before it.
+            if residence::get(new).await?.1 != Some(copy) {
+                return Err(refusal());
+            }
+            set(new, &with(Stay::Here), Some(copy), clock).await?;
+            return summary(new, clock).await;
         }
-        found.items = copy::count_items(old).await?;
-        return Ok(found);
     }
-    let is_former_home = of_new == Residence::LeftFor(old.name().to_owned());
-    if of_new != arriving
-        && !is_former_home
-        && (of_new != Residence::Here || !copy::is_empty(new).await?)
-    {
-        return Err(FleetError::Conflict(format!(
-            "{} is not empty; migrate to a new store",
-            new.name()
-        )));
+    let foreign_rows = survey(old, new, clock).await?.foreign_rows;
+    new.init().await?;
+    if of_old.fleet.is_none() {
+        old_version = Some(set(old, &with(Stay::Here), old_version, clock).await?);
     }
-
-    let new_version = set(new, &arriving, new_version, clock).await?;
+    let new_version = reserve(new, &with(Stay::ArrivingFrom(old.name().to_owned())), clock).await?;
     let old_version = set(
         old,
-        &Residence::LeavingFor(new.name().to_owned()),
+        &with(Stay::LeavingFor(new.name().to_owned())),
         old_version,
         clock,
     )
@@ -96,36 +86,33 @@ pub async fn migrate(
         progress,
     };
     let copied = async {
-        // After this, no process trusts the old store any more. A write that one had already decided
-        // on is conditional on an epoch or a write id, and each of those is replaced before it is copied.
+        // After this, no process trusts the old store any more, and none reports a write to it as done.
+        // A late write to a record is conditional on an epoch or a write id, and those are replaced.
         tokio::time::sleep(TRUST + TRUST / 4).await;
         sources::overtake_all(old, clock.fresh_id()).await?;
         copier.clear().await?;
         copier.fence_and_copy_records().await?;
         copier.copy_items().await?;
         copier.compare().await?;
-        Ok(Migrated {
-            items: copy::count_items(new).await?,
-            ..survey(new, new, clock).await?
-        })
+        summary(new, clock).await
     };
     match copied.await {
         Ok(copied) => {
             set(
                 old,
-                &Residence::LeftFor(new.name().to_owned()),
+                &with(Stay::LeftFor(new.name().to_owned(), new_version)),
                 Some(old_version),
                 clock,
             )
             .await?;
-            set(new, &Residence::Here, Some(new_version), clock).await?;
+            set(new, &with(Stay::Here), Some(new_version), clock).await?;
             Ok(Migrated {
-                foreign_rows: found.foreign_rows,
+                foreign_rows,
                 ..copied
             })
         }
         Err(error) => {
-            if let Err(error) = set(old, &Residence::Here, Some(old_version), clock).await {
+            if let Err(error) = set(old, &with(Stay::Here), Some(old_version), clock).await {
                 tracing::warn!(
                     "{error}; `trimtab migrate --undo` opens {} again",
                     old.name()
@@ -136,20 +123,55 @@ pub async fn migrate(
     }
 }
 
-/// Opens a store again whose migration did not finish.
-pub async fn undo(old: &dyn Store, clock: &dyn Clock) -> Result<()> {
-    match residence::get(old).await? {
-        (Residence::LeavingFor(_), version) => {
-            set(old, &Residence::Here, version, clock).await.map(drop)
-        }
-        (Residence::LeftFor(other), _) => Err(FleetError::Conflict(format!(
-            "the move to {other} has finished; to return, migrate that store to this one"
-        ))),
-        _ => Err(FleetError::Conflict(format!(
-            "no fleet is moving out of {}",
-            old.name()
-        ))),
+/// Marks `new` as `arriving`, and returns that version. The store must be empty, or hold only a closed
+/// copy of the same fleet.
+async fn reserve(new: &dyn Store, arriving: &Residence, clock: &dyn Clock) -> Result<Id> {
+    let (Residence { fleet, stay }, version) = residence::get(new).await?;
+    let cause = match (fleet == arriving.fleet, stay) {
+        (true, Stay::LeftFor(..) | Stay::ArrivingFrom(_)) => None,
+        (true, _) => Some("holds this fleet already"),
+        (false, Stay::Here) if copy::is_empty(new).await? => None,
+        (false, _) => Some("is not empty; migrate to a new store"),
+    };
+    match cause {
+        Some(cause) => Err(FleetError::Conflict(format!("{} {cause}", new.name()))),
+        None => set(new, arriving, version, clock).await,
     }
+}
+
+async fn summary(store: &dyn Store, clock: &dyn Clock) -> Result<Migrated> {
+    Ok(Migrated {
+        items: copy::count_items(store).await?,
+        ..survey(store, store, clock).await?
+    })
+}
+
+/// Opens a store again whose migration did not finish. With `force`, it does so after one that did.
+pub async fn undo(old: &dyn Store, clock: &dyn Clock, force: bool) -> Result<()> {
+    let (Residence { fleet, stay }, version) = residence::get(old).await?;
+    let refusal = match stay {
+        Stay::LeftFor(other, _) if !force => format!(
+            "the move to {other} has finished; to return, migrate that store to this one. Only if that store is lost for good, add --force"
+        ),
+        Stay::LeavingFor(_) | Stay::LeftFor(..) => {
+            return set(
+                old,
+                &Residence {
+                    fleet,
+                    stay: Stay::Here,
+                },
+                version,
+                clock,
+            )
+            .await
+            .map(drop);
+        }
+        Stay::ArrivingFrom(other) => {
+            format!("this is the new store; run `migrate --undo` on {other}")
+        }
+        Stay::Here => format!("no fleet is moving out of {}", old.name()),
+    };
+    Err(FleetError::Conflict(refusal))
 }
 
 /// Replaces the residence that has the version `read`, and returns its new version.

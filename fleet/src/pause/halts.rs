@@ -15,17 +15,14 @@ use super::{Act, Resumed, commit_fresh, wake};
 /// `may_lift`, it only reports the halts.
 pub(super) async fn resume(
     backends: &Backends,
-    table: Vec<Record>,
+    paced: Vec<Record>,
     act: &Act<'_>,
     may_lift: bool,
     resumed: &mut Resumed,
 ) -> Result<()> {
     let (store, clock) = (&*backends.store, &*backends.clock);
     let mut by_rollout: BTreeMap<String, Vec<Record>> = BTreeMap::new();
-    for record in table
-        .into_iter()
-        .filter(|record| record.desired.declared.pace.is_some())
-    {
+    for record in paced {
         by_rollout.entry(record.rollout()).or_default().push(record);
     }
     let matches = |glob: &Glob, record: &Record| glob.matches(&record.path);

@@ -174,3 +174,22 @@ fn a_certificate_leaks_neither_its_password_nor_its_key() {
         .unwrap();
     search.assert_no_leak().assert_lacks(private);
 }
+
+#[test]
+fn groups_leak_nothing() {
+    let mut sandbox = Sandbox::local();
+    let (_cluster, far_side) = (
+        Cluster::new(&mut sandbox),
+        QuotingCluster::start(&mut sandbox),
+    );
+    write_secrets(&sandbox, AWKWARD);
+    fail_at_once(&sandbox, "kubernetes/groups");
+    sandbox.declare(&[
+        format!("kind: Account\nname: kubernetes/test\nconnection: {}\n---\n", far_side.connection("team")),
+        "kind: Resource\npath: kubernetes/test/groups/teams\nspec: {groups: {developers: [{user: dev1}]}}".to_owned(),
+    ]);
+    far_side.refuse("GET", "/apis/user.openshift.io");
+    let search = Search::start(sandbox);
+    search.reconcile(1).says("denied");
+    search.assert_no_leak();
+}
