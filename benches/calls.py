@@ -59,6 +59,8 @@ def counting_proxy(bench: Bench, tally: Tally) -> str:
             reply = server.getresponse()
             body = reply.read()
             with lock:
+                if b'"IndexName"' not in request:
+                    tally.update({"calls": 1, "bytes": len(request) + len(body)})
                 count(
                     tally, self.headers["x-amz-target"].split(".")[1], json.loads(request), json.loads(body)
                 )
@@ -120,6 +122,8 @@ def calls() -> None:
         time.sleep(2)
         wake_up = json.dumps({"state_path": path(0)})
         during("a needless wake-up", lambda: bench.channel.basic_publish("", bench.name, wake_up, PERSISTENT))
+        unchanged = during("an apply of no change", lambda: trimtab.run("apply source"))
+        during("status of a narrow glob", lambda: trimtab.run("status bench/account-0/single/*"))
         applied = during("one change, up to ready", change)
         declare(["/bin/echo", "two"], "20s")
         time.sleep(1)
@@ -129,6 +133,7 @@ def calls() -> None:
         time.sleep(1)
         slow = during("a requested run of a minute", slow_run)
         during("a reading of the table", lambda: trimtab.run("status"))
+        tidied = during("a pass of tidying, by init", lambda: trimtab.run("init"))
         idle = during("an idle worker's minute", lambda: time.sleep(59), with_sweeps=True)
 
     minutes, checks, changes = WORKERS * DAYS * 24 * 60, RESOURCES * DAYS, CHANGES_A_DAY * DAYS
@@ -137,7 +142,9 @@ def calls() -> None:
     parts = {
         "daily drift checks": dollars(checked) * checks,
         f"{CHANGES_A_DAY} changes a day": dollars(applied) * changes,
+        "an apply every ten minutes": dollars(unchanged) * DAYS * 24 * 6,
         f"{WORKERS} idle workers": dollars(idle) * minutes,
+        "tidying": dollars(tidied) * DAYS * 2,
         "SQS": sqs,
     }
     report("calls: a month", ", ".join(f"{what} ${cost:.2f}" for what, cost in parts.items()))

@@ -3,7 +3,6 @@
 import asyncio
 import json
 import os
-import socket
 import subprocess
 import sys
 import uuid
@@ -18,12 +17,12 @@ from temporalio.client import Client
 Store = Literal["DynamoDB", "PostgreSQL", "SQLite"]
 
 PERSISTENT = pika.BasicProperties(delivery_mode=2)
-CONCURRENCY = 32
+CONCURRENCY, ACCOUNTS = 32, 40
 CELERY_PROCESSES = os.environ.get("BENCH_CELERY_PROCESSES", str(2 * (os.cpu_count() or 1)))
 
 
 def path(number: int, kind: str = "thing") -> str:
-    return f"bench/account-{number % 40}/{kind}/item-{number}"
+    return f"bench/account-{number % ACCOUNTS}/{kind}/item-{number}"
 
 
 class Contender(Protocol):
@@ -89,14 +88,15 @@ class Temporal(Floor):
         self.servers = [bench.enter_context(bench.process(os.environ["BENCH_TEMPORAL"], *flags.split())).pid]
         bench.env["BENCH_ADDRESS"] = f"127.0.0.1:{port}"
 
-        def listens() -> bool:
-            with suppress(OSError), socket.create_connection(("127.0.0.1", port)):
+        self.loop = bench.enter_context(asyncio.Runner())
+
+        def connects() -> bool:
+            with suppress(RuntimeError):
+                self.client = self.loop.run(Client.connect(bench.env["BENCH_ADDRESS"]))
                 return True
             return False
 
-        until("Temporal listens", listens)
-        self.loop = bench.enter_context(asyncio.Runner())
-        self.client = self.loop.run(Client.connect(bench.env["BENCH_ADDRESS"]))
+        until("Temporal answers", connects, 0.5)
 
     def worker(self) -> AbstractContextManager[Process]:
         return self.bench.process(sys.executable, "-m", "temporal_worker")

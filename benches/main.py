@@ -16,7 +16,6 @@ SECTIONS = {
     "size": scale.size,
     "tree": tree.tree,
     "graph": scale.graph,
-    "page": scale.page,
     # Last, since its Jobs keep the control plane busy.
     "jobs": scale.jobs,
 }

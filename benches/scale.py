@@ -1,27 +1,24 @@
 """How time and memory grow with the fleet."""
 
-import json
 import os
 import statistics
 import subprocess
 import time
 import urllib.request
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
 from contenders import Store, Trimtab, path
 from rig import Bench, free_port, medians, report, until
 
-COMMANDS = {
-    "validate": "validate source",
-    "first apply": "apply source",
-    "apply of no change": "apply source",
-    "status": "status",
-    "status of a narrow glob": "status bench/account-7/thing/item-9007*",
-}
+SIZES = [10_000, 1_000_000]
+NARROW = "bench/account-0/narrow/*"
+ROUTES = ["/metrics", "/api/v1/overview", "/api/v1/resources?limit=100"]
+Figures = dict[str, tuple[float, float]]
 
 
-def timed(bench: Bench, line: str) -> tuple[float, float]:
+def timed(bench: Bench, line: str, exit_code: int = 0) -> tuple[float, float]:
     """Seconds, and peak MiB. A child of this process would count this process's peak as its own."""
     began, command = time.perf_counter(), [os.environ["BENCH_TIME"], "-f", "%M", os.environ["BENCH_TRIMTAB"]]
     ran = subprocess.run(
@@ -30,18 +27,20 @@ def timed(bench: Bench, line: str) -> tuple[float, float]:
         env=bench.env,
         stdout=subprocess.DEVNULL,
         stderr=subprocess.PIPE,
-        check=True,
+        check=False,
     )
+    if ran.returncode != exit_code:
+        raise RuntimeError(f"trimtab {line}: {ran.stderr[-2000:].decode()}")
     return time.perf_counter() - began, int(ran.stderr.split()[-1]) / 1024
 
 
-def scrape(bench: Bench) -> tuple[float, float]:
-    """Seconds for the first `/metrics`, and the server's peak MiB."""
+def first_answer(bench: Bench, route: str) -> tuple[float, float]:
+    """Seconds for a new server's first answer, which no cache helps, and the server's peak MiB."""
     address = f"127.0.0.1:{free_port()}"
     with bench.process(os.environ["BENCH_TRIMTAB"], "serve", "--listen", address) as server:
         until("it listens", lambda: server.count(b"listening") > 0)
         began = time.perf_counter()
-        urllib.request.urlopen(f"http://{address}/metrics").read()
+        urllib.request.urlopen(f"http://{address}{route}").read()
         return time.perf_counter() - began, peak_mib(server.pid)
 
 
@@ -49,22 +48,41 @@ def peak_mib(pid: int) -> float:
     return int(Path(f"/proc/{pid}/status").read_text().split("VmHWM:")[1].split()[0]) / 1024
 
 
-def commands_at(store: Store, count: int) -> list[float]:
+def typical(measure: Callable[[], tuple[float, float]]) -> tuple[float, float]:
+    seconds, memory = zip(*(measure() for _ in range(7)), strict=True)
+    return statistics.median(seconds), max(memory)
+
+
+def commands_at(store: Store, count: int) -> Figures:
+    """What takes longer with the fleet is measured once."""
     with Bench() as bench:
-        Trimtab(bench, store).declare(count, command=["/bin/true"])
-        return [figure for line in COMMANDS.values() for figure in timed(bench, line)] + list(scrape(bench))
+        trimtab, figures = Trimtab(bench, store), Figures()
+        trimtab.declare(count - 1, command=["/bin/true"])
+        trimtab.declare(1, "narrow", command=["/bin/true"])
+        figures["validate"] = timed(bench, "validate source")
+        figures["first apply"] = timed(bench, "apply source")
+        figures["apply of no change"] = timed(bench, "apply source")
+        trimtab.declare(1, "narrow", command=["/bin/echo"])
+        figures["plan of one change"] = timed(bench, "plan source")
+        figures["apply of one change"] = timed(bench, "apply source")
+        figures["status"] = timed(bench, "status")
+        for route in ROUTES:
+            figures[route] = typical(partial(first_answer, bench, route))
+        for command in ["status", "request", "pause"]:
+            figures[f"{command} of a narrow glob"] = typical(partial(timed, bench, f"{command} {NARROW}"))
+        figures["wait of a narrow glob"] = typical(partial(timed, bench, f"wait {NARROW}", 1))
+        figures["pause of all"] = timed(bench, "pause **")
+        return figures
 
 
 def size() -> None:
     stores: list[Store] = ["SQLite", "PostgreSQL"]
     for store in stores:
-        small, large = (medians(partial(commands_at, store, count)) for count in [10_000, 100_000])
-        for place, name in enumerate([*COMMANDS, "/metrics"]):
-            pairs = zip(["s", "MiB"], small[2 * place :], large[2 * place :], strict=False)
-            growth = "; ".join(
-                f"{few:.2f} to {many:.2f} {unit} ({many / few:.1f}x)" for unit, few, many in pairs
-            )
-            report(f"{store}, 10,000 to 100,000: {name}", growth)
+        small, large = (commands_at(store, count) for count in SIZES)
+        for name in small:
+            pairs = zip(["s", "MiB"], small[name], large[name], strict=True)
+            growth = "; ".join(f"{few:.3f} to {many:.3f} {unit} ({many / few:.1f}x)" for unit, few, many in pairs)
+            report(f"{store}, 10,000 to 1,000,000: {name}", growth)
 
 
 def spreading(parent_of: dict[int, int]) -> float:
@@ -109,6 +127,7 @@ def jobs() -> None:
         kubectl(f"create namespace {bench.name}")
         trimtab.declare(1000, image="module", version="1")
         trimtab.run("apply source")
+        bench.env["TRIMTAB_LISTEN"] = address = f"127.0.0.1:{free_port()}"
         with trimtab.worker() as worker:
             until(
                 "each Job has a Pod",
@@ -116,26 +135,6 @@ def jobs() -> None:
                 5,
             )
             time.sleep(15)
-            report("1,000 Jobs in flight", f"{peak_mib(worker.pid):.0f} MiB resident at the peak")
-
-
-def page() -> None:
-    with Bench() as bench:
-        trimtab, address = Trimtab(bench, "SQLite"), f"127.0.0.1:{free_port()}"
-        trimtab.declare(10_000, command=["/bin/true"])
-        trimtab.run("apply source")
-
-        def fetch(route: str) -> float:
-            began = time.perf_counter()
-            body = urllib.request.urlopen(f"http://{address}/api/v1/{route}").read()
-            took = time.perf_counter() - began
-            assert json.loads(body)
-            return took * 1000
-
-        with bench.process(os.environ["BENCH_TRIMTAB"], "serve", "--listen", address) as server:
-            until("it listens", lambda: server.count(b"listening") > 0)
-            report("page at 10,000: first overview", f"{fetch('overview'):.0f} ms")
-            for route in ["overview", "resources?limit=100", "resources"]:
-                report(
-                    f"page at 10,000: {route}", f"{statistics.median(fetch(route) for _ in range(21)):.1f} ms"
-                )
+            unscraped = peak_mib(worker.pid)
+            urllib.request.urlopen(f"http://{address}/metrics").read()
+            report("1,000 Jobs in flight", f"{unscraped:.0f} MiB at the peak; {peak_mib(worker.pid):.0f} if scraped")

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from functools import partial
 from urllib.parse import urlsplit
 
-from contenders import Celery, Contender, Floor, ReadyTrimtab, Store, Temporal, Trimtab
+from contenders import ACCOUNTS, Celery, Contender, Floor, ReadyTrimtab, Store, Temporal, Trimtab
 from rig import REPEATS, SECONDS, Bench, free_port, medians, rate, report, until
 
 Maker = Callable[[Bench, int, list[str]], Contender]
@@ -31,11 +31,14 @@ def backlog(make: Maker, count: int, keys: int, command: list[str]) -> tuple[flo
             return rate([worker.pid, *contender.servers], lambda: contender.done(worker, count), count)
 
 
-def first_runs(store: Store, workers: int = 1, count: int = 8000) -> tuple[float, float, float]:
+def first_runs(store: Store, workers: int = 1, count: int = 12_000, cap: int | None = None) -> tuple[float, float, float]:
     """trimtab acks when a run starts, so its log says when one has ended."""
     with Bench() as bench:
         trimtab = Trimtab(bench, store)
         trimtab.declare(count, command=["/bin/true"])
+        if cap:
+            accounts = ({"kind": "Account", "name": f"bench/account-{n}"} for n in range(ACCOUNTS))
+            trimtab.write("accounts", ({**one, "max_concurrent_runs": cap} for one in accounts))
         trimtab.run("apply source")
         started = [bench.enter_context(trimtab.worker()) for _ in range(workers)]
         return rate(
@@ -57,9 +60,9 @@ def compare(what: str, entries: dict[str, Callable[[], tuple[float, float, float
 
 def wake_ups() -> None:
     sizes: dict[str, tuple[Maker, int]] = {
-        "floor": (Floor, 70_000),
-        "trimtab": (ReadyTrimtab, 70_000),
-        "Celery": (Celery, 12_000),
+        "floor": (Floor, 120_000),
+        "trimtab": (ReadyTrimtab, 120_000),
+        "Celery": (Celery, 15_000),
     }
     rates = compare("wake-ups", {name: partial(backlog, *size, KEYS, []) for name, size in sizes.items()})
     own = rates["trimtab"]
@@ -73,13 +76,14 @@ def runs() -> None:
         return partial(backlog, make, count, count, ["/bin/true"])
 
     entries: dict[str, Callable[[], tuple[float, float, float]]] = {
-        "floor": peer(Floor, 12_000),
+        "floor": peer(Floor, 20_000),
         "trimtab": partial(first_runs, "DynamoDB"),
-        "Celery": peer(Celery, 4000),
+        "trimtab with caps": partial(first_runs, "DynamoDB", cap=1000),
+        "Celery": peer(Celery, 6000),
         "trimtab on SQLite": partial(first_runs, "SQLite"),
         "trimtab on PostgreSQL": partial(first_runs, "PostgreSQL"),
         "four workers on PostgreSQL": partial(first_runs, "PostgreSQL", 4),
-        "Temporal": peer(Temporal, 400),
+        "Temporal": peer(Temporal, 600),
     }
     rates = compare("runs", entries)
     of_celery, of_temporal = (

@@ -9,7 +9,7 @@ use aws_config::{BehaviorVersion, SdkConfig};
 use aws_sdk_dynamodb::error::{ProvideErrorMetadata, SdkError};
 use trimtab_schemas::RetryPolicy;
 
-use crate::error::{NOT_INITIALISED, chain};
+use crate::error::chain;
 use crate::{BackendError, CallError, Result};
 
 /// The retry policy for the part of a batch that the service left undone.
@@ -67,7 +67,7 @@ where
 {
     let answer = |code| format!("{code}: {}", error.message().unwrap_or("no detail"));
     let cause = match error.code() {
-        Some(_) if is_missing(&error) => CallError::needs_person(NOT_INITIALISED),
+        Some(_) if is_missing(&error) => CallError::uninitialised(),
         Some(code) if code.starts_with("AccessDenied") => CallError::needs_person(answer(code)),
         Some(code) => CallError::passing(answer(code)),
         None => CallError::passing(chain(&error)),

@@ -16,6 +16,7 @@ const TEXT_BYTES: usize = 1000;
 pub struct CallError {
     text: String,
     class: ErrorClass,
+    is_uninitialised: bool,
     #[source]
     source: Option<Arc<dyn Error + Send + Sync>>,
 }
@@ -25,6 +26,7 @@ impl CallError {
         Self {
             text: limits::clip(&text.to_string(), TEXT_BYTES),
             class,
+            is_uninitialised: false,
             source: None,
         }
     }
@@ -39,6 +41,14 @@ impl CallError {
 
     pub fn needs_person(text: impl Display) -> Self {
         Self::new(ErrorClass::NeedsPerson, text)
+    }
+
+    /// The table or the queue does not exist.
+    pub(crate) fn uninitialised() -> Self {
+        Self {
+            is_uninitialised: true,
+            ..Self::needs_person(NOT_INITIALISED)
+        }
     }
 
     /// Returns a passing (transient) error whose text is that of `source` and of its own sources.
@@ -102,6 +112,18 @@ impl BackendError {
     pub fn is_from(&self, service: &str) -> bool {
         *self.service == *service
     }
+}
+
+/// Takes a missing table for an empty one. `plan` can then read a table of qontract-reconcile's
+/// before `init` has put a second table beside it.
+pub(crate) fn empty_if_uninitialised<T: Default>(read: Result<T>) -> Result<T> {
+    read.or_else(|error| {
+        if error.source.is_uninitialised {
+            Ok(T::default())
+        } else {
+            Err(error)
+        }
+    })
 }
 
 pub(crate) const NOT_INITIALISED: &str = "it does not exist; check its name, or run `trimtab init`";

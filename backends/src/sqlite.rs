@@ -10,7 +10,6 @@ use rusqlite::{Connection, ErrorCode, TransactionBehavior};
 
 use crate::{BackendError, CallError, Result, files};
 
-/// Formats 1 and 2 have the same tables, and differ in what the rows hold.
 const SCHEMA_VERSION: u32 = 2;
 const BUSY_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -28,6 +27,10 @@ CREATE TABLE messages (
 CREATE INDEX messages_visible ON messages (lane, visible_at);
 CREATE TABLE dead_letters (id TEXT PRIMARY KEY, cause TEXT NOT NULL, body BLOB NOT NULL);
 ";
+
+/// The table that format 1 lacks. The first write to the store creates it.
+const ACTIVE_TABLE: &str =
+    "CREATE TABLE IF NOT EXISTS active (path TEXT PRIMARY KEY) WITHOUT ROWID";
 
 /// What to do about a SQLite file that does not exist.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -148,6 +151,7 @@ pub(crate) fn begin(connection: &mut Connection) -> rusqlite::Result<rusqlite::T
 /// Raises the file's format version. That shuts out earlier versions of trimtab, which would drop
 /// the fields that they do not know from each row that they rewrite.
 pub(crate) fn mark_as_current_format(connection: &Connection) -> rusqlite::Result<()> {
+    connection.prepare_cached(ACTIVE_TABLE)?.execute([])?;
     if connection
         .prepare_cached("PRAGMA user_version")?
         .query_row([], |row| row.get::<_, u32>(0))?

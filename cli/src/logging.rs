@@ -13,17 +13,16 @@ pub(crate) fn init(cli: &Cli) {
     let asked = ["TRIMTAB_LOG", "RUST_LOG"]
         .into_iter()
         .find_map(|name| std::env::var(name).ok());
-    // Only `worker`, `serve` and `follow` log at `info`. The other commands print their own progress.
+    // Only `worker`, `serve` and `follow` log at `info`. The other commands log only how far long work has got.
     let level = asked.unwrap_or_else(|| {
         if matches!(
             cli.command,
             Command::Worker(_) | Command::Serve(_) | Command::Follow(_)
         ) {
-            "info"
+            "info".to_owned()
         } else {
-            "warn"
+            format!("trimtab=warn,{}=info", trimtab_backends::progress::TARGET)
         }
-        .to_owned()
     });
     let filter = if level.contains(['=', ',']) {
         level

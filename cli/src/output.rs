@@ -1,7 +1,7 @@
 //! Printing. Results go to standard output, and everything else to standard error.
 
 use std::fmt::Display;
-use std::io::{self, Write};
+use std::io::{self, BufWriter, Write};
 use std::sync::LazyLock;
 use std::time::Duration;
 
@@ -36,7 +36,50 @@ pub(crate) fn line(text: impl Display) {
 }
 
 pub(crate) fn json(value: &impl Serialize) {
-    line(serde_json::to_string_pretty(value).expect("results have only string keys"));
+    let mut out = BufWriter::with_capacity(64 * 1024, Results);
+    serde_json::to_writer_pretty(&mut out, value).expect("results have only string keys");
+    let _ = out.write_all(b"\n");
+}
+
+/// Standard output, by way of [`raw`], so that no write fails.
+struct Results;
+
+impl Write for Results {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        raw(bytes);
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+/// Prints one JSON array a part at a time, so that a long one need not be in memory.
+#[derive(Default)]
+pub(crate) struct JsonList {
+    has_begun: bool,
+}
+
+impl JsonList {
+    pub(crate) fn print(&mut self, part: &[impl Serialize]) {
+        let text = serde_json::to_string_pretty(part).expect("results have only string keys");
+        if let Some(members) = text
+            .strip_prefix('[')
+            .and_then(|rest| rest.strip_suffix("\n]"))
+        {
+            let opening = if std::mem::replace(&mut self.has_begun, true) {
+                ","
+            } else {
+                "["
+            };
+            raw([opening, members].concat().as_bytes());
+        }
+    }
+
+    pub(crate) fn end(self) {
+        line(if self.has_begun { "\n]" } else { "[]" });
+    }
 }
 
 pub(crate) fn note(text: impl Display) {
@@ -71,32 +114,51 @@ pub(crate) fn table<const N: usize>(
     header: [&str; N],
     rows: impl IntoIterator<Item = [String; N]>,
 ) {
-    let header = header.iter().any(|title| !title.is_empty()).then(|| {
-        header.map(|title| {
+    Table::new(header).print(rows);
+}
+
+/// A [`table`] that is printed a part at a time. A column widens when a later part needs that.
+pub(crate) struct Table<const N: usize> {
+    unprinted_header: Option<[String; N]>,
+    widths: [usize; N],
+}
+
+impl<const N: usize> Table<N> {
+    pub(crate) fn new(header: [&str; N]) -> Self {
+        let bold = |title: &str| {
             if title.is_empty() {
                 String::new()
             } else {
                 style(title).bold().to_string()
             }
-        })
-    });
-    let rows: Vec<[String; N]> = header.into_iter().chain(rows).collect();
-    let widths: [usize; N] = std::array::from_fn(|column| {
-        rows.iter()
-            .map(|row| measure_text_width(&row[column]))
-            .max()
-            .unwrap_or(0)
-    });
-    let mut text = String::new();
-    for row in rows {
-        let padded = row
-            .iter()
-            .zip(widths)
-            .map(|(cell, width)| console::pad_str(cell, width, console::Alignment::Left, None));
-        text += padded.collect::<Vec<_>>().join("  ").trim_end();
-        text.push('\n');
+        };
+        Self {
+            unprinted_header: header
+                .iter()
+                .any(|title| !title.is_empty())
+                .then(|| header.map(bold)),
+            widths: [0; N],
+        }
     }
-    raw(text.as_bytes());
+
+    pub(crate) fn print(&mut self, rows: impl IntoIterator<Item = [String; N]>) {
+        let rows = Vec::from_iter(self.unprinted_header.take().into_iter().chain(rows));
+        for row in &rows {
+            for (width, cell) in self.widths.iter_mut().zip(row) {
+                *width = measure_text_width(cell).max(*width);
+            }
+        }
+        let mut text = String::new();
+        for row in rows {
+            let padded = row
+                .iter()
+                .zip(self.widths)
+                .map(|(cell, width)| console::pad_str(cell, width, console::Alignment::Left, None));
+            text += padded.collect::<Vec<_>>().join("  ").trim_end();
+            text.push('\n');
+        }
+        raw(text.as_bytes());
+    }
 }
 
 pub(crate) fn coloured(phase: Phase) -> StyledObject<Phase> {

@@ -1,7 +1,7 @@
 //! Follows resources until they settle. It prints a line for each event, and on a terminal also a
 //! live list of the unsettled resources.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::io::IsTerminal;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -18,6 +18,8 @@ use crate::output::{self, LIVE, coloured, length, plain};
 use crate::settings::Settings;
 
 const LIVE_ROWS: usize = 12;
+/// A scope of up to this many resources is read whole each time.
+const READ_WHOLE: usize = 300;
 
 /// The parts of a resource's status that are compared between two reads of the store.
 #[derive(Clone, Copy, PartialEq)]
@@ -105,12 +107,8 @@ impl Progress {
         // A large table is read less often, so that polling does not slow the workers.
         tokio::time::sleep(self.pause.max(3 * self.last_read_took)).await;
         let started = Instant::now();
-        match View::load(&*self.store, &self.scope).await {
-            Ok(view) => {
-                self.last_read_took = started.elapsed();
-                let before = std::mem::replace(&mut self.view, view);
-                self.report_since(&before);
-            }
+        match self.read_again().await {
+            Ok(()) => self.last_read_took = started.elapsed(),
             Err(error) => {
                 self.last_read_took = Duration::from_secs(1);
                 output::warning(error);
@@ -118,14 +116,66 @@ impl Progress {
         }
     }
 
-    fn report_since(&mut self, before: &View) {
-        let mut before: BTreeMap<&StatePath, Seen> = before
+    /// Reads only what is likely to change, if that is a small part of the scope. Once that has
+    /// settled, it reads the whole scope, to be sure.
+    async fn read_again(&mut self) -> Result<()> {
+        let changing = self.changing();
+        if !changing.is_empty() && self.view.entries.len() > READ_WHOLE.max(2 * changing.len()) {
+            let mut part = View::load(&*self.store, &Scope::Paths(changing.clone())).await?;
+            let followed = |entry: &Entry| changing.contains(&entry.record.path);
+            let before = seen(self.view.entries.iter().filter(|entry| followed(entry)));
+            self.report(before, &part);
+            let mut latest = BTreeMap::from_iter(
+                part.entries
+                    .drain(..)
+                    .map(|entry| (entry.record.path.clone(), entry)),
+            );
+            self.view.entries.retain_mut(|entry| {
+                !followed(entry)
+                    || latest
+                        .remove(&entry.record.path)
+                        .map(|new| *entry = new)
+                        .is_some()
+            });
+            self.view.now = part.now;
+            if !self.view.is_settled() {
+                return Ok(());
+            }
+        }
+        let view = View::load(&*self.store, &self.scope).await?;
+        self.report(seen(&self.view.entries), &view);
+        self.view = view;
+        Ok(())
+    }
+
+    /// Returns the resources that are not at rest, and their descendants.
+    fn changing(&self) -> BTreeSet<StatePath> {
+        let mut dependants = HashMap::<_, Vec<_>>::new();
+        for Entry { record, .. } in &self.view.entries {
+            for parent in &record.desired.declared.parents {
+                dependants.entry(parent).or_default().push(&record.path);
+            }
+        }
+        let unsettled = self
+            .view
             .entries
             .iter()
-            .map(|entry| (&entry.record.path, Seen::of(entry)))
-            .collect();
+            .filter(|entry| !entry.status.at_rest);
+        let (mut next, mut found) = (
+            Vec::from_iter(unsettled.map(|entry| &entry.record.path)),
+            BTreeSet::new(),
+        );
+        while let Some(path) = next.pop() {
+            found.insert(path.clone());
+            next.extend(dependants.remove(path).into_iter().flatten());
+        }
+        found
+    }
+
+    /// Prints and tallies how `after` differs from `before`.
+    fn report(&mut self, mut before: BTreeMap<StatePath, Seen>, after: &View) {
         let mut events: Vec<(Timestamp, String)> = Vec::new();
-        for entry in &self.view.entries {
+        for entry in &after.entries {
             let (was, is) = (before.remove(&entry.record.path), Seen::of(entry));
             let has_run = is.last_run != was.and_then(|was| was.last_run);
             if has_run {
@@ -133,7 +183,7 @@ impl Progress {
             }
             // The live list shows what is running.
             if was != Some(is) && !(self.live.is_some() && is.phase == Phase::Running) {
-                events.extend(event(entry, has_run, self.view.now));
+                events.extend(event(entry, has_run, after.now));
             }
         }
         self.tally.deleted += before.len();
@@ -202,6 +252,13 @@ impl Drop for Progress {
     fn drop(&mut self) {
         self.clear();
     }
+}
+
+fn seen<'a>(entries: impl IntoIterator<Item = &'a Entry>) -> BTreeMap<StatePath, Seen> {
+    entries
+        .into_iter()
+        .map(|entry| (entry.record.path.clone(), Seen::of(entry)))
+        .collect()
 }
 
 fn spinner() -> ProgressBar {

@@ -13,6 +13,7 @@ locals {
   read_state = ["dynamodb:GetItem", "dynamodb:BatchGetItem", "dynamodb:Scan"]
   read_aux   = ["dynamodb:GetItem", "dynamodb:Query"]
   put        = ["dynamodb:PutItem"]
+  count      = ["dynamodb:UpdateItem"]
   delete     = ["dynamodb:DeleteItem"]
   check      = ["dynamodb:ConditionCheckItem"]
   send       = ["sqs:GetQueueUrl", "sqs:SendMessage"]
@@ -29,7 +30,7 @@ locals {
     worker = {
       state        = concat(local.read_state, local.put, local.delete)
       due          = ["dynamodb:Query"]
-      aux          = concat(local.read_aux, local.put, local.delete, local.check)
+      aux          = concat(local.read_aux, local.put, local.count, local.delete, local.check)
       foreground   = concat(local.send, local.consume)
       background   = concat(local.send, local.consume)
       dead_letters = concat(local.send, ["sqs:GetQueueAttributes"])
@@ -37,12 +38,13 @@ locals {
     producer = {
       # A rename deletes the row of the former path.
       state      = concat(local.read_state, local.put, local.delete)
-      aux        = concat(local.read_aux, local.put, local.delete, local.check)
+      aux        = concat(local.read_aux, local.put, local.count, local.delete, local.check)
       foreground = local.send
     }
     page = {
       state        = concat(local.read_state, local.put)
-      aux          = concat(local.read_aux, local.put, local.delete, local.check)
+      due          = ["dynamodb:Query"]
+      aux          = concat(local.read_aux, local.put, local.count, local.delete, local.check)
       foreground   = local.send
       dead_letters = concat(local.consume, ["sqs:GetQueueAttributes"])
     }
@@ -54,7 +56,7 @@ locals {
     # For `init`, `migrate`, `adopt` and `release`.
     cutover = {
       state        = concat(local.read_state, local.put, local.delete, local.set_up_table)
-      aux          = concat(local.read_aux, local.put, local.delete, local.check, local.set_up_table, ["dynamodb:Scan"])
+      aux          = concat(local.read_aux, local.put, local.count, local.delete, local.check, local.set_up_table, ["dynamodb:Scan"])
       foreground   = concat(local.send, local.set_up_queue)
       background   = concat(local.send, local.set_up_queue)
       dead_letters = local.set_up_queue

@@ -26,7 +26,7 @@ pub async fn write(
         ..
     } = commit;
     let clock = &*backends.clock;
-    let mut writes = vec![records::replace(record, clock)];
+    let mut writes = records::replace(record, clock);
     writes.extend(
         edges_added
             .iter()
@@ -59,7 +59,7 @@ pub async fn write(
 
 /// Deletes the record if it is still the latest version, and notes that its path once had one.
 pub async fn remove(backends: &Backends, record: &Record) -> Result<WriteOutcome> {
-    let delete = Write::DeleteRecord(record.path.clone(), record.write_id);
-    let removal = history::note_removal(&record.path, backends.clock.now());
-    backends.store.commit(vec![delete, removal]).await
+    let mut writes = records::delete(record, &*backends.clock);
+    writes.push(history::note_removal(&record.path, backends.clock.now()));
+    backends.store.commit(writes).await
 }

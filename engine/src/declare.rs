@@ -182,6 +182,7 @@ pub(crate) fn created(path: &StatePath, desired: Desired, now: Timestamp) -> Rec
         outbox: Default::default(),
         backlog: None,
         stall: None,
+        filing: None,
         due: due::at(now, Lane::Foreground),
     }
 }

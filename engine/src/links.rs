@@ -6,8 +6,8 @@
 use trimtab_schemas::{Link, Record, StatePath, limits};
 
 /// The most edges that one commit changes. A transaction holds 100 writes, and this leaves room for
-/// the record and its history.
-const EDGES_PER_COMMIT: usize = 90;
+/// the record, its history and its rows in the index.
+const EDGES_PER_COMMIT: usize = 80;
 
 /// The parents whose edges one commit adds and removes.
 #[derive(Debug, Default)]

@@ -99,6 +99,7 @@ fn cover(record: &mut Record, wanted: &Wanted, known: &Known) {
     record.observed.retry_at = None;
     record.observed.is_cancelled = false;
     record.observed.priority_boosted = false;
+    record.observed.is_behind = false;
     record.observed.held = None;
     record.observed.adopted = None;
     if !matches!(wanted.cause, Cause::Retry | Cause::Drift) {

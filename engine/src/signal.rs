@@ -1,7 +1,9 @@
 //! The changes to a record that come from outside the `decide` loop: from a request, an operator's
 //! command, or another resource.
 
-use trimtab_schemas::{Fanout, Id, InputCopy, Lane, Link, Place, Record, Timestamp, limits};
+use trimtab_schemas::{
+    Dependants, Fanout, Id, InputCopy, Lane, Link, Place, Record, Timestamp, limits,
+};
 
 use crate::{delivery, due, trouble};
 
@@ -59,6 +61,7 @@ pub fn make_due(record: &Record, lane: Lane, relay: Option<Id>, now: Timestamp) 
         lane
     };
     next.due = due::now_or_sooner(record.due, now, own_lane);
+    next.observed.is_behind |= !record.desired.declared.parents.is_empty();
     if relay.is_some() && relay != record.observed.relayed {
         next.observed.relayed = relay;
         next.outbox.dependants = Some(Fanout {
@@ -68,6 +71,16 @@ pub fn make_due(record: &Record, lane: Lane, relay: Option<Id>, now: Timestamp) 
         });
     }
     next
+}
+
+/// Notes that `parent` has a dependant, which its successes must wake. Returns `None` if that is
+/// known already.
+pub fn note_dependant(parent: &Record) -> Option<Record> {
+    (parent.observed.dependants != Dependants::Some).then(|| {
+        let mut next = parent.clone();
+        next.observed.dependants = Dependants::Some;
+        next
+    })
 }
 
 /// Moves an ancestor's next run to the foreground lane, because a change waits for it. The ancestor

@@ -3,7 +3,7 @@
 //!
 //! Start at [`view::View::load`], which reads records and works out their statuses.
 //!
-//! - [`causes`] groups resources by the reason for their phase.
+//! - [`census`] counts resources by phase, and [`causes`] groups resources by the reason for their phase.
 //! - [`explain`], [`facts`], [`review`], [`history`], [`live`] and [`outputs`] answer questions about one resource.
 //! - [`actions`] has a function for each change that an operator can make. [`pause`] has the store
 //!   writes behind pausing and resuming.
@@ -11,6 +11,7 @@
 
 pub mod actions;
 pub mod causes;
+pub mod census;
 mod error;
 pub mod explain;
 pub mod facts;

@@ -2,14 +2,18 @@
 //!
 //! A worker reads the pauses, and then commits on the sole condition that its record is unchanged.
 //! So it could act on pauses that changed in between. To prevent that, `pause` and `resume` also
-//! write every record that they match. The worker's commit then fails, and it reads again.
+//! write every record that they match. The worker's commit then fails, and it reads again. A worker
+//! trusts a reading for a moment, so `pause` first waits that long.
 
 mod halts;
 
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt, stream};
+use trimtab_backends::progress::Tally;
 use trimtab_backends::store::records::Table;
-use trimtab_backends::store::{Conflicts, Row, Write, WriteOutcome, history, pauses, records};
+use trimtab_backends::store::{
+    Conflicts, Row, Write, WriteOutcome, history, index, pauses, records,
+};
 use trimtab_backends::{BackendError, Backends, CallError, Result, queue};
 use trimtab_engine as engine;
 use trimtab_schemas::{
@@ -20,6 +24,8 @@ use trimtab_schemas::{
 use crate::history::note_action;
 
 const WRITES_AT_ONCE: usize = 16;
+/// A record takes up to 12 writes with its history, and up to 400 KB of a transaction's 4 MB.
+const RECORDS_PER_COMMIT: usize = 8;
 
 /// A `pause` or a `resume`, as resources' histories note it.
 struct Act<'a> {
@@ -34,6 +40,7 @@ struct Act<'a> {
 /// `rule.glob`.
 pub async fn pause(backends: &Backends, rule: PauseRule) -> Result<Vec<StatePath>> {
     change_pauses(backends, |pauses| pauses.add(rule.clone())).await?;
+    tokio::time::sleep(pauses::TRUST + pauses::TRUST / 4).await;
     let PauseRule {
         glob,
         author,
@@ -76,8 +83,10 @@ fn matching<'a>(backends: &'a Backends, glob: &'a Glob) -> BoxStream<'a, Result<
         )),
         None => Ok(table.records),
     };
+    let mut tally = Tally::of("resources read");
     records::pages_matching(store, glob)
         .map(move |table| usable(table?))
+        .inspect_ok(move |page| tally.add(page.len()))
         .boxed()
 }
 
@@ -361,32 +370,32 @@ async fn write_each(
     entry: &HistoryEntry,
     change: impl Fn(&Record) -> Record,
 ) -> Result<Vec<StatePath>> {
-    let (store, clock, change) = (&*backends.store, &*backends.clock, &change);
-    let paths = Vec::from_iter(matched.iter().map(|record| record.path.clone()));
-    let write = |(record, path): (Record, _)| {
-        let mut scanned = Some(record);
-        commit_fresh(backends, StatePath::as_str(path), move || {
-            let scanned = scanned.take();
-            async move {
-                let record = if scanned.is_some() {
-                    scanned
-                } else {
-                    records::get(store, path).await?
-                };
-                Ok(record.map(|record| {
-                    [
-                        history::add_without_activity(path, entry, ""),
-                        vec![records::replace(&mut change(&record), clock)],
-                    ]
-                    .concat()
-                }))
-            }
-        })
+    let (store, clock) = (&*backends.store, &*backends.clock);
+    let writes_for = &|record: &Record| {
+        let noted = history::add_without_activity(&record.path, entry, "");
+        [noted, records::replace(&mut change(record), clock)].concat()
     };
-    let writes = Vec::from_iter(matched.into_iter().zip(&paths).map(write));
+    let write = |batch| async move {
+        let batch: &[Record] = batch;
+        let writes = index::merged(batch.iter().flat_map(writes_for).collect());
+        if store.commit(writes).await? == WriteOutcome::Conflict {
+            // One by one, so that a busy record cannot starve the others.
+            for Record { path, .. } in batch {
+                let afresh =
+                    || async { Ok(records::get(store, path).await?.as_ref().map(writes_for)) };
+                commit_fresh(backends, path.as_str(), afresh).await?;
+            }
+        }
+        Ok::<_, BackendError>(())
+    };
+    let writes = Vec::from_iter(
+        matched
+            .chunks(store.page_size(RECORDS_PER_COMMIT))
+            .map(write),
+    );
     stream::iter(writes)
         .buffer_unordered(WRITES_AT_ONCE)
         .try_collect::<()>()
         .await?;
-    Ok(paths)
+    Ok(matched.iter().map(|record| record.path.clone()).collect())
 }

@@ -2,13 +2,12 @@
 
 use std::collections::{BTreeSet, HashSet};
 
-use futures::TryStreamExt;
+use futures::stream::{BoxStream, StreamExt, TryStreamExt};
 use trimtab_backends::store::records::{self, Table};
-use trimtab_backends::store::{UnreadableRow, edges, followers, pauses, rollouts};
+use trimtab_backends::store::{UnreadableRow, edges, pauses, rollouts};
 use trimtab_backends::{Clock, Store, SystemClock};
 use trimtab_engine::{Controls, Fleet, Known, Status};
-use trimtab_schemas::follower::Follower;
-use trimtab_schemas::{Glob, Pauses, Record, RecordError, StatePath, Timestamp};
+use trimtab_schemas::{Glob, Pauses, Record, StatePath, Timestamp};
 
 use crate::error::Result;
 
@@ -62,8 +61,6 @@ pub struct View {
     /// trimtab's rows in the scope that this version cannot read.
     pub unreadable: Vec<UnreadableRow>,
     pub pauses: Pauses,
-    /// Read only for [`Scope::All`].
-    pub followers: Vec<Follower>,
     pub now: Timestamp,
 }
 
@@ -98,6 +95,10 @@ impl View {
             Scope::Glob(glob) if !glob.covers(&Glob::everything()) => {
                 with_neighbours(store, records::matching(store, glob).await?, &mut controls).await?
             }
+            Scope::Source(name) => {
+                with_neighbours(store, records::of_source(store, name).await?, &mut controls)
+                    .await?
+            }
             _ => records::scan_all(store).await?,
         };
         records
@@ -108,19 +109,13 @@ impl View {
             read_rollout(store, record, &mut controls).await?;
         }
         unreadable.retain(|row| {
-            row.cause != RecordError::Foreign
-                && row.key.parse().is_ok_and(|path| scope.holds_path(&path))
+            row.is_own() && row.key.parse().is_ok_and(|path| scope.holds_path(&path))
         });
-        let followers = match scope {
-            Scope::All => followers::list(store).await?,
-            _ => Vec::new(),
-        };
         let now = SystemClock.now();
         Ok(Self {
             entries: entries_of(records, scope, &controls, now),
             unreadable,
             pauses: controls.pauses,
-            followers,
             now,
         })
     }
@@ -130,35 +125,64 @@ impl View {
     }
 }
 
-/// Gives `take` the entries that match `glob`, a page at a time and in no order. Unlike a [`View`],
-/// that needs no more memory for a larger fleet. Returns trimtab's rows that this version cannot read.
-pub async fn each_page(
-    store: &dyn Store,
+/// Some resources with their statuses.
+#[derive(Debug)]
+pub struct Page {
+    /// Sorted by [`StatePath::sort_key`].
+    pub entries: Vec<Entry>,
+    /// trimtab's rows that this version cannot read.
+    pub unreadable: Vec<UnreadableRow>,
+}
+
+/// Returns the resources that match `glob`, from beyond `after`, in pages of up to `size`. Unlike a
+/// [`View`], that needs no more memory for a larger fleet.
+pub async fn in_order<'a>(
+    store: &'a dyn Store,
     glob: &Glob,
-    mut take: impl FnMut(&[Entry]),
-) -> Result<Vec<UnreadableRow>> {
-    let mut controls = Controls {
-        pauses: pauses::get(store).await?.0,
-        ..Controls::default()
+    after: Option<&StatePath>,
+    size: usize,
+) -> Result<BoxStream<'a, Result<Page>>> {
+    let paths = records::paths_in_order(store, glob, after).await?;
+    let pauses = pauses::get(store).await?.0;
+    Ok(with_statuses(
+        store,
+        pauses,
+        records::pages_at(store, paths, size),
+    ))
+}
+
+/// Works out the statuses of each page of records.
+pub(crate) fn with_statuses<'a>(
+    store: &'a dyn Store,
+    pauses: Pauses,
+    pages: BoxStream<'a, trimtab_backends::Result<Table>>,
+) -> BoxStream<'a, Result<Page>> {
+    let page = move |own: Table| {
+        let mut controls = Controls {
+            pauses: pauses.clone(),
+            ..Controls::default()
+        };
+        async move {
+            let unreadable = own
+                .unreadable
+                .iter()
+                .filter(|row| row.is_own())
+                .cloned()
+                .collect();
+            let scope = Scope::Paths(
+                own.records
+                    .iter()
+                    .map(|record| record.path.clone())
+                    .collect(),
+            );
+            let records = with_neighbours(store, own, &mut controls).await?.records;
+            Ok(Page {
+                entries: entries_of(records, &scope, &controls, SystemClock.now()),
+                unreadable,
+            })
+        }
     };
-    let (mut pages, mut unreadable) = (records::pages_matching(store, glob), Vec::new());
-    while let Some(own) = pages.try_next().await? {
-        unreadable.extend(
-            own.unreadable
-                .iter()
-                .filter(|row| row.cause != RecordError::Foreign)
-                .cloned(),
-        );
-        let scope = Scope::Paths(
-            own.records
-                .iter()
-                .map(|record| record.path.clone())
-                .collect(),
-        );
-        let records = with_neighbours(store, own, &mut controls).await?.records;
-        take(&entries_of(records, &scope, &controls, SystemClock.now()));
-    }
-    Ok(unreadable)
+    pages.err_into().and_then(page).boxed()
 }
 
 /// Works out the status of each record that is in `scope`. The others are those that it depends on.

@@ -39,20 +39,20 @@ pub(crate) struct Reach<'a> {
 impl<'a> Reach<'a> {
     pub(crate) fn of(plan: &'a Plan<'a>) -> Self {
         let changed = plan.changes.iter().map(|change| {
-            let declared = change
+            let resource = change
                 .wanted
                 .as_ref()
-                .map(|(_, declared)| declared)
-                .filter(|declared| !declared.delete);
+                .map(|wanted| wanted.resource)
+                .filter(|resource| !resource.delete);
             Node {
                 path: &change.path,
                 change: Some(change),
-                parents: declared
+                parents: resource
                     .iter()
-                    .flat_map(|declared| &declared.parents)
+                    .flat_map(|resource| &resource.parents)
                     .collect(),
-                reads_remote_state: declared
-                    .is_some_and(|declared| declared.module.program.reads_remote_state()),
+                reads_remote_state: resource
+                    .is_some_and(|resource| resource.module.program.reads_remote_state()),
                 is_unchanged: false,
                 is_foreign: false,
             }

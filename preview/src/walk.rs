@@ -54,7 +54,7 @@ pub async fn preview<'a>(
     walk.stored.extend(
         plan.changes
             .iter()
-            .map(|change| (&change.path, change.stored.as_ref())),
+            .map(|change| (&change.path, change.stored.as_deref())),
     );
     let has_dry_runs = dry_runs.is_some();
     let mut visits = match dry_runs {
@@ -279,16 +279,16 @@ impl<'a> Walk<'a, '_> {
     /// Returns the record as `apply` would leave it, and its spec.
     async fn as_applied(&self, node: &Node<'a>) -> Result<Option<(Record, Value)>> {
         let (stored, clock) = (self.record(node.path).await?, &self.backends.clock);
-        if let Some((resource, declared)) = node.change.and_then(|change| change.wanted.as_ref()) {
+        if let Some(wanted) = node.change.and_then(|change| change.wanted.as_ref()) {
             let record = trimtab_engine::declare(
                 node.path,
                 stored.as_ref(),
-                declared,
+                &wanted.declared(),
                 &Default::default(),
                 clock.now(),
                 clock.fresh_id(),
             );
-            return Ok(record.or(stored).zip(resource.data.parse().ok()));
+            return Ok(record.or(stored).zip(wanted.resource.data.parse().ok()));
         }
         let Some(record) = stored else {
             return Ok(None);
@@ -409,7 +409,7 @@ impl<'a> Walk<'a, '_> {
                 .node(path)
                 .change
                 .and_then(|change| change.wanted.as_ref());
-            if wanted.is_some_and(|(resource, _)| resource.module.program.terraform().is_some())
+            if wanted.is_some_and(|wanted| wanted.resource.module.program.terraform().is_some())
                 && self
                     .record(path)
                     .await?
@@ -492,7 +492,7 @@ impl<'a> Walk<'a, '_> {
         let wanted = node.change.and_then(|change| change.wanted.as_ref());
         let for_driver = DriverInput {
             unstored_code: wanted
-                .and_then(|(resource, _)| resource.code())
+                .and_then(|wanted| wanted.resource.code())
                 .map(|code| &**code),
             upstream: self.upstream(node, &inputs),
             command: None,

@@ -7,10 +7,14 @@
 mod digests;
 mod moves;
 
+use std::sync::Arc;
+use std::time::Duration;
+
+use trimtab_backends::progress::Tally;
 use trimtab_backends::secrets::KEYS_FOLDER;
 use trimtab_backends::store::sources::{self, SourceState};
 use trimtab_backends::store::{
-    Conflicts, Write, WriteOutcome, activity, contents, records, rollouts,
+    Conflicts, WRITES_PER_COMMIT, Write, WriteOutcome, activity, contents, index, records, rollouts,
 };
 use trimtab_backends::{BackendError, Backends, queue};
 use trimtab_engine as engine;
@@ -25,8 +29,11 @@ use crate::{Change, ChangeKind, Checkout, Plan, Source, plan};
 // Transactions that check the same epoch would conflict with each other, so they go one at a time,
 // each with many records. DynamoDB allows 4 MB in a transaction, and a row is less than twice the
 // size of its record.
-const RECORDS_PER_COMMIT: usize = 24;
+const RECORDS_PER_COMMIT: usize = 32;
 const BYTES_PER_COMMIT: usize = 1024 * 1024;
+/// How long after saving a content an apply may count on it. That is far less than the time for
+/// which [tidying](trimtab_backends::store::tidying) spares a content that nothing names.
+const CONTENT_TRUST: Duration = Duration::from_secs(3600);
 
 #[derive(Debug)]
 pub struct ApplyOptions {
@@ -158,6 +165,9 @@ pub async fn apply<'a>(
         plan
     };
     writer.key_new_digests(&mut plan).await?;
+    if let Some(others) = &plan.rows_beside_index {
+        index::note_as_complete(&*backends.store, others).await?;
+    }
     // Store the list of objects before any record. When an object moves between two resources, a
     // worker that sees the change to one of them can then find the other.
     crate::objects::publish(source, &plan, epoch, backends).await?;
@@ -248,34 +258,12 @@ struct Writer<'a> {
 
 impl Writer<'_> {
     async fn write_all(&self, mut changes: &[Change<'_>]) -> Result<(), ApplyError> {
-        let mut saved_code = Vec::new();
+        let (clock, mut tally) = (&self.backends.clock, Tally::of("resources stored"));
+        let (mut saved_code, mut saved_since) = (Vec::new(), clock.now());
         while !changes.is_empty() {
-            let (mut writes, mut taken, mut bytes) = (Vec::new(), 0, 0);
-            for change in changes
-                .iter()
-                .take(self.backends.store.page_size(RECORDS_PER_COMMIT))
-            {
-                if bytes > BYTES_PER_COMMIT {
-                    break;
-                }
-                if let Some((resource, _)) = &change.wanted {
-                    contents::save(&*self.backends.store, &resource.data).await?;
-                    if let Some(code) = resource.code().filter(|code| {
-                        !saved_code
-                            .iter()
-                            .any(|saved| std::sync::Arc::ptr_eq(saved, code))
-                    }) {
-                        contents::save(&*self.backends.store, code).await?;
-                        saved_code.push(code.clone());
-                    }
-                }
-                if let Some(record) = self.next_record(change, change.stored.as_ref()).await? {
-                    bytes += record.encode().len();
-                    writes.extend(self.put_listed(change.kind, record, change.stored.as_ref()));
-                }
-                taken += 1;
-            }
+            let (writes, taken) = self.next_batch(changes).await?;
             let (batch, rest) = changes.split_at(taken);
+            self.save_contents(batch, &mut saved_code).await?;
             // A worker may have changed a record of the batch. Retry the records one by one, so
             // that a busy record cannot starve the others.
             if self.commit(writes).await? == WriteOutcome::Conflict {
@@ -283,7 +271,55 @@ impl Writer<'_> {
                     self.write_one(change).await?;
                 }
             }
+            if clock.now() > saved_since + CONTENT_TRUST {
+                (saved_code, saved_since) = (Vec::new(), clock.now());
+                self.save_contents(batch, &mut saved_code).await?;
+            }
+            tally.add(taken);
             changes = rest;
+        }
+        Ok(())
+    }
+
+    /// Returns the writes for as many of the first `changes` as fit one transaction, and how many
+    /// those are.
+    async fn next_batch(&self, changes: &[Change<'_>]) -> Result<(Vec<Write>, usize), ApplyError> {
+        let (mut writes, mut taken, mut bytes) = (Vec::new(), 0, 0);
+        for change in changes
+            .iter()
+            .take(self.backends.store.page_size(RECORDS_PER_COMMIT))
+        {
+            if let Some(record) = self.next_record(change, change.stored.as_deref()).await? {
+                bytes += record.encode().len();
+                let own = self.put_listed(change.kind, record, change.stored.as_deref());
+                if taken > 0
+                    && (bytes > BYTES_PER_COMMIT || writes.len() + own.len() >= WRITES_PER_COMMIT)
+                {
+                    break;
+                }
+                writes.extend(own);
+                writes = index::merged(writes);
+            }
+            taken += 1;
+        }
+        Ok((writes, taken))
+    }
+
+    /// Saves the specs and the code that are too large for the records of `batch`.
+    async fn save_contents(
+        &self,
+        batch: &[Change<'_>],
+        saved_code: &mut Vec<Arc<str>>,
+    ) -> Result<(), ApplyError> {
+        let store = &*self.backends.store;
+        for wanted in batch.iter().filter_map(|change| change.wanted.as_ref()) {
+            contents::save(store, &wanted.resource.data).await?;
+            if let Some(code) = wanted.resource.code()
+                && !saved_code.iter().any(|saved| Arc::ptr_eq(saved, code))
+            {
+                contents::save(store, code).await?;
+                saved_code.push(code.clone());
+            }
         }
         Ok(())
     }
@@ -322,7 +358,7 @@ impl Writer<'_> {
         stored: Option<&Record>,
     ) -> Result<Option<Record>, ApplyError> {
         let Backends { store, clock, .. } = self.backends;
-        let Some((_, declared)) = &change.wanted else {
+        let Some(wanted) = &change.wanted else {
             return Ok(stored.and_then(|stored| engine::orphan(stored, clock.now())));
         };
         let mut origin = Origin {
@@ -345,7 +381,7 @@ impl Writer<'_> {
         Ok(engine::declare(
             &change.path,
             stored,
-            declared,
+            &wanted.declared(),
             &revision,
             clock.now(),
             clock.fresh_id(),
@@ -378,12 +414,12 @@ impl Writer<'_> {
     }
 
     fn put(&self, mut record: Record, stored: Option<&Record>) -> Vec<Write> {
-        record.write_id = self.backends.clock.fresh_id();
+        let clock = &*self.backends.clock;
         let mut writes = rollouts::membership(stored.and_then(|stored| stored.member), &record);
-        writes.push(Write::PutRecord(
-            Box::new(record),
-            stored.map(|stored| stored.write_id),
-        ));
+        writes.extend(match stored {
+            Some(_) => records::replace(&mut record, clock),
+            None => records::create(&mut record, clock),
+        });
         writes
     }
 

@@ -11,14 +11,14 @@ pub(crate) async fn changed_fields(
     change: &Change<'_>,
     store: &dyn Store,
 ) -> Result<Vec<FieldChange>> {
-    let Some((resource, declared)) = change
+    let Some(wanted) = change
         .wanted
         .as_ref()
         .filter(|_| change.kind != ChangeKind::Delete)
     else {
         return Ok(Vec::new());
     };
-    let spec = resource.data.parse().unwrap_or_default();
+    let spec = wanted.resource.data.parse().unwrap_or_default();
     let Some(stored) = change.stored.as_ref().map(|record| &record.desired) else {
         return Ok(diff::of_new(spec));
     };
@@ -30,7 +30,7 @@ pub(crate) async fn changed_fields(
     Ok(diff::between(
         old,
         Side {
-            declared,
+            declared: &wanted.declared(),
             spec,
             is_orphaned: false,
         },
@@ -43,11 +43,12 @@ pub async fn changed_fields_and_files(
     store: &dyn Store,
 ) -> Result<Vec<FieldChange>> {
     let mut fields = changed_fields(change, store).await?;
-    if let (Some(stored), Some((resource, _))) = (&change.stored, &change.wanted)
+    if let (Some(stored), Some(wanted)) = (&change.stored, &change.wanted)
         && diff::changes_code(&fields)
     {
         let old = contents::load_code(store, &stored.desired.declared.module).await?;
-        let new = resource
+        let new = wanted
+            .resource
             .code()
             .and_then(|code| serde_json::from_str(code).ok());
         diff::name_files(&mut fields, &old, &new.unwrap_or_default());

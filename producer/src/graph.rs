@@ -65,31 +65,38 @@ pub(crate) fn cycles<'a>(parents: &Parents<'a>) -> Vec<Cycle<'a>> {
         .collect()
 }
 
-/// Returns the valid resources, parents first. A resource with a missing parent, in a cycle or at
+/// Takes resources in the order of their paths, and returns the valid ones, parents first. A resource with a missing parent, in a cycle or at
 /// the end of too long a chain goes into `left_out`, and so do its dependants. With `reads_others`,
 /// a missing parent may be another source's, which only a plan can tell.
 pub(crate) fn check(
-    resources: BTreeMap<StatePath, Resource>,
+    mut resources: Vec<Resource>,
     reads_others: bool,
     left_out: &mut BTreeSet<StatePath>,
     errors: &mut Vec<Problem>,
 ) -> Vec<Resource> {
+    let find = |path: &StatePath| {
+        let place = resources
+            .binary_search_by_key(&path, |resource| &resource.path)
+            .ok()?;
+        Some(&resources[place])
+    };
     let mut broken = BTreeSet::new();
     let mut refuse = |resource: &Resource, cause: String| {
         broken.insert(resource.path.clone());
         errors.push(resource.location.problem(cause));
     };
     let mut suggestions = 0..MOST_SUGGESTIONS;
-    for resource in resources.values().filter(|resource| !resource.delete) {
+    for resource in resources.iter().filter(|resource| !resource.delete) {
         let path = &resource.path;
         for parent in resource
             .parents
             .iter()
             .filter(|parent| !left_out.contains(*parent))
         {
-            if !reads_others && !resources.contains_key(parent) {
+            if !reads_others && find(parent).is_none() {
                 let others = resources
-                    .keys()
+                    .iter()
+                    .map(|other| &other.path)
                     .filter(|other| *other != path)
                     .map(StatePath::as_str);
                 let hint = suggestions
@@ -106,14 +113,22 @@ pub(crate) fn check(
             }
         }
     }
-    let parents: Parents<'_> = resources
-        .values()
+    // A resource with no parent and no dependant needs no place in the graph.
+    let dependants = resources
+        .iter()
+        .filter(|resource| !resource.parents.is_empty());
+    let named = dependants
+        .clone()
+        .flat_map(|resource| &resource.parents)
+        .filter_map(find);
+    let parents: Parents<'_> = dependants
+        .chain(named)
         .map(|resource| (&resource.path, &resource.parents))
         .collect();
     for cycle in cycles(&parents) {
         // The other members depend on the first, and are left out with it below.
-        if let Some(first) = cycle.members.first() {
-            refuse(&resources[*first], cycle.cause);
+        if let Some(first) = cycle.members.first().copied().and_then(find) {
+            refuse(first, cycle.cause);
         }
     }
     left_out.append(&mut broken);
@@ -137,16 +152,13 @@ pub(crate) fn check(
                 "{path} ends a chain of more than {} dependent resources",
                 limits::DEPTH
             );
-            errors.push(resources[*path].location.problem(cause));
+            errors.extend(find(path).map(|resource| resource.location.problem(cause)));
             left_out.insert((*path).clone());
         } else {
             depths.insert((*path).clone(), depth);
         }
     }
-    let mut sound: Vec<Resource> = resources
-        .into_values()
-        .filter(|resource| depths.contains_key(&resource.path))
-        .collect();
-    sound.sort_by_cached_key(|resource| depths[&resource.path]);
-    sound
+    resources.retain(|resource| !left_out.contains(&resource.path));
+    resources.sort_by_cached_key(|resource| depths.get(&resource.path).copied().unwrap_or(1));
+    resources
 }

@@ -22,6 +22,8 @@ pub(crate) struct Moves {
     /// Maps each new path to the old one.
     pub(crate) paths: BTreeMap<StatePath, StatePath>,
     pub(crate) relinks: Vec<Relink>,
+    /// Whether an earlier apply of the source left its [note](sources::note_moving) of a move.
+    pub(crate) is_noted: bool,
 }
 
 /// A stored dependant that still names its parent's former path.

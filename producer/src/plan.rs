@@ -4,100 +4,19 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use serde_json::Value;
 use trimtab_backends::secrets::Entries;
-use trimtab_backends::store::{UnreadableRow, contents, records};
+use trimtab_backends::store::{UnreadableRow, contents};
 use trimtab_backends::{Result, Secrets, Store};
 use trimtab_schemas::terraform::STATE_PLACE;
-use trimtab_schemas::{Declared, Glob, Program, Record, StatePath};
+use trimtab_schemas::{Glob, Record, StatePath};
 
 use crate::graph::{self, Parents};
 use crate::moves::{self, Moves};
+use crate::reading::{self, Reading};
 use crate::secret_needs::digest::{self, Comparison};
 use crate::terraform::{self, Settled};
-use crate::{Problem, Resource, Source, copies, other_sources, waves};
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum ChangeKind {
-    Create,
-    Update,
-    Delete,
-    Orphan,
-    /// The resource's record comes from another path or source, and may be updated too.
-    Move,
-}
-
-impl ChangeKind {
-    pub const ALL: [Self; 5] = [
-        Self::Create,
-        Self::Update,
-        Self::Delete,
-        Self::Orphan,
-        Self::Move,
-    ];
-
-    pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Create => "create",
-            Self::Update => "update",
-            Self::Delete => "delete",
-            Self::Orphan => "orphan",
-            Self::Move => "move",
-        }
-    }
-}
-
-#[derive(Debug)]
-pub struct Change<'a> {
-    pub path: StatePath,
-    pub kind: ChangeKind,
-    pub stored: Option<Record>,
-    /// The resource as declared now. `None` for an orphan.
-    pub wanted: Option<(&'a Resource, Declared)>,
-}
-
-impl Change<'_> {
-    pub fn moved_from(&self) -> Option<&StatePath> {
-        self.wanted
-            .as_ref()
-            .filter(|_| self.kind == ChangeKind::Move)?
-            .1
-            .moved_from
-            .as_ref()
-    }
-
-    /// Whether the change makes a new generation, and so needs a run. Changing only the policy, or
-    /// whether the resource is an orphan, does not.
-    pub fn makes_generation(&self) -> bool {
-        self.wanted.as_ref().is_some_and(|(_, new)| {
-            self.stored
-                .as_ref()
-                .is_none_or(|old| trimtab_engine::needs_new_generation(&old.desired.declared, new))
-        })
-    }
-}
-
-/// A resource with parents whose record a plan leaves as it is. It still runs again after a parent.
-#[derive(Debug)]
-pub struct Dependant {
-    pub path: StatePath,
-    pub parents: BTreeSet<StatePath>,
-    pub reads_remote_state: bool,
-    /// Whether it counts among [`Plan::unchanged`]. If not, it is left out or not chosen.
-    pub is_unchanged: bool,
-    /// Whether it belongs to another source, whose credentials a preview must not use.
-    pub is_foreign: bool,
-}
-
-impl Dependant {
-    fn of(path: &StatePath, declared: Declared, is_unchanged: bool) -> Option<Self> {
-        (!declared.parents.is_empty() && !declared.delete).then(|| Self {
-            path: path.clone(),
-            reads_remote_state: declared.module.program.reads_remote_state(),
-            parents: declared.parents,
-            is_unchanged,
-            is_foreign: false,
-        })
-    }
-}
+use crate::{
+    Change, ChangeKind, Dependant, Problem, Resource, Source, Wanted, copies, other_sources, waves,
+};
 
 #[derive(Debug, Default)]
 pub struct Plan<'a> {
@@ -121,10 +40,11 @@ pub struct Plan<'a> {
     pub(crate) moves: Moves,
     /// The records that still have record format 1's plain digest of secrets. `apply` keys those.
     pub(crate) unkeyed: BTreeSet<StatePath>,
+    /// Set if the whole table was read, and every record is in the index. It holds the other rows.
+    pub(crate) rows_beside_index: Option<Vec<UnreadableRow>>,
 }
 
-/// Works out what applying `source` would change. It reads the whole table once, and writes
-/// nothing.
+/// Works out what applying `source` would change. It writes nothing.
 pub async fn plan<'a>(
     source: &'a Source,
     only: Option<&Glob>,
@@ -136,21 +56,21 @@ pub async fn plan<'a>(
         .resources
         .iter()
         .filter(|resource| is_chosen(&resource.path) && !resource.delete);
-    let table = records::scan_all(store).await?;
-    let mut wanted: BTreeSet<_> = live
-        .clone()
-        .flat_map(|resource| resource.secrets.entries())
-        .collect();
-    if !wanted.is_empty() {
-        wanted.extend(table.records.iter().filter_map(digest::key_entry));
-    }
-    let entries = secrets.read(wanted).await?;
+    let Reading {
+        table,
+        entries,
+        examined,
+        is_moving,
+    } = reading::read(source, &is_chosen, store, secrets).await?;
+    let is_examined = |path: &StatePath| examined.as_ref().is_none_or(|paths| paths.contains(path));
     let chosen = Vec::from_iter(
         source
             .resources
             .iter()
-            .filter(|resource| is_chosen(&resource.path)),
+            .filter(|resource| is_chosen(&resource.path) && is_examined(&resource.path)),
     );
+    let is_indexed =
+        examined.is_none() && table.records.iter().all(|record| record.filing.is_some());
     let mut stored = BTreeMap::from_iter(
         table
             .records
@@ -170,7 +90,11 @@ pub async fn plan<'a>(
         .cloned()
         .collect();
     let mut plan = Plan {
-        moves,
+        moves: Moves {
+            is_noted: is_moving,
+            ..moves
+        },
+        rows_beside_index: is_indexed.then(|| table.unreadable.clone()),
         in_former_rollouts,
         ..Plan::default()
     };
@@ -201,12 +125,20 @@ pub async fn plan<'a>(
             })
             .collect();
     }
-    let mut plan = compare(plan, source, &is_chosen, stored, &entries, &settled);
+    let mut plan = compare(plan, source, chosen, &is_chosen, stored, &entries, &settled);
+    for resource in source
+        .resources
+        .iter()
+        .filter(|resource| !is_examined(&resource.path))
+    {
+        plan.add_stored_as_declared(resource, is_chosen(&resource.path));
+    }
     for change in &plan.changes {
-        let Some((resource, _)) = change
+        let Some(resource) = change
             .wanted
             .as_ref()
-            .filter(|(resource, _)| !resource.delete)
+            .map(|wanted| wanted.resource)
+            .filter(|resource| !resource.delete)
         else {
             continue;
         };
@@ -231,23 +163,20 @@ pub async fn plan<'a>(
 fn compare<'a>(
     mut plan: Plan<'a>,
     source: &'a Source,
+    mut chosen: Vec<&'a Resource>,
     is_chosen: &dyn Fn(&StatePath) -> bool,
     mut stored: BTreeMap<StatePath, Record>,
     entries: &Entries,
     settled: &HashMap<&StatePath, Settled>,
 ) -> Plan<'a> {
-    let mut chosen = Vec::from_iter(
-        source
-            .resources
-            .iter()
-            .filter(|resource| is_chosen(&resource.path)),
-    );
-    let wanted = |resource: &Resource| {
-        let mut declared = source.declared(resource, entries);
-        if let Some(settled) = settled.get(&resource.path) {
-            declared.module.program = Program::Terraform(Box::new(settled.terraform.clone()));
-        }
-        declared
+    let wanted = |resource: &'a Resource| Wanted {
+        resource,
+        source,
+        secrets_digest: digest::plain(resource.path.as_str(), &resource.secrets, entries)
+            .filter(|_| !resource.delete),
+        terraform: settled
+            .get(&resource.path)
+            .map(|settled| Box::new(settled.terraform.clone())),
     };
     let conflicts = source
         .conflicts
@@ -264,7 +193,9 @@ fn compare<'a>(
         let before = plan.left_out.len();
         plan.check_against_what_stays(&chosen, &stored);
         for (resource, earlier) in
-            waves::skipping(source, &chosen, &stored, &plan.left_out, &wanted)
+            waves::skipping(source, &chosen, &stored, &plan.left_out, &|resource| {
+                wanted(resource).declared()
+            })
         {
             plan.refuse(
                 resource,
@@ -280,12 +211,7 @@ fn compare<'a>(
     }
 
     for resource in chosen {
-        plan.add(
-            resource,
-            wanted(resource),
-            stored.remove(&resource.path),
-            entries,
-        );
+        plan.add(wanted(resource), stored.remove(&resource.path), entries);
     }
     let dropped = BTreeMap::from_iter(
         plan.moves
@@ -300,6 +226,9 @@ fn compare<'a>(
             .get(&relink.dependant)
             .unwrap_or(&relink.dependant)
             .clone();
+    }
+    if stored.is_empty() {
+        return plan;
     }
     let declared_paths = source.declared_paths();
     let changed = HashMap::from_iter(
@@ -321,12 +250,11 @@ fn compare<'a>(
             plan.changes.push(Change {
                 path,
                 kind: ChangeKind::Orphan,
-                stored: Some(record),
+                stored: Some(Box::new(record)),
                 wanted: None,
             });
         } else {
-            plan.dependants
-                .extend(Dependant::of(&path, record.desired.declared, false));
+            plan.dependants.extend(Dependant::of_record(record));
         }
     }
     plan
@@ -487,6 +415,9 @@ impl<'a> Plan<'a> {
         chosen: &[&Resource],
         stored: &BTreeMap<StatePath, Record>,
     ) {
+        if stored.is_empty() {
+            return;
+        }
         let chosen: HashMap<&StatePath, &Resource> = chosen
             .iter()
             .map(|resource| (&resource.path, *resource))
@@ -545,7 +476,10 @@ impl<'a> Plan<'a> {
             .filter(|_| !declared.delete)
             .filter_map(|parent| self.changes.get(*changed.get(parent)?));
         let warnings = changes.filter_map(|change| {
-            let (resource, new) = change.wanted.as_ref()?;
+            let (resource, new) = change
+                .wanted
+                .as_ref()
+                .map(|wanted| (wanted.resource, wanted.declared()))?;
             let is_moved = change.moved_from().is_some_and(|from| *from != change.path);
             let warning = other_sources::warning(
                 resource,
@@ -556,21 +490,32 @@ impl<'a> Plan<'a> {
             Some(resource.location.problem(warning))
         });
         self.warnings.extend(warnings);
-        let dependant = Dependant::of(&record.path, record.desired.declared, false)
-            .filter(|_| !record.desired.orphaned);
+        let dependant = Some(record)
+            .filter(|record| !record.desired.orphaned)
+            .and_then(Dependant::of_record);
         self.dependants.extend(dependant.map(|dependant| Dependant {
             is_foreign: true,
             ..dependant
         }));
     }
 
-    fn add(
-        &mut self,
-        resource: &'a Resource,
-        mut new: Declared,
-        stored: Option<Record>,
-        entries: &Entries,
-    ) {
+    /// Adds a resource whose record was not read, since the index shows that it is unchanged.
+    fn add_stored_as_declared(&mut self, resource: &Resource, is_chosen: bool) {
+        let follows_left_out = resource
+            .parents
+            .iter()
+            .any(|parent| self.left_out.contains(parent));
+        if is_chosen && follows_left_out {
+            self.left_out.insert(resource.path.clone());
+        }
+        let is_unchanged = is_chosen && !follows_left_out;
+        self.unchanged += usize::from(is_unchanged);
+        self.dependants
+            .extend(Dependant::of_resource(resource, is_unchanged));
+    }
+
+    fn add(&mut self, mut new: Wanted<'a>, stored: Option<Record>, entries: &Entries) {
+        let resource = new.resource;
         if let Some(record) = stored.as_ref().filter(|_| new.secrets_digest.is_some()) {
             match digest::compare(record, &resource.secrets, entries) {
                 Comparison::Same => new
@@ -586,25 +531,25 @@ impl<'a> Plan<'a> {
             }
         }
         let kind = match stored.as_ref().map(|record| &record.desired) {
-            None if new.delete => return,
+            None if resource.delete => return,
             None => ChangeKind::Create,
             // A deletion must count towards the guards, whatever else it is.
-            Some(_) if self.moves.paths.contains_key(&resource.path) && !new.delete => {
+            Some(_) if self.moves.paths.contains_key(&resource.path) && !resource.delete => {
                 ChangeKind::Move
             }
-            Some(old) if old.declared == new && !old.orphaned => {
+            Some(old) if old.declared == new.declared() && !old.orphaned => {
                 self.dependants
-                    .extend(Dependant::of(&resource.path, new, true));
+                    .extend(Dependant::of_resource(resource, true));
                 return self.unchanged += 1;
             }
-            Some(old) if new.delete && !old.declared.delete => ChangeKind::Delete,
+            Some(old) if resource.delete && !old.declared.delete => ChangeKind::Delete,
             Some(_) => ChangeKind::Update,
         };
         self.changes.push(Change {
             path: resource.path.clone(),
             kind,
-            stored,
-            wanted: Some((resource, new)),
+            stored: stored.map(Box::new),
+            wanted: Some(new),
         });
     }
 }

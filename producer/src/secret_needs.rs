@@ -3,6 +3,7 @@
 pub mod digest;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::{Arc, LazyLock};
 
 use serde_json::Value;
 use trimtab_backends::secrets::Entries;
@@ -39,10 +40,15 @@ impl SecretNeeds {
             .chain(self.whole.iter().cloned())
     }
 
-    pub fn of(present: BTreeSet<SecretRef>) -> Self {
-        Self {
-            present,
-            ..Self::default()
+    /// Returns the needs for a resource to keep. All resources that have none share one value.
+    pub fn of(present: BTreeSet<SecretRef>) -> Arc<Self> {
+        static NONE: LazyLock<Arc<SecretNeeds>> = LazyLock::new(Arc::default);
+        match present.is_empty() {
+            true => NONE.clone(),
+            false => Arc::new(Self {
+                present,
+                ..Self::default()
+            }),
         }
     }
 

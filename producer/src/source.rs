@@ -20,12 +20,12 @@ pub struct Resource {
     /// The canonical spec, with its references unresolved.
     pub data: String,
     pub provision: Provision,
-    pub delivery: Option<OutputDelivery>,
+    pub delivery: Option<Box<OutputDelivery>>,
     pub module: Arc<Module>,
     pub policy: Policy,
     pub parents: BTreeSet<StatePath>,
     /// The secrets that the spec and the module need.
-    pub secrets: SecretNeeds,
+    pub secrets: Arc<SecretNeeds>,
     /// Names of the things that the resource writes. No other resource may write them.
     pub claims: Vec<String>,
     pub cap: Option<usize>,
@@ -83,6 +83,8 @@ pub struct Source {
     /// False if the Source declaration is broken or may be in an unreadable file. Nothing can be
     /// applied then.
     pub is_identified: bool,
+    /// Whether plans are to read every record, and not trust the store's index.
+    pub compares_all: bool,
     pub errors: Vec<Problem>,
     pub conflicts: Vec<Conflict>,
     pub warnings: Vec<Problem>,
@@ -124,12 +126,22 @@ impl Source {
     /// The declaration of `resource` in the form that a record holds. Its digest of secrets is a
     /// plain one, which must be keyed before it is stored.
     pub fn declared(&self, resource: &Resource, entries: &Entries) -> Declared {
+        let digest =
+            secret_needs::digest::plain(resource.path.as_str(), &resource.secrets, entries);
+        self.declared_with(resource, digest.filter(|_| !resource.delete))
+    }
+
+    pub(crate) fn declared_with(
+        &self,
+        resource: &Resource,
+        secrets_digest: Option<String>,
+    ) -> Declared {
         Declared {
             source: self.name.clone(),
             moved_from: resource.moved_from.clone(),
             input: Content::of(&resource.data),
             provision: resource.provision.clone(),
-            delivery: resource.delivery.clone(),
+            delivery: resource.delivery.as_deref().cloned(),
             module: (*resource.module).clone(),
             policy: resource.policy,
             cap: resource.cap,
@@ -137,17 +149,12 @@ impl Source {
             guard: resource.guard.clone(),
             parents: resource.parents.clone(),
             readable_by: self.readers_of(&resource.path),
-            secrets_digest: secret_needs::digest::plain(
-                resource.path.as_str(),
-                &resource.secrets,
-                entries,
-            )
-            .filter(|_| !resource.delete),
+            secrets_digest,
             delete: resource.delete,
         }
     }
 
-    fn readers_of(&self, path: &StatePath) -> BTreeSet<String> {
+    pub(crate) fn readers_of(&self, path: &StatePath) -> BTreeSet<String> {
         let readers = self
             .readable_by
             .iter()

@@ -91,7 +91,7 @@ pub(crate) fn skipping<'a>(
     chosen: &[&'a Resource],
     stored: &BTreeMap<StatePath, Record>,
     left_out: &BTreeSet<StatePath>,
-    wanted: &dyn Fn(&Resource) -> Declared,
+    wanted: &dyn Fn(&'a Resource) -> Declared,
 ) -> Vec<(&'a Resource, StatePath)> {
     let sound: HashSet<&StatePath> = source
         .resources

@@ -7,6 +7,8 @@ use crate::{FORMAT_VERSION, Program, Record};
 /// Terraform state is.
 pub(crate) fn upgrade(record: &mut Record) {
     record.format = FORMAT_VERSION;
+    // A resource that waits for a parent has no timer.
+    record.observed.is_behind = record.due.is_none() && !record.desired.declared.parents.is_empty();
     let path = record.path.clone();
     let snapshots = [&mut record.snapshot, &mut record.snapshot_before_run]
         .into_iter()

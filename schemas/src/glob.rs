@@ -28,6 +28,10 @@ impl Glob {
         Self("**".to_owned())
     }
 
+    pub(crate) fn of_account(account: &crate::AccountName) -> Self {
+        Self(format!("{account}/*/*"))
+    }
+
     pub fn matches(&self, path: &StatePath) -> bool {
         let pattern: Vec<&str> = self.0.split('/').collect();
         wildcard_match(
@@ -54,6 +58,21 @@ impl Glob {
             own.iter()
                 .any(|own| (0..4).all(|n| segments_overlap(own[n], theirs[n])))
         })
+    }
+
+    /// Returns globs that start with `account`, and together match the paths that this one matches
+    /// in that account.
+    pub fn in_account(&self, account: &crate::AccountName) -> Vec<Self> {
+        let is_there = |shape: &Vec<&str>| {
+            shape
+                .iter()
+                .zip(account.as_str().split('/'))
+                .all(|(part, name)| segment_matches(part, name))
+        };
+        let shapes = self.shapes().into_iter().filter(is_there);
+        shapes
+            .map(|shape| Self(format!("{account}/{}/{}", shape[2], shape[3])))
+            .collect()
     }
 
     /// Expands each `**`, and returns all the four-segment patterns that the glob stands for.

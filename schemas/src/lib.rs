@@ -6,7 +6,7 @@
 //! - What users write: [`declaration`], with `reference`, `glob`, `time` and `retry` for its
 //!   values, [`typed`] to read it, and [`limits`] to bound it.
 //! - What runs a resource: `module`, [`job`], [`terraform`], [`aws`] and `step`.
-//! - The parts of a record: `record`, `content`, `origin`, `outbox` and `delivery`.
+//! - The parts of a record: `record`, `content`, `origin`, `outbox`, `filing` and `delivery`.
 //! - What is stored beside the records: `history`, `pause`, `pool`, `rollout`, [`objects`], the
 //!   [`changes`] of a held plan, and each [`follower`] of a repository.
 //! - What travels on the queue: [`Message`].
@@ -22,6 +22,7 @@ pub mod declaration;
 mod delivery;
 mod error;
 mod fault;
+mod filing;
 pub mod follower;
 mod format_1;
 mod glob;
@@ -55,6 +56,7 @@ pub use delivery::secret_claim;
 pub use delivery::{DeliveryState, OutputDelivery};
 pub use error::{ErrorClass, Invalid, RunError};
 pub use fault::Fault;
+pub use filing::Filing;
 pub use glob::{Glob, GlobError};
 pub use history::{Activity, DeclaredChange, HistoryEntry, HistoryEvent};
 pub use id::Id;
@@ -71,8 +73,9 @@ pub use pause::{Author, Lift, PauseRule, Pauses, ResumeTarget};
 pub use pool::{Pool, PoolChange};
 pub use qontract_row::{Adopted, QontractRow, QontractStatus};
 pub use record::{
-    Cause, Coverage, Declared, Desired, Due, FORMAT_VERSION, Failure, InputCopy, JobAbort,
-    JobPlace, Lease, Link, Observed, Place, Record, RecordError, Requests, Run, Snapshot, Success,
+    Cause, Coverage, Declared, Dependants, Desired, Due, FORMAT_VERSION, Failure, InputCopy,
+    JobAbort, JobPlace, Lease, Link, Observed, Place, Record, RecordError, Requests, Run, Snapshot,
+    Success,
 };
 pub use reference::{
     OutputRef, Reference, ReferenceError, SecretEntry, SecretRef, references_in, resolve_references,

@@ -16,10 +16,10 @@ pub const CODE_BYTES: usize = 16 * MIB;
 /// small enough to be inline.
 pub const BACKEND_BYTES: usize = 4 * KIB;
 /// The parents of a resource that is being moved. A move writes two rows for each parent, in one
-/// transaction of at most 100 writes.
-pub const PARENTS_OF_MOVED: usize = 45;
+/// transaction of at most 100 writes, which also holds its history and its rows in the index.
+pub const PARENTS_OF_MOVED: usize = 35;
 /// Declarations in one source.
-pub const SOURCE_DOCUMENTS: usize = 250_000;
+pub const SOURCE_DOCUMENTS: usize = 1_100_000;
 /// What a source holds in memory: declarations, manifests and Terraform code, with aliases
 /// expanded.
 pub const SOURCE_BYTES: usize = 256 * MIB;

@@ -137,6 +137,13 @@ pub fn natural_key(text: &str) -> String {
     key
 }
 
+impl AccountName {
+    /// Returns the glob of all the account's paths.
+    pub fn glob(&self) -> crate::Glob {
+        crate::Glob::of_account(self)
+    }
+}
+
 impl StatePath {
     /// The key by which lists of resources are sorted.
     pub fn sort_key(&self) -> String {

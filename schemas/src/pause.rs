@@ -122,6 +122,11 @@ impl Pauses {
             })
     }
 
+    /// Whether a pause holds the paths that match exactly the `relevant` globs.
+    pub fn holds_by(&self, relevant: impl Fn(&Glob) -> bool) -> bool {
+        self.without_exception(relevant).next().is_some()
+    }
+
     /// The latest pause that holds `path`.
     pub fn of(&self, path: &StatePath) -> Option<&PauseRule> {
         self.holding(path).next_back()

@@ -9,8 +9,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::terraform::{Consent, Findings, Guard};
 use crate::{
-    Action, Adopted, Backlog, Cancel, CommitNote, Content, DeliveryState, ExecHold, Id, Lane,
-    Member, Module, Origin, Outbox, OutputDelivery, Pace, Policy, Provision, RunStep, Slot,
+    Action, Adopted, Backlog, Cancel, CommitNote, Content, DeliveryState, ExecHold, Filing, Id,
+    Lane, Member, Module, Origin, Outbox, OutputDelivery, Pace, Policy, Provision, RunStep, Slot,
     StatePath, Timestamp, TraceParent, Trouble, limits,
 };
 
@@ -70,6 +70,9 @@ pub struct Record {
     /// When a worker must look at the record if no message comes. `None` if the record has nothing
     /// to do until something else wakes it.
     pub due: Option<Due>,
+    /// What the index says of the record as it is stored. `None` if the index does not have it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub filing: Option<Filing>,
 }
 
 /// What a source says about a resource.
@@ -199,6 +202,27 @@ pub struct Observed {
         skip_serializing_if = "InputCopy::is_unknown"
     )]
     pub input_copy: InputCopy,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub dependants: Dependants,
+    /// Whether the resource may be waiting to follow a parent, which nothing else in its own record
+    /// would show.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub is_behind: bool,
+}
+
+/// Whether a success must wake any dependants. Knowing that there are none saves a query.
+///
+/// A dependant commits its edge, and then makes this `Some` before it relies on the parent. The
+/// parent commits `None` only by compare-and-swap, after finding no edge. So either the parent finds
+/// the edge, or the dependant's write fails that commit or follows it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Dependants {
+    #[default]
+    Unknown,
+    None,
+    /// It has had a dependant. This never changes back.
+    Some,
 }
 
 /// Whether the secret store holds a copy of the parents' sensitive outputs that this resource read.

@@ -11,7 +11,9 @@ use serde::{Deserialize, Deserializer, Serialize, de};
 
 use crate::limits;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
+)]
 pub struct Timestamp(jiff::Timestamp);
 
 impl Timestamp {

@@ -1,8 +1,8 @@
-//! The two hooks of a type that runs as a module, with trimtab's own binary as the program.
+//! The hooks of a type that runs as a module, with trimtab's own binary as the program.
 
 use async_trait::async_trait;
 use trimtab_backends::{Backends, Result};
-use trimtab_schemas::{Action, Program, Record};
+use trimtab_schemas::{Action, Program, Record, StatePath};
 
 use crate::{Invocation, Report, Upstream};
 
@@ -27,6 +27,10 @@ pub trait Driver: Send + Sync {
     /// Reads what the driver wrote to an ended run's outputs and log, and moves it into the other
     /// fields of `report`.
     fn read_report(&self, report: &mut Report, record: &Record, ended: EndedRun);
+
+    /// Removes what the driver keeps on this host for `path`, if that records nothing that exists.
+    /// It is called once a Destroy's result is committed.
+    fn remove_files_of(&self, path: &StatePath) -> std::io::Result<()>;
 }
 
 /// What a dry run or `trimtab exec` needs that the store does not hold.

@@ -3,6 +3,7 @@
 use axum::extract::FromRequestParts;
 use axum::http::request::Parts;
 use serde::Serialize;
+use trimtab_fleet::census::Selection;
 use trimtab_schemas::{Glob, StatePath};
 use utoipa::ToSchema;
 
@@ -35,6 +36,14 @@ impl Caller {
     /// The globs within which the caller has `role`, or `None` if that is everywhere.
     pub(crate) fn limits(&self, role: Role) -> Option<Vec<Glob>> {
         (!self.has(role, &Glob::everything())).then(|| self.globs(role).cloned().collect())
+    }
+
+    /// The resources that match `glob` and that the caller sees.
+    pub(crate) fn selection(&self, glob: Glob) -> Selection {
+        Selection {
+            glob,
+            within: self.limits(Role::Viewer),
+        }
     }
 
     pub(crate) fn sees(&self, path: &StatePath) -> bool {

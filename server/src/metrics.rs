@@ -14,16 +14,17 @@ use trimtab_backends::store::followers;
 use trimtab_backends::{Clock, Queue, Store, SystemClock};
 use trimtab_engine::Phase;
 use trimtab_fleet::FleetError;
-use trimtab_fleet::view::{self, Entry};
+use trimtab_fleet::census::{self, Selection};
+use trimtab_fleet::view::Entry;
 use trimtab_schemas::follower::{Follower, FollowerHealth};
 use trimtab_schemas::job::job_name;
-use trimtab_schemas::{Glob, Program, QontractStatus};
+use trimtab_schemas::{Program, QontractStatus};
 
 use crate::shared_reading::{ReadingFailed, SharedReading};
 
 pub(crate) const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
-/// A scan of the store is reused for this many times as long as it took.
-const REST_PER_SCAN: u32 = 100;
+/// A reading of the store is reused for this many times as long as it took.
+const REST_PER_READING: u32 = 100;
 const QUEUE_WAIT: Duration = Duration::from_secs(2);
 
 type Gauges = Family<Vec<(String, String)>, Gauge>;
@@ -59,11 +60,20 @@ impl RecordSeries {
         let read = async move {
             let mut own = OwnSeries::default();
             own.count(&[]);
-            let count = |entries: &[Entry]| {
-                own.count(entries);
-                qontract.iter_mut().for_each(|series| series.count(entries));
+            let has_series_for_each = qontract.is_some();
+            let count = |entries: Vec<Entry>| {
+                own.count(&entries);
+                qontract
+                    .iter_mut()
+                    .for_each(|series| series.count(&entries));
             };
-            view::each_page(&*store, &Glob::everything(), count).await?;
+            let rest = match has_series_for_each {
+                true => census::read_all(&*store, &Selection::everything(), count).await?,
+                false => census::count(&*store, &Selection::everything(), count).await?,
+            };
+            for ((_, phase), count) in rest.counts {
+                own.add("resources", [("phase", &*phase.to_string())], count as i64);
+            }
             own.count_followers(&followers::list(&*store).await?);
             Ok::<_, FleetError>(
                 [own.registry()]
@@ -72,7 +82,7 @@ impl RecordSeries {
                     .collect(),
             )
         };
-        self.reading.get(REST_PER_SCAN, read).await
+        self.reading.get(REST_PER_READING, read).await
     }
 }
 

@@ -11,7 +11,7 @@ use trimtab_fleet::causes::{self, Group};
 use trimtab_fleet::review::review;
 use trimtab_fleet::rows::{FollowerRow, PhaseName, ReasonCodeName, ReviewRow};
 use trimtab_fleet::view::Entry;
-use trimtab_schemas::{Glob, StatePath, Timestamp};
+use trimtab_schemas::{AccountName, Glob, StatePath, Timestamp};
 use utoipa::ToSchema;
 
 use crate::app::App;
@@ -22,7 +22,6 @@ use crate::policy::Role;
 const MOST_PROBLEMS: usize = 20;
 /// How many accounts, and how many types, a problem names.
 const MOST_NAMED: usize = 20;
-const MOST_UNREADABLE: usize = 20;
 const MOST_PLANS: usize = 200;
 /// Only this many held plans are listed with their values, and only until those reach this size.
 const MOST_REVIEWS: usize = 50;
@@ -59,8 +58,18 @@ pub(crate) struct Overview {
 }
 
 /// The number of resources in each phase. A phase with none is left out.
-#[derive(Debug, Serialize, ToSchema)]
+#[derive(Debug, Default, Serialize, ToSchema)]
 struct PhaseCounts(BTreeMap<String, usize>);
+
+impl PhaseCounts {
+    fn add(&mut self, phase: Phase, count: usize) {
+        *self.0.entry(phase.to_string()).or_default() += count;
+    }
+
+    fn total(&self) -> usize {
+        self.0.values().sum()
+    }
+}
 
 #[derive(Debug, Serialize, ToSchema)]
 struct AccountCounts {
@@ -113,69 +122,59 @@ pub(crate) async fn overview(
     State(app): State<App>,
     caller: Caller,
 ) -> Result<Json<Overview>, ApiError> {
-    let (view, sees_all) = (
-        app.fleet.view().await?,
+    let selection = caller.selection(Glob::everything());
+    let (census, sees_all) = (
+        app.fleet.census(&selection).await?,
         caller.has(Role::Viewer, &Glob::everything()),
     );
     let entries = Vec::from_iter(
-        view.entries
+        census
+            .entries
             .iter()
             .filter(|entry| caller.sees(&entry.record.path)),
     );
-    let mut accounts: BTreeMap<_, Vec<&Entry>> = BTreeMap::new();
-    for entry in entries.iter().copied() {
-        accounts
-            .entry(entry.record.path.account())
-            .or_default()
-            .push(entry);
-    }
-    let account = |(name, entries): (trimtab_schemas::AccountName, Vec<&Entry>)| AccountCounts {
-        account: name.to_string(),
-        total: entries.len(),
-        phases: count_phases(entries),
-    };
-    let unreadable = view
-        .unreadable
+    let read = entries
         .iter()
-        .filter(|_| sees_all)
-        .take(MOST_UNREADABLE)
-        .map(ToString::to_string);
+        .map(|entry| (entry.record.path.account(), entry.status.phase, 1));
+    let unread = census
+        .unread(&selection)
+        .map(|(account, phase, count)| (account.clone(), phase, count));
+    let (mut phases, mut accounts) = (PhaseCounts::default(), BTreeMap::<_, PhaseCounts>::new());
+    for (account, phase, count) in read.chain(unread) {
+        phases.add(phase, count);
+        accounts.entry(account).or_default().add(phase, count);
+    }
+    let account = |(name, phases): (AccountName, PhaseCounts)| AccountCounts {
+        account: name.to_string(),
+        total: phases.total(),
+        phases,
+    };
+    let unreadable = census.rest.unreadable.iter().filter(|_| sees_all).cloned();
     let (problems, more_problems) = problems(&entries);
     Ok(Json(Overview {
         store: app.backends.store.name().to_string(),
-        read_at: view.now,
-        total: entries.len(),
-        phases: count_phases(entries.iter().copied()),
+        read_at: census.now,
+        total: phases.total(),
+        phases,
         accounts: accounts.into_iter().map(account).collect(),
         problems,
         more_problems,
-        held_plans: held(&view.entries, &caller).count(),
+        held_plans: held(&census.entries, &caller).count(),
         dead_letters: if sees_all {
             app.dead_letters.count(&app.backends).await
         } else {
             None
         },
-        followers: view
-            .followers
+        followers: app
+            .fleet
+            .followers()
+            .await?
             .iter()
             .filter(|_| sees_all)
-            .map(|follower| FollowerRow::new(follower, view.now))
+            .map(|follower| FollowerRow::new(follower, census.now))
             .collect(),
         unreadable: unreadable.collect(),
     }))
-}
-
-fn count_phases<'a>(entries: impl IntoIterator<Item = &'a Entry>) -> PhaseCounts {
-    let mut counts = BTreeMap::<Phase, usize>::new();
-    for entry in entries {
-        *counts.entry(entry.status.phase).or_default() += 1;
-    }
-    PhaseCounts(
-        counts
-            .into_iter()
-            .map(|(phase, count)| (phase.to_string(), count))
-            .collect(),
-    )
 }
 
 /// The most serious groups of resources that share a reason, and how many groups are left out.
@@ -234,9 +233,9 @@ fn held<'a>(
     responses((status = 200, description = "OK", body = Vec<HeldPlan>)),
 )]
 pub(crate) async fn plans(State(app): State<App>, caller: Caller) -> Result<Response, ApiError> {
-    let view = app.fleet.view().await?;
+    let census = app.fleet.whole().await?;
     let (mut reviews, mut bytes) = (Vec::new(), 0);
-    for (entry, _) in held(&view.entries, &caller).take(MOST_REVIEWS) {
+    for (entry, _) in held(&census.entries, &caller).take(MOST_REVIEWS) {
         if bytes < REVIEW_BYTES {
             let review = review(&*app.backends.store, &entry.record).await?;
             bytes += serde_json::json!(ReviewRow::from(&review))
@@ -245,7 +244,7 @@ pub(crate) async fn plans(State(app): State<App>, caller: Caller) -> Result<Resp
             reviews.push(review);
         }
     }
-    let plans = held(&view.entries, &caller).take(MOST_PLANS).enumerate();
+    let plans = held(&census.entries, &caller).take(MOST_PLANS).enumerate();
     let rows = plans.map(|(place, (Entry { record, status }, id))| HeldPlan {
         path: record.path.clone(),
         reason: status.reason.clone(),

@@ -19,7 +19,7 @@ use crate::{http, routes};
 
 /// A scan of the store is reused for this many times as long as it took. So while the page is open,
 /// the table is being read for about a tenth of the time.
-const REST_PER_SCAN: u32 = 10;
+const REST_PER_CENSUS: u32 = 10;
 /// How long the requests that are under way at SIGTERM may take to finish.
 const TIME_TO_FINISH: Duration = Duration::from_secs(20);
 
@@ -79,7 +79,7 @@ impl Server {
     ) -> Result<(), ListenError> {
         let stop = stop.shared();
         let app = Arc::new(Sources {
-            fleet: FleetCache::new(backends.store.clone(), REST_PER_SCAN),
+            fleet: FleetCache::new(backends.store.clone(), REST_PER_CENSUS),
             series: crate::metrics::RecordSeries::new(backends.store.clone(), qontract_metrics),
             dead_letters: Default::default(),
             readiness: Default::default(),

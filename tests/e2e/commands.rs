@@ -55,7 +55,7 @@ fn status_rows_can_be_filtered_grouped_and_requested_by_phase() {
     sandbox.declare(&["a", "b", "c"].map(|name| resource(name, "")));
     sandbox.up(1);
     let reason = "exit code 3: the quota is used up";
-    let row = json!({"path": path("a"), "phase": "parked", "generation": 1, "applied_generation": 0, "attempts": 2, "reason": reason, "reason_code": "run_failed"});
+    let row = json!({"path": path("a"), "phase": "parked", "generation": 1, "applied_generation": 0, "attempts": 2, "reason": reason, "reason_code": "run_failed", "paused": false, "requested": false, "settled": true});
     assert_eq!(sandbox.status("a"), row);
     assert_eq!(
         sandbox.column("status test/*/*/* --phase ready", "path"),

@@ -37,6 +37,7 @@ mod jobs;
 mod kubernetes_secrets;
 #[cfg(feature = "servers")]
 mod lanes;
+mod large_fleet;
 mod layout;
 mod leaks;
 #[cfg(feature = "servers")]

@@ -190,13 +190,12 @@ fn a_write_that_was_decided_before_the_move_cannot_land_after_it() {
         sandbox.ok("migrate --to sqlite://new.db");
         let late = [
             trimtab_backends::store::records::replace(&mut record, &SystemClock),
-            trimtab_backends::store::sources::unchanged("default", epoch),
+            vec![trimtab_backends::store::sources::unchanged(
+                "default", epoch,
+            )],
         ];
-        for write in late {
-            assert_eq!(
-                store.commit(vec![write]).await.unwrap(),
-                WriteOutcome::Conflict
-            );
+        for writes in late {
+            assert_eq!(store.commit(writes).await.unwrap(), WriteOutcome::Conflict);
         }
     });
 }

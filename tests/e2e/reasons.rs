@@ -1,5 +1,7 @@
 //! Reason codes, and the grouping of resources by root cause.
 
+use std::collections::BTreeSet;
+
 use serde_json::{Value, json};
 use trimtab_engine::ReasonCode;
 
@@ -19,7 +21,10 @@ fn the_manual_lists_every_code() {
     let table = page.split_once("| Meaning |\n|---|---|\n").unwrap().1;
     let listed = table.lines().map(|row| row.split('`').nth(1).unwrap());
     let codes = ReasonCode::ALL.iter().map(ToString::to_string);
-    assert_eq!(Vec::from_iter(listed), Vec::from_iter(codes));
+    assert_eq!(
+        BTreeSet::from_iter(listed.map(str::to_owned)),
+        BTreeSet::from_iter(codes)
+    );
 }
 
 #[test]

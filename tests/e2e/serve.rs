@@ -45,7 +45,7 @@ impl Server {
     }
 
     #[track_caller]
-    fn get(&self, route: &str) -> Value {
+    pub(crate) fn get(&self, route: &str) -> Value {
         answer(200, self.call(Method::GET, route))
     }
 
@@ -553,7 +553,7 @@ fn redriving_a_group_only_removes_a_letter_whose_resource_has_become_ready() {
         "dead-letters/redrive",
         json!({"group": group["cause"]}),
     );
-    assert_eq!(settled, json!({"redriven": 0, "removed": 1}));
+    assert_eq!(settled, json!({"redriven": 0, "removed": 1, "whole": true}));
     assert_eq!(sandbox.json("dlq list"), json!([]));
 }
 

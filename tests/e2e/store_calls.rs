@@ -10,9 +10,10 @@ use crate::support::{Process, Sandbox, Setup, after, block_on, path, resource};
 
 type Calls = Arc<Mutex<Vec<String>>>;
 
-/// A worker, started once all is ready, and those of its calls that name a resource.
-fn watched_worker(resources: &[String]) -> (Sandbox, Process, Calls) {
-    const DYNAMODB: &str = "AWS_ENDPOINT_URL_DYNAMODB";
+const DYNAMODB: &str = "AWS_ENDPOINT_URL_DYNAMODB";
+
+/// A worker, started once all is ready, and those of its calls that hold one of `names`.
+fn watched_worker(resources: &[String], names: Vec<String>) -> (Sandbox, Process, Calls) {
     let (mut sandbox, calls) = (Sandbox::new(Setup::Sqs), Calls::default());
     // A queue of its own keeps late wake-ups from the worker that is watched.
     let queue = sandbox.env["TRIMTAB_QUEUE"].clone();
@@ -25,7 +26,10 @@ fn watched_worker(resources: &[String]) -> (Sandbox, Process, Calls) {
 
     let (direct, seen) = (sandbox.env[DYNAMODB].clone(), calls.clone());
     let proxy = tamper(&direct, move |call| {
-        if call.body.to_string().contains(&path("")) {
+        if names
+            .iter()
+            .any(|name| call.body.to_string().contains(name))
+        {
             seen.lock().unwrap().push(call.operation.clone());
         }
         call.forward()
@@ -38,7 +42,7 @@ fn watched_worker(resources: &[String]) -> (Sandbox, Process, Calls) {
 
 #[test]
 fn a_needless_wake_up_is_one_read() {
-    let (sandbox, worker, calls) = watched_worker(&[resource("db", "")]);
+    let (sandbox, worker, calls) = watched_worker(&[resource("db", "")], vec![path("")]);
     let body = json!({"state_path": path("db")}).to_string();
     block_on(async {
         sandbox
@@ -63,7 +67,8 @@ fn a_chains_ancestors_are_read_in_batches() {
                 .unwrap_or_default(),
         )
     };
-    let (sandbox, _worker, calls) = watched_worker(&Vec::from_iter((0..DEPTH).map(link)));
+    let (sandbox, _worker, calls) =
+        watched_worker(&Vec::from_iter((0..DEPTH).map(link)), vec![path("")]);
     sandbox.ok(&format!("request {}", path("0")));
     sandbox.wait(0);
     assert_eq!(sandbox.runs().len(), 2 * DEPTH);
@@ -75,4 +80,58 @@ fn a_chains_ancestors_are_read_in_batches() {
         .count();
     // A level at a time would take 276 for the ancestors alone.
     assert!((DEPTH..8 * DEPTH).contains(&batches), "{batches}");
+}
+
+#[test]
+fn a_plain_run_is_four_calls() {
+    let (sandbox, worker, calls) =
+        watched_worker(&[resource("db", "")], vec![path(""), "pauses".to_owned()]);
+    sandbox.ok(&format!("request {}", path("db")));
+    worker.await_log("run succeeded");
+    sandbox.wait(0);
+    // The record, the pauses, the start and the result.
+    assert_eq!(
+        *calls.lock().unwrap(),
+        ["GetItem", "GetItem", "PutItem", "TransactWriteItems"]
+    );
+}
+
+#[test]
+fn in_a_large_fleet_small_work_scans_nothing_and_makes_few_calls() {
+    let (mut sandbox, calls) = (crate::large_fleet::large(Setup::Sqs), Calls::default());
+    sandbox.declare(&[resource("db", "")]);
+    sandbox.ok("apply source");
+    let seen = calls.clone();
+    let proxy = tamper(&sandbox.env[DYNAMODB].clone(), move |call| {
+        seen.lock().unwrap().push(call.operation.clone());
+        call.forward()
+    });
+    sandbox.set(DYNAMODB, proxy);
+    let is_cheap = |line: &str| {
+        sandbox.ok(line);
+        let made = std::mem::take(&mut *calls.lock().unwrap());
+        assert!(
+            made.len() <= 40 && !made.contains(&"Scan".to_owned()),
+            "{line}: {made:?}"
+        );
+    };
+    let changes = [
+        vec![resource("db", "")],
+        vec![resource("db", "spec: {size: 2}")],
+        vec![resource("db", "spec: {size: 2}"), resource("app", "")],
+        vec![resource("app", "")],
+    ];
+    for resources in changes {
+        sandbox.declare(&resources);
+        ["plan source", "apply source"]
+            .into_iter()
+            .for_each(is_cheap);
+    }
+    [
+        "status test/**",
+        "request bulk/a1/filler/f-10*",
+        "pause test/dev/*/a*",
+    ]
+    .into_iter()
+    .for_each(is_cheap);
 }

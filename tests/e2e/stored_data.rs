@@ -142,6 +142,15 @@ fn means_the_same(sandbox: &Sandbox) {
         .says("a process on fixture");
 }
 
+/// `init` puts each record in the index, once, and changes nothing that the record means.
+fn migrates(sandbox: &Sandbox) {
+    sandbox
+        .ok("init")
+        .says("checked 14 records: made 14 changes to the index");
+    assert!(!sandbox.ok("init").err.contains("checked"));
+    means_the_same(sandbox);
+}
+
 fn work_goes_on(sandbox: &Sandbox) {
     let _worker = sandbox.worker();
     let runs = |name| sandbox.column(&format!("history {}", path(name)), "result");
@@ -232,6 +241,7 @@ fn a_sqlite_file_of_format_1_is_read_whole_and_worked_on() {
         "{letters:?}"
     );
 
+    migrates(&sandbox);
     work_goes_on(&sandbox);
     eventually("an empty queue", || bodies("messages").is_empty());
     sandbox.ok("dlq purge --resolved").says("purged 2");

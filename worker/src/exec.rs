@@ -91,11 +91,7 @@ pub async fn exec(
         let shown =
             Masker::new(&invocation.resolved.masks()).masked(&without_values(order.command));
         let what = format!("executed `{}`", limits::clip(&shown, COMMAND_BYTES));
-        let writes = [
-            entry(what.clone()),
-            vec![records::replace(&mut held, clock)],
-        ]
-        .concat();
+        let writes = [entry(what.clone()), records::replace(&mut held, clock)].concat();
         if store.commit(writes).await? == WriteOutcome::Written {
             break (invocation, what);
         }

@@ -85,6 +85,7 @@ pub async fn run_on(
             survivors.release_as_they_end(),
             sweeper::fire_timers(&worker),
             worker.health.watch(&worker.backends, &worker.telemetry),
+            crate::tidying::keep_tidy(&worker.backends),
             crate::watches::keep_watching(&worker),
             join_all(
                 endings

@@ -4,24 +4,22 @@
 use std::sync::Arc;
 
 use tokio::sync::OwnedMutexGuard;
-use tracing::{Instrument, debug, info, warn};
+use tracing::{Instrument, info, warn};
 use trimtab_backends::queue;
-use trimtab_backends::store::{
-    Conflicts, WriteOutcome, contents, edges, pauses, pools, records, rollouts,
-};
+use trimtab_backends::store::{Conflicts, WriteOutcome, contents, edges, pools, records, rollouts};
 use trimtab_effects::snapshot_input::reads_sensitive_outputs;
 use trimtab_effects::{commit, outbox};
 use trimtab_engine::{
     self as engine, Commit, Decision, Flushed, Liveness, Need, Observations, Placement, RunState,
     Setback, decide,
 };
-use trimtab_schemas::{
-    Content, HistoryEntry, HistoryEvent, Lane, Module, Place, Record, Run, RunError, StatePath,
-};
+use trimtab_schemas::{Content, Lane, Module, Place, Record, RunError, StatePath};
 
 use crate::call_lines::CallPermit;
+use crate::commit_log::log_commit;
 use crate::error::{Result, WorkerError};
 use crate::process_limiter::ProcessPermit;
+use crate::runners::process::Reservation;
 use crate::worker::Worker;
 use crate::{delivery, inputs, run_state};
 
@@ -76,6 +74,22 @@ pub(crate) async fn reconcile(
     Ok(())
 }
 
+/// Reconciles a record whose process has ended, from the copy that this worker committed when it
+/// started the process.
+pub(crate) async fn reconcile_from_copy(
+    worker: &Arc<Worker>,
+    _hold: PathHold,
+    copy: Record,
+) -> Result<()> {
+    let mut own = Reconciliation::new(worker, copy, None, None);
+    own.may_be_outdated = true;
+    own.run().await?;
+    if own.permit.is_some() {
+        worker.tasks.spawn(Box::new(own).finish().in_current_span());
+    }
+    Ok(())
+}
+
 /// Reconciles a record that waited in line and now has its call permit.
 pub(crate) async fn reconcile_with_permit(
     worker: &Arc<Worker>,
@@ -97,6 +111,11 @@ struct Reconciliation {
     /// Held from reading a pool of slots until committing it. A pool is one item in the store, and
     /// transactions that overlap on one item all fail.
     pool_lock: Option<OwnedMutexGuard<()>>,
+    /// Whether `record` is a copy from before this wake-up. A commit would notice if it is outdated,
+    /// but a decision to rest would not.
+    may_be_outdated: bool,
+    /// Held from before the commit of a process run until the process has been started.
+    reservation: Option<Reservation>,
 }
 
 impl Reconciliation {
@@ -113,6 +132,8 @@ impl Reconciliation {
             process_permit,
             permit,
             pool_lock: None,
+            may_be_outdated: false,
+            reservation: None,
         };
         own.take_observations();
         own
@@ -168,6 +189,7 @@ impl Reconciliation {
                         observed.or_else(|error| self.note_setback(error))?;
                         continue;
                     }
+                    Decision::Rest if self.may_be_outdated => (Ok(WriteOutcome::Conflict), false),
                     Decision::Rest => return Ok(()),
                     Decision::Remove => (self.remove().await, true),
                     Decision::Commit(commit) => {
@@ -177,6 +199,7 @@ impl Reconciliation {
                     }
                 };
             self.pool_lock = None;
+            self.may_be_outdated &= written.is_err();
             match written {
                 Ok(WriteOutcome::Written) if is_last => return Ok(()),
                 Ok(WriteOutcome::Written) => {
@@ -293,6 +316,7 @@ impl Reconciliation {
                 let Some(run) = &self.record.run else {
                     return Ok(());
                 };
+                let _reservation = self.reservation.take();
                 match run_state::of(&worker, &self.record, run, self.process_permit.take()).await {
                     Ok(state) => self.seen.run = Some(state),
                     Err(setback) => self.stall(setback),
@@ -302,11 +326,31 @@ impl Reconciliation {
                 self.seen.delivered = Some(delivery::deliver(&worker, &self.record).await)
             }
             Need::Ancestors(paths) => self.read_ancestors(paths).await?,
+            Need::Introductions(paths) => {
+                for path in paths {
+                    if let Some(parent) = self.seen.ancestors.remove(&path).flatten() {
+                        let told = records::update(
+                            store,
+                            &*worker.backends.clock,
+                            parent,
+                            engine::note_dependant,
+                        );
+                        self.seen.ancestors.insert(path, told.await?);
+                    }
+                }
+            }
             Need::Pool(name, size) => {
                 self.pool_lock = Some(worker.pool_locks.lock(&name).await);
                 self.seen.pool = Some((name.clone(), pools::get(store, &name, size).await?))
             }
-            Need::Pauses => self.seen.pauses = Some(pauses::get(store).await?.0),
+            Need::Pauses => {
+                self.seen.pauses = Some(
+                    worker
+                        .pauses
+                        .get(&worker.backends, &self.record.path)
+                        .await?,
+                )
+            }
             Need::Rollout => {
                 self.seen.rollout = Some(rollouts::get(store, &self.record.rollout()).await?)
             }
@@ -402,6 +446,15 @@ impl Reconciliation {
         } = &*self.worker;
         let notices = notifier.writes_for(&self.record, &commit, &*backends.clock);
         let has_notices = !notices.is_empty();
+        let starting = commit
+            .record
+            .run
+            .as_ref()
+            .filter(|_| self.record.run.is_none());
+        let reservation = match self.worker.runners.process.as_ref().zip(starting) {
+            Some((processes, run)) => processes.reserve(&self.record.path, run).await,
+            None => None,
+        };
         let outcome = commit::write(backends, &self.record, &mut commit, log, notices).await?;
         if has_notices {
             notifier.wake();
@@ -411,6 +464,7 @@ impl Reconciliation {
                 record,
                 history,
                 is_last,
+                cleans_up,
                 ..
             },
             clock,
@@ -433,69 +487,20 @@ impl Reconciliation {
             if let Some(due) = record.due.filter(|_| is_timed) {
                 self.worker.timers.set(&record.path, due.at, clock.now());
             }
-            self.record = record;
+            (self.record, self.reservation) = (record, reservation);
+            if cleans_up {
+                self.remove_files().await;
+            }
         }
         Ok(outcome)
     }
-}
 
-fn log_commit(old: &Record, new: &Record, entry: Option<&HistoryEntry>) {
-    match (entry.map(|entry| &entry.event), &old.run, &new.run) {
-        (
-            Some(HistoryEvent::Ran {
-                run, error: None, ..
-            }),
-            ..,
-        ) => {
-            info!(run_id = %run.id, action = %run.action, generation = run.generation, "run succeeded");
-        }
-        (
-            Some(HistoryEvent::Ran {
-                run,
-                error: Some(reason),
-                halt: Some(halt),
-                ..
-            }),
-            ..,
-        ) => {
-            info!(run_id = %run.id, action = %run.action, generation = run.generation, ?halt, reason, "run stopped");
-        }
-        (
-            Some(HistoryEvent::Ran {
-                run,
-                error: Some(error),
-                ..
-            }),
-            ..,
-        ) => {
-            let parked = new.observed.parked;
-            info!(run_id = %run.id, action = %run.action, generation = run.generation, attempt = run.attempt, parked, error, "run failed");
-        }
-        (Some(HistoryEvent::Refused { generation, error }), ..) => {
-            info!(generation, parked = true, error, "run refused")
-        }
-        (Some(HistoryEvent::Delivered { error: None }), ..) => info!("outputs delivered"),
-        (Some(HistoryEvent::Delivered { error: Some(error) }), ..) => {
-            info!(error, "delivery failed")
-        }
-        (_, None, Some(run)) => {
-            info!(run_id = %run.id, action = %run.action, generation = run.generation, attempt = run.attempt, cause = run.cause.to_string(), "run started");
-        }
-        (
-            _,
-            Some(before),
-            Some(
-                run @ Run {
-                    step: Some(step), ..
-                },
-            ),
-        ) if before
-            .step
-            .as_ref()
-            .is_none_or(|last| last.label != step.label) =>
+    async fn remove_files(&self) {
+        if let Some(run) = &self.record.observed.last_run
+            && let Some(runner) = self.worker.runners.of_place(&run.place)
+            && let Err(error) = runner.clean_up(&self.record.path, run).await
         {
-            info!(run_id = %run.id, step = step.label, "run reached a new step");
+            warn!("{error}; the next run will remove what this one left");
         }
-        _ => debug!(due_at = ?new.due.map(|due| due.at), "record updated"),
     }
 }

@@ -206,7 +206,7 @@ async fn wake_if_due(
 async fn claim(backends: &Backends, mut record: Record) -> Result<Option<Record>, BackendError> {
     let outcome = backends
         .store
-        .commit(vec![records::replace(&mut record, &*backends.clock)])
+        .commit(records::replace(&mut record, &*backends.clock))
         .await?;
     Ok((outcome == WriteOutcome::Written).then_some(record))
 }

@@ -6,11 +6,11 @@ use std::sync::Arc;
 use futures::future::join_all;
 use tokio::sync::mpsc;
 use tracing::{Instrument, error_span, warn};
-use trimtab_schemas::{Lane, RecordError, StatePath};
+use trimtab_schemas::{Lane, Record, RecordError, StatePath};
 
 use crate::error::Result;
 use crate::process_limiter::{ProcessKind, ProcessPermit};
-use crate::reconcile::{PathHold, reconcile, reconcile_with_permit};
+use crate::reconcile::{PathHold, reconcile, reconcile_from_copy, reconcile_with_permit};
 use crate::worker::Worker;
 
 pub(crate) async fn record_endings(
@@ -19,7 +19,12 @@ pub(crate) async fn record_endings(
     endings: &mut mpsc::Receiver<StatePath>,
 ) {
     while let Some(path) = endings.recv().await {
-        wake_here(worker, lane, path, None).await;
+        let copy = worker
+            .runners
+            .process
+            .as_ref()
+            .and_then(|processes| processes.take_copy(&path));
+        wake_here(worker, lane, path, None, copy).await;
     }
 }
 
@@ -27,7 +32,7 @@ pub(crate) async fn record_endings(
 pub(crate) async fn serve_lines(worker: &Arc<Worker>, lane: Lane) {
     let serve = |kind| async move {
         while let Some((path, process_permit)) = worker.limiter.next(kind, lane).await {
-            wake_here(worker, lane, path, Some(process_permit)).await;
+            wake_here(worker, lane, path, Some(process_permit), None).await;
         }
     };
     join_all(ProcessKind::ALL.map(serve)).await;
@@ -56,13 +61,14 @@ pub(crate) async fn serve_call_lines(worker: &Arc<Worker>) {
     }
 }
 
-/// Reconciles `path` in a new task. A failure is only logged: the record is due or will be, so a
+/// Reconciles `path` in a new task, from `copy` if there is one. A failure is only logged: the record is due or will be, so a
 /// sweep takes over.
 async fn wake_here(
     worker: &Arc<Worker>,
     lane: Lane,
     path: StatePath,
     process_permit: Option<ProcessPermit>,
+    copy: Option<Record>,
 ) {
     worker.health.until_up().await;
     let (permit, own) = (
@@ -71,7 +77,11 @@ async fn wake_here(
     );
     let span = error_span!("wake", path = path.as_str());
     let wake = async move {
-        if let Err(error) = wake(&own, &path, process_permit).await {
+        let woken = match copy {
+            Some(copy) => reconcile_from_copy(&own, PathHold::take(&own, &path).await, copy).await,
+            None => wake(&own, &path, process_permit).await,
+        };
+        if let Err(error) = woken {
             warn!("{error}; a sweep will try again");
             own.health.doubt();
         }

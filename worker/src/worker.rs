@@ -18,6 +18,7 @@ use crate::lineage::Lineage;
 use crate::named_locks::NamedLocks;
 use crate::notify::{Notifier, NotifySettings};
 use crate::process_limiter::ProcessLimiter;
+use crate::recent_pauses::RecentPauses;
 use crate::runners::Runners;
 use crate::runners::handler::HandlerRunner;
 use crate::runners::job::{JobRunner, JobsSettings};
@@ -56,6 +57,7 @@ pub(crate) struct Worker {
     pub(crate) path_locks: NamedLocks,
     pub(crate) pool_locks: NamedLocks,
     pub(crate) lineage: Lineage,
+    pub(crate) pauses: RecentPauses,
     pub(crate) attended: Attended,
     pub(crate) notifier: Notifier,
     pub(crate) tasks: TaskTracker,
@@ -124,6 +126,7 @@ impl Worker {
             path_locks: NamedLocks::default(),
             pool_locks: NamedLocks::default(),
             lineage: Lineage::default(),
+            pauses: RecentPauses::default(),
             attended: Attended::default(),
             notifier: Notifier::new(settings.notify),
             tasks: TaskTracker::new(),

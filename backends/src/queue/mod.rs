@@ -158,13 +158,16 @@ pub async fn wake_in_trace<'a>(
         message.traceparent = trace.map(String::from);
         message.to_bytes()
     };
-    let bodies: Vec<_> = paths.into_iter().map(body).collect();
-    if bodies.is_empty() {
-        Ok(())
-    } else {
-        queue.send(lane, bodies).await
+    let paths = Vec::from_iter(paths);
+    for some in paths.chunks(WAKE_UPS_PER_SEND) {
+        queue
+            .send(lane, some.iter().map(|path| body(path)).collect())
+            .await?;
     }
+    Ok(())
 }
+
+const WAKE_UPS_PER_SEND: usize = 5000;
 
 /// One of the three queues that a queue's address stands for: a lane, or the dead-letter queue.
 #[derive(Clone, Copy, Debug)]

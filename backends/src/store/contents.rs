@@ -1,4 +1,5 @@
 //! Inputs and outputs too large for a record: compressed, in chunks, addressed by digest.
+//! Each is also listed, so that [`tidying`](super::tidying) can free it once nothing names it.
 
 use std::io::{self, Read};
 
@@ -8,17 +9,30 @@ use serde::de::DeserializeOwned;
 use trimtab_schemas::terraform::Code;
 use trimtab_schemas::{Content, Module};
 
-use super::conflicts::CONFLICT_RETRY;
-use super::{Expect, Item, ItemKey, Order, Store, Write, WriteOutcome};
-use crate::{BackendError, CallError, Result, Retries};
+use super::{Expect, Item, ItemKey, Order, Store, Write, commit_surely};
+use crate::{BackendError, CallError, Result};
 
 /// The size of a chunk before compression. Cutting first makes two writers' chunks agree, whatever
 /// their compressors do.
 const CHUNK_BYTES: usize = 256 * 1024;
-const MOST_CHUNKS: usize = 1024;
+pub(super) const MOST_CHUNKS: usize = 1024;
+
+pub(super) const LIST: &str = "contents";
+pub(super) const PARTITION_PREFIX: &str = "content#";
 
 fn partition(content: &Content) -> String {
-    format!("content#{}", content.digest())
+    [PARTITION_PREFIX, content.digest()].concat()
+}
+
+/// Returns the entry that lists a content as just saved.
+pub(super) fn listing(digest: &str) -> Item {
+    Item::new(
+        ItemKey {
+            partition: LIST.to_owned(),
+            sort: digest.to_owned(),
+        },
+        Vec::new(),
+    )
 }
 
 /// Stores `text`, unless it is small enough to be inline, and returns the [`Content`] with which to
@@ -42,6 +56,13 @@ pub async fn save_apart(store: &dyn Store, text: &str) -> Result<Content> {
             CallError::passing(cause),
         )
     };
+    // This comes first, since it stops a removal that is under way.
+    commit_surely(
+        store,
+        "a large value",
+        vec![Write::PutItem(listing(content.digest()), Expect::Anything)],
+    )
+    .await?;
     for (index, chunk) in text.as_bytes().chunks(CHUNK_BYTES).enumerate() {
         let mut body = Vec::new();
         GzEncoder::new(chunk, Compression::fast())
@@ -52,12 +73,7 @@ pub async fn save_apart(store: &dyn Store, text: &str) -> Result<Content> {
             sort: format!("{index:04}"),
         };
         let write = Write::PutItem(Item::new(key, body), Expect::Anything);
-        let mut retries = Retries::new(CONFLICT_RETRY);
-        while store.commit(vec![write.clone()]).await? == WriteOutcome::Conflict {
-            if !retries.wait().await {
-                return Err(failed("it kept conflicting with other writers".to_owned()));
-            }
-        }
+        commit_surely(store, "a large value", vec![write]).await?;
     }
     Ok(content)
 }

@@ -7,10 +7,12 @@ mod dynamodb;
 pub mod edges;
 pub mod followers;
 pub mod history;
+pub mod index;
 pub mod live;
 pub mod notes;
 pub mod notices;
 pub mod objects;
+mod pages;
 pub mod pauses;
 pub mod pools;
 mod postgres;
@@ -21,6 +23,7 @@ pub mod sessions;
 mod shared;
 pub mod sources;
 mod sqlite;
+pub mod tidying;
 pub mod watched;
 
 use std::collections::BTreeMap;
@@ -52,6 +55,13 @@ pub type Row = std::result::Result<Record, UnreadableRow>;
 pub struct UnreadableRow {
     pub key: String,
     pub cause: RecordError,
+}
+
+impl UnreadableRow {
+    /// Whether trimtab wrote the row, and not qontract-reconcile.
+    pub fn is_own(&self) -> bool {
+        self.cause != RecordError::Foreign
+    }
 }
 
 #[derive(Debug)]
@@ -125,14 +135,14 @@ impl DueCursor {
     }
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct ItemKey {
     pub partition: String,
     pub sort: String,
 }
 
 /// A row of the second table.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Item {
     pub key: ItemKey,
     /// The compare-and-swap token, for items that need one.
@@ -143,6 +153,13 @@ pub struct Item {
 }
 
 impl Item {
+    /// Returns the value of a counter. See [`Write::Add`].
+    pub fn number(&self) -> i128 {
+        String::from_utf8_lossy(&self.body)
+            .parse()
+            .unwrap_or_default()
+    }
+
     pub fn new(key: ItemKey, body: Vec<u8>) -> Self {
         Self {
             key,
@@ -206,6 +223,9 @@ pub enum Write {
     PutItem(Item, Expect),
     DeleteItem(ItemKey),
     CheckItem(ItemKey, Id),
+    /// Adds to a *counter*, and gives it this version. A counter is an item whose body is a decimal
+    /// number, and counts as 0 while it is absent.
+    Add(ItemKey, i128, Id),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -234,13 +254,18 @@ impl Order {
 }
 
 /// The database of records and items. Every read is strongly consistent, except
-/// [`due`](Store::due).
+/// [`due`](Store::due) and [`active`](Store::active).
 #[async_trait]
 pub trait Store: Send + Sync {
     fn name(&self) -> &str;
 
     /// Whether only the processes of one host can use the store, so that they also share a disk.
     fn is_on_one_host(&self) -> bool {
+        false
+    }
+
+    /// Whether [`scan`](Store::scan) reads only the rows that start with its prefix.
+    fn scans_ranges(&self) -> bool {
         false
     }
 
@@ -276,6 +301,10 @@ pub trait Store: Send + Sync {
         after: Option<DueCursor>,
         limit: usize,
     ) -> Result<DuePage>;
+
+    /// Returns the paths of the records that are [active](trimtab_schemas::Filing::is_active), in any
+    /// order. The list may lag.
+    async fn active(&self) -> Result<Vec<StatePath>>;
 
     /// Commits up to [`WRITES_PER_COMMIT`] writes atomically. No two may be to the same row.
     async fn commit(&self, writes: Vec<Write>) -> Result<WriteOutcome>;
@@ -322,6 +351,13 @@ pub async fn commit_surely(store: &dyn Store, what: &str, writes: Vec<Write>) ->
         }
     }
     Ok(())
+}
+
+fn is_active(record: &Record) -> bool {
+    record
+        .filing
+        .as_ref()
+        .is_some_and(|filing| filing.is_active)
 }
 
 fn decode_row(key: &str, body: &str) -> Row {

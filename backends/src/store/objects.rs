@@ -39,6 +39,14 @@ pub async fn list(store: &dyn Store) -> Result<Vec<DeclaredObjects>> {
     Ok(lists)
 }
 
+/// Returns the contents that hold the lists of all sources.
+pub(super) async fn contents(store: &dyn Store) -> Result<Vec<Content>> {
+    let items = store
+        .list_items(PARTITION, None, Order::Ascending, MOST_SOURCES)
+        .await?;
+    items.iter().map(|item| item.json(store)).collect()
+}
+
 /// Saves the list's content, and returns the write that makes it the source's current list.
 pub async fn prepare(store: &dyn Store, objects: &DeclaredObjects) -> Result<Write> {
     let content = contents::save(store, &serde_json::json!(objects).to_string()).await?;

@@ -1,9 +1,14 @@
 //! The stored pauses. They are all in one item, so that checking them before a run costs one read.
 
+use std::time::Duration;
+
 use trimtab_schemas::{Id, Pauses};
 
 use super::{Item, ItemKey, Store, Write};
 use crate::Result;
+
+/// How long a worker may go on starting runs after it has read that they are not paused.
+pub const TRUST: Duration = Duration::from_millis(200);
 
 fn key() -> ItemKey {
     ItemKey {

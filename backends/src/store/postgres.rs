@@ -5,7 +5,7 @@ use trimtab_schemas::{Id, Lane, StatePath, Timestamp};
 
 use super::{
     DueCursor, DuePage, Expect, Item, ItemKey, ItemPage, Order, Page, Row, SCANNED_ITEMS,
-    SCANNED_ROWS, Store, Write, WriteOutcome, check_size, decode_row,
+    SCANNED_ROWS, Store, Write, WriteOutcome, check_size, decode_row, is_active,
 };
 use crate::Result;
 use crate::postgres::{Database, PostgresAddress, Values};
@@ -59,6 +59,10 @@ impl PostgresStore {
 impl Store for PostgresStore {
     fn name(&self) -> &str {
         self.0.name()
+    }
+
+    fn scans_ranges(&self) -> bool {
+        true
     }
 
     async fn init(&self) -> Result<Vec<String>> {
@@ -132,6 +136,15 @@ impl Store for PostgresStore {
         })
     }
 
+    async fn active(&self) -> Result<Vec<StatePath>> {
+        let sql = "SELECT path FROM {schema}.records WHERE is_active";
+        let rows = self.0.query("list what is active", sql, &[]).await?;
+        Ok(rows
+            .iter()
+            .filter_map(|row| row.get::<_, &str>(0).parse().ok())
+            .collect())
+    }
+
     async fn commit(&self, writes: Vec<Write>) -> Result<WriteOutcome> {
         check_size(self, &writes)?;
         let all = Vec::from_iter(writes.into_iter().map(Statement::from));
@@ -148,12 +161,13 @@ impl Store for PostgresStore {
             &column(&all, |one| one.lane.map(Lane::as_str)),
             &column(&all, |one| one.at.map(Timestamp::millis)),
             &column(&all, |one| &one.body),
+            &column(&all, |one| one.is_active),
         ];
         let rows = self
             .0
             .query(
                 "write",
-                "SELECT {schema}.commit_writes($1, $2, $3, $4, $5, $6, $7, $8)",
+                "SELECT {schema}.commit_writes($1, $2, $3, $4, $5, $6, $7, $8, $9)",
                 values,
             )
             .await?;
@@ -217,6 +231,7 @@ struct Statement {
     /// When a record is due, or an item expires.
     at: Option<Timestamp>,
     body: Vec<u8>,
+    is_active: bool,
 }
 
 impl From<Write> for Statement {
@@ -237,6 +252,7 @@ impl From<Write> for Statement {
                 lane: record.due.map(|due| due.lane),
                 at: record.due.map(|due| due.at),
                 body: record.encode().into_bytes(),
+                is_active: is_active(&record),
                 ..on(
                     if expected.is_some() {
                         "replace record"
@@ -264,6 +280,11 @@ impl From<Write> for Statement {
                 }
             }
             Write::DeleteItem(key) => on("delete item", key, None),
+            Write::Add(key, amount, version) => Self {
+                version: Some(version),
+                body: amount.to_string().into_bytes(),
+                ..on("add to item", key, None)
+            },
             Write::CheckItem(key, version) => on("check item", key, Some(version)),
         }
     }

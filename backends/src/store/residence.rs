@@ -12,6 +12,7 @@ use super::{
     DueCursor, DuePage, Item, ItemKey, ItemPage, Order, Page, Row, SharedTable, Store, Write,
     WriteOutcome,
 };
+use crate::error::empty_if_uninitialised;
 use crate::{BackendError, CallError, Result};
 
 /// How long a process goes on using a store after it has seen [`Stay::Here`].
@@ -64,7 +65,7 @@ pub fn key() -> ItemKey {
 
 /// Returns the residence, and its version if it has ever been written.
 pub async fn get(store: &dyn Store) -> Result<(Residence, Option<Id>)> {
-    match store.get_item(&key()).await? {
+    match empty_if_uninitialised(store.get_item(&key()).await)? {
         Some(item) => Ok((item.json(store)?, Some(item.version))),
         None => Ok(Default::default()),
     }
@@ -119,6 +120,10 @@ impl Store for Guarded {
         self.store.is_on_one_host()
     }
 
+    fn scans_ranges(&self) -> bool {
+        self.store.scans_ranges()
+    }
+
     fn shared(&self) -> Option<&dyn SharedTable> {
         self.store.shared()
     }
@@ -148,6 +153,10 @@ impl Store for Guarded {
         limit: usize,
     ) -> Result<DuePage> {
         self.checked().await?.due(lane, until, after, limit).await
+    }
+
+    async fn active(&self) -> Result<Vec<StatePath>> {
+        self.checked().await?.active().await
     }
 
     async fn commit(&self, writes: Vec<Write>) -> Result<WriteOutcome> {

@@ -127,6 +127,9 @@ mod tests {
         async fn get_many(&self, _: &[StatePath]) -> Result<Vec<Row>> {
             unreachable!()
         }
+        async fn active(&self) -> Result<Vec<StatePath>> {
+            unreachable!()
+        }
         async fn scan_items(&self, _: Option<ItemKey>) -> Result<crate::store::ItemPage> {
             unreachable!()
         }

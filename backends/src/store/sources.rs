@@ -1,10 +1,13 @@
 //! Each source's epoch, which fences out an apply that a later one has overtaken.
 
+use futures::TryStreamExt;
 use serde::{Deserialize, Serialize};
 use trimtab_schemas::Id;
 
+use super::pages::Range;
 use super::{Expect, Item, ItemKey, Order, Store, Write, commit_surely};
 use crate::Result;
+use crate::error::empty_if_uninitialised;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct SourceState {
@@ -64,4 +67,30 @@ pub async fn overtake_all(store: &dyn Store, version: Id) -> Result<()> {
         .await?;
     }
     Ok(())
+}
+
+const MOVING: &str = "moving";
+
+fn moving_key(source: &str) -> ItemKey {
+    ItemKey {
+        partition: MOVING.to_owned(),
+        sort: source.to_owned(),
+    }
+}
+
+/// Returns the write that notes that an apply of `source` is about to move records, or has relinked
+/// all their dependants. While such a note stands, plans look for dependants that are left over.
+pub fn note_moving(source: &str, is_moving: bool) -> Write {
+    match is_moving {
+        true => Write::PutItem(Item::new(moving_key(source), Vec::new()), Expect::Anything),
+        false => Write::DeleteItem(moving_key(source)),
+    }
+}
+
+/// Returns the sources that have such a note.
+pub async fn moving(store: &dyn Store) -> Result<Vec<String>> {
+    let names = Range::under(MOVING, "")
+        .items(store)
+        .map_ok(|item| item.key.sort);
+    empty_if_uninitialised(names.try_collect().await)
 }

@@ -8,7 +8,7 @@ use trimtab_schemas::{Lane, StatePath, Timestamp};
 
 use super::{
     DueCursor, DuePage, Expect, Item, ItemKey, ItemPage, Order, Page, Row, SCANNED_ITEMS,
-    SCANNED_ROWS, Store, Write, WriteOutcome, check_size, decode_row,
+    SCANNED_ROWS, Store, Write, WriteOutcome, check_size, decode_row, is_active,
 };
 use crate::sqlite::{Database, begin, mark_as_current_format};
 use crate::{Clock, IfMissing, Result, SystemClock};
@@ -28,6 +28,10 @@ impl Store for SqliteStore {
     }
 
     fn is_on_one_host(&self) -> bool {
+        true
+    }
+
+    fn scans_ranges(&self) -> bool {
         true
     }
 
@@ -103,6 +107,15 @@ impl Store for SqliteStore {
         })
     }
 
+    async fn active(&self) -> Result<Vec<StatePath>> {
+        let read = |connection: &mut Connection| {
+            let mut select = connection.prepare_cached("SELECT path FROM active")?;
+            let paths = select.query_map([], |row| Ok(row.get_ref(0)?.as_str()?.parse().ok()))?;
+            paths.filter_map(Result::transpose).collect()
+        };
+        self.0.call("list what is active", read).await
+    }
+
     async fn commit(&self, writes: Vec<Write>) -> Result<WriteOutcome> {
         check_size(self, &writes)?;
         let commit = move |connection: &mut Connection| {
@@ -161,6 +174,8 @@ impl Store for SqliteStore {
     }
 }
 
+const MARK_ACTIVE: &str = "INSERT OR IGNORE INTO active VALUES (?1)";
+const UNMARK_ACTIVE: &str = "DELETE FROM active WHERE path = ?1";
 const SELECT_ITEMS: &str =
     "SELECT partition, sort, version, expires_at, body FROM items WHERE partition = ?1";
 
@@ -208,6 +223,14 @@ fn apply(connection: &Connection, write: &Write) -> rusqlite::Result<bool> {
                 record.write_id.to_string(),
                 record.encode(),
             );
+            run(
+                if is_active(record) {
+                    MARK_ACTIVE
+                } else {
+                    UNMARK_ACTIVE
+                },
+                params![path],
+            )?;
             1 == match expected {
                 None => run(
                     "INSERT OR IGNORE INTO records VALUES (?1, ?2, ?3, ?4, ?5)",
@@ -220,6 +243,7 @@ fn apply(connection: &Connection, write: &Write) -> rusqlite::Result<bool> {
             }
         }
         Write::DeleteRecord(path, expected) => {
+            run(UNMARK_ACTIVE, params![path.as_str()])?;
             1 == run(
                 "DELETE FROM records WHERE path = ?1 AND write_id = ?2",
                 params![path.as_str(), expected.to_string()],
@@ -256,6 +280,14 @@ fn apply(connection: &Connection, write: &Write) -> rusqlite::Result<bool> {
                 params![key.partition, key.sort],
             )?;
             true
+        }
+        Write::Add(key, amount, version) => {
+            let total = item_at(connection, key)?.map_or(0, |item| item.number()) + amount;
+            let counter = Item {
+                version: *version,
+                ..Item::new(key.clone(), total.to_string().into_bytes())
+            };
+            apply(connection, &Write::PutItem(counter, Expect::Anything))?
         }
         Write::CheckItem(key, version) => version_at(key)? == Some(*version),
     })

@@ -37,7 +37,7 @@ pub(crate) struct Cli {
 pub(crate) enum Command {
     /// Apply declarations, and act as a worker until each resource is ready or needs a person
     Up(Up),
-    /// Create the tables, indexes and queues that are missing
+    /// Create the tables and queues that are missing, and build or mend the index
     Init,
     /// Check declarations for errors, without using a store
     Validate {
@@ -351,6 +351,9 @@ pub(crate) struct Apply {
     /// Only the resources whose state path matches, such as 'aws/prod/**'
     #[arg(long, value_name = "GLOB")]
     pub(crate) only: Option<Glob>,
+    /// Compare with every stored record, and do not trust the store's index
+    #[arg(long)]
+    pub(crate) full: bool,
     /// Wait for the resources that this apply changed, and for their dependants
     #[arg(long)]
     pub(crate) wait: bool,

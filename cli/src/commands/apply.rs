@@ -18,13 +18,22 @@ use crate::progress::Progress;
 use crate::settings::Settings;
 use crate::{output, summary};
 
+const CHANGES_PER_PRINT: usize = 1000;
+
 pub(super) async fn apply(settings: &Settings, args: Apply) -> Result<Exit> {
-    let (source, checkout) = load_checkout(settings, &args.dir).await?;
+    let (mut source, checkout) = load_checkout(settings, &args.dir).await?;
+    source.compares_all = args.full;
     let backends = settings.backends(IfMissing::Create).await?;
     let (plan, mut all_well) = write(&source, checkout, args.only, &args.guards, &backends).await?;
     backends.queue.close().await;
     match settings.format {
-        Format::Json => output::json(&Vec::from_iter(plan.changes.iter().map(change_json))),
+        Format::Json => {
+            let mut list = output::JsonList::default();
+            for some in plan.changes.chunks(CHANGES_PER_PRINT) {
+                list.print(&Vec::from_iter(some.iter().map(change_json)));
+            }
+            list.end();
+        }
         Format::Table => {
             plan.changes
                 .iter()

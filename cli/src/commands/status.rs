@@ -3,7 +3,9 @@
 use std::time::Duration;
 
 use anyhow::{Result, bail};
+use futures::TryStreamExt;
 use serde::Deserialize;
+use trimtab_backends::progress::Tally;
 use trimtab_backends::store::{followers, history};
 use trimtab_backends::{Clock, StoreAddress, SystemClock};
 use trimtab_engine::Phase;
@@ -33,31 +35,25 @@ async fn select(settings: &Settings, glob: Option<Glob>, phases: &[Phase]) -> Re
     Ok(view.entries)
 }
 
-/// Like [`select`], but keeps only each resource's row, which is a small part of its record.
-async fn rows(settings: &Settings, glob: Option<Glob>, phases: &[Phase]) -> Result<Vec<StatusRow>> {
-    let glob = glob.unwrap_or_else(Glob::everything);
-    if glob.as_path().is_some() {
-        return Ok(select(settings, Some(glob), phases)
-            .await?
+/// Prints what [`select`] would load, a page at a time.
+async fn list(settings: &Settings, glob: Option<Glob>, phases: &[Phase]) -> Result<()> {
+    let (store, glob) = (
+        settings.store().await?,
+        glob.unwrap_or_else(Glob::everything),
+    );
+    let mut pages = view::in_order(&*store, &glob, None, usize::MAX).await?;
+    let (mut listing, mut tally) = (Listing::new(settings), Tally::of("resources read"));
+    while let Some(page) = pages.try_next().await? {
+        page.unreadable.iter().for_each(output::warning);
+        let chosen = page
+            .entries
             .iter()
-            .map(StatusRow::from)
-            .collect());
+            .filter(|entry| phases.is_empty() || phases.contains(&entry.status.phase));
+        listing.print(&Vec::from_iter(chosen.map(StatusRow::from)));
+        tally.add(page.entries.len());
     }
-    let mut rows = Vec::new();
-    let keep = |entries: &[Entry]| {
-        rows.extend(
-            entries
-                .iter()
-                .filter(|entry| phases.is_empty() || phases.contains(&entry.status.phase))
-                .map(StatusRow::from),
-        )
-    };
-    view::each_page(&*settings.store().await?, &glob, keep)
-        .await?
-        .iter()
-        .for_each(output::warning);
-    rows.sort_by_cached_key(|row| row.path.sort_key());
-    Ok(rows)
+    listing.end();
+    Ok(())
 }
 
 fn query(glob: &Option<Glob>, phases: &[Phase]) -> [(&'static str, Option<String>); 3] {
@@ -110,7 +106,7 @@ pub(super) async fn status(settings: &Settings, args: Status) -> Result<Exit> {
                 &Vec::from_iter(causes::by_reason(&entries).into_iter().map(GroupRow::from)),
             );
         }
-        (None, None) => print_rows(settings, &rows(settings, args.glob, &args.phase).await?),
+        (None, None) => list(settings, args.glob, &args.phase).await?,
     }
     for follower in &followers {
         match settings.format {
@@ -163,39 +159,72 @@ fn describe(follower: &FollowerRow) -> Vec<String> {
     lines.iter().map(plain).collect()
 }
 
-fn print_rows(settings: &Settings, rows: &[StatusRow]) {
-    let cells = |row: &StatusRow| {
-        let pause = if row.paused && row.phase.0 != Phase::Paused {
-            " (paused)"
-        } else {
-            ""
-        };
-        [
-            row.path.to_string(),
-            coloured(row.phase.0).to_string(),
-            row.generation.to_string(),
-            row.applied_generation.to_string(),
-            row.attempts.to_string(),
-            plain(&row.reason) + pause,
-        ]
-    };
-    match settings.format {
-        Format::Json => output::json(&rows),
-        Format::Table if rows.is_empty() => {
-            output::note(format_args!("nothing to list in {}", settings.place()))
+/// Prints the rows of `status` as they come.
+struct Listing<'a> {
+    settings: &'a Settings,
+    table: output::Table<6>,
+    json: output::JsonList,
+    is_empty: bool,
+}
+
+impl<'a> Listing<'a> {
+    fn new(settings: &'a Settings) -> Self {
+        let table = output::Table::new([
+            "PATH",
+            "PHASE",
+            "GENERATION",
+            "APPLIED",
+            "ATTEMPTS",
+            "REASON",
+        ]);
+        Self {
+            settings,
+            table,
+            json: Default::default(),
+            is_empty: true,
         }
-        Format::Table => output::table(
-            [
-                "PATH",
-                "PHASE",
-                "GENERATION",
-                "APPLIED",
-                "ATTEMPTS",
-                "REASON",
-            ],
-            rows.iter().map(cells),
-        ),
     }
+
+    fn print(&mut self, rows: &[StatusRow]) {
+        self.is_empty &= rows.is_empty();
+        match self.settings.format {
+            Format::Json => self.json.print(rows),
+            Format::Table if rows.is_empty() => {}
+            Format::Table => self.table.print(rows.iter().map(cells)),
+        }
+    }
+
+    fn end(self) {
+        match self.settings.format {
+            Format::Json => self.json.end(),
+            Format::Table if self.is_empty => {
+                output::note(format_args!("nothing to list in {}", self.settings.place()))
+            }
+            Format::Table => {}
+        }
+    }
+}
+
+fn cells(row: &StatusRow) -> [String; 6] {
+    let pause = if row.paused && row.phase.0 != Phase::Paused {
+        " (paused)"
+    } else {
+        ""
+    };
+    [
+        row.path.to_string(),
+        coloured(row.phase.0).to_string(),
+        row.generation.to_string(),
+        row.applied_generation.to_string(),
+        row.attempts.to_string(),
+        plain(&row.reason) + pause,
+    ]
+}
+
+fn print_rows(settings: &Settings, rows: &[StatusRow]) {
+    let mut listing = Listing::new(settings);
+    listing.print(rows);
+    listing.end();
 }
 
 fn print_groups(settings: &Settings, groups: &[GroupRow]) {

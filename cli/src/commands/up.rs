@@ -6,6 +6,7 @@ use std::time::Instant;
 
 use anyhow::Result;
 use tokio::sync::oneshot;
+use trimtab_backends::store::tidying;
 use trimtab_backends::{Backends, IfMissing, chain};
 use trimtab_fleet::view::Scope;
 use trimtab_producer::{ApplyError, Checkout, Source};
@@ -57,6 +58,13 @@ pub(super) async fn up(settings: &Settings, args: Up) -> Result<Exit> {
     };
     tokio::try_join!(work, follow)?;
     backends.queue.close().await;
+    // A laptop's store may never see a worker that lives long enough to do this.
+    if settings.is_local()
+        && progress.view.is_settled()
+        && let Err(error) = tidying::tidy_if_due(&*backends.store, &*backends.clock).await
+    {
+        output::warning(error);
+    }
     if args.watch {
         return Ok(Exit::Success);
     }

@@ -2,9 +2,11 @@
 
 use anyhow::Result;
 use trimtab_backends::IfMissing;
+use trimtab_backends::store::tidying::{self, Tidied};
 
 use crate::args::{Format, Work};
 use crate::exit::Exit;
+use crate::output::counted;
 use crate::settings::Settings;
 use crate::{output, signals};
 
@@ -14,6 +16,19 @@ pub(super) async fn init(settings: &Settings) -> Result<Exit> {
     names.extend(backends.queue.init().await?);
     names.dedup();
     backends.queue.close().await;
+    tidying::list_old_contents(&*backends.store).await?;
+    let Tidied {
+        audit,
+        contents_freed,
+    } = tidying::tidy(&*backends.store, &*backends.clock).await?;
+    if audit.mended + contents_freed > 0 {
+        output::note(format_args!(
+            "checked {}: made {} to the index, and freed {}",
+            counted(audit.records, "record"),
+            counted(audit.mended, "change"),
+            counted(contents_freed, "large value")
+        ));
+    }
     match settings.format {
         Format::Json => output::json(&names),
         Format::Table => names

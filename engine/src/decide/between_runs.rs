@@ -1,7 +1,7 @@
 //! The decisions for a record that has no run: whether it needs one, and what that run must wait
 //! for.
 
-use trimtab_schemas::{Content, InputCopy, Lane, Module, Slot};
+use trimtab_schemas::{Content, Dependants, InputCopy, Lane, Module, Slot};
 
 use super::{Callee, Commit, Decider, Decision, Need, Placement};
 use crate::graph::{self, Gate};
@@ -91,6 +91,7 @@ impl Decider<'_> {
                 rollout: None,
                 is_last: false,
                 is_outbox_progress: false,
+                cleans_up: false,
             };
             return Ok(Decision::Commit(Box::new(commit)));
         }
@@ -109,12 +110,23 @@ impl Decider<'_> {
         if !declared.delete && !unread.is_empty() {
             return Err(Need::Ancestors(unread));
         }
+        let parents = declared
+            .parents
+            .iter()
+            .filter_map(|path| self.seen.ancestors.get(path)?.as_ref());
+        let strangers = parents.filter(|parent| parent.observed.dependants != Dependants::Some);
+        let strangers = Vec::from_iter(strangers.map(|parent| parent.path.clone()));
+        if !strangers.is_empty() {
+            return Err(Need::Introductions(strangers));
+        }
         self.next
             .observed
             .exec
             .take_if(|hold| hold.until <= self.now);
         let exec_ends = self.next.observed.exec.as_ref().map(|hold| hold.until);
-        match need::wanted(&self.next, &self.seen.ancestors, self.now) {
+        let wanted = need::wanted(&self.next, &self.seen.ancestors, self.now);
+        self.next.observed.is_behind = wanted.is_some() && !declared.parents.is_empty();
+        match wanted {
             Some(_) if let Some(until) = exec_ends => {
                 let timer = due::earlier(
                     due::at(until, Lane::Foreground),

@@ -21,6 +21,9 @@ pub enum Need {
     Deliver,
     /// Read the records at these paths.
     Ancestors(Vec<StatePath>),
+    /// Write [`note_dependant`](crate::note_dependant) to these parents, and put them among the
+    /// ancestors as they then are.
+    Introductions(Vec<StatePath>),
     /// Read the pool of slots with this name. A size, if given, replaces the stored size.
     Pool(String, Option<usize>),
     /// Read the pauses.
@@ -54,6 +57,9 @@ pub struct Commit {
     /// Whether this only records how far the outbox has got. The run and the delivery are then
     /// unchanged, so the worker keeps the result of any step that it has taken and not committed.
     pub is_outbox_progress: bool,
+    /// Whether the worker is to remove the last run's files once this is written. The outbox does
+    /// not list that work, since the files would do no harm if they stayed until the next run.
+    pub cleans_up: bool,
 }
 
 /// What the worker is to do next for a record.

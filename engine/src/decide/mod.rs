@@ -339,6 +339,7 @@ impl Decider<'_> {
             rollout: self.rollout,
             is_last: false,
             is_outbox_progress: false,
+            cleans_up: false,
         }
     }
 }

@@ -1,9 +1,10 @@
 //! The decisions for a record that has a run.
 
-use trimtab_schemas::{Lane, Place, Run, Slot, Timestamp};
+use trimtab_schemas::{Dependants, Lane, Outbox, Place, Record, Run, Slot, Timestamp};
 
-use super::{Callee, Decider, Decision, Need, RunState, Stepped};
+use super::{Callee, Commit, Decider, Decision, Need, Observations, RunState, Stepped, decide};
 use crate::lease::{self, Claim};
+use crate::run::Ending;
 use crate::{due, run, slots};
 
 /// How soon a run in the state [`RunState::Ending`] is checked again.
@@ -50,10 +51,7 @@ impl Decider<'_> {
         self.next.stall = None;
         let soon = self.now + ENDING_LOOK;
         match self.seen.run.as_ref().ok_or(Need::RunState)? {
-            RunState::Ended(ending) => {
-                let entry = run::finish(&mut self.next, run, ending, self.now);
-                return Ok(self.commit(Some(entry)));
-            }
+            RunState::Ended(ending) => return self.record_end(run, ending),
             RunState::Moved(place) => return Ok(self.commit_place(run, place.clone())),
             RunState::Stepped(stepped) => return Ok(self.record_step(run, stepped)),
             RunState::Ending
@@ -74,6 +72,59 @@ impl Decider<'_> {
             _ => {}
         }
         Ok(self.rest())
+    }
+
+    /// Commits the run's result. If nothing needs to follow, that commit also puts the record to
+    /// rest.
+    fn record_end(mut self, run: Run, ending: &Ending) -> Result<Decision, Need> {
+        let is_job = matches!(run.place, Place::Job(_));
+        let entry = run::finish(&mut self.next, run, ending, self.now);
+        if self.next.outbox.dependants.is_some()
+            && self.next.observed.dependants == Dependants::Unknown
+        {
+            let has_any = self.seen.has_dependants.ok_or(Need::HasDependants)?;
+            self.next.observed.dependants = if has_any {
+                Dependants::Some
+            } else {
+                Dependants::None
+            };
+        }
+        if self.next.observed.dependants == Dependants::None {
+            self.next
+                .outbox
+                .dependants
+                .take_if(|fanout| fanout.relay.is_none());
+        }
+        // A Job must not be left behind, nor a saved result that holds secrets.
+        let has_no_secret = ending
+            .result
+            .as_ref()
+            .is_ok_and(|made| made.sensitive_outputs.is_none());
+        let only_files = Outbox {
+            clean_up: true,
+            ..Outbox::default()
+        };
+        if !is_job
+            && has_no_secret
+            && self.next.outbox == only_files
+            && self.next.snapshot.is_some()
+        {
+            let cleaned = Record {
+                outbox: Outbox::default(),
+                ..self.next.clone()
+            };
+            if let Decision::Commit(rest) =
+                decide(&cleaned, &Observations::default(), self.now, self.fresh)
+                && rest.is_last
+            {
+                return Ok(Decision::Commit(Box::new(Commit {
+                    history: Some(entry),
+                    cleans_up: true,
+                    ..*rest
+                })));
+            }
+        }
+        Ok(self.commit(Some(entry)))
     }
 
     /// Decides for a postponed run, which stalled while nothing of it was running. The run holds no

@@ -396,6 +396,13 @@ impl World {
                     },
                 ));
             }
+            Need::Introductions(paths) => {
+                for path in paths {
+                    let parent = self.records.get_mut(&path).unwrap().as_mut().unwrap();
+                    *parent = crate::note_dependant(parent).unwrap_or(parent.clone());
+                    seen.ancestors.insert(path, Some(parent.clone()));
+                }
+            }
             Need::Pauses => seen.pauses = Some(self.pauses.clone()),
             Need::Rollout => seen.rollout = Some(self.read_rollout()),
             Need::HasDependants => {

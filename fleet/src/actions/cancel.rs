@@ -93,7 +93,7 @@ async fn cancel_run(
     while let Some(mut next) = engine::cancel(&record, run, &order, clock.now()) {
         let writes = [
             history::add(&path, &entry, ""),
-            vec![records::replace(&mut next, clock)],
+            records::replace(&mut next, clock),
         ]
         .concat();
         if store.commit(writes).await? == WriteOutcome::Written {

@@ -96,7 +96,7 @@ async fn consent(
             },
             "",
         );
-        writes.push(records::replace(
+        writes.extend(records::replace(
             &mut change(&record, &id.to_string(), &cause)?,
             clock,
         ));

@@ -153,7 +153,7 @@ async fn drop_record(
             },
             "",
         );
-        writes.push(records::replace(
+        writes.extend(records::replace(
             &mut engine::forget(&record, clock.now()),
             clock,
         ));

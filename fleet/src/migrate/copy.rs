@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use futures::stream::{self, BoxStream, StreamExt, TryStreamExt};
 use trimtab_backends::store::{
-    Conflicts, Expect, Item, ItemKey, WRITES_PER_COMMIT, Write, WriteOutcome, records, residence,
+    Conflicts, Expect, Item, ItemKey, WRITES_PER_COMMIT, Write, WriteOutcome, index, records,
+    residence, tidying,
 };
 use trimtab_backends::{Clock, Store};
 use trimtab_schemas::{Id, Record, StatePath};
@@ -58,12 +59,17 @@ pub(super) async fn count_items(store: &dyn Store) -> Result<usize> {
         .await
 }
 
+/// Whether `init` or an idle worker may have written the item to a store that has never been used.
+fn is_of_set_up(item: &Item) -> bool {
+    [index::coverage_key(), tidying::key()].contains(&item.key)
+}
+
 pub(super) async fn is_empty(store: &dyn Store) -> Result<bool> {
     Ok(record_pages(store)
         .try_all(async |page| page.is_empty())
         .await?
         && item_pages(store)
-            .try_all(async |page| page.is_empty())
+            .try_all(async |page| page.iter().all(is_of_set_up))
             .await?)
 }
 
@@ -152,10 +158,12 @@ impl Copier<'_> {
             {
                 return Err(obstacle.refusal(std::slice::from_ref(&record.path), 1));
             }
-            let writes = batch
-                .iter_mut()
-                .map(|record| records::replace(record, self.clock))
-                .collect();
+            // The index is copied as it is, so no record's filing changes.
+            let restamp = |record: &mut Record| {
+                let read = std::mem::replace(&mut record.write_id, self.clock.fresh_id());
+                Write::PutRecord(Box::new(record.clone()), Some(read))
+            };
+            let writes = batch.iter_mut().map(restamp).collect();
             if self.old.commit(writes).await? == WriteOutcome::Written {
                 break;
             }

@@ -116,10 +116,12 @@ async fn change_rollout(
         else {
             return Ok(None);
         };
-        let own = vec![
-            rollouts::replace(&record.rollout(), &state, clock.fresh_id()),
-            records::replace(&mut next, clock),
-        ];
+        let mut own = records::replace(&mut next, clock);
+        own.push(rollouts::replace(
+            &record.rollout(),
+            &state,
+            clock.fresh_id(),
+        ));
         Ok(Some(
             [
                 own,

@@ -241,7 +241,7 @@ impl Declarations {
         }
         let scan = async || {
             let mut renamed = HashMap::new();
-            for record in records::scan_all(store).await?.records {
+            for record in records::moved(store).await?.records {
                 renamed.extend(
                     record
                         .former_paths

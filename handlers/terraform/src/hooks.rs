@@ -28,6 +28,10 @@ impl Driver for Hooks {
         program.terraform().is_some()
     }
 
+    fn remove_files_of(&self, path: &trimtab_schemas::StatePath) -> std::io::Result<()> {
+        crate::state::remove_if_empty(&self.home.join("state").join(path.as_str()))
+    }
+
     async fn prepare(
         &self,
         backends: &Backends,

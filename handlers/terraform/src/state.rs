@@ -1,7 +1,8 @@
 //! Reads a Terraform state, checks that it is the one that the last run left, and saves a state
 //! that the backend failed to take.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+use std::{fs, io};
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -124,6 +125,30 @@ impl State {
         (memory.lineage, memory.location) = (self.own_lineage(), Some(location.clone()));
         Ok(self)
     }
+}
+
+/// Removes a resource's folder of states under home, with their backups, unless a state there still
+/// lists an object or cannot be read.
+pub(super) fn remove_if_empty(folder: &Path) -> io::Result<()> {
+    #[derive(Deserialize)]
+    struct Objects {
+        resources: Vec<Value>,
+    }
+    if !folder.try_exists()? {
+        return Ok(());
+    }
+    for entry in walkdir::WalkDir::new(folder) {
+        let file = entry?.into_path();
+        if file.extension().is_some_and(|kind| kind == "tfstate") {
+            let text = fs::read(file)?;
+            let is_empty =
+                |state: Objects| state.resources.iter().all(|one| one["mode"] != "managed");
+            if !text.is_empty() && !serde_json::from_slice(&text).is_ok_and(is_empty) {
+                return Ok(());
+            }
+        }
+    }
+    fs::remove_dir_all(folder)
 }
 
 impl Driver {

@@ -68,20 +68,19 @@ impl Writer<'_> {
     /// Keys the digests of new and changed secrets. Planning leaves them plain, because it must
     /// write nothing and so cannot create a key.
     pub(super) async fn key_new_digests(&self, plan: &mut Plan<'_>) -> Result<(), ApplyError> {
-        let mut wanted = plan
+        let all = plan
             .changes
-            .iter()
-            .filter_map(|change| change.wanted.as_ref());
-        if !wanted.any(|(_, declared)| digest::unkeyed(declared).is_some()) {
+            .iter_mut()
+            .filter_map(|change| change.wanted.as_mut());
+        let digests =
+            all.filter_map(|wanted| Some((&wanted.resource.path, wanted.secrets_digest.as_mut()?)));
+        let plain = Vec::from_iter(digests.filter(|(_, text)| digest::is_plain(text)));
+        if plain.is_empty() {
             return Ok(());
         }
         let key = self.key().await?;
-        for (resource, declared) in plan
-            .changes
-            .iter_mut()
-            .filter_map(|change| change.wanted.as_mut())
-        {
-            digest::add_key(declared, &resource.path, &key);
+        for (path, text) in plain {
+            *text = digest::keyed(text, path, &key);
         }
         Ok(())
     }

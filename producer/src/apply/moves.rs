@@ -2,7 +2,7 @@
 //! any that a crash left undone.
 
 use trimtab_backends::store::{
-    Conflicts, Write, WriteOutcome, edges, history, objects, records, sources,
+    Conflicts, Write, WriteOutcome, edges, history, index, objects, records, sources,
 };
 use trimtab_engine::moves as engine;
 use trimtab_schemas::{HistoryEntry, HistoryEvent, Record, StatePath};
@@ -18,11 +18,30 @@ impl Writer<'_> {
             }
             self.note_source_as_renamed(former).await?;
         }
+        if !moves.paths.is_empty() {
+            self.note_moving(true).await?;
+        }
         for (to, from) in &moves.paths {
             self.move_record(from, to).await?;
         }
         for relink in &moves.relinks {
             self.relink(relink).await?;
+        }
+        if moves.is_noted || !moves.paths.is_empty() {
+            self.note_moving(false).await?;
+        }
+        Ok(())
+    }
+
+    async fn note_moving(&self, is_moving: bool) -> Result<(), ApplyError> {
+        let (store, clock) = (&*self.backends.store, &*self.backends.clock);
+        let mut conflicts = Conflicts::new(store, clock, "the note of a move");
+        while self
+            .commit(vec![sources::note_moving(self.source, is_moving)])
+            .await?
+            == WriteOutcome::Conflict
+        {
+            conflicts.wait().await?;
         }
         Ok(())
     }
@@ -64,7 +83,7 @@ impl Writer<'_> {
             }
             let clock = &*self.backends.clock;
             let mut record = engine::given_to(&record, self.source, clock.now(), clock.fresh_id());
-            Ok(vec![records::replace(&mut record, clock)])
+            Ok(records::replace(&mut record, clock))
         })
         .await
     }
@@ -93,18 +112,17 @@ impl Writer<'_> {
             }
             let mut new = moves::taken(&old, to, self.source, clock.now(), clock.fresh_id());
             if from == to {
-                return Ok(vec![records::replace(&mut new, clock)]);
+                return Ok(records::replace(&mut new, clock));
             }
             // No history is lost: an entry that is added after this copy comes with a write to the
             // old record. That makes the commit below fail, and the retry copies again.
             history::copy(store, from, to).await?;
-            new.write_id = clock.fresh_id();
             let event = HistoryEvent::Moved {
                 from: from.clone(),
                 to: to.clone(),
             };
             let entry = HistoryEntry {
-                id: new.write_id,
+                id: clock.fresh_id(),
                 at: clock.now(),
                 event,
             };
@@ -119,11 +137,9 @@ impl Writer<'_> {
                     .keys()
                     .flat_map(|parent| [edges::remove(parent, from), edges::add(parent, to)]),
             );
-            writes.extend([
-                Write::DeleteRecord(from.clone(), old.write_id),
-                Write::PutRecord(Box::new(new), None),
-            ]);
-            Ok(writes)
+            writes.extend(records::delete(&old, clock));
+            writes.extend(records::create(&mut new, clock));
+            Ok(index::merged(writes))
         })
         .await?;
         // If the old record vanished before it was moved, stop. Running on would create the resource
@@ -151,7 +167,7 @@ impl Writer<'_> {
             else {
                 return Ok(Vec::new());
             };
-            let mut writes = vec![records::replace(&mut new, clock)];
+            let mut writes = records::replace(&mut new, clock);
             if old.links.contains_key(from) {
                 writes.extend([edges::remove(from, dependant), edges::add(to, dependant)]);
             }

@@ -189,8 +189,9 @@ impl<'a> Assembly<'a> {
                 );
                 return Err(location.at(node.line).problem(cause));
             }
-            self.budget.spend(node.weight(), &location.at(node.line))?;
-            self.add(node, &location);
+            self.budget.check(&location.at(node.line))?;
+            let kept = self.add(node, &location);
+            self.budget.spend(kept, &location.at(node.line))?;
             self.unlisted_errors += self
                 .errors
                 .drain(limits::PROBLEMS.min(self.errors.len())..)
@@ -235,8 +236,10 @@ impl<'a> Assembly<'a> {
         self.errors.push(problem);
     }
 
-    fn add(&mut self, node: &Node, file: &Location) {
+    /// Adds one declaration, and returns how many bytes it counts for in the budget.
+    fn add(&mut self, node: &Node, file: &Location) -> usize {
         self.documents += 1;
+        let mut weight = node.weight();
         let here = file.at(node.line_of("kind"));
         let errors = &mut Vec::new();
         match node.get("kind").and_then(Node::as_str) {
@@ -300,6 +303,16 @@ impl<'a> Assembly<'a> {
                         );
                         let is_checked_later = is_builtin || self.roots.serve(&path.module_type());
                         let spec = node.get("spec").filter(|_| is_checked_later).cloned();
+                        // Of any other spec only the text is kept, which takes far less room.
+                        if let Some(draft) = draft
+                            .as_ref()
+                            .filter(|_| !is_checked_later && errors.is_empty())
+                        {
+                            let lists = ["depends_on", "deletion_approvals"]
+                                .into_iter()
+                                .filter_map(|field| node.get(field));
+                            weight = draft.data.len() + lists.map(Node::weight).sum::<usize>();
+                        }
                         let found =
                             draft.map(|draft| Found::Native(Box::new(Draft { spec, ..draft })));
                         self.resources
@@ -316,6 +329,7 @@ impl<'a> Assembly<'a> {
             }
         }
         self.errors.append(errors);
+        weight
     }
 
     /// Completes, checks and orders the resources. Returns `None` if nothing at all was found.
@@ -324,7 +338,7 @@ impl<'a> Assembly<'a> {
             return None;
         }
         let mut left_out = BTreeSet::new();
-        let mut sound = BTreeMap::new();
+        let mut sound = Vec::with_capacity(self.resources.0.len());
         let mut completion = Completion {
             modules: &self.modules,
             accounts: account::connect(&self.accounts, self.builtins, &mut self.errors),
@@ -352,7 +366,7 @@ impl<'a> Assembly<'a> {
                         .rollouts
                         .get(&path.module_type())
                         .map(|(rollout, _)| rollout.pace_of(&path));
-                    sound.insert(path, Resource { pace, ..resource });
+                    sound.push(Resource { pace, ..resource });
                 }
                 None => drop(left_out.insert(path)),
             }
@@ -360,7 +374,8 @@ impl<'a> Assembly<'a> {
         for (own, (rollout, location)) in self.rollouts.iter().filter(|_| !self.has_unreadable) {
             let paths = Vec::from_iter(
                 sound
-                    .keys()
+                    .iter()
+                    .map(|resource| &resource.path)
                     .chain(&left_out)
                     .filter(|path| path.module_type() == *own),
             );
@@ -438,6 +453,7 @@ impl<'a> Assembly<'a> {
             left_out,
             is_complete: !self.may_hide_resources,
             is_identified,
+            compares_all: false,
             errors: self.errors,
             warnings: self.warnings,
         })

@@ -36,7 +36,7 @@ impl Completion<'_> {
                 None => None,
             };
             if native.is_none() {
-                resource.secrets.expected = login.expected;
+                Arc::make_mut(&mut resource.secrets).expected = login.expected;
             }
             delivery.connection = native.or(login.connection.and_then(Result::ok));
         }
@@ -193,7 +193,7 @@ impl Completion<'_> {
             module,
             policy,
             parents,
-            secrets,
+            secrets: Arc::new(secrets),
             claims: checked.claims,
             cap: self.caps.get(&path.account()).copied(),
             pace: None,

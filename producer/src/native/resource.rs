@@ -54,6 +54,7 @@ pub(super) fn check(
         reviewer: None,
         delete: declaration.delete,
     };
+    draft.data.shrink_to_fit();
     if let Some(spec) = node.get("spec") {
         collect_references(spec, file, &mut draft, errors);
     }

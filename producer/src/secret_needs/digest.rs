@@ -69,11 +69,16 @@ pub fn keyed(plain: &str, path: &StatePath, key: &DigestKey) -> String {
     format!("{}:{}:{path}", key.id(), key.mac(plain))
 }
 
+pub(crate) fn is_plain(digest: &str) -> bool {
+    digest.len() == 64 && digest.bytes().all(|byte| byte.is_ascii_hexdigit())
+}
+
 /// The declaration's digest, if it is a plain one.
 pub fn unkeyed(declared: &Declared) -> Option<&str> {
-    let is_plain =
-        |digest: &&str| digest.len() == 64 && digest.bytes().all(|byte| byte.is_ascii_hexdigit());
-    declared.secrets_digest.as_deref().filter(is_plain)
+    declared
+        .secrets_digest
+        .as_deref()
+        .filter(|digest| is_plain(digest))
 }
 
 /// Keys the digest of the resource at `path`, if it is a plain one.

@@ -4,7 +4,7 @@
 use std::collections::{HashMap, HashSet};
 
 use trimtab_backends::secrets::{DigestKey, Entries};
-use trimtab_backends::store::{WriteOutcome, contents, edges, history, records};
+use trimtab_backends::store::{WriteOutcome, contents, edges, history, index, records};
 use trimtab_backends::{Backends, Clock, Result, Store};
 use trimtab_engine as engine;
 use trimtab_producer::secret_needs::digest;
@@ -202,7 +202,14 @@ impl Adopter<'_> {
             at: now,
             event: HistoryEvent::Adopted { status: row.status },
         };
-        let mut writes = history::add(path, &entry, "");
+        let mut writes = [history::add(path, &entry, ""), index::refile(&mut record)].concat();
+        // The record may rest before any worker has introduced it to its parents.
+        for parent in
+            records::get_known_formats(self.store, &Vec::from_iter(record.links.keys().cloned()))
+                .await?
+        {
+            records::update(self.store, self.clock, parent, engine::note_dependant).await?;
+        }
         writes.extend(record.links.keys().map(|parent| edges::add(parent, path)));
         // If a reply was lost, the retried write conflicts with its own first try. So the row also
         // counts as adopted if a record is there now.

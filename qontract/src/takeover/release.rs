@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use serde_json::Value;
-use trimtab_backends::store::{Handback, WriteOutcome, contents, edges, history, records};
+use trimtab_backends::store::{Handback, WriteOutcome, contents, edges, history, index, records};
 use trimtab_backends::{Backends, Result};
 use trimtab_engine::{self as engine, Fleet, Known, Phase};
 use trimtab_producer::secret_needs::digest::{self, Comparison};
@@ -90,7 +90,7 @@ pub async fn release(glob: &Glob, backends: &Backends) -> Result<Vec<RowReport>>
 /// The largest spec that a released row can hold, since a DynamoDB item holds 400 KB.
 const MOST_SPEC_BYTES: usize = 380_000;
 /// The most edges to remove in one transaction, which holds 100 writes.
-const EDGES_PER_COMMIT: usize = 90;
+const EDGES_PER_COMMIT: usize = 80;
 const CHANGED: &str = "it changed meanwhile; release it again";
 
 /// Removes the record's edges until the rest fit in one transaction. The record is left due, so
@@ -107,7 +107,7 @@ async fn with_few_edges(record: &Record, backends: &Backends) -> Result<Option<R
                 .iter()
                 .map(|(parent, _)| edges::remove(parent, &record.path)),
         );
-        writes.push(records::replace(&mut record, &*backends.clock));
+        writes.extend(records::replace(&mut record, &*backends.clock));
         if backends.store.commit(writes).await? == WriteOutcome::Conflict {
             return Ok(None);
         }
@@ -197,6 +197,7 @@ async fn give_back(record: &Record, phase: Phase, backends: &Backends) -> Result
             .keys()
             .map(|parent| edges::remove(parent, path)),
     );
+    writes.extend(index::unfile(record, clock.fresh_id()));
     // If a reply was lost, the retried write conflicts with its own first try. So a conflict is a
     // failure only if the record is still there.
     if shared_table(store)?

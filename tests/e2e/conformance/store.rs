@@ -2,7 +2,7 @@ use std::collections::BTreeSet;
 
 use futures::future::join_all;
 use trimtab_backends::store::{
-    Expect, Item, ItemKey, Order, Write, WriteOutcome, contents, records,
+    Expect, Item, ItemKey, Order, Write, WriteOutcome, commit_surely, contents, records, tidying,
 };
 use trimtab_backends::{Clock, Store, SystemClock};
 use trimtab_schemas::*;
@@ -43,6 +43,9 @@ on_every_store!(
     items_are_listed_in_order_across_pages,
     a_large_content_comes_back_whole,
     the_largest_record_allowed_fits,
+    racing_additions_to_a_counter_all_count,
+    active_records_are_listed_with_or_without_a_timer,
+    a_content_goes_only_after_two_passes_have_found_it_unnamed,
 );
 
 fn with_store(setup: Setup, test: impl AsyncFnOnce(&dyn Store)) {
@@ -114,25 +117,13 @@ async fn written(store: &dyn Store, writes: Vec<Write>) -> bool {
 async fn a_write_needs_the_write_id_that_was_read(store: &dyn Store) {
     let first = record("a");
     assert_eq!(store.get(&first.path).await.unwrap(), None);
-    assert!(
-        !written(
-            store,
-            vec![records::replace(&mut first.clone(), &SystemClock)]
-        )
-        .await
-    );
+    assert!(!written(store, records::replace(&mut first.clone(), &SystemClock)).await);
     assert!(written(store, vec![create(&first)]).await);
     assert!(!written(store, vec![create(&record("a"))]).await);
 
     let mut second = first.clone();
-    assert!(written(store, vec![records::replace(&mut second, &SystemClock)]).await);
-    assert!(
-        !written(
-            store,
-            vec![records::replace(&mut first.clone(), &SystemClock)]
-        )
-        .await
-    );
+    assert!(written(store, records::replace(&mut second, &SystemClock)).await);
+    assert!(!written(store, records::replace(&mut first.clone(), &SystemClock)).await);
     assert!(
         !written(
             store,
@@ -299,7 +290,7 @@ async fn the_due_index_follows_the_timer_and_the_lane(store: &dyn Store) {
         [[all[0].path.clone()], [all[2].path.clone()]]
     );
     all[0].due = None;
-    assert!(written(store, vec![records::replace(&mut all[0], &SystemClock)]).await);
+    assert!(written(store, records::replace(&mut all[0], &SystemClock)).await);
     assert_eq!(due(Lane::Foreground).await, []);
 }
 
@@ -502,4 +493,115 @@ async fn the_largest_record_allowed_fits(store: &dyn Store) {
     });
     assert!(written(store, vec![create(&big)]).await);
     assert!(store.get(&big.path).await.unwrap() == Some(Ok(big)));
+}
+
+async fn racing_additions_to_a_counter_all_count(store: &dyn Store) {
+    let (key, large) = (item("counter", Vec::new()).key, i128::from(u64::MAX));
+    let add = |amount| {
+        commit_surely(
+            store,
+            "a counter",
+            vec![Write::Add(key.clone(), amount, SystemClock.fresh_id())],
+        )
+    };
+    join_all([large, large, -3, 1].map(add))
+        .await
+        .into_iter()
+        .for_each(Result::unwrap);
+    let read = async || store.get_item(&key).await.unwrap().unwrap();
+    let before = read().await;
+    assert_eq!(before.number(), 2 * large - 2);
+    add(0).await.unwrap();
+    assert_ne!(read().await.version, before.version);
+
+    assert!(
+        written(
+            store,
+            vec![Write::PutItem(
+                item("counter", b"7".into()),
+                Expect::Anything
+            )]
+        )
+        .await
+    );
+    add(-9).await.unwrap();
+    assert_eq!(read().await.number(), -2);
+}
+
+async fn active_records_are_listed_with_or_without_a_timer(store: &dyn Store) {
+    let [mut timed, mut untimed, mut queued] = ["timed", "untimed", "queued"].map(record);
+    (timed.observed.parked, untimed.observed.parked, untimed.due) = (true, true, None);
+    for record in [&mut timed, &mut untimed, &mut queued] {
+        assert!(written(store, records::create(record, &SystemClock)).await);
+    }
+    let active = async || BTreeSet::from_iter(store.active().await.unwrap());
+    assert_eq!(
+        active().await,
+        [timed.path.clone(), untimed.path.clone()].into()
+    );
+    let due = store
+        .due(Lane::Foreground, SystemClock.now(), None, 100)
+        .await
+        .unwrap();
+    assert_eq!(
+        BTreeSet::from_iter(due.paths),
+        [timed.path.clone(), queued.path].into()
+    );
+
+    timed.observed.parked = false;
+    assert!(written(store, records::replace(&mut timed, &SystemClock)).await);
+    assert!(written(store, records::delete(&untimed, &SystemClock)).await);
+    assert_eq!(active().await, [].into());
+}
+
+async fn a_content_goes_only_after_two_passes_have_found_it_unnamed(store: &dyn Store) {
+    struct Later(u32);
+    impl Clock for Later {
+        fn now(&self) -> Timestamp {
+            SystemClock.now() + tidying::INTERVAL * self.0
+        }
+        fn fresh_id(&self) -> Id {
+            SystemClock.fresh_id()
+        }
+    }
+    let save = async |letter: &str| {
+        contents::save(store, &format!("\"{}\"", letter.repeat(3_000_000)))
+            .await
+            .unwrap()
+    };
+    let (named, unnamed, saved_again) = (save("a").await, save("b").await, save("c").await);
+    let mut user = record("user");
+    user.observed.memory = Some(named.clone());
+    assert!(written(store, records::create(&mut user, &SystemClock)).await);
+    let freed = async |passes| {
+        tidying::tidy(store, &Later(passes))
+            .await
+            .unwrap()
+            .contents_freed
+    };
+    let is_there = async |content| contents::load::<String>(store, content).await.is_ok();
+
+    assert_eq!([freed(0).await, freed(0).await], [0, 0]);
+    save("c").await;
+    assert_eq!(freed(1).await, 1);
+    assert_eq!(
+        [
+            is_there(&named).await,
+            is_there(&unnamed).await,
+            is_there(&saved_again).await
+        ],
+        [true, false, true]
+    );
+    let chunks = store
+        .list_items(
+            &format!("content#{}", unnamed.digest()),
+            None,
+            Order::Ascending,
+            99,
+        )
+        .await;
+    assert_eq!(chunks.unwrap(), []);
+    assert_eq!([freed(2).await, freed(3).await], [1, 0]);
+    save("b").await;
+    assert!(is_there(&named).await && is_there(&unnamed).await);
 }

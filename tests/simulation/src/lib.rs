@@ -9,6 +9,7 @@ mod cluster;
 mod cluster_api;
 mod declarations;
 mod faults;
+mod index;
 mod judge;
 mod lasting;
 mod leftovers;
@@ -135,6 +136,7 @@ fn the_promises_hold_under_faults_and_all_converges_once_they_stop() {
             "cancelled run",
             "exec",
             "parent in another source",
+            "census by the index",
         ];
         assert_eq!(
             rare.iter().find(|event| !total.contains_key(*event)),

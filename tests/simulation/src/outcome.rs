@@ -83,7 +83,11 @@ pub(super) async fn settle(reader: &Process) -> Result<Statuses, String> {
             continue;
         };
         match statuses.iter().find(|(_, status)| !status.at_rest) {
-            None => return Ok(statuses),
+            None => {
+                return super::index::agrees_with(reader, &statuses)
+                    .await
+                    .map(|()| statuses);
+            }
             Some((path, status)) => demand(has_timer, || {
                 format!(
                     "promise 1: nothing will wake {path}, which is {}: {}",

@@ -74,7 +74,7 @@ impl Tables {
         match write {
             Write::PutRecord(record, expected) => of_record(&record.path) == *expected,
             Write::DeleteRecord(path, expected) => of_record(path) == Some(*expected),
-            Write::PutItem(_, Expect::Anything) | Write::DeleteItem(_) => true,
+            Write::PutItem(_, Expect::Anything) | Write::DeleteItem(_) | Write::Add(..) => true,
             Write::PutItem(item, Expect::Absent) => of_item(&item.key).is_none(),
             Write::PutItem(Item { key, .. }, Expect::Version(expected))
             | Write::CheckItem(key, expected) => of_item(key) == Some(*expected),
@@ -86,9 +86,10 @@ fn row_of(write: &Write) -> (&str, &str) {
     match write {
         Write::PutRecord(record, _) => ("", record.path.as_str()),
         Write::DeleteRecord(path, _) => ("", path.as_str()),
-        Write::PutItem(Item { key, .. }, _) | Write::DeleteItem(key) | Write::CheckItem(key, _) => {
-            (&key.partition, &key.sort)
-        }
+        Write::PutItem(Item { key, .. }, _)
+        | Write::DeleteItem(key)
+        | Write::CheckItem(key, _)
+        | Write::Add(key, ..) => (&key.partition, &key.sort),
     }
 }
 
@@ -137,6 +138,18 @@ impl World {
                         .or_default()
                         .remove(&key.sort),
                 ),
+                Write::Add(key, amount, version) => {
+                    let total = self.tables.item(&key).map_or(0, Item::number) + amount;
+                    let counter = Item {
+                        version,
+                        ..Item::new(key.clone(), total.to_string().into_bytes())
+                    };
+                    self.tables
+                        .items
+                        .entry(key.partition)
+                        .or_default()
+                        .insert(key.sort, counter);
+                }
                 Write::CheckItem(..) => {}
             }
         }
@@ -359,6 +372,19 @@ impl Store for Process {
                     .collect(),
                 next,
             }
+        })
+        .await
+    }
+
+    async fn active(&self) -> Result<Vec<StatePath>> {
+        self.ask_store(|world| {
+            let active = world.tables.records.values().filter(|record| {
+                record
+                    .filing
+                    .as_ref()
+                    .is_some_and(|filing| filing.is_active)
+            });
+            active.map(|record| record.path.clone()).collect()
         })
         .await
     }

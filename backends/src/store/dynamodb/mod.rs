@@ -271,6 +271,29 @@ impl Store for DynamoStore {
         })
     }
 
+    async fn active(&self) -> Result<Vec<StatePath>> {
+        let of_lane = |lane| {
+            (row::FIRST_ACTIVE_SHARD..row::DUE_SHARDS).map(move |shard| row::due_shard(lane, shard))
+        };
+        let queries = Lane::ALL.into_iter().flat_map(of_lane).map(|shard| {
+            let query = (self
+                .client
+                .query()
+                .table_name(&self.state_table)
+                .index_name(tables::DUE_INDEX))
+            .key_condition_expression(format!("{} = :shard", row::DUE_SHARD))
+            .expression_attribute_values(":shard", text(shard));
+            self.query(query, None, usize::MAX, "list what is active")
+        });
+        let shards = future::try_join_all(Vec::from_iter(queries)).await?;
+        let paths = shards
+            .iter()
+            .flatten()
+            .filter_map(|item| row::text_at(item, row::KEY)?.parse().ok());
+        // A record whose timer changes meanwhile may be listed twice.
+        Ok(Vec::from_iter(BTreeSet::from_iter(paths)))
+    }
+
     async fn commit(&self, writes: Vec<Write>) -> Result<WriteOutcome> {
         self.write(Vec::new(), writes).await
     }

@@ -4,7 +4,9 @@ use std::error::Error;
 
 use aws_sdk_dynamodb::error::{BuildError, ProvideErrorMetadata, SdkError};
 use aws_sdk_dynamodb::operation::transact_write_items::TransactWriteItemsError;
-use aws_sdk_dynamodb::types::{ConditionCheck, Delete, Put, TransactWriteItem};
+use aws_sdk_dynamodb::types::{
+    AttributeValue, ConditionCheck, Delete, Put, TransactWriteItem, Update,
+};
 use trimtab_schemas::Id;
 
 use super::DynamoStore;
@@ -79,6 +81,26 @@ fn check(
     Ok(TransactWriteItem::builder().condition_check(check).build())
 }
 
+fn add(
+    table: &str,
+    key: Attributes,
+    amount: i128,
+    version: Id,
+) -> Result<TransactWriteItem, BuildError> {
+    let update = Update::builder()
+        .table_name(table)
+        .set_key(Some(key))
+        .update_expression(format!(
+            "SET {} = :version ADD {} :amount",
+            row::VERSION,
+            row::ADDED
+        ))
+        .expression_attribute_values(":version", text(version))
+        .expression_attribute_values(":amount", AttributeValue::N(amount.to_string()))
+        .build()?;
+    Ok(TransactWriteItem::builder().update(update).build())
+}
+
 impl DynamoStore {
     /// Commits `first` and `writes` atomically. `first` holds the actions that a [`Write`] cannot
     /// express.
@@ -122,6 +144,7 @@ impl DynamoStore {
             }
             Write::PutItem(item, expect) => put(aux, row::encode_item(item), on_item(expect)),
             Write::DeleteItem(key) => delete(aux, row::item_key(&key), on_item(Expect::Anything)),
+            Write::Add(key, amount, version) => add(aux, row::item_key(&key), amount, version),
             Write::CheckItem(key, version) => {
                 check(aux, row::item_key(&key), on_item(Expect::Version(version)))
             }

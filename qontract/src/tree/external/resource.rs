@@ -53,12 +53,12 @@ pub(super) fn build<'a>(
         provision: provision(declaration, &target, &settings)?,
         delivery: chosen
             .delivers
-            .then(|| delivery(declaration, &target, &settings))
+            .then(|| delivery(declaration, &target, &settings).map(Box::new))
             .transpose()?,
         module: Arc::new(chosen.module),
         policy: chosen.policy,
         parents,
-        secrets,
+        secrets: Arc::new(secrets),
         cap: None,
         guard: Default::default(),
         root: None,

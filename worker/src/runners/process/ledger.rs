@@ -153,6 +153,11 @@ impl Ledger {
         }
     }
 
+    /// Does `work` under the path's lock, unless a run holds that.
+    pub(super) fn while_idle(&self, work: impl FnOnce() -> io::Result<()>) -> io::Result<()> {
+        self.try_lock()?.map_or(Ok(()), |_lock| work())
+    }
+
     /// Removes the path's folder if it holds only the lock file, and no one holds that lock.
     pub(super) fn remove_if_idle(&self) -> io::Result<()> {
         if let Some(_lock) = self.try_lock()?
@@ -173,9 +178,9 @@ impl Ledger {
     }
 
     /// Takes the path's lock in order to start the run. Returns `None` if the run has already been
-    /// started, or if someone else keeps holding the lock.
-    pub(super) fn lock_unstarted(&self) -> io::Result<Option<Lock>> {
-        for _ in 0..LOCK_TRIES {
+    /// started, or if someone else holds the lock: with `waits`, for two seconds.
+    pub(super) fn lock_unstarted(&self, waits: bool) -> io::Result<Option<Lock>> {
+        for _ in 0..if waits { LOCK_TRIES } else { 1 } {
             if !self.dir.try_exists()? {
                 files::create_private_dir(&self.dir)?;
                 File::open(files::parent_of(&self.dir))?.sync_all()?;

@@ -11,10 +11,12 @@ mod orphans;
 mod pool;
 mod protocol;
 mod remove;
+mod reservations;
 mod supervisor;
 mod survivors;
 mod traces;
 
+use std::collections::HashMap;
 use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -22,6 +24,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use parking_lot::Mutex;
 use tokio::sync::mpsc;
 use tracing::{debug, error};
 use trimtab_backends::{Backends, QueueAddress};
@@ -33,7 +36,9 @@ pub(crate) use self::foreground::run_in_foreground;
 pub use self::foreground::{Attachment, Finished};
 use self::ledger::Ledger;
 use self::pool::Supervisors;
-use self::protocol::{Order, ToSupervisor};
+use self::protocol::{FromSupervisor, Order, ToSupervisor};
+pub(crate) use self::reservations::Reservation;
+use self::reservations::Reservations;
 pub use self::supervisor::supervise;
 pub(crate) use self::survivors::Survivors;
 use self::traces::Trace;
@@ -67,6 +72,9 @@ pub(crate) struct ProcessRunner {
     settings: ProcessSettings,
     host: String,
     supervisors: Supervisors,
+    reservations: Reservations,
+    /// The record of each run that this worker started, until its end is announced.
+    copies: Mutex<HashMap<StatePath, Record>>,
     backends: Backends,
     registry: Arc<Registry>,
     /// Where the path of each run that ends is sent, indexed by lane.
@@ -90,6 +98,8 @@ impl ProcessRunner {
             supervisors: Supervisors::new(
                 program.map_err(WorkerError::host("find trimtab's own program"))?,
             ),
+            reservations: Reservations::default(),
+            copies: Mutex::default(),
             backends: backends.clone(),
             registry,
             ended,
@@ -206,6 +216,39 @@ impl ProcessRunner {
             .map_err(WorkerError::host(action))
     }
 
+    fn order(&self, path: &StatePath, run: &Run, waits_for_lock: bool) -> Option<Order> {
+        let (runs_dir, dir_id) = self.dir_of(run)?;
+        let queue = self.settings.queue.clone();
+        Some(Order {
+            runs_dir,
+            dir_id,
+            path: path.clone(),
+            run_id: run.id,
+            queue,
+            waits_for_lock,
+        })
+    }
+
+    /// Has a supervisor lock the path for a run that is about to be committed. If none can, the run
+    /// is started in the slower way, which also reports any error.
+    pub(crate) async fn reserve(&self, path: &StatePath, run: &Run) -> Option<Reservation> {
+        let supervisor = self
+            .supervisors
+            .lock(self.order(path, run, false)?)
+            .await
+            .ok()??;
+        Some(self.reservations.add(run.id, supervisor))
+    }
+
+    /// Returns the record as it was when its process was started, unless its timer has since given
+    /// a worker cause to write it.
+    pub(crate) fn take_copy(&self, path: &StatePath) -> Option<Record> {
+        let copy = self.copies.lock().remove(path)?;
+        copy.due
+            .is_some_and(|due| due.at > self.backends.clock.now())
+            .then_some(copy)
+    }
+
     /// Has a supervisor start the run. If the input cannot be resolved, the supervisor records that
     /// cause as the run's end, behind the same fence as a start.
     async fn start(
@@ -215,7 +258,7 @@ impl ProcessRunner {
         process_permit: Option<ProcessPermit>,
     ) -> Result<()> {
         let (path, failed) = (&record.path, || WorkerError::host("start a supervisor"));
-        let Some((runs_dir, dir_id)) = self.dir_of(run) else {
+        let Some(order) = self.order(path, run, true) else {
             return Ok(());
         };
         // Cap the timeout: workers on other hosts rely on the module stopping soon after the
@@ -240,13 +283,20 @@ impl ProcessRunner {
             Err(error) if !record.slots.is_empty() => ToSupervisor::Postpone(error.to_string()),
             Err(error) => return Err(error),
         };
-        let order = Order {
-            runs_dir,
-            dir_id,
-            path: path.clone(),
-            run_id: run.id,
-            queue: self.settings.queue.clone(),
+        let follow = |supervisor, reply| {
+            self.copies.lock().insert(path.clone(), record.clone());
+            let ended = self.ended[run.lane as usize].clone();
+            self.supervisors
+                .follow(supervisor, reply, path.clone(), process_permit, ended);
         };
+        // A supervisor that has waited too long for this answer has let go of the lock, and declines.
+        if let Some(mut supervisor) = self.reservations.take(run.id)
+            && let Ok(reply @ (FromSupervisor::Started | FromSupervisor::Ended)) =
+                supervisor.ask(&answer).await
+        {
+            follow(supervisor, reply);
+            return Ok(());
+        }
         let Some(mut supervisor) = self.supervisors.lock(order).await.map_err(failed())? else {
             debug!(run_id = %run.id, "another supervisor has this run or its lock");
             return Ok(());
@@ -257,13 +307,7 @@ impl ProcessRunner {
             return Ok(());
         }
         let reply = supervisor.ask(&answer).await.map_err(failed())?;
-        self.supervisors.follow(
-            supervisor,
-            reply,
-            path.clone(),
-            process_permit,
-            self.ended[run.lane as usize].clone(),
-        );
+        follow(supervisor, reply);
         Ok(())
     }
 }
@@ -323,10 +367,19 @@ impl Runner for ProcessRunner {
     }
 
     async fn clean_up(&self, path: &StatePath, run: &Run) -> Result<()> {
-        let is_last = run.action == Action::Destroy;
+        let (is_last, registry, own) = (
+            run.action == Action::Destroy,
+            self.registry.clone(),
+            path.clone(),
+        );
         let remove = move |ledger: &Ledger| {
             ledger.remove()?;
             if is_last {
+                ledger.while_idle(|| {
+                    registry
+                        .drivers()
+                        .try_for_each(|driver| driver.remove_files_of(&own))
+                })?;
                 ledger.remove_if_idle()
             } else {
                 Ok(())

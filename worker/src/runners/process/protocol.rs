@@ -19,12 +19,13 @@ pub(super) struct Order {
     pub(super) path: StatePath,
     pub(super) run_id: Id,
     pub(super) queue: QueueAddress,
+    pub(super) waits_for_lock: bool,
 }
 
 #[derive(Serialize, Deserialize)]
 pub(super) enum ToSupervisor {
     Order(Order),
-    /// The worker read the record after `Locked`, and the run is current. Holds the invocation to
+    /// The worker read or committed the run after `Locked`, so it is current. Holds the invocation to
     /// start, or the error with which the run must end.
     Start(Result<Box<Invocation>, RunError>),
     /// Sent instead of `Start` if the run's input cannot be read now, with the cause. The run must

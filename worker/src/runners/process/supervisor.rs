@@ -77,7 +77,7 @@ fn run(order: &Order, worker: &Receiver<ToSupervisor>) -> io::Result<Option<Time
     // Check that the run is unstarted first, and have the worker check that it is current second.
     // In the other order, the run could finish and be cleaned up between the checks, and then look
     // new.
-    let Some(_lock) = ledger.lock_unstarted()? else {
+    let Some(_lock) = ledger.lock_unstarted(order.waits_for_lock)? else {
         return Ok(None);
     };
     // If the directory has been removed or replaced, the record of an earlier start went with it.
