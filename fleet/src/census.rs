@@ -139,14 +139,7 @@ async fn count_by_index(
     selection: &Selection,
     mut take: impl FnMut(Vec<Entry>),
 ) -> Result<Rest> {
-    let (
-        pauses,
-        Index {
-            mut counts,
-            coverage,
-            ..
-        },
-    ) = (pauses::get(store).await?.0, index);
+    let (pauses, mut counts) = (pauses::get(store).await?.0, index.counts().await?);
     // Each of these matches a part of one account, all of which is read.
     let mut parts = Vec::new();
     counts.retain(|account, _| {
@@ -201,7 +194,8 @@ async fn count_by_index(
     });
     Ok(Rest {
         counts: counts.collect(),
-        unreadable: coverage
+        unreadable: index
+            .coverage
             .unreadable
             .iter()
             .map(|(key, cause)| format!("{key}: {cause}"))

@@ -510,8 +510,10 @@ impl<'a> Plan<'a> {
         }
         let is_unchanged = is_chosen && !follows_left_out;
         self.unchanged += usize::from(is_unchanged);
-        self.dependants
-            .extend(Dependant::of_resource(resource, is_unchanged));
+        if !self.changes.is_empty() {
+            self.dependants
+                .extend(Dependant::of_resource(resource, is_unchanged));
+        }
     }
 
     fn add(&mut self, mut new: Wanted<'a>, stored: Option<Record>, entries: &Entries) {

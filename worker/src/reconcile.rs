@@ -66,12 +66,9 @@ pub(crate) async fn reconcile(
         };
         record = latest;
     }
-    let mut own = Reconciliation::new(worker, record, process_permit, None);
-    own.run().await?;
-    if own.permit.is_some() {
-        worker.tasks.spawn(Box::new(own).finish().in_current_span());
-    }
-    Ok(())
+    Reconciliation::new(worker, record, process_permit, None)
+        .begin()
+        .await
 }
 
 /// Reconciles a record whose process has ended, from the copy that this worker committed when it
@@ -81,13 +78,12 @@ pub(crate) async fn reconcile_from_copy(
     _hold: PathHold,
     copy: Record,
 ) -> Result<()> {
+    if worker.call_lines.defer_if_calling(&copy.path) {
+        return Ok(());
+    }
     let mut own = Reconciliation::new(worker, copy, None, None);
     own.may_be_outdated = true;
-    own.run().await?;
-    if own.permit.is_some() {
-        worker.tasks.spawn(Box::new(own).finish().in_current_span());
-    }
-    Ok(())
+    own.begin().await
 }
 
 /// Reconciles a record that waited in line and now has its call permit.
@@ -149,6 +145,18 @@ impl Reconciliation {
                 ..Observations::default()
             },
         )
+    }
+
+    /// Runs the loop until it needs to call a cluster or a service, which a task of its own then does.
+    async fn begin(mut self) -> Result<()> {
+        self.run().await?;
+        if self.permit.is_some() {
+            self.worker
+                .tasks
+                .clone()
+                .spawn(Box::new(self).finish().in_current_span());
+        }
+        Ok(())
     }
 
     /// Runs the rest of the loop, with no message to hand back. A failure is only logged, because

@@ -44,7 +44,6 @@ pub struct Counts {
 pub struct Index<'a> {
     store: &'a dyn Store,
     pub coverage: Coverage,
-    pub counts: BTreeMap<AccountName, Counts>,
 }
 
 impl<'a> Index<'a> {
@@ -54,33 +53,25 @@ impl<'a> Index<'a> {
         let Some(coverage) = coverage(store).await? else {
             return Ok(None);
         };
-        let mut counts = BTreeMap::<AccountName, Counts>::new();
-        let mut items = Range {
-            sizes: (8192, 8192),
-            ..Range::under(COUNTS, "")
-        }
-        .items(store);
-        while let Some(item) = items.try_next().await? {
-            let mut parts = item.key.sort.split('#');
-            if let Some(account) = parts.next().and_then(|name| name.parse().ok()) {
-                let own = counts.entry(account).or_default();
-                let count = if parts.next() == Some(QUEUED) {
-                    &mut own.queued
-                } else {
-                    &mut own.total
-                };
-                *count += item.number() as i64;
+        let (mut counters, mut total) = (counters(store, 256), 0);
+        while let Some((_, counts)) = counters.try_next().await? {
+            total += counts.total;
+            if total > store.page_size(SMALL_TABLE) as i64 {
+                return Ok(Some(Self { store, coverage }));
             }
         }
-        counts.retain(|_, own| own.total > 0);
-        let total: i64 = counts.values().map(|own| own.total).sum();
-        Ok(
-            (total > store.page_size(SMALL_TABLE) as i64).then_some(Self {
-                store,
-                coverage,
-                counts,
-            }),
-        )
+        Ok(None)
+    }
+
+    /// Returns the counts of each account that has a record.
+    pub async fn counts(&self) -> Result<BTreeMap<AccountName, Counts>> {
+        let (mut counters, mut all) = (counters(self.store, 8192), BTreeMap::<_, Counts>::new());
+        while let Some((account, part)) = counters.try_next().await? {
+            let own = all.entry(account).or_default();
+            (own.total, own.queued) = (own.total + part.total, own.queued + part.queued);
+        }
+        all.retain(|_, own| own.total > 0);
+        Ok(all)
     }
 
     /// Returns the sum of the digests that `source` has stored in each bucket where it has any.
@@ -179,6 +170,28 @@ impl<'a> Index<'a> {
             .try_filter(move |path| std::future::ready(glob.matches(path)))
             .boxed())
     }
+}
+
+/// Returns what each shard of each count holds.
+fn counters(store: &dyn Store, first_page: usize) -> BoxStream<'_, Result<(AccountName, Counts)>> {
+    let read = |item: Item| {
+        let (mut parts, number) = (item.key.sort.split('#'), item.number() as i64);
+        let account = parts.next()?.parse().ok()?;
+        let (total, queued) = if parts.next()? == QUEUED {
+            (0, number)
+        } else {
+            (number, 0)
+        };
+        Some((account, Counts { total, queued }))
+    };
+    let items = Range {
+        sizes: (first_page, 8192),
+        ..Range::under(COUNTS, "")
+    }
+    .items(store);
+    items
+        .try_filter_map(move |item| std::future::ready(Ok(read(item))))
+        .boxed()
 }
 
 /// Entries with their sort keys.
