@@ -70,7 +70,7 @@ def commands_at(store: Store, count: int) -> Figures:
             figures[route] = typical(partial(first_answer, bench, route))
         for command in ["status", "request", "pause"]:
             figures[f"{command} of a narrow glob"] = typical(partial(timed, bench, f"{command} {NARROW}"))
-        figures["wait of a narrow glob"] = typical(partial(timed, bench, f"wait {NARROW}", 1))
+        figures["wait of a narrow glob"] = typical(partial(timed, bench, f"wait {NARROW} --timeout 1ms", 1))
         figures["pause of all"] = timed(bench, "pause **")
         return figures
 

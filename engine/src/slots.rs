@@ -73,6 +73,7 @@ pub(crate) fn take_or_join(
     } else if old_key.as_ref() == Some(&key) {
         return None;
     } else {
+        pool.has_no_line = false;
         Some(key)
     };
     record.slots.insert(
@@ -87,7 +88,7 @@ pub(crate) fn take_or_join(
     })
 }
 
-/// Gives back the record's slot or its place in line, and has the outbox wake the next waiters.
+/// Gives back the record's slot or its place in line, and has the outbox wake any next waiters.
 pub(crate) fn give_back(record: &mut Record, name: &str, mut pool: Pool) -> PoolChange {
     let leaves = if let Some(Slot::Waiting(key)) = record.slots.remove(name) {
         Some(key)
@@ -95,7 +96,10 @@ pub(crate) fn give_back(record: &mut Record, name: &str, mut pool: Pool) -> Pool
         None
     };
     pool.holders.remove(&record.path);
-    record.outbox.pools.insert(name.to_owned());
+    // A waiter that joins meanwhile changes the pool's version, and so fails this commit.
+    if !pool.has_no_line {
+        record.outbox.pools.insert(name.to_owned());
+    }
     PoolChange {
         name: name.to_owned(),
         pool,

@@ -210,6 +210,8 @@ fn compare<'a>(
         }
     }
 
+    plan.changes
+        .reserve(chosen.len().saturating_sub(stored.len()));
     for resource in chosen {
         plan.add(wanted(resource), stored.remove(&resource.path), entries);
     }

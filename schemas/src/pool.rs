@@ -14,6 +14,9 @@ use crate::{Id, Lane, StatePath, Timestamp};
 pub struct Pool {
     pub size: usize,
     pub holders: BTreeSet<StatePath>,
+    /// Whether the line is known to be empty, so that it need not be read.
+    #[serde(default)]
+    pub has_no_line: bool,
     /// The version that was read. `None` if the pool has never been written.
     #[serde(skip)]
     pub version: Option<Id>,

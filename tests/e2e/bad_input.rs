@@ -437,11 +437,11 @@ fn a_whole_source_has_limits_and_so_has_its_list_of_errors() {
     let wrong = |count| with_files(count, &|_| "- 1\n".repeat(limits::SOURCE_DOCUMENTS / 2));
     let said = exits(&wrong(1), 1, "validate source");
     assert!(
-        said.lines().count() < limits::PROBLEMS + 10 && said.contains("and 124000 more"),
+        said.lines().count() < limits::PROBLEMS + 10 && said.contains("and 549000 more"),
         "{}",
         limits::clip(&said, 500)
     );
-    assert!(exits(&wrong(2), 1, "validate source").contains("more than 250000 declarations"));
+    assert!(exits(&wrong(2), 1, "validate source").contains("more than 1100000 declarations"));
 }
 
 #[test]

@@ -164,11 +164,13 @@ mod frozen {
     use crate::support::proxy::tamper;
 
     /// Holds back the reply to one store call of the first worker, until a second has applied two generations.
-    fn a_worker_frozen_at(is_the_call: fn(&str, usize) -> bool) {
+    /// `is_the_call` also gets the number of earlier calls for the record. With `loses_reply`, the run's
+    /// commit is sent twice, so the worker takes it for a conflict and then finds the run committed.
+    fn a_worker_frozen_at(loses_reply: bool, is_the_call: fn(&str, usize) -> bool) {
         let mut sandbox = held(Setup::RabbitMq);
         sandbox.switch("hold-db", false);
         let direct = sandbox.env["AWS_ENDPOINT_URL_DYNAMODB"].clone();
-        let (gate, reached, writes) = (
+        let (gate, reached, calls) = (
             Arc::new(Mutex::new(())),
             Arc::new(AtomicUsize::new(0)),
             AtomicUsize::new(0),
@@ -176,11 +178,12 @@ mod frozen {
         let closed = gate.lock().unwrap();
         let (own_gate, own_reached) = (gate.clone(), reached.clone());
         let slow = tamper(&direct, move |call| {
+            if loses_reply && call.operation == "PutItem" {
+                call.forward();
+            }
             let reply = call.forward();
-            let earlier_writes =
-                writes.fetch_add(usize::from(call.operation == "PutItem"), Ordering::SeqCst);
             if call.body.to_string().contains("thing/db")
-                && is_the_call(&call.operation, earlier_writes)
+                && is_the_call(&call.operation, calls.fetch_add(1, Ordering::SeqCst))
             {
                 own_reached.fetch_add(1, Ordering::SeqCst);
                 drop(own_gate.lock());
@@ -215,18 +218,19 @@ mod frozen {
 
     #[test]
     fn after_its_read_starts_nothing_later() {
-        a_worker_frozen_at(|operation, _| operation == "GetItem");
+        a_worker_frozen_at(false, |operation, _| operation == "GetItem");
     }
 
     #[test]
     fn after_committing_its_run_starts_nothing_later() {
-        a_worker_frozen_at(|operation, _| operation == "PutItem");
+        a_worker_frozen_at(false, |operation, _| operation == "PutItem");
     }
 
     #[test]
     fn while_its_supervisor_holds_the_lock_starts_nothing_later() {
-        a_worker_frozen_at(|operation, earlier_writes| {
-            operation == "GetItem" && earlier_writes == 1
+        // The first read, the commit, the read after the conflict, and then the fence.
+        a_worker_frozen_at(true, |operation, earlier| {
+            operation == "GetItem" && earlier == 3
         });
     }
 }

@@ -300,7 +300,9 @@ impl Reconciliation {
     async fn observe(&mut self, need: Need) -> Result<()> {
         let worker = self.worker.clone();
         let store = &*worker.backends.store;
-        self.pool_lock = None;
+        // A run's place is found without waiting, between reading a pool and committing it.
+        self.pool_lock
+            .take_if(|_| !matches!(need, Need::Placement(..)));
         match need {
             Need::Flush(outbox, has_backlog) => {
                 let mut flushed = outbox::flush(&worker.backends, &self.record, &outbox).await;

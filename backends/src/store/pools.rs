@@ -33,7 +33,7 @@ pub async fn get(store: &dyn Store, name: &str, size: Option<usize>) -> Result<P
         size: size.unwrap_or(stored.size),
         ..stored
     };
-    if pool.free() > 0 {
+    if pool.free() > 0 && !pool.has_no_line {
         let line = store
             .list_items(
                 &in_line(name, String::new()).partition,
@@ -43,6 +43,7 @@ pub async fn get(store: &dyn Store, name: &str, size: Option<usize>) -> Result<P
             )
             .await?;
         pool.line = line.into_iter().map(|item| item.key.sort).collect();
+        pool.has_no_line = pool.line.is_empty();
     }
     Ok(pool)
 }

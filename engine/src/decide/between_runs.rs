@@ -255,7 +255,7 @@ impl Decider<'_> {
     }
 
     /// Takes a slot under the account's cap, asks the worker where the run can go, and commits the
-    /// run.
+    /// slot together with the run.
     fn launch(mut self, wanted: Wanted, launch: Launch<'_>) -> Result<Decision, Need> {
         let (account, cap) = (
             slots::of_account(&self.next),
@@ -264,8 +264,9 @@ impl Decider<'_> {
         if self.give_back(|name, _| name == account && cap.is_none())? {
             return Ok(self.commit(None));
         } else if let Some(cap) = cap.filter(|_| self.next.slots.get(&account) != Some(&Slot::Held))
+            && !self.take_or_join(&account, cap, wanted.lane)?
         {
-            return self.take_slot(&account, cap, wanted.lane);
+            return Ok(self.rest_in_line());
         }
         let module = || {
             if let Launch::OldVersion(module) = launch {

@@ -222,14 +222,23 @@ impl Decider<'_> {
     /// Takes a slot in the pool `name`, or joins the pool's line. A resource in line needs no
     /// timer, because whoever frees a slot wakes it.
     fn take_slot(mut self, name: &str, size: usize, lane: Lane) -> Result<Decision, Need> {
-        let pool = self.pool(name, Some(size))?;
-        self.pool = slots::take_or_join(&mut self.next, name, pool, lane, self.now);
-        if self.next.slots.get(name) == Some(&Slot::Held) {
+        if self.take_or_join(name, size, lane)? {
             self.stay_due(lane);
             return Ok(self.commit(None));
         }
+        Ok(self.rest_in_line())
+    }
+
+    /// Returns whether the record got a slot. If not, it is in the pool's line.
+    fn take_or_join(&mut self, name: &str, size: usize, lane: Lane) -> Result<bool, Need> {
+        let pool = self.pool(name, Some(size))?;
+        self.pool = slots::take_or_join(&mut self.next, name, pool, lane, self.now);
+        Ok(self.next.slots.get(name) == Some(&Slot::Held))
+    }
+
+    fn rest_in_line(mut self) -> Decision {
         self.next.due = delivery::timer(&self.next);
-        Ok(self.rest())
+        self.rest()
     }
 
     fn is_paused(&self) -> Result<bool, Need> {

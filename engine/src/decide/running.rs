@@ -95,6 +95,11 @@ impl Decider<'_> {
                 .dependants
                 .take_if(|fanout| fanout.relay.is_none());
         }
+        // A rollout must hear of the result before any slot is free.
+        let account = slots::of_account(&self.next);
+        if self.next.member.is_none() && self.next.slots.get(&account) == Some(&Slot::Spent) {
+            self.give_back(|name, _| name == account)?;
+        }
         // A Job must not be left behind, nor a saved result that holds secrets.
         let has_no_secret = ending
             .result
@@ -120,6 +125,7 @@ impl Decider<'_> {
                 return Ok(Decision::Commit(Box::new(Commit {
                     history: Some(entry),
                     cleans_up: true,
+                    pool: self.pool,
                     ..*rest
                 })));
             }

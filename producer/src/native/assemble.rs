@@ -32,7 +32,7 @@ const DEFAULT_SOURCE: &str = "default";
 
 enum Found {
     Native(Box<Draft>),
-    OfTree(TreeResource),
+    OfTree(Box<TreeResource>),
 }
 
 /// What the `kind: Source` declaration says.
@@ -122,8 +122,12 @@ impl<'a> Assembly<'a> {
         self.errors.extend(contents.errors);
         for (path, location, resource) in contents.resources {
             let errors = &mut Vec::new();
-            self.resources
-                .insert(path, location, resource.map(Found::OfTree), errors);
+            self.resources.insert(
+                path,
+                location,
+                resource.map(Box::new).map(Found::OfTree),
+                errors,
+            );
             self.errors.append(errors);
         }
     }
@@ -353,12 +357,12 @@ impl<'a> Assembly<'a> {
             let resource = found.and_then(|found| match found {
                 Found::Native(draft) => completion.native(&path, location, *draft),
                 Found::OfTree(_) if self.may_hide_tuning => None,
-                Found::OfTree(TreeResource::External(resource, login)) => {
-                    completion.of_tree(*resource, login)
-                }
-                Found::OfTree(TreeResource::Builtin(builtin)) => {
-                    completion.builtin_of_tree(&path, location, *builtin)
-                }
+                Found::OfTree(found) => match *found {
+                    TreeResource::External(resource, login) => completion.of_tree(*resource, login),
+                    TreeResource::Builtin(builtin) => {
+                        completion.builtin_of_tree(&path, location, *builtin)
+                    }
+                },
             });
             match resource {
                 Some(resource) => {
