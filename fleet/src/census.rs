@@ -162,6 +162,15 @@ async fn count_by_index(
 
     let is_in = |parts: &[Glob], path: &StatePath| parts.iter().any(|part| part.matches(path));
     let mut active = store.active().await?;
+    active.extend(
+        index
+            .coverage
+            .unreadable
+            .keys()
+            .filter_map(|key| key.parse().ok()),
+    );
+    active.sort_unstable();
+    active.dedup();
     active.retain(|path| selection.holds(path) && !is_in(&parts, path));
     let mut readings = vec![records::pages_of(store, active)];
     for (place, part) in parts.iter().enumerate() {
@@ -174,7 +183,13 @@ async fn count_by_index(
         pauses.clone(),
         futures::stream::iter(readings).flatten().boxed(),
     );
+    let mut unreadable = BTreeMap::new();
     while let Some(page) = pages.try_next().await? {
+        unreadable.extend(
+            page.unreadable
+                .iter()
+                .map(|row| (row.key.clone(), row.to_string())),
+        );
         for Entry { record, .. } in &page.entries {
             if let Some((own, filing)) = counts
                 .get_mut(&record.path.account())
@@ -186,6 +201,14 @@ async fn count_by_index(
         }
         take(page.entries);
     }
+    for path in unreadable
+        .keys()
+        .filter_map(|key| key.parse::<StatePath>().ok())
+    {
+        if let Some(own) = counts.get_mut(&path.account()) {
+            own.total -= i64::from(index.has(&path).await?);
+        }
+    }
     let counts = counts.into_iter().flat_map(|(account, own)| {
         let phases = by_phase(own, is_paused(&pauses, &account))
             .into_iter()
@@ -194,12 +217,7 @@ async fn count_by_index(
     });
     Ok(Rest {
         counts: counts.collect(),
-        unreadable: index
-            .coverage
-            .unreadable
-            .iter()
-            .map(|(key, cause)| format!("{key}: {cause}"))
-            .collect(),
+        unreadable: unreadable.into_values().take(MOST_UNREADABLE).collect(),
     })
 }
 

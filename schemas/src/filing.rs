@@ -10,7 +10,7 @@ use crate::compact::is_default;
 use crate::terraform::{Memory, StateLocation};
 use crate::{Declared, Record, StatePath};
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Filing {
     pub source: String,
     /// The [`Declared::digest`], or `None` for a record that is *retired*: an orphan, or one that is

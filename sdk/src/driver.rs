@@ -28,8 +28,8 @@ pub trait Driver: Send + Sync {
     /// fields of `report`.
     fn read_report(&self, report: &mut Report, record: &Record, ended: EndedRun);
 
-    /// Removes what the driver keeps on this host for `path`, if that records nothing that exists.
-    /// It is called once a Destroy's result is committed.
+    /// Removes what the driver keeps on this host under `path`, if that records nothing that exists.
+    /// It is called for each path that a resource has had, once its Destroy's result is committed.
     fn remove_files_of(&self, path: &StatePath) -> std::io::Result<()>;
 }
 

@@ -48,12 +48,11 @@ impl Registry {
             .find(|handler| handler.module_type() == module_type.as_str())
     }
 
-    pub fn drivers(&self) -> impl Iterator<Item = &dyn Driver> {
-        self.drivers.iter().map(Box::as_ref)
-    }
-
     pub fn driver_of(&self, program: &Program) -> Option<&dyn Driver> {
-        self.drivers().find(|driver| driver.drives(program))
+        self.drivers
+            .iter()
+            .map(Box::as_ref)
+            .find(|driver| driver.drives(program))
     }
 
     pub fn deliverer(&self) -> Option<&dyn Deliverer> {

@@ -283,3 +283,38 @@ fn init_mends_the_index_after_a_row_is_deleted_by_hand(setup: Setup) {
         json!({"queued": FILLERS + 1})
     );
 }
+
+#[test]
+fn rows_that_are_damaged_or_restored_are_counted_as_they_are_after_init() {
+    let sandbox = large(Setup::Sqlite);
+    sandbox.module("retry: {attempts: 1}");
+    sandbox.declare(&["damaged", "deleted", "restored"].map(|name| resource(name, "")));
+    sandbox.switch("fail-restored", true);
+    sandbox.up(1);
+    let file = rusqlite::Connection::open(sandbox.file(".trimtab/trimtab.db")).unwrap();
+    file.execute_batch(
+        "CREATE TEMP TABLE saved AS SELECT * FROM records WHERE path LIKE '%/restored'",
+    )
+    .unwrap();
+    sandbox.switch("fail-restored", false);
+    sandbox.ok(&format!("request {}", path("restored")));
+    sandbox.up(0);
+    let by_hand =
+        "REPLACE INTO records SELECT * FROM saved; DELETE FROM records WHERE path LIKE '%/deleted';
+        UPDATE records SET body = '{' WHERE path LIKE '%/damaged'";
+    file.execute_batch(by_hand).unwrap();
+
+    sandbox.ok("init");
+    let overview = Server::start(&sandbox).get("overview");
+    assert_eq!(overview["phases"], json!({"parked": 1, "ready": FILLERS}));
+    assert!(
+        overview["unreadable"][0]
+            .as_str()
+            .unwrap()
+            .starts_with(&path("damaged"))
+    );
+    sandbox
+        .exits(1, "apply source")
+        .says("its row cannot be read")
+        .says("1 created");
+}

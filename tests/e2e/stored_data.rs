@@ -1,4 +1,4 @@
-//! What format 1 stored is still read whole, means the same, and can be worked on. `tests/stored/write`
+//! What each format stored is still read whole, means the same, and can be worked on. `tests/stored/write`
 //! says how each resource came to its state.
 
 use std::path::{Path, PathBuf};
@@ -13,17 +13,17 @@ use crate::support::{Sandbox, Setup, block_on, eventually, path};
 const EXPIRY_SECONDS: i64 = 7_258_118_400;
 const WATCHED: &str = "gardener/seed/in-place-status/watched";
 
-fn fixture(name: &str) -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR"))
-        .join("tests/stored/format-1")
-        .join(name)
+const FORMATS: [u32; 2] = [1, 2];
+
+fn fixture(format: u32, name: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("tests/stored/format-{format}/{name}"))
 }
 
-fn sandbox(setup: Setup, secrets: &str) -> Sandbox {
+fn sandbox(setup: Setup, format: u32, secrets: &str) -> Sandbox {
     let sandbox = Sandbox::uninitialised(setup);
     sandbox.write(
         ".trimtab/secrets.json",
-        &std::fs::read_to_string(fixture(secrets)).unwrap(),
+        &std::fs::read_to_string(fixture(format, secrets)).unwrap(),
     );
     sandbox
 }
@@ -143,10 +143,12 @@ fn means_the_same(sandbox: &Sandbox) {
 }
 
 /// `init` puts each record in the index, once, and changes nothing that the record means.
-fn migrates(sandbox: &Sandbox) {
-    sandbox
-        .ok("init")
-        .says("checked 14 records: made 14 changes to the index");
+fn migrates(sandbox: &Sandbox, format: u32) {
+    if format == 1 {
+        sandbox
+            .ok("init")
+            .says("checked 14 records: made 14 changes to the index");
+    }
     assert!(!sandbox.ok("init").err.contains("checked"));
     means_the_same(sandbox);
 }
@@ -197,7 +199,7 @@ fn work_goes_on(sandbox: &Sandbox) {
 /// These come from other scenarios: Jobs in flight, trees, adoption, and held and approved plans.
 #[test]
 fn records_of_other_kinds_lose_no_field() {
-    let records = std::fs::read_to_string(fixture("records.jsonl")).unwrap();
+    let records = std::fs::read_to_string(fixture(1, "records.jsonl")).unwrap();
     assert_eq!(
         records.lines().inspect(|text| loses_no_field(text)).count(),
         17
@@ -205,9 +207,17 @@ fn records_of_other_kinds_lose_no_field() {
 }
 
 #[test]
-fn a_sqlite_file_of_format_1_is_read_whole_and_worked_on() {
-    let sandbox = sandbox(Setup::Sqlite, "sqlite-secrets.json");
-    std::fs::copy(fixture("sqlite.db"), sandbox.file(".trimtab/trimtab.db")).unwrap();
+fn a_sqlite_file_is_read_whole_and_worked_on() {
+    FORMATS.into_iter().for_each(work_on_sqlite_file);
+}
+
+fn work_on_sqlite_file(format: u32) {
+    let sandbox = sandbox(Setup::Sqlite, format, "sqlite-secrets.json");
+    std::fs::copy(
+        fixture(format, "sqlite.db"),
+        sandbox.file(".trimtab/trimtab.db"),
+    )
+    .unwrap();
     let copy = rusqlite::Connection::open(sandbox.file(".trimtab/trimtab.db")).unwrap();
     copy.execute(
         "UPDATE items SET expires_at = ? WHERE expires_at NOT NULL",
@@ -241,7 +251,7 @@ fn a_sqlite_file_of_format_1_is_read_whole_and_worked_on() {
         "{letters:?}"
     );
 
-    migrates(&sandbox);
+    migrates(&sandbox, format);
     work_goes_on(&sandbox);
     eventually("an empty queue", || bodies("messages").is_empty());
     sandbox.ok("dlq purge --resolved").says("purged 2");
@@ -249,13 +259,18 @@ fn a_sqlite_file_of_format_1_is_read_whole_and_worked_on() {
 
 #[cfg(feature = "servers")]
 #[test]
-fn dynamodb_items_of_format_1_are_read_whole_and_worked_on() {
-    let sandbox = sandbox(Setup::Sqs, "dynamodb-secrets.json");
+fn dynamodb_items_are_read_whole_and_worked_on() {
+    FORMATS.into_iter().for_each(work_on_dynamodb_items);
+}
+
+#[cfg(feature = "servers")]
+fn work_on_dynamodb_items(format: u32) {
+    let sandbox = sandbox(Setup::Sqs, format, "dynamodb-secrets.json");
     sandbox.ok("init");
     let mut stored = Vec::new();
     for suffix in ["", "-aux"] {
         let mut items = Vec::new();
-        for line in std::fs::read_to_string(fixture(&format!("dynamodb{suffix}.jsonl")))
+        for line in std::fs::read_to_string(fixture(format, &format!("dynamodb{suffix}.jsonl")))
             .unwrap()
             .lines()
         {

@@ -314,7 +314,7 @@ impl Reconciliation {
                     .filter(|_| outbox.clean_up)
                     && let Some(runner) = worker.runners.of_place(&run.place)
                 {
-                    let cleaned = runner.clean_up(&self.record.path, run).await;
+                    let cleaned = runner.clean_up(&self.record, run).await;
                     outbox::keep_if_failed(&mut flushed, cleaned, |left| left.clean_up = true);
                 }
                 self.seen.flushed = Some(Flushed {
@@ -456,11 +456,12 @@ impl Reconciliation {
         } = &*self.worker;
         let notices = notifier.writes_for(&self.record, &commit, &*backends.clock);
         let has_notices = !notices.is_empty();
+        // Commits to a pool often conflict, and each conflict would cost a supervisor.
         let starting = commit
             .record
             .run
             .as_ref()
-            .filter(|_| self.record.run.is_none());
+            .filter(|_| self.record.run.is_none() && commit.pool.is_none());
         let reservation = match self.worker.runners.process.as_ref().zip(starting) {
             Some((processes, run)) => processes.reserve(&self.record.path, run).await,
             None => None,
@@ -508,7 +509,7 @@ impl Reconciliation {
     async fn remove_files(&self) {
         if let Some(run) = &self.record.observed.last_run
             && let Some(runner) = self.worker.runners.of_place(&run.place)
-            && let Err(error) = runner.clean_up(&self.record.path, run).await
+            && let Err(error) = runner.clean_up(&self.record, run).await
         {
             warn!("{error}; the next run will remove what this one left");
         }

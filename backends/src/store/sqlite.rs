@@ -109,6 +109,9 @@ impl Store for SqliteStore {
 
     async fn active(&self) -> Result<Vec<StatePath>> {
         let read = |connection: &mut Connection| {
+            if !connection.table_exists(None, "active")? {
+                return Ok(Vec::new());
+            }
             let mut select = connection.prepare_cached("SELECT path FROM active")?;
             let paths = select.query_map([], |row| Ok(row.get_ref(0)?.as_str()?.parse().ok()))?;
             paths.filter_map(Result::transpose).collect()

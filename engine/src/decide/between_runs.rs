@@ -57,6 +57,10 @@ impl Decider<'_> {
     /// Decides for a record with no run. Its rollout, slots and edges are brought up to date first,
     /// then a due delivery is made, and only then may a run start.
     pub(super) fn between_runs(mut self) -> Result<Decision, Need> {
+        self.next
+            .observed
+            .exec
+            .take_if(|hold| hold.until <= self.now);
         // Report to the rollout before giving back any slot. If this resource's failure halts the
         // rollout, the next resource to take the slot then sees the halt.
         if let Some(news) = rollout::news(&self.next) {
@@ -119,21 +123,10 @@ impl Decider<'_> {
         if !strangers.is_empty() {
             return Err(Need::Introductions(strangers));
         }
-        self.next
-            .observed
-            .exec
-            .take_if(|hold| hold.until <= self.now);
-        let exec_ends = self.next.observed.exec.as_ref().map(|hold| hold.until);
         let wanted = need::wanted(&self.next, &self.seen.ancestors, self.now);
         self.next.observed.is_behind = wanted.is_some() && !declared.parents.is_empty();
         match wanted {
-            Some(_) if let Some(until) = exec_ends => {
-                let timer = due::earlier(
-                    due::at(until, Lane::Foreground),
-                    delivery::timer(&self.next),
-                );
-                self.rest_with(timer)
-            }
+            Some(_) if self.next.observed.exec.is_some() => self.wait(),
             Some(_) if self.is_paused()? => {
                 let timer = due::earlier(self.timer_while_paused(), delivery::timer(&self.next));
                 self.rest_with(timer)

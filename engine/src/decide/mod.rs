@@ -316,6 +316,12 @@ impl Decider<'_> {
     /// stall is cleared, since the worker got this far.
     fn rest(mut self) -> Decision {
         self.next.stall = None;
+        // The hold of a command that dies must be removed, or it would keep the record from moving.
+        let hold = self.next.observed.exec.as_ref();
+        self.next.due = due::earlier(
+            self.next.due,
+            hold.and_then(|hold| due::at(hold.until, Lane::Foreground)),
+        );
         self.next.due = due::earlier(self.next.due, trouble::backlog_timer(&self.next));
         if self.next == *self.stored {
             Decision::Rest

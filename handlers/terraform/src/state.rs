@@ -128,11 +128,12 @@ impl State {
 }
 
 /// Removes a resource's folder of states under home, with their backups, unless a state there still
-/// lists an object or cannot be read.
+/// lists an object or an output, or cannot be read.
 pub(super) fn remove_if_empty(folder: &Path) -> io::Result<()> {
     #[derive(Deserialize)]
     struct Objects {
         resources: Vec<Value>,
+        outputs: serde_json::Map<String, Value>,
     }
     if !folder.try_exists()? {
         return Ok(());
@@ -141,8 +142,10 @@ pub(super) fn remove_if_empty(folder: &Path) -> io::Result<()> {
         let file = entry?.into_path();
         if file.extension().is_some_and(|kind| kind == "tfstate") {
             let text = fs::read(file)?;
-            let is_empty =
-                |state: Objects| state.resources.iter().all(|one| one["mode"] != "managed");
+            let is_empty = |state: Objects| {
+                state.resources.iter().all(|one| one["mode"] != "managed")
+                    && state.outputs.keys().all(|name| name == CARRIED_TO)
+            };
             if !text.is_empty() && !serde_json::from_slice(&text).is_ok_and(is_empty) {
                 return Ok(());
             }

@@ -298,6 +298,33 @@ fn a_person_may_approve_a_new_state_at_the_default_key() {
 }
 
 #[test]
+fn a_destroy_removes_the_local_state_under_each_path_and_no_other() {
+    for is_carried in [false, true] {
+        let (sandbox, _) = with_bucket();
+        let declared = |name: &str, rest: &str| {
+            format!("{{kind: Resource, path: aws/dev/thing/{name}, {rest}}}\n---\n")
+        };
+        let up = |own: String| {
+            sandbox.declare(&[own, declared("kept", "spec: {size: 3}")]);
+            sandbox.up(0);
+        };
+        up(declared("old", ""));
+        up(declared("new", "moved_from: aws/dev/thing/old"));
+        if is_carried {
+            sandbox.ok("request aws/dev/thing/new");
+            sandbox.up(0);
+        }
+        up(declared("new", "delete: true"));
+        let left =
+            std::fs::read_dir(sandbox.file(".trimtab/terraform/state/aws/dev/thing")).unwrap();
+        assert_eq!(
+            Vec::from_iter(left.map(|entry| entry.unwrap().file_name())),
+            ["kept"]
+        );
+    }
+}
+
+#[test]
 fn a_new_resource_is_refused_the_stale_copy_that_a_rename_left() {
     let (sandbox, bucket) = with_bucket();
     module(

@@ -4,6 +4,7 @@ use trimtab_backends::store::index;
 use trimtab_engine::Phase;
 use trimtab_fleet::census::{Census, Selection};
 
+use super::moves::first_path;
 use super::outcome::{Statuses, demand};
 use super::process::Process;
 
@@ -24,15 +25,18 @@ pub(super) async fn agrees_with(reader: &Process, statuses: &Statuses) -> Result
     if !census.rest.counts.is_empty() {
         reader.world.lock().count("census by the index");
     }
-    let mut counted = Vec::from_iter(census.entries.iter().map(|entry| entry.status.phase));
-    counted.extend(
+    let read = Vec::from_iter(
         census
-            .rest
-            .counts
+            .entries
             .iter()
-            .flat_map(|((_, phase), count)| vec![*phase; *count]),
+            .map(|entry| first_path(&entry.record.path)),
     );
-    let mut real: Vec<Phase> = statuses.values().map(|status| status.phase).collect();
+    let counts = census.rest.counts.iter();
+    let mut counted: Vec<Phase> = counts
+        .flat_map(|((_, phase), count)| vec![*phase; *count])
+        .collect();
+    let unread = statuses.iter().filter(|(path, _)| !read.contains(path));
+    let mut real: Vec<Phase> = unread.map(|(_, status)| status.phase).collect();
     counted.sort();
     real.sort();
     demand(counted == real, || {

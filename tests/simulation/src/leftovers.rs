@@ -44,11 +44,9 @@ impl World {
             "a resource's Jobs pile up".to_owned()
         })?;
 
-        let troubled = self
-            .tables
-            .records
-            .values()
-            .find(|record| record.backlog.is_some() || record.stall.is_some());
+        let troubled = self.tables.records.values().find(|record| {
+            record.backlog.is_some() || record.stall.is_some() || record.observed.exec.is_some()
+        });
         troubled.map_or(Ok(()), |record| {
             Err(format!("{} still shows trouble", record.path))
         })?;

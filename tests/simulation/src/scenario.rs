@@ -231,7 +231,14 @@ impl Scenario {
                 checkout: None,
                 trace: None,
             };
-            match trimtab_producer::apply(&source, &options, &process.backends()).await {
+            let applied = trimtab_producer::apply(&source, &options, &process.backends()).await;
+            for error in applied.iter().flat_map(|applied| &applied.plan.errors) {
+                process
+                    .world
+                    .lock()
+                    .note(format_args!("{:?} refuses: {}", process.role, error.cause));
+            }
+            match applied {
                 Ok(applied) => drop(
                     answers.accepted.borrow_mut().insert(
                         process.role,

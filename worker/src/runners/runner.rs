@@ -57,7 +57,7 @@ pub(crate) trait Runner: Send + Sync {
     }
 
     /// Removes what a run left, once its result is committed.
-    async fn clean_up(&self, path: &StatePath, run: &Run) -> Result<()>;
+    async fn clean_up(&self, record: &Record, run: &Run) -> Result<()>;
 }
 
 /// Reads the record, and returns whether `run` is still its run. Fences depend on when this read

@@ -3,15 +3,16 @@
 //!
 //! Workers and applies may go on meanwhile, and an audit that dies can be begun again.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::hash::{BuildHasher, RandomState};
 
 use futures::TryStreamExt;
 use serde::{Deserialize, Serialize};
-use trimtab_schemas::{Filing, Record, StatePath, limits};
+use trimtab_schemas::{Filing, Id, Record, StatePath, limits};
 
 use super::{
-    COUNTS, List, Listed, PLACES, SHARDS, SUMS, amounts, catalogue, counter_name, entries, merged,
+    COUNTS, List, Listed, PLACES, QUEUED, SHARDS, SUMS, amounts, catalogue, catalogue_key,
+    count_key, counter_name, entries, merged,
 };
 use crate::error::empty_if_uninitialised;
 use crate::progress::Tally;
@@ -91,68 +92,149 @@ type Counters = BTreeMap<String, Vec<Item>>;
 
 /// Reads the whole table and the whole index.
 pub async fn audit(store: &dyn Store, clock: &dyn Clock) -> Result<Audit> {
-    let (counters_before, hasher) = (counters(store).await?, RandomState::new());
-    // Each stored entry's hash, and whether a record has been found that has the entry.
-    let mut hashes = Vec::new();
-    for partition in lists() {
-        let mut items = whole(partition).items(store);
-        while let Some(item) = items.try_next().await? {
-            hashes.push(hasher.hash_one(item));
-        }
-    }
-    hashes.sort_unstable();
-    let mut is_claimed = vec![false; hashes.len()];
-
-    let (mut done, mut found, mut expected) =
-        (Audit::default(), Coverage::default(), BTreeMap::new());
+    let counters_before = counters(store).await?;
+    let (mut survey, mut done) = (Survey::begin(store).await?, Audit::default());
     let (mut pages, mut tally) = (records::pages(store, ""), Tally::of("records checked"));
     while let Some(rows) = pages.try_next().await? {
         tally.add(rows.len());
         let mut misfiled = Vec::new();
         for row in rows {
-            let Ok(record) = row.inspect_err(|row| found.add(row)) else {
-                continue;
-            };
-            done.records += 1;
-            let mut is_right = record.filing == Some(Filing::of(&record));
-            if let Some(filing) = &record.filing {
-                for entry in entries(&record.path, filing) {
-                    match hashes.binary_search(&hasher.hash_one(entry)) {
-                        Ok(place) => is_claimed[place] = true,
-                        Err(_) => is_right = false,
-                    }
+            match row {
+                Ok(record) => {
+                    done.records += 1;
+                    misfiled.extend((!survey.add(&record)).then_some(record));
                 }
-                for (key, amount) in amounts(&record.path, filing, 0) {
-                    expected
-                        .entry(counter_name(&key).to_owned())
-                        .or_insert((key, 0))
-                        .1 += amount;
-                }
+                Err(row) => survey.add_unreadable(store, &row).await?,
             }
-            misfiled.extend((!is_right).then_some(record));
         }
-        for some in misfiled.chunks(RECORDS_PER_COMMIT) {
-            file_again(store, clock, some.to_vec()).await?;
-        }
-        done.mended += misfiled.len();
+        done.mended += file_again(store, clock, misfiled).await?;
     }
-
-    for partition in lists().filter(|_| is_claimed.contains(&false)) {
+    done.mended += file_again(store, clock, survey.missing_from_active(store).await?).await?;
+    for partition in lists().filter(|_| survey.is_claimed.contains(&false)) {
         let mut items = whole(partition).items(store);
         while let Some(item) = items.try_next().await? {
-            if hashes
-                .binary_search(&hasher.hash_one(&item))
-                .is_ok_and(|place| !is_claimed[place])
+            if survey
+                .place_of(&item)
+                .is_some_and(|place| !survey.is_claimed[place])
             {
                 done.mended += usize::from(drop_if_stale(store, clock, item).await?);
             }
         }
     }
-    // What an unreadable record adds to the counters is not known.
-    if found.unreadable.is_empty() {
-        done.mended += correct(store, clock, counters_before, expected).await?;
+    done.mended += correct(
+        store,
+        clock,
+        counters_before,
+        survey.expected,
+        &survey.unknown,
+    )
+    .await?;
+    save(store, &survey.coverage).await.map(|()| done)
+}
+
+/// What the index held at the start, and what the rows read since call for.
+#[derive(Default)]
+struct Survey {
+    hasher: RandomState,
+    /// The hashes of the stored entries, sorted.
+    hashes: Vec<u64>,
+    /// For each of `hashes`, whether a record has been found that has the entry.
+    is_claimed: Vec<bool>,
+    active: HashSet<StatePath>,
+    /// The write id of each active record that is not in `active`.
+    unlisted: BTreeMap<StatePath, Id>,
+    /// By [`counter_name`], a key of each counter and what it should hold.
+    expected: BTreeMap<String, (ItemKey, i128)>,
+    /// The counters to which an unreadable record may have added.
+    unknown: HashSet<String>,
+    coverage: Coverage,
+}
+
+impl Survey {
+    async fn begin(store: &dyn Store) -> Result<Self> {
+        let mut survey = Self {
+            active: HashSet::from_iter(store.active().await?),
+            ..Self::default()
+        };
+        for partition in lists() {
+            let mut items = whole(partition).items(store);
+            while let Some(item) = items.try_next().await? {
+                survey.hashes.push(survey.hasher.hash_one(item));
+            }
+        }
+        survey.hashes.sort_unstable();
+        survey.is_claimed = vec![false; survey.hashes.len()];
+        Ok(survey)
     }
-    save(store, &found).await.map(|()| done)
+
+    fn place_of(&self, entry: &Item) -> Option<usize> {
+        self.hashes.binary_search(&self.hasher.hash_one(entry)).ok()
+    }
+
+    /// Returns whether the record is filed as it should be.
+    fn add(&mut self, record: &Record) -> bool {
+        let Some(filing) = &record.filing else {
+            return false;
+        };
+        let mut is_right = *filing == Filing::of(record);
+        for entry in entries(&record.path, filing) {
+            match self.place_of(&entry) {
+                Some(place) => self.is_claimed[place] = true,
+                None => is_right = false,
+            }
+        }
+        if filing.is_active && !self.active.contains(&record.path) {
+            self.unlisted.insert(record.path.clone(), record.write_id);
+        }
+        self.count(&record.path, filing);
+        is_right
+    }
+
+    fn count(&mut self, path: &StatePath, filing: &Filing) {
+        for (key, amount) in amounts(path, filing, 0) {
+            let name = counter_name(&key).to_owned();
+            self.expected.entry(name).or_insert((key, 0)).1 += amount;
+        }
+    }
+
+    /// Counts an unreadable record as the catalogue has it, which does not say whether it is queued.
+    async fn add_unreadable(&mut self, store: &dyn Store, row: &UnreadableRow) -> Result<()> {
+        self.coverage.add(row);
+        if let Some(path) = row.key.parse::<StatePath>().ok().filter(|_| row.is_own())
+            && let Some(entry) = store.get_item(&catalogue_key(&path)).await?
+        {
+            let (source, digest) = entry.json::<Listed>(store)?.declared.unzip();
+            self.count(
+                &path,
+                &Filing {
+                    source: source.unwrap_or_default(),
+                    digest,
+                    ..Filing::default()
+                },
+            );
+            self.unknown
+                .insert(counter_name(&count_key(&path.account(), QUEUED, 0)).to_owned());
+        }
+        Ok(())
+    }
+
+    /// Returns the active records that the store still does not list, although they have not changed.
+    async fn missing_from_active(&mut self, store: &dyn Store) -> Result<Vec<Record>> {
+        if self.unlisted.is_empty() {
+            return Ok(Vec::new());
+        }
+        store
+            .active()
+            .await?
+            .iter()
+            .for_each(|path| _ = self.unlisted.remove(path));
+        let rows = store
+            .get_many(&Vec::from_iter(self.unlisted.keys().cloned()))
+            .await?;
+        let is_unchanged =
+            |record: &Record| self.unlisted.get(&record.path) == Some(&record.write_id);
+        Ok(rows.into_iter().flatten().filter(is_unchanged).collect())
+    }
 }
 
 fn lists() -> impl Iterator<Item = String> {
@@ -181,8 +263,15 @@ async fn counters(store: &dyn Store) -> Result<Counters> {
     Ok(counters)
 }
 
-/// Writes each record again, with all its entries.
-async fn file_again(store: &dyn Store, clock: &dyn Clock, mut batch: Vec<Record>) -> Result<()> {
+/// Writes each record again, with all its entries, and returns their number.
+async fn file_again(store: &dyn Store, clock: &dyn Clock, records: Vec<Record>) -> Result<usize> {
+    for batch in records.chunks(RECORDS_PER_COMMIT) {
+        file_batch(store, clock, batch.to_vec()).await?;
+    }
+    Ok(records.len())
+}
+
+async fn file_batch(store: &dyn Store, clock: &dyn Clock, mut batch: Vec<Record>) -> Result<()> {
     let mut conflicts = Conflicts::new(store, clock, "the index");
     loop {
         let mut writes = Vec::new();
@@ -244,7 +333,7 @@ async fn drop_if_stale(store: &dyn Store, clock: &dyn Clock, entry: Item) -> Res
         .filter(has_entry);
     file_again(store, clock, latest.collect())
         .await
-        .map(|()| true)
+        .map(|_| true)
 }
 
 /// Corrects each counter that differs from what the records add up to, and returns how many did.
@@ -255,6 +344,7 @@ async fn correct(
     clock: &dyn Clock,
     before: Counters,
     mut expected: BTreeMap<String, (ItemKey, i128)>,
+    unknown: &HashSet<String>,
 ) -> Result<usize> {
     let (now, mut corrected) = (counters(store).await?, 0);
     for (name, shards) in &now {
@@ -265,7 +355,7 @@ async fn correct(
     for (name, (key, wanted)) in expected {
         let shards = now.get(&name).map_or(&[][..], Vec::as_slice);
         let error = wanted - shards.iter().map(Item::number).sum::<i128>();
-        if error == 0 || before.get(&name) != now.get(&name) {
+        if error == 0 || unknown.contains(&name) || before.get(&name) != now.get(&name) {
             continue;
         }
         let (key, value, expect) = match shards.first() {

@@ -19,7 +19,7 @@ use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
 
 use serde::{Deserialize, Serialize};
-use trimtab_schemas::{AccountName, Filing, Id, Record, StatePath, canonical, natural_key};
+use trimtab_schemas::{AccountName, Filing, Id, Record, StatePath, canonical};
 
 pub use self::audit::{Audit, Coverage, audit, coverage_key, note_as_complete};
 pub use self::read::{Counts, Index, List};
@@ -35,6 +35,13 @@ const QUEUED: &str = "queued";
 
 fn catalogue(shard: u64) -> String {
     format!("index#paths#{shard}")
+}
+
+fn catalogue_key(path: &StatePath) -> ItemKey {
+    ItemKey {
+        partition: catalogue(path.spread() % SHARDS),
+        sort: path.sort_key(),
+    }
 }
 
 /// The paths of one account that lie in one shard of the catalogue.
@@ -93,11 +100,8 @@ fn entries(path: &StatePath, filing: &Filing) -> Vec<Item> {
         Item::new(ItemKey { partition, sort }, body)
     };
     let declared = filing.digest.map(|digest| (filing.source.clone(), digest));
-    let mut entries = vec![entry(
-        catalogue(path.spread() % SHARDS),
-        natural_key(path.as_str()),
-        declared,
-    )];
+    let ItemKey { partition, sort } = catalogue_key(path);
+    let mut entries = vec![entry(partition, sort, declared)];
     let lists = [
         filing.digest.is_none().then_some(List::Retired),
         filing.has_moved.then_some(List::Moved),

@@ -7,7 +7,9 @@ use futures::stream::{self, BoxStream, StreamExt, TryStreamExt};
 use trimtab_schemas::{AccountName, Glob, StatePath, natural_key};
 
 use super::audit::{Coverage, coverage};
-use super::{Bucket, COUNTS, Listed, PLACES, QUEUED, SHARDS, SUMS, catalogue, sums_prefix};
+use super::{
+    Bucket, COUNTS, Listed, PLACES, QUEUED, SHARDS, SUMS, catalogue, catalogue_key, sums_prefix,
+};
 use crate::store::pages::Range;
 use crate::store::{Item, Store};
 use crate::{BackendError, Result};
@@ -109,6 +111,10 @@ impl<'a> Index<'a> {
             );
         }
         Ok(found)
+    }
+
+    pub async fn has(&self, path: &StatePath) -> Result<bool> {
+        Ok(self.store.get_item(&catalogue_key(path)).await?.is_some())
     }
 
     pub async fn list(&self, list: List) -> Result<Vec<StatePath>> {

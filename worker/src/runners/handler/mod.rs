@@ -103,7 +103,7 @@ impl Runner for HandlerRunner {
         }
     }
 
-    async fn clean_up(&self, _: &StatePath, _: &Run) -> Result<()> {
+    async fn clean_up(&self, _: &Record, _: &Run) -> Result<()> {
         Ok(())
     }
 }

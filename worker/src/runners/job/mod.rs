@@ -257,7 +257,7 @@ impl Runner for JobRunner {
         Ok(output.map(|output| Box::new(output) as _))
     }
 
-    async fn clean_up(&self, path: &StatePath, run: &Run) -> Result<()> {
+    async fn clean_up(&self, Record { path, .. }: &Record, run: &Run) -> Result<()> {
         let Place::Job(place) = &run.place else {
             return Ok(());
         };

@@ -153,11 +153,6 @@ impl Ledger {
         }
     }
 
-    /// Does `work` under the path's lock, unless a run holds that.
-    pub(super) fn while_idle(&self, work: impl FnOnce() -> io::Result<()>) -> io::Result<()> {
-        self.try_lock()?.map_or(Ok(()), |_lock| work())
-    }
-
     /// Removes the path's folder if it holds only the lock file, and no one holds that lock.
     pub(super) fn remove_if_idle(&self) -> io::Result<()> {
         if let Some(_lock) = self.try_lock()?

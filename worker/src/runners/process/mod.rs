@@ -366,25 +366,25 @@ impl Runner for ProcessRunner {
         self.with_ledger(&record.path, run, signal).await
     }
 
-    async fn clean_up(&self, path: &StatePath, run: &Run) -> Result<()> {
-        let (is_last, registry, own) = (
-            run.action == Action::Destroy,
-            self.registry.clone(),
-            path.clone(),
-        );
-        let remove = move |ledger: &Ledger| {
-            ledger.remove()?;
-            if is_last {
-                ledger.while_idle(|| {
-                    registry
-                        .drivers()
-                        .try_for_each(|driver| driver.remove_files_of(&own))
-                })?;
+    async fn clean_up(&self, record: &Record, run: &Run) -> Result<()> {
+        self.with_ledger(&record.path, run, Ledger::remove).await?;
+        if run.action != Action::Destroy {
+            return Ok(());
+        }
+        for path in record.former_paths.iter().chain([&record.path]) {
+            let (registry, own) = (self.registry.clone(), path.clone());
+            let program = record.desired.declared.module.program.clone();
+            let remove = move |ledger: &Ledger| {
+                // Another resource may have the path by now, and be running.
+                if let Some(driver) = registry.driver_of(&program)
+                    && let Some(_lock) = ledger.lock_unstarted(false)?
+                {
+                    driver.remove_files_of(&own)?;
+                }
                 ledger.remove_if_idle()
-            } else {
-                Ok(())
-            }
-        };
-        self.with_ledger(path, run, remove).await.map(drop)
+            };
+            self.with_ledger(path, run, remove).await?;
+        }
+        Ok(())
     }
 }
