@@ -56,6 +56,7 @@ locals {
     # For `init`, `migrate`, `adopt` and `release`.
     cutover = {
       state        = concat(local.read_state, local.put, local.delete, local.set_up_table)
+      due          = ["dynamodb:Query"]
       aux          = concat(local.read_aux, local.put, local.count, local.delete, local.check, local.set_up_table, ["dynamodb:Scan"])
       foreground   = concat(local.send, local.set_up_queue)
       background   = concat(local.send, local.set_up_queue)
