@@ -81,7 +81,9 @@ def size() -> None:
         small, large = (commands_at(store, count) for count in SIZES)
         for name in small:
             pairs = zip(["s", "MiB"], small[name], large[name], strict=True)
-            growth = "; ".join(f"{few:.3f} to {many:.3f} {unit} ({many / few:.1f}x)" for unit, few, many in pairs)
+            growth = "; ".join(
+                f"{few:.3f} to {many:.3f} {unit} ({many / few:.1f}x)" for unit, few, many in pairs
+            )
             report(f"{store}, 10,000 to 1,000,000: {name}", growth)
 
 
@@ -137,4 +139,7 @@ def jobs() -> None:
             time.sleep(15)
             unscraped = peak_mib(worker.pid)
             urllib.request.urlopen(f"http://{address}/metrics").read()
-            report("1,000 Jobs in flight", f"{unscraped:.0f} MiB at the peak; {peak_mib(worker.pid):.0f} if scraped")
+            report(
+                "1,000 Jobs in flight",
+                f"{unscraped:.0f} MiB at the peak; {peak_mib(worker.pid):.0f} if scraped",
+            )

@@ -31,7 +31,9 @@ def backlog(make: Maker, count: int, keys: int, command: list[str]) -> tuple[flo
             return rate([worker.pid, *contender.servers], lambda: contender.done(worker, count), count)
 
 
-def first_runs(store: Store, workers: int = 1, count: int = 12_000, cap: int | None = None) -> tuple[float, float, float]:
+def first_runs(
+    store: Store, workers: int = 1, count: int = 12_000, cap: int | None = None
+) -> tuple[float, float, float]:
     """trimtab acks when a run starts, so its log says when one has ended."""
     with Bench() as bench:
         trimtab = Trimtab(bench, store)
