@@ -184,11 +184,19 @@ fn it_makes_what_init_does_and_each_part_works_with_only_its_policy() {
     ));
 
     let iam = Iam::default();
-    let [worker, producer, page, publisher, preview] =
-        ["worker", "producer", "page", "publisher", "preview"]
-            .map(|who| iam.endpoint(granted(&sandbox, &outputs["policy_arns"]["value"][who])));
+    let [worker, producer, page, publisher, preview, cutover] = [
+        "worker",
+        "producer",
+        "page",
+        "publisher",
+        "preview",
+        "cutover",
+    ]
+    .map(|who| iam.endpoint(granted(&sandbox, &outputs["policy_arns"]["value"][who])));
     sandbox.set("TRIMTAB_STORE", outputs["store"]["value"].as_str().unwrap());
     sandbox.set("TRIMTAB_QUEUE", outputs["queue"]["value"].as_str().unwrap());
+    sandbox.set("AWS_ENDPOINT_URL", cutover);
+    sandbox.ok("init");
     sandbox.set("AWS_ENDPOINT_URL", worker);
     let worker = sandbox.worker();
 
