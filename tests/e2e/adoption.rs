@@ -331,7 +331,13 @@ fn a_dependant_adopted_before_its_parent_still_runs_and_a_deleted_one_does_not()
     sandbox.ok(&format!("adopt source --only {replica}"));
     let _worker = sandbox.worker();
     crate::support::eventually("its timer to go", || {
-        table(&sandbox)[&replica].get("trimtab_due_at").is_none()
+        let row = &table(&sandbox)[&replica];
+        let record: Value = row["trimtab_record"]["S"]
+            .as_str()
+            .unwrap()
+            .parse()
+            .unwrap();
+        record["due"].is_null()
     });
 
     sandbox
