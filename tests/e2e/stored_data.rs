@@ -153,13 +153,20 @@ fn migrates(sandbox: &Sandbox, format: u32) {
     means_the_same(sandbox);
 }
 
-fn work_goes_on(sandbox: &Sandbox) {
+fn work_goes_on(sandbox: &Sandbox, format: u32) {
     let _worker = sandbox.worker();
     let runs = |name| sandbox.column(&format!("history {}", path(name)), "result");
     eventually("the work that was pending", || {
         sandbox.status("deleting").is_null() && runs("requested").len() == 2
     });
-    sandbox.ok(&format!("resume {}", path("paused")));
+    // Format 1 stored no owner that a pause could be kept for.
+    match format {
+        1 => sandbox.ok(&format!("resume {}", path("paused"))),
+        _ => sandbox.ok(&format!(
+            "resume --id {}",
+            sandbox.json("pause")[0]["id"].as_str().unwrap()
+        )),
+    };
     for name in [
         &path("ready"),
         &path("large"),
@@ -252,7 +259,7 @@ fn work_on_sqlite_file(format: u32) {
     );
 
     migrates(&sandbox, format);
-    work_goes_on(&sandbox);
+    work_goes_on(&sandbox, format);
     eventually("an empty queue", || bodies("messages").is_empty());
     sandbox.ok("dlq purge --resolved").says("purged 2");
 }
@@ -286,5 +293,5 @@ fn work_on_dynamodb_items(format: u32) {
     reads_whole(&sandbox, &stored);
     means_the_same(&sandbox);
     // The queue is empty, so this also shows that the stored timers are found.
-    work_goes_on(&sandbox);
+    work_goes_on(&sandbox, format);
 }

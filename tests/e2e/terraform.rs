@@ -190,8 +190,8 @@ fn it_creates_moves_and_destroys_and_an_empty_plan_is_not_applied() {
     declare(&sandbox, "name: one, key: a", "delete: true");
     sandbox.up(0);
     assert_eq!(
-        (&state(&sandbox)["resources"], sandbox.json("status")),
-        (&json!([]), json!([]))
+        (sandbox.file(STATE).exists(), sandbox.json("status")),
+        (false, json!([]))
     );
 }
 
@@ -455,8 +455,8 @@ fn approval_always_holds_a_destroy_too() {
     approve(&sandbox);
     sandbox.up(0);
     assert_eq!(
-        (&state(&sandbox)["resources"], sandbox.json("status")),
-        (&json!([]), json!([]))
+        (sandbox.file(STATE).exists(), sandbox.json("status")),
+        (false, json!([]))
     );
 }
 
@@ -591,7 +591,7 @@ fn an_error_that_no_retry_can_change_parks_at_once_and_the_resource_can_still_be
     }
     declare(&sandbox, "name: one, key: a", "delete: true");
     sandbox.up(0).says("1 deleted");
-    assert_eq!(state(&sandbox)["resources"], json!([]));
+    assert!(!sandbox.file(STATE).exists());
 }
 
 #[test]
