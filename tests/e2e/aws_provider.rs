@@ -41,13 +41,13 @@ fn adding_and_reordering_cidrs_destroys_no_route_and_an_older_route_is_moved() {
         "kind: Module\ntype: aws/tgw-attachment\nretry: {attempts: 1}",
     );
     let declare = |cidrs: &str| {
-        let cluster = "{account: aws/dev, region: us-east-1, vpc_cidr: 10.20.0.0/16}";
+        let cluster = "{account: aws/dev, region: us-east-1, vpc_cidr: 10.30.0.0/16}";
         sandbox.declare(&[format!("kind: Resource\npath: {PATH}\nspec: {{tags: {{network: core}}, cluster: {cluster}, manage_routes: true, {cidrs}}}")]);
     };
     let up = |code| sandbox.exits(code, "up source --timeout 600s");
     let vpc = with_ec2(
         &sandbox,
-        "result = ec2.create_vpc(CidrBlock='10.20.0.0/16')['Vpc']['VpcId']\nec2.create_subnet(VpcId=result, CidrBlock='10.20.0.0/24')",
+        "result = ec2.create_vpc(CidrBlock='10.30.0.0/16')['Vpc']['VpcId']\nec2.create_subnet(VpcId=result, CidrBlock='10.30.0.0/24')",
     );
     let routes = || {
         let tables = format!(
