@@ -40,7 +40,7 @@ pub async fn write(
     writes.extend(
         pool.take()
             .into_iter()
-            .flat_map(|change| pools::change(change, clock.fresh_id())),
+            .flat_map(|change| pools::change(&*backends.store, change, clock.fresh_id())),
     );
     writes.extend(rollouts::membership(stored.member, record));
     writes.extend(

@@ -172,7 +172,7 @@ async fn do_housekeeping(
 
 /// Wakes as many of a pool's waiters as the pool has free slots.
 async fn wake_waiters(backends: &Backends, caller: &Record, pool: &str) -> Result<()> {
-    let (line, mut result) = (pools::get(&*backends.store, pool, None).await?.line, Ok(()));
+    let (line, mut result) = (pools::next_in_line(&*backends.store, pool).await?, Ok(()));
     for lane in Lane::ALL {
         let waiters = line
             .iter()

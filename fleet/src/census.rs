@@ -96,6 +96,8 @@ impl Census {
 }
 
 const MOST_UNREADABLE: usize = 20;
+/// Few, since a worker takes a census for each scrape and has little memory to spare.
+const ACTIVE_PER_PAGE: usize = 100;
 
 type Pages<'a> = BoxStream<'a, trimtab_backends::Result<Table>>;
 
@@ -172,7 +174,8 @@ async fn count_by_index(
     active.sort_unstable();
     active.dedup();
     active.retain(|path| selection.holds(path) && !is_in(&parts, path));
-    let mut readings = vec![records::pages_of(store, active)];
+    let active = futures::stream::iter(active).map(Ok);
+    let mut readings = vec![records::pages_at(store, active, ACTIVE_PER_PAGE)];
     for (place, part) in parts.iter().enumerate() {
         let earlier = &parts[..place];
         let is_wanted = move |path: &StatePath| selection.holds(path) && !is_in(earlier, path);

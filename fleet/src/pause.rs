@@ -22,6 +22,7 @@ use trimtab_schemas::{
 };
 
 use crate::history::note_action;
+use crate::rows::PathList;
 
 const WRITES_AT_ONCE: usize = 16;
 /// A record takes up to 12 writes with its history, and up to 400 KB of a transaction's 4 MB.
@@ -38,7 +39,7 @@ struct Act<'a> {
 
 /// Adds a pause, and returns the resources that it matches now. After that, no new run starts in
 /// `rule.glob`.
-pub async fn pause(backends: &Backends, rule: PauseRule) -> Result<Vec<StatePath>> {
+pub async fn pause(backends: &Backends, rule: PauseRule) -> Result<PathList> {
     change_pauses(backends, |pauses| pauses.add(rule.clone())).await?;
     tokio::time::sleep(pauses::TRUST + pauses::TRUST / 4).await;
     let PauseRule {
@@ -57,13 +58,12 @@ pub async fn pause(backends: &Backends, rule: PauseRule) -> Result<Vec<StatePath
     };
     let (id, mut paths, mut pages) = (
         act.note(backends).await?,
-        Vec::new(),
+        PathList::default(),
         matching(backends, glob),
     );
     while let Some(matched) = pages.try_next().await? {
-        paths.extend(write_each(backends, matched, &act.entry(id), Record::clone).await?);
+        paths.add(&write_each(backends, matched, &act.entry(id), Record::clone).await?);
     }
-    paths.sort_unstable();
     Ok(paths)
 }
 

@@ -1,9 +1,8 @@
-//! Builds a preview, and does its dry runs: one level of the graph at a time, and the resources of a
-//! level in parallel.
+//! Does a preview's dry runs: one level of the graph at a time, and the resources of a level in
+//! parallel.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
-use aho_corasick::{AhoCorasick, MatchKind};
 use futures::{StreamExt, TryStreamExt, stream};
 use serde_json::Value;
 use trimtab_backends::Backends;
@@ -11,8 +10,7 @@ use trimtab_backends::store::{contents, records};
 use trimtab_effects::outputs::read_outputs;
 use trimtab_effects::snapshot_input::{Input, output_references};
 use trimtab_engine::diff::FieldChange;
-use trimtab_producer::{Plan, changed_fields_and_files};
-use trimtab_schemas::changes::UNKNOWN;
+use trimtab_producer::Plan;
 use trimtab_schemas::{Action, OutputRef, Outputs, Program, Record, RunHalt, StatePath};
 use trimtab_sdk::{DriverInput, Report, Upstream};
 use trimtab_worker::{DryRunOrder, DryRunner, WorkerError};
@@ -20,14 +18,13 @@ use trimtab_worker::{DryRunOrder, DryRunner, WorkerError};
 use crate::inputs::{Footing, Inputs, Outlooks};
 use crate::outlook::{Outlook, Trust};
 use crate::reach::{Node, Reach};
-use crate::rows::{DryResult, DryRun, Preview, Row};
+use crate::rows::{DryResult, DryRun};
 use crate::stand_in::StandIns;
 
-type Result<T> = std::result::Result<T, WorkerError>;
+pub(crate) type Result<T> = std::result::Result<T, WorkerError>;
 
 /// How many dry runs of dependants a preview does by default, besides those of its changes.
 pub const USUAL_EXTRA_DRY_RUNS: usize = 200;
-const READS_AT_ONCE: usize = 8;
 
 /// How a preview does its dry runs.
 pub struct DryRuns<'a> {
@@ -37,137 +34,7 @@ pub struct DryRuns<'a> {
     pub most: Option<usize>,
 }
 
-/// Works out the whole effect of `plan`. Without `dry_runs`, it only names the dependants.
-pub async fn preview<'a>(
-    plan: &'a Plan<'a>,
-    backends: &Backends,
-    dry_runs: Option<DryRuns<'_>>,
-) -> Result<Preview<'a>> {
-    let reach = Reach::of(plan);
-    let mut walk = Walk {
-        reach: &reach,
-        backends,
-        stored: HashMap::new(),
-        outlooks: Outlooks::new(),
-        stand_ins: StandIns::default(),
-    };
-    walk.stored.extend(
-        plan.changes
-            .iter()
-            .map(|change| (&change.path, change.stored.as_deref())),
-    );
-    let has_dry_runs = dry_runs.is_some();
-    let mut visits = match dry_runs {
-        Some(dry_runs) => walk.all(dry_runs).await?,
-        None => HashMap::new(),
-    };
-    let fields = plan
-        .changes
-        .iter()
-        .map(|change| changed_fields_and_files(change, &*backends.store));
-    let fields: Vec<_> = stream::iter(fields)
-        .buffered(READS_AT_ONCE)
-        .try_collect()
-        .await?;
-    let mut fields =
-        HashMap::<_, _>::from_iter(plan.changes.iter().map(|change| &change.path).zip(fields));
-
-    // Dependants come after the changes that reach them. Without dry runs there are no such rows, and
-    // the plan's own order stays.
-    let mut order = if has_dry_runs {
-        reach.levels().concat()
-    } else {
-        reach.reached.clone()
-    };
-    order.sort_by_key(|path| {
-        reach
-            .node(path)
-            .change
-            .is_some_and(|change| change.wanted.is_none())
-    });
-    let (mut rows, mut reruns) = (Vec::new(), Vec::new());
-    for path in order {
-        let (change, visit) = (reach.node(path).change, visits.remove(path));
-        if change.is_none() && visit.is_none() {
-            reruns.push(path);
-            continue;
-        }
-        let (dry_run, inputs) = visit.unzip();
-        let (dependants, has_more_dependants) = reach.dependants_of(path);
-        let fields = [fields.remove(path), inputs]
-            .into_iter()
-            .flatten()
-            .flatten()
-            .collect();
-        rows.push(Row {
-            path,
-            change,
-            fields,
-            dependants,
-            has_more_dependants,
-            dry_run,
-        });
-    }
-    show_as_unknown(&walk.stand_ins, &mut rows);
-    let touched = reach
-        .reached
-        .iter()
-        .filter(|path| reach.node(path).is_unchanged);
-    Ok(Preview {
-        plan,
-        rows,
-        reruns,
-        untouched: plan.unchanged - touched.count(),
-        edges: reach.edges(),
-        has_dry_runs,
-    })
-}
-
-/// Replaces the stand-ins in the rows' plans, which no reviewer should take for real values.
-fn show_as_unknown(stand_ins: &StandIns, rows: &mut [Row<'_>]) {
-    let quoted = stand_ins
-        .texts
-        .iter()
-        .flat_map(|text| [format!("\"{text}\""), text.clone()]);
-    let Ok(search) = AhoCorasick::builder()
-        .match_kind(MatchKind::LeftmostLongest)
-        .build(quoted)
-    else {
-        return;
-    };
-    let words = vec![UNKNOWN; search.patterns_len()];
-    let replace = |text: &mut String| *text = search.replace_all(text, &words);
-    for row in rows.iter_mut().filter(|row| row.is_forecast()) {
-        let Some(dry_run) = &mut row.dry_run else {
-            continue;
-        };
-        dry_run
-            .cause
-            .iter_mut()
-            .chain([&mut dry_run.log])
-            .for_each(replace);
-        for object in dry_run
-            .changes
-            .iter_mut()
-            .flat_map(|changes| &mut changes.objects)
-        {
-            let attributes = object.attributes.iter_mut();
-            let texts = attributes
-                .flat_map(|attribute| attribute.new.iter_mut().chain([&mut attribute.name]));
-            texts.chain([&mut object.address]).for_each(replace);
-        }
-        for field in row.fields.iter_mut().filter(|field| {
-            field
-                .new
-                .as_ref()
-                .is_some_and(|new| search.is_match(&new.to_string()))
-        }) {
-            field.new = Some(UNKNOWN.into());
-        }
-    }
-}
-
-struct Walk<'a, 'b> {
+pub(crate) struct Walk<'a, 'b> {
     reach: &'b Reach<'a>,
     backends: &'b Backends,
     /// The records that the plan has read. A moved one is here under its new path.
@@ -175,14 +42,14 @@ struct Walk<'a, 'b> {
     /// What each resource that has had its turn would output.
     outlooks: Outlooks<'a>,
     /// All the stand-ins that have been made so far.
-    stand_ins: StandIns,
+    pub(crate) stand_ins: StandIns,
 }
 
 /// What came of one resource's turn.
-struct Visit {
-    dry_run: DryRun,
+pub(crate) struct Visit {
+    pub(crate) dry_run: DryRun,
     /// The changed outputs that it reads.
-    fields: Vec<FieldChange>,
+    pub(crate) fields: Vec<FieldChange>,
     outlook: Outlook,
 }
 
@@ -197,8 +64,21 @@ impl From<DryRun> for Visit {
     }
 }
 
-impl<'a> Walk<'a, '_> {
-    async fn all(
+impl<'a, 'b> Walk<'a, 'b> {
+    pub(crate) fn new(plan: &'a Plan<'a>, reach: &'b Reach<'a>, backends: &'b Backends) -> Self {
+        let changes = plan.changes.iter();
+        Self {
+            reach,
+            backends,
+            stored: changes
+                .map(|change| (&change.path, change.stored.as_deref()))
+                .collect(),
+            outlooks: Outlooks::new(),
+            stand_ins: StandIns::default(),
+        }
+    }
+
+    pub(crate) async fn all(
         &mut self,
         dry_runs: DryRuns<'_>,
     ) -> Result<HashMap<&'a StatePath, (DryRun, Vec<FieldChange>)>> {

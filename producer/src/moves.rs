@@ -78,9 +78,7 @@ pub(crate) async fn plan<'a>(
 ) -> Result<(Moves, Vec<(&'a Resource, String)>)> {
     let (mut moves, mut refusals) = (Moves::default(), Vec::new());
     if let Some(former) = &source.moved_from
-        && sources::get(store, &source.name)
-            .await?
-            .is_none_or(|(state, _)| state.moved_from.as_ref() != Some(former))
+        && !sources::has_taken_over(store, &source.name, former).await?
     {
         moves.former_source = Some(former.clone());
         for record in stored

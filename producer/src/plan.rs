@@ -172,8 +172,7 @@ fn compare<'a>(
     let wanted = |resource: &'a Resource| Wanted {
         resource,
         source,
-        secrets_digest: digest::plain(resource.path.as_str(), &resource.secrets, entries)
-            .filter(|_| !resource.delete),
+        secrets_digest: resource.secrets_digest(entries),
         terraform: settled
             .get(&resource.path)
             .map(|settled| Box::new(settled.terraform.clone())),

@@ -231,10 +231,7 @@ impl<'a> Search<'a> {
             .module
             .program
             .terraform()
-            .is_some_and(|terraform| {
-                terraform.state.is_local()
-                    && (terraform.image.is_some() || !self.store.is_on_one_host())
-            });
+            .is_some_and(|terraform| terraform.strands_state(self.store.is_on_one_host()));
         resource.delete
             || has_stranded_state
             || resource.state_fault.is_some()
@@ -313,10 +310,10 @@ impl<'a> Search<'a> {
             })
             .any(|from| self.records.contains_key(from));
         let former = source.moved_from.as_ref();
-        let is_renamed = former.is_some()
-            && sources::get(store, &source.name)
-                .await?
-                .is_none_or(|(state, _)| state.moved_from.as_ref() != former);
+        let is_renamed = match former {
+            Some(former) => !sources::has_taken_over(store, &source.name, former).await?,
+            None => false,
+        };
         let may_be_a_copy = creates && self.index.coverage.has_other_rows;
         let needs_scan = has_unfinished_move
             || moves

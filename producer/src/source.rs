@@ -46,6 +46,12 @@ pub struct Resource {
 }
 
 impl Resource {
+    /// The plain digest of the secrets that the resource reads. One that is to be deleted has none.
+    pub(crate) fn secrets_digest(&self, entries: &Entries) -> Option<String> {
+        secret_needs::digest::plain(self.path.as_str(), &self.secrets, entries)
+            .filter(|_| !self.delete)
+    }
+
     /// The resource's Terraform code, as the text that is stored.
     pub fn code(&self) -> Option<&Arc<str>> {
         self.root.as_ref().map(|root| &root.code)
@@ -126,9 +132,7 @@ impl Source {
     /// The declaration of `resource` in the form that a record holds. Its digest of secrets is a
     /// plain one, which must be keyed before it is stored.
     pub fn declared(&self, resource: &Resource, entries: &Entries) -> Declared {
-        let digest =
-            secret_needs::digest::plain(resource.path.as_str(), &resource.secrets, entries);
-        self.declared_with(resource, digest.filter(|_| !resource.delete))
+        self.declared_with(resource, resource.secrets_digest(entries))
     }
 
     pub(crate) fn declared_with(

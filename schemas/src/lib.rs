@@ -6,7 +6,7 @@
 //! - What users write: [`declaration`], with `reference`, `glob`, `time` and `retry` for its
 //!   values, [`typed`] to read it, and [`limits`] to bound it.
 //! - What runs a resource: `module`, [`job`], [`terraform`], [`aws`] and `step`.
-//! - The parts of a record: `record`, `content`, `origin`, `outbox`, `filing` and `delivery`.
+//! - The parts of a record: `record`, `run`, `content`, `origin`, `outbox`, `filing` and `delivery`.
 //! - What is stored beside the records: `history`, `pause`, `pool`, `rollout`, [`objects`], the
 //!   [`changes`] of a held plan, and each [`follower`] of a repository.
 //! - What travels on the queue: [`Message`].
@@ -45,6 +45,7 @@ mod record;
 mod reference;
 mod retry;
 mod rollout;
+mod run;
 mod steering;
 mod step;
 pub mod terraform;
@@ -70,18 +71,18 @@ pub use origin::{CommitNote, Origin, TraceParent};
 pub use outbox::{Backlog, Fanout, Outbox, ParkedNotice, Trouble, outputs_entry};
 pub use path::{AccountName, ModuleType, PathError, StatePath, natural_key};
 pub use pause::{Author, Lift, PauseRule, Pauses, ResumeTarget};
-pub use pool::{Pool, PoolChange};
+pub use pool::{Extent, Pool, PoolChange, Share};
 pub use qontract_row::{Adopted, QontractRow, QontractStatus};
 pub use record::{
-    Cause, Coverage, Declared, Dependants, Desired, Due, FORMAT_VERSION, Failure, InputCopy,
-    JobAbort, JobPlace, Lease, Link, Observed, Place, Record, RecordError, Requests, Run, Snapshot,
-    Success,
+    Coverage, Declared, Dependants, Desired, Due, FORMAT_VERSION, Failure, InputCopy, Link,
+    Observed, Record, RecordError, Requests, Snapshot, Success,
 };
 pub use reference::{
     OutputRef, Reference, ReferenceError, SecretEntry, SecretRef, references_in, resolve_references,
 };
 pub use retry::RetryPolicy;
 pub use rollout::{Member, Pace, Rollout, RolloutState, WakeWave};
+pub use run::{Cause, JobAbort, JobPlace, Lease, Place, Run};
 pub use steering::{Cancel, ExecHold};
 pub use step::{Gauge, RunHalt, RunStep, Slot, StepJob};
 pub use terraform::Findings;

@@ -17,6 +17,12 @@ pub struct Pool {
     /// Whether the line is known to be empty, so that it need not be read.
     #[serde(default)]
     pub has_no_line: bool,
+    /// Whether the slots and their holders are in [shares](Share) for now, and not in `holders`.
+    #[serde(default, skip_serializing_if = "crate::compact::is_default")]
+    pub is_split: bool,
+    /// How much of the pool this value is.
+    #[serde(skip)]
+    pub extent: Extent,
     /// The version that was read. `None` if the pool has never been written.
     #[serde(skip)]
     pub version: Option<Id>,
@@ -48,6 +54,40 @@ impl Pool {
     pub fn free(&self) -> usize {
         self.size.saturating_sub(self.holders.len())
     }
+}
+
+/// Some of the slots of a large pool that has no line. Runs in different shares do not contend.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Share {
+    /// The pool's size when it was split. `None` once the share is closed.
+    pub pool_size: Option<usize>,
+    pub size: usize,
+    pub holders: BTreeSet<StatePath>,
+    #[serde(skip)]
+    pub version: Option<Id>,
+}
+
+impl Share {
+    pub fn free(&self) -> usize {
+        self.size.saturating_sub(self.holders.len())
+    }
+}
+
+/// What a [`Pool`] was read from, and so what a change to it must write.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub enum Extent {
+    /// The pool's own item.
+    #[default]
+    Whole,
+    /// The pool's own item and all its shares, which had these versions.
+    Gathered(Vec<Option<Id>>),
+    /// One share, which stands in for the pool.
+    Share {
+        number: usize,
+        pool_size: usize,
+        /// The share that lends this one some slots, with its number, as it is after the loan.
+        lender: Option<(usize, Share)>,
+    },
 }
 
 /// What one commit changes in a pool and its line.

@@ -69,6 +69,11 @@ pub struct Terraform {
 }
 
 impl Terraform {
+    /// Whether the state is a local file that the next run might not find.
+    pub fn strands_state(&self, has_one_host: bool) -> bool {
+        self.state.is_local() && (self.image.is_some() || !has_one_host)
+    }
+
     /// Whether the two settings are equivalent. A change to one that is not makes a new generation.
     pub fn does_the_same_as(&self, other: &Self) -> bool {
         self.code_version() == other.code_version()

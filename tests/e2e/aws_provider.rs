@@ -133,6 +133,9 @@ fn a_trees_attachment_is_refused_until_its_state_has_been_brought_over() {
         format!("kind: Module\ntype: aws/tgw-attachment\nbackend: {{local: {{path: {state:?}}}}}");
     sandbox.write("source/trimtab/gateways.yaml", &module);
     sandbox.ok("up source --timeout 300s");
+    // moto drops an attachment's first tags, and a second run sets them.
+    sandbox.ok(&format!("request {path}"));
+    sandbox.ok("up source --timeout 300s");
 
     // Turn the result into what qontract-reconcile leaves: one state for all of an account's connections.
     let mut shared: Value = sandbox.read("prod-to-core.tfstate").parse().unwrap();

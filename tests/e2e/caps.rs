@@ -1,6 +1,8 @@
 //! An account's cap on concurrent runs.
 
-use crate::support::{Sandbox, Setup, eventually, path, resource};
+use trimtab_backends::store::pools;
+
+use crate::support::{Sandbox, Setup, block_on, eventually, path, resource};
 
 on_every_setup!(a_cap_holds_across_workers_that_are_being_killed_and_delays_no_other_account);
 
@@ -67,4 +69,52 @@ fn a_waiter_that_still_has_to_wake_its_own_line_gets_the_slot() {
     sandbox.switch("hold-first", false);
     sandbox.wait(0);
     assert_eq!(sandbox.runs(), ["first Apply 1", "second Apply 1"]);
+}
+
+on_every_store!(a_large_cap_is_used_to_the_last_slot_and_holds_when_it_is_lowered);
+
+fn a_large_cap_is_used_to_the_last_slot_and_holds_when_it_is_lowered(setup: Setup) {
+    let sandbox = Sandbox::new(setup);
+    let declare = |cap: usize, count: usize| {
+        let account = format!("kind: Account\nname: test/dev\nmax_concurrent_runs: {cap}\n---\n");
+        let resources = (0..count).map(|n| resource(&format!("r{n}"), ""));
+        sandbox.declare(&Vec::from_iter(resources.chain([account])));
+        sandbox.ok("apply source");
+    };
+    let hold = |numbers: std::ops::Range<usize>, is_held| {
+        numbers.for_each(|n| sandbox.switch(&format!("hold-r{n}"), is_held))
+    };
+    let settles_at = |started: usize, waiting: usize| {
+        eventually("each has a slot or waits for one", || {
+            sandbox.runs().len() >= started
+                && sandbox.column("status --phase waiting", "path").len() >= waiting
+        });
+        assert_eq!(sandbox.runs().len(), started);
+    };
+    let is_split = || {
+        let read = async {
+            let path = path("r0").parse().unwrap();
+            pools::get_share(&*sandbox.store().await, "account test/dev", None, &path).await
+        };
+        block_on(read).unwrap().is_some()
+    };
+    hold(0..45, true);
+    let _workers = [(); 2].map(|()| sandbox.worker());
+    declare(32, 4);
+    settles_at(4, 0);
+    assert!(is_split());
+    declare(32, 36);
+    settles_at(32, 4);
+    assert!(!is_split());
+
+    hold(0..36, false);
+    sandbox.wait(0);
+    declare(32, 41);
+    settles_at(41, 0);
+    assert!(is_split());
+    declare(6, 45);
+    settles_at(42, 3);
+    hold(36..45, false);
+    sandbox.wait(0);
+    assert_eq!(sandbox.runs().len(), 45);
 }

@@ -11,31 +11,6 @@ use crate::support::{Sandbox, Setup, after, block_on, path, resource};
 
 const FILLERS: usize = 330;
 
-macro_rules! on_every_store {
-    ($($test:ident),+ $(,)?) => {$(
-        mod $test {
-            use crate::support::Setup;
-
-            #[test]
-            fn sqlite() {
-                super::$test(Setup::Sqlite);
-            }
-
-            #[cfg(feature = "servers")]
-            #[test]
-            fn postgres() {
-                super::$test(Setup::Postgres);
-            }
-
-            #[cfg(feature = "servers")]
-            #[test]
-            fn dynamodb() {
-                super::$test(Setup::RabbitMq);
-            }
-        }
-    )+};
-}
-
 on_every_store!(
     each_kind_of_change_is_found_and_nothing_else,
     counts_and_pages_agree_with_the_records,

@@ -97,6 +97,30 @@ fn a_plain_run_is_four_calls() {
 }
 
 #[test]
+fn a_published_request_is_stored_with_the_start_of_its_run() {
+    let (sandbox, worker, calls) = watched_worker(&[resource("db", "")], vec![path("")]);
+    let body = json!({"state_path": path("db"), "request": true, "id": "once"}).to_string();
+    let publish = || {
+        block_on(async {
+            sandbox
+                .queue()
+                .await
+                .send(Lane::Foreground, vec![body.clone().into()])
+                .await
+                .unwrap()
+        })
+    };
+    publish();
+    worker.await_log("run succeeded");
+    publish();
+    worker.await_metric(r#"result="acked"} 2"#);
+    assert_eq!(
+        *calls.lock().unwrap(),
+        ["GetItem", "PutItem", "TransactWriteItems", "GetItem"]
+    );
+}
+
+#[test]
 fn in_a_large_fleet_small_work_scans_nothing_and_makes_few_calls() {
     let (mut sandbox, calls) = (crate::large_fleet::large(Setup::Sqs), Calls::default());
     sandbox.declare(&[resource("db", "")]);

@@ -12,7 +12,7 @@ use trimtab_schemas::{Lane, Message, Record, RecordError, RetryPolicy, TracePare
 
 use crate::error::Result;
 use crate::health::RECONNECT;
-use crate::reconcile::{PathHold, reconcile};
+use crate::reconcile::{PathHold, reconcile, start_with_request};
 use crate::worker::Worker;
 
 const RECEIVE_WAIT: Duration = Duration::from_secs(20);
@@ -180,6 +180,7 @@ async fn handle(
     delivery: &Delivery,
 ) -> Result<Option<String>> {
     let path = &message.state_path;
+    let unknown = || format!("unknown path: no resource {path} has been applied");
     let hold = PathHold::take(worker, path).await;
     let record = match worker.backends.store.get(path).await? {
         Some(Ok(record)) => record,
@@ -190,11 +191,7 @@ async fn handle(
         })) if message.is_own() => {
             return Ok(None);
         }
-        None => {
-            return Ok(Some(format!(
-                "unknown path: no resource {path} has been applied"
-            )));
-        }
+        None => return Ok(Some(unknown())),
         // Hand the message back: during an upgrade, a newer worker may be able to read the row.
         Some(Err(
             row @ UnreadableRow {
@@ -204,28 +201,26 @@ async fn handle(
         )) => return Err(row.into()),
         Some(Err(row)) => return Ok(Some(row.to_string())),
     };
-    let record = if message.asks_for_attention() {
+    if message.asks_for_attention() {
         Box::pin(crate::attention::attend(worker, record)).await?;
-        None
     } else if message.is_request() {
-        Box::pin(count_request(worker, record, message, delivery)).await?
+        let is_stored = Box::pin(take_request(worker, hold, record, message, delivery)).await?;
+        return Ok((!is_stored && !message.is_own()).then(unknown));
     } else {
-        Some(record)
-    };
-    if let Some(record) = record {
         Box::pin(reconcile(worker, hold, record, None)).await?;
     }
     Ok(None)
 }
 
-/// Stores the message's request in the record, under an id that makes a redelivery count only once.
-/// Returns the record as it then is, or `None` if it is gone.
-async fn count_request(
-    worker: &Worker,
+/// Stores the message's request in the record, under an id that makes a redelivery count only once,
+/// and reconciles the record. Returns `false` if the record has been moved or removed meanwhile.
+async fn take_request(
+    worker: &Arc<Worker>,
+    hold: PathHold,
     record: Record,
     message: &Message,
     delivery: &Delivery,
-) -> Result<Option<Record>> {
+) -> Result<bool> {
     let (store, clock) = (&*worker.backends.store, &*worker.backends.clock);
     let mut ids = [&message.id, &delivery.broker_id]
         .into_iter()
@@ -240,5 +235,13 @@ async fn count_request(
         next.requests.last_trace = trace_of(message);
         Some(next)
     };
-    Ok(records::update(store, clock, record, count).await?)
+    if let Some(requested) = count(&record)
+        && let Some(reconciled) = start_with_request(worker, &hold, requested).await
+    {
+        return reconciled.map(|()| true);
+    }
+    match records::update(store, clock, record, count).await? {
+        Some(record) => reconcile(worker, hold, record, None).await.map(|()| true),
+        None => Ok(false),
+    }
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use tokio::sync::OwnedMutexGuard;
 use tracing::{Instrument, info, warn};
 use trimtab_backends::queue;
-use trimtab_backends::store::{Conflicts, WriteOutcome, contents, edges, pools, records, rollouts};
+use trimtab_backends::store::{Conflicts, WriteOutcome, contents, edges, records, rollouts};
 use trimtab_effects::snapshot_input::reads_sensitive_outputs;
 use trimtab_effects::{commit, outbox};
 use trimtab_engine::{
@@ -86,6 +86,23 @@ pub(crate) async fn reconcile_from_copy(
     own.begin().await
 }
 
+/// Commits a request together with the start of its run, which saves a write. `requested` is the
+/// stored record with the request counted. Returns `None` if the run cannot start at once, in which
+/// case the caller must store the request.
+pub(crate) async fn start_with_request(
+    worker: &Arc<Worker>,
+    hold: &PathHold,
+    requested: Record,
+) -> Option<Result<()>> {
+    if requested.run.is_some() || hold.was_calling || worker.call_lines.is_calling(&requested.path)
+    {
+        return None;
+    }
+    let mut own = Reconciliation::new(worker, requested, None, None);
+    own.commit_start().await?;
+    Some(own.begin().await)
+}
+
 /// Reconciles a record that waited in line and now has its call permit.
 pub(crate) async fn reconcile_with_permit(
     worker: &Arc<Worker>,
@@ -104,8 +121,7 @@ struct Reconciliation {
     seen: Observations,
     process_permit: Option<ProcessPermit>,
     permit: Option<CallPermit>,
-    /// Held from reading a pool of slots until committing it. A pool is one item in the store, and
-    /// transactions that overlap on one item all fail.
+    /// Held from reading a pool of slots until committing it.
     pool_lock: Option<OwnedMutexGuard<()>>,
     /// Whether `record` is a copy from before this wake-up. A commit would notice if it is outdated,
     /// but a decision to rest would not.
@@ -145,6 +161,31 @@ impl Reconciliation {
                 ..Observations::default()
             },
         )
+    }
+
+    /// Commits the start of a run, if nothing else needs writing first. Returns `None` otherwise, or
+    /// on any failure.
+    async fn commit_start(&mut self) -> Option<()> {
+        let clock = self.worker.backends.clock.clone();
+        for _ in 0..MOST_STEPS {
+            match decide(&self.record, &self.seen, clock.now(), clock.fresh_id()) {
+                Decision::Need(
+                    need @ (Need::Ancestors(_)
+                    | Need::Pauses
+                    | Need::ParentOutputs
+                    | Need::Pool(..)
+                    | Need::Placement(..)),
+                ) => self.observe(need).await.ok()?,
+                Decision::Commit(commit) if commit.record.run.is_some() => {
+                    let outcome = self.commit(*commit).await.ok()?;
+                    self.pool_lock = None;
+                    self.take_observations();
+                    return (outcome == WriteOutcome::Written).then_some(());
+                }
+                _ => break,
+            }
+        }
+        None
     }
 
     /// Runs the loop until it needs to call a cluster or a service, which a task of its own then does.
@@ -350,8 +391,11 @@ impl Reconciliation {
                 }
             }
             Need::Pool(name, size) => {
-                self.pool_lock = Some(worker.pool_locks.lock(&name).await);
-                self.seen.pool = Some((name.clone(), pools::get(store, &name, size).await?))
+                let (pool, lock) = worker
+                    .pools
+                    .read(store, &name, size, &self.record.path)
+                    .await?;
+                (self.seen.pool, self.pool_lock) = (Some((name, pool)), Some(lock));
             }
             Need::Pauses => {
                 self.seen.pauses = Some(

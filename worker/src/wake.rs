@@ -6,7 +6,7 @@ use std::sync::Arc;
 use futures::future::join_all;
 use tokio::sync::mpsc;
 use tracing::{Instrument, error_span, warn};
-use trimtab_schemas::{Lane, Record, RecordError, StatePath};
+use trimtab_schemas::{Lane, Record, StatePath};
 
 use crate::error::Result;
 use crate::process_limiter::{ProcessKind, ProcessPermit};
@@ -99,7 +99,7 @@ pub(crate) async fn wake(
     match worker.backends.store.get(path).await? {
         // The Job watch also reports the Jobs of qontract-reconcile's rows that are not yet
         // adopted.
-        Some(Err(row)) if row.cause == RecordError::Foreign => Ok(()),
+        Some(Err(row)) if !row.is_own() => Ok(()),
         Some(row) => reconcile(worker, hold, row?, process_permit).await,
         None => Ok(()),
     }

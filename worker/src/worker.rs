@@ -17,6 +17,7 @@ use crate::health::StoreHealth;
 use crate::lineage::Lineage;
 use crate::named_locks::NamedLocks;
 use crate::notify::{Notifier, NotifySettings};
+use crate::pool_reader::PoolReader;
 use crate::process_limiter::ProcessLimiter;
 use crate::recent_pauses::RecentPauses;
 use crate::runners::Runners;
@@ -55,7 +56,7 @@ pub(crate) struct Worker {
     pub(crate) timers: Timers,
     pub(crate) health: StoreHealth,
     pub(crate) path_locks: NamedLocks,
-    pub(crate) pool_locks: NamedLocks,
+    pub(crate) pools: PoolReader,
     pub(crate) lineage: Lineage,
     pub(crate) pauses: RecentPauses,
     pub(crate) attended: Attended,
@@ -124,7 +125,7 @@ impl Worker {
             timers: Timers::default(),
             health: StoreHealth::default(),
             path_locks: NamedLocks::default(),
-            pool_locks: NamedLocks::default(),
+            pools: PoolReader::default(),
             lineage: Lineage::default(),
             pauses: RecentPauses::default(),
             attended: Attended::default(),

@@ -2,8 +2,10 @@
 
 use std::time::Duration;
 
+use futures::TryStreamExt;
 use trimtab_schemas::{Action, Glob, HistoryEntry, HistoryEvent, StatePath, Timestamp};
 
+use super::pages::Range;
 use super::{Expect, Item, ItemKey, Order, Store, Write, WriteOutcome};
 use crate::{BackendError, CallError, Result};
 
@@ -13,7 +15,6 @@ const ITEMS_PER_COPY: usize = 25;
 /// The partition that lists the paths whose records were removed. Each history is a partition of
 /// its own, and partitions cannot be listed.
 const REMOVED: &str = "removed";
-const REMOVED_PAGE: usize = 1000;
 
 fn key(kind: &str, path: &StatePath, entry: &HistoryEntry) -> ItemKey {
     ItemKey {
@@ -122,21 +123,11 @@ pub async fn remembers_any(store: &dyn Store, glob: &Glob) -> Result<bool> {
     {
         return Ok(true);
     }
-    let mut after = None;
-    loop {
-        let mut page = store
-            .list_items(REMOVED, after.as_deref(), Order::Ascending, REMOVED_PAGE)
-            .await?;
-        if page
-            .iter()
-            .any(|item| item.key.sort.parse().is_ok_and(|path| glob.matches(&path)))
-        {
-            return Ok(true);
-        } else if page.len() < REMOVED_PAGE {
-            return Ok(false);
-        }
-        after = page.pop().map(|item| item.key.sort);
-    }
+    let is_match = async |item: Item| item.key.sort.parse().is_ok_and(|path| glob.matches(&path));
+    Range::under(REMOVED, "")
+        .items(store)
+        .try_any(is_match)
+        .await
 }
 
 /// Returns up to `limit` entries of the history of `path`, newest first.

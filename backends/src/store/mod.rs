@@ -170,9 +170,16 @@ impl Item {
     }
 
     fn of_json(key: ItemKey, value: &impl serde::Serialize, expires_at: Timestamp) -> Self {
-        let body = serde_json::to_vec(value).expect("an item has only string keys");
         Self {
             expires_at: Some(expires_at),
+            ..Self::versioned(key, value, Id::default())
+        }
+    }
+
+    fn versioned(key: ItemKey, value: &impl serde::Serialize, version: Id) -> Self {
+        let body = serde_json::to_vec(value).expect("an item has only string keys");
+        Self {
+            version,
             ..Self::new(key, body)
         }
     }
@@ -184,12 +191,8 @@ impl Item {
         read: Option<Id>,
         version: Id,
     ) -> Write {
-        let body = serde_json::to_vec(value).expect("an item has only string keys");
         Write::PutItem(
-            Self {
-                version,
-                ..Self::new(key, body)
-            },
+            Self::versioned(key, value, version),
             read.map_or(Expect::Absent, Expect::Version),
         )
     }

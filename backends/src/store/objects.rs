@@ -16,13 +16,9 @@ fn key(source: &str) -> ItemKey {
     }
 }
 
-async fn load(store: &dyn Store, item: &Item) -> Result<DeclaredObjects> {
-    contents::load(store, &item.json::<Content>(store)?).await
-}
-
 pub async fn get(store: &dyn Store, source: &str) -> Result<Option<DeclaredObjects>> {
     match store.get_item(&key(source)).await? {
-        Some(item) => load(store, &item).await.map(Some),
+        Some(item) => contents::load(store, &item.json(store)?).await.map(Some),
         None => Ok(None),
     }
 }
@@ -30,11 +26,8 @@ pub async fn get(store: &dyn Store, source: &str) -> Result<Option<DeclaredObjec
 /// The lists of all sources.
 pub async fn list(store: &dyn Store) -> Result<Vec<DeclaredObjects>> {
     let mut lists = Vec::new();
-    for item in store
-        .list_items(PARTITION, None, Order::Ascending, MOST_SOURCES)
-        .await?
-    {
-        lists.push(load(store, &item).await?);
+    for content in contents(store).await? {
+        lists.push(contents::load(store, &content).await?);
     }
     Ok(lists)
 }

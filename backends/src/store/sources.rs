@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use trimtab_schemas::Id;
 
 use super::pages::Range;
-use super::{Expect, Item, ItemKey, Order, Store, Write, commit_surely};
+use super::{Expect, Item, ItemKey, Store, Write, commit_surely};
 use crate::Result;
 use crate::error::empty_if_uninitialised;
 
@@ -42,6 +42,12 @@ pub async fn get(store: &dyn Store, source: &str) -> Result<Option<(SourceState,
         .transpose()
 }
 
+/// Whether `source` has taken over all the resources of the source `former`.
+pub async fn has_taken_over(store: &dyn Store, source: &str, former: &str) -> Result<bool> {
+    let state = get(store, source).await?;
+    Ok(state.is_some_and(|(state, _)| state.moved_from.as_deref() == Some(former)))
+}
+
 pub fn raise(source: &str, state: &SourceState, from: Option<Id>, to: Id) -> Write {
     Item::replacing(key(source), state, from, to)
 }
@@ -52,13 +58,8 @@ pub fn unchanged(source: &str, version: Id) -> Write {
 
 /// Gives every source's state a new version, so that no apply that has begun can write again.
 pub async fn overtake_all(store: &dyn Store, version: Id) -> Result<()> {
-    let mut after = None;
-    while let Some(item) = store
-        .list_items(&key("").partition, after.as_deref(), Order::Ascending, 1)
-        .await?
-        .pop()
-    {
-        after = Some(item.key.sort.clone());
+    let mut states = Range::under(key("").partition, "").items(store);
+    while let Some(item) = states.try_next().await? {
         commit_surely(
             store,
             "a source's epoch",

@@ -3,7 +3,10 @@
 
 pub(crate) mod pauses;
 
+use std::fmt::Display;
+
 use anyhow::{Result, bail};
+use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use trimtab_backends::{Backends, IfMissing};
@@ -15,6 +18,8 @@ use crate::args::{Cancel, Forget, Format, Request};
 use crate::exit::Exit;
 use crate::output::{self, counted};
 use crate::settings::{Settings, who};
+
+const PATHS_PER_PRINT: usize = 1000;
 
 /// Posts `body` to the API's `route` if the command has `--server`, and otherwise calls `action`,
 /// which is what that route calls.
@@ -34,14 +39,20 @@ async fn act<T: DeserializeOwned>(
     Ok(done?)
 }
 
-fn print_paths(format: Format, verb: &str, paths: &[StatePath]) {
-    match format {
-        Format::Json => output::json(&Vec::from_iter(
-            paths.iter().map(|path| json!({"path": path})),
-        )),
-        Format::Table => paths
-            .iter()
-            .for_each(|path| output::line(format_args!("{verb} {path}"))),
+fn print_paths(format: Format, verb: &str, paths: &[impl Display + Serialize]) {
+    let mut list = output::JsonList::default();
+    for part in paths.chunks(PATHS_PER_PRINT) {
+        match format {
+            Format::Json => list.print(&Vec::from_iter(
+                part.iter().map(|path| json!({"path": path})),
+            )),
+            Format::Table => output::line(
+                Vec::from_iter(part.iter().map(|path| format!("{verb} {path}"))).join("\n"),
+            ),
+        }
+    }
+    if format == Format::Json {
+        list.end();
     }
 }
 

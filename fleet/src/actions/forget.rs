@@ -188,7 +188,8 @@ async fn finish_removal(backends: &Backends, path: &StatePath) -> Result<()> {
                         });
                     }
                     Need::Pool(name, size) => {
-                        seen.pool = Some((name.clone(), pools::get(store, &name, size).await?))
+                        seen.pool =
+                            Some((name.clone(), pools::get(store, &name, size, path).await?))
                     }
                     Need::Rollout => {
                         seen.rollout = Some(rollouts::get(store, &stored.rollout()).await?)

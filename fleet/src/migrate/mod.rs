@@ -12,7 +12,7 @@ use trimtab_backends::store::residence::{self, Residence, Stay, TRUST};
 use trimtab_backends::store::{Row, WriteOutcome, records, sources};
 use trimtab_backends::{Clock, Store};
 use trimtab_schemas::terraform::Memory;
-use trimtab_schemas::{Id, Record, RecordError, StatePath};
+use trimtab_schemas::{Id, Record, StatePath};
 
 use self::copy::Copier;
 use crate::error::{FleetError, Result};
@@ -247,7 +247,7 @@ impl Obstacle {
 /// Returns the row's record, or `None` if it is qontract-reconcile's.
 fn own_record(row: Row) -> Result<Option<Record>> {
     match row {
-        Err(row) if row.cause == RecordError::Foreign => Ok(None),
+        Err(row) if !row.is_own() => Ok(None),
         Err(row) => Err(FleetError::Conflict(format!(
             "{row}; mend or remove that row, and then migrate"
         ))),

@@ -30,7 +30,7 @@ pub struct Paused {
     /// The new pause's id.
     pub id: String,
     #[schema(value_type = Vec<String>)]
-    pub paused: Vec<StatePath>,
+    pub paused: super::PathList,
 }
 
 #[derive(Debug, Serialize, Deserialize, ToSchema)]

@@ -7,6 +7,7 @@ mod actions;
 mod follower;
 mod history;
 mod names;
+mod path_list;
 mod pause;
 mod review;
 mod status;
@@ -18,6 +19,7 @@ pub use self::actions::{
 pub use self::follower::FollowerRow;
 pub use self::history::{ActivityRow, HistoryCells, HistoryRow};
 pub use self::names::{PhaseName, ReasonCodeName};
+pub use self::path_list::PathList;
 pub use self::pause::PauseRow;
 pub use self::review::{ChangesRow, ReviewRow};
 pub use self::status::{GroupRow, StatusRow};

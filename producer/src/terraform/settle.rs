@@ -53,7 +53,7 @@ pub(crate) async fn settle<'a>(
             }
             keep_what_it_has(&mut own, record, old, root, is_unedited);
         }
-        if own.terraform.state.is_local() && (own.terraform.image.is_some() || !has_one_host) {
+        if own.terraform.strands_state(has_one_host) {
             let reason = if has_one_host {
                 "it runs as a Job"
             } else {

@@ -9,30 +9,8 @@ use trimtab_schemas::*;
 
 use crate::support::{Sandbox, Setup, block_on};
 
-macro_rules! on_every_store {
-    ($($test:ident),+ $(,)?) => {$(
-        mod $test {
-            #[test]
-            fn sqlite() {
-                super::with_store(crate::support::Setup::Sqlite, super::$test);
-            }
-
-            #[cfg(feature = "servers")]
-            #[test]
-            fn postgres() {
-                super::with_store(crate::support::Setup::Postgres, super::$test);
-            }
-
-            #[cfg(feature = "servers")]
-            #[test]
-            fn dynamodb() {
-                super::with_store(crate::support::Setup::Sqs, super::$test);
-            }
-        }
-    )+};
-}
-
 on_every_store!(
+    through with_store:
     a_write_needs_the_write_id_that_was_read,
     racing_writers_lose_no_update,
     a_transaction_is_all_or_nothing,

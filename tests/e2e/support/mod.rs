@@ -77,6 +77,36 @@ macro_rules! on_every_setup {
     };
 }
 
+/// Makes a test of each named function for every store. `through` names a function that calls it.
+macro_rules! on_every_store {
+    (through $with:ident: $($test:ident),+ $(,)?) => { $(on_every_store!(@ $test, |setup| super::$with(setup, super::$test));)+ };
+    ($($test:ident),+ $(,)?) => { $(on_every_store!(@ $test, super::$test);)+ };
+    (@ $test:ident, $run:expr) => {
+        mod $test {
+            use crate::support::Setup;
+
+            const RUN: fn(Setup) = $run;
+
+            #[test]
+            fn sqlite() {
+                RUN(Setup::Sqlite);
+            }
+
+            #[cfg(feature = "servers")]
+            #[test]
+            fn postgres() {
+                RUN(Setup::Postgres);
+            }
+
+            #[cfg(feature = "servers")]
+            #[test]
+            fn dynamodb() {
+                RUN(Setup::RabbitMq);
+            }
+        }
+    };
+}
+
 /// The bound only turns a hang into a failure; nothing is asserted about speed.
 #[track_caller]
 pub(crate) fn eventually(what: &str, mut holds: impl FnMut() -> bool) {

@@ -64,7 +64,7 @@ impl Rules {
             } else {
                 rng.usize(1..=5)
             },
-            cap: Some(rng.usize(..5)).filter(|cap| (1..=2).contains(cap)),
+            cap: Some(rng.usize(..5)).filter(|cap| (1..=3).contains(cap)),
             has_rollout,
             max_concurrent: Some(rng.usize(..3)).filter(|most| has_rollout && *most > 0),
             has_drift: rng.u8(..6) == 0,

@@ -9,7 +9,7 @@ use tokio::sync::Notify;
 use tokio::time::{Instant, timeout_at};
 use trimtab_backends::queue::{Consumer, DeadLetter, DeadLetters, Delivery, Receipt, VISIBILITY};
 use trimtab_backends::{Queue, Result};
-use trimtab_schemas::Lane;
+use trimtab_schemas::{Lane, Message, StatePath, Timestamp};
 
 use super::faults::LONGEST_DELAY;
 use super::lasting::Call;
@@ -57,6 +57,36 @@ impl World {
             );
         }
         self.broker.changed.notify_waiters();
+    }
+
+    /// Publishes a request, as a user's program would.
+    pub(super) fn publish_request(&mut self, first: &StatePath) {
+        let (id, now) = (format!("published-{}", self.rng.u64(..)), self.now());
+        let message = Message::wake(self.present_path(first), "published").into_request(id);
+        self.publish(Lane::Foreground, message.sent(now).to_bytes());
+    }
+
+    /// Notes that a run of `path` must start after `at`, unless its record is younger than that.
+    pub(super) fn accept_request(&mut self, path: &StatePath, at: Timestamp) {
+        if let Some(life) = self
+            .judge
+            .lives
+            .get_mut(path)
+            .filter(|life| life.created_at < at)
+        {
+            life.requested_at = life.requested_at.max(Some(at));
+        }
+    }
+
+    /// A request that is acked counts as accepted, unless a rename may have hidden its record.
+    fn ack(&mut self, id: u64) {
+        if let Some(queued) = self.broker.messages.remove(&id)
+            && let Ok(message) = Message::parse(&queued.body)
+            && let Some(at) = message.sent_at().filter(|_| message.is_request())
+            && !self.rules.has_moves
+        {
+            self.accept_request(&message.state_path, at);
+        }
     }
 
     fn hide(&mut self, id: u64, time: Duration) {
@@ -140,9 +170,7 @@ struct Held(Process, u64);
 impl Receipt for Held {
     async fn ack(&self) -> Result<()> {
         let id = self.1;
-        self.0
-            .call(move |world| drop(world.broker.messages.remove(&id)))
-            .await
+        self.0.call(move |world| world.ack(id)).await
     }
 
     async fn retry(&self, delay: Duration) -> Result<()> {

@@ -273,16 +273,7 @@ impl Scenario {
                 let Ok(Some(_)) = records::update(process, process, record, count).await else {
                     return;
                 };
-                if let Some(life) = process
-                    .world
-                    .lock()
-                    .judge
-                    .lives
-                    .get_mut(&path)
-                    .filter(|life| life.created_at < began_at)
-                {
-                    life.requested_at = life.requested_at.max(Some(began_at));
-                }
+                process.world.lock().accept_request(&path, began_at);
                 let _ = queue::wake(process, Lane::Foreground, [&present], "request").await;
             },
         );
@@ -378,7 +369,8 @@ impl Scenario {
                 (0..rng.u8(1..=3)).for_each(|_| self.declarations.edit(&mut rng));
                 self.apply();
             }
-            11..14 => self.request(path),
+            11..13 => self.request(path),
+            13 => self.shared.lock().publish_request(&path),
             14..17 => {
                 let path = self.shared.lock().present_path(&path);
                 for _ in 0..rng.u8(1..=3) {

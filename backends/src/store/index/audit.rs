@@ -110,7 +110,8 @@ pub async fn audit(store: &dyn Store, clock: &dyn Clock) -> Result<Audit> {
         done.mended += file_again(store, clock, misfiled).await?;
     }
     done.mended += file_again(store, clock, survey.missing_from_active(store).await?).await?;
-    for partition in lists().filter(|_| survey.is_claimed.contains(&false)) {
+    let has_unclaimed = survey.is_claimed.contains(&false);
+    for partition in lists().filter(|_| has_unclaimed) {
         let mut items = whole(partition).items(store);
         while let Some(item) = items.try_next().await? {
             if survey

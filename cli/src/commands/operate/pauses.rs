@@ -29,10 +29,11 @@ pub(crate) async fn pause(
         async |backends, who| actions::pause(backends, &glob, who).await,
     )
     .await?;
-    print_paths(settings.format, "paused", &done.paused);
+    let paused = done.paused.sorted();
+    print_paths(settings.format, "paused", &paused);
     output::note(format_args!(
         "{glob} is paused: {} now, and any declared later. Runs under way go on. This is pause {}",
-        counted(done.paused.len(), "resource"),
+        counted(paused.len(), "resource"),
         plain(done.id)
     ));
     Ok(Exit::Success)
