@@ -13,7 +13,7 @@ use trimtab_engine::{
     self as engine, Commit, Decision, Flushed, Liveness, Need, Observations, Placement, RunState,
     Setback, decide,
 };
-use trimtab_schemas::{Content, Lane, Module, Place, Record, RunError, StatePath};
+use trimtab_schemas::{Content, Extent, Lane, Module, Place, Record, RunError, StatePath};
 
 use crate::call_lines::CallPermit;
 use crate::commit_log::log_commit;
@@ -500,12 +500,14 @@ impl Reconciliation {
         } = &*self.worker;
         let notices = notifier.writes_for(&self.record, &commit, &*backends.clock);
         let has_notices = !notices.is_empty();
-        // Commits to a pool often conflict, and each conflict would cost a supervisor.
+        // Commits to a whole pool often conflict, and each conflict would cost a supervisor.
+        let mut pools = commit.pool.iter().map(|change| &change.pool);
+        let is_contended = pools.any(|pool| !matches!(pool.extent, Extent::Share { .. }));
         let starting = commit
             .record
             .run
             .as_ref()
-            .filter(|_| self.record.run.is_none() && commit.pool.is_none());
+            .filter(|_| self.record.run.is_none() && !is_contended);
         let reservation = match self.worker.runners.process.as_ref().zip(starting) {
             Some((processes, run)) => processes.reserve(&self.record.path, run).await,
             None => None,
