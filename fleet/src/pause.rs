@@ -260,7 +260,7 @@ async fn lift_pauses(
                 .await?;
             others.extend(updated.into_iter().flatten().map(|record| record.path));
         }
-        held.sort_unstable();
+        held.sort_by_cached_key(StatePath::sort_key);
         let is_marked = |pauses: &Pauses| pauses.resuming.iter().any(|(own, _)| *own == id);
         let found = change_pauses(backends, |pauses| {
             if is_marked(pauses) {

@@ -69,7 +69,7 @@ pub use module::{
 };
 pub use origin::{CommitNote, Origin, TraceParent};
 pub use outbox::{Backlog, Fanout, Outbox, ParkedNotice, Trouble, outputs_entry};
-pub use path::{AccountName, ModuleType, PathError, StatePath, natural_key};
+pub use path::{AccountName, ModuleType, PathError, StatePath, natural_key, natural_order};
 pub use pause::{Author, Lift, PauseRule, Pauses, ResumeTarget};
 pub use pool::{Extent, Pool, PoolChange, Share};
 pub use qontract_row::{Adopted, QontractRow, QontractStatus};

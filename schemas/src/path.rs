@@ -1,6 +1,7 @@
 //! State paths, and the account name and module type that each path contains.
 
 use std::borrow::Cow;
+use std::cmp::Ordering;
 use std::fmt;
 use std::str::FromStr;
 use std::sync::Arc;
@@ -125,16 +126,31 @@ segmented_name!(
 /// Returns `text` with each number's length before it, so that `app-2` sorts before `app-10`.
 pub fn natural_key(text: &str) -> String {
     let mut key = String::with_capacity(text.len() + 8);
-    for part in text
-        .as_bytes()
-        .chunk_by(|a, b| a.is_ascii_digit() == b.is_ascii_digit())
-    {
+    for part in parts(text) {
         if part[0].is_ascii_digit() {
             key += &format!("{:03}", part.len());
         }
         key += &String::from_utf8_lossy(part);
     }
     key
+}
+
+/// Compares two paths as their [`natural_key`]s compare, without making those.
+pub fn natural_order(one: &str, other: &str) -> Ordering {
+    fn key(text: &str) -> impl Iterator<Item = u8> {
+        parts(text).flat_map(|part| {
+            let length = [100, 10, 1].map(|unit| b'0' + (part.len() / unit % 10) as u8);
+            let length = part[0].is_ascii_digit().then_some(length);
+            length.into_iter().flatten().chain(part.iter().copied())
+        })
+    }
+    key(one).cmp(key(other))
+}
+
+/// Splits `text` into its numbers and what lies between them.
+fn parts(text: &str) -> impl Iterator<Item = &[u8]> {
+    text.as_bytes()
+        .chunk_by(|a, b| a.is_ascii_digit() == b.is_ascii_digit())
 }
 
 impl AccountName {
@@ -194,6 +210,28 @@ impl StatePath {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn natural_order_is_that_of_the_natural_keys() {
+        let texts = [
+            "a",
+            "a-2",
+            "a-02",
+            "a-10",
+            "a-10b",
+            "a-b",
+            "a/1",
+            "a1",
+            "a.1234567890",
+        ];
+        for (one, other) in texts.iter().flat_map(|one| texts.map(|other| (one, other))) {
+            assert_eq!(
+                natural_order(one, other),
+                natural_key(one).cmp(&natural_key(other)),
+                "{one} {other}"
+            );
+        }
+    }
 
     #[test]
     fn a_path_names_its_account_and_module_type() {

@@ -8,7 +8,7 @@ use crate::{Id, Lane, StatePath, Timestamp};
 
 /// The slots of one cap, lock or rollout, and the line of resources that wait for one.
 ///
-/// Every change to a pool or its line is conditional on the pool's version, and is in one
+/// Every change is conditional on the version of each item that it rests on, and is in one
 /// transaction with the record that takes, awaits or gives back the slot.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Pool {
@@ -20,7 +20,7 @@ pub struct Pool {
     /// Whether the slots and their holders are in [shares](Share) for now, and not in `holders`.
     #[serde(default, skip_serializing_if = "crate::compact::is_default")]
     pub is_split: bool,
-    /// How much of the pool this value is.
+    /// Which stored items this value was read from.
     #[serde(skip)]
     pub extent: Extent,
     /// The version that was read. `None` if the pool has never been written.

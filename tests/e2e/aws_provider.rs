@@ -196,9 +196,8 @@ fn a_trees_attachment_is_refused_until_its_state_has_been_brought_over() {
     );
     sandbox.write("prod-to-core.tfstate", &own);
     let rows = sandbox.json("plan source --run");
-    assert_eq!(
-        rows[0]["dry_run"]["changes"]["objects"],
-        json!([]),
-        "{rows:#}"
-    );
+    // qontract-reconcile's state has no outputs.
+    let objects = rows[0]["dry_run"]["changes"]["objects"].as_array().unwrap();
+    let actions = Vec::from_iter(objects.iter().map(|object| &object["action"]));
+    assert_eq!(actions, ["output"; 2], "{rows:#}");
 }

@@ -118,3 +118,25 @@ fn a_large_cap_is_used_to_the_last_slot_and_holds_when_it_is_lowered(setup: Setu
     sandbox.wait(0);
     assert_eq!(sandbox.runs().len(), 45);
 }
+
+#[test]
+fn a_lowered_cap_binds_the_runs_that_waited_for_room_in_a_worker() {
+    let sandbox = Sandbox::local();
+    let declare = |cap: usize| {
+        let account = format!("kind: Account\nname: test/dev\nmax_concurrent_runs: {cap}\n---\n");
+        let resources = (0..6).map(|n| resource(&format!("r{n}"), ""));
+        sandbox.declare(&Vec::from_iter(resources.chain([account])));
+        sandbox.ok("apply source");
+    };
+    (0..6).for_each(|n| sandbox.switch(&format!("hold-r{n}"), true));
+    declare(6);
+    let worker = sandbox.spawn("worker --max-processes 2 --listen 127.0.0.1:0");
+    worker.await_metric(r#"result="acked"} 6"#);
+    sandbox.await_runs(2);
+    declare(1);
+    sandbox.switch(&format!("hold-{}", &sandbox.runs()[0][..2]), false);
+    eventually("the others wait for the one slot", || {
+        sandbox.column("status --phase waiting", "path").len() == 4
+    });
+    assert_eq!(sandbox.runs().len(), 2);
+}

@@ -238,3 +238,13 @@ fn a_broken_file_in_the_first_wave_keeps_a_change_from_the_later_ones() {
         .says("prod is left as it is, since test/dev/thing/stage, in an earlier wave, is left out");
     assert_eq!(sandbox.runs(), ["stage Apply 1", "prod Apply 1"]);
 }
+
+#[test]
+fn pause_and_resume_list_numbers_by_value() {
+    let sandbox = Sandbox::local();
+    sandbox.declare(&["app-10", "app-2"].map(|name| resource(name, "")));
+    sandbox.ok("apply source");
+    for line in ["pause **", "resume **"] {
+        assert_eq!(sandbox.column(line, "path"), ["app-2", "app-10"].map(path));
+    }
+}

@@ -180,7 +180,7 @@ async fn handle(
     delivery: &Delivery,
 ) -> Result<Option<String>> {
     let path = &message.state_path;
-    let unknown = || format!("unknown path: no resource {path} has been applied");
+
     let hold = PathHold::take(worker, path).await;
     let record = match worker.backends.store.get(path).await? {
         Some(Ok(record)) => record,
@@ -191,7 +191,11 @@ async fn handle(
         })) if message.is_own() => {
             return Ok(None);
         }
-        None => return Ok(Some(unknown())),
+        None => {
+            return Ok(Some(format!(
+                "unknown path: no resource {path} has been applied"
+            )));
+        }
         // Hand the message back: during an upgrade, a newer worker may be able to read the row.
         Some(Err(
             row @ UnreadableRow {
@@ -205,7 +209,10 @@ async fn handle(
         Box::pin(crate::attention::attend(worker, record)).await?;
     } else if message.is_request() {
         let is_stored = Box::pin(take_request(worker, hold, record, message, delivery)).await?;
-        return Ok((!is_stored && !message.is_own()).then(unknown));
+        let is_lost = !is_stored && !message.is_own();
+        return Ok(
+            is_lost.then(|| format!("unknown path: {path} has just been renamed or removed"))
+        );
     } else {
         Box::pin(reconcile(worker, hold, record, None)).await?;
     }

@@ -1,4 +1,4 @@
-//! Reads pools of slots for this worker's tasks, one task at a time for each stored item, since
+//! Reads pools of slots for this worker's tasks. They take turns at each pool or share, since
 //! transactions that overlap on one item all fail.
 
 use std::collections::HashSet;

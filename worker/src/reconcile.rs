@@ -395,7 +395,7 @@ impl Reconciliation {
                     .pools
                     .read(store, &name, size, &self.record.path)
                     .await?;
-                (self.seen.pool, self.pool_lock) = (Some((name, pool)), Some(lock));
+                (self.seen.pool, self.pool_lock) = (Some((name, size, pool)), Some(lock));
             }
             Need::Pauses => {
                 self.seen.pauses = Some(

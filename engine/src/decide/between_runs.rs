@@ -306,7 +306,10 @@ impl Decider<'_> {
                     self.stay_due(wanted.lane);
                     self.commit(None)
                 }
+                // Take no slot yet, since the cap may fall before this worker has room.
                 Placement::Full => {
+                    self.pool = None;
+                    self.next.slots.clone_from(&self.stored.slots);
                     self.stay_due(wanted.lane);
                     self.rest()
                 }

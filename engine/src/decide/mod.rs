@@ -196,8 +196,9 @@ impl Decider<'_> {
 
     /// Returns the pool `name` as the worker read it, or asks the worker to read it.
     fn pool(&self, name: &str, size: Option<usize>) -> Result<Pool, Need> {
-        let seen = self.seen.pool.as_ref().filter(|(seen, _)| seen == name);
-        seen.map(|(_, pool)| pool.clone())
+        let seen = self.seen.pool.as_ref();
+        seen.filter(|(read, read_size, _)| read == name && *read_size == size)
+            .map(|(.., pool)| pool.clone())
             .ok_or_else(|| Need::Pool(name.to_owned(), size))
     }
 

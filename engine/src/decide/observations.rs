@@ -33,8 +33,8 @@ pub struct Observations {
     /// Whether the spec also reads sensitive outputs. The worker sets this with `parent_outputs`.
     pub reads_sensitive_outputs: bool,
     pub placement: Option<Placement>,
-    /// The pool that was last read, with its name.
-    pub pool: Option<(String, Pool)>,
+    /// The pool that was last read, with the name and size that were asked for.
+    pub pool: Option<(String, Option<usize>, Pool)>,
     pub pauses: Option<Pauses>,
     pub rollout: Option<RolloutState>,
 }
@@ -117,7 +117,8 @@ pub struct Stepped {
 #[derive(Debug)]
 pub enum Placement {
     At(Place),
-    /// This worker has no room for another process now. The record stays due, and keeps its slots.
+    /// This worker has no room for another process now. The record stays due, and keeps its place
+    /// in any line.
     Full,
     /// This worker cannot run the module at all, for this reason.
     Refused(String),

@@ -390,6 +390,7 @@ impl World {
                 let pool = self.pools.get(&name).cloned().unwrap_or_default();
                 seen.pool = Some((
                     name,
+                    size,
                     Pool {
                         size: size.unwrap_or(pool.size),
                         ..pool

@@ -188,8 +188,11 @@ async fn finish_removal(backends: &Backends, path: &StatePath) -> Result<()> {
                         });
                     }
                     Need::Pool(name, size) => {
-                        seen.pool =
-                            Some((name.clone(), pools::get(store, &name, size, path).await?))
+                        seen.pool = Some((
+                            name.clone(),
+                            size,
+                            pools::get(store, &name, size, path).await?,
+                        ))
                     }
                     Need::Rollout => {
                         seen.rollout = Some(rollouts::get(store, &stored.rollout()).await?)

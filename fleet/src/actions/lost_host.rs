@@ -63,7 +63,7 @@ pub async fn recover(
             String::from_iter(others.into_iter().chain(here))
         )));
     }
-    given_up.sort();
+    given_up.sort_by_cached_key(trimtab_schemas::StatePath::sort_key);
     note_action(
         store,
         given_up.iter().map(Glob::from).collect(),

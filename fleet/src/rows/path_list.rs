@@ -1,7 +1,7 @@
 //! A list of paths that takes little more memory than their text, since a pause may match a million.
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
-use trimtab_schemas::StatePath;
+use trimtab_schemas::{StatePath, natural_order};
 
 /// In JSON it is a sorted array of paths.
 #[derive(Debug, Default)]
@@ -21,7 +21,7 @@ impl PathList {
     pub fn sorted(&self) -> Vec<&str> {
         let mut paths = Vec::with_capacity(self.count);
         paths.extend(self.blocks.iter().flat_map(|block| block.lines()));
-        paths.sort_unstable();
+        paths.sort_unstable_by(|one, other| natural_order(one, other));
         paths
     }
 }

@@ -48,7 +48,9 @@ impl Link {
                 Some(open) => open.push(client.try_clone().unwrap()),
                 None => return,
             }
-            let server = TcpStream::connect(&upstream).unwrap();
+            let Ok(server) = TcpStream::connect(&upstream) else {
+                return;
+            };
             let pump = |mut from: &TcpStream, mut to: &TcpStream| {
                 let _ = io::copy(&mut from, &mut to);
                 let _ = to.shutdown(Shutdown::Both);

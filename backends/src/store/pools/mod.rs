@@ -59,7 +59,8 @@ pub async fn get(
         .unwrap_or_else(|| shares::gathered(pool, all)))
 }
 
-/// Does what [`get`] does in one read, if the pool is split and the share of `path` is enough.
+/// Reads only the share of `path`. Returns `None` if the caller needs [`get`]: the pool is not
+/// split, or a slot is to be taken and that share has none to give.
 pub async fn get_share(
     store: &dyn Store,
     name: &str,
