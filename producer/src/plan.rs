@@ -9,10 +9,10 @@ use trimtab_backends::{Result, Secrets, Store};
 use trimtab_schemas::terraform::STATE_PLACE;
 use trimtab_schemas::{Glob, Record, StatePath};
 
-use crate::graph::{self, Parents};
 use crate::moves::{self, Moves};
 use crate::reading::{self, Reading};
 use crate::secret_needs::digest::{self, Comparison};
+use crate::staying::{self, Refusal};
 use crate::terraform::{self, Settled};
 use crate::{
     Change, ChangeKind, Dependant, Problem, Resource, Source, Wanted, copies, other_sources, waves,
@@ -187,10 +187,25 @@ fn compare<'a>(
     }
     // A resource that is left out keeps its stored parents, which can make another change invalid.
     // So repeat until nothing more is left out.
+    let mut deferred = BTreeSet::new();
     loop {
+        chosen.retain(|resource| !deferred.contains(&resource.path));
         plan.drop_left_out(&mut chosen);
-        let before = plan.left_out.len();
-        plan.check_against_what_stays(&chosen, &stored);
+        let before = plan.errors.len();
+        for refusal in staying::refusals(source, &chosen, &stored, &deferred) {
+            let Refusal {
+                resource,
+                cause,
+                is_deferred,
+            } = refusal;
+            if is_deferred {
+                deferred.insert(resource.path.clone());
+                plan.errors.push(resource.location.problem(cause));
+            } else {
+                plan.refuse(resource, cause);
+            }
+        }
+
         for (resource, earlier) in
             waves::skipping(source, &chosen, &stored, &plan.left_out, &|resource| {
                 wanted(resource).declared()
@@ -204,10 +219,11 @@ fn compare<'a>(
                 ),
             );
         }
-        if plan.left_out.len() == before {
+        if plan.errors.len() == before {
             break;
         }
     }
+    plan.left_out.append(&mut deferred);
 
     plan.changes
         .reserve(chosen.len().saturating_sub(stored.len()));
@@ -407,64 +423,6 @@ impl<'a> Plan<'a> {
             }
             !self.left_out.contains(&resource.path)
         });
-    }
-
-    /// Checks `chosen` against the records that this apply leaves as they are: orphans, and broken
-    /// or unchosen resources. Their stored parents may forbid a deletion or close a cycle.
-    fn check_against_what_stays(
-        &mut self,
-        chosen: &[&Resource],
-        stored: &BTreeMap<StatePath, Record>,
-    ) {
-        if stored.is_empty() {
-            return;
-        }
-        let chosen: HashMap<&StatePath, &Resource> = chosen
-            .iter()
-            .map(|resource| (&resource.path, *resource))
-            .collect();
-        let staying = stored
-            .values()
-            .filter(|record| !chosen.contains_key(&record.path) && !record.desired.declared.delete);
-        let mut parents: Parents<'_> = staying
-            .map(|record| (&record.path, &record.desired.declared.parents))
-            .collect();
-        if parents.values().all(|own| own.is_empty()) {
-            return;
-        }
-        let is_newly_deleted = |resource: &&&Resource| {
-            resource.delete
-                && stored
-                    .get(&resource.path)
-                    .is_some_and(|record| !record.desired.declared.delete)
-        };
-        for (path, own) in &parents {
-            for parent in own
-                .iter()
-                .filter_map(|parent| chosen.get(parent))
-                .filter(is_newly_deleted)
-            {
-                let cause = format!(
-                    "{} cannot be deleted: {path}, as stored, still depends on it",
-                    parent.path
-                );
-                self.refuse(parent, cause + "; delete or forget that dependant first");
-            }
-        }
-        parents.extend(
-            chosen
-                .values()
-                .filter(|resource| !resource.delete)
-                .map(|resource| (&resource.path, &resource.parents)),
-        );
-        for cycle in graph::cycles(&parents) {
-            for resource in cycle.members.iter().filter_map(|path| chosen.get(path)) {
-                self.refuse(
-                    resource,
-                    format!("with what is stored, this makes a {}", cycle.cause),
-                );
-            }
-        }
     }
 
     /// Adds a resource of another source, which runs again after a parent like any dependant.

@@ -121,6 +121,58 @@ fn a_cycle_and_the_deletion_of_a_needed_parent_are_refused_across_sources() {
 }
 
 #[test]
+fn two_sources_that_depend_on_each_other_can_both_delete_everything() {
+    let sandbox = Sandbox::local();
+    let declare = |with_leaves: bool, rest: &str| {
+        for (own, other) in [("a", "b"), ("b", "a")] {
+            let parents = format!(
+                "depends_on: [{}, {}]",
+                path(&format!("{own}-mid")),
+                path(&format!("{other}-mid"))
+            );
+            let resources = [
+                resource(&format!("{own}-root"), rest),
+                resource(
+                    &format!("{own}-mid"),
+                    &format!("{}\n{rest}", after(&format!("{own}-root"))),
+                ),
+                resource(&format!("{own}-leaf"), &format!("{parents}\n{rest}")),
+            ];
+            let settings = format!("reads_from: [{other}]\nreadable_by: {{{other}: ['**']}}");
+            write(
+                &sandbox,
+                own,
+                &settings,
+                &resources[..2 + usize::from(with_leaves)],
+            );
+        }
+    };
+    for with_leaves in [false, true] {
+        declare(with_leaves, "");
+        sandbox.ok("up a");
+        sandbox.ok("up b");
+    }
+    declare(true, "delete: true");
+    sandbox
+        .exits(1, "apply a")
+        .says("have source `b` delete that dependant")
+        .says("1 marked for deletion");
+    sandbox.ok("apply b");
+    sandbox.ok("apply a");
+    let _worker = sandbox.worker();
+    sandbox.wait(0);
+    let destroys = sandbox
+        .runs()
+        .into_iter()
+        .filter(|run| run.contains("Destroy"));
+    let levels = Vec::from_iter(destroys.map(|run| run[2..5].to_owned()));
+    assert_eq!(
+        (levels.len(), &levels[..2]),
+        (6, &["lea".to_owned(), "lea".to_owned()][..])
+    );
+}
+
+#[test]
 fn neither_exec_nor_a_preview_reads_a_secret_that_is_no_longer_shared() {
     let (sandbox, net) = (Sandbox::local(), path("net"));
     let output = |value: &str| {
