@@ -65,6 +65,7 @@ pub use graph::Known;
 pub use rollout::{is_halted, is_paced, lift_halt, skip_failed_member};
 pub use run::{Ending, Produced, is_superseded, next_module};
 pub use signal::{forget, give_up_run, hurry, make_due, note_dependant, request};
+pub use slots::account_pool;
 pub use status::{Controls, Fleet, Phase, ReasonCode, RootCause, Status};
 pub use steer::{cancel, exec_hold, hold_for_exec, release_exec};
 pub use trouble::is_given_up;

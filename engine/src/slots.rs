@@ -5,7 +5,7 @@
 //! of the line has been made due. So whenever a pool has both a free slot and a waiter, some record
 //! is due, and waiters need no timer.
 
-use trimtab_schemas::{Lane, Pool, PoolChange, Record, Run, Slot, Timestamp};
+use trimtab_schemas::{AccountName, Lane, Pool, PoolChange, Record, Run, Slot, Timestamp};
 
 /// The prefix of the name of a lock's pool, which has one slot.
 pub(crate) const LOCK: &str = "lock ";
@@ -13,9 +13,14 @@ pub(crate) const LOCK: &str = "lock ";
 /// The prefix of the name of an account's pool.
 const ACCOUNT: &str = "account ";
 
+/// Returns the name of an account's pool.
+pub fn account_pool(account: &AccountName) -> String {
+    format!("{ACCOUNT}{account}")
+}
+
 /// Returns the name of the pool of the record's account.
 pub(crate) fn of_account(record: &Record) -> String {
-    format!("{ACCOUNT}{}", record.path.account())
+    account_pool(&record.path.account())
 }
 
 /// Whether the pool `name` is an account's or a lock's. Such slots are held for one run at most,
@@ -34,11 +39,7 @@ pub(crate) fn for_next_step(record: &Record, run: &Run) -> Vec<(String, usize)> 
     {
         return Vec::new();
     }
-    let account = record
-        .desired
-        .declared
-        .cap
-        .map(|cap| (of_account(record), cap));
+    let account = record.cap().map(|cap| (of_account(record), cap));
     account
         .into_iter()
         .chain(step.lock.map(|lock| (format!("{LOCK}{lock}"), 1)))

@@ -13,6 +13,7 @@ use crate::rows::{DryResult, Preview, Row};
 /// GitHub refuses a comment of more than 65,536 characters. This leaves room for a line that CI adds.
 const COMMENT_BYTES: usize = 62_000;
 const PROBLEMS_BYTES: usize = 6000;
+const CAPS_BYTES: usize = 1000;
 const DESTRUCTIVE_BYTES: usize = 36_000;
 /// The most that one resource's details take while other resources wait for room.
 const DETAILS_BYTES: usize = 12_000;
@@ -277,7 +278,16 @@ pub fn comment(source: &Source, preview: &Preview<'_>) -> String {
     if !preview.has_dry_runs && !preview.rows.is_empty() {
         text += "This compares declarations only. `trimtab plan --run` shows what the runs would do.\n\n";
     }
-    text += &(destructive(preview) + &problems(source, preview) + &graph(preview));
+    text += &(destructive(preview) + &problems(source, preview));
+    if !preview.plan.caps.is_empty() {
+        let lines = preview
+            .plan
+            .caps
+            .iter()
+            .map(|change| marked('!', &change.to_string()));
+        text += &block(lines, CAPS_BYTES);
+    }
+    text += &graph(preview);
     let room = COMMENT_BYTES.saturating_sub(text.len());
     text + &details(preview, room)
 }

@@ -205,7 +205,9 @@ pub fn totals(plan: &Plan<'_>, words: [&str; 5], others: &[(usize, &str)]) -> St
         .chain(others.iter().copied())
         .filter(|(count, _)| *count > 0);
     let parts = Vec::from_iter(counts.map(|(count, word)| format!("{count} {word}")));
-    if parts.is_empty() {
+    if parts.is_empty() && !plan.caps.is_empty() {
+        "no changes to resources".to_owned()
+    } else if parts.is_empty() {
         "no changes".to_owned()
     } else {
         parts.join(", ")

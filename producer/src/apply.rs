@@ -4,6 +4,7 @@
 //! The *epoch* is a counter in the store that each apply of a source raises. Records are written on
 //! condition that it is unchanged, so an apply stops once a later one has begun.
 
+mod caps;
 mod digests;
 mod moves;
 
@@ -171,6 +172,7 @@ pub async fn apply<'a>(
     // Store the list of objects before any record. When an object moves between two resources, a
     // worker that sees the change to one of them can then find the other.
     crate::objects::publish(source, &plan, epoch, backends).await?;
+    writer.write_caps(&plan.caps).await?;
     writer.make_moves(&plan.moves).await?;
     writer.write_all(&plan.changes).await?;
 
@@ -180,15 +182,17 @@ pub async fn apply<'a>(
         .iter()
         .map(|change| &change.path)
         .chain(relinked);
-    let wake_error = queue::wake_in_trace(
+    let woken = queue::wake_in_trace(
         &*backends.queue,
         Lane::Foreground,
         paths,
         "apply",
         options.trace,
     )
-    .await
-    .err();
+    .await;
+    let wake_error = woken
+        .and(caps::wake_waiters(&plan.caps, backends).await)
+        .err();
     Ok(Applied { plan, wake_error })
 }
 

@@ -15,7 +15,8 @@ use crate::secret_needs::digest::{self, Comparison};
 use crate::staying::{self, Refusal};
 use crate::terraform::{self, Settled};
 use crate::{
-    Change, ChangeKind, Dependant, Problem, Resource, Source, Wanted, copies, other_sources, waves,
+    CapChange, Change, ChangeKind, Dependant, Problem, Resource, Source, Wanted, caps, copies,
+    other_sources, waves,
 };
 
 #[derive(Debug, Default)]
@@ -23,6 +24,7 @@ pub struct Plan<'a> {
     /// Parents first, orphans last.
     pub changes: Vec<Change<'a>>,
     pub unchanged: usize,
+    pub caps: Vec<CapChange>,
     pub dependants: Vec<Dependant>,
     /// The resources that an earlier apply orphaned.
     pub earlier_orphans: Vec<StatePath>,
@@ -89,7 +91,9 @@ pub async fn plan<'a>(
         .filter(in_rollout)
         .cloned()
         .collect();
+    let stored_caps = trimtab_backends::store::caps::all(store).await?;
     let mut plan = Plan {
+        caps: caps::changes(source, moves.former_source.as_deref(), only, &stored_caps),
         moves: Moves {
             is_noted: is_moving,
             ..moves

@@ -10,6 +10,7 @@ use trimtab_schemas::{
 };
 use trimtab_sdk::BuiltinType;
 
+use crate::caps::DeclaredCaps;
 use crate::{Conflict, Location, Problem, SecretNeeds, secret_needs};
 
 /// A valid resource, joined to its Module and Account.
@@ -75,6 +76,7 @@ pub struct Source {
     pub(crate) readable_by: BTreeMap<String, Vec<Glob>>,
     /// The sources that hold the parents which this one does not declare.
     pub(crate) reads_from: BTreeSet<String>,
+    pub(crate) caps: DeclaredCaps,
     /// The scripts and the files of Terraform code that were read, inside the source's folder or
     /// not.
     pub files_read: BTreeSet<std::path::PathBuf>,

@@ -15,6 +15,7 @@
 
 pub mod aws;
 pub mod canonical;
+mod cap;
 pub mod changes;
 mod compact;
 mod content;
@@ -52,6 +53,7 @@ pub mod terraform;
 mod time;
 pub mod typed;
 
+pub use cap::Cap;
 pub use content::Content;
 pub use delivery::secret_claim;
 pub use delivery::{DeliveryState, OutputDelivery};

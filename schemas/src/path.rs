@@ -125,32 +125,25 @@ segmented_name!(
 
 /// Returns `text` with each number's length before it, so that `app-2` sorts before `app-10`.
 pub fn natural_key(text: &str) -> String {
-    let mut key = String::with_capacity(text.len() + 8);
-    for part in parts(text) {
-        if part[0].is_ascii_digit() {
-            key += &format!("{:03}", part.len());
-        }
-        key += &String::from_utf8_lossy(part);
-    }
-    key
+    let mut key = Vec::with_capacity(text.len() + 8);
+    key.extend(natural_bytes(text));
+    String::from_utf8(key).expect("ASCII digits between the characters of a text leave it UTF-8")
 }
 
 /// Compares two paths as their [`natural_key`]s compare, without making those.
 pub fn natural_order(one: &str, other: &str) -> Ordering {
-    fn key(text: &str) -> impl Iterator<Item = u8> {
-        parts(text).flat_map(|part| {
-            let length = [100, 10, 1].map(|unit| b'0' + (part.len() / unit % 10) as u8);
-            let length = part[0].is_ascii_digit().then_some(length);
-            length.into_iter().flatten().chain(part.iter().copied())
-        })
-    }
-    key(one).cmp(key(other))
+    natural_bytes(one).cmp(natural_bytes(other))
 }
 
-/// Splits `text` into its numbers and what lies between them.
-fn parts(text: &str) -> impl Iterator<Item = &[u8]> {
-    text.as_bytes()
-        .chunk_by(|a, b| a.is_ascii_digit() == b.is_ascii_digit())
+fn natural_bytes(text: &str) -> impl Iterator<Item = u8> {
+    let parts = text
+        .as_bytes()
+        .chunk_by(|a, b| a.is_ascii_digit() == b.is_ascii_digit());
+    parts.flat_map(|part| {
+        let length = [100, 10, 1].map(|unit| b'0' + (part.len() / unit % 10) as u8);
+        let length = part[0].is_ascii_digit().then_some(length);
+        length.into_iter().flatten().chain(part.iter().copied())
+    })
 }
 
 impl AccountName {
@@ -212,25 +205,10 @@ mod tests {
     use super::*;
 
     #[test]
-    fn natural_order_is_that_of_the_natural_keys() {
-        let texts = [
-            "a",
-            "a-2",
-            "a-02",
-            "a-10",
-            "a-10b",
-            "a-b",
-            "a/1",
-            "a1",
-            "a.1234567890",
-        ];
-        for (one, other) in texts.iter().flat_map(|one| texts.map(|other| (one, other))) {
-            assert_eq!(
-                natural_order(one, other),
-                natural_key(one).cmp(&natural_key(other)),
-                "{one} {other}"
-            );
-        }
+    fn numbers_sort_by_their_value() {
+        let sorted = ["a", "a-2", "a-02", "a-10", "a-10b", "a-b", "a/1", "a1"];
+        assert!(sorted.is_sorted_by(|one, other| natural_order(one, other).is_lt()));
+        assert_eq!(natural_key("é-10b2"), "é-00210b0012");
     }
 
     #[test]

@@ -24,6 +24,10 @@ pub struct Pauses {
     /// The id and glob of each `resume` that is under way. The records that such a glob matches
     /// stay due, so a `resume` that dies halfway leaves none waiting for a wake-up.
     pub resuming: Vec<(Id, Glob)>,
+    /// Changes whenever a source changes a [cap](crate::Cap). It is kept here because workers read
+    /// the pauses before each run anyway.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub caps_version: Option<Id>,
 }
 
 /// The person who pauses or resumes. None of this is verified: it only keeps colleagues from

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::terraform::{Consent, Findings, Guard};
 use crate::{
-    Action, Adopted, Backlog, CommitNote, Content, DeliveryState, ExecHold, Filing, Id, Lane,
+    Action, Adopted, Backlog, Cap, CommitNote, Content, DeliveryState, ExecHold, Filing, Id, Lane,
     Member, Module, Origin, Outbox, OutputDelivery, Pace, Policy, Provision, Run, Slot, StatePath,
     Timestamp, TraceParent, Trouble, limits,
 };
@@ -206,6 +206,10 @@ pub struct Observed {
     /// would show.
     #[serde(default, skip_serializing_if = "is_default")]
     pub is_behind: bool,
+    /// The cap that another source put on the account, as of the resource's latest try to start a
+    /// run. `None` unless it was lower than the resource's own.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub foreign_cap: Option<Box<Cap>>,
 }
 
 /// Whether a success must wake any dependants. Knowing that there are none saves a query.
@@ -381,6 +385,12 @@ impl Record {
             self.path.module_type(),
             self.desired.declared.source
         )
+    }
+
+    /// Returns the lowest cap that the resource is known to be under.
+    pub fn cap(&self) -> Option<usize> {
+        let foreign = self.observed.foreign_cap.iter().map(|cap| cap.size);
+        foreign.chain(self.desired.declared.cap).min()
     }
 
     /// Whether a person has cancelled the present run or the last one. trimtab then requests no run

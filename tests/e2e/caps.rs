@@ -140,3 +140,60 @@ fn a_lowered_cap_binds_the_runs_that_waited_for_room_in_a_worker() {
     });
     assert_eq!(sandbox.runs().len(), 2);
 }
+
+on_every_store!(a_cap_binds_other_sources_until_its_own_source_drops_it);
+
+fn a_cap_binds_other_sources_until_its_own_source_drops_it(setup: Setup) {
+    let sandbox = Sandbox::new(setup);
+    let declare = |source: &str, account: &str| {
+        let text = format!(
+            "{{kind: Source, {source}}}\n---\n{{kind: Account, name: test/dev, {account}}}\n"
+        );
+        sandbox.write("platform/all.yaml", &text);
+    };
+    let settles_at = |started: usize, source: &str| {
+        let reason =
+            format!("waiting for a slot in account test/dev, under the cap of source `{source}`");
+        eventually("the others wait for a slot", || {
+            sandbox.runs().len() >= started
+                && sandbox.column("status --phase waiting", "reason")
+                    == vec![reason.as_str(); 5 - started]
+        });
+        assert_eq!(sandbox.runs().len(), started);
+    };
+    (0..5).for_each(|n| sandbox.switch(&format!("hold-r{n}"), true));
+    sandbox.declare(&Vec::from_iter(
+        (0..5).map(|n| resource(&format!("r{n}"), "")),
+    ));
+    let _workers = [(); 2].map(|()| sandbox.worker());
+    declare("name: platform", "max_concurrent_runs: 1");
+    sandbox
+        .ok("plan platform -o markdown")
+        .says("! source `platform` caps the runs of account test/dev at 1");
+    sandbox.ok("apply platform");
+    sandbox.ok("apply source");
+    settles_at(1, "platform");
+
+    for broken in ["max_concurrent_runs: many", "max_concurrent_runs: ["] {
+        sandbox.write("platform/source.yaml", "{kind: Source, name: platform}");
+        sandbox.write(
+            "platform/all.yaml",
+            &format!("{{kind: Account, name: test/dev, {broken}}}"),
+        );
+        sandbox.exits(1, "apply platform");
+    }
+    sandbox.write("platform/source.yaml", "");
+    declare("name: platform", "max_concurrent_runs: 1");
+    sandbox.ok("plan platform").says("no changes\n");
+
+    declare("name: core, moved_from: platform", "max_concurrent_runs: 4");
+    sandbox.ok("apply platform");
+    settles_at(4, "core");
+    declare("name: core", "");
+    sandbox
+        .ok("apply platform")
+        .says("source `core` no longer caps account test/dev");
+    sandbox.await_runs(5);
+    (0..5).for_each(|n| sandbox.switch(&format!("hold-r{n}"), false));
+    sandbox.wait(0);
+}

@@ -24,6 +24,8 @@ fn all_that_shows(sandbox: &Sandbox) -> Vec<Value> {
     lines.map(|line| sandbox.json(&line)).collect()
 }
 
+on_every_store!(a_fleet_moves_there_and_back_whole_and_a_freeze_still_holds);
+
 fn a_fleet_moves_there_and_back_whole_and_a_freeze_still_holds(setup: Setup) {
     let mut sandbox = Sandbox::local();
     sandbox.env.extend(
@@ -88,23 +90,6 @@ fn a_fleet_moves_there_and_back_whole_and_a_freeze_still_holds(setup: Setup) {
     sandbox.ok(&format!("migrate --to {old}"));
     sandbox.set("TRIMTAB_STORE", &old);
     assert_eq!(all_that_shows(&sandbox), before);
-}
-
-#[test]
-fn to_sqlite() {
-    a_fleet_moves_there_and_back_whole_and_a_freeze_still_holds(Setup::Sqlite);
-}
-
-#[cfg(feature = "servers")]
-#[test]
-fn to_postgres() {
-    a_fleet_moves_there_and_back_whole_and_a_freeze_still_holds(Setup::Postgres);
-}
-
-#[cfg(feature = "servers")]
-#[test]
-fn to_dynamodb() {
-    a_fleet_moves_there_and_back_whole_and_a_freeze_still_holds(Setup::Sqs);
 }
 
 #[test]

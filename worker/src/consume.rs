@@ -180,7 +180,6 @@ async fn handle(
     delivery: &Delivery,
 ) -> Result<Option<String>> {
     let path = &message.state_path;
-
     let hold = PathHold::take(worker, path).await;
     let record = match worker.backends.store.get(path).await? {
         Some(Ok(record)) => record,

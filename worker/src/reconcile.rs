@@ -398,12 +398,13 @@ impl Reconciliation {
                 (self.seen.pool, self.pool_lock) = (Some((name, size, pool)), Some(lock));
             }
             Need::Pauses => {
-                self.seen.pauses = Some(
-                    worker
-                        .pauses
-                        .get(&worker.backends, &self.record.path)
-                        .await?,
-                )
+                let pauses = worker
+                    .pauses
+                    .get(&worker.backends, &self.record.path)
+                    .await?;
+                self.seen.foreign_cap =
+                    worker.caps.foreign_to(&self.record, &pauses, store).await?;
+                self.seen.pauses = Some(pauses);
             }
             Need::Rollout => {
                 self.seen.rollout = Some(rollouts::get(store, &self.record.rollout()).await?)

@@ -14,6 +14,7 @@ use crate::attention::Attended;
 use crate::call_lines::CallLines;
 use crate::error::Result;
 use crate::health::StoreHealth;
+use crate::known_caps::KnownCaps;
 use crate::lineage::Lineage;
 use crate::named_locks::NamedLocks;
 use crate::notify::{Notifier, NotifySettings};
@@ -59,6 +60,7 @@ pub(crate) struct Worker {
     pub(crate) pools: PoolReader,
     pub(crate) lineage: Lineage,
     pub(crate) pauses: RecentPauses,
+    pub(crate) caps: KnownCaps,
     pub(crate) attended: Attended,
     pub(crate) notifier: Notifier,
     pub(crate) tasks: TaskTracker,
@@ -128,6 +130,7 @@ impl Worker {
             pools: PoolReader::default(),
             lineage: Lineage::default(),
             pauses: RecentPauses::default(),
+            caps: KnownCaps::default(),
             attended: Attended::default(),
             notifier: Notifier::new(settings.notify),
             tasks: TaskTracker::new(),

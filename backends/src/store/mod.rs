@@ -1,6 +1,7 @@
 //! The state store: resource records, and a second table of everything else.
 
 pub mod activity;
+pub mod caps;
 mod conflicts;
 pub mod contents;
 mod dynamodb;
@@ -207,6 +208,17 @@ impl Item {
             )
         })
     }
+}
+
+/// Reads an item as a value, with its version. An absent item gives the default value.
+async fn get_json<T: DeserializeOwned + Default>(
+    store: &dyn Store,
+    key: &ItemKey,
+) -> Result<(T, Option<Id>)> {
+    let Some(item) = store.get_item(key).await? else {
+        return Ok(Default::default());
+    };
+    Ok((item.json(store)?, Some(item.version)))
 }
 
 /// The condition of a write: on a record's write id, or an item's version.

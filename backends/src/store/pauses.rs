@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use trimtab_schemas::{Id, Pauses};
 
-use super::{Item, ItemKey, Store, Write};
+use super::{Item, ItemKey, Store, Write, get_json};
 use crate::Result;
 
 /// How long a worker may go on starting runs after it has read that they are not paused.
@@ -19,10 +19,7 @@ fn key() -> ItemKey {
 
 /// Returns the pauses, and the version to pass to [`replace`].
 pub async fn get(store: &dyn Store) -> Result<(Pauses, Option<Id>)> {
-    let item = store.get_item(&key()).await?;
-    item.map_or(Ok(Default::default()), |item| {
-        Ok((item.json(store)?, Some(item.version)))
-    })
+    get_json(store, &key()).await
 }
 
 pub fn replace(pauses: &Pauses, read: Option<Id>, version: Id) -> Write {

@@ -2,7 +2,7 @@
 
 use trimtab_schemas::{Id, Member, Record, RolloutState, StatePath};
 
-use super::{Expect, Item, ItemKey, Order, Store, Write};
+use super::{Expect, Item, ItemKey, Order, Store, Write, get_json};
 use crate::Result;
 
 fn key(name: &str) -> ItemKey {
@@ -25,19 +25,14 @@ fn row(name: &str, wave: usize, path: &str) -> ItemKey {
 /// transaction, so if this read sees that it has left, it also sees the soak.
 pub async fn get(store: &dyn Store, name: &str) -> Result<RolloutState> {
     let first = members(store, name, None, 1).await?.pop();
-    let item = store.get_item(&key(name)).await?;
-    let stored: RolloutState = item
-        .as_ref()
-        .map(|item| item.json(store))
-        .transpose()?
-        .unwrap_or_default();
+    let (stored, version): (RolloutState, _) = get_json(store, &key(name)).await?;
     // Count the members after reading the state, so that the state's version covers the count.
     // Then, if the last two members finish at once, one of them clears the halt.
     let has_several = stored.halted_by.is_some() && members(store, name, None, 2).await?.len() > 1;
     Ok(RolloutState {
         first,
         has_several,
-        version: item.map(|item| item.version),
+        version,
         ..stored
     })
 }

@@ -23,6 +23,7 @@ pub(super) fn require_commands(settings: &Settings, source: &Source) -> Result<(
 pub(super) fn report_problems(source: &Source, plan: &Plan<'_>) {
     plan.warnings.iter().for_each(output::warning);
     plan.errors.iter().for_each(output::error);
+    plan.caps.iter().for_each(output::note);
     if let Some((former, count)) = plan.former_source() {
         output::note(format_args!(
             "source `{}` takes over {} from its former name `{former}`",

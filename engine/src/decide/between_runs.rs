@@ -1,7 +1,7 @@
 //! The decisions for a record that has no run: whether it needs one, and what that run must wait
 //! for.
 
-use trimtab_schemas::{Content, Dependants, InputCopy, Lane, Module, Slot};
+use trimtab_schemas::{Cap, Content, Dependants, InputCopy, Lane, Module, Slot};
 
 use super::{Callee, Commit, Decider, Decision, Need, Placement};
 use crate::graph::{self, Gate};
@@ -250,10 +250,11 @@ impl Decider<'_> {
     /// Takes a slot under the account's cap, asks the worker where the run can go, and commits the
     /// slot together with the run.
     fn launch(mut self, wanted: Wanted, launch: Launch<'_>) -> Result<Decision, Need> {
-        let (account, cap) = (
-            slots::of_account(&self.next),
-            self.next.desired.declared.cap,
-        );
+        let own = self.next.desired.declared.cap;
+        let is_lower = |cap: &Cap| own.is_none_or(|own| cap.size < own);
+        self.next.observed.foreign_cap =
+            self.seen.foreign_cap.clone().filter(is_lower).map(Box::new);
+        let (account, cap) = (slots::of_account(&self.next), self.next.cap());
         if self.give_back(|name, _| name == account && cap.is_none())? {
             return Ok(self.commit(None));
         } else if let Some(cap) = cap.filter(|_| self.next.slots.get(&account) != Some(&Slot::Held))

@@ -1,7 +1,7 @@
 //! What the worker tells [`decide`](super::decide) about the world.
 
 use trimtab_schemas::{
-    AccountName, Content, ErrorClass, Id, Outbox, Pauses, Place, Pool, RolloutState, RunError,
+    AccountName, Cap, Content, ErrorClass, Id, Outbox, Pauses, Place, Pool, RolloutState, RunError,
     StatePath, Timestamp,
 };
 
@@ -36,6 +36,8 @@ pub struct Observations {
     /// The pool that was last read, with the name and size that were asked for.
     pub pool: Option<(String, Option<usize>, Pool)>,
     pub pauses: Option<Pauses>,
+    /// The lowest cap that another source puts on the account. The worker sets this with `pauses`.
+    pub foreign_cap: Option<Cap>,
     pub rollout: Option<RolloutState>,
 }
 

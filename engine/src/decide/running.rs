@@ -148,10 +148,7 @@ impl Decider<'_> {
                 self.rest_stalled(retry_at)
             });
         }
-        let (account, cap) = (
-            slots::of_account(&self.next),
-            self.next.desired.declared.cap,
-        );
+        let (account, cap) = (slots::of_account(&self.next), self.next.cap());
         // A built-in type's run is left out here, because `follow` takes the slots for each step.
         let needs_slot = goes_on
             && !matches!(run.place, Place::Worker(_))

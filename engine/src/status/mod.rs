@@ -245,10 +245,17 @@ impl<'a> Fleet<'a> {
             .find(|(_, slot)| matches!(slot, Slot::Waiting(_)));
         let waiting = waiting.or_else(|| {
             pool.map(|(pool, _)| {
+                let foreign = record
+                    .observed
+                    .foreign_cap
+                    .as_ref()
+                    .filter(|_| *pool == crate::account_pool(&record.path.account()));
+                let whose =
+                    foreign.map(|cap| format!(", under the cap of source `{}`", cap.source));
                 plain(
                     Phase::Waiting,
                     ReasonCode::WaitingForSlot,
-                    format!("waiting for a slot in {pool}"),
+                    format!("waiting for a slot in {pool}{}", whose.unwrap_or_default()),
                 )
             })
         });

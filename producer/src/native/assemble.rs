@@ -22,6 +22,7 @@ use super::resource::{self, Draft};
 use super::terraform::Roots;
 use super::{account, typed};
 use crate::budget::Budget;
+use crate::caps::DeclaredCaps;
 use crate::yaml::{self, Body, Dialect, Node};
 use crate::{
     Coverage, Ignored, Location, Problem, Resource, Source, Tree, TreeResource, TreeScope,
@@ -343,10 +344,18 @@ impl<'a> Assembly<'a> {
         }
         let mut left_out = BTreeSet::new();
         let mut sound = Vec::with_capacity(self.resources.0.len());
+        let accounts = account::connect(&self.accounts, self.builtins, &mut self.errors);
+        let broken = accounts
+            .iter()
+            .filter(|(_, connections)| connections.is_none());
+        let caps = DeclaredCaps {
+            sizes: self.caps,
+            broken: broken.map(|(name, _)| name.clone()).collect(),
+        };
         let mut completion = Completion {
             modules: &self.modules,
-            accounts: account::connect(&self.accounts, self.builtins, &mut self.errors),
-            caps: self.caps,
+            accounts,
+            caps: &caps.sizes,
             roots: &mut self.roots,
             builtins: self.builtins,
             has_unreadable: self.has_unreadable,
@@ -447,6 +456,7 @@ impl<'a> Assembly<'a> {
             name,
             readable_by,
             reads_from,
+            caps,
             files_read,
             store,
             conflicts: conflicts::find(&resources),

@@ -27,7 +27,7 @@ pub(super) const AWS_TYPE: &str = "aws/tgw-attachment";
 pub(super) struct Completion<'a> {
     pub(super) modules: &'a Named<ModuleType, Serving>,
     pub(super) accounts: BTreeMap<AccountName, Option<Connections>>,
-    pub(super) caps: BTreeMap<AccountName, usize>,
+    pub(super) caps: &'a BTreeMap<AccountName, usize>,
     pub(super) roots: &'a mut Roots,
     pub(super) builtins: &'a [Arc<dyn BuiltinType>],
     /// Some file could not be read. It has its own error and may hold a missing Module or Account,

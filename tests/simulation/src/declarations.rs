@@ -22,6 +22,8 @@ pub(super) const SOAK: Duration = Duration::from_secs(60);
 pub(super) struct Rules {
     pub(super) resources: usize,
     pub(super) cap: Option<usize>,
+    /// Only the first source declares the cap.
+    pub(super) has_foreign_cap: bool,
     pub(super) has_rollout: bool,
     pub(super) max_concurrent: Option<usize>,
     /// Drift checks also hide a lost wake-up, so most seeds have none.
@@ -88,6 +90,7 @@ impl Rules {
                 0
             },
             page_size: rng.usize(1..=3),
+            has_foreign_cap: has_two_sources && rng.bool(),
         }
     }
 }
@@ -296,7 +299,12 @@ impl Declarations {
         );
         let settings = [
             json!({"kind": "Source", "name": source, "reads_from": others, "readable_by": BTreeMap::from_iter(others.iter().map(|other| (other, ["**"])))}),
-            account(CAPPED_ACCOUNT, rules.cap),
+            account(
+                CAPPED_ACCOUNT,
+                rules
+                    .cap
+                    .filter(|_| source == SOURCES[0] || !rules.has_foreign_cap),
+            ),
             account(FREE_ACCOUNT, None),
             module,
             module_of(steps::TYPE),

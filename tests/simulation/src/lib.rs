@@ -121,6 +121,7 @@ fn the_promises_hold_under_faults_and_all_converges_once_they_stop() {
             "withdrawn deletion",
             "halt",
             "wait for a slot",
+            "wait under a foreign cap",
             "timeout",
             "stacked pause",
             "exception to a pause",

@@ -98,7 +98,16 @@ impl PauseJudge {
         paths: &[StatePath],
     ) -> Result<Option<&'static str>, String> {
         let old = std::mem::replace(&mut self.stored, new);
-        let (new, order) = (&self.stored, &self.orders[&by]);
+        let new = &self.stored;
+        if matches!(by, Role::Apply(_)) {
+            let is_kept = (&old.rules, &old.resuming) == (&new.rules, &new.resuming);
+            return is_kept
+                .then_some(None)
+                .ok_or(format!("{by:?} changed the pauses"));
+        } else if old.caps_version != new.caps_version {
+            return Err(format!("{by:?} changed the version of the caps"));
+        }
+        let order = &self.orders[&by];
         let holds = |pauses: &Pauses, pause: &PauseRule, path| {
             pauses.holding(path).any(|one| one.id() == pause.id())
         };

@@ -8,7 +8,7 @@ mod shares;
 use futures::future::try_join_all;
 use trimtab_schemas::{Extent, Id, Pool, PoolChange, Share, StatePath};
 
-use super::{Expect, Item, ItemKey, Order, Store, Write};
+use super::{Expect, Item, ItemKey, Order, Store, Write, get_json};
 use crate::Result;
 
 /// A path's share follows from this number, so it must not change.
@@ -78,38 +78,29 @@ pub async fn next_in_line(store: &dyn Store, name: &str) -> Result<Vec<String>> 
 }
 
 async fn read_share(store: &dyn Store, name: &str, number: usize) -> Result<Share> {
-    let Some(item) = store.get_item(&share_key(name, number)).await? else {
-        return Ok(Share::default());
-    };
-    Ok(Share {
-        version: Some(item.version),
-        ..item.json(store)?
-    })
+    let (share, version) = get_json(store, &share_key(name, number)).await?;
+    Ok(Share { version, ..share })
+}
+
+/// Returns the keys of the first `count` waiters in a pool's line.
+pub async fn waiters(store: &dyn Store, name: &str, count: usize) -> Result<Vec<String>> {
+    let partition = in_line(name, String::new()).partition;
+    let line = store
+        .list_items(&partition, None, Order::Ascending, count)
+        .await?;
+    Ok(line.into_iter().map(|item| item.key.sort).collect())
 }
 
 /// Reads a pool's own item, with as many waiters from the head of its line as it has free slots.
 async fn get_own_item(store: &dyn Store, name: &str, size: Option<usize>) -> Result<Pool> {
-    let item = store.get_item(&key(name)).await?;
-    let stored: Pool = item
-        .as_ref()
-        .map(|item| item.json(store))
-        .transpose()?
-        .unwrap_or_default();
+    let (stored, version): (Pool, _) = get_json(store, &key(name)).await?;
     let mut pool = Pool {
-        version: item.map(|item| item.version),
+        version,
         size: size.unwrap_or(stored.size),
         ..stored
     };
     if pool.free() > 0 && !pool.has_no_line {
-        let line = store
-            .list_items(
-                &in_line(name, String::new()).partition,
-                None,
-                Order::Ascending,
-                pool.free(),
-            )
-            .await?;
-        pool.line = line.into_iter().map(|item| item.key.sort).collect();
+        pool.line = waiters(store, name, pool.free()).await?;
         pool.has_no_line = pool.line.is_empty();
     }
     Ok(pool)
@@ -135,6 +126,8 @@ pub fn change(store: &dyn Store, change: PoolChange, version: Id) -> Vec<Write> 
             pool_size,
             lender,
         } => {
+            // A split pool has no line. So if the record leaves one, it is outdated, and its write fails.
+            debug_assert!(joins.is_none(), "a share that is offered has room");
             let own = Share {
                 pool_size: Some(pool_size),
                 size: pool.size,

@@ -1,9 +1,9 @@
 //! The checks at each start and end of a module or a step.
 
-use trimtab_schemas::{Action, Id, StatePath, Timestamp};
+use trimtab_schemas::{Action, Id, Timestamp};
 
 use super::{End, Execution, Judge};
-use crate::declarations::{CAPPED_ACCOUNT, key_field, source_of};
+use crate::declarations::{key_field, source_of};
 use crate::faults::MOST_SKEW;
 use crate::steps::has_steps;
 
@@ -17,7 +17,7 @@ impl Judge {
             .filter(move |(_, run)| run.end.is_none() && is_busy(run))
     }
 
-    fn check_input_and_cap(&mut self, new: &Execution, needs_a_slot: bool) {
+    fn check_input_and_cap(&mut self, run: Id, new: &Execution, needs_a_slot: bool) {
         let path = &new.path;
         for (parent, plain) in new.spec.as_object().unwrap() {
             let key = new.spec[key_field(parent)].as_str();
@@ -28,14 +28,11 @@ impl Judge {
                 new.action
             );
         }
-        let is_capped = |path: &StatePath| path.as_str().starts_with(CAPPED_ACCOUNT);
-        let in_account = self
-            .busy()
-            .filter(|(_, other)| is_capped(&other.path))
-            .count();
+        let is_capped = |run: &Id| self.committed[run].is_capped;
+        let in_account = self.busy().filter(|(other, _)| is_capped(other)).count();
         demand!(
             self,
-            !needs_a_slot || !is_capped(path) || self.rules.cap.is_none_or(|cap| in_account < cap),
+            !needs_a_slot || !is_capped(&run) || self.rules.cap.is_none_or(|cap| in_account < cap),
             "{path} runs beyond its account's cap"
         );
     }
@@ -43,7 +40,7 @@ impl Judge {
     pub(crate) fn step_begun(&mut self, run: Id, step: Execution, needs_a_slot: bool) {
         if let Some(first) = self.executions.get_mut(&run) {
             first.spec = step.spec.clone();
-            self.check_input_and_cap(&step, needs_a_slot);
+            self.check_input_and_cap(run, &step, needs_a_slot);
         } else {
             self.started(run, step);
         }
@@ -69,7 +66,7 @@ impl Judge {
             !self.executions.contains_key(&run),
             "promise 5: run {run} of {path} was repeated"
         );
-        self.check_input_and_cap(&new, true);
+        self.check_input_and_cap(run, &new, true);
         let committed = &self.committed[&run];
         let paced = self
             .busy()

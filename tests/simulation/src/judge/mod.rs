@@ -5,6 +5,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::Value;
+use tokio::time::Instant;
 use trimtab_backends::queue::DeadLetter;
 use trimtab_backends::store::Item;
 use trimtab_schemas::{Action, Content, Id, RolloutState, StatePath, Timestamp};
@@ -39,6 +40,8 @@ struct Committed {
     parents: BTreeSet<StatePath>,
     deadline: Timestamp,
     is_paced: bool,
+    /// Whether the account's cap binds the run.
+    is_capped: bool,
     /// When a built-in type last answered that the run was done.
     done_at: Option<Timestamp>,
 }
@@ -60,6 +63,8 @@ pub(crate) struct Life {
     /// When the latest request that was accepted began.
     pub(crate) requested_at: Option<Timestamp>,
     pub(crate) created_at: Timestamp,
+    /// Whether an apply has written it since the stored cap began to bind all sources.
+    is_under_stored_cap: bool,
     /// The parents that are stored for it.
     needs: BTreeSet<StatePath>,
     /// The parents that what exists may rely on.
@@ -100,6 +105,8 @@ pub(crate) struct Judge {
     /// Resources whose failure has halted the rollout.
     have_halted: BTreeSet<StatePath>,
     pub(crate) pauses: PauseJudge,
+    /// When a cap was first stored.
+    capped_at: Option<Instant>,
     /// Entries that may stay in the secret store: those that `forget` leaves, and those whose write landed after its run
     /// had ended, since that store has no conditional writes.
     pub(crate) excused_secrets: BTreeSet<String>,
@@ -143,6 +150,7 @@ impl Judge {
             epochs,
             have_halted,
             pauses,
+            capped_at: None,
             excused_secrets,
         }
     }
@@ -175,6 +183,8 @@ impl Judge {
                 self.pauses.may_lift_a_halt(by),
                 "ending one pause changed a rollout"
             );
+        } else if item.key.partition == "caps" {
+            self.capped_at.get_or_insert_with(Instant::now);
         } else if item.key.partition == "pauses" {
             let paths = Vec::from_iter(
                 self.lives

@@ -1,11 +1,12 @@
 //! The checks at each write of a record.
 
+use trimtab_backends::store::pauses::TRUST;
 use trimtab_schemas::{
     Action, Declared, Desired, Member, Program, Record, Run, Slot, StatePath, Timestamp,
 };
 
 use super::{Change, Committed, Generation, Judge, Life, inline};
-use crate::declarations::{SOAK, is_in_first_wave, source_of};
+use crate::declarations::{CAPPED_ACCOUNT, SOAK, is_in_first_wave, source_of};
 use crate::faults::MOST_SKEW;
 use crate::process::Role;
 use crate::steps::has_steps;
@@ -97,6 +98,10 @@ impl Judge {
                 old.desired.declared.delete && !new.desired.declared.delete,
                 "withdrawn deletion",
             ),
+            (
+                waits(new) && !waits(old) && new.observed.foreign_cap.is_some(),
+                "wait under a foreign cap",
+            ),
             (waits(new) && !waits(old), "wait for a slot"),
             (
                 new.run.as_ref().is_some_and(|run| run.is_postponed),
@@ -173,6 +178,7 @@ impl Judge {
             "promise 3: {by:?} wrote {path} over a later apply"
         );
         life.epoch = epoch;
+        life.is_under_stored_cap = self.capped_at.is_some_and(|at| at.elapsed() >= TRUST);
         let image = match &desired.declared.module.program {
             Program::Image { image, version } => format!("{image}:{version}"),
             _ => String::new(),
@@ -324,6 +330,8 @@ impl Judge {
                 parents,
                 deadline: run.deadline,
                 is_paced,
+                is_capped: path.as_str().starts_with(CAPPED_ACCOUNT)
+                    && (new.desired.declared.cap.is_some() || self.lives[path].is_under_stored_cap),
                 done_at: None,
             },
         );

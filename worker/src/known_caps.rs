@@ -1,0 +1,33 @@
+//! The sources' caps as this worker last read them. It reads them again only when they have changed.
+
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use trimtab_backends::store::caps::{self, Caps};
+use trimtab_backends::{Result, Store};
+use trimtab_schemas::{Cap, Id, Pauses, Record};
+
+/// The caps, with a version of them that was read before they were.
+#[derive(Default)]
+pub(crate) struct KnownCaps(Mutex<(Option<Id>, Arc<Caps>)>);
+
+impl KnownCaps {
+    /// Returns the lowest cap that another source puts on the record's account. It is at least as
+    /// new as `pauses`.
+    pub(crate) async fn foreign_to(
+        &self,
+        record: &Record,
+        pauses: &Pauses,
+        store: &dyn Store,
+    ) -> Result<Option<Cap>> {
+        let (version, mut known) = self.0.lock().clone();
+        if version != pauses.caps_version {
+            known = Arc::new(caps::all(store).await?);
+            *self.0.lock() = (pauses.caps_version, known.clone());
+        }
+        let mut of_account = known.get(&record.path.account()).into_iter().flatten();
+        Ok(of_account
+            .find(|cap| cap.source != record.desired.declared.source)
+            .cloned())
+    }
+}
