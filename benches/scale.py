@@ -44,8 +44,12 @@ def first_answer(bench: Bench, route: str) -> tuple[float, float]:
         return time.perf_counter() - began, peak_mib(server.pid)
 
 
+def status_mib(pid: int, field: str) -> float:
+    return int(Path(f"/proc/{pid}/status").read_text().split(f"{field}:")[1].split()[0]) / 1024
+
+
 def peak_mib(pid: int) -> float:
-    return int(Path(f"/proc/{pid}/status").read_text().split("VmHWM:")[1].split()[0]) / 1024
+    return status_mib(pid, "VmHWM")
 
 
 def typical(measure: Callable[[], tuple[float, float]]) -> tuple[float, float]:
@@ -141,5 +145,6 @@ def jobs() -> None:
             urllib.request.urlopen(f"http://{address}/metrics").read()
             report(
                 "1,000 Jobs in flight",
-                f"{unscraped:.0f} MiB at the peak; {peak_mib(worker.pid):.0f} if scraped",
+                f"{unscraped:.0f} MiB at the peak; {peak_mib(worker.pid):.0f} if scraped, "
+                f"of which {status_mib(worker.pid, 'RssFile'):.0f} are mapped files",
             )

@@ -93,6 +93,7 @@ def runs() -> None:
         rates["trimtab on SQLite"] / rates["Temporal"],
     )
     report("runs: ratios", f"{of_celery:.2f}x Celery; on SQLite {of_temporal:.1f}x Temporal")
+    report("runs: with caps", f"{rates['trimtab with caps'] / rates['trimtab']:.0%} of the rate without")
 
 
 def publish_to_start(make: Maker, drift_checks: int = 0, pause: float = 0.02) -> list[float]:
