@@ -91,9 +91,9 @@ pub async fn plan<'a>(
         .filter(in_rollout)
         .cloned()
         .collect();
-    let stored_caps = trimtab_backends::store::caps::all(store).await?;
+
     let mut plan = Plan {
-        caps: caps::changes(source, moves.former_source.as_deref(), only, &stored_caps),
+        caps: caps::plan(source, moves.former_source.as_deref(), only, &stored, store).await?,
         moves: Moves {
             is_noted: is_moving,
             ..moves

@@ -206,10 +206,10 @@ pub struct Observed {
     /// would show.
     #[serde(default, skip_serializing_if = "is_default")]
     pub is_behind: bool,
-    /// The cap that another source put on the account, as of the resource's latest try to start a
-    /// run. `None` unless it was lower than the resource's own.
+    /// The account's lowest stored cap, as of the resource's latest try to start a run. `None` unless
+    /// it was lower than the one in the resource's own declaration.
     #[serde(default, skip_serializing_if = "is_default")]
-    pub foreign_cap: Option<Box<Cap>>,
+    pub stored_cap: Option<Box<Cap>>,
 }
 
 /// Whether a success must wake any dependants. Knowing that there are none saves a query.
@@ -389,8 +389,8 @@ impl Record {
 
     /// Returns the lowest cap that the resource is known to be under.
     pub fn cap(&self) -> Option<usize> {
-        let foreign = self.observed.foreign_cap.iter().map(|cap| cap.size);
-        foreign.chain(self.desired.declared.cap).min()
+        let stored = self.observed.stored_cap.iter().map(|cap| cap.size);
+        stored.chain(self.desired.declared.cap).min()
     }
 
     /// Whether a person has cancelled the present run or the last one. trimtab then requests no run

@@ -174,12 +174,14 @@ fn a_cap_binds_other_sources_until_its_own_source_drops_it(setup: Setup) {
     sandbox.ok("apply source");
     settles_at(1, "platform");
 
-    for broken in ["max_concurrent_runs: many", "max_concurrent_runs: ["] {
+    for broken in [
+        "kind: Account, name: test/dev, max_concurrent_runs: many",
+        "kind: Account, name: test/dev, max_concurrent_runs: [",
+        "kind: Account, name: dev, max_concurrent_runs: 1",
+        "kind: Acount, name: test/dev, max_concurrent_runs: 1",
+    ] {
         sandbox.write("platform/source.yaml", "{kind: Source, name: platform}");
-        sandbox.write(
-            "platform/all.yaml",
-            &format!("{{kind: Account, name: test/dev, {broken}}}"),
-        );
+        sandbox.write("platform/all.yaml", &format!("{{{broken}}}"));
         sandbox.exits(1, "apply platform");
     }
     sandbox.write("platform/source.yaml", "");
@@ -195,5 +197,37 @@ fn a_cap_binds_other_sources_until_its_own_source_drops_it(setup: Setup) {
         .says("source `core` no longer caps account test/dev");
     sandbox.await_runs(5);
     (0..5).for_each(|n| sandbox.switch(&format!("hold-r{n}"), false));
+    sandbox.wait(0);
+}
+
+#[test]
+fn a_cap_binds_the_resources_that_its_apply_left_out_and_says_when_it_has_no_effect() {
+    let sandbox = Sandbox::local();
+    let account = |name: &str, cap: u8| {
+        format!("kind: Account\nname: {name}\nmax_concurrent_runs: {cap}\n---\n")
+    };
+    let mut declared = Vec::from_iter((0..3).map(|n| resource(&format!("r{n}"), "")));
+    (0..3).for_each(|n| sandbox.switch(&format!("hold-r{n}"), true));
+    sandbox.declare(&declared);
+    sandbox.ok("apply source");
+    declared.push(account("test/dev", 1));
+    sandbox.declare(&declared);
+    sandbox.ok(&format!("apply source --only {}", path("r0")));
+    let _worker = sandbox.worker();
+    eventually("two wait for the one slot", || {
+        sandbox.column("status --phase waiting", "path").len() == 2
+    });
+
+    let other = [
+        account("test/dev", 2),
+        account("test/dve", 2),
+        "kind: Source\nname: other\n".to_owned(),
+    ];
+    sandbox.write("other/all.yaml", &other.concat());
+    sandbox
+        .ok("plan other")
+        .says("test/dev at 2; source `default` still caps it at 1")
+        .says("test/dve at 2; that account has no resources");
+    (0..3).for_each(|n| sandbox.switch(&format!("hold-r{n}"), false));
     sandbox.wait(0);
 }

@@ -353,3 +353,22 @@ fn a_parent_of_a_newer_format_leaves_its_dependants_work_for_an_upgraded_worker(
     sandbox.wait(0);
     assert_eq!(sandbox.runs().len(), 3);
 }
+
+#[test]
+fn a_resource_is_not_applied_without_an_account_whose_name_cannot_be_read() {
+    let sandbox = Sandbox::local();
+    let of_aws = "kind: Module\ntype: aws/thing\ncommand: [/bin/true]\n---\nkind: Resource\npath: aws/prod/thing/db\n---\n";
+    sandbox.declare(&[resource("other", ""), of_aws.to_owned()]);
+    for broken in [
+        &b"kind: Account\nname: ["[..],
+        b"kind: Account\nname: prod",
+        b"kind: Account\nnmae: aws/prod",
+        b"kind: Acount\nname: aws/prod",
+        b"name: aws/prod\nconnection: {}",
+        b"# \xe9\nkind: Account\nname: aws/prod",
+    ] {
+        std::fs::write(sandbox.file("source/account.yaml"), broken).unwrap();
+        sandbox.exits(1, "apply source");
+        assert_eq!(sandbox.column("status", "path"), [path("other")]);
+    }
+}

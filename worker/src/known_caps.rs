@@ -5,18 +5,17 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use trimtab_backends::store::caps::{self, Caps};
 use trimtab_backends::{Result, Store};
-use trimtab_schemas::{Cap, Id, Pauses, Record};
+use trimtab_schemas::{Cap, Id, Pauses, StatePath};
 
 /// The caps, with a version of them that was read before they were.
 #[derive(Default)]
 pub(crate) struct KnownCaps(Mutex<(Option<Id>, Arc<Caps>)>);
 
 impl KnownCaps {
-    /// Returns the lowest cap that another source puts on the record's account. It is at least as
-    /// new as `pauses`.
-    pub(crate) async fn foreign_to(
+    /// Returns the lowest cap on the account of `path`. It is at least as new as `pauses`.
+    pub(crate) async fn lowest(
         &self,
-        record: &Record,
+        path: &StatePath,
         pauses: &Pauses,
         store: &dyn Store,
     ) -> Result<Option<Cap>> {
@@ -25,9 +24,9 @@ impl KnownCaps {
             known = Arc::new(caps::all(store).await?);
             *self.0.lock() = (pauses.caps_version, known.clone());
         }
-        let mut of_account = known.get(&record.path.account()).into_iter().flatten();
-        Ok(of_account
-            .find(|cap| cap.source != record.desired.declared.source)
+        Ok(known
+            .get(&path.account())
+            .and_then(|caps| caps.first())
             .cloned())
     }
 }

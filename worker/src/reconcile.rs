@@ -402,8 +402,10 @@ impl Reconciliation {
                     .pauses
                     .get(&worker.backends, &self.record.path)
                     .await?;
-                self.seen.foreign_cap =
-                    worker.caps.foreign_to(&self.record, &pauses, store).await?;
+                self.seen.stored_cap = worker
+                    .caps
+                    .lowest(&self.record.path, &pauses, store)
+                    .await?;
                 self.seen.pauses = Some(pauses);
             }
             Need::Rollout => {

@@ -252,8 +252,7 @@ impl Decider<'_> {
     fn launch(mut self, wanted: Wanted, launch: Launch<'_>) -> Result<Decision, Need> {
         let own = self.next.desired.declared.cap;
         let is_lower = |cap: &Cap| own.is_none_or(|own| cap.size < own);
-        self.next.observed.foreign_cap =
-            self.seen.foreign_cap.clone().filter(is_lower).map(Box::new);
+        self.next.observed.stored_cap = self.seen.stored_cap.clone().filter(is_lower).map(Box::new);
         let (account, cap) = (slots::of_account(&self.next), self.next.cap());
         if self.give_back(|name, _| name == account && cap.is_none())? {
             return Ok(self.commit(None));

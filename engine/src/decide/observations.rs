@@ -36,8 +36,8 @@ pub struct Observations {
     /// The pool that was last read, with the name and size that were asked for.
     pub pool: Option<(String, Option<usize>, Pool)>,
     pub pauses: Option<Pauses>,
-    /// The lowest cap that another source puts on the account. The worker sets this with `pauses`.
-    pub foreign_cap: Option<Cap>,
+    /// The lowest cap that any source puts on the account. The worker sets this with `pauses`.
+    pub stored_cap: Option<Cap>,
     pub rollout: Option<RolloutState>,
 }
 

@@ -245,13 +245,12 @@ impl<'a> Fleet<'a> {
             .find(|(_, slot)| matches!(slot, Slot::Waiting(_)));
         let waiting = waiting.or_else(|| {
             pool.map(|(pool, _)| {
-                let foreign = record
+                let cap = record
                     .observed
-                    .foreign_cap
+                    .stored_cap
                     .as_ref()
                     .filter(|_| *pool == crate::account_pool(&record.path.account()));
-                let whose =
-                    foreign.map(|cap| format!(", under the cap of source `{}`", cap.source));
+                let whose = cap.map(|cap| format!(", under the cap of source `{}`", cap.source));
                 plain(
                     Phase::Waiting,
                     ReasonCode::WaitingForSlot,

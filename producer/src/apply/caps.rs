@@ -1,4 +1,4 @@
-//! Stores a source's caps where workers find them for the resources of other sources.
+//! Stores a source's caps where workers find them for any resource in the account.
 
 use trimtab_backends::store::{Conflicts, WRITES_PER_COMMIT, WriteOutcome, caps, pauses, pools};
 use trimtab_backends::{Backends, Result, queue};

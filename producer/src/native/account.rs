@@ -48,6 +48,17 @@ pub(super) fn connect(
     .collect()
 }
 
+/// The built-in types that would use a connection of the account.
+pub(super) fn users<'a>(
+    name: &'a AccountName,
+    builtins: &'a [Arc<dyn BuiltinType>],
+) -> impl Iterator<Item = &'a Arc<dyn BuiltinType>> {
+    let provider = name.as_str().split('/').next();
+    builtins
+        .iter()
+        .filter(move |builtin| builtin.module_type().split('/').next() == provider)
+}
+
 fn check(
     name: &AccountName,
     node: &Node,
@@ -55,12 +66,9 @@ fn check(
     builtins: &[Arc<dyn BuiltinType>],
 ) -> Result<Connections, Vec<Fault>> {
     let fault = |cause: Invalid| vec![Fault::at(&[], cause)];
-    let provider = |name: &str| name.split('/').next().map(str::to_owned);
+
     let connection = borrow(node.to_value(), accounts, MOST_BORROWINGS).map_err(fault)?;
-    let users = builtins
-        .iter()
-        .filter(|builtin| provider(builtin.module_type()) == provider(name.as_str()));
-    let connections: Connections = users
+    let connections: Connections = users(name, builtins)
         .map(|builtin| {
             Ok((
                 builtin.module_type(),

@@ -74,8 +74,10 @@ pub(crate) struct Assembly<'a> {
     may_hide_resources: bool,
     /// Something unreadable may be the Source declaration, so the source's name is not known.
     may_hide_source: bool,
-    /// Something unreadable may be a Module or an Account that a tree's resources use.
-    may_hide_tuning: bool,
+    /// Something unreadable may be a Module, so no type can be said to have none.
+    may_hide_module: bool,
+    /// The same for an Account. Without it, a resource would run with the worker's own credentials.
+    may_hide_account: bool,
     errors: Vec<Problem>,
     warnings: Vec<Problem>,
 }
@@ -223,7 +225,8 @@ impl<'a> Assembly<'a> {
     }
 
     /// Records that something could not be read as declarations. `text` is as much of it as was
-    /// read, and is searched for the kinds that it may declare.
+    /// read, and is searched for the kinds that it may declare. If none was read, it may hold any
+    /// Module or Account.
     fn unreadable(&mut self, problem: Problem, text: &str) {
         let names = |kind: &str, line: &str| {
             let line = line.to_lowercase();
@@ -235,9 +238,8 @@ impl<'a> Assembly<'a> {
         self.has_unreadable = true;
         self.may_hide_resources = true;
         self.may_hide_source |= text.lines().any(|line| names("source", line));
-        self.may_hide_tuning |= text
-            .lines()
-            .any(|line| names("module", line) || names("account", line));
+        self.may_hide_module |= text.is_empty() || text.lines().any(|line| names("module", line));
+        self.may_hide_account |= text.is_empty() || text.lines().any(|line| names("account", line));
         self.errors.push(problem);
     }
 
@@ -262,6 +264,8 @@ impl<'a> Assembly<'a> {
                 });
                 if let Some(module_type) = name_in(node, "type") {
                     self.modules.insert(module_type, here, module, errors);
+                } else {
+                    self.may_hide_module = true;
                 }
             }
             Some("Account") => {
@@ -284,6 +288,8 @@ impl<'a> Assembly<'a> {
                             .and_then(|_| node.get("connection").cloned())
                     });
                     self.accounts.insert(name, here, written, errors);
+                } else {
+                    self.may_hide_account = true;
                 }
             }
             Some("Source") => {
@@ -328,8 +334,14 @@ impl<'a> Assembly<'a> {
             }
             kind => {
                 self.may_hide_resources = true;
-                self.may_hide_source |= node.get("store").is_some()
-                    || kind.and_then(|k| suggestion(k, ["Source"])).is_some();
+                let may_be = |meant: &str, fields: &[&str]| {
+                    kind.and_then(|kind| suggestion(kind, [meant])).is_some()
+                        || fields.iter().any(|field| node.get(field).is_some())
+                };
+                self.may_hide_source |= may_be("Source", &["store"]);
+                self.may_hide_module |=
+                    may_be("Module", &["command", "image", "terraform", "rollout"]);
+                self.may_hide_account |= may_be("Account", &["connection", "max_concurrent_runs"]);
                 errors.push(here.problem(unknown_kind(node, kind)));
             }
         }
@@ -349,6 +361,7 @@ impl<'a> Assembly<'a> {
             .iter()
             .filter(|(_, connections)| connections.is_none());
         let caps = DeclaredCaps {
+            is_complete: !self.may_hide_resources && !self.may_hide_account,
             sizes: self.caps,
             broken: broken.map(|(name, _)| name.clone()).collect(),
         };
@@ -359,13 +372,15 @@ impl<'a> Assembly<'a> {
             roots: &mut self.roots,
             builtins: self.builtins,
             has_unreadable: self.has_unreadable,
+            may_hide_module: self.may_hide_module,
+            may_hide_account: self.may_hide_account,
             errors: &mut self.errors,
             warnings: &mut self.warnings,
         };
         for (path, (location, found)) in self.resources.0 {
             let resource = found.and_then(|found| match found {
                 Found::Native(draft) => completion.native(&path, location, *draft),
-                Found::OfTree(_) if self.may_hide_tuning => None,
+                Found::OfTree(_) if self.may_hide_module || self.may_hide_account => None,
                 Found::OfTree(found) => match *found {
                     TreeResource::External(resource, login) => completion.of_tree(*resource, login),
                     TreeResource::Builtin(builtin) => {

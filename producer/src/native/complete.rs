@@ -12,7 +12,7 @@ use trimtab_schemas::{
 };
 use trimtab_sdk::BuiltinType;
 
-use super::account::Connections;
+use super::account::{self, Connections};
 use super::module::{Served, Serving};
 use super::named::Named;
 use super::owned::OBJECTS;
@@ -33,6 +33,10 @@ pub(super) struct Completion<'a> {
     /// Some file could not be read. It has its own error and may hold a missing Module or Account,
     /// so those are not reported.
     pub(super) has_unreadable: bool,
+    /// If so, an undeclared Module counts as broken, and so does an undeclared Account that could
+    /// have a connection.
+    pub(super) may_hide_module: bool,
+    pub(super) may_hide_account: bool,
     pub(super) errors: &'a mut Vec<Problem>,
     pub(super) warnings: &'a mut Vec<Problem>,
 }
@@ -61,16 +65,18 @@ impl<'a> Completion<'a> {
         self.modules
             .0
             .get(&path.module_type())
-            .map_or(Some(None), |(_, serving)| serving.as_ref().map(Some))
+            .map_or((!self.may_hide_module).then_some(None), |(_, serving)| {
+                serving.as_ref().map(Some)
+            })
     }
 
     /// The Account's connections, which are empty if it is not declared. Returns `None` if the
     /// Account is broken.
     pub(super) fn connections(&self, account: &AccountName) -> Option<Connections> {
-        self.accounts
-            .get(account)
-            .cloned()
-            .unwrap_or(Some(Connections::new()))
+        let may_have_one =
+            || self.may_hide_account && account::users(account, self.builtins).next().is_some();
+        let declared = self.accounts.get(account).cloned();
+        declared.unwrap_or_else(|| (!may_have_one()).then(Connections::new))
     }
 
     fn missing<T>(&mut self, location: &Location, cause: String) -> Option<T> {

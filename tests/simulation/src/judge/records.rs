@@ -99,7 +99,7 @@ impl Judge {
                 "withdrawn deletion",
             ),
             (
-                waits(new) && !waits(old) && new.observed.foreign_cap.is_some(),
+                waits(new) && !waits(old) && new.observed.stored_cap.is_some(),
                 "wait under a foreign cap",
             ),
             (waits(new) && !waits(old), "wait for a slot"),
