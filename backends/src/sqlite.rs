@@ -7,11 +7,15 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use rusqlite::{Connection, ErrorCode, TransactionBehavior};
+use tokio::sync::Semaphore;
 
 use crate::{BackendError, CallError, Result, files};
 
 const SCHEMA_VERSION: u32 = 2;
 const BUSY_TIMEOUT: Duration = Duration::from_secs(10);
+/// One call uses the connection, and the next stands ready. More would only wait, each on a thread
+/// with a heap of its own.
+const THREADS: usize = 2;
 
 const SCHEMA: &str = "
 CREATE TABLE records (
@@ -47,6 +51,7 @@ pub enum IfMissing {
 pub(crate) struct Database {
     name: Arc<str>,
     opened: Arc<Mutex<Opened>>,
+    threads: Arc<Semaphore>,
 }
 
 type Failure = Box<dyn std::error::Error + Send + Sync>;
@@ -113,6 +118,7 @@ impl Database {
             Ok(opened) => Ok(Self {
                 name,
                 opened: Arc::new(Mutex::new(opened)),
+                threads: Arc::new(Semaphore::new(THREADS)),
             }),
             Err(error) => Err(BackendError::new(
                 &name,
@@ -132,9 +138,13 @@ impl Database {
         action: &'static str,
         work: impl FnOnce(&mut Connection) -> rusqlite::Result<T> + Send + 'static,
     ) -> Result<T> {
-        let opened = self.opened.clone();
-        let done = tokio::task::spawn_blocking(move || opened.lock().call(work));
-        match done.await {
+        let (opened, threads) = (self.opened.clone(), self.threads.clone());
+        // A task of its own, so that a caller that is no longer polled cannot keep a permit.
+        let done = tokio::spawn(async move {
+            let _permit = threads.acquire().await;
+            tokio::task::spawn_blocking(move || opened.lock().call(work)).await
+        });
+        match done.await.and_then(|joined| joined) {
             Ok(result) => result
                 .map_err(|error| BackendError::new(&self.name, action, CallError::of_boxed(error))),
             Err(error) => Err(BackendError::new(&self.name, action, CallError::of(error))),
