@@ -1,5 +1,7 @@
 //! The checks at each write of a record.
 
+use std::collections::BTreeSet;
+
 use trimtab_backends::store::pauses::TRUST;
 use trimtab_schemas::{
     Action, Declared, Desired, Member, Program, Record, Run, Slot, StatePath, Timestamp,
@@ -125,6 +127,22 @@ impl Judge {
             .or(steered)
     }
 
+    /// Whether `path` is in a cycle that the apply `by` can see: through the parents that its source
+    /// declares, and those that the other source has stored.
+    fn is_own_ancestor(&self, by: Role, path: &StatePath) -> bool {
+        let (source, name) = &self.sources[&by];
+        let parents_of = |path: &StatePath| match source_of(path) == *name {
+            true => source.wishes.get(path).map(|wish| &wish.parents),
+            false => self.lives.get(path).map(|life| &life.needs),
+        };
+        let (mut ancestors, mut unvisited) = (BTreeSet::new(), vec![path]);
+        while let Some(next) = unvisited.pop() {
+            let parents = parents_of(next).into_iter().flatten();
+            unvisited.extend(parents.filter(|parent| ancestors.insert(*parent)));
+        }
+        ancestors.contains(path)
+    }
+
     fn declared(&mut self, by: Role, record: &Record, now: Timestamp) {
         let (path, desired) = (&record.path, &record.desired);
         let epoch = self.epochs.iter().rposition(|apply| *apply == by).unwrap() as u64;
@@ -136,7 +154,9 @@ impl Judge {
         );
         demand!(
             self,
-            source.in_a_cycle.as_ref() != Some(path) || desired.orphaned,
+            source.in_a_cycle.as_ref() != Some(path)
+                || desired.orphaned
+                || !self.is_own_ancestor(by, path),
             "{by:?} stored a cycle at {path}"
         );
         let stays_under_it = |(other, life): &(&StatePath, &Life)| {
