@@ -11,7 +11,7 @@ use trimtab_backends::store::Item;
 use trimtab_schemas::{Action, Content, Id, RolloutState, StatePath, Timestamp};
 
 use crate::declarations::{Declarations, Rules};
-use crate::moves::renamed;
+use crate::moves::{first_path, renamed};
 use crate::pauses::PauseJudge;
 use crate::process::Role;
 use crate::secrets::MARKER;
@@ -102,7 +102,7 @@ pub(crate) struct Judge {
     pub(crate) steps: StepJudge,
     /// Applies, in the order in which they raised the epoch.
     pub(crate) epochs: Vec<Role>,
-    /// Resources whose failure has halted the rollout.
+    /// The first paths of the resources whose failure has halted the rollout.
     have_halted: BTreeSet<StatePath>,
     pub(crate) pauses: PauseJudge,
     /// When a cap was first stored.
@@ -176,7 +176,9 @@ impl Judge {
             self.have_halted.extend(
                 serde_json::from_slice::<RolloutState>(&item.body)
                     .unwrap()
-                    .halted_by,
+                    .halted_by
+                    .as_ref()
+                    .map(first_path),
             );
             demand!(
                 self,
