@@ -219,6 +219,9 @@ impl World {
         {
             let status = statuses.get(path);
             let is_made = status.is_some_and(|status| status.phase == Phase::Ready)
+                && records
+                    .get(path)
+                    .is_some_and(|record| record.desired.declared.parents == wish.parents)
                 && (!has_steps(path) || self.object_of(path) == wish.edit)
                 && self.last_execution(path).is_some_and(|(_, last)| {
                     last.spec["edit"] == wish.edit && last.image == wanted.image_of(path)
