@@ -24,6 +24,8 @@ pub(super) struct Faults {
     pub(super) crash: f64,
     /// Before each write to the store, the secret store or the cluster.
     pub(super) slow_write: f64,
+    /// After each commit to the store.
+    pub(super) slow_reply: f64,
     pub(super) lost_event: f64,
     // For each message.
     pub(super) lost_message: f64,
@@ -72,6 +74,7 @@ impl Faults {
         let (lost_message, duplicate) = if rng.bool() { (0.5, 0.0) } else { (0.0, 1.0) };
         Self {
             slow_write: 0.1 + 0.2 * rng.f64(),
+            slow_reply: if rng.u8(..3) == 0 { 0.2 } else { 0.0 },
             lost_message,
             duplicate,
             failure: 0.1,

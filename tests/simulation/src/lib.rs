@@ -32,8 +32,8 @@ use std::sync::Once;
 
 use self::world::Shared;
 
-/// From this seed on, stories are short and nearly the only fault is a write that lands late. That finds races
-/// which the general mix reaches too seldom.
+/// From this seed on, stories are short and nearly the only fault is a write that lands, or is answered, late.
+/// That finds races which the general mix reaches too seldom.
 const FIRST_POINTED_SEED: u64 = 1_000_000;
 const QUICK_SEEDS: Range<u64> = FIRST_POINTED_SEED - 150..FIRST_POINTED_SEED + 50;
 

@@ -96,9 +96,20 @@ impl Process {
 
     /// A write may be a long time on its way, while its process goes on with other work.
     pub(super) async fn before_a_write(&self) {
+        let chance = self.world.lock().faults.slow_write;
+        self.maybe_delay("slow write", chance).await;
+    }
+
+    /// Others may move far on from a commit before its writer hears that it landed.
+    pub(super) async fn after_a_commit(&self) {
+        let chance = self.world.lock().faults.slow_reply;
+        self.maybe_delay("slow reply", chance).await;
+    }
+
+    async fn maybe_delay(&self, event: &'static str, chance: f64) {
         let delay = {
             let world = &mut *self.world.lock();
-            if !world.befalls("slow write", world.faults.slow_write) {
+            if !world.befalls(event, chance) {
                 return;
             }
             let delay = Duration::from_millis(world.rng.u64(..60_000));

@@ -392,7 +392,9 @@ impl Store for Process {
     async fn commit(&self, writes: Vec<Write>) -> Result<WriteOutcome> {
         let by = self.role;
         self.before_a_write().await;
-        self.ask_store(move |world| world.commit(by, writes)).await
+        let outcome = self.ask_store(move |world| world.commit(by, writes)).await;
+        self.after_a_commit().await;
+        outcome
     }
 
     async fn get_item(&self, key: &ItemKey) -> Result<Option<Item>> {
