@@ -137,8 +137,8 @@ fn edits_to_terraform_code_and_manifests_outside_the_source_are_applied() {
     let manifest =
         |name: &str| format!("{{apiVersion: v1, kind: ConfigMap, metadata: {{name: {name}}}}}");
     sandbox.write("code/main.tf", "# one\n");
-    sandbox.write("code/app.tf", r#"module "app" { source = "../shared" }"#);
-    sandbox.write("shared/main.tf", "# one\n");
+    sandbox.write("code/app.tf", r#"module "app" { source = "../common" }"#);
+    sandbox.write("common/main.tf", "# one\n");
     sandbox.write("objects/a.yaml", &manifest("a"));
     sandbox.write(
         "source/module.yaml",
@@ -162,7 +162,7 @@ fn edits_to_terraform_code_and_manifests_outside_the_source_are_applied() {
             terraform,
             5,
         ),
-        ("shared/main.tf", "# two\n".to_owned(), terraform, 6),
+        ("common/main.tf", "# two\n".to_owned(), terraform, 6),
         ("objects/a.yaml", manifest("renamed"), manifests, 2),
         ("objects/b.yaml", manifest("b"), manifests, 3),
     ] {

@@ -211,10 +211,10 @@ fn the_working_directory_has_the_folders_name_and_stays_through_a_move_and_a_ren
             output "name" { value = "${basename(dirname(path.cwd))}-${basename(path.cwd)}" }"#;
         sandbox.write("source/prod/web/main.tf", code);
         sandbox.write(
-            "source/prod/web/shared.tf",
-            r#"module "shared" { source = "../../shared" }"#,
+            "source/prod/web/common.tf",
+            r#"module "common" { source = "../../common" }"#,
         );
-        sandbox.write("source/shared/main.tf", "");
+        sandbox.write("source/common/main.tf", "");
         module(&sandbox, &format!("terraform: prod/web\ntool: {tool}"));
         declare(&sandbox, "", "");
         sandbox.up(0);
